@@ -1,0 +1,1 @@
+"""Fronts, statistics and reports, from a run folder alone."""

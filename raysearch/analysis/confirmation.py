@@ -1,0 +1,117 @@
+"""Testing a choice on data that neither training nor the search has seen (Pareto Testing, arXiv 2210.07913)."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from raysearch.analysis.evidence import Evidence
+from raysearch.analysis.front import Front, Row
+from raysearch.analysis.selection import Rule, erm_for
+from raysearch.errors import UserError
+from raysearch.fairness import claims
+from raysearch.fairness.claims import Bound
+from raysearch.fairness.metrics import FIGURES, summarise
+
+_FIGURE_WORDS = {
+    "avg_gap": "AVG gap",
+    "worst_language_gap": "worst-language gap",
+    "gap_minus_erm": "AVG gap minus ERM's",
+    "wf1_drop": "W-F1 cost against ERM",
+}
+
+
+def require_one_claim(rule: Rule) -> None:
+    if (rule.max_gap is None) == (rule.max_wf1_drop is None):
+        raise UserError(
+            "Give one claim to test: --max-gap X (the gap is at most X), "
+            "or --max-wf1-drop Y (the gap is smaller than ERM's, at a cost of at most Y W-F1)."
+        )
+    if rule.worst_language and rule.max_gap is None:
+        raise UserError("--worst-language goes with --max-gap. Against ERM, the claim is on the AVG gap.")
+
+
+def claim_text(rule: Rule) -> str:
+    if rule.max_gap is not None:
+        return f"the {rule.gap_name} is at most {rule.max_gap:g}"
+    return f"the AVG gap is smaller than ERM's, at a cost of at most {rule.max_wf1_drop:g} W-F1"
+
+
+def _bounds(evidence: Evidence, row: Row, erm: Row | None, rule: Rule, erm_signs: np.ndarray | None) -> list[Bound]:
+    estimate = evidence.estimate(row["checkpoint"])
+    if rule.max_gap is not None:
+        return claims.gap_at_most(estimate, rule.max_gap, rule.worst_language)
+    assert erm and rule.max_wf1_drop is not None
+    return claims.fairer_than(estimate, evidence.estimate(erm["checkpoint"]), rule.max_wf1_drop, erm_signs)
+
+
+def ordered_candidates(front: Front, dev: Evidence, rule: Rule) -> list[Row]:
+    """The front's members that meet the claim on dev, the likeliest to meet it again first."""
+    erm = erm_for(rule, front)
+    members = rule.undominated([row for row in front.eligible if rule.excess(row, erm) == 0])
+    if erm and rule.max_gap is None:
+        members = [row for row in members if row["avg_gap"] < erm["avg_gap"]]
+    return sorted(members, key=lambda row: -min(bound.margin for bound in _bounds(dev, row, erm, rule, None)))
+
+
+def _dev_signs(dev: Evidence, test: Evidence, erm: Row) -> np.ndarray | None:
+    """Which group ERM favours on dev. Of no use if the splits differ in their cells."""
+    on_dev, on_test = dev.estimate(erm["checkpoint"]), test.estimate(erm["checkpoint"])
+    a, b, dev_gap, test_gap = on_dev.outcomes.cells, on_test.outcomes.cells, on_dev.gap(), on_test.gap()
+    alike = (a.languages, a.groups) == (b.languages, b.groups) and np.array_equal(a.sums()[:, :-1] > 0, b.sums()[:, :-1] > 0)
+    return dev_gap.signs if alike and dev_gap and test_gap and dev_gap.rates.shape == test_gap.rates.shape else None
+
+
+def figures_on(evidence: Evidence, checkpoint: str) -> dict[str, Any]:
+    figures = summarise(evidence.outcomes(checkpoint))
+    kept = {name: figures[name] for name in (*FIGURES, "worst_language_gap")}
+    return {"checkpoint": checkpoint, **kept, "intervals": evidence.estimate(checkpoint).intervals()}
+
+
+def confirm(candidates: list[Row], erm: Row | None, dev: Evidence, test: Evidence, rule: Rule) -> dict[str, Any]:
+    signs = _dev_signs(dev, test, erm) if erm and rule.max_gap is None else None
+    tested = claims.until_one_fails(candidates, lambda row: _bounds(test, row, erm, rule, signs))
+    passed = [(row, bounds) for row, bounds in tested if all(bound.holds for bound in bounds)]
+    # Among those that passed, the choice is again by dev figures.
+    preference = (lambda row: row["wf1"]) if rule.max_gap is not None else (lambda row: -row["avg_gap"])
+    row, bounds = max(passed, key=lambda pair: preference(pair[0])) if passed else tested[0]
+    factors = [bound.data_factor for bound in bounds if not bound.holds]
+    factor = None if passed or None in factors else max(filter(None, factors))
+    return verdict(rule, bool(passed), _reason(row, bounds, rule, factor)) | {
+        "checkpoint": row["checkpoint"] if passed else None,
+        "subject": row["checkpoint"],
+        "data_factor": factor,
+        "candidates": [candidate["checkpoint"] for candidate in candidates],
+        "tested": [
+            figures_on(test, candidate["checkpoint"])
+            | {"passed": all(bound.holds for bound in found), "bounds": [asdict(bound) for bound in found]}
+            for candidate, found in tested
+        ],
+        "erm": figures_on(test, erm["checkpoint"]) if erm else None,
+        "resampling": test.resampler.describe(),
+    }
+
+
+def verdict(rule: Rule, confirmed: bool, reason: str) -> dict[str, Any]:
+    return {
+        "verdict": "confirmed" if confirmed else "cannot confirm",
+        "confirmed": confirmed,
+        "claim": claim_text(rule),
+        "reason": reason,
+        "rule": asdict(rule),
+        "checkpoint": None,
+        "subject": None,
+        "tested": [],
+    }
+
+
+def _reason(row: Row, bounds: list[Bound], rule: Rule, factor: float | None) -> str:
+    measured = "; ".join(
+        f"{_FIGURE_WORDS[bound.figure]} {bound.value:.1f}, approximate 95% upper bound {bound.upper:.1f}" for bound in bounds
+    )
+    if all(bound.holds for bound in bounds):
+        return f"Confirmed for {row['checkpoint']} on the test split: {claim_text(rule)} ({measured})."
+    outlook = "The test figure itself misses the limit."
+    if factor is not None:
+        outlook = f"If its figures stayed as measured, it would take about {factor:.1f} times the test data."
+    return f"Cannot confirm for {row['checkpoint']} that {claim_text(rule)} (on the test split: {measured}). {outlook}"

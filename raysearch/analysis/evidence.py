@@ -1,0 +1,109 @@
+"""A split of a run, and how sure its figures are for each checkpoint."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raysearch.analysis.front import Front, Row, points_of
+from raysearch.config.sections import Data
+from raysearch.data.utterances import Utterance, cells_of, in_split
+from raysearch.errors import UserError
+from raysearch.fairness import pareto
+from raysearch.fairness.cells import code
+from raysearch.fairness.intervals import Estimate, smallest_confirmable_gap
+from raysearch.fairness.metrics import Outcomes, summarise
+from raysearch.fairness.resampling import Resampler
+from raysearch.runs.folder import RunFolder
+
+MAX_NEAR_FRONT = 100
+
+
+def _speakers_and_lines(utterances: Sequence[Utterance]) -> tuple[list[str], list[str]]:
+    return [u.speaker for u in utterances], [u.value("line") for u in utterances]
+
+
+def confirmable_limit(utterances: Sequence[Utterance], data: Data) -> float | None:
+    """The smallest limit on the AVG gap that the test split could confirm; None if it has no gap to measure."""
+    test = in_split(utterances, "test")
+    if not test:
+        return None
+    return smallest_confirmable_gap(cells_of(test, data), [u.label for u in test], *_speakers_and_lines(test))
+
+
+def with_intervals(estimate: Estimate) -> dict[str, Any]:
+    """The metrics' JSON, with an interval for every figure and the noise floor."""
+    return summarise(estimate.outcomes) | {
+        "intervals": estimate.intervals() | {"languages": estimate.language_intervals()},
+        "noise_floor": estimate.noise_floor(),
+        "resampling": estimate.resampler.describe(),
+    }
+
+
+class Evidence:
+    def __init__(self, utterances: Sequence[Utterance], data: Data, predictions: Callable[[str], pa.Table]) -> None:
+        labels = [utterance.label for utterance in utterances]
+        self._truth = Outcomes.of(cells_of(utterances, data), labels, labels)
+        self._predictions = predictions
+        self.resampler = Resampler(self._truth.cells, self._truth.label, *_speakers_and_lines(utterances))
+        self.estimate = functools.lru_cache(maxsize=8)(self._estimate)
+
+    @classmethod
+    def of_dev(cls, run: RunFolder) -> "Evidence":
+        dev = in_split(run.utterances, "dev")
+        return cls(dev, run.info.spec.data, lambda checkpoint: run.dev_predictions(checkpoint, ["prediction"]))
+
+    @property
+    def has_gap(self) -> bool:
+        return summarise(self._truth)["avg_gap"] is not None
+
+    def outcomes(self, checkpoint: str) -> Outcomes:
+        truth, predicted = self._truth, self._predictions(checkpoint)["prediction"].to_pylist()
+        if len(predicted) != len(truth.label):
+            raise UserError(f"{checkpoint} has {len(predicted)} predictions for {len(truth.label)} utterances.")
+        return Outcomes(truth.cells, truth.classes, truth.label, code(predicted, truth.classes))
+
+    def _estimate(self, checkpoint: str) -> Estimate:
+        return Estimate(self.outcomes(checkpoint), self.resampler)
+
+    def described(self, row: Row, erm: Row | None) -> Row:
+        """A checkpoint's row with its intervals, its noise floor and its paired differences from ERM."""
+        estimate = self.estimate(row["checkpoint"])
+        return row | {
+            "intervals": estimate.intervals(),
+            "noise_floor": estimate.noise_floor(),
+            "versus_erm": estimate.minus(self.estimate(erm["checkpoint"])) if erm else None,
+        }
+
+    def front_shares(self, front: Front) -> dict[str, float]:
+        """For the checkpoints nearest the front, the share of resamples in which each is on it."""
+        near, rest = [], front.eligible
+        while rest and len(near) < MAX_NEAR_FRONT:  # the front, then the front of what is left, and so on
+            layer = pareto.on_front(points_of(rest))
+            near += [row for row, kept in zip(rest, layer, strict=True) if kept]
+            rest = [row for row, kept in zip(rest, layer, strict=True) if not kept]
+        if not near:
+            return {}
+        estimates = (self._estimate(row["checkpoint"]) for row in near)
+        draws = np.stack([[e.draws("wf1")[1:], e.draws("avg_gap")[1:]] for e in estimates]).transpose(2, 0, 1)
+        draws[draws[..., 0] < front.min_wf1] = np.nan
+        shares = np.mean([pareto.on_front(points) for points in draws], axis=0)
+        return {row["checkpoint"]: float(share) for row, share in zip(near, shares, strict=True)}
+
+    def front_summary(self, front: Front) -> dict[str, Any]:
+        erm, paper, shares = front.reference("erm"), front.reference("paper"), self.front_shares(front)
+
+        def full(row: Row) -> Row:
+            return self.described(row, erm) | {"front_share": shares.get(row["checkpoint"])}
+
+        members = [full(row) for row in front.members]
+        references = {"erm": erm and full(erm), "paper": paper and full(paper)}
+        floor = next((row["noise_floor"] for row in (references["erm"], *members) if row), None)
+        return front.summary() | references | {
+            "front": members,
+            "front_shares": shares,
+            "noise_floor": floor,
+            "resampling": self.resampler.describe(),
+        }

@@ -1,0 +1,100 @@
+"""Choosing one checkpoint, from dev figures alone."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from raysearch.analysis.front import Front, Row, points_of
+from raysearch.errors import UserError
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Limits, in points. With none, the rule is the knee of the front."""
+
+    max_gap: float | None = None
+    max_wf1_drop: float | None = None
+    max_recall_gap: float | None = None
+    worst_language: bool = False  # the gap is that of the worst language and not the mean
+
+    def __post_init__(self) -> None:
+        for name in ("max_gap", "max_wf1_drop", "max_recall_gap"):
+            value = getattr(self, name)
+            if value is not None and not 0 <= value <= 100:
+                raise UserError(f"--{name.replace('_', '-')} is {value:g}. It must be from 0 to 100 points.")
+
+    @property
+    def gap(self) -> str:
+        return "worst_language_gap" if self.worst_language else "avg_gap"
+
+    @property
+    def gap_name(self) -> str:
+        return "worst-language gap" if self.worst_language else "AVG gap"
+
+    def excess(self, row: Row, erm: Row | None) -> float:
+        """By how many points, in all, a checkpoint misses the limits."""
+        drop = erm["wf1"] - row["wf1"] if erm else 0
+        pairs = ((row[self.gap], self.max_gap), (drop, self.max_wf1_drop), (row["worst_recall_gap"], self.max_recall_gap))
+        return float(sum(max((value or 0) - limit, 0) for value, limit in pairs if limit is not None))
+
+    def limits_text(self) -> str:
+        limits = (
+            (self.max_gap, f"a dev {self.gap_name} of at most {{:g}}"),
+            (self.max_wf1_drop, "a dev W-F1 within {:g} points of ERM's"),
+            (self.max_recall_gap, "no per-class recall gap above {:g}"),
+        )
+        return " and ".join(text.format(limit) for limit, text in limits if limit is not None)
+
+    def undominated(self, rows: list[Row]) -> list[Row]:
+        """The front on this rule's gap, from the smallest gap to the best W-F1, without ties."""
+        kept: list[Row] = []
+        for row in sorted(rows, key=lambda row: (row[self.gap], -row["wf1"])):
+            if not kept or row["wf1"] > kept[-1]["wf1"]:
+                kept.append(row)
+        return kept
+
+
+def erm_for(rule: Rule, front: Front) -> Row | None:
+    erm = front.reference("erm")
+    if erm is None and rule.max_wf1_drop is not None:
+        raise UserError("--max-wf1-drop counts from ERM, and this run has no ERM checkpoint. Use --max-gap.")
+    return erm
+
+
+def _knee(members: list[Row], gap: str) -> Row:
+    """The point that bulges farthest from the line between the front's ends, each axis scaled to its range."""
+    points = points_of([{"wf1": row["wf1"], "avg_gap": row[gap]} for row in members])
+    scaled = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
+    bulge = scaled[:, 0] - scaled[:, 1]
+    if bulge.max() < 1e-9:  # no point bulges, so a point of gap is worth a point of W-F1
+        bulge = points[:, 0] - points[:, 1]
+    return members[int(bulge.argmax())]
+
+
+def choose(rows: list[Row], erm: Row | None, rule: Rule) -> tuple[Row | None, str]:
+    """The choice among checkpoints that are not collapsed, and its reason."""
+    members = rule.undominated([row for row in rows if rule.excess(row, erm) == 0])
+    if not members:
+        return None, f"No checkpoint has {rule.limits_text()}" if rows else "No checkpoint is above the collapse line"
+    among = f" among those with {rule.limits_text()}" if rule.limits_text() else ""
+    if rule.max_gap is not None:
+        return members[-1], f"has the best dev W-F1{among}"
+    if rule.max_wf1_drop is not None:
+        return members[0], f"has the smallest dev {rule.gap_name}{among}"
+    if len(members) == 1:
+        return members[0], f"has both the best dev W-F1 and the smallest {rule.gap_name}{among}"
+    return _knee(members, rule.gap), f"is the knee of the front{among}, where a smaller gap starts to cost most W-F1"
+
+
+def select(front: Front, rule: Rule) -> dict[str, Any]:
+    erm, rows = erm_for(rule, front), front.eligible
+    chosen, reason = choose(rows, erm, rule)
+    closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row["wf1"]), default=None)
+    if shown := chosen or closest:
+        figures = f"W-F1 {shown['wf1']:.1f}, {rule.gap_name} {shown[rule.gap]:.1f}"
+        reason = f"{shown['checkpoint']} {reason} ({figures})" if chosen else (
+            f"{reason}. Closest is {shown['checkpoint']} ({figures}), {rule.excess(shown, erm):.1f} points short"
+        )
+    empty = {"checkpoint": None, "wf1": None, "avg_gap": None}
+    return (chosen or empty) | {"reason": f"{reason}.", "closest": closest, "erm": erm, "rule": asdict(rule)}

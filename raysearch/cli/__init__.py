@@ -1,0 +1,52 @@
+"""The command line. Each command parses, calls one function of `raysearch.workflows`, and prints."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from raysearch import __version__
+from raysearch.cli import analysis_commands as analysis
+from raysearch.cli import training_commands as training
+from raysearch.errors import TrainingError, UserError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _raysearch(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Search for speech-emotion models that are accurate and work as well for women as for men."""
+
+
+for _command in (
+    training.demo,
+    training.train,
+    training.search,
+    analysis.status,
+    analysis.front,
+    analysis.select,
+    analysis.confirm,
+    analysis.report,
+    analysis.metrics,
+):
+    app.command()(_command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits 2 on a user's mistake, 1 if training or the disk fails, and 130 when interrupted."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` is then as clean as Ctrl-C
+    try:
+        app(arguments, prog_name="raysearch")
+    except (UserError, TrainingError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        is_mistake = isinstance(error, UserError | PermissionError | NotADirectoryError | FileExistsError)
+        sys.exit(2 if is_mistake else 1)

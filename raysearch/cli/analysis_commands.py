@@ -1,0 +1,83 @@
+"""The commands that read a run or a table."""
+
+from typing import Annotated
+
+import typer
+
+from raysearch import workflows
+from raysearch.cli import tables
+from raysearch.cli.console import display, say
+from raysearch.cli.options import Address, Checkpoint, Json, MaxDrop, MaxGap, Run, WorstLanguage, show
+
+
+def status(run: Run, as_json: Json = False) -> None:
+    """Show how far a run has come."""
+    show(workflows.status(run), as_json, tables.print_status)
+
+
+def front(
+    source: Annotated[str, typer.Argument(metavar="RUN_OR_TABLE", help="A run, or a table with checkpoint, wf1 and avg_gap.")],
+    min_wf1: Annotated[float | None, typer.Option(help="Below this W-F1 a checkpoint counts as collapsed.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the checkpoints that none beats on both W-F1 and AVG gap."""
+    show(workflows.front(source, min_wf1=min_wf1), as_json, tables.print_front)
+
+
+def select(
+    run: Run,
+    max_gap: MaxGap = None,
+    max_wf1_drop: MaxDrop = None,
+    max_recall_gap: Annotated[float | None, typer.Option(help="A limit on every class's recall gap.")] = None,
+    worst_language: WorstLanguage = False,
+    as_json: Json = False,
+) -> None:
+    """Choose a checkpoint on dev: within the limits given, or at the knee of the front."""
+    result = workflows.select(
+        run, max_gap=max_gap, max_wf1_drop=max_wf1_drop, max_recall_gap=max_recall_gap, worst_language=worst_language
+    )
+    show(result, as_json, tables.print_selection)
+
+
+def confirm(
+    run: Run,
+    max_gap: MaxGap = None,
+    max_wf1_drop: MaxDrop = None,
+    worst_language: WorstLanguage = False,
+    checkpoint: Checkpoint = None,
+    seeds: Annotated[int, typer.Option(min=0, help="Train the choice and ERM again with this many other seeds.")] = 0,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Test on unseen data that the gap is within a limit, or smaller than ERM's."""
+    with display() as shown:
+        result = workflows.confirm(
+            run,
+            max_gap=max_gap,
+            max_wf1_drop=max_wf1_drop,
+            worst_language=worst_language,
+            checkpoint=checkpoint,
+            seeds=seeds,
+            address=address,
+            say=shown.say,
+            on_progress=shown.progress,
+            on_status=shown.status,
+        )
+    show(result, as_json, tables.print_confirmation)
+
+
+def report(run: Run, as_json: Json = False) -> None:
+    """Write RUN/report.html, one file that opens offline."""
+    show({"report": workflows.report(run)}, as_json, lambda result: say(result["report"]))
+
+
+def metrics(
+    predictions: Annotated[str, typer.Argument(help="A table with label, prediction and gender.")],
+    intervals: Annotated[bool, typer.Option("--intervals", help="Add 95% intervals and the noise floor.")] = False,
+    group: Annotated[list[str] | None, typer.Option(help="The group's column; repeat it for an intersection.")] = None,
+    stratum: Annotated[list[str] | None, typer.Option(help="The column within which groups are compared.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Compute accuracy and gaps from a table of predictions."""
+    result = workflows.metrics(predictions, group=group or ["gender"], stratum=stratum or ["language"], intervals=intervals)
+    show(result, as_json, tables.print_metrics)

@@ -1,0 +1,115 @@
+"""Where the commands write: results on stdout, everything else on stderr."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
+from raysearch.analysis.wording import duration, figure
+
+_SECONDS_BETWEEN_LINES = 15
+_FRONT_SHOWN = 5
+
+
+def console(file: TextIO | None = None) -> Console:
+    """Markup is off, so that a user's label such as `[b]` stays text. Piped output is never wrapped."""
+    file = file or sys.stdout
+    return Console(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 240)
+
+
+def say(message: str) -> None:
+    console().print(message, soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=1, allow_nan=False))
+
+
+def _status_line(status: dict[str, Any]) -> str:
+    parts = [f"{status['done']}/{status['trials']} trials done"]
+    if status["failed"]:
+        parts.append(f"{len(status['failed'])} failed")
+    if status["seconds_left"] is not None:
+        parts.append(f"about {duration(status['seconds_left'])} left")
+    points = list(dict.fromkeys(f"{row['wf1']:.1f}/{row['avg_gap']:.1f}" for row in status["front"]))
+    shown = " ".join(points[:_FRONT_SHOWN]) + (" ..." if len(points) > _FRONT_SHOWN else "")
+    return f"{', '.join(parts)}. Front (W-F1/gap): {shown or 'empty'}"
+
+
+class Display:
+    """Bars on a terminal; plain lines in a job's log or a pipe."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._console, self._live = console(file), file.isatty()
+        text = TextColumn("{task.description}", markup=False)
+        self.bars = Progress(
+            BarColumn(20),
+            MofNCompleteColumn(),
+            text,
+            TimeRemainingColumn(compact=True),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not self._live,
+        )
+        self._tasks: dict[str, TaskID] = {}
+        self._printed: dict[str, tuple[float, int]] = {}
+
+    def say(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+    def _is_due(self, key: str, done: int, notable: bool) -> bool:
+        when, before = self._printed.setdefault(key, (time.monotonic(), -1))
+        due = (notable and done != before) or time.monotonic() - when > _SECONDS_BETWEEN_LINES
+        if due:
+            self._printed[key] = (time.monotonic(), done)
+        return due
+
+    def _bar(self, key: str, text: str, done: int, total: int) -> None:
+        if key not in self._tasks:
+            self._tasks[key] = self.bars.add_task(text, total=total)
+        self.bars.update(self._tasks[key], description=text, completed=done, total=total, visible=done < total)
+        if done < total:  # only while there is a bar, so that a debugger's prompt is not drawn over
+            self.bars.start()
+        elif self.bars.finished:
+            self.bars.stop()
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        if self._live and task != "Training":
+            self._bar(task, task, done, total)
+        elif done < total and self._is_due(task, done, False):
+            self.say(f"{task}: {done}/{total}")
+
+    def status(self, status: dict[str, Any]) -> None:
+        if self._live:
+            self._bar("trials", _status_line(status).partition(" ")[2], status["done"], status["trials"])
+        elif self._is_due("trials", status["done"], True):
+            self.say(_status_line(status))
+
+    def checkpoint(self, row: dict[str, Any]) -> None:
+        self.say(
+            f"{row['checkpoint']}  epoch {row['epoch']:.3g}  lambda {row['lambda']:.3f}  loss {row['train_loss']:.3f}  "
+            f"dev W-F1 {figure(row['wf1'])}  AVG gap {figure(row['avg_gap'])}  loss gap {figure(row['loss_gap'], 3)}"
+        )
+
+
+@contextlib.contextmanager
+def display() -> Iterator[Display]:
+    """It writes to a copy of stderr, which stays the user's while a search sends its own to the log."""
+    with contextlib.ExitStack() as stack:
+        file: TextIO = sys.stderr
+        if sys.stderr is sys.__stderr__:
+            file = stack.enter_context(os.fdopen(os.dup(2), "w", buffering=1, errors="replace"))
+        shown = Display(file)
+        try:
+            yield shown
+        finally:
+            if shown.bars.live.is_started:
+                shown.bars.stop()

@@ -1,0 +1,96 @@
+"""The commands that train."""
+
+from typing import Annotated, Any
+
+import typer
+
+from raysearch import workflows
+from raysearch.cli import tables
+from raysearch.cli.console import display, say
+from raysearch.cli.options import Address, Json, Set, show
+from raysearch.cli.plans import print_plan, print_preflight
+from raysearch.errors import UserError
+
+Out = Annotated[str, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")]
+
+
+def demo(
+    out: Out = "runs/demo",
+    seed: Annotated[int, typer.Option(min=0, help="Draws the corpus, the training and the search.")] = 0,
+    overrides: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Search a small synthetic corpus, and write the report."""
+    with display() as shown:
+        result = workflows.demo(out, overrides or [], seed=seed, say=shown.say, on_progress=shown.progress, on_status=shown.status)
+    show(result, as_json, _print_demo)
+
+
+def _print_demo(result: dict[str, Any]) -> None:
+    tables.print_front(result)
+    say(f"\n{result['selected']['reason']}")
+    if test := result["test"]:
+        tables.print_figures("On the test split (synthetic speech)", [("Chosen", test["selected"]), ("ERM", test["erm"])])
+    say(f"\nReport: {result['report']}")
+
+
+def train(
+    out: Out,
+    spec: Annotated[str | None, typer.Argument(help="A YAML spec. A replay needs none.")] = None,
+    overrides: Set = None,
+    replay: Annotated[str | None, typer.Option(metavar="RUN:TRIAL", help="Repeat one trial of a run.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Train one trial in this process, without Ray or DeepSpeed."""
+    with display() as shown:
+        hooks: dict[str, Any] = {"say": shown.say, "on_progress": shown.progress, "on_checkpoint": shown.checkpoint}
+        if replay is not None:
+            source, _, trial = replay.rpartition(":")
+            if not source or not trial.removeprefix("t").isdecimal():
+                raise UserError(f"--replay takes RUN:TRIAL, such as runs/demo:3, but got {replay!r}.")
+            if spec is not None:
+                shown.say(f"Note: a replay takes its settings from {source}, so {spec} is not read.")
+            result = workflows.replay(source, int(trial.removeprefix("t")), out, overrides or [], **hooks)
+        elif spec is not None:
+            result = workflows.train(spec, out, overrides or [], **hooks)
+        else:
+            raise UserError("Give a spec, such as search_spaces/cpu.yaml, or --replay RUN:TRIAL.")
+    show(result, as_json, _print_trained)
+
+
+def _print_trained(result: dict[str, Any]) -> None:
+    tables.print_status(result)
+    if (replay := result.get("replay")) and replay["compared"]:
+        say(
+            f"Over {replay['compared']} checkpoints, W-F1 and AVG gap differ from trial {replay['trial']}'s "
+            f"by at most {replay['largest_difference']:.2f} points."
+        )
+
+
+def search(
+    spec: Annotated[str, typer.Argument(help="A YAML spec, such as search_spaces/cpu.yaml.")],
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")] = None,
+    overrides: Set = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, without loading weights.")] = False,
+    preflight: Annotated[bool, typer.Option("--preflight", help="Prove the cluster with a few real steps.")] = False,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Run trials in parallel, and print their front."""
+    with display() as shown:
+        if dry_run:
+            result, printer = workflows.plan(spec, overrides or [], address=address, on_progress=shown.progress), print_plan
+        elif out is None:
+            raise UserError("Give a run folder with --out RUN.")
+        else:
+            hooks: dict[str, Any] = {"address": address, "say": shown.say, "on_progress": shown.progress}
+            if preflight:
+                result, printer = workflows.preflight(spec, out, overrides or [], **hooks), print_preflight
+            else:
+                result, printer = workflows.search(spec, out, overrides or [], on_status=shown.status, **hooks), _print_searched
+    show(result, as_json, printer)
+
+
+def _print_searched(result: dict[str, Any]) -> None:
+    tables.print_status(result)
+    say(f"\nReport: {result['report']}")

@@ -1,0 +1,160 @@
+"""From a YAML file and `--set` overrides to a validated spec."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from raysearch.config.space import Range, Settings
+from raysearch.config.spec import KEYS, SEARCHABLE_KEYS, Spec, check_key, takes, validated
+from raysearch.config.yaml_text import parse_yaml
+from raysearch.errors import UserError, suggest
+from raysearch.text import as_key, read_text, require_file
+
+MAX_SPEC_BYTES = 2**20
+_FREE_FORM = ("data.label_map", "resources.deepspeed", "search.callbacks")  # the user chooses their keys
+_MODEL_PATHS = ("model.name", "model.encoder", "model.lm")
+
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+def load_spec(path: str | Path, overrides: Overrides = ()) -> Spec:
+    """Read a spec. `overrides` are `KEY=VALUE` strings, or a mapping of dotted keys to values."""
+    path = Path(path).expanduser()
+    require_file(path, MAX_SPEC_BYTES)
+    text = read_text(path)
+    try:
+        tree = parse_yaml(text)
+        if not isinstance(tree, dict):
+            raise UserError("a spec is a mapping with sections such as `data:` and `train:`.")
+        values = _dotted(tree)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    return _build(_with_absolute_paths(values, path.parent), overrides)
+
+
+def override(spec: Spec, overrides: Overrides) -> Spec:
+    return _build(_dotted(spec.model_dump()), overrides)
+
+
+def _build(values: Settings, overrides: Overrides) -> Spec:
+    given = _with_absolute_paths(_parse_overrides(overrides), Path.cwd())
+    # A key that is set by hand is no longer searched.
+    values = {key: value for key, value in values.items() if key.removeprefix("space.") not in given} | given
+    for section in _FREE_FORM:
+        for key in [key for key in values if key.startswith(f"{section}.")]:
+            inner = key.removeprefix(f"{section}.")
+            path = [inner] if section == "search.callbacks" else inner.split(".")
+            values[section] = _with_entry(values.get(section), path, values.pop(key))
+    if values.get("version", 1) != 1:
+        raise UserError(f"The spec has version {values['version']!r}; this raysearch reads version 1.")
+    space = {key.removeprefix("space."): values.pop(key) for key in list(values) if key.startswith("space.")}
+    spec = Spec().with_settings(values)
+    checked = {key: _dimension(spec, key, value) for key, value in space.items() if value is not None}
+    include = [_included(spec, entry) for entry in spec.search.include]
+    if spec.search.sampler == "grid" and (ranges := [k for k, v in checked.items() if isinstance(v, Range)]):
+        raise UserError(f"search.sampler is grid, but space.{ranges[0]} is a range. List its values instead.")
+    return spec.with_settings({"space": checked, "search.include": include})
+
+
+def _parse_overrides(overrides: Overrides) -> Settings:
+    if isinstance(overrides, Mapping):
+        return _dotted({k: str(v) if isinstance(v, Path) else v for k, v in overrides.items()})
+    values: Settings = {}
+    for item in overrides:
+        key, equals, text = item.partition("=")
+        if not equals:
+            raise UserError(f"--set takes KEY=VALUE, such as train.epochs=3, but got {item!r}.")
+        # A path or a prompt may hold ` #` or `: `, which YAML would read as a comment or a mapping.
+        verbatim = as_key(key) in ("data.manifest", "model.prompt", *_MODEL_PATHS)
+        try:
+            value = text if verbatim and text != "null" and not text.startswith("[") else parse_yaml(text)
+            values |= _dotted({key: value})
+        except UserError as error:
+            raise UserError(f"--set {item}: {error}") from None
+    return values
+
+
+def _dotted(tree: Mapping[Any, Any]) -> Settings:
+    values: Settings = {}
+    for key, value in _walk(tree, ""):
+        if key in values:
+            raise UserError(f"{key} is set twice. Keep one.")
+        if not key.startswith(("space.", *(f"{section}." for section in _FREE_FORM))):
+            check_key(key)
+        values[key] = value
+    return values
+
+
+def _walk(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        key = prefix + as_key(str(name))
+        is_section = key == "space" or any(known.startswith(f"{key}.") for known in KEYS)
+        is_range = isinstance(value, dict) and {"low", "high"} & {as_key(str(inner)) for inner in value}
+        if isinstance(value, dict) and (is_section or (key.startswith("space.") and not is_range)):
+            yield from _walk(value, f"{key}.")
+        elif key.startswith(tuple(f"{section}." for section in _FREE_FORM)):
+            yield prefix + str(name).strip(), value
+        elif not (is_section and value is None):
+            yield key, value
+
+
+def _with_entry(tree: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    tree = tree if isinstance(tree, dict) else {}
+    return tree | {path[0]: _with_entry(tree.get(path[0]), path[1:], value)}
+
+
+def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
+    """Workers run in other folders. A path counts from `folder`, or failing that from the current one."""
+
+    def locate(text: Any, may_be_hub_name: bool) -> Any:
+        if not isinstance(text, str):
+            return text
+        path = Path(text.strip().replace("\\", "/")).expanduser()
+        found = next((place for place in (folder / path, path) if place.exists()), None)
+        return text if found is None and may_be_hub_name else str((found or folder / path).resolve())
+
+    def each(value: Any, may_be_hub_name: bool) -> Any:
+        if isinstance(value, list):
+            return [locate(item, may_be_hub_name) for item in value]
+        return locate(value, may_be_hub_name)
+
+    return {
+        key: each(value, key != "data.manifest")
+        if key.removeprefix("space.") in ("data.manifest", *_MODEL_PATHS)
+        else value
+        for key, value in values.items()
+    }
+
+
+def _dimension(spec: Spec, key: str, value: Any) -> Range | list[Any]:
+    """One entry of `space`, with every value that it could give checked against the key's own limits."""
+    try:
+        check_key(key, SEARCHABLE_KEYS)
+        if isinstance(value, list) and value:
+            return list(dict.fromkeys(spec.with_settings({key: choice}).values()[key] for choice in value))
+        if not isinstance(value, dict):
+            raise UserError(f"found {value!r}. Give a list of choices, or a range as {{low: 1, high: 2}}.")
+        if not (takes(key, float) or takes(key, int)):
+            raise UserError("this is not a number, so it takes a list of choices and not a range.")
+        fields = {as_key(str(name)): entry for name, entry in value.items()}
+        for name in fields.keys() - Range.model_fields.keys():
+            raise UserError(f"unknown key {name!r}. {suggest(name, Range.model_fields)}")
+        span = validated(Range, fields, "range.")
+        for end in (span.low, span.high):
+            spec.with_settings({key: end})
+        return span
+    except UserError as error:
+        raise UserError(f"space.{key}: {error}") from None
+
+
+def _included(spec: Spec, entry: Mapping[str, Any]) -> Settings:
+    try:
+        settings = _dotted(entry)
+        for key in settings:
+            check_key(key, SEARCHABLE_KEYS)
+        values = spec.with_settings(settings).values()
+    except UserError as error:
+        raise UserError(f"search.include: {error}") from None
+    return {key: values[key] for key in settings}

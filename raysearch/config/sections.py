@@ -1,0 +1,146 @@
+"""The sections of a spec. `docs/spec.md` describes every key."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from raysearch.text import as_key
+
+MAX_CLIP_SECONDS = 30.0  # the window of every supported encoder
+
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+Column = Annotated[str, BeforeValidator(lambda value: as_key(value) if isinstance(value, str) else value)]
+Label = Annotated[str, Lower]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        str_strip_whitespace=True,
+        serialize_by_alias=True,
+    )
+
+
+class Data(Section):
+    manifest: Annotated[list[str], Listed] = []
+    group: Annotated[list[Column], Listed, Field(min_length=1)] = ["gender"]
+    stratum: Annotated[list[Column], Listed, Field(min_length=1)] = ["language"]
+    labels: Annotated[list[Label], Field(min_length=2)] | None = None
+    label_map: dict[Label, Label] = {}
+    split_seed: int = Field(0, ge=0)
+    min_seconds: float = Field(0.1, ge=0.05)
+    max_seconds: float = Field(MAX_CLIP_SECONDS, ge=1, le=MAX_CLIP_SECONDS)
+    long_clips: Annotated[Literal["truncate", "skip"], Lower] = "truncate"
+    max_unusable: float = Field(0.05, ge=0, le=1)
+
+
+class Lora(Section):
+    r: int = Field(16, ge=1)
+    alpha: float = Field(32.0, gt=0)
+    dropout: float = Field(0.05, ge=0, lt=1)
+
+
+class Model(Section):
+    backbone: Annotated[Literal["composed", "qwen2-audio", "voxtral"], Lower] = "composed"
+    name: str | None = None
+    encoder: str = "openai/whisper-tiny"
+    lm: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    lm_layers: int | None = Field(2, ge=1)
+    audio_tokens: int = Field(3, ge=1, le=128)
+    modality: Annotated[Literal["unimodal", "multimodal"], Lower] = "unimodal"
+    prompt: str | None = Field(None, min_length=1)
+    max_transcript_tokens: int = Field(128, ge=1)
+    answer_loss: Annotated[Literal["vocabulary", "labels"], Lower] = "vocabulary"
+    dtype: Annotated[Literal["float32", "bfloat16"], Lower] = "float32"
+    gradient_checkpointing: bool = False
+    train_projector: bool = False
+    train_encoder: bool = False
+    lora: Lora = Lora()
+
+    @model_validator(mode="after")
+    def _name_needs_a_whole_model(self) -> Self:
+        if self.name and self.backbone == "composed":
+            raise ValueError(
+                "model.name is for the qwen2-audio and voxtral backbones, but model.backbone is composed. "
+                "Set model.backbone, or name the parts in model.encoder and model.lm"
+            )
+        return self
+
+
+class Train(Section):
+    epochs: int = Field(6, ge=1)
+    batch_size: int = Field(64, ge=1)
+    learning_rate: float = Field(2e-3, gt=0)
+    weight_decay: float = Field(0.01, ge=0)
+    max_grad_norm: float = Field(1.0, ge=0)
+    optimizer: Annotated[Literal["adamw", "sgd"], Lower] = "adamw"
+    schedule: Annotated[Literal["constant", "linear", "cosine"], Lower] = "constant"
+    warmup_steps: int = Field(0, ge=0)
+    eval_every: int | None = Field(None, ge=1)
+    patience: int | None = Field(5, ge=1)
+    seed: int = Field(0, ge=0)
+
+
+class Objective(Section):
+    mode: Annotated[Literal["fixed", "adaptive", "balanced", "group_dro"], Lower] = "adaptive"
+    lambda_: float = Field(1.0, ge=0, alias="lambda")
+    epsilon: float = Field(0.02, ge=0)
+    lambda_max: float = Field(10.0, ge=0)
+    power: float = Field(2.0, ge=1)
+    step_size: float = Field(1.0, gt=0)
+    dev_gap: Annotated[Literal["loss", "avg"], Lower] = "loss"
+    dro_step_size: float = Field(0.01, gt=0)
+
+
+class Search(Section):
+    trials: int | None = Field(None, ge=1)
+    sampler: Annotated[Literal["tpe", "random", "grid"], Lower] = "tpe"
+    seed: int = Field(0, ge=0)
+    include: list[dict[str, Any]] = []
+    min_wf1: float | None = Field(None, ge=0, le=100)
+    callbacks: dict[str, dict[str, Any]] = {}
+
+
+class Resources(Section):
+    workers_per_trial: int = Field(1, ge=1)
+    cpus_per_worker: int = Field(1, ge=1)
+    gpus_per_worker: int = Field(0, ge=0, le=1)
+    max_concurrent_trials: int | None = Field(None, ge=1)
+    zero_stage: int = Field(2, ge=0, le=3)
+    offload_optimizer: bool = False
+    micro_batch_size: int | None = Field(None, ge=1)
+    deepspeed: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        if self.offload_optimizer and self.zero_stage == 0:
+            raise ValueError("resources.offload_optimizer needs resources.zero_stage 1, 2 or 3, but it is 0")
+        given = {*self.deepspeed, *(f"zero_optimization.{key}" for key in self._zero_settings())}
+        for key, owner in _DERIVED_DEEPSPEED_KEYS.items():
+            if key in given:
+                raise ValueError(f"resources.deepspeed.{key} is derived from {owner}. Set that instead")
+        return self
+
+    def _zero_settings(self) -> dict[str, Any]:
+        settings = self.deepspeed.get("zero_optimization", {})
+        if not isinstance(settings, dict):
+            raise ValueError("resources.deepspeed.zero_optimization must be a mapping")
+        return settings
+
+
+_DERIVED_DEEPSPEED_KEYS = {
+    "train_batch_size": "train.batch_size",
+    "train_micro_batch_size_per_gpu": "resources.micro_batch_size",
+    "gradient_accumulation_steps": "resources.micro_batch_size",
+    "managed_gradient_accumulation": "resources.micro_batch_size",
+    "gradient_clipping": "train.max_grad_norm",
+    "optimizer": "train.optimizer",
+    "scheduler": "train.schedule",
+    "bf16": "model.dtype",
+    "fp16": "model.dtype",
+    "zero_optimization.stage": "resources.zero_stage",
+}

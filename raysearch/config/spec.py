@@ -1,0 +1,97 @@
+"""A whole spec, and its validation into messages that name the key."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from raysearch.config.sections import Data, Model, Objective, Resources, Search, Section, Train
+from raysearch.config.space import Range, Settings, is_used
+from raysearch.errors import UserError, suggest
+
+SEARCHABLE = ("model", "train", "objective")
+T = TypeVar("T", bound=BaseModel)
+
+
+class Spec(Section):
+    version: Literal[1] = 1
+    data: Data = Data()
+    model: Model = Model()
+    train: Train = Train()
+    objective: Objective = Objective()
+    space: dict[str, Range | list[Any]] = {}
+    search: Search = Search()
+    resources: Resources = Resources()
+
+    def values(self) -> Settings:
+        """Every setting, by its dotted key."""
+        tree = self.model_dump()
+        return {key: _lookup(tree, key) for key in KEYS}
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Spec":
+        tree = self.model_dump()
+        for key, value in settings.items():
+            check_key(key)
+            *parents, name = key.split(".")
+            _lookup(tree, ".".join(parents), create=True)[name] = value
+        return validated(Spec, tree)
+
+    def effective(self) -> Settings:
+        """The settings that can affect a trial: two trials that agree on these are the same trial."""
+        values = self.values()
+        return {key: values[key] for key in SEARCHABLE_KEYS if is_used(key, values)}
+
+
+def _lookup(tree: dict[str, Any], key: str, create: bool = False) -> Any:
+    for part in filter(None, key.split(".")):
+        tree = tree.setdefault(part, {}) if create else tree[part]
+    return tree
+
+
+def _leaves(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
+    leaves: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        key = prefix + (field.alias or name)
+        if isinstance(field.default, BaseModel):
+            leaves |= _leaves(type(field.default), f"{key}.")
+        else:
+            leaves[key] = field.annotation
+    return leaves
+
+
+KEYS = _leaves(Spec)  # dotted key to type
+SEARCHABLE_KEYS = [key for key in KEYS if key.startswith(tuple(f"{name}." for name in SEARCHABLE))]
+
+
+def takes(key: str, kind: type) -> bool:
+    return KEYS[key] is kind or kind in get_args(KEYS[key])
+
+
+def check_key(key: str, known: list[str] | None = None) -> None:
+    keys = list(KEYS) if known is None else known
+    if key in keys:
+        return
+    if key in KEYS:
+        raise UserError(f"{key} cannot differ between trials; only keys of {', '.join(SEARCHABLE)} can.")
+    misplaced = [other for other in keys if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    inside = [other for other in keys if other.startswith(f"{key}.")]
+    if inside:
+        raise UserError(f"{key} is a section, so it takes keys such as {inside[0]} and not a value.")
+    raise UserError(f"Unknown key {key!r}. {suggest(key, misplaced or keys)}")
+
+
+def validated(model: type[T], tree: Any, prefix: str = "") -> T:
+    try:
+        return model.model_validate(tree)
+    except ValidationError as error:
+        lines = []
+        for fault in error.errors():
+            key = prefix + ".".join(str(part) for part in fault["loc"])
+            if fault["type"] == "value_error":
+                message = str(fault["ctx"]["error"])
+                lines.append(f"{message}." if message.startswith(key) else f"{key.rstrip('.')}: {message}.")
+            elif fault["type"] == "missing":
+                lines.append(f"{key} is missing.")
+            else:
+                lines.append(f"{key} is {fault['input']!r}. {fault['msg']}.")
+        raise UserError("\n".join(lines)) from None

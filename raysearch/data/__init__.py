@@ -1,0 +1,1 @@
+"""Manifests, audio and the feature cache."""

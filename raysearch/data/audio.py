@@ -1,0 +1,70 @@
+"""Any audio file as 16 kHz mono, through the FFmpeg that PyAV bundles."""
+
+import hashlib
+from pathlib import Path
+
+import av
+import numpy as np
+
+SAMPLE_RATE = 16_000
+EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".mp4")
+
+
+class AudioError(Exception):
+    """The file holds no audio that can be decoded."""
+
+
+def decode(path: str | Path, max_seconds: float) -> np.ndarray:
+    """At most the first `max_seconds` of a file, as float32 in [-1, 1]. The rest is never decoded."""
+    limit = round(max_seconds * SAMPLE_RATE)
+    # The channels are kept through the resampler, whose own downmix is not normalised and clips.
+    resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE)
+    blocks: list[np.ndarray] = []
+    length = 0
+
+    def keep(frame: av.AudioFrame | None) -> int:
+        new = [out.to_ndarray().reshape(out.samples, -1) for out in resampler.resample(frame)]
+        blocks.extend(new)
+        return sum(map(len, new))
+
+    try:
+        # An open file and no protocols, so that neither a name nor a playlist is ever taken for an address.
+        with Path(path).open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as media:
+            if not media.streams.audio:
+                raise AudioError("it has no audio stream")
+            for frame in media.decode(media.streams.audio[0]):
+                length += keep(frame)
+                if length >= limit:
+                    break
+            keep(None)  # the resampler holds back its last samples until it is flushed
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise AudioError(getattr(error, "strerror", None) or str(error)) from None
+    if not blocks:
+        return np.zeros(0, dtype=np.float32)
+    samples = np.concatenate(blocks)[:limit]
+    if not np.isfinite(samples).all():
+        raise AudioError("it holds samples that are not finite")
+    return np.clip(_downmix(samples), -1, 1)
+
+
+def _downmix(samples: np.ndarray) -> np.ndarray:
+    """The mean of the channels that carry sound, so that speech in the centre of 5.1 keeps its level."""
+    power = np.square(samples).mean(axis=0)
+    active = samples[:, power >= power.max() / 100]
+    mixed = active.mean(axis=1)
+    # Channels in opposite phase cancel; then the loudest one is the clip.
+    return mixed if np.square(mixed).mean() >= power.max() / 100 else samples[:, power.argmax()]
+
+
+def duration(path: Path) -> float | None:
+    """The length that the file's header states, in seconds."""
+    try:
+        with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as media:
+            return None if media.duration is None else media.duration / av.time_base
+    except (av.FFmpegError, OSError):
+        return None
+
+
+def digest(samples: np.ndarray) -> str:
+    """Names a clip by what it sounds like, whatever its file is called."""
+    return hashlib.blake2b(np.ascontiguousarray(samples).tobytes(), digest_size=16).hexdigest()

@@ -1,0 +1,164 @@
+"""What is in a corpus and what is wrong with it, before any training is paid for."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from raysearch.config.sections import Data
+from raysearch.data.clips import Clip, inspect_clips
+from raysearch.data.parallel import OnProgress, no_progress
+from raysearch.data.utterances import SPLITS, Utterance, in_split
+from raysearch.errors import UserError, some
+
+MIN_CELL_UTTERANCES = 30  # below this, a cell's accuracy is uncertain by more than 18 points
+MIN_CELL_SPEAKERS = 5
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    message: str
+    items: list[str] = field(default_factory=list)  # every file, speaker or cell that it concerns
+    fatal: bool = False
+
+
+@dataclass(frozen=True)
+class CheckedCorpus:
+    data: Data
+    utterances: list[Utterance]  # the usable ones
+    left_out: list[Clip]
+    problems: list[Problem]
+
+    def require_trainable(self) -> None:
+        if fatal := [problem.message for problem in self.problems if problem.fatal]:
+            raise UserError("\n".join(fatal))
+
+    def summary(self) -> dict[str, Any]:
+        cells = _by_cell(self.utterances, self.data)
+        return {
+            "utterances": len(self.utterances),
+            "seconds": sum(utterance.seconds for utterance in self.utterances),
+            "cells": [
+                {"split": split, "language": language, "group": group or None, "count": len(members)}
+                | {"speakers": len(_speakers(members)), "labels": _label_counts(members)}
+                for (split, language, group), members in cells.items()
+            ],
+            "labels": _label_counts(self.utterances),
+            "left_out": len(self.left_out),
+            "problems": [asdict(problem) for problem in self.problems],
+        }
+
+
+def check_corpus(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> CheckedCorpus:
+    clips = inspect_clips(utterances, data, on_progress)
+    usable = [clip.utterance for clip in clips if clip.usable]
+    problems = list(_clip_problems(clips, data))
+    if usable:
+        problems += [*_label_problems(usable), *_leaks(usable), *_cell_problems(usable, data)]
+    return CheckedCorpus(data, usable, [clip for clip in clips if not clip.usable], problems)
+
+
+def _label_counts(utterances: Sequence[Utterance]) -> dict[str, int]:
+    return dict(sorted(Counter(utterance.label for utterance in utterances).items()))
+
+
+def _speakers(utterances: Sequence[Utterance]) -> set[str]:
+    return {utterance.speaker for utterance in utterances} - {""}
+
+
+def _by_cell(utterances: Sequence[Utterance], data: Data) -> dict[tuple[str, str, str], list[Utterance]]:
+    cells = defaultdict(list)
+    for utterance in utterances:
+        cells[utterance.split, utterance.key(data.stratum) or "unknown", utterance.key(data.group)].append(utterance)
+    return dict(sorted(cells.items(), key=lambda cell: (SPLITS.index(cell[0][0]), cell[0][1:])))
+
+
+def _clip_problems(clips: Sequence[Clip], data: Data) -> Iterator[Problem]:
+    long_fate = "cut to that length" if data.long_clips == "truncate" else "left out"
+    descriptions = {
+        "missing": "missing, and left out",
+        "corrupt": "corrupt, and left out",
+        "empty": "empty, and left out",
+        "silent": "silent, and left out",
+        "short": f"shorter than {data.min_seconds:g} s, and left out",
+        "long": f"longer than {data.max_seconds:g} s, and {long_fate}",
+    }
+    for fault, description in descriptions.items():
+        if found := [clip for clip in clips if clip.fault == fault]:
+            names = [clip.utterance.audio + (f" ({clip.detail})" if clip.detail else "") for clip in found]
+            counts = Counter(f"{c.utterance.split} {c.utterance.key(data.group) or 'unknown'}" for c in found)
+            tally = ", ".join(f"{count} {cell}" for cell, count in sorted(counts.items()))
+            subject = "1 clip is" if len(found) == 1 else f"{len(found)} clips are"
+            yield Problem(fault, f"{subject} {description} ({tally}): {some(names, 3)}.", names)
+    unusable = [clip for clip in clips if not clip.usable]
+    if len(unusable) > data.max_unusable * len(clips) or len(unusable) == len(clips):
+        faults = ", ".join(f"{count} {fault}" for fault, count in Counter(c.fault for c in unusable).items())
+        message = (
+            f"{len(unusable)} of {len(clips)} clips are unusable ({faults}), such as {unusable[0].utterance.audio}. "
+            f"That is more than data.max_unusable ({data.max_unusable:.0%}): mend them, or raise it. "
+            "Paths count from the manifest's folder."
+        )
+        yield Problem("too_many_unusable", message, fatal=True)
+
+
+def _label_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
+    for split in ("train", "dev"):
+        if not in_split(utterances, split):
+            yield Problem("no_split", f"The {split} split has no usable utterance.", [split], fatal=True)
+    trained = {utterance.label for utterance in in_split(utterances, "train")}
+    if len(trained) == 1:
+        yield Problem("one_label", f"Every training utterance is {some(list(trained))}; two labels are needed.", fatal=True)
+    if trained and (unseen := sorted({utterance.label for utterance in utterances} - trained)):
+        message = f"No training utterance has the label {some(unseen)}. See data.labels and data.label_map."
+        yield Problem("unseen_label", message, unseen)
+
+
+def _leaks(utterances: Sequence[Utterance]) -> Iterator[Problem]:
+    same_audio, speaker_splits = defaultdict(list), defaultdict(set)
+    for utterance in utterances:
+        same_audio[utterance.digest].append(utterance)
+        speaker_splits[utterance.speaker].add(utterance.split)
+    copies = [members for members in same_audio.values() if len(members) > 1]
+    for across, kind, effect in (
+        (True, "identical_audio", "in different splits, which flatters the figures"),
+        (False, "repeated_audio", "within a split, so it counts twice"),
+    ):
+        found = [members for members in copies if (len({u.split for u in members}) > 1) == across]
+        if names := [" = ".join(f"{u.audio} ({u.split})" for u in members) for members in found]:
+            yield Problem(kind, f"Identical audio {effect}: {some(names, 2)}.", names)
+    for pair in itertools.combinations(SPLITS, 2):
+        if shared := sorted(name for name, splits in speaker_splits.items() if name and splits >= set(pair)):
+            message = f"{' and '.join(pair)} share speakers, so figures may not hold for new voices: {some(shared)}."
+            yield Problem("shared_speakers", message, shared)
+
+
+def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
+    group_name = " & ".join(data.group)
+    cells = _by_cell(utterances, data)
+    if unknown := sum(len(members) for (_, _, group), members in cells.items() if not group):
+        yield Problem("unknown_group", f"{unknown} utterances have no {group_name}. They count in accuracy, not in gaps.")
+    judged = {cell: members for cell, members in cells.items() if cell[0] != "train" and cell[2]}
+    groups = Counter(cell[:2] for cell in judged)
+    places = dict.fromkeys(cell[:2] for cell in cells if cell[0] != "train")
+    if alone := [" ".join(place) for place in places if groups[place] < 2]:
+        yield Problem("one_group", f"Fewer than two values of {group_name}, so no gap, in: {some(alone)}.", alone)
+    if small := [f"{' '.join(c)} ({len(m)})" for c, m in judged.items() if len(m) < MIN_CELL_UTTERANCES]:
+        message = f"Fewer than {MIN_CELL_UTTERANCES} utterances, so a gap is mostly noise, in: {some(small)}."
+        yield Problem("few_utterances", message, small)
+    speakers = {cell: len(_speakers(members)) for cell, members in judged.items()}
+    for split in ("dev", "test"):
+        counts = defaultdict(set)
+        for (cell_split, language, _), count in speakers.items():
+            if cell_split == split:
+                counts[language].add(count)
+        if single := [language for language, found in counts.items() if found == {1}]:
+            message = (
+                f"{split} has one speaker per {group_name} in {' and '.join(single)}, "
+                f"so there a {group_name} gap cannot be told from a difference between speakers."
+            )
+            yield Problem("one_speaker", message, single)
+    if few := [f"{' '.join(cell)} ({count})" for cell, count in speakers.items() if 0 < count < MIN_CELL_SPEAKERS]:
+        message = f"Fewer than {MIN_CELL_SPEAKERS} speakers, so a gap holds for these speakers only, in: {some(few)}."
+        yield Problem("few_speakers", message, few)

@@ -1,0 +1,85 @@
+"""Listen to every clip once: which can be used, and what is wrong with the others."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from raysearch.config.sections import Data
+from raysearch.data import audio
+from raysearch.data.parallel import OnProgress, in_threads, no_progress
+from raysearch.data.utterances import Utterance
+from raysearch.data.vocabulary import fold
+
+SILENCE = 1e-4  # the peak below which a clip is silent: -80 dB, three steps of 16-bit audio
+
+
+@dataclass(frozen=True)
+class Clip:
+    utterance: Utterance  # with its digest and length, if it is usable
+    fault: str = ""  # missing, corrupt, empty, silent, short or long
+    detail: str = ""
+
+    @property
+    def usable(self) -> bool:
+        return bool(self.utterance.digest)
+
+
+def inspect_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> list[Clip]:
+    clips = []
+    for clip in in_threads(lambda utterance: _inspect(utterance, data), utterances):
+        clips.append(clip)
+        on_progress("Checking audio", len(clips), len(utterances))
+    return clips
+
+
+def _inspect(utterance: Utterance, data: Data) -> Clip:
+    try:
+        path = _in_any_case(Path(utterance.audio))
+    except OSError as error:
+        return Clip(utterance, "missing", str(error.strerror))
+    if path is None or path.is_dir():
+        return Clip(utterance, "missing")
+    if path.stat().st_size == 0:
+        return Clip(utterance, "empty")
+    try:
+        samples = audio.decode(path, data.max_seconds + 0.01)
+        is_long = len(samples) > round(data.max_seconds * audio.SAMPLE_RATE)
+        if is_long:
+            samples = audio.decode(path, data.max_seconds)
+    except audio.AudioError as error:
+        return Clip(utterance, "corrupt", str(error))
+    seconds = len(samples) / audio.SAMPLE_RATE
+    if seconds == 0:
+        return Clip(utterance, "empty")
+    if seconds < data.min_seconds:
+        return Clip(utterance, "short", f"{seconds:.3f} s")
+    if np.abs(samples).max() < SILENCE:
+        return Clip(utterance, "silent")
+    usable = replace(utterance, audio=str(path), digest=audio.digest(samples), seconds=seconds)
+    if is_long:
+        length = audio.duration(path)
+        return Clip(usable if data.long_clips == "truncate" else utterance, "long", f"{length:.0f} s" if length else "")
+    return Clip(usable)
+
+
+def _in_any_case(path: Path) -> Path | None:
+    """Manifests written on Windows or macOS may spell a name in another case than the file does."""
+    if path.exists():
+        return path
+    folder = _in_any_case(path.parent) if path.parent != path else None
+    if folder is None or not folder.is_dir():
+        return None
+    matches = _names_in(folder, folder.stat().st_mtime_ns).get(fold(path.name), [])
+    return folder / matches[0] if len(matches) == 1 else None
+
+
+@functools.lru_cache(maxsize=64)
+def _names_in(folder: Path, changed: int) -> dict[str, list[str]]:
+    """Cached until the folder changes, since one wrong folder may be asked for every row."""
+    names: dict[str, list[str]] = {}
+    for entry in folder.iterdir():
+        names.setdefault(fold(entry.name), []).append(entry.name)
+    return names

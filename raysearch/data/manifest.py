@@ -1,0 +1,105 @@
+"""Manifests: the tables that list a corpus' utterances."""
+
+import hashlib
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raysearch.config.sections import Data
+from raysearch.data import vocabulary
+from raysearch.data.splits import with_splits
+from raysearch.data.tables import read_table
+from raysearch.data.utterances import COLUMNS, Utterance, columns_of
+from raysearch.errors import UserError, some, suggest
+from raysearch.text import csv_text
+
+_DRIVE = re.compile(r"[A-Za-z]:/|//")
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
+
+
+def read_manifest(path: str | Path) -> list[Utterance]:
+    headers = {name: others for name, others in vocabulary.HEADERS.items() if name != "prediction"}
+    table = read_table(path, ("audio", "label", "gender"), headers)
+    table.require_filled("audio", "label")
+    table.require_unique("id")
+    if any(table.column("split")):
+        table.require_filled("split")
+    folder = str(table.path.parent.resolve())
+    files = [name.replace("\\", "/") for name in table.columns["audio"]]
+    columns = {name: vocabulary.tidy(table, name) for name in ("label", "gender", "language", "speaker", "split")}
+    columns["id"] = [given or file for given, file in zip(table.column("id"), files, strict=True)]
+    columns["audio"] = [_absolute(file, folder) for file in files]
+    columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
+    extra = {name: vocabulary.tidy(table, name) for name in table.columns if name not in COLUMNS}
+    return [
+        Utterance(*values, attributes={name: column[row] for name, column in extra.items()})  # type: ignore[misc]
+        for row, values in enumerate(zip(*(columns[name] for name in COLUMNS), strict=True))
+    ]
+
+
+def _absolute(file: str, folder: str) -> str:
+    if _DRIVE.match(file) and os.name != "nt":
+        # A path from a Windows machine: the corpus was copied here, so look for its tail beside the manifest.
+        parts = file.split("/")
+        tails = (Path(folder, *parts[start:]) for start in range(1, len(parts)))
+        return next((str(tail) for tail in tails if tail.is_file()), file)
+    if file.startswith("~/"):
+        return str(Path(file).expanduser())
+    return os.path.normpath(file if file.startswith("/") else f"{folder}/{file}")
+
+
+def read_corpus(data: Data) -> list[Utterance]:
+    """All of a spec's manifests as one: labels mapped and restricted, ids unique, every row in a split."""
+    if not data.manifest:
+        raise UserError("The spec names no data. Add --set data.manifest=PATH, or `manifest:` under `data:`.")
+    utterances = [
+        utterance
+        for path in dict.fromkeys(data.manifest)
+        for utterance in with_splits(read_manifest(path), data.split_seed)
+    ]
+    columns = {*COLUMNS, *(name for utterance in utterances for name in utterance.attributes)}
+    for key, names in (("data.group", data.group), ("data.stratum", data.stratum)):
+        for name in set(names) - columns:
+            raise UserError(f"{key} is {name!r}, but the manifest has no such column. {suggest(name, columns)}")
+    seen: Counter[str] = Counter()
+    for utterance in utterances:
+        utterance.label = data.label_map.get(utterance.label, utterance.label)
+        seen[utterance.id] += 1
+        if seen[utterance.id] > 1:
+            utterance.id += f"#{seen[utterance.id]}"
+    if data.labels is None:
+        return utterances
+    found = {utterance.label for utterance in utterances}
+    if absent := [label for label in data.labels if label not in found]:
+        raise UserError(f"data.labels has {some(absent)}, but no utterance does. {suggest(absent[0], found)}")
+    return [utterance for utterance in utterances if utterance.label in data.labels]
+
+
+def fingerprint(utterances: Sequence[Utterance]) -> str:
+    """Of what the manifests say, wherever they lie."""
+    columns = {name: values for name, values in columns_of(utterances).items() if name != "audio"}
+    return hashlib.blake2b(json.dumps(columns, sort_keys=True).encode(), digest_size=16).hexdigest()
+
+
+def write_manifest(utterances: Sequence[Utterance], path: Path) -> None:
+    """In the format that the suffix names, with paths relative to the manifest."""
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UserError(f"{path}: a manifest's name ends in one of {', '.join(_SUFFIXES)}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = path.parent.resolve()
+    columns = columns_of([replace(u, audio=os.path.relpath(u.audio, folder)) for u in utterances])
+    rows = zip(*columns.values(), strict=True)
+    if path.suffix.lower() == ".parquet":
+        pq.write_table(pa.table(columns), path)
+    elif path.suffix.lower() == ".jsonl":
+        records = (dict(zip(columns, row, strict=True)) for row in rows)
+        path.write_bytes("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode())
+    else:
+        path.write_bytes(csv_text([columns, *rows], "\t" if path.suffix.lower() == ".tsv" else ",").encode())

@@ -1,0 +1,29 @@
+"""Work on many files at once, with progress."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+OnProgress = Callable[[str, int, int], None]  # what is being done, how many are done, of how many
+
+
+def no_progress(task: str, done: int, total: int) -> None:
+    """For callers that show nothing."""
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` in threads. Only a few results are made ahead, so memory does not grow with the items."""
+    threads = min(os.cpu_count() or 1, 16)
+    ahead: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > 2 * threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

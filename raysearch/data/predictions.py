@@ -1,0 +1,77 @@
+"""Tables of predictions and of checkpoints, from this project or any other."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from raysearch.data import vocabulary
+from raysearch.data.tables import Table, read_table
+from raysearch.data.utterances import intersection
+from raysearch.errors import UserError, some
+from raysearch.fairness.cells import Cells
+from raysearch.fairness.metrics import Outcomes
+from raysearch.text import as_key
+
+_CHECKPOINT_HEADERS = {
+    "checkpoint": ("name", "ckpt", "checkpoint_id"),
+    "wf1": ("w_f1", "weighted_f1", "f1_weighted"),
+    "avg_gap": ("avggap", "average_gap"),
+}
+_UNDEFINED = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—", "inf", "-inf"}
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    outcomes: Outcomes
+    speakers: list[str]
+    lines: list[str]  # translations of one line share a value
+
+
+def read_predictions(path: str | Path, group: Sequence[str], stratum: Sequence[str]) -> Predictions:
+    group, stratum = [as_key(name) for name in group], [as_key(name) for name in stratum]
+    required = ["label", "prediction", *group, *(name for name in stratum if name != "language")]
+    headers = {name: vocabulary.HEADERS[name] for name in ("label", "prediction", "gender", "language", "speaker")}
+    table = read_table(path, required, headers)
+    table.require_filled("label")
+    labels, predictions = vocabulary.tidy(table, "label"), vocabulary.tidy(table, "prediction")
+    if set(labels).isdisjoint(predictions):
+        raise UserError(
+            f"{table.path}: no prediction ({some(sorted(set(predictions)))}) is one of the labels "
+            f"({some(sorted(set(labels)))}). Spell both columns the same way."
+        )
+
+    def keys(names: Sequence[str]) -> list[str]:
+        return [intersection(parts) for parts in zip(*(vocabulary.tidy(table, n) for n in names), strict=True)]
+
+    cells = Cells.of([key or "unknown" for key in keys(stratum)], keys(group))
+    return Predictions(Outcomes.of(cells, labels, predictions), keys(["speaker"]), keys(["line"]))
+
+
+def read_checkpoint_table(path: str | Path) -> list[dict[str, Any]]:
+    """Rows with `checkpoint`, `wf1` and `avg_gap`. A figure that is not there is None."""
+    table = read_table(path, list(_CHECKPOINT_HEADERS), _CHECKPOINT_HEADERS)
+    table.require_filled("checkpoint")
+    table.require_unique("checkpoint")
+    wf1, gaps = _points(table, "wf1"), _points(table, "avg_gap")
+    if 0 < max((value for value in wf1 if value is not None), default=0) <= 1:
+        raise UserError(f"{table.path}: no wf1 is above 1, so these look like fractions. Give points, 0 to 100.")
+    return [
+        {"checkpoint": name, "wf1": score, "avg_gap": gap}
+        for name, score, gap in zip(table.columns["checkpoint"], wf1, gaps, strict=True)
+    ]
+
+
+def _points(table: Table, name: str) -> list[float | None]:
+    values: list[float | None] = []
+    for row, cell in enumerate(table.columns[name]):
+        text = vocabulary.fold(cell).replace("−", "-").removesuffix("%").strip()
+        # No figure reaches a thousand, so a comma can only be a decimal mark.
+        value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
+        if text not in _UNDEFINED and not 0 <= value <= 100:
+            raise table.error(row, f"{name} is {cell!r}. It must be a number of points from 0 to 100.")
+        values.append(None if text in _UNDEFINED else value)
+    return values

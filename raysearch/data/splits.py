@@ -1,0 +1,67 @@
+"""A seeded split for corpora that come without one, or without a dev split."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+
+from raysearch.data.utterances import Utterance
+
+HELD_OUT_SHARE = 0.15  # of each cell, for dev and again for test
+
+
+def with_splits(utterances: list[Utterance], seed: int) -> list[Utterance]:
+    """Fill in what each language lacks, keeping speakers apart and every gender in every split.
+
+    A cell with fewer speakers than splits cannot have both. It keeps its place in every split, and a speaker
+    is shared: by dev and test if possible. `check` reports that.
+    """
+    present: dict[str, set[str]] = defaultdict(set)
+    for utterance in utterances:
+        present[utterance.language].add(utterance.split)
+    cells: dict[tuple[str, str], list[Utterance]] = defaultdict(list)
+    for utterance in utterances:
+        if utterance.split in ("", "train") and "dev" not in present[utterance.language]:
+            cells[utterance.language, utterance.gender].append(utterance)
+    placed: dict[str, str] = {}  # a speaker of two languages stays in one split
+    for (language, gender), members in sorted(cells.items()):
+        held_out = ["dev", "test"] if present[language] == {""} else ["dev"]
+        _split_cell(members, held_out, placed, random.Random(f"{seed} {language} {gender}"), bool(gender))
+    return utterances
+
+
+def _split_cell(
+    members: list[Utterance], held_out: list[str], placed: dict[str, str], draw: random.Random, needed: bool
+) -> None:
+    units: dict[str, list[Utterance]] = defaultdict(list)
+    for utterance in sorted(members, key=lambda member: member.id):
+        units[utterance.speaker or f"\0{utterance.id}"].append(utterance)
+    free = [name for name in sorted(units) if name not in placed]
+    draw.shuffle(free)
+    sizes = dict.fromkeys(["train", *held_out], 0)
+    for name in units.keys() & placed.keys():
+        sizes[placed[name]] = sizes.get(placed[name], 0) + len(units[name])
+    # A speaker who has most of the cell must not end up held out.
+    if free and not sizes["train"]:
+        largest = max(free, key=lambda name: len(units[name]))
+        free.insert(0, free.pop(free.index(largest) if len(units[largest]) > len(members) / 2 else 0))
+    target = HELD_OUT_SHARE * len(members)
+    for name in free:
+        empty = [split for split, size in sizes.items() if not size]
+        short = [split for split in held_out if sizes[split] + len(units[name]) / 2 <= target]
+        placed[name] = (empty or sorted(short, key=sizes.__getitem__) or ["train"])[0]
+        sizes[placed[name]] += len(units[name])
+    for name, unit in units.items():
+        for utterance in unit:
+            utterance.split = placed[name]
+    for split in held_out:
+        if needed and not sizes[split]:
+            donor = "dev" if sizes["dev"] else "train"
+            share = 0.5 if donor == "dev" else HELD_OUT_SHARE
+            _move([member for member in members if member.split == donor], split, share, draw)
+
+
+def _move(members: Sequence[Utterance], split: str, share: float, draw: random.Random) -> None:
+    """Move a share of the utterances, evenly over the labels."""
+    ordered = sorted(sorted(members, key=lambda m: m.id), key=lambda member: (member.label, draw.random()))
+    for utterance in ordered[1 :: round(1 / share)]:
+        utterance.split = split

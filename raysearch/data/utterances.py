@@ -1,0 +1,75 @@
+"""The utterance: one clip with its label and attributes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+
+import pyarrow as pa
+
+from raysearch.config.sections import Data
+from raysearch.fairness.cells import Cells
+
+SPLITS = ("train", "dev", "test")
+NO_LANGUAGE = "all"
+
+
+@dataclass(slots=True)
+class Utterance:
+    """An empty string is an unknown value."""
+
+    id: str
+    audio: str
+    label: str
+    gender: str = ""
+    language: str = NO_LANGUAGE
+    speaker: str = ""
+    split: str = ""
+    transcript: str = ""
+    attributes: dict[str, str] = field(default_factory=dict)  # the manifest's other columns
+    digest: str = ""  # of the decoded audio, once it is checked
+    seconds: float = 0.0
+
+    def value(self, column: str) -> str:
+        return str(getattr(self, column)) if column in COLUMNS else self.attributes.get(column, "")
+
+    def key(self, columns: Sequence[str]) -> str:
+        """Its value in an intersection of columns; unknown if any part is."""
+        return intersection([self.value(column) for column in columns])
+
+
+COLUMNS = tuple(f.name for f in fields(Utterance) if f.name not in ("attributes", "digest", "seconds"))
+
+
+def intersection(parts: Sequence[str]) -> str:
+    return " & ".join(parts) if all(parts) else ""
+
+
+def cells_of(utterances: Sequence[Utterance], data: Data) -> Cells:
+    strata = [utterance.key(data.stratum) or "unknown" for utterance in utterances]
+    return Cells.of(strata, [utterance.key(data.group) for utterance in utterances])
+
+
+def in_split(utterances: Sequence[Utterance], split: str) -> list[Utterance]:
+    return [utterance for utterance in utterances if utterance.split == split]
+
+
+def columns_of(utterances: Sequence[Utterance]) -> dict[str, list[str]]:
+    """The manifest's columns, its other attributes included."""
+    extra = dict.fromkeys(name for utterance in utterances for name in utterance.attributes)
+    return {name: [utterance.value(name) for utterance in utterances] for name in (*COLUMNS, *extra)}
+
+
+def to_arrow(utterances: Sequence[Utterance]) -> pa.Table:
+    clips = {"_digest": [u.digest for u in utterances], "_seconds": [u.seconds for u in utterances]}
+    return pa.table({**columns_of(utterances), **clips})
+
+
+def from_arrow(table: pa.Table) -> list[Utterance]:
+    return [
+        Utterance(
+            **{name: row.pop(name) for name in COLUMNS},
+            digest=row.pop("_digest"),
+            seconds=row.pop("_seconds"),
+            attributes=row,
+        )
+        for row in table.to_pylist()
+    ]

@@ -1,0 +1,82 @@
+"""Confidence bounds on a gap, which is a mean of absolute differences.
+
+A percentile bootstrap of such a mean never reaches 0, so it fails just where the winners are. These bounds
+work on the signed differences. With more than two groups, a sign becomes a choice of top and bottom group.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysearch.fairness.metrics import spread
+
+_STARTS = 48
+_ASCENTS = 8
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The mean, over parts, of the highest group's rate minus the lowest's."""
+
+    rates: np.ndarray  # [parts, groups]; NaN for a group that a part lacks
+    noise: np.ndarray  # [resamples, parts, groups]: each resample's rates minus the observed ones
+
+    @property
+    def value(self) -> float:
+        return float(spread(self.rates, axis=-1).mean())
+
+    @property
+    def signs(self) -> np.ndarray:
+        """[parts, groups]: +1 for the highest group and -1 for the lowest."""
+        return _signs(self.rates)
+
+    def _noise_widths(self) -> np.ndarray:
+        """[resamples, parts]"""
+        return spread(np.where(np.isnan(self.rates), np.nan, self.noise), axis=-1)
+
+    def upper(self, z: float, shared_noise: np.ndarray | float = 0.0) -> float:
+        """The largest, over signs, of the signed mean plus `z` standard errors. The true signs are among them.
+
+        That is a convex function of the signs, so it is climbed from many starts and not enumerated:
+        the choices double with every part. `shared_noise` [resamples] is added to the mean's own.
+        """
+        parts, resamples = len(self.rates), len(self.noise)
+        noise = (self.noise - self.noise.mean(axis=0)).reshape(resamples, -1) / parts
+        rates, offset = np.nan_to_num(self.rates).ravel() / parts, shared_noise - np.mean(shared_noise)
+        scales = np.linspace(0, 8, _STARTS)[:, None, None]
+        signs = _signs(self.rates + scales * self.noise[np.arange(_STARTS) % resamples])
+        best = -np.inf
+        for _ in range(_ASCENTS):
+            flat = signs.reshape(_STARTS, -1)
+            errors = flat @ noise.T + offset
+            deviation = np.sqrt(np.square(errors).mean(axis=1))
+            best = max(best, float((flat @ rates + z * deviation).max()))
+            slope = errors @ noise / resamples / np.maximum(deviation, 1e-12)[:, None]
+            signs = _signs(self.rates + z * parts * slope.reshape(signs.shape))
+        return best
+
+    def lower(self, level: float, widening: float) -> float:
+        """Noise adds at most its own mean width to a gap."""
+        return max(self.value - widening * float(np.quantile(self._noise_widths().mean(axis=1), level)), 0.0)
+
+    def upper_minus(self, other: "Gap", z: float, other_signs: np.ndarray | None = None) -> float:
+        """An upper bound on this gap minus another's, on the same resamples.
+
+        Any signs give a lower bound on the other gap, provided that they come from other data. Its own signs
+        flatter it, so then each of its parts within two standard errors of 0 is taken to be noise.
+        """
+        flattery = 0.0
+        if other_signs is None:
+            other_signs, widths = other.signs, other._noise_widths()
+            unsure = spread(other.rates, axis=-1) < 2 * np.sqrt(np.square(widths).mean(axis=0))
+            flattery = float((widths.mean(axis=0) * unsure).mean())
+        parts = len(other.rates)
+        signed = float((other_signs * np.nan_to_num(other.rates)).sum() / parts)
+        return self.upper(z, -(other_signs * other.noise).sum(axis=(1, 2)) / parts) - signed + flattery
+
+
+def _signs(rates: np.ndarray) -> np.ndarray:
+    groups = np.arange(rates.shape[-1])
+    high = np.nanargmax(rates, axis=-1)[..., None] == groups
+    low = np.nanargmin(np.where(high, np.nan, rates), axis=-1)[..., None] == groups
+    return high.astype(float) - low

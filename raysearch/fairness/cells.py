@@ -1,0 +1,45 @@
+"""Utterances as indices into cells. A cell is one group within one language."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def code(values: Sequence[str], names: Sequence[str]) -> np.ndarray:
+    """Each value's position in `names`; anything else gets `len(names)`."""
+    position = {name: index for index, name in enumerate(names)}
+    return np.fromiter((position.get(value, len(names)) for value in values), np.int64, len(values))
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Tables over cells have shape [languages, groups + 1]; the last column is the unknown group."""
+
+    languages: list[str]
+    groups: list[str]
+    language: np.ndarray  # [utterances]
+    group: np.ndarray  # [utterances]
+
+    @classmethod
+    def of(cls, languages: Sequence[str], groups: Sequence[str]) -> "Cells":
+        """An empty string is the unknown group."""
+        language_names, group_names = sorted(set(languages)), sorted(set(groups) - {""})
+        return cls(language_names, group_names, code(languages, language_names), code(groups, group_names))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.languages), len(self.groups) + 1
+
+    @property
+    def index(self) -> np.ndarray:
+        """Each utterance's position in a flattened table."""
+        return self.language * self.shape[1] + self.group
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        return Cells(self.languages, self.groups, self.language[rows], self.group[rows])
+
+    def sums(self, values: np.ndarray | None = None) -> np.ndarray:
+        """The sum of `values` in each cell, or the number of utterances."""
+        size = self.shape[0] * self.shape[1]
+        return np.bincount(self.index, values, size).astype(np.float64).reshape(self.shape)

@@ -1,0 +1,137 @@
+"""One model's figures with their uncertainty, and its paired differences from another."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from raysearch.fairness.bounds import Gap
+from raysearch.fairness.cells import Cells
+from raysearch.fairness.metrics import (
+    FIGURES,
+    GAPS,
+    RATES,
+    Outcomes,
+    defined_mean,
+    group_rates,
+    language_figures,
+    ratio,
+    spread,
+)
+from raysearch.fairness.resampling import Resampler
+
+LEVEL = 0.95
+_EACH_SIDE = (1 + LEVEL) / 2
+Interval = list[float] | None
+_EVERY_LANGUAGE = slice(None)
+
+
+class Estimate:
+    def __init__(self, outcomes: Outcomes, resampler: Resampler) -> None:
+        self.outcomes, self.resampler = outcomes, resampler
+        # Row 0 is what was observed; the others are the resamples.
+        self._counts = np.concatenate([outcomes.counts()[None], resampler.bootstrap(outcomes)])
+        self._figures = language_figures(self._counts)
+        self._z = resampler.quantile(_EACH_SIDE)
+
+    @functools.cached_property
+    def _rates(self) -> np.ndarray:
+        return group_rates(self._counts)
+
+    def draws(self, name: str, languages: slice = _EVERY_LANGUAGE) -> np.ndarray:
+        """[1 + resamples]: the observed figure, then each resample's."""
+        return defined_mean(self._figures[name][:, languages])
+
+    def gap(self, name: str = "avg_gap", languages: slice = _EVERY_LANGUAGE) -> Gap | None:
+        which = list(range(len(GAPS))) if name == "avg_gap" else [GAPS.index(name)]
+        rates = np.moveaxis(self._rates[:, languages][..., which], -1, -2)  # [draws, languages, rates, groups]
+        defined = ~np.isnan(self._figures[name][0, languages])
+        return _gap(rates[:, defined].reshape(len(rates), -1, rates.shape[-1])) if defined.any() else None
+
+    def language_gaps(self) -> list[Gap]:
+        gaps = (self.gap(languages=slice(row, row + 1)) for row in range(len(self.outcomes.cells.languages)))
+        return [gap for gap in gaps if gap]
+
+    def _around(self, draws: np.ndarray, low: float = 0.0) -> Interval:
+        if np.isnan(draws[0]):
+            return None
+        width = self._z * float(np.nanstd(draws[1:]))
+        return [max(float(draws[0]) - width, low), min(float(draws[0]) + width, 100.0)]
+
+    def _gap_interval(self, gap: Gap | None) -> Interval:
+        if gap is None:
+            return None
+        return [gap.lower(_EACH_SIDE, self._z / special.ndtri(_EACH_SIDE)), min(gap.upper(self._z), 100.0)]
+
+    def interval(self, name: str, languages: slice = _EVERY_LANGUAGE) -> Interval:
+        if name in ("wf1", "acc"):
+            return self._around(self.draws(name, languages))
+        return self._gap_interval(self.gap(name, languages))
+
+    def intervals(self, languages: slice = _EVERY_LANGUAGE) -> dict[str, Interval]:
+        return {name: self.interval(name, languages) for name in FIGURES}
+
+    def language_intervals(self) -> dict[str, Any]:
+        """For each language: its figures, each group's own, and the per-class recall gaps."""
+        cells, result = self.outcomes.cells, {}
+        recalls = 100 * ratio(self._counts[:, 2, :, :-1], self._counts[:, 0, :, :-1])
+        for row, language in enumerate(cells.languages):
+            groups = {
+                group: {name: self._around(self._rates[:, row, column, index]) for index, name in enumerate(RATES)}
+                for column, group in enumerate(cells.groups)
+            }
+            classes = {
+                label: self._gap_interval(_gap(recalls[:, row, None, :, index]))
+                for index, label in enumerate(self.outcomes.classes)
+            }
+            result[language] = self.intervals(slice(row, row + 1)) | {"groups": groups, "recall_gaps": classes}
+        return result
+
+    def minus(self, other: "Estimate") -> dict[str, dict[str, Any]]:
+        """The paired difference in W-F1, accuracy and AVG gap, each with its interval."""
+        result = {}
+        for name in ("wf1", "acc"):
+            draws = self.draws(name) - other.draws(name)
+            result[name] = {"difference": float(draws[0]), "interval": self._around(draws, low=-100.0)}
+        mine, theirs = self.gap(), other.gap()
+        if mine and theirs:
+            same = np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
+            bounds = [0.0, 0.0] if same else [-theirs.upper_minus(mine, self._z), mine.upper_minus(theirs, self._z)]
+            result["avg_gap"] = {"difference": mine.value - theirs.value, "interval": bounds}
+        return result
+
+    def noise_floor(self) -> dict[str, float] | None:
+        """The AVG gap when groups are shuffled: its mean, its 95th percentile, and this gap's p-value."""
+        observed = self.draws("avg_gap")[0]
+        if np.isnan(observed):
+            return None
+        gaps = defined_mean(language_figures(self.resampler.shuffled(self.outcomes))["avg_gap"])
+        gaps = gaps[~np.isnan(gaps)]
+        p_value = (1 + (gaps >= observed - 1e-9).sum()) / (1 + len(gaps))
+        return {"mean": float(gaps.mean()), "upper": float(np.quantile(gaps, LEVEL)), "p_value": float(p_value)}
+
+
+def _gap(draws: np.ndarray) -> Gap | None:
+    """From [1 + resamples, parts, groups]. A resample that lacks a rate adds no noise to it."""
+    if np.isnan(spread(draws[0], axis=-1)).any():
+        return None
+    return Gap(draws[0], np.nan_to_num(draws[1:] - draws[0]))
+
+
+def smallest_confirmable_gap(
+    cells: Cells, labels: list[str], speakers: list[str], lines: list[str], accuracy: float = 0.6
+) -> float | None:
+    """The limit that a model blind to the group, of this accuracy, would be confirmed under half the time."""
+    truth = Outcomes.of(cells, labels, labels)
+    resampler = Resampler(cells, truth.label, speakers, lines, resamples=200)
+    random, classes = np.random.default_rng(0), max(len(truth.classes), 2)
+    bounds = []
+    for _ in range(21 if len(labels) < 30_000 else 3):
+        wrong = (truth.label + random.integers(1, classes, len(labels))) % classes
+        guesses = np.where(random.random(len(labels)) < accuracy, truth.label, wrong)
+        gap = Estimate(Outcomes(cells, truth.classes, truth.label, guesses), resampler).gap()
+        if gap is None:
+            return None
+        bounds.append(gap.upper(resampler.quantile(LEVEL)))
+    return float(np.median(bounds))

@@ -1,0 +1,133 @@
+"""Accuracy and gaps, in points. NaN stands for undefined until `summarise` turns it into None.
+
+Everything follows from three counts per cell and class. The functions on counts take any leading axes, so
+that a thousand resamples cost one call.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raysearch.fairness.cells import Cells, code
+
+RATES = ("tpr", "fpr", "wf1", "acc")
+GAPS = tuple(f"{rate}_gap" for rate in RATES)
+FIGURES = ("wf1", "acc", *GAPS, "avg_gap")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What one model answered on a set of utterances."""
+
+    cells: Cells
+    classes: list[str]
+    label: np.ndarray  # [utterances]
+    prediction: np.ndarray  # [utterances]; `len(classes)` for an answer that is no true label
+
+    @classmethod
+    def of(cls, cells: Cells, labels: Sequence[str], predictions: Sequence[str]) -> "Outcomes":
+        classes = sorted(set(labels))
+        return cls(cells, classes, code(labels, classes), code(predictions, classes))
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """Of the counts: [true / predicted / correct, languages, groups + 1, classes + 1]."""
+        return (3, *self.cells.shape, len(self.classes) + 1)
+
+    def entries(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of an utterance and the position, in the flattened counts, to which it adds one."""
+        _, languages, groups, classes = self.shape
+        size, start = languages * groups * classes, self.cells.index * classes
+        rows, hit = np.arange(len(self.label)), self.label == self.prediction
+        true, predicted = start + self.label, size + start + self.prediction
+        return np.concatenate([rows, rows, rows[hit]]), np.concatenate([true, predicted, 2 * size + true[hit]])
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.entries()[1], minlength=np.prod(self.shape)).reshape(self.shape).astype(float)
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def defined_mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The mean of what is not NaN."""
+    return ratio(np.nansum(values, axis=axis), (~np.isnan(values)).sum(axis=axis))
+
+
+def spread(values: np.ndarray, axis: int) -> np.ndarray:
+    """The largest value minus the smallest; undefined with fewer than two."""
+    if values.shape[axis] == 0:
+        return values.sum(axis=axis) * np.nan
+    width = np.fmax.reduce(values, axis=axis) - np.fmin.reduce(values, axis=axis)
+    return np.where((~np.isnan(values)).sum(axis=axis) >= 2, width, np.nan)
+
+
+def _wf1_and_acc(true: np.ndarray, predicted: np.ndarray, correct: np.ndarray) -> list[np.ndarray]:
+    total = true.sum(axis=-1)
+    f1 = np.nan_to_num(ratio(2 * correct, true + predicted))
+    return [100 * ratio((f1 * true).sum(axis=-1), total), 100 * ratio(correct.sum(axis=-1), total)]
+
+
+def group_rates(counts: np.ndarray) -> np.ndarray:
+    """Each known group's `RATES`: [..., languages, groups, 4]."""
+    true, predicted, correct = np.moveaxis(counts[..., :-1, :], -4, 0)
+    total = true.sum(axis=-1, keepdims=True)
+    # The macro means are over the classes that every group of the language has.
+    shared = ((true > 0) | (total == 0)).all(axis=-2, keepdims=True)
+    tpr = defined_mean(np.where(shared, ratio(correct, true), np.nan))
+    fpr = defined_mean(np.where(shared, ratio(predicted - correct, total - true), np.nan))
+    return np.stack([100 * tpr, 100 * fpr, *_wf1_and_acc(true, predicted, correct)], axis=-1)
+
+
+def language_figures(counts: np.ndarray) -> dict[str, np.ndarray]:
+    """Each of `FIGURES`: [..., languages]."""
+    wf1, acc = _wf1_and_acc(*np.moveaxis(counts.sum(axis=-2), -3, 0))
+    gaps = spread(group_rates(counts), axis=-2)
+    by_name = dict(zip(GAPS, np.moveaxis(gaps, -1, 0), strict=True))
+    return {"wf1": wf1, "acc": acc, **by_name, "avg_gap": gaps.mean(axis=-1)}
+
+
+def number(value: Any) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def summarise(outcomes: Outcomes) -> dict[str, Any]:
+    """The overall figures, and under `languages` each language's, with its groups and per-class gaps."""
+    counts = outcomes.counts()
+    figures, rates = language_figures(counts), group_rates(counts)
+    sizes = counts[0].sum(axis=-1).astype(int)
+    recall_gaps = spread(100 * ratio(counts[2, :, :-1], counts[0, :, :-1]), axis=-2)
+    languages = {}
+    for row, language in enumerate(outcomes.cells.languages):
+        groups = {
+            group: {"count": int(sizes[row, column])}
+            | dict(zip(RATES, map(number, rates[row, column]), strict=True))
+            for column, group in enumerate(outcomes.cells.groups)
+            if sizes[row, column]
+        }
+        languages[language] = {name: number(values[row]) for name, values in figures.items()} | {
+            "count": int(sizes[row].sum()),
+            "unknown_group": int(sizes[row, -1]),
+            "groups": groups,
+            "recall_gaps": dict(zip(outcomes.classes, map(number, recall_gaps[row, :-1]), strict=True)),
+        }
+    gaps = figures["avg_gap"]
+    worst = None if np.isnan(gaps).all() else int(np.nanargmax(gaps))
+    return {name: number(defined_mean(values)) for name, values in figures.items()} | {
+        "count": len(outcomes.label),
+        "worst_language": None if worst is None else outcomes.cells.languages[worst],
+        "worst_language_gap": None if worst is None else float(gaps[worst]),
+        "worst_recall_gap": number(np.fmax.reduce(recall_gaps, axis=None)),
+        "languages": languages,
+    }
+
+
+def guessing_wf1(cells: Cells, labels: Sequence[str]) -> float:
+    """The W-F1 of a model that ignores its input: the commonest class, or draws by the class shares."""
+    true = Outcomes.of(cells, labels, labels).counts()[0].sum(axis=1)
+    shares = ratio(true, true.sum(axis=1, keepdims=True))
+    top = shares.max(axis=1)
+    return 100 * float(max(defined_mean(2 * top**2 / (1 + top)), defined_mean((shares**2).sum(axis=1))))

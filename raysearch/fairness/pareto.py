@@ -1,0 +1,34 @@
+"""Fronts over points (W-F1, gap): more of the first, less of the second."""
+
+import moocore
+import numpy as np
+
+REFERENCE_GAP = 25.0
+_MAXIMISE = [True, False]
+
+
+def on_front(points: np.ndarray) -> np.ndarray:
+    """Which of [n, 2] points nothing beats. Ties all stay; a point with a NaN is never on the front."""
+    finite = np.isfinite(points).all(axis=1)  # one NaN would empty moocore's whole front
+    result = np.zeros(len(points), dtype=bool)
+    if finite.any():
+        result[finite] = moocore.is_nondominated(points[finite], maximise=_MAXIMISE, keep_weakly=True)
+    return result
+
+
+def hypervolume(points: np.ndarray, guessing: float) -> float:
+    """The area that the points dominate, measured from (guessing, gap 25)."""
+    inside = points[(points[:, 0] > guessing) & (points[:, 1] < REFERENCE_GAP)]
+    if not len(inside):
+        return 0.0
+    return float(moocore.hypervolume(inside, ref=[guessing, REFERENCE_GAP], maximise=_MAXIMISE))
+
+
+def collapse_threshold(guessing: float, erm_wf1: float | None) -> float:
+    """Halfway from guessing to ERM, and at least 5 points above guessing."""
+    return max(guessing + 5, (guessing + (erm_wf1 or 0)) / 2)
+
+
+def improves(earlier: list[tuple[float, float]], point: tuple[float, float]) -> bool:
+    """Whether `point` adds to the front of the earlier ones. A tie adds nothing."""
+    return not any(wf1 >= point[0] and gap <= point[1] for wf1, gap in earlier)

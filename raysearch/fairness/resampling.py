@@ -1,0 +1,120 @@
+"""Resamples of an evaluation set: by speaker where there are enough, else by utterance."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import sparse, special
+
+from raysearch.fairness.cells import Cells
+from raysearch.fairness.metrics import Outcomes
+
+MIN_EFFECTIVE_SPEAKERS = 5
+RESAMPLES = 1000
+_BLOCK = 2**23  # resamples times units that are held at once
+
+
+def effective_number(sizes: np.ndarray) -> float:
+    """1 / the sum of squared shares: how many equal speakers would say as much."""
+    return float(sizes.sum() ** 2 / np.square(sizes).sum())
+
+
+def _numbered(keys: Sequence[object]) -> np.ndarray:
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+
+
+class Resampler:
+    """The same resamples for every model on one set, so that two models can be compared in pairs.
+
+    A unit is a speaker, or an utterance with its translations. Units are drawn within strata, so that no
+    resample lacks a group.
+    """
+
+    def __init__(
+        self,
+        cells: Cells,
+        label: np.ndarray,
+        speakers: Sequence[str],
+        lines: Sequence[str],
+        resamples: int = RESAMPLES,
+        seed: int = 0,
+    ) -> None:
+        self.resamples, self._seed = resamples, seed
+        cell, speaker = cells.index, _numbered(speakers)  # an unknown speaker counts as one
+        known = [cell == value for value in np.unique(cell[cells.group < len(cells.groups)])]
+        self.fewest_speakers = min((effective_number(np.bincount(speaker[rows])) for rows in known), default=0.0)
+        self.by_speaker = self.fewest_speakers >= MIN_EFFECTIVE_SPEAKERS - 1e-9
+        names = speakers if self.by_speaker else [line or row for row, line in enumerate(lines)]
+        self._unit = _numbered(list(zip(names, cells.group.tolist(), strict=True)))
+        first = np.unique(self._unit, return_index=True)[1]
+        self._group, self._known = cells.group[first], len(cells.groups)
+        spoken = np.zeros((len(first), len(cells.languages)), dtype=bool)
+        spoken[self._unit, cells.language] = True
+        self._languages = np.unique(spoken, axis=0, return_inverse=True)[1].ravel()
+        self._class = np.zeros(len(first), dtype=np.int64) if self.by_speaker else label[first]
+        # As for two samples: a standard error from few units is itself uncertain.
+        units = [effective_number(np.bincount(self._unit[rows])) for rows in known]
+        self._freedom = max(2 * (min(units, default=1) - 1), 1)
+
+    def quantile(self, level: float) -> float:
+        """Standard errors from an estimate to its one-sided bound."""
+        return float(special.stdtrit(self._freedom, level))
+
+    def describe(self) -> dict[str, object]:
+        note = None
+        if not self.by_speaker:
+            note = (
+                f"A cell has fewer than {MIN_EFFECTIVE_SPEAKERS} effective speakers, or none named, so utterances "
+                "were resampled: the result holds for these speakers only."
+            )
+        return {"unit": "speaker" if self.by_speaker else "utterance", "resamples": self.resamples, "note": note}
+
+    def _strata(self, *keys: np.ndarray) -> list[np.ndarray]:
+        stratum = np.unique(np.stack(keys, axis=1), axis=0, return_inverse=True)[1].ravel()
+        return [np.flatnonzero(stratum == value) for value in range(stratum.max() + 1)]
+
+    def _blocks(self) -> Iterator[tuple[int, np.random.Generator]]:
+        size = max(_BLOCK // len(self._group), 1)
+        for start in range(0, self.resamples, size):
+            yield min(size, self.resamples - start), np.random.default_rng([self._seed, start])
+
+    def _draw_weights(self) -> Iterator[np.ndarray]:
+        """[units, resamples]. Drawing n - 1 of n and scaling up undoes the bootstrap's bias for small n."""
+        strata = self._strata(self._languages, self._group)
+        for size, random in self._blocks():
+            weights = np.ones((len(self._group), size))
+            for units in strata:
+                if (n := len(units)) > 1:
+                    drawn = random.integers(n, size=(n - 1, size)) * size + np.arange(size)
+                    weights[units] = np.bincount(drawn.ravel(), minlength=n * size).reshape(n, size) * n / (n - 1)
+            yield weights
+
+    @functools.cached_property
+    def _kept_weights(self) -> list[np.ndarray] | None:
+        return list(self._draw_weights()) if len(self._group) * self.resamples <= _BLOCK else None
+
+    def _unit_counts(self, outcomes: Outcomes) -> sparse.csr_array:
+        """[flattened counts, units]"""
+        rows, positions = outcomes.entries()
+        shape = (int(np.prod(outcomes.shape)), len(self._group))
+        return sparse.csr_array((np.ones(len(rows)), (positions, self._unit[rows])), shape=shape)
+
+    def bootstrap(self, outcomes: Outcomes) -> np.ndarray:
+        """The counts of each resample: [resamples, *outcomes.shape]."""
+        per_unit = self._unit_counts(outcomes)
+        blocks = [(per_unit @ weights).T for weights in self._kept_weights or self._draw_weights()]
+        return np.concatenate(blocks).reshape(-1, *outcomes.shape)
+
+    def shuffled(self, outcomes: Outcomes) -> np.ndarray:
+        """The counts with groups shuffled among whole speakers, or within language and true class."""
+        per_unit = self._unit_counts(outcomes)
+        strata = self._strata(self._languages, self._class, self._group == self._known)
+        blocks = []
+        for size, random in self._blocks():
+            group = np.repeat(self._group[:, None], size, axis=1)
+            for units in strata:
+                group[units] = random.permuted(group[units], axis=0)
+            by_group = [(per_unit @ (group == g).astype(float)).T for g in range(self._known + 1)]
+            blocks.append(np.stack([part.reshape(size, *outcomes.shape).sum(axis=3) for part in by_group], axis=3))
+        return np.concatenate(blocks)

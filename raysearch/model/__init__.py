@@ -1,0 +1,1 @@
+"""Speech-LLMs behind one interface."""

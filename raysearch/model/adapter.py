@@ -1,0 +1,46 @@
+"""Trained weights as a standard PEFT folder, and back."""
+
+import json
+from collections.abc import Mapping
+
+import safetensors.torch
+from peft import LoraConfig
+from torch import Tensor
+
+from raysearch.model.backbone import Backbone
+
+_CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_SPEECH = "speech.safetensors"  # what lies outside the adapted module: a composed model's projector and encoder
+_PEFT_PREFIX = "base_model.model."
+
+
+def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str, bytes]:
+    """`weights` are the trainable ones and the projector's statistics; no frozen weight is saved."""
+    inside = f"{backbone.adapted_module}." if backbone.adapted_module else ""
+    adapted = {name.removeprefix(inside): weight for name, weight in weights.items() if name.startswith(inside)}
+    speech = {name: weight for name, weight in weights.items() if not name.startswith(inside)}
+    lora = backbone.settings.lora
+    config = LoraConfig(
+        base_model_name_or_path=backbone.lm_name,
+        r=lora.r,
+        lora_alpha=lora.alpha,
+        lora_dropout=lora.dropout,
+        modules_to_save=[backbone.projector_module] if backbone.trains_projector and not inside else None,
+        inference_mode=True,
+    ).to_dict()
+    config["target_modules"] = sorted(name.partition(".lora_A")[0] for name in adapted if ".lora_A" in name)
+    tensors = {_PEFT_PREFIX + name.replace(".default.", "."): weight for name, weight in adapted.items()}
+    files = {
+        _CONFIG: json.dumps(config, indent=1, sort_keys=True).encode(),
+        _WEIGHTS: safetensors.torch.save(tensors, {"format": "pt"}),
+    }
+    return files | ({_SPEECH: safetensors.torch.save(speech, {"format": "pt"})} if speech else {})
+
+
+def adapter_weights(backbone: Backbone, files: Mapping[str, bytes]) -> dict[str, Tensor]:
+    inside = f"{backbone.adapted_module}." if backbone.adapted_module else ""
+    weights = safetensors.torch.load(files[_SPEECH]) if _SPEECH in files else {}
+    for name, weight in safetensors.torch.load(files[_WEIGHTS]).items():
+        name = name.removeprefix(_PEFT_PREFIX)
+        weights[inside + (name.replace(".weight", ".default.weight") if ".lora_" in name else name)] = weight
+    return weights

@@ -1,0 +1,68 @@
+"""Utterances as a model's input."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysearch.data.audio import SAMPLE_RATE
+from raysearch.data.cache import FeatureCache, read_clip
+from raysearch.data.parallel import OnProgress, no_progress
+from raysearch.data.utterances import Utterance
+from raysearch.fairness.cells import code
+from raysearch.model.backbone import Backbone, Prompt
+from raysearch.model.encoding import from_cache, frozen_encoder
+from raysearch.model.task import Task
+
+
+@dataclass(frozen=True)
+class Batch:
+    prompts: list[Prompt]
+    features: list[Tensor]  # [tokens, width] each; empty if the model runs its own encoder
+    clips: list[np.ndarray]  # samples; empty if there are features
+    answer_ids: list[int]
+    whole_vocabulary: bool  # what the answer's probability is normalised over
+
+
+def filled_cache(
+    backbone: Backbone, utterances: Sequence[Utterance], device: torch.device, on_progress: OnProgress = no_progress
+) -> FeatureCache:
+    cache = FeatureCache(backbone.encoder_identity())
+    cache.fill(utterances, lambda: frozen_encoder(backbone, device), on_progress)
+    return cache
+
+
+class Examples:
+    """Features stay on disk, and only a batch's own are read."""
+
+    def __init__(
+        self, backbone: Backbone, task: Task, utterances: Sequence[Utterance], cache: FeatureCache | None
+    ) -> None:
+        self.utterances, self.task, self._cache = utterances, task, cache
+        self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary"
+        prompt = functools.cache(functools.partial(task.prompt, backbone))
+        multimodal = backbone.settings.modality == "multimodal"
+        self._prompts = [prompt(utterance.transcript if multimodal else "") for utterance in utterances]
+        self.targets = code([utterance.label for utterance in utterances], task.labels)
+        self.lengths = np.array(
+            [
+                len(text.before) + backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE)) + len(text.after)
+                for text, utterance in zip(self._prompts, utterances, strict=True)
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self.utterances)
+
+    def batch(self, rows: Sequence[int] | np.ndarray) -> Batch:
+        chosen = [self.utterances[row] for row in rows]
+        return Batch(
+            prompts=[self._prompts[row] for row in rows],
+            features=[from_cache(self._cache.get(utterance)) for utterance in chosen] if self._cache else [],
+            clips=[] if self._cache else [read_clip(utterance) for utterance in chosen],
+            answer_ids=self.task.token_ids,
+            whole_vocabulary=self._whole_vocabulary,
+        )

@@ -1,0 +1,137 @@
+"""The `qwen2-audio` and `voxtral` backbones, through transformers' own classes and chat templates."""
+
+import base64
+import copy
+import functools
+import io
+import itertools
+import wave
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import transformers
+from torch import Tensor, nn
+
+from raysearch.config.sections import Model
+from raysearch.data.audio import SAMPLE_RATE
+from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt, load_config, load_part, load_weights
+from raysearch.model.encoding import encoder_states
+from raysearch.model.hub import model_folder
+
+
+class PretrainedSpeechLLM(Backbone):
+    adapted_module = ""
+    # A pattern, since a list of plain names would adapt the encoder too.
+    lora_targets = r".*language_model.*\.(q|k|v|o|gate|up|down)_proj"
+    encoder_module = "model.audio_tower"
+    projector_module = "model.multi_modal_projector"
+    label_prefixes = ("", " ")
+
+    default_name: ClassVar[str]
+    model_type: ClassVar[str]
+
+    def __init__(self, settings: Model) -> None:
+        name = settings.name or self.default_name
+        super().__init__(settings, name, name)
+        self.config = load_config(name, "model.name", self.model_type)
+
+    @functools.cached_property
+    def processor(self) -> Any:
+        return load_part(transformers.AutoProcessor, model_folder(self.lm_name, weights=False))
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.processor.tokenizer
+
+    @property
+    @abstractmethod
+    def model_class(self) -> Any: ...
+
+    @abstractmethod
+    def chat_ids(self, text: str) -> list[int]:
+        """The chat template's tokens for one user turn of audio and then text."""
+
+    def load_encoder(self) -> nn.Module:
+        # With no decoder layers in the configuration, theirs are never read.
+        config = copy.deepcopy(self.config)
+        config.text_config.num_hidden_layers = 0
+        if vars(config.text_config).get("layer_types"):
+            config.text_config.layer_types = []
+        return load_weights(self.model_class, self.lm_name, config=config, dtype=self.dtype).model.audio_tower
+
+    def load(self, with_encoder: bool, weights: bool = True) -> Parts:
+        config = copy.deepcopy(self.config)
+        if not with_encoder:
+            config.audio_config.encoder_layers = 0
+        if weights:
+            model = load_weights(self.model_class, self.lm_name, config=config, dtype=self.dtype)
+        else:
+            model = self.model_class(config).to(self.dtype)
+        inner = model.model
+        if not with_encoder:
+            inner.audio_tower = None
+        return Parts(model, inner.audio_tower, inner.multi_modal_projector, inner.language_model, model.lm_head)
+
+    def prompt(self, question: str, transcript: str | None) -> Prompt:
+        ids = self.chat_ids(f'Transcript: "{transcript}"\n{question}' if transcript else question)
+        start = ids.index(self.config.audio_token_id)
+        after = itertools.dropwhile(lambda token: token == self.config.audio_token_id, ids[start:])
+        return Prompt(ids[:start], list(after))
+
+
+class Qwen2Audio(PretrainedSpeechLLM):
+    default_name = "Qwen/Qwen2-Audio-7B-Instruct"
+    model_type = "qwen2_audio"
+
+    @property
+    def model_class(self) -> Any:
+        return transformers.Qwen2AudioForConditionalGeneration
+
+    def audio_tokens(self, samples: int) -> int:
+        return ((self.mel_frames(samples) - 1) // 2 + 1) // 2
+
+    def encode(self, encoder: Any, mel: Tensor, frames: Sequence[int]) -> list[Tensor]:
+        # The encoder masks its padding, so leaving the padding out changes nothing.
+        hidden, lengths = encoder_states(encoder, mel, frames)
+        pooled = encoder.layer_norm(encoder.avg_pooler(hidden.transpose(1, 2)).transpose(1, 2))
+        return [states[: length // 2] for states, length in zip(pooled, lengths, strict=True)]
+
+    def chat_ids(self, text: str) -> list[int]:
+        text = text.replace("<|", "< |")  # a transcript must not spell a control token
+        turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": text}]}
+        return self.text_ids(self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False))
+
+
+class Voxtral(PretrainedSpeechLLM):
+    default_name = "mistralai/Voxtral-Mini-3B-2507"
+    model_type = "voxtral"
+
+    @property
+    def model_class(self) -> Any:
+        return transformers.VoxtralForConditionalGeneration
+
+    def mel_frames(self, samples: int) -> int:
+        return WINDOW_FRAMES  # its encoder has no mask, so the padding is part of what it hears
+
+    def audio_tokens(self, samples: int) -> int:
+        audio = self.config.audio_config
+        return int(audio.max_source_positions * audio.hidden_size // audio.intermediate_size)
+
+    def encode(self, encoder: Any, mel: Tensor, frames: Sequence[int]) -> list[Tensor]:
+        hidden = encoder.layer_norm(encoder_states(encoder, mel, frames)[0])
+        return list(hidden.reshape(len(frames), -1, self.config.audio_config.intermediate_size))
+
+    def chat_ids(self, text: str) -> list[int]:
+        # The template wants real audio, but gives every clip up to 30 s the same tokens.
+        turn = {"role": "user", "content": [{"type": "audio", "base64": _silence()}, {"type": "text", "text": text}]}
+        return list(self.tokenizer.apply_chat_template([turn], tokenize=True, return_dict=True)["input_ids"])
+
+
+@functools.cache
+def _silence() -> str:
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as file:
+        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        file.writeframes(bytes(SAMPLE_RATE // 5))
+    return base64.b64encode(buffer.getvalue()).decode()

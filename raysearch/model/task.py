@@ -1,0 +1,44 @@
+"""The question that a model is asked, and the one token by which each label is scored."""
+
+import string
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from raysearch.errors import UserError, some
+from raysearch.model.backbone import Backbone, Prompt
+
+
+@dataclass(frozen=True)
+class Task:
+    labels: list[str]
+    answers: list[str]  # how the model spells each label
+    token_ids: list[int]  # the first token of each answer
+    question: str
+
+    @classmethod
+    def of(cls, backbone: Backbone, labels: Sequence[str]) -> "Task":
+        """Prefer a spelling in which every label is one token, then distinct first tokens, then letters."""
+        cases: tuple[Callable[[str], str], ...] = (str, str.capitalize)
+        spellings = [[prefix + case(label) for label in labels] for prefix in backbone.label_prefixes for case in cases]
+        spellings.sort(key=lambda answers: any(len(backbone.text_ids(answer)) > 1 for answer in answers))
+        letters = [backbone.label_prefixes[0] + letter for letter in string.ascii_letters.swapcase()[: len(labels)]]
+        for answers in (*spellings, letters):
+            token_ids = [backbone.text_ids(answer)[0] for answer in answers]
+            if len(set(token_ids)) == len(labels):
+                options = [answer.strip() for answer in answers]
+                if answers is letters:
+                    options = [f"{letter} ({label})" for letter, label in zip(options, labels, strict=True)]
+                return cls(list(labels), answers, token_ids, backbone.question(options, answers is letters))
+        raise UserError(
+            f"The {len(labels)} labels ({some(labels)}) cannot each have an answer token of their own. "
+            "Check the label column, or restrict it with data.labels."
+        )
+
+    def prompt(self, backbone: Backbone, transcript: str) -> Prompt:
+        """Only the transcript is ever shortened, never the audio or the question."""
+        if backbone.settings.modality == "unimodal" or not transcript:
+            return backbone.prompt(self.question, None)
+        ids, limit = backbone.text_ids(transcript), backbone.settings.max_transcript_tokens
+        if len(ids) > limit:
+            transcript = backbone.tokenizer.decode(ids[:limit]).rstrip("\ufffd")
+        return backbone.prompt(self.question, transcript)

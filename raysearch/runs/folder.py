@@ -1,0 +1,264 @@
+"""A run folder: everything that a search or a single trial has found, and all that it needs to go on."""
+
+import contextlib
+import functools
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pydantic import ValidationError
+
+from raysearch.config.spec import Spec
+from raysearch.data.check import CheckedCorpus
+from raysearch.data.utterances import Utterance, from_arrow, to_arrow
+from raysearch.errors import UserError, suggest
+from raysearch.runs.records import FORMAT, Checkpoint, Record, RunInfo, Trial, TrialEnd, checkpoint_name
+from raysearch.runs.store import Store, parquet_bytes
+from raysearch.text import csv_text
+
+R = TypeVar("R", bound=Record)
+_STATE = "state.safetensors"
+_LOG = "logs/search.log"
+_BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "lease.json", "logs"}
+
+
+class RunFolder:
+    def __init__(self, location: str | Path) -> None:
+        self.store = Store(location)
+        self.location = self.store.location
+        self._checkpoints: dict[str, Checkpoint] = {}  # a record never changes, so it is read once
+
+    @classmethod
+    def open(cls, location: str | Path) -> "RunFolder":
+        run = cls(location)
+        if not run.exists():
+            raise UserError(f"{run.location} is not a run folder: it has no run.json.")
+        return run
+
+    def _read(self, kind: type[R], name: str) -> R | None:
+        content = self.store.read_json(name)
+        if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
+            raise UserError(
+                f"{self.location} has format {content['format']}, and this raysearch reads format {FORMAT}. "
+                "Upgrade raysearch."
+            )
+        try:
+            return None if content is None else kind.model_validate(content)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(map(str, fault["loc"]))
+            raise UserError(f"{self.store.address(name)} is damaged: {key}: {fault['msg']}.") from None
+
+    # The run
+
+    def exists(self) -> bool:
+        return self.store.exists("run.json")
+
+    def require_unused(self) -> None:
+        """A start that was cut short may have left files; anything else belongs to someone."""
+        if foreign := [n for n in self.store.names() if n not in _BEFORE_RUN_JSON and not n.startswith(".")]:
+            raise UserError(f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out.")
+
+    def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
+        self.store.write_table("utterances.parquet", to_arrow(corpus.utterances))
+        self.store.write_json("data.json", corpus.summary())
+        header = ("id", "audio", "split", "language", "gender")
+        rows = [[*map(clip.utterance.value, header), clip.fault, clip.detail] for clip in corpus.left_out]
+        self.store.write("left_out.csv", csv_text([[*header, "fault", "detail"], *rows]).encode())
+        self.write_info(info)
+
+    def create_like(self, source: "RunFolder", info: RunInfo) -> None:
+        """A new run on exactly the data of another."""
+        for name in ("utterances.parquet", "data.json", "left_out.csv"):
+            self.store.write(name, source.store.read(name))
+        self.write_info(info)
+
+    def write_info(self, info: RunInfo) -> None:
+        self.store.write_json("run.json", info.model_dump())
+        self.__dict__["info"] = info
+
+    @functools.cached_property
+    def info(self) -> RunInfo:
+        info = self._read(RunInfo, "run.json")
+        if info is None:
+            raise UserError(f"{self.location} has no run.json here. Every node must be able to reach it.")
+        return info
+
+    @functools.cached_property
+    def utterances(self) -> list[Utterance]:
+        return from_arrow(self.store.read_table("utterances.parquet"))
+
+    def data_summary(self) -> dict[str, Any]:
+        return dict(self.store.read_json("data.json"))
+
+    # Trials
+
+    def add_trial(self, trial: Trial) -> None:
+        self.store.write_json(f"trials/t{trial.number:03d}.json", trial.model_dump())
+
+    def trial(self, number: int) -> Trial:
+        trial = self._read(Trial, f"trials/t{number:03d}.json")
+        if trial is None:
+            raise UserError(f"{self.location} has no trial {number}; it has {len(self.trials())}, counted from 0.")
+        return trial
+
+    def _trial_numbers(self, suffix: str) -> list[int]:
+        stems = (name.removeprefix("t").removesuffix(suffix) for name in self.store.names("trials"))
+        return sorted(int(stem) for stem in stems if stem.isdigit())
+
+    def trials(self) -> list[Trial]:
+        return [self.trial(number) for number in self._trial_numbers(".json")]
+
+    def spec_of(self, trial: Trial) -> Spec:
+        return self.info.spec.with_settings(trial.settings).model_copy(update={"resources": trial.resources})
+
+    def end_trial(self, number: int, end: TrialEnd) -> None:
+        self.store.write_json(f"trials/t{number:03d}.end.json", end.model_dump())
+        if end.reason != "failed":  # a failed trial is tried again when the run resumes
+            for checkpoint in self.checkpoints_of(number)[-1:]:
+                self.store.delete(f"checkpoints/{checkpoint.name}/{_STATE}")
+
+    def unfinished_trials(self) -> list[Trial]:
+        """The trials that a resumed run goes on with. Failed ones are reopened: the cause may be put right."""
+        ends, waiting = self.trial_ends(), []
+        for trial in self.trials():
+            if trial.number in ends and ends[trial.number].reason != "failed":
+                continue
+            last = self.checkpoints_of(trial.number)[-1:]
+            if last and last[0].stop:
+                self.end_trial(trial.number, TrialEnd(reason=last[0].stop))
+            else:
+                self.store.delete(f"trials/t{trial.number:03d}.end.json")
+                waiting.append(trial)
+        return waiting
+
+    def trial_ends(self) -> dict[int, TrialEnd]:
+        ends = {n: self._read(TrialEnd, f"trials/t{n:03d}.end.json") for n in self._trial_numbers(".end.json")}
+        return {number: end for number, end in ends.items() if end}
+
+    # Checkpoints
+
+    def add_checkpoint(
+        self, checkpoint: Checkpoint, adapter: Mapping[str, bytes], predictions: pa.Table, state: bytes | None
+    ) -> None:
+        """The record is written last: a checkpoint without one does not exist, and is written over."""
+        files = {f"adapter/{name}": content for name, content in adapter.items()}
+        files["predictions.parquet"] = parquet_bytes(predictions)
+        if state is not None:
+            files[_STATE] = state
+        for name, content in files.items():
+            self.store.write(f"checkpoints/{checkpoint.name}/{name}", content)
+        self.store.write_json(f"checkpoints/{checkpoint.name}/record.json", checkpoint.model_dump())
+        self.store.delete(f"checkpoints/{checkpoint_name(checkpoint.trial, checkpoint.evaluation - 1)}/{_STATE}")
+
+    def _find(self, name: str) -> Checkpoint | None:
+        if name not in self._checkpoints and (found := self._read(Checkpoint, f"checkpoints/{name}/record.json")):
+            self._checkpoints[name] = found
+        return self._checkpoints.get(name)
+
+    def checkpoint(self, name: str) -> Checkpoint:
+        found = self._find(name) if "/" not in name else None
+        if found is None:
+            known = [checkpoint.name for checkpoint in self.checkpoints()]
+            raise UserError(f"{self.location} has no checkpoint {name!r}. {suggest(name, known)}")
+        return found
+
+    def checkpoints(self) -> list[Checkpoint]:
+        found = filter(None, map(self._find, self.store.names("checkpoints")))
+        return sorted(found, key=lambda checkpoint: (checkpoint.trial, checkpoint.evaluation))
+
+    def checkpoints_of(self, trial: int) -> list[Checkpoint]:
+        found = (self._find(checkpoint_name(trial, evaluation)) for evaluation in itertools.count(1))
+        return list(filter(None, itertools.takewhile(bool, found)))
+
+    def state(self, checkpoint: str) -> bytes:
+        return self.store.read(f"checkpoints/{checkpoint}/{_STATE}")
+
+    def adapter(self, checkpoint: str) -> dict[str, bytes]:
+        folder = f"checkpoints/{checkpoint}/adapter"
+        files = {n: self.store.read(f"{folder}/{n}") for n in self.store.names(folder) if not n.startswith(".")}
+        if not files:
+            raise UserError(f"{self.store.address(folder)} is gone, so {checkpoint} has figures but no weights.")
+        return files
+
+    def dev_predictions(self, checkpoint: str, columns: list[str] | None = None) -> pa.Table:
+        return self.store.read_table(f"checkpoints/{checkpoint}/predictions.parquet", columns)
+
+    def write_index(self) -> None:
+        """`checkpoints.parquet`, for other tools. Nothing here reads it: the records are the truth."""
+        spec = self.info.spec
+        trials = {trial.number: trial for trial in self.trials()}
+        keys = [key for key in spec.values() if any(key in trial.settings for trial in trials.values())]
+        values = {number: self.spec_of(trial).effective() for number, trial in trials.items()}
+        rows = [
+            checkpoint.row() | {key: values[checkpoint.trial].get(key) for key in keys}
+            for checkpoint in self.checkpoints()
+        ]
+        if rows:
+            self.store.write_table("checkpoints.parquet", pa.Table.from_pylist(rows))
+
+    # Choosing, and the test split
+
+    def test_predictions(self, checkpoint: str) -> pa.Table | None:
+        name = f"checkpoints/{checkpoint}/test-predictions.parquet"
+        return self.store.read_table(name) if self.store.exists(name) else None
+
+    def add_test_predictions(self, checkpoint: str, predictions: pa.Table) -> None:
+        self.store.write_table(f"checkpoints/{checkpoint}/test-predictions.parquet", predictions)
+
+    def test_uses(self) -> list[dict[str, Any]]:
+        names = [name for name in self.store.names("test-uses") if not name.startswith(".")]
+        return [self.store.read_json(f"test-uses/{name}") for name in names]
+
+    def begin_test_use(self, command: str) -> Callable[[dict[str, Any]], None]:
+        """Record a use before anything is looked at. The function that is returned adds its result."""
+        name, use = f"test-uses/{time.time_ns()}.json", {"command": command, "time": time.time()}
+        self.store.write_json(name, use)
+        return lambda result: self.store.write_json(name, use | {"result": result})
+
+    def selection(self) -> dict[str, Any] | None:
+        """The rule that `select` or `confirm` was last given."""
+        return self.store.read_json("selection.json")
+
+    def write_selection(self, selection: dict[str, Any]) -> None:
+        self.store.write_json("selection.json", selection)
+
+    def seeds_run(self, trial: int) -> "RunFolder":
+        """Where a trial's settings, and ERM, are trained again with other seeds."""
+        query = "".join(self.location.partition("?")[1:]) if self.store.local is None else ""
+        return RunFolder(self.store.address(f"seeds/t{trial:03d}") + query)
+
+    # What is derived from the records
+
+    def write_report(self, html: str) -> str:
+        self.store.write("report.html", html.encode())
+        return self.store.address("report.html")
+
+    def write_study(self, journal: bytes) -> None:
+        self.store.write("optuna.journal", journal)
+
+    def write_curve(self, checkpoint: Checkpoint, events: bytes) -> None:
+        self.store.write(f"tensorboard/t{checkpoint.trial:03d}/events.out.tfevents.{checkpoint.evaluation:06d}", events)
+
+    @contextlib.contextmanager
+    def log_file(self) -> Iterator[Path]:
+        """A local file to append to. In an object store, it is uploaded at the end."""
+        if self.store.local:
+            (self.store.local / "logs").mkdir(exist_ok=True)
+            yield self.store.local / _LOG
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "log"
+            path.write_bytes(self.store.read(_LOG) if self.store.exists(_LOG) else b"")
+            try:
+                yield path
+            finally:
+                self.store.write(_LOG, path.read_bytes())
+
+    @property
+    def log_address(self) -> str:
+        return self.store.address(_LOG)

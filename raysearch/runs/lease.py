@@ -1,0 +1,82 @@
+"""One writer per run folder, without file locks, which object stores lack."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from raysearch.errors import UserError
+from raysearch.runs.store import Store
+
+RENEW_SECONDS = 3.0
+EXPIRY_SECONDS = 20.0
+_NAME = "lease.json"
+
+
+def _machine() -> str:
+    """Names the space in which process ids mean something; containers may share a host name."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {namespace.readlink() if namespace.exists() else ''}".strip()
+
+
+def _is_known_dead(lease: dict[str, Any]) -> bool:
+    if lease["machine"] != _machine():
+        return False
+    try:
+        os.kill(lease["pid"], 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass
+    return False
+
+
+def is_live(store: Store) -> bool:
+    lease = store.read_json(_NAME)
+    return bool(lease) and not _is_known_dead(lease) and time.time() - lease["renewed"] < EXPIRY_SECONDS
+
+
+@contextlib.contextmanager
+def hold_lease(store: Store) -> Iterator[None]:
+    """Refuse a folder whose lease is being renewed; wait out one that is not."""
+    found = store.read_json(_NAME)
+    # Clocks differ between machines, so this watches for a renewal and does not read the lease's time.
+    deadline = time.monotonic() + EXPIRY_SECONDS
+    while found and not _is_known_dead(found) and time.monotonic() < deadline:
+        time.sleep(RENEW_SECONDS / 6)
+        latest = store.read_json(_NAME)
+        if latest and latest != found:
+            raise _in_use(store, latest)
+        found = latest
+    mine = {"holder": uuid.uuid4().hex, "machine": _machine(), "pid": os.getpid()}
+    store.write_json(_NAME, mine | {"renewed": time.time()})
+    time.sleep(0.05 if store.local else 1)  # of two that start together, the later write wins
+    if (winner := store.read_json(_NAME))["holder"] != mine["holder"]:
+        raise _in_use(store, winner)
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(RENEW_SECONDS):
+            with contextlib.suppress(OSError):  # storage may be away for a while
+                store.write_json(_NAME, mine | {"renewed": time.time()})
+
+    thread = threading.Thread(target=renew, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        store.delete(_NAME)
+
+
+def _in_use(store: Store, lease: dict[str, Any]) -> UserError:
+    host = lease["machine"].split()[0]
+    return UserError(
+        f"{store.location} is in use by process {lease['pid']} on {host}. Wait for it, or choose another --out."
+    )

@@ -1,0 +1,85 @@
+"""The JSON records of a run folder. `docs/run-folder.md` describes the format."""
+
+import time
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from raysearch.config.plan import planned_trials, trial_budget
+from raysearch.config.sections import Resources
+from raysearch.config.space import Settings
+from raysearch.config.spec import Spec
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True, populate_by_name=True)
+
+
+class RunInfo(Record):
+    format: int = FORMAT
+    kind: Literal["search", "train", "seeds"]
+    spec: Spec
+    labels: list[str]
+    data_fingerprint: str
+    guessing_wf1: float
+    versions: dict[str, str]
+    synthetic: bool = False
+    created: float = Field(default_factory=time.time)
+
+    def planned_trials(self) -> list[Settings]:
+        """A `seeds` run repeats given settings and nothing else."""
+        return planned_trials(self.spec) if self.kind == "search" else self.spec.search.include
+
+    def trial_budget(self) -> int:
+        if self.kind == "search":
+            return trial_budget(self.spec)
+        return 1 if self.kind == "train" else len(self.planned_trials())
+
+
+class Trial(Record):
+    number: int
+    settings: dict[str, Any]  # over the run's spec
+    resources: Resources
+    role: Literal["erm", "paper"] | None = None
+    started: float = Field(default_factory=time.time)
+
+
+class TrialEnd(Record):
+    reason: Literal["epochs", "patience", "diverged", "failed"]
+    cause: str | None = None
+    ended: float = Field(default_factory=time.time)
+
+
+class Checkpoint(Record):
+    """One dev evaluation of one trial."""
+
+    trial: int
+    evaluation: int
+    epoch: float
+    step: int
+    mode: str
+    lambda_: float = Field(alias="lambda")  # in force during the steps that led here
+    wf1: float
+    acc: float
+    avg_gap: float | None
+    worst_language_gap: float | None
+    worst_recall_gap: float | None
+    loss_gap: float | None
+    dev_loss: float
+    train_loss: float
+    seconds: float
+    stop: Literal["epochs", "patience"] | None = None  # why the trial ends here, if it does
+    recorded: float = Field(default_factory=time.time)
+
+    @property
+    def name(self) -> str:
+        return checkpoint_name(self.trial, self.evaluation)
+
+    def row(self) -> dict[str, Any]:
+        return {"checkpoint": self.name} | self.model_dump()
+
+
+def checkpoint_name(trial: int, evaluation: int) -> str:
+    return f"t{trial:03d}-e{evaluation:02d}"

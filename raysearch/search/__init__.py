@@ -1,0 +1,1 @@
+"""Ray Tune, Ray Train and Optuna. Nothing outside this package imports them."""

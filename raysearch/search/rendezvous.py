@@ -1,0 +1,55 @@
+"""The workers' process group, listening on their node's own address only.
+
+Ray Train's default has torch open its rendezvous store on every interface, with no authentication.
+"""
+
+import datetime
+import os
+import socket
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import ray.train
+import ray.train.torch
+import torch.distributed as dist
+from ray.train.backend import Backend
+
+_store: dist.Store | None = None
+
+
+@dataclass
+class NodeBoundTorchConfig(ray.train.torch.TorchConfig):
+    @property
+    def backend_cls(self) -> type:
+        return _NodeBoundBackend
+
+
+class _NodeBoundBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        host, port = worker_group.execute_single(0, _open_store)
+        worker_group.execute(_join, host, port, backend_config.backend, backend_config.timeout_s)
+
+
+def _open_store() -> tuple[str, int]:
+    global _store
+    host = ray.util.get_node_ip_address()
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.bind((host, 0))
+    port = listener.getsockname()[1]
+    _store = dist.TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+    return host, port
+
+
+def _join(host: str, port: int, backend: str, timeout_s: int) -> None:
+    context = ray.train.get_context()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    device = ray.train.torch.get_device()
+    # DeepSpeed reads these, and takes LOCAL_RANK for the index of its GPU.
+    local_rank = context.get_local_rank() if device.index is None else device.index
+    names = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local_rank, "MASTER_ADDR": host, "MASTER_PORT": port}
+    os.environ.update({name: str(value) for name, value in names.items()}, DS_ACCELERATOR=device.type)
+    timeout = datetime.timedelta(seconds=timeout_s)
+    dist.init_process_group(backend, store=_store or dist.TCPStore(host, port), rank=rank, world_size=size, timeout=timeout)

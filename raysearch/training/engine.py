@@ -1,0 +1,120 @@
+"""What `fit` needs of an engine, and the plain-torch one."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysearch.config.sections import Train
+from raysearch.config.spec import Spec
+from raysearch.model.examples import Batch
+from raysearch.model.network import Network
+from raysearch.training.state import MOMENTS, Position, State, Tensors
+
+
+class Engine(Protocol):
+    """With more than one rank, every method is called by all ranks together."""
+
+    network: Network
+    rank: int
+    world_size: int
+
+    def forward(self, batch: Batch) -> Tensor: ...
+
+    def backward(self, loss: Tensor) -> None:
+        """The step's gradient is the sum of these losses' gradients, over all calls and ranks."""
+
+    def step(self, train: Train, learning_rate: float) -> None: ...
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """The sum over ranks."""
+
+    def state(self, position: Position) -> State: ...
+
+    def load(self, state: State) -> None: ...
+
+    def close(self) -> None: ...
+
+
+# From the spec, a way to build the network, and any one batch.
+EngineFactory = Callable[[Spec, Callable[[], Network], Batch], Engine]
+
+
+def device_for(spec: Spec) -> torch.device:
+    return torch.device("cuda" if spec.resources.gpus_per_worker and torch.cuda.is_available() else "cpu")
+
+
+def make_optimizer(parameters: Iterable[Tensor], train: Train) -> torch.optim.Optimizer:
+    if train.optimizer == "sgd":
+        return torch.optim.SGD(parameters, lr=0.0)
+    return torch.optim.AdamW(parameters, lr=0.0)
+
+
+def set_rates(optimizer: torch.optim.Optimizer, train: Train, learning_rate: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"], group["weight_decay"] = learning_rate, train.weight_decay
+
+
+def copy_out(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", torch.float32, copy=True).contiguous()
+
+
+def torch_state(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, position: Position) -> State:
+    moments: dict[str, Tensors] = {}
+    if isinstance(optimizer, torch.optim.AdamW) and optimizer.state:
+        moments = {
+            kind: {name: copy_out(optimizer.state[weight][kind]) for name, weight in parameters.items()}
+            for kind in MOMENTS
+        }
+    return State({name: copy_out(weight) for name, weight in parameters.items()}, moments, position)
+
+
+def load_torch_state(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, state: State) -> None:
+    optimizer.state.clear()
+    for name, weight in parameters.items():
+        weight.data.copy_(state.weights[name])
+        weight.grad = None
+        if state.moments:
+            moments = {kind: state.moment(kind, name).to(weight.device, copy=True) for kind in MOMENTS}
+            optimizer.state[weight] = moments | {"step": torch.tensor(float(state.position.step))}
+
+
+class TorchEngine:
+    """One process and no framework, so that a breakpoint works anywhere."""
+
+    rank = 0
+    world_size = 1
+
+    def __init__(self, spec: Spec, build: Callable[[], Network], probe: Batch) -> None:
+        self.network = build().to(device_for(spec))
+        self._parameters = self.network.trainable()
+        for weight in self._parameters.values():
+            weight.data = weight.data.float()  # small updates would vanish in bfloat16
+        self._optimizer = make_optimizer(self._parameters.values(), spec.train)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.network(batch)
+
+    def backward(self, loss: Tensor) -> None:
+        loss.backward()
+
+    def step(self, train: Train, learning_rate: float) -> None:
+        if train.max_grad_norm:
+            torch.nn.utils.clip_grad_norm_(self._parameters.values(), train.max_grad_norm)
+        set_rates(self._optimizer, train, learning_rate)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def state(self, position: Position) -> State:
+        return torch_state(self._parameters, self._optimizer, position)
+
+    def load(self, state: State) -> None:
+        load_torch_state(self._parameters, self._optimizer, state)
+
+    def close(self) -> None:
+        """It holds nothing but memory."""

@@ -1,0 +1,57 @@
+"""Predictions from a saved adapter, or from a backbone with none."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from raysearch.config.spec import Spec
+from raysearch.data.batches import Layout
+from raysearch.data.parallel import OnProgress, no_progress
+from raysearch.data.utterances import Utterance
+from raysearch.errors import UserError
+from raysearch.model.adapter import adapter_weights
+from raysearch.model.backbones import backbone_for
+from raysearch.model.composed import Composed
+from raysearch.model.examples import Examples, filled_cache
+from raysearch.model.network import Network
+from raysearch.model.task import Task
+from raysearch.training.engine import TorchEngine, device_for
+from raysearch.training.evaluation import score
+
+
+class Scorer:
+    """One loaded model, for any number of adapters of its shape."""
+
+    def __init__(self, spec: Spec, labels: Sequence[str], on_progress: OnProgress = no_progress) -> None:
+        # One process, and a GPU if there is one, whatever the layout of training was.
+        resources = {"resources.workers_per_trial": 1, "resources.gpus_per_worker": int(torch.cuda.is_available())}
+        size = Layout.of(spec.train.batch_size, spec.resources).micro_batch_size
+        self._spec = spec.with_settings(resources | {"resources.micro_batch_size": size})
+        self._backbone, self._on_progress = backbone_for(spec.model), on_progress
+        self._task = Task.of(self._backbone, labels)
+        self._engine: TorchEngine | None = None
+
+    def examples(self, utterances: Sequence[Utterance]) -> Examples:
+        cache = None
+        if not self._spec.model.train_encoder:
+            cache = filled_cache(self._backbone, utterances, device_for(self._spec), self._on_progress)
+        return Examples(self._backbone, self._task, utterances, cache)
+
+    def scores(self, examples: Examples, adapter: Mapping[str, bytes] | None) -> np.ndarray:
+        """[utterances, labels]: log-probabilities. With no adapter, those of the backbone as it was published."""
+        if adapter is None and isinstance(self._backbone, Composed):
+            raise UserError(
+                "A composed backbone has no pretrained projector, so without an adapter it cannot hear. "
+                "Evaluate a checkpoint, or set model.backbone to qwen2-audio or voxtral."
+            )
+        if self._engine is None or adapter is None:
+            self._engine = TorchEngine(self._spec, lambda: Network(self._backbone), examples.batch([0]))
+        network = self._engine.network
+        if adapter is not None:
+            weights = adapter_weights(self._backbone, adapter)
+            for name, target in (network.trainable() | network.statistics()).items():
+                if name not in weights or weights[name].shape != target.shape:
+                    raise UserError(f"The adapter does not fit {self._backbone.lm_name}: it differs in {name}.")
+                target.data.copy_(weights[name])
+        return score(self._engine, examples, Layout.of(self._spec.train.batch_size, self._spec.resources), self._on_progress)

@@ -1,0 +1,93 @@
+"""One optimiser step, whose result does not depend on how the batch is cut."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysearch.config.sections import Objective, Train
+from raysearch.config.spec import Spec
+from raysearch.data.batches import Layout
+from raysearch.errors import TrainingError
+from raysearch.fairness import objective as maths
+from raysearch.fairness.cells import Cells
+from raysearch.model.examples import Examples
+from raysearch.training.engine import Engine
+from raysearch.training.state import Position
+
+
+class Diverged(TrainingError):
+    """Raised on every rank at once."""
+
+
+def learning_rate(train: Train, step: int, total_steps: int) -> float:
+    if step < train.warmup_steps:
+        return train.learning_rate * (step + 1) / train.warmup_steps
+    done = (step - train.warmup_steps) / (total_steps - train.warmup_steps)
+    factor = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    return train.learning_rate * factor[train.schedule]
+
+
+def _needs_cell_losses(objective: Objective, position: Position) -> bool:
+    return objective.mode == "group_dro" or position.lambda_ > 0
+
+
+def _cell_weights(objective: Objective, position: Position, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    if objective.mode == "balanced":
+        return maths.share_weights(counts, np.zeros_like(counts))
+    if objective.mode == "group_dro":
+        before = np.array(position.dro_log_shares or np.zeros_like(counts))
+        log_shares = maths.dro_ascent(before, sums, counts, objective.dro_step_size)
+        position.dro_log_shares = log_shares.tolist()
+        return maths.share_weights(counts, log_shares)
+    return maths.minmaxgap_weights(sums, counts, position.lambda_, objective.power)
+
+
+def train_step(
+    engine: Engine, spec: Spec, examples: Examples, cells: Cells, rows: np.ndarray, position: Position, rate: float
+) -> float:
+    """Train on `rows`, which all ranks are given whole, and return their mean loss."""
+    micro_batches = Layout.of(spec.train.batch_size, spec.resources).cut(rows, examples.lengths)
+    mine = range(engine.rank, len(micro_batches), engine.world_size)
+    counts = cells.take(rows).sums()
+
+    def losses(index: int) -> Tensor:
+        # Seeded by the micro-batch, so both passes, and a replay in one process, draw the same dropout masks.
+        torch.manual_seed(int(np.random.SeedSequence([spec.train.seed, position.step, index]).generate_state(1)[0]))
+        part = micro_batches[index]
+        # A rank with no rows must still run the model, or the others would wait for it for ever.
+        log_probabilities = engine.forward(examples.batch(part if len(part) else rows[:1]))
+        return -log_probabilities[torch.arange(len(part)), torch.from_numpy(examples.targets[part])]
+
+    def cell_sums(index: int, loss: Tensor) -> np.ndarray:
+        return cells.take(micro_batches[index]).sums(loss.detach().cpu().numpy())
+
+    def agreed(sums: np.ndarray) -> np.ndarray:
+        sums = engine.total(sums)
+        if not np.isfinite(sums).all():
+            raise Diverged(f"The loss is not finite at step {position.step + 1}. Lower the learning rate or lambda.")
+        return sums
+
+    # The weights depend on the cells' losses over the whole batch. With one micro-batch per rank its forward
+    # pass gives them; with more, they cost a first pass without gradients.
+    sums, only = np.zeros(cells.shape), None
+    if _needs_cell_losses(spec.objective, position):
+        if len(mine) == 1:
+            only = losses(mine[0])
+            sums = agreed(cell_sums(mine[0], only))
+        else:
+            with torch.no_grad():
+                sums = agreed(np.sum([cell_sums(index, losses(index)) for index in mine], axis=0))
+    weights = _cell_weights(spec.objective, position, sums, counts).ravel()
+
+    seen = np.zeros(cells.shape)
+    for index in mine:
+        loss = losses(index) if only is None else only
+        weight = torch.from_numpy(weights[cells.take(micro_batches[index]).index]).to(loss)
+        engine.backward((weight * loss).sum())
+        seen += cell_sums(index, loss)
+    mean_loss = float(agreed(seen).sum() / len(rows))
+    engine.step(spec.train, rate)
+    position.step += 1
+    return mean_loss

@@ -1,0 +1,55 @@
+"""`search`: many trials in parallel, and their front."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from raysearch.analysis.status import run_status
+from raysearch.config.loading import Overrides, load_spec
+from raysearch.data.parallel import OnProgress, no_progress
+from raysearch.errors import TrainingError
+from raysearch.runs.folder import RunFolder
+from raysearch.workflows.analysing import report
+from raysearch.workflows.starting import Say, require_train_extra, say_nothing, started_run
+
+OnStatus = Callable[[dict[str, Any]], None]
+SEARCH_MODULES = ("ray", "optuna", "deepspeed")
+
+
+def no_status(status: dict[str, Any]) -> None:
+    """For callers that show nothing."""
+
+
+def search(
+    spec: str | Path,
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    address: str | None = None,
+    say: Say = say_nothing,
+    on_progress: OnProgress = no_progress,
+    on_status: OnStatus = no_status,
+) -> dict[str, Any]:
+    """Run or resume a search. Returns what `status` does, and the address of the `report`."""
+    loaded = load_spec(spec, overrides)
+    require_train_extra(*SEARCH_MODULES)
+    with started_run(out, loaded, "search", say, on_progress) as run:
+        finish_search(run, address, say, on_progress, on_status)
+    return run_status(run) | {"report": report(run.location)}
+
+
+def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnStatus) -> None:
+    """Run the trials that the budget still holds."""
+    from raysearch.search.chatter import output_to
+    from raysearch.search.connection import ray_cluster
+
+    waiting = run.unfinished_trials()
+    count = len(waiting) + max(run.info.trial_budget() - len(run.trials()), 0)
+    if count:
+        with run.log_file() as log, output_to(log), ray_cluster(address, run.info.spec.resources):
+            from raysearch.search.tuning import run_trials  # imports Ray, which must first see its settings
+
+            run_trials(run, waiting, count, say, on_progress, on_status)
+    ends = run.trial_ends()
+    if all(end.cause for end in ends.values()):
+        raise TrainingError(f"All {len(ends)} trials failed. The first cause: {ends[0].cause}\nLog: {run.log_address}")
