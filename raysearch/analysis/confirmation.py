@@ -37,7 +37,9 @@ def claim_text(rule: Rule) -> str:
     return f"the AVG gap is smaller than ERM's, at a cost of at most {rule.max_wf1_drop:g} W-F1"
 
 
-def _bounds(evidence: Evidence, row: Row, erm: Row | None, rule: Rule, erm_signs: np.ndarray | None) -> list[Bound]:
+def _bounds(
+    evidence: Evidence, row: Row, erm: Row | None, rule: Rule, erm_signs: np.ndarray | None
+) -> list[Bound]:
     estimate = evidence.estimate(row["checkpoint"])
     if rule.max_gap is not None:
         return claims.gap_at_most(estimate, rule.max_gap, rule.worst_language)
@@ -58,8 +60,14 @@ def _dev_signs(dev: Evidence, test: Evidence, erm: Row) -> np.ndarray | None:
     """Which group ERM favours on dev. Of no use if the splits differ in their cells."""
     on_dev, on_test = dev.estimate(erm["checkpoint"]), test.estimate(erm["checkpoint"])
     a, b, dev_gap, test_gap = on_dev.outcomes.cells, on_test.outcomes.cells, on_dev.gap(), on_test.gap()
-    alike = (a.languages, a.groups) == (b.languages, b.groups) and np.array_equal(a.sums()[:, :-1] > 0, b.sums()[:, :-1] > 0)
-    return dev_gap.signs if alike and dev_gap and test_gap and dev_gap.rates.shape == test_gap.rates.shape else None
+    alike = (a.languages, a.groups) == (b.languages, b.groups) and np.array_equal(
+        a.sums()[:, :-1] > 0, b.sums()[:, :-1] > 0
+    )
+    return (
+        dev_gap.signs
+        if alike and dev_gap and test_gap and dev_gap.rates.shape == test_gap.rates.shape
+        else None
+    )
 
 
 def figures_on(evidence: Evidence, checkpoint: str) -> dict[str, Any]:
@@ -68,7 +76,9 @@ def figures_on(evidence: Evidence, checkpoint: str) -> dict[str, Any]:
     return {"checkpoint": checkpoint, **kept, "intervals": evidence.estimate(checkpoint).intervals()}
 
 
-def confirm(candidates: list[Row], erm: Row | None, dev: Evidence, test: Evidence, rule: Rule) -> dict[str, Any]:
+def confirm(
+    candidates: list[Row], erm: Row | None, dev: Evidence, test: Evidence, rule: Rule
+) -> dict[str, Any]:
     signs = _dev_signs(dev, test, erm) if erm and rule.max_gap is None else None
     tested = claims.until_one_fails(candidates, lambda row: _bounds(test, row, erm, rule, signs))
     passed = [(row, bounds) for row, bounds in tested if all(bound.holds for bound in bounds)]
@@ -107,7 +117,8 @@ def verdict(rule: Rule, confirmed: bool, reason: str) -> dict[str, Any]:
 
 def _reason(row: Row, bounds: list[Bound], rule: Rule, factor: float | None) -> str:
     measured = "; ".join(
-        f"{_FIGURE_WORDS[bound.figure]} {bound.value:.1f}, approximate 95% upper bound {bound.upper:.1f}" for bound in bounds
+        f"{_FIGURE_WORDS[bound.figure]} {bound.value:.1f}, approximate 95% upper bound {bound.upper:.1f}"
+        for bound in bounds
     )
     if all(bound.holds for bound in bounds):
         return f"Confirmed for {row['checkpoint']} on the test split: {claim_text(rule)} ({measured})."

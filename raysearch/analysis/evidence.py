@@ -43,7 +43,9 @@ def with_intervals(estimate: Estimate) -> dict[str, Any]:
 
 
 class Evidence:
-    def __init__(self, utterances: Sequence[Utterance], data: Data, predictions: Callable[[str], pa.Table]) -> None:
+    def __init__(
+        self, utterances: Sequence[Utterance], data: Data, predictions: Callable[[str], pa.Table]
+    ) -> None:
         labels = [utterance.label for utterance in utterances]
         self._truth = Outcomes.of(cells_of(utterances, data), labels, labels)
         self._predictions = predictions
@@ -53,7 +55,9 @@ class Evidence:
     @classmethod
     def of_dev(cls, run: RunFolder) -> "Evidence":
         dev = in_split(run.utterances, "dev")
-        return cls(dev, run.info.spec.data, lambda checkpoint: run.dev_predictions(checkpoint, ["prediction"]))
+        return cls(
+            dev, run.info.spec.data, lambda checkpoint: run.dev_predictions(checkpoint, ["prediction"])
+        )
 
     @property
     def has_gap(self) -> bool:
@@ -62,7 +66,9 @@ class Evidence:
     def outcomes(self, checkpoint: str) -> Outcomes:
         truth, predicted = self._truth, self._predictions(checkpoint)["prediction"].to_pylist()
         if len(predicted) != len(truth.label):
-            raise UserError(f"{checkpoint} has {len(predicted)} predictions for {len(truth.label)} utterances.")
+            raise UserError(
+                f"{checkpoint} has {len(predicted)} predictions for {len(truth.label)} utterances."
+            )
         return Outcomes(truth.cells, truth.classes, truth.label, code(predicted, truth.classes))
 
     def _estimate(self, checkpoint: str) -> Estimate:
@@ -101,9 +107,13 @@ class Evidence:
         members = [full(row) for row in front.members]
         references = {"erm": erm and full(erm), "paper": paper and full(paper)}
         floor = next((row["noise_floor"] for row in (references["erm"], *members) if row), None)
-        return front.summary() | references | {
-            "front": members,
-            "front_shares": shares,
-            "noise_floor": floor,
-            "resampling": self.resampler.describe(),
-        }
+        return (
+            front.summary()
+            | references
+            | {
+                "front": members,
+                "front_shares": shares,
+                "noise_floor": floor,
+                "resampling": self.resampler.describe(),
+            }
+        )

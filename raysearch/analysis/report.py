@@ -1,3 +1,108 @@
+"""The report: one HTML file that opens offline, also while the search is running."""
+
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from raysearch import __version__
+from raysearch.analysis import plots, tables, wording
+from raysearch.analysis.choice import chosen_checkpoint, compared_models, confirmations
+from raysearch.analysis.evidence import Evidence, confirmable_limit, with_intervals
+from raysearch.analysis.front import Front, Row, points_of
+from raysearch.analysis.influence import MIN_TRIALS, idle_settings, setting_effects
+from raysearch.analysis.status import run_status
+from raysearch.fairness import pareto
+from raysearch.fairness.metrics import Outcomes
 from raysearch.runs.folder import RunFolder
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("raysearch.analysis"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(figure=wording.figure, interval=wording.interval, settings=wording.settings_text)
+
+
 def write_report(run: RunFolder) -> str:
-    return run.write_report("")
+    front = Front.of_run(run)
+    content = {
+        "version": __version__,
+        "info": run.info,
+        "status": run_status(run),
+        "data": run.data_summary(),
+        "confirmable": confirmable_limit(run.utterances, run.info.spec.data),
+        "test_uses": run.test_uses(),
+        "has_results": bool(front.rows),
+    }
+    if front.rows:
+        content |= _results(run, front)
+    return run.write_report(_TEMPLATES.get_template("report.html").render(content))
+
+
+def _results(run: RunFolder, front: Front) -> dict[str, Any]:
+    dev, spec = Evidence.of_dev(run), run.info.spec
+    summary = dev.front_summary(front)
+    chosen, reason = chosen_checkpoint(run, front)
+    models = compared_models(front, chosen)
+    marked = {run.checkpoint(checkpoint).trial: name for name, checkpoint in models.items()}
+    front_plot, modes = plots.front_plot(front, summary, chosen), tables.fronts_by_mode(front)
+    figures = {
+        "front": front_plot,
+        "history": plots.history_plot(front.by_trial(), marked),
+        "modes": plots.fronts_plot(modes),
+        "hypervolume": plots.hypervolume_plot(*_hypervolume_over_time(front)),
+    }
+    drawn = {
+        name: Markup(plots.as_svg(figure)) for name, figure in figures.items()
+    }  # matplotlib escapes its text
+    # Later ones lie on top, so those that matter are the ones that the pointer finds.
+    notable = {*models.values(), *(row["checkpoint"] for row in summary["front"])}
+    shown = sorted(
+        (row for row in front.rows if row["avg_gap"] is not None),
+        key=lambda row: row["checkpoint"] in notable,
+    )
+    return {
+        "summary": summary,
+        "chosen": chosen and dev.described(chosen, summary["erm"]),
+        "reason": reason,
+        "claims": confirmations(run, chosen["checkpoint"]) if chosen else [],
+        "plots": drawn,
+        "points": list(zip(shown, plots.places(front_plot, shown), strict=True)),
+        "models": {
+            name: with_intervals(dev.estimate(checkpoint))
+            | {"checkpoint": checkpoint, "confusion": _confusion(dev.outcomes(checkpoint))}
+            for name, checkpoint in models.items()
+        },
+        "figure_names": wording.FIGURE_NAMES,
+        "modes": tables.comparison_table(modes, "Mode"),
+        "effects": setting_effects(front, spec),
+        "min_trials": MIN_TRIALS,
+        "idle": idle_settings(front, spec),
+    }
+
+
+def _confusion(outcomes: Outcomes) -> dict[str, dict[str, list[float | None]]]:
+    """Per group and true class, the per cent of utterances given each class, over all languages."""
+    size, cells = len(outcomes.classes), outcomes.cells
+    counts = np.zeros((len(cells.groups) + 1, size, size + 1))
+    np.add.at(counts, (cells.group, outcomes.label, outcomes.prediction), 1)
+    return {
+        group: {
+            label: [100 * count / row.sum() if row.any() else None for count in row[:size]]
+            for label, row in zip(outcomes.classes, counts[index], strict=True)
+        }
+        for index, group in enumerate(cells.groups)
+    }
+
+
+def _hypervolume_over_time(front: Front) -> tuple[list[float], list[float]]:
+    """By training time, since the clock also runs while a search is stopped."""
+    rows: list[Row] = sorted(front.rows, key=lambda row: row["recorded"])
+    points = points_of(rows)
+    points[points[:, 0] < front.min_wf1] = np.nan
+    minutes = np.cumsum([row["seconds"] / 60 for row in rows]).tolist()
+    return minutes, [pareto.hypervolume(points[: count + 1], front.guessing) for count in range(len(rows))]

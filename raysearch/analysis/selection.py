@@ -35,7 +35,11 @@ class Rule:
     def excess(self, row: Row, erm: Row | None) -> float:
         """By how many points, in all, a checkpoint misses the limits."""
         drop = erm["wf1"] - row["wf1"] if erm else 0
-        pairs = ((row[self.gap], self.max_gap), (drop, self.max_wf1_drop), (row["worst_recall_gap"], self.max_recall_gap))
+        pairs = (
+            (row[self.gap], self.max_gap),
+            (drop, self.max_wf1_drop),
+            (row["worst_recall_gap"], self.max_recall_gap),
+        )
         return float(sum(max((value or 0) - limit, 0) for value, limit in pairs if limit is not None))
 
     def limits_text(self) -> str:
@@ -76,7 +80,10 @@ def choose(rows: list[Row], erm: Row | None, rule: Rule) -> tuple[Row | None, st
     """The choice among checkpoints that are not collapsed, and its reason."""
     members = rule.undominated([row for row in rows if rule.excess(row, erm) == 0])
     if not members:
-        return None, f"No checkpoint has {rule.limits_text()}" if rows else "No checkpoint is above the collapse line"
+        return (
+            None,
+            f"No checkpoint has {rule.limits_text()}" if rows else "No checkpoint is above the collapse line",
+        )
     among = f" among those with {rule.limits_text()}" if rule.limits_text() else ""
     if rule.max_gap is not None:
         return members[-1], f"has the best dev W-F1{among}"
@@ -84,17 +91,25 @@ def choose(rows: list[Row], erm: Row | None, rule: Rule) -> tuple[Row | None, st
         return members[0], f"has the smallest dev {rule.gap_name}{among}"
     if len(members) == 1:
         return members[0], f"has both the best dev W-F1 and the smallest {rule.gap_name}{among}"
-    return _knee(members, rule.gap), f"is the knee of the front{among}, where a smaller gap starts to cost most W-F1"
+    return _knee(
+        members, rule.gap
+    ), f"is the knee of the front{among}, where a smaller gap starts to cost most W-F1"
 
 
 def select(front: Front, rule: Rule) -> dict[str, Any]:
     erm, rows = erm_for(rule, front), front.eligible
     chosen, reason = choose(rows, erm, rule)
-    closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row["wf1"]), default=None)
+    closest = (
+        None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row["wf1"]), default=None)
+    )
     if shown := chosen or closest:
         figures = f"W-F1 {shown['wf1']:.1f}, {rule.gap_name} {shown[rule.gap]:.1f}"
-        reason = f"{shown['checkpoint']} {reason} ({figures})" if chosen else (
-            f"{reason}. Closest is {shown['checkpoint']} ({figures}), {rule.excess(shown, erm):.1f} points short"
+        reason = (
+            f"{shown['checkpoint']} {reason} ({figures})"
+            if chosen
+            else (
+                f"{reason}. Closest is {shown['checkpoint']} ({figures}), {rule.excess(shown, erm):.1f} points short"
+            )
         )
     empty = {"checkpoint": None, "wf1": None, "avg_gap": None}
     return (chosen or empty) | {"reason": f"{reason}.", "closest": closest, "erm": erm, "rule": asdict(rule)}

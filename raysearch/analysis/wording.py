@@ -32,7 +32,14 @@ def settings_text(row: Row) -> str:
     """What sets a checkpoint's trial apart."""
     if row.get("role"):
         return ROLES[row["role"]]
-    settings = {key.partition(".")[2]: value for key, value in row.get("settings", {}).items() if key != "objective.mode"}
+    if row.get("mode") == "fixed" and row["lambda"] == 0:
+        others = {k: v for k, v in row["settings"].items() if not k.startswith("objective.")}
+        row = row | {"mode": "ERM", "settings": others}
+    settings = {
+        key.partition(".")[2]: value
+        for key, value in row.get("settings", {}).items()
+        if key != "objective.mode"
+    }
     return ", ".join([row.get("mode", ""), *(f"{key} {setting(value)}" for key, value in settings.items())])
 
 

@@ -8,10 +8,14 @@ import typer
 
 from raysearch import __version__
 from raysearch.cli import analysis_commands as analysis
+from raysearch.cli import data_commands as data
+from raysearch.cli import model_commands as model
 from raysearch.cli import training_commands as training
 from raysearch.errors import TrainingError, UserError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -22,13 +26,17 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _raysearch(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Search for speech-emotion models that are accurate and work as well for women as for men."""
 
 
+app.command()(training.demo)
+app.command("import")(data.import_corpus)
 for _command in (
-    training.demo,
+    data.check,
     training.train,
     training.search,
     analysis.status,
@@ -37,6 +45,9 @@ for _command in (
     analysis.confirm,
     analysis.report,
     analysis.metrics,
+    model.export,
+    model.predict,
+    model.evaluate,
 ):
     app.command()(_command)
 

@@ -7,7 +7,17 @@ import typer
 from raysearch import workflows
 from raysearch.cli import tables
 from raysearch.cli.console import display, say
-from raysearch.cli.options import Address, Checkpoint, Json, MaxDrop, MaxGap, Run, WorstLanguage, show
+from raysearch.cli.options import (
+    Address,
+    Checkpoint,
+    Intervals,
+    Json,
+    MaxDrop,
+    MaxGap,
+    Run,
+    WorstLanguage,
+    show,
+)
 
 
 def status(run: Run, as_json: Json = False) -> None:
@@ -16,8 +26,13 @@ def status(run: Run, as_json: Json = False) -> None:
 
 
 def front(
-    source: Annotated[str, typer.Argument(metavar="RUN_OR_TABLE", help="A run, or a table with checkpoint, wf1 and avg_gap.")],
-    min_wf1: Annotated[float | None, typer.Option(help="Below this W-F1 a checkpoint counts as collapsed.")] = None,
+    source: Annotated[
+        str,
+        typer.Argument(metavar="RUN_OR_TABLE", help="A run, or a table with checkpoint, wf1 and avg_gap."),
+    ],
+    min_wf1: Annotated[
+        float | None, typer.Option(help="Below this W-F1 a checkpoint counts as collapsed.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List the checkpoints that none beats on both W-F1 and AVG gap."""
@@ -34,7 +49,11 @@ def select(
 ) -> None:
     """Choose a checkpoint on dev: within the limits given, or at the knee of the front."""
     result = workflows.select(
-        run, max_gap=max_gap, max_wf1_drop=max_wf1_drop, max_recall_gap=max_recall_gap, worst_language=worst_language
+        run,
+        max_gap=max_gap,
+        max_wf1_drop=max_wf1_drop,
+        max_recall_gap=max_recall_gap,
+        worst_language=worst_language,
     )
     show(result, as_json, tables.print_selection)
 
@@ -45,7 +64,9 @@ def confirm(
     max_wf1_drop: MaxDrop = None,
     worst_language: WorstLanguage = False,
     checkpoint: Checkpoint = None,
-    seeds: Annotated[int, typer.Option(min=0, help="Train the choice and ERM again with this many other seeds.")] = 0,
+    seeds: Annotated[
+        int, typer.Option(min=0, help="Train the choice and ERM again with this many other seeds.")
+    ] = 0,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
@@ -73,11 +94,17 @@ def report(run: Run, as_json: Json = False) -> None:
 
 def metrics(
     predictions: Annotated[str, typer.Argument(help="A table with label, prediction and gender.")],
-    intervals: Annotated[bool, typer.Option("--intervals", help="Add 95% intervals and the noise floor.")] = False,
-    group: Annotated[list[str] | None, typer.Option(help="The group's column; repeat it for an intersection.")] = None,
-    stratum: Annotated[list[str] | None, typer.Option(help="The column within which groups are compared.")] = None,
+    intervals: Intervals = False,
+    group: Annotated[
+        list[str] | None, typer.Option(help="The group's column; repeat it for an intersection.")
+    ] = None,
+    stratum: Annotated[
+        list[str] | None, typer.Option(help="The column within which groups are compared.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Compute accuracy and gaps from a table of predictions."""
-    result = workflows.metrics(predictions, group=group or ["gender"], stratum=stratum or ["language"], intervals=intervals)
+    result = workflows.metrics(
+        predictions, group=group or ["gender"], stratum=stratum or ["language"], intervals=intervals
+    )
     show(result, as_json, tables.print_metrics)

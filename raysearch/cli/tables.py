@@ -11,7 +11,7 @@ from raysearch.cli.console import console, say
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(header))
     for name in header:
         table.add_column(name, overflow="fold")
     for row in rows:
@@ -26,7 +26,10 @@ def _with_interval(row: dict[str, Any], name: str, intervals: dict[str, Any] | N
 
 
 def print_figures(title: str, rows: Sequence[tuple[str, dict[str, Any]]]) -> None:
-    cells = [(name, row["checkpoint"], _with_interval(row, "wf1"), _with_interval(row, "avg_gap")) for name, row in rows]
+    cells = [
+        (name, row["checkpoint"], _with_interval(row, "wf1"), _with_interval(row, "avg_gap"))
+        for name, row in rows
+    ]
     print_table(title, ("", "Checkpoint", "W-F1", "AVG gap"), cells)
 
 
@@ -54,12 +57,16 @@ def print_front(result: dict[str, Any]) -> None:
     if any("lambda" in row for row in members + references):
         columns |= {"Lambda": lambda row: f"{row['lambda']:.3g}", "Settings": settings_text}
     title = f"The front: {len(members)} of {result['checkpoints']} checkpoints. These are dev figures, and so optimistic."
-    print_table(title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references))
+    print_table(
+        title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references)
+    )
     if references:
         say("* For reference; not on the front.")
     if "front_shares" in result:
         say("Brackets are approximate 95% intervals. 'On front' is the share of resamples in which it is.")
-    say(f"Hypervolume {result['hypervolume']:.1f}. {len(result['collapsed'])} collapsed (W-F1 below {result['min_wf1']:.1f}).")
+    say(
+        f"Hypervolume {result['hypervolume']:.1f}. {len(result['collapsed'])} collapsed (W-F1 below {result['min_wf1']:.1f})."
+    )
     _print_noise(result, "ERM's" if result["erm"] else "The first row's")
 
 
@@ -76,9 +83,15 @@ def print_status(result: dict[str, Any]) -> None:
 
 def print_metrics(result: dict[str, Any]) -> None:
     intervals = result.get("intervals", {})
-    columns = {name: (figures, intervals.get("languages", {}).get(name)) for name, figures in result["languages"].items()}
+    columns = {
+        name: (figures, intervals.get("languages", {}).get(name))
+        for name, figures in result["languages"].items()
+    }
     every = [*columns.values(), (result, intervals)]
-    rows = [[title, *(_with_interval(figures, name, bounds) for figures, bounds in every)] for name, title in FIGURE_NAMES.items()]
+    rows = [
+        [title, *(_with_interval(figures, name, bounds) for figures, bounds in every)]
+        for name, title in FIGURE_NAMES.items()
+    ]
     print_table(f"{result['count']} utterances, in points", ["", *columns, "Mean"], rows)
     groups = [
         (language, group, own["count"], *(figure(own[name]) for name in ("wf1", "acc", "tpr", "fpr")))
@@ -86,10 +99,18 @@ def print_metrics(result: dict[str, Any]) -> None:
         for group, own in figures["groups"].items()
     ]
     print_table("Each group", ("Language", "Group", "Utterances", "W-F1", "Accuracy", "TPR", "FPR"), groups)
-    recalls = [(name, *map(figure, figures["recall_gaps"].values())) for name, figures in result["languages"].items()]
-    print_table("Recall gap of each class", ("Language", *next(iter(result["languages"].values()))["recall_gaps"]), recalls)
+    recalls = [
+        (name, *map(figure, figures["recall_gaps"].values())) for name, figures in result["languages"].items()
+    ]
+    print_table(
+        "Recall gap of each class",
+        ("Language", *next(iter(result["languages"].values()))["recall_gaps"]),
+        recalls,
+    )
     if result["worst_language"]:
-        say(f"Worst language: {result['worst_language']}, with an AVG gap of {result['worst_language_gap']:.1f}.")
+        say(
+            f"Worst language: {result['worst_language']}, with an AVG gap of {result['worst_language_gap']:.1f}."
+        )
     if any(figures["avg_gap"] is None for figures in result["languages"].values()):
         say("A dash is undefined: that language has fewer than two groups, or they share no class.")
     _print_noise(result, "This")
@@ -99,13 +120,22 @@ def print_confirmable(limit: float | None) -> None:
     if limit is None:
         say("There is no test split with two groups in a language, so no gap could be confirmed.")
     else:
-        say(f"The test split could confirm a limit on the AVG gap of about {limit:.1f} points, and no smaller.")
+        say(
+            f"The test split could confirm a limit on the AVG gap of about {limit:.1f} points, and no smaller."
+        )
 
 
 def print_check(result: dict[str, Any]) -> None:
     labels = list(result["labels"])
     rows = [
-        (c["split"], c["language"], c["group"] or "unknown", c["count"], c["speakers"] or "–", *(c["labels"].get(label, 0) for label in labels))
+        (
+            c["split"],
+            c["language"],
+            c["group"] or "unknown",
+            c["count"],
+            c["speakers"] or "–",
+            *(c["labels"].get(label, 0) for label in labels),
+        )
         for c in result["cells"]
     ]
     title = f"{result['utterances']} usable utterances ({duration(result['seconds'])}), {result['left_out']} left out"
@@ -119,7 +149,10 @@ def print_check(result: dict[str, Any]) -> None:
 def print_selection(result: dict[str, Any]) -> None:
     say(result["reason"])
     if versus := result.get("versus_erm"):
-        changes = [f"{FIGURE_NAMES[n]} {versus[n]['difference']:+.1f} ({interval(versus[n]['interval'])})" for n in ("wf1", "avg_gap")]
+        changes = [
+            f"{FIGURE_NAMES[n]} {versus[n]['difference']:+.1f} ({interval(versus[n]['interval'])})"
+            for n in ("wf1", "avg_gap")
+        ]
         say(f"Against ERM ({result['erm']['checkpoint']}): {', '.join(changes)}.")
     if result["checkpoint"]:
         say("Dev figures are optimistic. `raysearch confirm` tests a claim on unseen data.")
@@ -128,17 +161,29 @@ def print_selection(result: dict[str, Any]) -> None:
 def print_confirmation(result: dict[str, Any]) -> None:
     if result["tested"]:
         rows = [("passed" if row["passed"] else "failed", row) for row in result["tested"]]
-        print_figures("On the test split, in the order tested", rows + ([("ERM", result["erm"])] if result["erm"] else []))
+        print_figures(
+            "On the test split, in the order tested",
+            rows + ([("ERM", result["erm"])] if result["erm"] else []),
+        )
     if seeds := result.get("seeds"):
         figures = [(side, name) for side in ("chosen", "erm") for name in ("wf1", "avg_gap")]
         cells = [
-            (run["seed"], *(figure(run[side][name]) for side, name in figures), "yes" if run["met_rule_on_dev"] else "no")
+            (
+                run["seed"],
+                *(figure(run[side][name]) for side, name in figures),
+                "yes" if run["met_rule_on_dev"] else "no",
+            )
             for run in seeds["runs"]
         ]
-        cells += [(key, *(figure(seeds[side][name][key]) for side, name in figures), "") for key in ("mean", "sd")]
+        cells += [
+            (key, *(figure(seeds[side][name][key]) for side, name in figures), "") for key in ("mean", "sd")
+        ]
         header = ("Seed", "W-F1", "AVG gap", "ERM W-F1", "ERM AVG gap", "Met the rule on dev")
         print_table("The same settings with other seeds, on the test split", header, cells)
     say(f"\n{result['reason']}")
-    for note in (result.get("resampling", {}).get("note"), result["warning"] and f"Warning: {result['warning']}"):
+    for note in (
+        result.get("resampling", {}).get("note"),
+        result["warning"] and f"Warning: {result['warning']}",
+    ):
         if note:
             say(note)

@@ -22,7 +22,9 @@ def demo(
 ) -> None:
     """Search a small synthetic corpus, and write the report."""
     with display() as shown:
-        result = workflows.demo(out, overrides or [], seed=seed, say=shown.say, on_progress=shown.progress, on_status=shown.status)
+        result = workflows.demo(
+            out, overrides or [], seed=seed, say=shown.say, on_progress=shown.progress, on_status=shown.status
+        )
     show(result, as_json, _print_demo)
 
 
@@ -30,7 +32,9 @@ def _print_demo(result: dict[str, Any]) -> None:
     tables.print_front(result)
     say(f"\n{result['selected']['reason']}")
     if test := result["test"]:
-        tables.print_figures("On the test split (synthetic speech)", [("Chosen", test["selected"]), ("ERM", test["erm"])])
+        tables.print_figures(
+            "On the test split (synthetic speech)", [("Chosen", test["selected"]), ("ERM", test["erm"])]
+        )
     say(f"\nReport: {result['report']}")
 
 
@@ -38,12 +42,18 @@ def train(
     out: Out,
     spec: Annotated[str | None, typer.Argument(help="A YAML spec. A replay needs none.")] = None,
     overrides: Set = None,
-    replay: Annotated[str | None, typer.Option(metavar="RUN:TRIAL", help="Repeat one trial of a run.")] = None,
+    replay: Annotated[
+        str | None, typer.Option(metavar="RUN:TRIAL", help="Repeat one trial of a run.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Train one trial in this process, without Ray or DeepSpeed."""
     with display() as shown:
-        hooks: dict[str, Any] = {"say": shown.say, "on_progress": shown.progress, "on_checkpoint": shown.checkpoint}
+        hooks: dict[str, Any] = {
+            "say": shown.say,
+            "on_progress": shown.progress,
+            "on_checkpoint": shown.checkpoint,
+        }
         if replay is not None:
             source, _, trial = replay.rpartition(":")
             if not source or not trial.removeprefix("t").isdecimal():
@@ -69,17 +79,26 @@ def _print_trained(result: dict[str, Any]) -> None:
 
 def search(
     spec: Annotated[str, typer.Argument(help="A YAML spec, such as search_spaces/cpu.yaml.")],
-    out: Annotated[str | None, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")
+    ] = None,
     overrides: Set = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, without loading weights.")] = False,
-    preflight: Annotated[bool, typer.Option("--preflight", help="Prove the cluster with a few real steps.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan, without loading weights.")
+    ] = False,
+    preflight: Annotated[
+        bool, typer.Option("--preflight", help="Prove the cluster with a few real steps.")
+    ] = False,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
     """Run trials in parallel, and print their front."""
     with display() as shown:
         if dry_run:
-            result, printer = workflows.plan(spec, overrides or [], address=address, on_progress=shown.progress), print_plan
+            result, printer = (
+                workflows.plan(spec, overrides or [], address=address, on_progress=shown.progress),
+                print_plan,
+            )
         elif out is None:
             raise UserError("Give a run folder with --out RUN.")
         else:
@@ -87,7 +106,10 @@ def search(
             if preflight:
                 result, printer = workflows.preflight(spec, out, overrides or [], **hooks), print_preflight
             else:
-                result, printer = workflows.search(spec, out, overrides or [], on_status=shown.status, **hooks), _print_searched
+                result, printer = (
+                    workflows.search(spec, out, overrides or [], on_status=shown.status, **hooks),
+                    _print_searched,
+                )
     show(result, as_json, printer)
 
 

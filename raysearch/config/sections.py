@@ -108,7 +108,7 @@ class Search(Section):
 class Resources(Section):
     workers_per_trial: int = Field(1, ge=1)
     cpus_per_worker: int = Field(1, ge=1)
-    gpus_per_worker: int = Field(0, ge=0, le=1)
+    gpus_per_worker: int | None = Field(None, ge=0, le=1)  # unset: 1 if there are any
     max_concurrent_trials: int | None = Field(None, ge=1)
     zero_stage: int = Field(2, ge=0, le=3)
     offload_optimizer: bool = False

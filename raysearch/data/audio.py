@@ -29,7 +29,10 @@ def decode(path: str | Path, max_seconds: float) -> np.ndarray:
 
     try:
         # An open file and no protocols, so that neither a name nor a playlist is ever taken for an address.
-        with Path(path).open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as media:
+        with (
+            Path(path).open("rb") as file,
+            av.open(file, "r", options={"protocol_whitelist": "none"}) as media,
+        ):
             if not media.streams.audio:
                 raise AudioError("it has no audio stream")
             for frame in media.decode(media.streams.audio[0]):

@@ -31,7 +31,7 @@ class CheckedCorpus:
     left_out: list[Clip]
     problems: list[Problem]
 
-    def require_trainable(self) -> None:
+    def require_sound(self) -> None:
         if fatal := [problem.message for problem in self.problems if problem.fatal]:
             raise UserError("\n".join(fatal))
 
@@ -51,13 +51,26 @@ class CheckedCorpus:
         }
 
 
-def check_corpus(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> CheckedCorpus:
+def check_clips(
+    utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress
+) -> CheckedCorpus:
+    """The audio alone."""
     clips = inspect_clips(utterances, data, on_progress)
-    usable = [clip.utterance for clip in clips if clip.usable]
-    problems = list(_clip_problems(clips, data))
-    if usable:
-        problems += [*_label_problems(usable), *_leaks(usable), *_cell_problems(usable, data)]
-    return CheckedCorpus(data, usable, [clip for clip in clips if not clip.usable], problems)
+    usable, left_out = (
+        [clip.utterance for clip in clips if clip.usable],
+        [clip for clip in clips if not clip.usable],
+    )
+    return CheckedCorpus(data, usable, left_out, list(_clip_problems(clips, data)))
+
+
+def check_corpus(
+    utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress
+) -> CheckedCorpus:
+    """The audio, and whether the splits can be trained on and show a gap."""
+    corpus = check_clips(utterances, data, on_progress)
+    if usable := corpus.utterances:
+        corpus.problems.extend([*_label_problems(usable), *_leaks(usable), *_cell_problems(usable, data)])
+    return corpus
 
 
 def _label_counts(utterances: Sequence[Utterance]) -> dict[str, int]:
@@ -71,7 +84,9 @@ def _speakers(utterances: Sequence[Utterance]) -> set[str]:
 def _by_cell(utterances: Sequence[Utterance], data: Data) -> dict[tuple[str, str, str], list[Utterance]]:
     cells = defaultdict(list)
     for utterance in utterances:
-        cells[utterance.split, utterance.key(data.stratum) or "unknown", utterance.key(data.group)].append(utterance)
+        cells[utterance.split, utterance.key(data.stratum) or "unknown", utterance.key(data.group)].append(
+            utterance
+        )
     return dict(sorted(cells.items(), key=lambda cell: (SPLITS.index(cell[0][0]), cell[0][1:])))
 
 
@@ -109,7 +124,11 @@ def _label_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
             yield Problem("no_split", f"The {split} split has no usable utterance.", [split], fatal=True)
     trained = {utterance.label for utterance in in_split(utterances, "train")}
     if len(trained) == 1:
-        yield Problem("one_label", f"Every training utterance is {some(list(trained))}; two labels are needed.", fatal=True)
+        yield Problem(
+            "one_label",
+            f"Every training utterance is {some(list(trained))}; two labels are needed.",
+            fatal=True,
+        )
     if trained and (unseen := sorted({utterance.label for utterance in utterances} - trained)):
         message = f"No training utterance has the label {some(unseen)}. See data.labels and data.label_map."
         yield Problem("unseen_label", message, unseen)
@@ -138,12 +157,17 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
     group_name = " & ".join(data.group)
     cells = _by_cell(utterances, data)
     if unknown := sum(len(members) for (_, _, group), members in cells.items() if not group):
-        yield Problem("unknown_group", f"{unknown} utterances have no {group_name}. They count in accuracy, not in gaps.")
+        yield Problem(
+            "unknown_group",
+            f"{unknown} utterances have no {group_name}. They count in accuracy, not in gaps.",
+        )
     judged = {cell: members for cell, members in cells.items() if cell[0] != "train" and cell[2]}
     groups = Counter(cell[:2] for cell in judged)
     places = dict.fromkeys(cell[:2] for cell in cells if cell[0] != "train")
     if alone := [" ".join(place) for place in places if groups[place] < 2]:
-        yield Problem("one_group", f"Fewer than two values of {group_name}, so no gap, in: {some(alone)}.", alone)
+        yield Problem(
+            "one_group", f"Fewer than two values of {group_name}, so no gap, in: {some(alone)}.", alone
+        )
     if small := [f"{' '.join(c)} ({len(m)})" for c, m in judged.items() if len(m) < MIN_CELL_UTTERANCES]:
         message = f"Fewer than {MIN_CELL_UTTERANCES} utterances, so a gap is mostly noise, in: {some(small)}."
         yield Problem("few_utterances", message, small)
@@ -159,6 +183,8 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
                 f"so there a {group_name} gap cannot be told from a difference between speakers."
             )
             yield Problem("one_speaker", message, single)
-    if few := [f"{' '.join(cell)} ({count})" for cell, count in speakers.items() if 0 < count < MIN_CELL_SPEAKERS]:
+    if few := [
+        f"{' '.join(cell)} ({count})" for cell, count in speakers.items() if 0 < count < MIN_CELL_SPEAKERS
+    ]:
         message = f"Fewer than {MIN_CELL_SPEAKERS} speakers, so a gap holds for these speakers only, in: {some(few)}."
         yield Problem("few_speakers", message, few)

@@ -26,8 +26,15 @@ class Clip:
     def usable(self) -> bool:
         return bool(self.utterance.digest)
 
+    @property
+    def problem(self) -> str | None:
+        words = {"short": "too short", "long": "too long, and was cut" if self.usable else "too long"}
+        return (words.get(self.fault, self.fault) + (f" ({self.detail})" if self.detail else "")) or None
 
-def inspect_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> list[Clip]:
+
+def inspect_clips(
+    utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress
+) -> list[Clip]:
     clips = []
     for clip in in_threads(lambda utterance: _inspect(utterance, data), utterances):
         clips.append(clip)
@@ -61,7 +68,11 @@ def _inspect(utterance: Utterance, data: Data) -> Clip:
     usable = replace(utterance, audio=str(path), digest=audio.digest(samples), seconds=seconds)
     if is_long:
         length = audio.duration(path)
-        return Clip(usable if data.long_clips == "truncate" else utterance, "long", f"{length:.0f} s" if length else "")
+        return Clip(
+            usable if data.long_clips == "truncate" else utterance,
+            "long",
+            f"{length:.0f} s" if length else "",
+        )
     return Clip(usable)
 
 

@@ -9,19 +9,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from raysearch.config.sections import Data
 from raysearch.data import vocabulary
 from raysearch.data.splits import with_splits
+from raysearch.data.table_writing import table_bytes
 from raysearch.data.tables import read_table
 from raysearch.data.utterances import COLUMNS, Utterance, columns_of
 from raysearch.errors import UserError, some, suggest
-from raysearch.text import csv_text
 
 _DRIVE = re.compile(r"[A-Za-z]:/|//")
-_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
 def read_manifest(path: str | Path) -> list[Utterance]:
@@ -33,7 +29,9 @@ def read_manifest(path: str | Path) -> list[Utterance]:
         table.require_filled("split")
     folder = str(table.path.parent.resolve())
     files = [name.replace("\\", "/") for name in table.columns["audio"]]
-    columns = {name: vocabulary.tidy(table, name) for name in ("label", "gender", "language", "speaker", "split")}
+    columns = {
+        name: vocabulary.tidy(table, name) for name in ("label", "gender", "language", "speaker", "split")
+    }
     columns["id"] = [given or file for given, file in zip(table.column("id"), files, strict=True)]
     columns["audio"] = [_absolute(file, folder) for file in files]
     columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
@@ -55,6 +53,15 @@ def _absolute(file: str, folder: str) -> str:
     return os.path.normpath(file if file.startswith("/") else f"{folder}/{file}")
 
 
+def require_columns(utterances: Sequence[Utterance], data: Data) -> None:
+    columns = {*COLUMNS, *(name for utterance in utterances for name in utterance.attributes)}
+    for key, names in (("data.group", data.group), ("data.stratum", data.stratum)):
+        for name in set(names) - columns:
+            raise UserError(
+                f"{key} is {name!r}, but the manifest has no such column. {suggest(name, columns)}"
+            )
+
+
 def read_corpus(data: Data) -> list[Utterance]:
     """All of a spec's manifests as one: labels mapped and restricted, ids unique, every row in a split."""
     if not data.manifest:
@@ -64,10 +71,7 @@ def read_corpus(data: Data) -> list[Utterance]:
         for path in dict.fromkeys(data.manifest)
         for utterance in with_splits(read_manifest(path), data.split_seed)
     ]
-    columns = {*COLUMNS, *(name for utterance in utterances for name in utterance.attributes)}
-    for key, names in (("data.group", data.group), ("data.stratum", data.stratum)):
-        for name in set(names) - columns:
-            raise UserError(f"{key} is {name!r}, but the manifest has no such column. {suggest(name, columns)}")
+    require_columns(utterances, data)
     seen: Counter[str] = Counter()
     for utterance in utterances:
         utterance.label = data.label_map.get(utterance.label, utterance.label)
@@ -88,18 +92,13 @@ def fingerprint(utterances: Sequence[Utterance]) -> str:
     return hashlib.blake2b(json.dumps(columns, sort_keys=True).encode(), digest_size=16).hexdigest()
 
 
-def write_manifest(utterances: Sequence[Utterance], path: Path) -> None:
-    """In the format that the suffix names, with paths relative to the manifest."""
-    if path.suffix.lower() not in _SUFFIXES:
-        raise UserError(f"{path}: a manifest's name ends in one of {', '.join(_SUFFIXES)}.")
-    path.parent.mkdir(parents=True, exist_ok=True)
+def write_manifest(utterances: Sequence[Utterance], path: Path, overwrite: bool = False) -> None:
+    """With paths relative to the manifest. A file that differs may hold someone's edits, and is kept."""
     folder = path.parent.resolve()
-    columns = columns_of([replace(u, audio=os.path.relpath(u.audio, folder)) for u in utterances])
-    rows = zip(*columns.values(), strict=True)
-    if path.suffix.lower() == ".parquet":
-        pq.write_table(pa.table(columns), path)
-    elif path.suffix.lower() == ".jsonl":
-        records = (dict(zip(columns, row, strict=True)) for row in rows)
-        path.write_bytes("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode())
-    else:
-        path.write_bytes(csv_text([columns, *rows], "\t" if path.suffix.lower() == ".tsv" else ",").encode())
+    content = table_bytes(
+        columns_of([replace(u, audio=os.path.relpath(u.audio, folder)) for u in utterances]), path
+    )
+    if path.is_file() and not overwrite and path.read_bytes() != content:
+        raise UserError(f"{path} exists and has other content. Choose another --out, or add --overwrite.")
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)

@@ -50,7 +50,9 @@ class Table:
             if "" in self.columns[name]:
                 count = self.columns[name].count("")
                 more = f" ({count} such rows)" if count > 1 else ""
-                raise self.error(self.columns[name].index(""), f"{name} is empty{more}. Fill it in or remove the row.")
+                raise self.error(
+                    self.columns[name].index(""), f"{name} is empty{more}. Fill it in or remove the row."
+                )
 
     def require_unique(self, name: str) -> None:
         first: dict[str, int] = {}
@@ -86,7 +88,9 @@ def _column_names(path: Path, header: list[str], aliases: Aliases) -> list[str]:
     for name, others in aliases.items():
         candidates = sorted(set(header) & set(others))
         if name not in header and len(candidates) > 1:
-            raise UserError(f"{path}: {' and '.join(candidates)} could each be the {name}. Rename one to {name}.")
+            raise UserError(
+                f"{path}: {' and '.join(candidates)} could each be the {name}. Rename one to {name}."
+            )
         if name not in header and candidates:
             names = [name if other == candidates[0] else other for other in names]
     for name in filter(None, names):
@@ -175,7 +179,9 @@ def _json_rows(path: Path, text: str) -> Rows:
             return json.loads(source)
         except (ValueError, RecursionError) as error:
             line += getattr(error, "lineno", 1) - 1
-            raise UserError(f"{path}, line {line}: not valid JSON ({getattr(error, 'msg', error)}).") from None
+            raise UserError(
+                f"{path}, line {line}: not valid JSON ({getattr(error, 'msg', error)})."
+            ) from None
 
     if text.lstrip().startswith("["):
         entries = list(enumerate(parse(1, text), 1))

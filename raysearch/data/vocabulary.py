@@ -8,7 +8,17 @@ from raysearch.data.tables import Table
 from raysearch.data.utterances import NO_LANGUAGE
 
 HEADERS = {
-    "audio": ("path", "file", "filename", "file_name", "filepath", "file_path", "audio_path", "audio_file", "wav"),
+    "audio": (
+        "path",
+        "file",
+        "filename",
+        "file_name",
+        "filepath",
+        "file_path",
+        "audio_path",
+        "audio_file",
+        "wav",
+    ),
     "label": ("emotion", "emo", "class", "target", "true_label", "y_true", "truth"),
     "prediction": ("predicted", "pred", "predicted_label", "predicted_emotion", "y_pred"),
     "gender": ("sex", "speaker_gender"),

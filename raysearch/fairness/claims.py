@@ -44,7 +44,9 @@ def gap_at_most(estimate: Estimate, limit: float, every_language: bool = False) 
     return [Bound(name, max(gap.value for gap in gaps), max(gap.upper(z) for gap in gaps), limit)]
 
 
-def fairer_than(estimate: Estimate, erm: Estimate, max_drop: float, erm_signs: np.ndarray | None) -> list[Bound]:
+def fairer_than(
+    estimate: Estimate, erm: Estimate, max_drop: float, erm_signs: np.ndarray | None
+) -> list[Bound]:
     """`erm_signs` say which group ERM favours in each part of its gap, and come from the dev split."""
     z = estimate.resampler.quantile(LEVEL)
     mine, theirs = estimate.gap(), erm.gap()

@@ -45,7 +45,9 @@ class Estimate:
 
     def gap(self, name: str = "avg_gap", languages: slice = _EVERY_LANGUAGE) -> Gap | None:
         which = list(range(len(GAPS))) if name == "avg_gap" else [GAPS.index(name)]
-        rates = np.moveaxis(self._rates[:, languages][..., which], -1, -2)  # [draws, languages, rates, groups]
+        rates = np.moveaxis(
+            self._rates[:, languages][..., which], -1, -2
+        )  # [draws, languages, rates, groups]
         defined = ~np.isnan(self._figures[name][0, languages])
         return _gap(rates[:, defined].reshape(len(rates), -1, rates.shape[-1])) if defined.any() else None
 
@@ -78,14 +80,19 @@ class Estimate:
         recalls = 100 * ratio(self._counts[:, 2, :, :-1], self._counts[:, 0, :, :-1])
         for row, language in enumerate(cells.languages):
             groups = {
-                group: {name: self._around(self._rates[:, row, column, index]) for index, name in enumerate(RATES)}
+                group: {
+                    name: self._around(self._rates[:, row, column, index]) for index, name in enumerate(RATES)
+                }
                 for column, group in enumerate(cells.groups)
             }
             classes = {
                 label: self._gap_interval(_gap(recalls[:, row, None, :, index]))
                 for index, label in enumerate(self.outcomes.classes)
             }
-            result[language] = self.intervals(slice(row, row + 1)) | {"groups": groups, "recall_gaps": classes}
+            result[language] = self.intervals(slice(row, row + 1)) | {
+                "groups": groups,
+                "recall_gaps": classes,
+            }
         return result
 
     def minus(self, other: "Estimate") -> dict[str, dict[str, Any]]:
@@ -97,7 +104,11 @@ class Estimate:
         mine, theirs = self.gap(), other.gap()
         if mine and theirs:
             same = np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
-            bounds = [0.0, 0.0] if same else [-theirs.upper_minus(mine, self._z), mine.upper_minus(theirs, self._z)]
+            bounds = (
+                [0.0, 0.0]
+                if same
+                else [-theirs.upper_minus(mine, self._z), mine.upper_minus(theirs, self._z)]
+            )
             result["avg_gap"] = {"difference": mine.value - theirs.value, "interval": bounds}
         return result
 
@@ -109,7 +120,11 @@ class Estimate:
         gaps = defined_mean(language_figures(self.resampler.shuffled(self.outcomes))["avg_gap"])
         gaps = gaps[~np.isnan(gaps)]
         p_value = (1 + (gaps >= observed - 1e-9).sum()) / (1 + len(gaps))
-        return {"mean": float(gaps.mean()), "upper": float(np.quantile(gaps, LEVEL)), "p_value": float(p_value)}
+        return {
+            "mean": float(gaps.mean()),
+            "upper": float(np.quantile(gaps, LEVEL)),
+            "p_value": float(p_value),
+        }
 
 
 def _gap(draws: np.ndarray) -> Gap | None:

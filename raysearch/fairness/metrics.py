@@ -42,7 +42,9 @@ class Outcomes:
         size, start = languages * groups * classes, self.cells.index * classes
         rows, hit = np.arange(len(self.label)), self.label == self.prediction
         true, predicted = start + self.label, size + start + self.prediction
-        return np.concatenate([rows, rows, rows[hit]]), np.concatenate([true, predicted, 2 * size + true[hit]])
+        return np.concatenate([rows, rows, rows[hit]]), np.concatenate(
+            [true, predicted, 2 * size + true[hit]]
+        )
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.entries()[1], minlength=np.prod(self.shape)).reshape(self.shape).astype(float)

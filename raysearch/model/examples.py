@@ -28,7 +28,10 @@ class Batch:
 
 
 def filled_cache(
-    backbone: Backbone, utterances: Sequence[Utterance], device: torch.device, on_progress: OnProgress = no_progress
+    backbone: Backbone,
+    utterances: Sequence[Utterance],
+    device: torch.device,
+    on_progress: OnProgress = no_progress,
 ) -> FeatureCache:
     cache = FeatureCache(backbone.encoder_identity())
     cache.fill(utterances, lambda: frozen_encoder(backbone, device), on_progress)
@@ -49,7 +52,9 @@ class Examples:
         self.targets = code([utterance.label for utterance in utterances], task.labels)
         self.lengths = np.array(
             [
-                len(text.before) + backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE)) + len(text.after)
+                len(text.before)
+                + backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE))
+                + len(text.after)
                 for text, utterance in zip(self._prompts, utterances, strict=True)
             ]
         )

@@ -15,7 +15,15 @@ from torch import Tensor, nn
 
 from raysearch.config.sections import Model
 from raysearch.data.audio import SAMPLE_RATE
-from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt, load_config, load_part, load_weights
+from raysearch.model.backbone import (
+    WINDOW_FRAMES,
+    Backbone,
+    Parts,
+    Prompt,
+    load_config,
+    load_part,
+    load_weights,
+)
 from raysearch.model.encoding import encoder_states
 from raysearch.model.hub import model_folder
 
@@ -71,7 +79,9 @@ class PretrainedSpeechLLM(Backbone):
         inner = model.model
         if not with_encoder:
             inner.audio_tower = None
-        return Parts(model, inner.audio_tower, inner.multi_modal_projector, inner.language_model, model.lm_head)
+        return Parts(
+            model, inner.audio_tower, inner.multi_modal_projector, inner.language_model, model.lm_head
+        )
 
     def prompt(self, question: str, transcript: str | None) -> Prompt:
         ids = self.chat_ids(f'Transcript: "{transcript}"\n{question}' if transcript else question)
@@ -100,7 +110,9 @@ class Qwen2Audio(PretrainedSpeechLLM):
     def chat_ids(self, text: str) -> list[int]:
         text = text.replace("<|", "< |")  # a transcript must not spell a control token
         turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": text}]}
-        return self.text_ids(self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False))
+        return self.text_ids(
+            self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)
+        )
 
 
 class Voxtral(PretrainedSpeechLLM):
@@ -124,7 +136,10 @@ class Voxtral(PretrainedSpeechLLM):
 
     def chat_ids(self, text: str) -> list[int]:
         # The template wants real audio, but gives every clip up to 30 s the same tokens.
-        turn = {"role": "user", "content": [{"type": "audio", "base64": _silence()}, {"type": "text", "text": text}]}
+        turn = {
+            "role": "user",
+            "content": [{"type": "audio", "base64": _silence()}, {"type": "text", "text": text}],
+        }
         return list(self.tokenizer.apply_chat_template([turn], tokenize=True, return_dict=True)["input_ids"])
 
 

@@ -19,9 +19,13 @@ class Task:
     def of(cls, backbone: Backbone, labels: Sequence[str]) -> "Task":
         """Prefer a spelling in which every label is one token, then distinct first tokens, then letters."""
         cases: tuple[Callable[[str], str], ...] = (str, str.capitalize)
-        spellings = [[prefix + case(label) for label in labels] for prefix in backbone.label_prefixes for case in cases]
+        spellings = [
+            [prefix + case(label) for label in labels] for prefix in backbone.label_prefixes for case in cases
+        ]
         spellings.sort(key=lambda answers: any(len(backbone.text_ids(answer)) > 1 for answer in answers))
-        letters = [backbone.label_prefixes[0] + letter for letter in string.ascii_letters.swapcase()[: len(labels)]]
+        letters = [
+            backbone.label_prefixes[0] + letter for letter in string.ascii_letters.swapcase()[: len(labels)]
+        ]
         for answers in (*spellings, letters):
             token_ids = [backbone.text_ids(answer)[0] for answer in answers]
             if len(set(token_ids)) == len(labels):

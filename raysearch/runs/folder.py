@@ -7,23 +7,22 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
-from pydantic import ValidationError
 
 from raysearch.config.spec import Spec
 from raysearch.data.check import CheckedCorpus
+from raysearch.data.table_writing import parquet_bytes
 from raysearch.data.utterances import Utterance, from_arrow, to_arrow
 from raysearch.errors import UserError, suggest
-from raysearch.runs.records import FORMAT, Checkpoint, Record, RunInfo, Trial, TrialEnd, checkpoint_name
-from raysearch.runs.store import Store, parquet_bytes
+from raysearch.runs.records import Checkpoint, RunInfo, Trial, TrialEnd, checkpoint_name, read_record
+from raysearch.runs.store import Store
 from raysearch.text import csv_text
 
-R = TypeVar("R", bound=Record)
 _STATE = "state.safetensors"
 _LOG = "logs/search.log"
-_BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "lease.json", "logs"}
+_BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "lease.json", "logs", "preflight"}
 
 
 class RunFolder:
@@ -39,20 +38,6 @@ class RunFolder:
             raise UserError(f"{run.location} is not a run folder: it has no run.json.")
         return run
 
-    def _read(self, kind: type[R], name: str) -> R | None:
-        content = self.store.read_json(name)
-        if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
-            raise UserError(
-                f"{self.location} has format {content['format']}, and this raysearch reads format {FORMAT}. "
-                "Upgrade raysearch."
-            )
-        try:
-            return None if content is None else kind.model_validate(content)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            key = ".".join(map(str, fault["loc"]))
-            raise UserError(f"{self.store.address(name)} is damaged: {key}: {fault['msg']}.") from None
-
     # The run
 
     def exists(self) -> bool:
@@ -61,7 +46,9 @@ class RunFolder:
     def require_unused(self) -> None:
         """A start that was cut short may have left files; anything else belongs to someone."""
         if foreign := [n for n in self.store.names() if n not in _BEFORE_RUN_JSON and not n.startswith(".")]:
-            raise UserError(f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out.")
+            raise UserError(
+                f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out."
+            )
 
     def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
         self.store.write_table("utterances.parquet", to_arrow(corpus.utterances))
@@ -83,7 +70,7 @@ class RunFolder:
 
     @functools.cached_property
     def info(self) -> RunInfo:
-        info = self._read(RunInfo, "run.json")
+        info = read_record(self.store, RunInfo, "run.json")
         if info is None:
             raise UserError(f"{self.location} has no run.json here. Every node must be able to reach it.")
         return info
@@ -101,9 +88,11 @@ class RunFolder:
         self.store.write_json(f"trials/t{trial.number:03d}.json", trial.model_dump())
 
     def trial(self, number: int) -> Trial:
-        trial = self._read(Trial, f"trials/t{number:03d}.json")
+        trial = read_record(self.store, Trial, f"trials/t{number:03d}.json")
         if trial is None:
-            raise UserError(f"{self.location} has no trial {number}; it has {len(self.trials())}, counted from 0.")
+            raise UserError(
+                f"{self.location} has no trial {number}; it has {len(self.trials())}, counted from 0."
+            )
         return trial
 
     def _trial_numbers(self, suffix: str) -> list[int]:
@@ -137,7 +126,10 @@ class RunFolder:
         return waiting
 
     def trial_ends(self) -> dict[int, TrialEnd]:
-        ends = {n: self._read(TrialEnd, f"trials/t{n:03d}.end.json") for n in self._trial_numbers(".end.json")}
+        ends = {
+            n: read_record(self.store, TrialEnd, f"trials/t{n:03d}.end.json")
+            for n in self._trial_numbers(".end.json")
+        }
         return {number: end for number, end in ends.items() if end}
 
     # Checkpoints
@@ -153,10 +145,14 @@ class RunFolder:
         for name, content in files.items():
             self.store.write(f"checkpoints/{checkpoint.name}/{name}", content)
         self.store.write_json(f"checkpoints/{checkpoint.name}/record.json", checkpoint.model_dump())
-        self.store.delete(f"checkpoints/{checkpoint_name(checkpoint.trial, checkpoint.evaluation - 1)}/{_STATE}")
+        self.store.delete(
+            f"checkpoints/{checkpoint_name(checkpoint.trial, checkpoint.evaluation - 1)}/{_STATE}"
+        )
 
     def _find(self, name: str) -> Checkpoint | None:
-        if name not in self._checkpoints and (found := self._read(Checkpoint, f"checkpoints/{name}/record.json")):
+        if name not in self._checkpoints and (
+            found := read_record(self.store, Checkpoint, f"checkpoints/{name}/record.json")
+        ):
             self._checkpoints[name] = found
         return self._checkpoints.get(name)
 
@@ -180,9 +176,13 @@ class RunFolder:
 
     def adapter(self, checkpoint: str) -> dict[str, bytes]:
         folder = f"checkpoints/{checkpoint}/adapter"
-        files = {n: self.store.read(f"{folder}/{n}") for n in self.store.names(folder) if not n.startswith(".")}
+        files = {
+            n: self.store.read(f"{folder}/{n}") for n in self.store.names(folder) if not n.startswith(".")
+        }
         if not files:
-            raise UserError(f"{self.store.address(folder)} is gone, so {checkpoint} has figures but no weights.")
+            raise UserError(
+                f"{self.store.address(folder)} is gone, so {checkpoint} has figures but no weights."
+            )
         return files
 
     def dev_predictions(self, checkpoint: str, columns: list[str] | None = None) -> pa.Table:
@@ -221,16 +221,23 @@ class RunFolder:
         return lambda result: self.store.write_json(name, use | {"result": result})
 
     def selection(self) -> dict[str, Any] | None:
-        """The rule that `select` or `confirm` was last given."""
+        """The `checkpoint` that `select` or `confirm` last chose, and the `reason`."""
         return self.store.read_json("selection.json")
 
-    def write_selection(self, selection: dict[str, Any]) -> None:
-        self.store.write_json("selection.json", selection)
+    def write_selection(self, checkpoint: str, reason: str) -> None:
+        self.store.write_json("selection.json", {"checkpoint": checkpoint, "reason": reason})
 
     def seeds_run(self, trial: int) -> "RunFolder":
         """Where a trial's settings, and ERM, are trained again with other seeds."""
+        return self._inner(f"seeds/t{trial:03d}")
+
+    def preflight_run(self) -> "RunFolder":
+        """A new one each time, on the storage that the search itself will use."""
+        return self._inner(f"preflight/{time.strftime('%Y%m%d-%H%M%S')}")
+
+    def _inner(self, name: str) -> "RunFolder":
         query = "".join(self.location.partition("?")[1:]) if self.store.local is None else ""
-        return RunFolder(self.store.address(f"seeds/t{trial:03d}") + query)
+        return RunFolder(self.store.address(name) + query)
 
     # What is derived from the records
 
@@ -242,13 +249,15 @@ class RunFolder:
         self.store.write("optuna.journal", journal)
 
     def write_curve(self, checkpoint: Checkpoint, events: bytes) -> None:
-        self.store.write(f"tensorboard/t{checkpoint.trial:03d}/events.out.tfevents.{checkpoint.evaluation:06d}", events)
+        self.store.write(
+            f"tensorboard/t{checkpoint.trial:03d}/events.out.tfevents.{checkpoint.evaluation:06d}", events
+        )
 
     @contextlib.contextmanager
     def log_file(self) -> Iterator[Path]:
         """A local file to append to. In an object store, it is uploaded at the end."""
         if self.store.local:
-            (self.store.local / "logs").mkdir(exist_ok=True)
+            (self.store.local / "logs").mkdir(parents=True, exist_ok=True)
             yield self.store.local / _LOG
             return
         with tempfile.TemporaryDirectory() as folder:

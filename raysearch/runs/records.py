@@ -1,14 +1,16 @@
 """The JSON records of a run folder. `docs/run-folder.md` describes the format."""
 
 import time
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from raysearch.config.plan import planned_trials, trial_budget
 from raysearch.config.sections import Resources
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
+from raysearch.errors import UserError
+from raysearch.runs.store import Store
 
 FORMAT = 1
 
@@ -19,7 +21,7 @@ class Record(BaseModel):
 
 class RunInfo(Record):
     format: int = FORMAT
-    kind: Literal["search", "train", "seeds"]
+    kind: Literal["search", "train", "seeds", "preflight"]
     spec: Spec
     labels: list[str]
     data_fingerprint: str
@@ -29,7 +31,7 @@ class RunInfo(Record):
     created: float = Field(default_factory=time.time)
 
     def planned_trials(self) -> list[Settings]:
-        """A `seeds` run repeats given settings and nothing else."""
+        """Only a search has reference trials; the other kinds run given settings and nothing else."""
         return planned_trials(self.spec) if self.kind == "search" else self.spec.search.include
 
     def trial_budget(self) -> int:
@@ -69,7 +71,8 @@ class Checkpoint(Record):
     loss_gap: float | None
     dev_loss: float
     train_loss: float
-    seconds: float
+    seconds: float  # since the last checkpoint
+    dev_seconds: float  # the part of that which went on evaluation
     stop: Literal["epochs", "patience"] | None = None  # why the trial ends here, if it does
     recorded: float = Field(default_factory=time.time)
 
@@ -83,3 +86,22 @@ class Checkpoint(Record):
 
 def checkpoint_name(trial: int, evaluation: int) -> str:
     return f"t{trial:03d}-e{evaluation:02d}"
+
+
+R = TypeVar("R", bound=Record)
+
+
+def read_record(store: Store, kind: type[R], name: str) -> R | None:
+    """None if the file is not there."""
+    content = store.read_json(name)
+    if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
+        raise UserError(
+            f"{store.location} has format {content['format']}, and this raysearch reads format {FORMAT}. Upgrade raysearch."
+        )
+    try:
+        return None if content is None else kind.model_validate(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise UserError(
+            f"{store.address(name)} is damaged: {'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+        ) from None

@@ -16,6 +16,7 @@ from raysearch.search.loopback import loopback_environment
 _QUIET = {
     "RAY_COLOR_PREFIX": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process per group, whose notice nothing here would read
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # the run folder is always whole, so Ctrl-C need not wait for Tune
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -38,10 +39,21 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def cluster_address(address: str | None) -> str:
+    """A job finds its cluster in RAY_ADDRESS. A bare `ray.init()` would join whatever last ran here."""
+    return address or os.environ.get("RAY_ADDRESS") or "local"
+
+
+def live_nodes() -> list[dict[str, float]]:
+    """The resources of each node of the cluster that is joined."""
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
 @contextlib.contextmanager
 def ray_cluster(address: str | None, resources: Resources) -> Iterator[None]:
-    """A job finds its cluster in RAY_ADDRESS. A bare `ray.init()` would join whatever last ran here."""
-    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    address = cluster_address(address)
     with _environment(_QUIET), _local_cluster(resources) if address == "local" else _joined_cluster(address):
         yield
 
@@ -82,7 +94,7 @@ def _local_cluster(resources: Resources) -> Iterator[None]:
                     ray.init(
                         "local",
                         include_dashboard=False,
-                        num_gpus=None if resources.gpus_per_worker else 0,
+                        num_gpus=0 if resources.gpus_per_worker == 0 else None,
                         object_store_memory=100 * 2**20,  # only orders and answers pass through it
                         runtime_env={"env_vars": {"HOME": real_home}},  # workers may need credentials there
                     )

@@ -12,7 +12,8 @@ from ray.train.torch import TorchTrainer
 from raysearch.errors import TrainingError
 from raysearch.runs.folder import RunFolder
 from raysearch.search.board import MAX_DEATHS, Board
-from raysearch.search.capacity import concurrent_trials
+from raysearch.search.capacity import concurrent_trials, worker_needs
+from raysearch.search.connection import live_nodes
 from raysearch.search.rendezvous import NodeBoundTorchConfig
 from raysearch.search.worker import describe, serve
 
@@ -27,15 +28,18 @@ def on_this_node() -> dict[str, float]:
 class Pool:
     def __init__(self, run: RunFolder, trials: int, scratch: Path) -> None:
         self._run, self._trials, self._scratch = run, trials, scratch
-        self._resources = run.info.spec.resources
+        self.needs = worker_needs(live_nodes(), run.info.spec.resources)
+        self._resources = run.info.spec.resources.model_copy(update={"gpus_per_worker": self.needs["GPU"]})
         self._threads: list[threading.Thread] = []
         self.name = f"raysearch-{uuid.uuid4().hex[:8]}"
-        actor = ray.remote(Board).options(name=self.name, num_cpus=0, resources=on_this_node(), max_concurrency=10**5)
+        actor = ray.remote(Board).options(
+            name=self.name, num_cpus=0, resources=on_this_node(), max_concurrency=10**5
+        )
         self.board = actor.remote(self._resources.workers_per_trial)
 
     def grow(self) -> int:
         """Start as many groups as the cluster holds now, and return how many there are."""
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = live_nodes()
         while len(self._threads) < min(concurrent_trials(nodes, self._resources), self._trials):
             group = ray.get(self.board.add_group.remote())
             self._threads.append(threading.Thread(target=self._keep, args=(group,), daemon=True))
@@ -52,17 +56,15 @@ class Pool:
         return ray.get(self.board.overview.remote())[1]
 
     def _keep(self, group: int) -> None:
-        resources = self._resources
-        needs = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
         try:
             TorchTrainer(
                 serve,
                 train_loop_config={"board": self.board, "group": group, "run": self._run.location},
                 torch_config=NodeBoundTorchConfig(),
                 scaling_config=ray.train.ScalingConfig(
-                    num_workers=resources.workers_per_trial,
-                    use_gpu=resources.gpus_per_worker > 0,
-                    resources_per_worker={kind: need for kind, need in needs.items() if need},
+                    num_workers=self._resources.workers_per_trial,
+                    use_gpu=self.needs["GPU"] > 0,
+                    resources_per_worker={kind: need for kind, need in self.needs.items() if need},
                 ),
                 run_config=ray.train.RunConfig(
                     name=f"{self.name}-{group}",

@@ -1,11 +1,13 @@
 """The workers' process group, listening on their node's own address only.
 
-Ray Train's default has torch open its rendezvous store on every interface, with no authentication.
+Ray Train's default has torch open its rendezvous store on every interface, with no authentication. That
+store also asks DNS for the name of each client, so workers on one node meet in a file instead.
 """
 
 import datetime
 import os
 import socket
+import uuid
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,8 +31,18 @@ class _NodeBoundBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        host, port = worker_group.execute_single(0, _open_store)
-        worker_group.execute(_join, host, port, backend_config.backend, backend_config.timeout_s)
+        one_node = len(set(worker_group.execute(_node_id))) == 1
+        place = worker_group.execute_single(0, _open_file if one_node else _open_store)
+        worker_group.execute(_join, place, backend_config.backend, backend_config.timeout_s)
+
+
+def _node_id() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def _open_file() -> str:
+    # In Ray's session folder, which is this node's and is cleared with Ray's own logs.
+    return f"{ray._private.worker._global_node.get_session_dir_path()}/rendezvous-{uuid.uuid4().hex}"
 
 
 def _open_store() -> tuple[str, int]:
@@ -39,17 +51,20 @@ def _open_store() -> tuple[str, int]:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.bind((host, 0))
     port = listener.getsockname()[1]
-    _store = dist.TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+    _store = dist.TCPStore(
+        host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
     return host, port
 
 
-def _join(host: str, port: int, backend: str, timeout_s: int) -> None:
+def _join(place: str | tuple[str, int], backend: str, timeout_s: int) -> None:
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     device = ray.train.torch.get_device()
     # DeepSpeed reads these, and takes LOCAL_RANK for the index of its GPU.
     local_rank = context.get_local_rank() if device.index is None else device.index
-    names = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local_rank, "MASTER_ADDR": host, "MASTER_PORT": port}
+    names = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local_rank}
     os.environ.update({name: str(value) for name, value in names.items()}, DS_ACCELERATOR=device.type)
+    store = dist.FileStore(place, size) if isinstance(place, str) else _store or dist.TCPStore(*place)
     timeout = datetime.timedelta(seconds=timeout_s)
-    dist.init_process_group(backend, store=_store or dist.TCPStore(host, port), rank=rank, world_size=size, timeout=timeout)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)

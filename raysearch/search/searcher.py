@@ -42,7 +42,9 @@ class RunSearcher(Searcher):
         self._run.add_trial(trial.model_copy(update={"resources": self._run.info.spec.resources}))
         self._leases[trial_id] = (trial.number, group)
         after = len(self._run.checkpoints_of(trial.number))
-        return trial.settings | {"lease": {"board": self._pool.name, "group": group, "trial": trial.number, "after": after}}
+        return trial.settings | {
+            "lease": {"board": self._pool.name, "group": group, "trial": trial.number, "after": after}
+        }
 
     def _new_trial(self) -> Trial:
         number = self._next_number
@@ -54,10 +56,14 @@ class RunSearcher(Searcher):
             resources=self._run.info.spec.resources,
         )
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
         number, group = self._leases.pop(trial_id)
         if error or not result:
-            end = TrialEnd(reason="failed", cause="Tune lost the trial's actor. The search's log has the error.")
+            end = TrialEnd(
+                reason="failed", cause="Tune lost the trial's actor. The search's log has the error."
+            )
         else:
             end = TrialEnd(reason=result["stop"], cause=result.get("cause"))
         self._run.end_trial(number, end)

@@ -35,7 +35,9 @@ class _Watcher(tune.Callback):
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its callbacks, and nothing ever loads that
 
-    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
         self._changed = True
         if "checkpoint" in result:
             checkpoint = self._run.checkpoint(result["checkpoint"])
@@ -61,13 +63,21 @@ class _Watcher(tune.Callback):
 
 
 def run_trials(
-    run: RunFolder, waiting: list[Trial], count: int, say: Callable[[str], None], on_progress: OnProgress, on_status: OnStatus
+    run: RunFolder,
+    waiting: list[Trial],
+    count: int,
+    say: Callable[[str], None],
+    on_progress: OnProgress,
+    on_status: OnStatus,
 ) -> None:
     """Run `count` trials: the `waiting` ones, then new ones."""
     loggers = named_callbacks(run.info.spec.search.callbacks)
     with tempfile.TemporaryDirectory(prefix="raysearch-", ignore_cleanup_errors=True) as scratch:
         pool = Pool(run, count, Path(scratch))
-        say(f"Running {count} trials, {pool.grow()} at a time. Ray and DeepSpeed log to {run.log_address}")
+        device = "GPUs" if pool.needs["GPU"] else "CPUs"
+        say(
+            f"Trials to run: {count}, {pool.grow()} at a time on {device}. Ray and DeepSpeed log to {run.log_address}"
+        )
         watcher = _Watcher(run, pool, on_progress, on_status)
         try:
             tune.Tuner(

@@ -17,7 +17,14 @@ from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
-from raysearch.training.engine import copy_out, device_for, load_torch_state, make_optimizer, set_rates, torch_state
+from raysearch.training.engine import (
+    copy_out,
+    device_for,
+    load_torch_state,
+    make_optimizer,
+    set_rates,
+    torch_state,
+)
 from raysearch.training.state import MOMENTS, Position, State
 
 # On a CPU, DeepSpeed otherwise compiles this operator at its first start, which needs a compiler.
@@ -113,7 +120,11 @@ class DeepSpeedEngine:
             kind: {name: copy_out(zero.safe_get_full_optimizer_state(weight, kind)) for name, weight in named}
             for kind in self._moments
         }
-        return State({name: copy_out(zero.safe_get_full_fp32_param(weight)) for name, weight in named}, moments, position)
+        return State(
+            {name: copy_out(zero.safe_get_full_fp32_param(weight)) for name, weight in named},
+            moments,
+            position,
+        )
 
     def load(self, state: State) -> None:
         if not self._has_masters:

@@ -43,7 +43,9 @@ EngineFactory = Callable[[Spec, Callable[[], Network], Batch], Engine]
 
 
 def device_for(spec: Spec) -> torch.device:
-    return torch.device("cuda" if spec.resources.gpus_per_worker and torch.cuda.is_available() else "cpu")
+    return torch.device(
+        "cuda" if spec.resources.gpus_per_worker != 0 and torch.cuda.is_available() else "cpu"
+    )
 
 
 def make_optimizer(parameters: Iterable[Tensor], train: Train) -> torch.optim.Optimizer:
@@ -61,7 +63,9 @@ def copy_out(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", torch.float32, copy=True).contiguous()
 
 
-def torch_state(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, position: Position) -> State:
+def torch_state(
+    parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, position: Position
+) -> State:
     moments: dict[str, Tensors] = {}
     if isinstance(optimizer, torch.optim.AdamW) and optimizer.state:
         moments = {
@@ -71,7 +75,9 @@ def torch_state(parameters: dict[str, torch.nn.Parameter], optimizer: torch.opti
     return State({name: copy_out(weight) for name, weight in parameters.items()}, moments, position)
 
 
-def load_torch_state(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, state: State) -> None:
+def load_torch_state(
+    parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, state: State
+) -> None:
     optimizer.state.clear()
     for name, weight in parameters.items():
         weight.data.copy_(state.weights[name])

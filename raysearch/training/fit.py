@@ -31,7 +31,11 @@ def fit(
     train, objective = spec.train, spec.objective
     session.prepare(spec)
     engine, examples, cells, dev = session.engine, session.train.examples, session.train.cells, session.dev
-    state = State.from_bytes(run.state(checkpoint_name(trial.number, after))) if after else session.first_state(spec)
+    state = (
+        State.from_bytes(run.state(checkpoint_name(trial.number, after)))
+        if after
+        else session.first_state(spec)
+    )
     engine.load(state)
     position = state.position
     epoch_steps = math.ceil(len(examples) / train.batch_size)
@@ -50,9 +54,12 @@ def fit(
             losses.append(train_step(engine, spec, examples, cells, batches[index], position, rate))
             on_progress("Training", position.step, total_steps)
 
+        trained = time.monotonic()
         scores = score(engine, dev.examples, Layout.of(train.batch_size, spec.resources))
         if not np.isfinite(scores).all():
-            raise Diverged(f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda.")
+            raise Diverged(
+                f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda."
+            )
         labels = [utterance.label for utterance in dev.examples.utterances]
         figures = summarise(Outcomes.of(dev.cells, labels, predicted_labels(dev.examples, scores)))
         dev_losses = utterance_losses(dev.examples, scores)
@@ -83,6 +90,7 @@ def fit(
             dev_loss=float(dev_losses.mean()),
             train_loss=float(np.mean(losses)),
             seconds=time.monotonic() - started,
+            dev_seconds=time.monotonic() - trained,
             stop="epochs" if position.step == total_steps else "patience" if out_of_patience else None,
         )
         _save(session, run, checkpoint, engine.state(position), scores)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
 
 from raysearch.config.spec import Spec
 from raysearch.data.batches import Layout
@@ -25,7 +24,7 @@ class Scorer:
 
     def __init__(self, spec: Spec, labels: Sequence[str], on_progress: OnProgress = no_progress) -> None:
         # One process, and a GPU if there is one, whatever the layout of training was.
-        resources = {"resources.workers_per_trial": 1, "resources.gpus_per_worker": int(torch.cuda.is_available())}
+        resources = {"resources.workers_per_trial": 1, "resources.gpus_per_worker": None}
         size = Layout.of(spec.train.batch_size, spec.resources).micro_batch_size
         self._spec = spec.with_settings(resources | {"resources.micro_batch_size": size})
         self._backbone, self._on_progress = backbone_for(spec.model), on_progress
@@ -52,6 +51,13 @@ class Scorer:
             weights = adapter_weights(self._backbone, adapter)
             for name, target in (network.trainable() | network.statistics()).items():
                 if name not in weights or weights[name].shape != target.shape:
-                    raise UserError(f"The adapter does not fit {self._backbone.lm_name}: it differs in {name}.")
+                    raise UserError(
+                        f"The adapter does not fit {self._backbone.lm_name}: it differs in {name}."
+                    )
                 target.data.copy_(weights[name])
-        return score(self._engine, examples, Layout.of(self._spec.train.batch_size, self._spec.resources), self._on_progress)
+        return score(
+            self._engine,
+            examples,
+            Layout.of(self._spec.train.batch_size, self._spec.resources),
+            self._on_progress,
+        )

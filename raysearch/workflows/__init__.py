@@ -5,8 +5,29 @@ Importing this loads neither torch nor Ray; the functions that need them do.
 
 from raysearch.workflows.analysing import front, metrics, report, select, status
 from raysearch.workflows.confirming import confirm
+from raysearch.workflows.corpora import check, import_corpus
 from raysearch.workflows.demonstrating import demo
+from raysearch.workflows.planning import plan, preflight
 from raysearch.workflows.searching import search
 from raysearch.workflows.training import replay, train
+from raysearch.workflows.using import evaluate, export, predict
 
-__all__ = ["confirm", "demo", "front", "metrics", "replay", "report", "search", "select", "status", "train"]
+__all__ = [
+    "check",
+    "confirm",
+    "demo",
+    "evaluate",
+    "export",
+    "front",
+    "import_corpus",
+    "metrics",
+    "plan",
+    "predict",
+    "preflight",
+    "replay",
+    "report",
+    "search",
+    "select",
+    "status",
+    "train",
+]

@@ -1,7 +1,6 @@
 """The commands that only read figures. None of them needs the training stack."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +68,7 @@ def select(
     chosen = selection.select(Front.of_run(folder), rule)
     if chosen["checkpoint"] is None:
         return chosen
-    folder.write_selection({"checkpoint": chosen["checkpoint"], "rule": asdict(rule), "by": "select"})
+    folder.write_selection(chosen["checkpoint"], chosen["reason"])
     return Evidence.of_dev(folder).described(chosen, chosen["erm"])
 
 

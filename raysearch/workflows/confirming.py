@@ -2,7 +2,6 @@
 
 import statistics
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +46,11 @@ def confirm(
     else:
         candidates = [row for row in front.rows if row["checkpoint"] == folder.checkpoint(checkpoint).name]
     if not candidates:
-        closest = select(front, rule)["reason"] if max_gap is not None else "None has a smaller dev gap than ERM at that cost."
+        closest = (
+            select(front, rule)["reason"]
+            if max_gap is not None
+            else "None has a smaller dev gap than ERM at that cost."
+        )
         reason = f"Cannot confirm: no checkpoint meets the claim even on dev, so the test split was not used. {closest}"
         return confirmation.verdict(rule, False, reason) | {"test_uses": earlier, "warning": None}
     warning = None
@@ -57,9 +60,13 @@ def confirm(
             "of a false confirmation, so the 95% no longer holds for the best of them."
         )
     record = folder.begin_test_use("confirm")
-    result = confirmation.confirm(candidates, erm, dev, test, rule) | {"test_uses": earlier + 1, "warning": warning}
+    result = confirmation.confirm(candidates, erm, dev, test, rule) | {
+        "test_uses": earlier + 1,
+        "warning": warning,
+    }
     record(result)
-    folder.write_selection({"checkpoint": result["subject"], "rule": asdict(rule), "by": "confirm"})
+    how = "was named" if checkpoint else "was chosen, from dev figures alone,"
+    folder.write_selection(result["subject"], f"It {how} for the claim that {result['claim']}.")
     if seeds:
         again = _train_again(folder, result["subject"], seeds, address, say, on_progress, on_status)
         result["seeds"] = _spread(again, front, rule, seeds, on_progress)
@@ -68,21 +75,35 @@ def confirm(
 
 
 def _train_again(
-    run: RunFolder, checkpoint: str, seeds: int, address: str | None, say: Say, on_progress: OnProgress, on_status: OnStatus
+    run: RunFolder,
+    checkpoint: str,
+    seeds: int,
+    address: str | None,
+    say: Say,
+    on_progress: OnProgress,
+    on_status: OnStatus,
 ) -> RunFolder:
     """A run in which trials 2k and 2k + 1 are ERM and the chosen settings under the k-th new seed."""
     trial = run.trial(run.checkpoint(checkpoint).trial)
     first = run.spec_of(trial).train.seed + 1
-    include = [settings | {"train.seed": seed} for seed in range(first, first + seeds) for settings in (ERM, trial.settings)]
+    include = [
+        settings | {"train.seed": seed}
+        for seed in range(first, first + seeds)
+        for settings in (ERM, trial.settings)
+    ]
     spec = run.info.spec.with_settings({"space": {}, "search.include": include})
     again = run.seeds_run(trial.number)
     with hold_lease(again.store):
-        again.create_like(run, run.info.model_copy(update={"kind": "seeds", "spec": spec, "created": time.time()}))
+        again.create_like(
+            run, run.info.model_copy(update={"kind": "seeds", "spec": spec, "created": time.time()})
+        )
         finish_search(again, address, say, on_progress, on_status)
     return again
 
 
-def _spread(again: RunFolder, front: Front, rule: Rule, seeds: int, on_progress: OnProgress) -> dict[str, Any]:
+def _spread(
+    again: RunFolder, front: Front, rule: Rule, seeds: int, on_progress: OnProgress
+) -> dict[str, Any]:
     trials, test = Front.of_run(again, front.min_wf1).by_trial(), evidence_of_test(again, on_progress)
     runs = []
     for index in range(seeds):
@@ -92,11 +113,15 @@ def _spread(again: RunFolder, front: Front, rule: Rule, seeds: int, on_progress:
         sound = [row for row in own if not front.is_collapsed(row)]
         chosen = choose(sound, erm, rule)[0]
         # A seed that meets the rule in no epoch still counts, by its closest one.
-        picked = chosen or min(sound or own, key=lambda row: (rule.excess(row, erm), -row["wf1"]))  # noqa: B023
+        picked = chosen or min(sound or own, key=lambda row: (rule.excess(row, erm), -row["wf1"]))
         entry = {"seed": again.trial(2 * index).settings["train.seed"], "met_rule_on_dev": chosen is not None}
         for side, row in (("chosen", picked), ("erm", erm)):
             figures = summarise(test.outcomes(row["checkpoint"]))
-            entry[side] = {"checkpoint": row["checkpoint"], "wf1": figures["wf1"], "avg_gap": figures["avg_gap"]}
+            entry[side] = {
+                "checkpoint": row["checkpoint"],
+                "wf1": figures["wf1"],
+                "avg_gap": figures["avg_gap"],
+            }
         runs.append(entry)
 
     def spread(side: str, name: str) -> dict[str, float | None]:

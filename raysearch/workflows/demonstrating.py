@@ -33,17 +33,29 @@ def demo(
     spec = load_spec(Path(__file__).with_name("demo.yaml"), {"train.seed": seed, "search.seed": seed})
     spec = override(spec, overrides)
     require_train_extra(*SEARCH_MODULES, "espeakng_loader")
-    say("The demo's speech is synthetic (eSpeak NG), with women a tenth of the training data. It says nothing of real voices.")
+    say(
+        "The demo's speech is synthetic (eSpeak NG), with women a tenth of the training data. It says nothing of real voices."
+    )
     manifest = synthesise_corpus(cache_root() / f"demo-{VERSION}" / f"seed-{seed}", seed, on_progress)
-    with started_run(out, override(spec, {"data.manifest": manifest}), "search", say, on_progress, synthetic=True) as run:
+    with started_run(
+        out, override(spec, {"data.manifest": manifest}), "search", say, on_progress, synthetic=True
+    ) as run:
         finish_search(run, None, say, on_progress, on_status)
     selected = select(run.location, max_wf1_drop=MAX_WF1_DROP)
     test = _test_figures(run, selected, on_progress) if selected["checkpoint"] else None
-    return front(run.location) | {"run": run.location, "selected": selected, "test": test, "report": report(run.location)}
+    return front(run.location) | {
+        "run": run.location,
+        "selected": selected,
+        "test": test,
+        "report": report(run.location),
+    }
 
 
 def _test_figures(run: RunFolder, selected: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
     evidence, record = evidence_of_test(run, on_progress), run.begin_test_use("demo")
-    figures = {"selected": figures_on(evidence, selected["checkpoint"]), "erm": figures_on(evidence, selected["erm"]["checkpoint"])}
+    figures = {
+        "selected": figures_on(evidence, selected["checkpoint"]),
+        "erm": figures_on(evidence, selected["erm"]["checkpoint"]),
+    }
     record({"tested": [figures["selected"]], "erm": figures["erm"]})
     return figures

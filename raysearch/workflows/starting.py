@@ -39,7 +39,11 @@ def require_train_extra(*modules: str) -> None:
 
 def run_folder_at(out: str | Path) -> RunFolder:
     """A job's working folder is a temporary copy, so there a relative path counts from the home folder."""
-    if "://" not in str(out) and "runtime_resources" in Path.cwd().parts and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+    if (
+        "://" not in str(out)
+        and "runtime_resources" in Path.cwd().parts
+        and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    ):
         out = Path.home() / Path(out).expanduser()
     return RunFolder(out)
 
@@ -60,9 +64,11 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     listed = read_corpus(spec.data)
     modalities = _varied(spec, "model.modality") if kind == "search" else [spec.model.modality]
     if "multimodal" in modalities and not any(utterance.transcript for utterance in listed):
-        raise UserError("model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal.")
+        raise UserError(
+            "model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal."
+        )
     corpus = check_corpus(listed, spec.data, on_progress)
-    corpus.require_trainable()
+    corpus.require_sound()
     dev = cells_of(in_split(corpus.utterances, "dev"), spec.data)
     if kind == "search" and not ((dev.sums()[:, :-1] > 0).sum(axis=1) >= 2).any():
         raise UserError(
@@ -72,8 +78,32 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     return corpus, fingerprint(listed)
 
 
-def labels_of(corpus: CheckedCorpus) -> list[str]:
-    return list(dict.fromkeys(corpus.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
+def prepared(
+    spec: Spec, kind: Literal["search", "train"], say: Say, on_progress: OnProgress
+) -> tuple[RunInfo, CheckedCorpus]:
+    """Check the data and stage the model: a wrong name is met now, and weights are fetched once."""
+    corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
+    for problem in corpus.problems:
+        say(f"Note: {problem.message}")
+    from raysearch.model.backbones import backbone_for
+    from raysearch.model.task import Task
+
+    labels = list(
+        dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances}))
+    )
+    backbone = backbone_for(spec.model)
+    Task.of(backbone, labels)
+    backbone.stage_weights()
+    dev = in_split(corpus.utterances, "dev")
+    info = RunInfo(
+        kind=kind,
+        spec=spec,
+        labels=labels,
+        data_fingerprint=data_fingerprint,
+        guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev]),
+        versions=library_versions(),
+    )
+    return info, corpus
 
 
 @contextlib.contextmanager
@@ -95,37 +125,16 @@ def started_run(
             yield run
         return
     run.require_unused()
-    corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
-    for problem in corpus.problems:
-        say(f"Note: {problem.message}")
-    labels = labels_of(corpus)
-    _stage_model(spec, labels)
-    dev = in_split(corpus.utterances, "dev")
-    info = RunInfo(
-        kind=kind,
-        spec=spec,
-        labels=labels,
-        data_fingerprint=data_fingerprint,
-        guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev]),
-        versions=library_versions(),
-        synthetic=synthetic,
-    )
+    info, corpus = prepared(spec, kind, say, on_progress)
+    info = info.model_copy(update={"synthetic": synthetic})
     with hold_lease(run.store):
         if run.exists():
-            raise UserError(f"Another process has just started a run in {run.location}. Choose another --out.")
+            raise UserError(
+                f"Another process has just started a run in {run.location}. Choose another --out."
+            )
         run.create(info, corpus)
         say(f"Run folder: {run.location}")
         yield run
-
-
-def _stage_model(spec: Spec, labels: list[str]) -> None:
-    """Meet a wrong model name now, and download once and not on every worker."""
-    from raysearch.model.backbones import backbone_for
-    from raysearch.model.task import Task
-
-    backbone = backbone_for(spec.model)
-    Task.of(backbone, labels)
-    backbone.stage_weights()
 
 
 def _require_same_run(run: RunFolder, spec: Spec, kind: str) -> None:
@@ -134,7 +143,9 @@ def _require_same_run(run: RunFolder, spec: Spec, kind: str) -> None:
     before, now = run.info.spec.values(), spec.values()
     free = ("resources.", "search.trials", "search.callbacks")
     changes = [
-        f"  {key}: {before[key]!r} -> {now[key]!r}" for key in now if before[key] != now[key] and not key.startswith(free)
+        f"  {key}: {before[key]!r} -> {now[key]!r}"
+        for key in now
+        if before[key] != now[key] and not key.startswith(free)
     ]
     if changes:
         raise UserError(
@@ -142,4 +153,6 @@ def _require_same_run(run: RunFolder, spec: Spec, kind: str) -> None:
             "Only search.trials and resources may change when a run resumes. Choose another --out."
         )
     if fingerprint(read_corpus(spec.data)) != run.info.data_fingerprint:
-        raise UserError(f"The manifest has changed since {run.location} began. Restore it, or choose another --out.")
+        raise UserError(
+            f"The manifest has changed since {run.location} began. Restore it, or choose another --out."
+        )

@@ -83,7 +83,11 @@ def replay(
             torch.set_num_threads(threads)
     pairs = list(zip(original.checkpoints_of(trial), run.checkpoints_of(0), strict=False))
     differences = [max(abs(a.wf1 - b.wf1), abs((a.avg_gap or 0) - (b.avg_gap or 0))) for a, b in pairs]
-    comparison = {"trial": trial, "compared": len(pairs), "largest_difference": max(differences, default=None)}
+    comparison = {
+        "trial": trial,
+        "compared": len(pairs),
+        "largest_difference": max(differences, default=None),
+    }
     return _result(run) | {"replay": comparison}
 
 
@@ -100,7 +104,9 @@ def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnCheckpoi
         return
     spec = run.info.spec
     settings = {key: value for key, value in spec.effective().items() if key.startswith("objective.")}
-    run.add_trial(Trial(number=0, settings=settings, resources=spec.resources, role="erm" if _is_erm(spec) else None))
+    run.add_trial(
+        Trial(number=0, settings=settings, resources=spec.resources, role="erm" if _is_erm(spec) else None)
+    )
     runner = TrialRunner(Session(run.utterances, run.info.labels, TorchEngine, on_progress), run, on_progress)
     while True:
         answer = runner.advance(0, len(run.checkpoints_of(0)))

@@ -21,7 +21,9 @@ def evidence_of_test(run: RunFolder, on_progress: OnProgress) -> Evidence:
     """Look at it only after `run.begin_test_use`."""
     utterances = in_split(run.utterances, "test")
     if not utterances:
-        raise UserError(f"The data of {run.location} has no test split, so nothing unseen can confirm a choice.")
+        raise UserError(
+            f"The data of {run.location} has no test split, so nothing unseen can confirm a choice."
+        )
     loaded: dict[Model, tuple[Scorer, Examples]] = {}
 
     def predictions(checkpoint: str) -> pa.Table:
@@ -43,5 +45,7 @@ def evidence_of_test(run: RunFolder, on_progress: OnProgress) -> Evidence:
 
     evidence = Evidence(utterances, run.info.spec.data, predictions)
     if not evidence.has_gap:
-        raise UserError(f"No language has two groups in the test split of {run.location}, so it shows no gap.")
+        raise UserError(
+            f"No language has two groups in the test split of {run.location}, so it shows no gap."
+        )
     return evidence

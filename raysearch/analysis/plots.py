@@ -1,0 +1,174 @@
+"""The figures. Each function draws data that is already prepared."""
+
+import io
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from raysearch.analysis.front import Front, Row, points_of
+from raysearch.analysis.wording import ROLES
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+    "#8a8a8a",
+)
+_MODE_COLOURS = {"adaptive": BLUE, "fixed": ORANGE, "balanced": GREEN, "group_dro": PURPLE, "ERM": "black"}
+_STYLE: Any = {
+    "text.parse_math": False,  # a label with a dollar sign stays text
+    "svg.fonttype": "none",  # the browser draws the text, so any script shows
+    "svg.hashsalt": "raysearch",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_styled = matplotlib.rc_context(_STYLE)
+
+
+def _figure(columns: int = 1, height: float = 3.4) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(9, height), dpi=72, layout="constrained")
+    return figure, list(figure.subplots(1, columns, squeeze=False)[0])
+
+
+def _scatter(axes: Axes, rows: Sequence[Row], **style: Any) -> None:
+    if rows:
+        points = points_of(rows)
+        axes.scatter(points[:, 1], points[:, 0], **style)
+
+
+def _steps(axes: Axes, rows: Sequence[Row], **style: Any) -> None:
+    points = points_of(rows)[::-1]
+    axes.step(points[:, 1], points[:, 0], where="post", **style)
+
+
+def _front_axes(figure: Figure, axes: Axes) -> None:
+    axes.set(xlabel="AVG gap on dev (points; less is fairer)", ylabel="W-F1 on dev (points)")
+    axes.set_xlim(left=0)
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside right upper")
+
+
+@_styled
+def front_plot(front: Front, summary: Mapping[str, Any], chosen: Row | None = None) -> Figure:
+    """`summary` is the front with its intervals and noise floor."""
+    figure, (axes,) = _figure(height=5)
+    if floor := summary.get("noise_floor"):
+        axes.axvspan(
+            0, floor["upper"], color=GREY, alpha=0.15, lw=0, label="Noise floor (95% of\nshuffled gaps)"
+        )
+    _scatter(axes, front.eligible, s=16, color=GREY, alpha=0.6, lw=0, label="Checkpoints")
+    if front.collapsed:
+        _scatter(axes, front.collapsed, s=22, color=RED, marker="x", lw=1, label="Collapsed")
+        axes.axhline(front.min_wf1, color=RED, lw=0.7, ls=":")
+    for row, colour in (*((row, BLUE) for row in summary["front"]), (summary["erm"], "black")):
+        if row and row.get("intervals") and row["avg_gap"] is not None:
+            axes.plot(row["intervals"]["avg_gap"], [row["wf1"]] * 2, color=colour, lw=0.8, alpha=0.4)
+            axes.plot([row["avg_gap"]] * 2, row["intervals"]["wf1"], color=colour, lw=0.8, alpha=0.4)
+    if summary["front"]:
+        _steps(axes, summary["front"], color=BLUE, marker="o", lw=1.5, label="Front, with 95%\nintervals")
+    for role, marker, colour in (("erm", "s", "black"), ("paper", "D", ORANGE)):
+        if summary[role]:
+            label = ROLES[role][0].upper() + ROLES[role][1:]
+            _scatter(
+                axes,
+                [summary[role]],
+                s=90,
+                marker=marker,
+                fc="none",
+                ec=colour,
+                lw=1.6,
+                label=label,
+                zorder=4,
+            )
+    if chosen:
+        _scatter(axes, [chosen], s=260, marker="o", fc="none", ec=GREEN, lw=2.2, label="Chosen", zorder=5)
+    _front_axes(figure, axes)
+    return figure
+
+
+@_styled
+def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
+    """Several fronts in one plot: runs, or the modes of one run."""
+    figure, (axes,) = _figure(height=4)
+    for index, (name, front) in enumerate(fronts.items()):
+        colour = _MODE_COLOURS.get(name) or (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)[index % 6]
+        _scatter(axes, front.eligible, s=14, color=colour, alpha=0.35, lw=0)
+        _steps(axes, front.members, color=colour, marker="o", label=f" {name}")  # a leading _ would hide it
+    _front_axes(figure, axes)
+    return figure
+
+
+@_styled
+def history_plot(trials: Mapping[int, Sequence[Row]], marked: Mapping[int, str]) -> Figure:
+    """Lambda and both gaps by epoch. `marked` names the trials to pick out."""
+    figure, panels = _figure(3, height=3.1)
+    titles = {
+        "lambda": "Lambda in force",
+        "loss_gap": "Dev loss gap (nats)",
+        "avg_gap": "Dev AVG gap (points)",
+    }
+    colours = {"ERM": "black", "Chosen": GREEN}
+    for axes, (key, title) in zip(panels, titles.items(), strict=True):
+        for number, rows in trials.items():
+            style: dict[str, Any] = {"color": GREY, "lw": 0.7, "alpha": 0.4}
+            if name := marked.get(number):
+                style = {
+                    "color": colours.get(name, ORANGE),
+                    "lw": 2,
+                    "marker": ".",
+                    "zorder": 3,
+                    "label": name,
+                }
+            axes.plot(
+                [row["epoch"] for row in rows], np.array([row[key] for row in rows], dtype=float), **style
+            )
+        axes.set(title=title, xlabel="Epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if marked:
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
+
+
+@_styled
+def hypervolume_plot(minutes: Sequence[float], volumes: Sequence[float]) -> Figure:
+    figure, (axes,) = _figure(height=2.6)
+    axes.step(minutes, volumes, where="post", color=BLUE)
+    axes.set(xlabel="Minutes of training, summed over trials", ylabel="Hypervolume")
+    axes.set_xlim(left=0)
+    return figure
+
+
+@_styled
+def save(figure: Figure, path: Path) -> None:
+    """In the format that the suffix names."""
+    figure.savefig(path, dpi=150)
+
+
+@_styled
+def as_svg(figure: Figure) -> str:
+    buffer = io.StringIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # only the layout uses matplotlib's font
+        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    svg = buffer.getvalue()
+    return re.sub(r' (width|height)="[\d.]+pt"', "", svg[svg.index("<svg") :], count=2)
+
+
+def places(figure: Figure, rows: Sequence[Row]) -> np.ndarray:
+    """Where a drawn front plot has each row, in per cent from its left and its top."""
+    fractions = (figure.axes[0].transData + figure.transFigure.inverted()).transform(points_of(rows)[:, ::-1])
+    return 100 * np.column_stack([fractions[:, 0], 1 - fractions[:, 1]])

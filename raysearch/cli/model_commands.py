@@ -1,0 +1,94 @@
+"""The commands that use a checkpoint."""
+
+from typing import Annotated, Any
+
+import typer
+
+from raysearch import workflows
+from raysearch.cli import tables
+from raysearch.cli.console import display, say
+from raysearch.cli.options import Checkpoint, Intervals, Json, Run, Set, show
+
+Model = Annotated[
+    str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")
+]
+
+
+def export(
+    run: Run,
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
+    checkpoint: Checkpoint = None,
+    as_json: Json = False,
+) -> None:
+    """Write the chosen checkpoint as a PEFT folder with a model card."""
+    result = workflows.export(run, out, checkpoint=checkpoint)
+    show(result, as_json, lambda done: say(f"Exported {done['checkpoint']} to {done['folder']}"))
+
+
+def predict(
+    model: Model,
+    audio: Annotated[list[str], typer.Argument(help="Audio files.")],
+    transcript: Annotated[
+        list[str] | None, typer.Option(help="For a multimodal model: one per file.")
+    ] = None,
+    checkpoint: Checkpoint = None,
+    overrides: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Label audio files."""
+    with display() as shown:
+        result = workflows.predict(
+            model,
+            audio,
+            transcript or [],
+            checkpoint=checkpoint,
+            overrides=overrides or [],
+            on_progress=shown.progress,
+        )
+    show(result, as_json, _print_predictions)
+
+
+def _print_predictions(results: list[dict[str, Any]]) -> None:
+    for row in results:
+        answer = row["label"] and f"{row['label']} ({row['probabilities'][row['label']]:.0%})"
+        say(f"{row['audio']}: {'; '.join(filter(None, (answer, row['problem'])))}")
+
+
+def evaluate(
+    model: Model,
+    manifest: Annotated[str, typer.Argument(help="The utterances to score.")],
+    checkpoint: Checkpoint = None,
+    no_adapter: Annotated[
+        bool, typer.Option("--no-adapter", help="Score the bare backbone, by the same tokens.")
+    ] = False,
+    split: Annotated[
+        str | None, typer.Option(help="train, dev, test or all. Default: test, if there is one.")
+    ] = None,
+    intervals: Intervals = False,
+    out: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Write each utterance's prediction here.")
+    ] = None,
+    overrides: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on a manifest."""
+    with display() as shown:
+        result = workflows.evaluate(
+            model,
+            manifest,
+            checkpoint=checkpoint,
+            adapter=not no_adapter,
+            split=split,
+            intervals=intervals,
+            out=out,
+            overrides=overrides or [],
+            on_progress=shown.progress,
+        )
+    show(result, as_json, _print_evaluation)
+
+
+def _print_evaluation(result: dict[str, Any]) -> None:
+    say(f"{result['checkpoint'] or 'The bare backbone'}, on split: {result['split']}")
+    tables.print_metrics(result)
+    for note in result["notes"]:
+        say(f"Note: {note}")
