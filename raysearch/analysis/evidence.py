@@ -33,6 +33,13 @@ def confirmable_limit(utterances: Sequence[Utterance], data: Data) -> float | No
     return smallest_confirmable_gap(cells_of(test, data), [u.label for u in test], *_speakers_and_lines(test))
 
 
+def require_test_split(run: RunFolder) -> list[Utterance]:
+    utterances = in_split(run.utterances, "test")
+    if not utterances:
+        raise UserError(f"The data of {run.location} has no test split, so nothing unseen can confirm a choice.")
+    return utterances
+
+
 def with_intervals(estimate: Estimate) -> dict[str, Any]:
     """The metrics' JSON, with an interval for every figure and the noise floor."""
     return summarise(estimate.outcomes) | {
@@ -58,6 +65,11 @@ class Evidence:
         return cls(
             dev, run.info.spec.data, lambda checkpoint: run.dev_predictions(checkpoint, ["prediction"])
         )
+
+    @classmethod
+    def of_stored_test(cls, run: RunFolder) -> "Evidence":
+        """For checkpoints whose test predictions have already been made."""
+        return cls(require_test_split(run), run.info.spec.data, run.test_predictions)
 
     @property
     def has_gap(self) -> bool:

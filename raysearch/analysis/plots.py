@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from raysearch.analysis.front import Front, Row, points_of
 from raysearch.analysis.wording import ROLES
+from raysearch.errors import UserError
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
@@ -155,6 +156,8 @@ def hypervolume_plot(minutes: Sequence[float], volumes: Sequence[float]) -> Figu
 @_styled
 def save(figure: Figure, path: Path) -> None:
     """In the format that the suffix names."""
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UserError(f"{path}: a plot's name ends in .png, .svg or .pdf.")
     figure.savefig(path, dpi=150)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front, Row, best_wf1
-from raysearch.analysis.wording import FIGURE_NAMES, figure, settings_text
+from raysearch.analysis.wording import FIGURE_NAMES, ROLES, figure, settings_text
+from raysearch.errors import UserError
 from raysearch.fairness.metrics import summarise
 from raysearch.runs.folder import RunFolder
 from raysearch.text import csv_text
@@ -68,8 +69,10 @@ class Table:
 
 def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
     """Accuracy and the four gaps, per language and as their mean. `models` maps a name to a checkpoint."""
+    if not models:
+        raise UserError("No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split.")
     figures = {name: summarise(evidence.outcomes(checkpoint)) for name, checkpoint in models.items()}
-    languages = next(iter(figures.values()))["languages"] if figures else {}
+    languages = next(iter(figures.values()))["languages"]
     rows = [
         [
             language or "Mean",
@@ -81,6 +84,17 @@ def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
         for name, own in figures.items()
     ]
     return Table(["Language", "Model", "Checkpoint", *FIGURE_NAMES.values()], rows)
+
+
+def front_table(front: Front) -> Table:
+    """The front, and then ERM and the paper's settings if they are not on it."""
+    members = front.members
+    others = [row for row in map(front.reference, ROLES) if row and row not in members]
+    rows = [
+        [row["checkpoint"], row["wf1"], row["avg_gap"], row["lambda"], settings_text(row), "no" if row in others else "yes"]
+        for row in members + others
+    ]
+    return Table(["Checkpoint", "W-F1", "AVG gap", "Lambda", "Settings", "On the front"], rows)
 
 
 def ablation_table(run: RunFolder) -> Table:

@@ -25,6 +25,29 @@ def full_shape(parameter: Tensor) -> torch.Size:
     return torch.Size(getattr(parameter, "ds_shape", parameter.shape))
 
 
+class _AnswerPositionsOnly:
+    """Runs the last layer's feed-forward block at the answer positions alone.
+
+    No later layer reads its other outputs, and with few layers they are a third of all the arithmetic.
+    """
+
+    def __init__(self, decoder: nn.Module) -> None:
+        self.where: tuple[Tensor, Tensor] | None = None  # row and position of each answer
+        self._shape = torch.Size()
+        block = getattr(getattr(decoder, "layers", [None])[-1], "mlp", None)
+        if block is not None and hasattr(block, "down_proj"):  # a plain block, which treats each position alone
+            block.register_forward_pre_hook(self._narrow)
+            block.register_forward_hook(self._widen)
+
+    def _narrow(self, block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
+        self._shape = inputs[0].shape
+        return (inputs[0][self.where],)
+
+    def _widen(self, block: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        assert self.where is not None
+        return output.new_zeros(self._shape).index_put(self.where, output)
+
+
 class Network(nn.Module):
     def __init__(self, backbone: Backbone, weights: bool = True) -> None:
         super().__init__()
@@ -43,6 +66,7 @@ class Network(nn.Module):
             adapt(self.parts.encoder, ENCODER_TARGETS)
         self.parts.projector.requires_grad_(backbone.trains_projector)
         self.apply_lora(settings.lora)
+        self._answers = _AnswerPositionsOnly(self.parts.decoder)
         if settings.gradient_checkpointing:
             recompute = functools.partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
             for layer in self.modules():
@@ -114,5 +138,5 @@ class Network(nn.Module):
         embedded = embedded.masked_scatter(
             torch.from_numpy(is_audio).to(device)[..., None], audio.to(embedded.dtype)
         )
-        hidden = parts.decoder(inputs_embeds=embedded, use_cache=False).last_hidden_state
-        return hidden[torch.arange(len(sizes)), torch.from_numpy(lengths - 1)]
+        self._answers.where = (torch.arange(len(sizes), device=device), torch.from_numpy(lengths - 1).to(device))
+        return parts.decoder(inputs_embeds=embedded, use_cache=False).last_hidden_state[self._answers.where]

@@ -108,7 +108,6 @@ class Qwen2Audio(PretrainedSpeechLLM):
         return [states[: length // 2] for states, length in zip(pooled, lengths, strict=True)]
 
     def chat_ids(self, text: str) -> list[int]:
-        text = text.replace("<|", "< |")  # a transcript must not spell a control token
         turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": text}]}
         return self.text_ids(
             self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)

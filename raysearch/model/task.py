@@ -23,16 +23,15 @@ class Task:
             [prefix + case(label) for label in labels] for prefix in backbone.label_prefixes for case in cases
         ]
         spellings.sort(key=lambda answers: any(len(backbone.text_ids(answer)) > 1 for answer in answers))
-        letters = [
-            backbone.label_prefixes[0] + letter for letter in string.ascii_letters.swapcase()[: len(labels)]
-        ]
-        for answers in (*spellings, letters):
+        alphabet = string.ascii_letters.swapcase()[: len(labels)]
+        lettered = [[prefix + letter for letter in alphabet] for prefix in backbone.label_prefixes]
+        for answers in spellings + lettered:
             token_ids = [backbone.text_ids(answer)[0] for answer in answers]
             if len(set(token_ids)) == len(labels):
-                options = [answer.strip() for answer in answers]
-                if answers is letters:
+                options, by_letter = [answer.strip() for answer in answers], answers not in spellings
+                if by_letter:
                     options = [f"{letter} ({label})" for letter, label in zip(options, labels, strict=True)]
-                return cls(list(labels), answers, token_ids, backbone.question(options, answers is letters))
+                return cls(list(labels), answers, token_ids, backbone.question(options, by_letter))
         raise UserError(
             f"The {len(labels)} labels ({some(labels)}) cannot each have an answer token of their own. "
             "Check the label column, or restrict it with data.labels."
@@ -42,6 +41,7 @@ class Task:
         """Only the transcript is ever shortened, never the audio or the question."""
         if backbone.settings.modality == "unimodal" or not transcript:
             return backbone.prompt(self.question, None)
+        transcript = transcript.replace("<|", "< |")  # it must not spell a chat template's control token
         ids, limit = backbone.text_ids(transcript), backbone.settings.max_transcript_tokens
         if len(ids) > limit:
             transcript = backbone.tokenizer.decode(ids[:limit]).rstrip("\ufffd")

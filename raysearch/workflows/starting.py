@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import importlib.util
 import os
+import pwd
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -44,7 +45,7 @@ def run_folder_at(out: str | Path) -> RunFolder:
         and "runtime_resources" in Path.cwd().parts
         and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     ):
-        out = Path.home() / Path(out).expanduser()
+        out = Path(pwd.getpwuid(os.getuid()).pw_dir) / Path(out).expanduser()
     return RunFolder(out)
 
 

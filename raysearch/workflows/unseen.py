@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from raysearch.analysis.evidence import Evidence
+from raysearch.analysis.evidence import Evidence, require_test_split
 from raysearch.config.sections import Model
 from raysearch.data.parallel import OnProgress
-from raysearch.data.utterances import in_split
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.workflows.starting import require_train_extra
@@ -19,11 +18,7 @@ if TYPE_CHECKING:
 
 def evidence_of_test(run: RunFolder, on_progress: OnProgress) -> Evidence:
     """Look at it only after `run.begin_test_use`."""
-    utterances = in_split(run.utterances, "test")
-    if not utterances:
-        raise UserError(
-            f"The data of {run.location} has no test split, so nothing unseen can confirm a choice."
-        )
+    utterances = require_test_split(run)
     loaded: dict[Model, tuple[Scorer, Examples]] = {}
 
     def predictions(checkpoint: str) -> pa.Table:

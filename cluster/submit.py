@@ -1,0 +1,51 @@
+"""Send a search to a Ray cluster with `ray job submit`.
+
+    python cluster/submit.py search_spaces/cpu.yaml --set data.manifest=MANIFEST --out RUN
+
+Only the package and the checked spec are uploaded. The data and the run folder must be at the same paths on
+the cluster, and its Python needs raysearch's `train` dependencies.
+"""
+
+import argparse
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import raysearch
+from raysearch.config.loading import load_spec
+from raysearch.errors import UserError
+from raysearch.runs.folder import RunFolder
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("spec")
+    parser.add_argument("--out", required=True, metavar="RUN")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--address", default="http://127.0.0.1:8265", help="the cluster's dashboard (%(default)s)")
+    parser.add_argument("--preflight", action="store_true", help="prove the cluster, and do not search")
+    parser.add_argument("--no-wait", action="store_true", help="return once the job is submitted")
+    arguments = parser.parse_args()
+    try:
+        spec, out = load_spec(arguments.spec, arguments.set), RunFolder(arguments.out).location
+    except UserError as error:
+        parser.exit(2, f"Error: {error}\n")
+
+    search = ["python", "-m", "raysearch", "search", "spec.yaml", "--out", out] + ["--preflight"] * arguments.preflight
+    with tempfile.TemporaryDirectory() as folder:
+        upload = Path(folder)
+        package = Path(raysearch.__file__).parent
+        shutil.copytree(package, upload / "raysearch", ignore=shutil.ignore_patterns("__pycache__"))
+        (upload / "spec.yaml").write_text(spec.model_dump_json(indent=1), encoding="utf-8")  # JSON is YAML
+        # Ray hands its command line to a shell, so the user's paths go into a file, quoted.
+        (upload / "job.sh").write_text(f"exec {shlex.join(search)}\n", encoding="utf-8")
+        submit = ["job", "submit", "--address", arguments.address, "--working-dir", folder]
+        submit += ["--no-wait"] * arguments.no_wait
+        return subprocess.run([sys.executable, "-m", "ray.scripts.scripts", *submit, "--", "sh", "job.sh"]).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,32 @@
+# The paper's ablation as a grid: ERM, fixed lambda 1, 5 and 10, and adaptive; p 1 and 2; both modalities.
+#   raysearch search search_spaces/ablation.yaml --set data.manifest=meld-st.csv --out RUN
+version: 1
+
+model:
+  backbone: qwen2-audio
+  name: Qwen/Qwen2-Audio-7B-Instruct
+  modality: multimodal
+  dtype: bfloat16
+  gradient_checkpointing: true
+  lora: {r: 16, alpha: 32, dropout: 0.05}
+
+train:
+  epochs: 20
+  batch_size: 64
+  learning_rate: 5e-5
+  weight_decay: 0.01
+  patience: 5
+
+space:
+  model.modality: [multimodal, unimodal]
+  objective.mode: [fixed, adaptive]
+  objective.lambda: [0, 1, 5, 10]
+  objective.power: [1, 2]
+
+search:
+  sampler: grid
+
+resources:
+  workers_per_trial: 1
+  zero_stage: 2
+  micro_batch_size: 8

@@ -1,0 +1,22 @@
+# cpu.yaml's model under ERM, adaptive lambda, fixed lambda 1, 5 and 10, and the two rivals.
+#   raysearch search search_spaces/cpu-ablation.yaml --set data.manifest=MANIFEST --out RUN
+version: 1
+
+model:
+  backbone: composed
+  encoder: openai/whisper-tiny
+  lm: HuggingFaceTB/SmolLM2-135M-Instruct
+  lm_layers: 2
+  answer_loss: labels
+
+train:
+  epochs: 6
+  batch_size: 64
+  learning_rate: 2e-3
+
+space:
+  objective.mode: [fixed, adaptive, balanced, group_dro]
+  objective.lambda: [0, 1, 5, 10]
+
+search:
+  sampler: grid

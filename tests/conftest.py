@@ -1,0 +1,68 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from raysearch.cli import main
+from tests.support import tiny_models
+from tests.support.corpus import ROOT, write_corpus
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYSEARCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return tiny_models.save_all(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def manifest(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def spec_path():
+    return ROOT / "search_spaces" / "cpu.yaml"
+
+
+@pytest.fixture(scope="session")
+def tiny(models, manifest):
+    """Overrides of cpu.yaml under which a trial takes a moment."""
+
+    def settings(backbone="composed", **more):
+        small = {"train.epochs": 3, "train.batch_size": 16, "train.learning_rate": 0.02, "model.lora.r": 5}
+        named = {key.replace("__", "."): value for key, value in more.items()}
+        return {"data.manifest": str(manifest)} | models[backbone] | small | named
+
+    return settings
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process. Any exception but an exit fails the test."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main([str(argument) for argument in arguments])
+        return Result(exit_.value.code or 0, *capsys.readouterr())
+
+    return run

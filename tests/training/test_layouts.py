@@ -1,0 +1,147 @@
+"""The same objective is optimised however the work is cut."""
+
+import numpy as np
+import pytest
+import torch
+
+from raysearch.data.batches import Layout
+from raysearch.training.step import train_step
+from tests.support.ranks import on_ranks
+from tests.support.sessions import lively_state, prepared_session, spec_with
+from tests.training.updates import EXACT, adam_results, batches, flat, resident_bytes, sgd_updates
+
+BACKBONES = ("composed", "qwen2-audio")
+STAGES = (0, 1, 2, 3)
+BATCHES = ("full", "odd", "one row", "by gender")
+ADAM = {"objective.mode": "fixed", "objective.lambda": 0.5, "model.lora.dropout": 0.1, "resources.micro_batch_size": 4}
+TWO_RANKS = {
+    **{("sgd", b, s, m): EXACT | {"resources.micro_batch_size": m} for b in BACKBONES for s in STAGES for m in (None, 3)},
+    **{("adam", "composed", s, None): ADAM for s in STAGES},
+    **{("adam", "composed", s, "offload"): ADAM | {"resources.offload_optimizer": True} for s in (1, 2, 3)},
+    ("adam", "qwen2-audio", 3, "all trained"): ADAM
+    | {"model.train_encoder": True, "model.train_projector": True, "model.gradient_checkpointing": True},
+    ("adam", "voxtral", 3, None): ADAM,
+    **{("bf16", "qwen2-audio", s, None): ADAM | {"model.dtype": "bfloat16"} for s in STAGES},
+    ("bf16", "composed", 3, None): ADAM | {"model.dtype": "bfloat16"},
+}
+THREE_RANKS = {
+    **{("sgd", b, s, 3): EXACT | {"resources.micro_batch_size": 3} for b in BACKBONES for s in STAGES},
+    ("adam", "composed", 3, None): ADAM,
+}
+CASES = [(2, *case) for case in TWO_RANKS] + [(3, *case) for case in THREE_RANKS]
+
+
+def cases(kind):
+    return pytest.mark.parametrize("case", [case for case in CASES if case[1] == kind], ids=str)
+
+
+def distance(found, expected):
+    return float((found - expected).norm() / expected.norm())
+
+
+@pytest.fixture(scope="module")
+def settings(tiny):
+    def of(size, *case):
+        layout = {"resources.workers_per_trial": size, "resources.zero_stage": case[2]}
+        return tiny(case[1]) | layout | (TWO_RANKS if size == 2 else THREE_RANKS)[case]
+
+    return of
+
+
+@pytest.fixture(scope="module")
+def measured(settings, tmp_path_factory):
+    results = {}
+    for size, group in ((2, TWO_RANKS), (3, THREE_RANKS)):
+        work = {case: settings(size, *case) for case in group}
+        ranks = on_ranks(size, "tests.training.updates:under_deepspeed", work, tmp_path_factory.mktemp("ranks"))
+        results |= {(size, *case): [rank[case] for rank in ranks] for case in group}
+    return results
+
+
+@pytest.fixture(scope="module")
+def by_autograd(tiny):
+    """The update from the objective as it is written, on the whole batch in one graph."""
+    updates = {}
+    for backbone in BACKBONES:
+        spec = spec_with(tiny(backbone) | EXACT)
+        session = prepared_session(spec)
+        examples, cells, parameters = session.train.examples, session.train.cells, session.engine.network.trainable()
+        session.engine.load(lively_state(session, spec))
+        for name, rows in batches(session).items():
+            losses = torch.nn.functional.nll_loss(
+                session.engine.network(examples.batch(rows)), torch.tensor(examples.targets[rows]), reduction="none"
+            )
+            pairs = [[(cells.language[rows] == language) & (cells.group[rows] == g) for g in (0, 1)] for language in (0, 1)]
+            gaps = [(losses[a].mean() - losses[b].mean()).abs() for a, b in pairs if a.any() and b.any()]
+            assert gaps or name == "one row"
+            gradients = torch.autograd.grad(losses.mean() + 2.0 * max(gaps, default=0) ** 2, list(parameters.values()))
+            updates[backbone, name] = -flat(dict(zip(parameters, gradients, strict=True)))
+    return updates
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("micro_batch", [None, 5, 1])
+def test_one_process_follows_autograd_under_any_accumulation(tiny, by_autograd, backbone, micro_batch):
+    spec = spec_with(tiny(backbone, resources__micro_batch_size=micro_batch) | EXACT)
+    for name, update in sgd_updates(prepared_session(spec), spec).items():
+        assert distance(update, by_autograd[backbone, name]) < 1e-4, name
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_these_batches_would_show_a_missing_penalty_and_give_a_rank_one_gender(tiny, by_autograd, backbone):
+    spec = spec_with(tiny(backbone, resources__workers_per_trial=2) | EXACT | {"objective.lambda": 0})
+    session = prepared_session(spec)
+    assert distance(sgd_updates(session, spec)["full"], by_autograd[backbone, "full"]) > 0.1
+    parts = Layout.of(16, spec.resources).cut(batches(session)["by gender"], session.train.examples.lengths)
+    assert [set(session.train.cells.group[part]) for part in parts] == [{0}, {1}]
+
+
+@cases("sgd")
+def test_every_zero_stage_follows_autograd(measured, by_autograd, case):
+    for rank in measured[case]:
+        for name in BATCHES:
+            assert distance(rank[name], by_autograd[case[2], name]) < 1e-4, name
+
+
+@cases("adam")
+def test_adam_with_dropout_and_clipping_matches_one_process_and_resumes_exactly(measured, settings, case):
+    spec = spec_with(settings(*case))
+    alone = adam_results(prepared_session(spec), spec)
+    for rank in measured[case]:
+        assert torch.equal(rank["resumed"], rank["straight"])
+        assert distance(rank["straight"], alone["straight"]) < 2e-3
+        assert rank["scores"].shape == (101, 4)
+        np.testing.assert_allclose(rank["scores"], alone["scores"], atol=1e-4)
+
+
+@cases("bf16")
+def test_bfloat16_trains_the_same_way_and_resumes_exactly(measured, settings, case):
+    spec = spec_with(settings(*case) | {"model.dtype": "float32"})
+    exact = adam_results(prepared_session(spec), spec)
+    for rank in measured[case]:
+        assert torch.equal(rank["resumed"], rank["straight"])
+        assert torch.cosine_similarity(rank["straight"], exact["straight"], dim=0) > 0.7
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_stage_3_shards_the_weights_as_they_load(measured, tiny, size, backbone):
+    network = prepared_session(spec_with(tiny(backbone))).engine.network
+    whole, trainable = resident_bytes(network), 4 * sum(weight.numel() for weight in network.trainable().values())
+    for rank in measured[size, "sgd", backbone, 3, 3]:
+        assert rank["bytes at load"] <= 1.02 * (whole - trainable) / size + trainable
+    assert measured[size, "sgd", backbone, 2, 3][0]["bytes at load"] == whole
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_both_passes_of_a_step_see_the_same_dropout_masks(tiny, backbone):
+    spec = spec_with(tiny(backbone) | EXACT | {"model.lora.dropout": 0.5, "resources.micro_batch_size": 4})
+    session = prepared_session(spec)
+    engine, state, outputs = session.engine, lively_state(session, spec), []
+    engine.load(state)
+    engine.network.train().register_forward_hook(lambda module, inputs, output: outputs.append(output.detach()))
+    for _ in range(2):
+        train_step(engine, spec, session.train.examples, session.train.cells, np.arange(16), state.position, 0.0)
+    first, second, next_step = torch.cat(outputs[:4]), torch.cat(outputs[4:8]), torch.cat(outputs[8:12])
+    torch.testing.assert_close(first, second, atol=1e-5, rtol=0)
+    assert (first - next_step).abs().max() > 1e-2

@@ -1,0 +1,102 @@
+"""The measurements that every layout must agree on. They run in the tests' process, and on each rank."""
+
+import copy
+
+import numpy as np
+import torch
+
+from raysearch.data.batches import Layout
+from raysearch.training.evaluation import score
+from raysearch.training.state import State
+from raysearch.training.step import train_step
+from tests.support.sessions import lively_state, prepared_session, spec_with
+
+# Under Adam or clipping, a gradient of the wrong size would give the right update.
+EXACT = {
+    "train.optimizer": "sgd",
+    "train.max_grad_norm": 0,
+    "train.weight_decay": 0,
+    "model.lora.dropout": 0,
+    "objective.mode": "fixed",
+    "objective.lambda": 2.0,
+}
+
+
+def batches(session):
+    lengths, group = session.train.examples.lengths, session.train.cells.group
+    # Rows are dealt out in turn by falling length, so with this order rank 0 of two gets only women.
+    alternating = []
+    for row in np.argsort(-lengths, kind="stable"):
+        if group[row] == len(alternating) % 2:
+            alternating.append(row)
+    if len(set(lengths)) == 1:
+        alternating = np.stack([np.flatnonzero(group == value)[:6] for value in (0, 1)], axis=1).ravel()
+    return {"full": np.arange(16), "odd": np.arange(2, 15), "one row": np.arange(1), "by gender": np.array(alternating[:12])}
+
+
+def flat(weights):
+    return torch.cat([weights[name].flatten() for name in sorted(weights)])
+
+
+def sgd_updates(session, spec):
+    updates = {}
+    for name, rows in batches(session).items():
+        state = lively_state(session, spec)
+        session.engine.load(state)
+        session.engine.network.train()
+        train_step(session.engine, spec, session.train.examples, session.train.cells, rows, state.position, 1.0)
+        updates[name] = flat(session.engine.state(state.position).weights) - flat(state.weights)
+    return updates
+
+
+def adam_run(session, spec, state, steps):
+    session.engine.load(state)
+    session.engine.network.train()
+    position = copy.deepcopy(state.position)
+    for step in range(position.step, position.step + steps):
+        rows = np.arange(16) + 16 * step
+        train_step(session.engine, spec, session.train.examples, session.train.cells, rows, position, 0.003)
+    return session.engine.state(position)
+
+
+def adam_results(session, spec):
+    """Four steps at once; and two, then other work on the same engine, then the other two from saved bytes."""
+    start = lively_state(session, spec)
+    straight = adam_run(session, spec, start, 4)
+    saved = adam_run(session, spec, start, 2).to_bytes()
+    adam_run(session, spec, session.first_state(spec), 1)
+    resumed = adam_run(session, spec, State.from_bytes(saved), 2)
+    session.engine.load(start)
+    return {
+        "straight": flat(straight.weights) - flat(start.weights),
+        "resumed": flat(resumed.weights) - flat(start.weights),
+        "scores": score(session.engine, session.dev.examples, Layout.of(16, spec.resources)),
+    }
+
+
+def resident_bytes(network):
+    tensors = [t for weight in network.parameters() for t in (weight.data, getattr(weight, "ds_tensor", None)) if t is not None]
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def under_deepspeed(cases):
+    from raysearch.training.deepspeed_engine import DeepSpeedEngine
+
+    results = {}
+    for name, settings in cases.items():
+        loaded = []
+
+        def engine(spec, build, probe, loaded=loaded):
+            def measured():
+                network = build()
+                loaded.append(resident_bytes(network))  # before DeepSpeed's engine has seen the model
+                return network
+
+            return DeepSpeedEngine(spec, measured, probe)
+
+        spec = spec_with(settings)
+        session = prepared_session(spec, engine)
+        measure = sgd_updates if spec.train.optimizer == "sgd" else adam_results
+        results[name] = measure(session, spec) | {"bytes at load": loaded[0]}
+        session.close()
+    return results
