@@ -6,6 +6,7 @@ import pytest
 from raysearch.cli import main
 from tests.support import tiny_models
 from tests.support.corpus import ROOT, write_corpus
+from tests.support.fake_runs import typical_run
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -66,3 +67,9 @@ def cli(capsys):
         return Result(exit_.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def run(tmp_path):
+    """A search's folder with known checkpoints, made without training."""
+    return typical_run(tmp_path / "run")

@@ -37,9 +37,7 @@ def claim_text(rule: Rule) -> str:
     return f"the AVG gap is smaller than ERM's, at a cost of at most {rule.max_wf1_drop:g} W-F1"
 
 
-def _bounds(
-    evidence: Evidence, row: Row, erm: Row | None, rule: Rule, erm_signs: np.ndarray | None
-) -> list[Bound]:
+def _bounds(evidence: Evidence, row: Row, erm: Row | None, rule: Rule, erm_signs: np.ndarray | None) -> list[Bound]:
     estimate = evidence.estimate(row["checkpoint"])
     if rule.max_gap is not None:
         return claims.gap_at_most(estimate, rule.max_gap, rule.worst_language)
@@ -63,11 +61,7 @@ def _dev_signs(dev: Evidence, test: Evidence, erm: Row) -> np.ndarray | None:
     alike = (a.languages, a.groups) == (b.languages, b.groups) and np.array_equal(
         a.sums()[:, :-1] > 0, b.sums()[:, :-1] > 0
     )
-    return (
-        dev_gap.signs
-        if alike and dev_gap and test_gap and dev_gap.rates.shape == test_gap.rates.shape
-        else None
-    )
+    return dev_gap.signs if alike and dev_gap and test_gap and dev_gap.rates.shape == test_gap.rates.shape else None
 
 
 def figures_on(evidence: Evidence, checkpoint: str) -> dict[str, Any]:
@@ -76,9 +70,7 @@ def figures_on(evidence: Evidence, checkpoint: str) -> dict[str, Any]:
     return {"checkpoint": checkpoint, **kept, "intervals": evidence.estimate(checkpoint).intervals()}
 
 
-def confirm(
-    candidates: list[Row], erm: Row | None, dev: Evidence, test: Evidence, rule: Rule
-) -> dict[str, Any]:
+def confirm(candidates: list[Row], erm: Row | None, dev: Evidence, test: Evidence, rule: Rule) -> dict[str, Any]:
     signs = _dev_signs(dev, test, erm) if erm and rule.max_gap is None else None
     tested = claims.until_one_fails(candidates, lambda row: _bounds(test, row, erm, rule, signs))
     passed = [(row, bounds) for row, bounds in tested if all(bound.holds for bound in bounds)]

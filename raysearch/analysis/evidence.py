@@ -50,9 +50,7 @@ def with_intervals(estimate: Estimate) -> dict[str, Any]:
 
 
 class Evidence:
-    def __init__(
-        self, utterances: Sequence[Utterance], data: Data, predictions: Callable[[str], pa.Table]
-    ) -> None:
+    def __init__(self, utterances: Sequence[Utterance], data: Data, predictions: Callable[[str], pa.Table]) -> None:
         labels = [utterance.label for utterance in utterances]
         self._truth = Outcomes.of(cells_of(utterances, data), labels, labels)
         self._predictions = predictions
@@ -62,9 +60,7 @@ class Evidence:
     @classmethod
     def of_dev(cls, run: RunFolder) -> "Evidence":
         dev = in_split(run.utterances, "dev")
-        return cls(
-            dev, run.info.spec.data, lambda checkpoint: run.dev_predictions(checkpoint, ["prediction"])
-        )
+        return cls(dev, run.info.spec.data, lambda checkpoint: run.dev_predictions(checkpoint, ["prediction"]))
 
     @classmethod
     def of_stored_test(cls, run: RunFolder) -> "Evidence":
@@ -78,9 +74,7 @@ class Evidence:
     def outcomes(self, checkpoint: str) -> Outcomes:
         truth, predicted = self._truth, self._predictions(checkpoint)["prediction"].to_pylist()
         if len(predicted) != len(truth.label):
-            raise UserError(
-                f"{checkpoint} has {len(predicted)} predictions for {len(truth.label)} utterances."
-            )
+            raise UserError(f"{checkpoint} has {len(predicted)} predictions for {len(truth.label)} utterances.")
         return Outcomes(truth.cells, truth.classes, truth.label, code(predicted, truth.classes))
 
     def _estimate(self, checkpoint: str) -> Estimate:

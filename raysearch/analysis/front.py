@@ -45,11 +45,7 @@ class Front:
     @property
     def eligible(self) -> list[Row]:
         """Not collapsed, and with both figures defined."""
-        return [
-            r
-            for r in self.rows
-            if r["wf1"] is not None and r["avg_gap"] is not None and not self.is_collapsed(r)
-        ]
+        return [r for r in self.rows if r["wf1"] is not None and r["avg_gap"] is not None and not self.is_collapsed(r)]
 
     @property
     def collapsed(self) -> list[Row]:
@@ -83,9 +79,7 @@ class Front:
             area = max(row["wf1"] - self.guessing, 0) * max(pareto.REFERENCE_GAP - row["avg_gap"], 0)
             return not self.is_collapsed(row), 0 if self.is_collapsed(row) else area, row["wf1"]
 
-        defined = {
-            n: [row for row in rows if row["avg_gap"] is not None] for n, rows in self.by_trial().items()
-        }
+        defined = {n: [row for row in rows if row["avg_gap"] is not None] for n, rows in self.by_trial().items()}
         return {number: max(rows, key=worth) for number, rows in defined.items() if rows}
 
     def summary(self) -> dict[str, Any]:

@@ -18,13 +18,9 @@ def model_card(run: RunFolder, info: ExportInfo, base_model: str) -> str:
     group = markdown_text(" & ".join(spec.data.group))
     unused = ("model.name", "model.train_projector") if spec.model.backbone == "composed" else _COMPOSED_ONLY
     settings = [
-        [key, setting(value)]
-        for key, value in spec.effective().items()
-        if value is not None and key not in unused
+        [key, setting(value)] for key, value in spec.effective().items() if value is not None and key not in unused
     ]
-    by_language = [
-        [name, *(own[key] for key in FIGURE_NAMES)] for name, own in (*languages.items(), ("Mean", dev))
-    ]
+    by_language = [[name, *(own[key] for key in FIGURE_NAMES)] for name, own in (*languages.items(), ("Mean", dev))]
     by_group = [
         [language, name, *(own[key] for key in _GROUP_FIGURES)]
         for language, figures in languages.items()
@@ -36,11 +32,7 @@ def model_card(run: RunFolder, info: ExportInfo, base_model: str) -> str:
         for claim in confirmations(run, info.checkpoint)
     ]
     limits = [
-        *(
-            ["It was trained on synthetic speech, and says nothing of real voices."]
-            if run.info.synthetic
-            else []
-        ),
+        *(["It was trained on synthetic speech, and says nothing of real voices."] if run.info.synthetic else []),
         "Dev figures are optimistic, because the checkpoint was chosen on them.",
         f"The gaps are between values of {group} in this data. They do not show that the model is fair in other ways.",
         "A label is what the corpus' labellers heard or its actors were asked to play, not what a person feels.",

@@ -68,9 +68,7 @@ def front_plot(front: Front, summary: Mapping[str, Any], chosen: Row | None = No
     """`summary` is the front with its intervals and noise floor."""
     figure, (axes,) = _figure(height=5)
     if floor := summary.get("noise_floor"):
-        axes.axvspan(
-            0, floor["upper"], color=GREY, alpha=0.15, lw=0, label="Noise floor (95% of\nshuffled gaps)"
-        )
+        axes.axvspan(0, floor["upper"], color=GREY, alpha=0.15, lw=0, label="Noise floor (95% of\nshuffled gaps)")
     _scatter(axes, front.eligible, s=16, color=GREY, alpha=0.6, lw=0, label="Checkpoints")
     if front.collapsed:
         _scatter(axes, front.collapsed, s=22, color=RED, marker="x", lw=1, label="Collapsed")
@@ -96,7 +94,7 @@ def front_plot(front: Front, summary: Mapping[str, Any], chosen: Row | None = No
                 zorder=4,
             )
     if chosen:
-        _scatter(axes, [chosen], s=260, marker="o", fc="none", ec=GREEN, lw=2.2, label="Chosen", zorder=5)
+        _scatter(axes, [chosen], s=260, marker="o", fc="none", ec=GREEN, lw=2.2, label="Chosen", zorder=5, gid="chosen")
     _front_axes(figure, axes)
     return figure
 
@@ -134,9 +132,7 @@ def history_plot(trials: Mapping[int, Sequence[Row]], marked: Mapping[int, str])
                     "zorder": 3,
                     "label": name,
                 }
-            axes.plot(
-                [row["epoch"] for row in rows], np.array([row[key] for row in rows], dtype=float), **style
-            )
+            axes.plot([row["epoch"] for row in rows], np.array([row[key] for row in rows], dtype=float), **style)
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if marked:

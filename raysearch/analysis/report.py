@@ -56,9 +56,7 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
         "modes": plots.fronts_plot(modes),
         "hypervolume": plots.hypervolume_plot(*_hypervolume_over_time(front)),
     }
-    drawn = {
-        name: Markup(plots.as_svg(figure)) for name, figure in figures.items()
-    }  # matplotlib escapes its text
+    drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
     # Later ones lie on top, so those that matter are the ones that the pointer finds.
     notable = {*models.values(), *(row["checkpoint"] for row in summary["front"])}
     shown = sorted(

@@ -91,25 +91,19 @@ def choose(rows: list[Row], erm: Row | None, rule: Rule) -> tuple[Row | None, st
         return members[0], f"has the smallest dev {rule.gap_name}{among}"
     if len(members) == 1:
         return members[0], f"has both the best dev W-F1 and the smallest {rule.gap_name}{among}"
-    return _knee(
-        members, rule.gap
-    ), f"is the knee of the front{among}, where a smaller gap starts to cost most W-F1"
+    return _knee(members, rule.gap), f"is the knee of the front{among}, where a smaller gap starts to cost most W-F1"
 
 
 def select(front: Front, rule: Rule) -> dict[str, Any]:
     erm, rows = erm_for(rule, front), front.eligible
     chosen, reason = choose(rows, erm, rule)
-    closest = (
-        None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row["wf1"]), default=None)
-    )
+    closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row["wf1"]), default=None)
     if shown := chosen or closest:
         figures = f"W-F1 {shown['wf1']:.1f}, {rule.gap_name} {shown[rule.gap]:.1f}"
         reason = (
             f"{shown['checkpoint']} {reason} ({figures})"
             if chosen
-            else (
-                f"{reason}. Closest is {shown['checkpoint']} ({figures}), {rule.excess(shown, erm):.1f} points short"
-            )
+            else (f"{reason}. Closest is {shown['checkpoint']} ({figures}), {rule.excess(shown, erm):.1f} points short")
         )
     empty = {"checkpoint": None, "wf1": None, "avg_gap": None}
     return (chosen or empty) | {"reason": f"{reason}.", "closest": closest, "erm": erm, "rule": asdict(rule)}

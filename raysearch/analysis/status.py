@@ -17,8 +17,7 @@ def run_status(run: RunFolder) -> dict[str, Any]:
         reached = {number: rows[-1]["epoch"] for number, rows in front.by_trial().items()}
         per_epoch = sum(row["seconds"] for row in front.rows) / sum(reached.values())
         epochs = (budget - len(trials)) * spec.train.epochs + sum(
-            trial.settings.get("train.epochs", spec.train.epochs) - reached.get(trial.number, 0)
-            for trial in unfinished
+            trial.settings.get("train.epochs", spec.train.epochs) - reached.get(trial.number, 0) for trial in unfinished
         )
         seconds_left = per_epoch * epochs / len(unfinished)  # patience can only shorten it
     return {
@@ -28,9 +27,7 @@ def run_status(run: RunFolder) -> dict[str, Any]:
         "done": len(ends),
         "unfinished": [trial.number for trial in unfinished],
         "failed": [
-            {"trial": number, "reason": end.reason, "cause": end.cause}
-            for number, end in ends.items()
-            if end.cause
+            {"trial": number, "reason": end.reason, "cause": end.cause} for number, end in ends.items() if end.cause
         ],
         "seconds_left": seconds_left,
     } | front.summary()

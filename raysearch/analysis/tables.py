@@ -36,9 +36,7 @@ class Table:
     rows: list[list[Any]]  # text, numbers, and None for what is undefined
 
     def _cells(self) -> list[list[str]]:
-        shown = [
-            [figure(c, 2) if c is None or isinstance(c, float) else str(c) for c in row] for row in self.rows
-        ]
+        shown = [[figure(c, 2) if c is None or isinstance(c, float) else str(c) for c in row] for row in self.rows]
         return [self.header, *shown]
 
     def csv(self) -> str:
@@ -51,8 +49,7 @@ class Table:
     def latex(self) -> str:
         """Needs the booktabs package."""
         head, *body = (
-            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
-            for row in self._cells()
+            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in self._cells()
         )
         columns = "".join("l" if isinstance(cell, str) else "r" for cell in (self.rows or [self.header])[0])
         lines = [
@@ -70,7 +67,9 @@ class Table:
 def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
     """Accuracy and the four gaps, per language and as their mean. `models` maps a name to a checkpoint."""
     if not models:
-        raise UserError("No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split.")
+        raise UserError(
+            "No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split."
+        )
     figures = {name: summarise(evidence.outcomes(checkpoint)) for name, checkpoint in models.items()}
     languages = next(iter(figures.values()))["languages"]
     rows = [
@@ -91,7 +90,14 @@ def front_table(front: Front) -> Table:
     members = front.members
     others = [row for row in map(front.reference, ROLES) if row and row not in members]
     rows = [
-        [row["checkpoint"], row["wf1"], row["avg_gap"], row["lambda"], settings_text(row), "no" if row in others else "yes"]
+        [
+            row["checkpoint"],
+            row["wf1"],
+            row["avg_gap"],
+            row["lambda"],
+            settings_text(row),
+            "no" if row in others else "yes",
+        ]
         for row in members + others
     ]
     return Table(["Checkpoint", "W-F1", "AVG gap", "Lambda", "Settings", "On the front"], rows)

@@ -36,9 +36,7 @@ def settings_text(row: Row) -> str:
         others = {k: v for k, v in row["settings"].items() if not k.startswith("objective.")}
         row = row | {"mode": "ERM", "settings": others}
     settings = {
-        key.partition(".")[2]: value
-        for key, value in row.get("settings", {}).items()
-        if key != "objective.mode"
+        key.partition(".")[2]: value for key, value in row.get("settings", {}).items() if key != "objective.mode"
     }
     return ", ".join([row.get("mode", ""), *(f"{key} {setting(value)}" for key, value in settings.items())])
 

@@ -13,9 +13,7 @@ from raysearch.cli import model_commands as model
 from raysearch.cli import training_commands as training
 from raysearch.errors import TrainingError, UserError
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _print_version(wanted: bool) -> None:
@@ -26,9 +24,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _raysearch(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Search for speech-emotion models that are accurate and work as well for women as for men."""
 

@@ -30,9 +30,7 @@ def front(
         str,
         typer.Argument(metavar="RUN_OR_TABLE", help="A run, or a table with checkpoint, wf1 and avg_gap."),
     ],
-    min_wf1: Annotated[
-        float | None, typer.Option(help="Below this W-F1 a checkpoint counts as collapsed.")
-    ] = None,
+    min_wf1: Annotated[float | None, typer.Option(help="Below this W-F1 a checkpoint counts as collapsed.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the checkpoints that none beats on both W-F1 and AVG gap."""
@@ -64,9 +62,7 @@ def confirm(
     max_wf1_drop: MaxDrop = None,
     worst_language: WorstLanguage = False,
     checkpoint: Checkpoint = None,
-    seeds: Annotated[
-        int, typer.Option(min=0, help="Train the choice and ERM again with this many other seeds.")
-    ] = 0,
+    seeds: Annotated[int, typer.Option(min=0, help="Train the choice and ERM again with this many other seeds.")] = 0,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
@@ -95,12 +91,8 @@ def report(run: Run, as_json: Json = False) -> None:
 def metrics(
     predictions: Annotated[str, typer.Argument(help="A table with label, prediction and gender.")],
     intervals: Intervals = False,
-    group: Annotated[
-        list[str] | None, typer.Option(help="The group's column; repeat it for an intersection.")
-    ] = None,
-    stratum: Annotated[
-        list[str] | None, typer.Option(help="The column within which groups are compared.")
-    ] = None,
+    group: Annotated[list[str] | None, typer.Option(help="The group's column; repeat it for an intersection.")] = None,
+    stratum: Annotated[list[str] | None, typer.Option(help="The column within which groups are compared.")] = None,
     as_json: Json = False,
 ) -> None:
     """Compute accuracy and gaps from a table of predictions."""

@@ -20,9 +20,7 @@ _FRONT_SHOWN = 5
 def console(file: TextIO | None = None) -> Console:
     """Markup is off, so that a user's label such as `[b]` stays text. Piped output is never wrapped."""
     file = file or sys.stdout
-    return Console(
-        file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 240
-    )
+    return Console(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 240)
 
 
 def say(message: str) -> None:
@@ -77,9 +75,7 @@ class Display:
     def _bar(self, key: str, text: str, done: int, total: int) -> None:
         if key not in self._tasks:
             self._tasks[key] = self.bars.add_task(text, total=total)
-        self.bars.update(
-            self._tasks[key], description=text, completed=done, total=total, visible=done < total
-        )
+        self.bars.update(self._tasks[key], description=text, completed=done, total=total, visible=done < total)
         if done < total:  # only while there is a bar, so that a debugger's prompt is not drawn over
             self.bars.start()
         elif self.bars.finished:

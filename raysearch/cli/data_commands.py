@@ -15,16 +15,10 @@ def import_corpus(
     layout: Annotated[str, typer.Argument(metavar="FORMAT", help=", ".join(IMPORTERS))],
     folder: Annotated[str, typer.Argument(help="The corpus, as it was unpacked.")],
     out: Annotated[str, typer.Option(metavar="MANIFEST", help="A .csv, .tsv, .jsonl or .parquet file.")],
-    genders: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="A table of speaker and gender.")
-    ] = None,
-    audio: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="The clips, if they are not in FOLDER.")
-    ] = None,
+    genders: Annotated[str | None, typer.Option(metavar="TABLE", help="A table of speaker and gender.")] = None,
+    audio: Annotated[str | None, typer.Option(metavar="FOLDER", help="The clips, if they are not in FOLDER.")] = None,
     fold: Annotated[int, typer.Option(help="Which of EmoBox's folds.")] = 1,
-    language: Annotated[
-        str | None, typer.Option(help="For an EmoBox corpus whose language is not known.")
-    ] = None,
+    language: Annotated[str | None, typer.Option(help="For an EmoBox corpus whose language is not known.")] = None,
     published_splits: Annotated[
         bool, typer.Option("--published-splits", help="MELD-ST: keep lines that cross splits.")
     ] = False,
@@ -57,9 +51,7 @@ def _print_import(result: dict[str, Any]) -> None:
 
 
 def check(
-    manifests: Annotated[
-        list[str], typer.Argument(metavar="MANIFEST...", help="Several are checked as one corpus.")
-    ],
+    manifests: Annotated[list[str], typer.Argument(metavar="MANIFEST...", help="Several are checked as one corpus.")],
     overrides: Set = None,
     as_json: Json = False,
 ) -> None:

@@ -9,9 +9,7 @@ from raysearch.cli import tables
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Checkpoint, Intervals, Json, Run, Set, show
 
-Model = Annotated[
-    str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")
-]
+Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
 
 
 def export(
@@ -28,9 +26,7 @@ def export(
 def predict(
     model: Model,
     audio: Annotated[list[str], typer.Argument(help="Audio files.")],
-    transcript: Annotated[
-        list[str] | None, typer.Option(help="For a multimodal model: one per file.")
-    ] = None,
+    transcript: Annotated[list[str] | None, typer.Option(help="For a multimodal model: one per file.")] = None,
     checkpoint: Checkpoint = None,
     overrides: Set = None,
     as_json: Json = False,
@@ -61,13 +57,9 @@ def evaluate(
     no_adapter: Annotated[
         bool, typer.Option("--no-adapter", help="Score the bare backbone, by the same tokens.")
     ] = False,
-    split: Annotated[
-        str | None, typer.Option(help="train, dev, test or all. Default: test, if there is one.")
-    ] = None,
+    split: Annotated[str | None, typer.Option(help="train, dev, test or all. Default: test, if there is one.")] = None,
     intervals: Intervals = False,
-    out: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="Write each utterance's prediction here.")
-    ] = None,
+    out: Annotated[str | None, typer.Option(metavar="TABLE", help="Write each utterance's prediction here.")] = None,
     overrides: Set = None,
     as_json: Json = False,
 ) -> None:

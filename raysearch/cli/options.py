@@ -7,23 +7,15 @@ import typer
 
 from raysearch.cli.console import print_json
 
-Run = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run folder: a path, or an address such as s3://...")
-]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a path, or an address such as s3://...")]
 Json = Annotated[bool, typer.Option("--json", help="Put one JSON value, and nothing else, on stdout.")]
-Set = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec.")
-]
-Address = Annotated[
-    str | None, typer.Option(help="A Ray cluster to join. Default: the job's, or a new local one.")
-]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec.")]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: the job's, or a new local one.")]
 Checkpoint = Annotated[str | None, typer.Option(help="A checkpoint of the run, such as t003-e05.")]
 Intervals = Annotated[bool, typer.Option("--intervals", help="Add 95% intervals and the noise floor.")]
 MaxGap = Annotated[float | None, typer.Option(help="A limit on the AVG gap, in points.")]
 MaxDrop = Annotated[float | None, typer.Option(help="A limit on the W-F1 given up against ERM, in points.")]
-WorstLanguage = Annotated[
-    bool, typer.Option("--worst-language", help="Judge the worst language's gap, not the mean.")
-]
+WorstLanguage = Annotated[bool, typer.Option("--worst-language", help="Judge the worst language's gap, not the mean.")]
 
 
 def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:

@@ -11,9 +11,7 @@ from raysearch.cli.tables import print_confirmable, print_table
 
 def print_plan(plan: dict[str, Any]) -> None:
     memory, device = plan["memory_per_worker"], "GPU" if plan["gpus_per_worker"] else "CPU"
-    parts = ", ".join(
-        f"{name} {size(memory[name])}" for name in ("weights", "gradients", "optimiser", "activations")
-    )
+    parts = ", ".join(f"{name} {size(memory[name])}" for name in ("weights", "gradients", "optimiser", "activations"))
     offloaded = f"; {size(memory['offloaded'])} more on the CPU" if memory["offloaded"] else ""
     rows = [
         ("Trials", f"{plan['trials']}, of which {plan['trials_at_once']} fit at once"),

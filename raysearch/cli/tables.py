@@ -27,8 +27,7 @@ def _with_interval(row: dict[str, Any], name: str, intervals: dict[str, Any] | N
 
 def print_figures(title: str, rows: Sequence[tuple[str, dict[str, Any]]]) -> None:
     cells = [
-        (name, row["checkpoint"], _with_interval(row, "wf1"), _with_interval(row, "avg_gap"))
-        for name, row in rows
+        (name, row["checkpoint"], _with_interval(row, "wf1"), _with_interval(row, "avg_gap")) for name, row in rows
     ]
     print_table(title, ("", "Checkpoint", "W-F1", "AVG gap"), cells)
 
@@ -56,10 +55,10 @@ def print_front(result: dict[str, Any]) -> None:
         columns["On front"] = lambda row: "–" if row["front_share"] is None else f"{row['front_share']:.0%}"
     if any("lambda" in row for row in members + references):
         columns |= {"Lambda": lambda row: f"{row['lambda']:.3g}", "Settings": settings_text}
-    title = f"The front: {len(members)} of {result['checkpoints']} checkpoints. These are dev figures, and so optimistic."
-    print_table(
-        title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references)
+    title = (
+        f"The front: {len(members)} of {result['checkpoints']} checkpoints. These are dev figures, and so optimistic."
     )
+    print_table(title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references))
     if references:
         say("* For reference; not on the front.")
     if "front_shares" in result:
@@ -84,8 +83,7 @@ def print_status(result: dict[str, Any]) -> None:
 def print_metrics(result: dict[str, Any]) -> None:
     intervals = result.get("intervals", {})
     columns = {
-        name: (figures, intervals.get("languages", {}).get(name))
-        for name, figures in result["languages"].items()
+        name: (figures, intervals.get("languages", {}).get(name)) for name, figures in result["languages"].items()
     }
     every = [*columns.values(), (result, intervals)]
     rows = [
@@ -99,18 +97,14 @@ def print_metrics(result: dict[str, Any]) -> None:
         for group, own in figures["groups"].items()
     ]
     print_table("Each group", ("Language", "Group", "Utterances", "W-F1", "Accuracy", "TPR", "FPR"), groups)
-    recalls = [
-        (name, *map(figure, figures["recall_gaps"].values())) for name, figures in result["languages"].items()
-    ]
+    recalls = [(name, *map(figure, figures["recall_gaps"].values())) for name, figures in result["languages"].items()]
     print_table(
         "Recall gap of each class",
         ("Language", *next(iter(result["languages"].values()))["recall_gaps"]),
         recalls,
     )
     if result["worst_language"]:
-        say(
-            f"Worst language: {result['worst_language']}, with an AVG gap of {result['worst_language_gap']:.1f}."
-        )
+        say(f"Worst language: {result['worst_language']}, with an AVG gap of {result['worst_language_gap']:.1f}.")
     if any(figures["avg_gap"] is None for figures in result["languages"].values()):
         say("A dash is undefined: that language has fewer than two groups, or they share no class.")
     _print_noise(result, "This")
@@ -120,9 +114,7 @@ def print_confirmable(limit: float | None) -> None:
     if limit is None:
         say("There is no test split with two groups in a language, so no gap could be confirmed.")
     else:
-        say(
-            f"The test split could confirm a limit on the AVG gap of about {limit:.1f} points, and no smaller."
-        )
+        say(f"The test split could confirm a limit on the AVG gap of about {limit:.1f} points, and no smaller.")
 
 
 def print_check(result: dict[str, Any]) -> None:
@@ -175,9 +167,7 @@ def print_confirmation(result: dict[str, Any]) -> None:
             )
             for run in seeds["runs"]
         ]
-        cells += [
-            (key, *(figure(seeds[side][name][key]) for side, name in figures), "") for key in ("mean", "sd")
-        ]
+        cells += [(key, *(figure(seeds[side][name][key]) for side, name in figures), "") for key in ("mean", "sd")]
         header = ("Seed", "W-F1", "AVG gap", "ERM W-F1", "ERM AVG gap", "Met the rule on dev")
         print_table("The same settings with other seeds, on the test split", header, cells)
     say(f"\n{result['reason']}")

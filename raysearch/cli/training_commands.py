@@ -42,9 +42,7 @@ def train(
     out: Out,
     spec: Annotated[str | None, typer.Argument(help="A YAML spec. A replay needs none.")] = None,
     overrides: Set = None,
-    replay: Annotated[
-        str | None, typer.Option(metavar="RUN:TRIAL", help="Repeat one trial of a run.")
-    ] = None,
+    replay: Annotated[str | None, typer.Option(metavar="RUN:TRIAL", help="Repeat one trial of a run.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train one trial in this process, without Ray or DeepSpeed."""
@@ -79,16 +77,10 @@ def _print_trained(result: dict[str, Any]) -> None:
 
 def search(
     spec: Annotated[str, typer.Argument(help="A YAML spec, such as search_spaces/cpu.yaml.")],
-    out: Annotated[
-        str | None, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")
-    ] = None,
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")] = None,
     overrides: Set = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the plan, without loading weights.")
-    ] = False,
-    preflight: Annotated[
-        bool, typer.Option("--preflight", help="Prove the cluster with a few real steps.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, without loading weights.")] = False,
+    preflight: Annotated[bool, typer.Option("--preflight", help="Prove the cluster with a few real steps.")] = False,
     address: Address = None,
     as_json: Json = False,
 ) -> None:

@@ -77,7 +77,8 @@ def check_key(key: str, known: list[str] | None = None) -> None:
     inside = [other for other in keys if other.startswith(f"{key}.")]
     if inside:
         raise UserError(f"{key} is a section, so it takes keys such as {inside[0]} and not a value.")
-    raise UserError(f"Unknown key {key!r}. {suggest(key, misplaced or keys)}")
+    sections = {other.partition(".")[0] for other in keys}
+    raise UserError(f"Unknown key {key!r}. {suggest(key, misplaced or (keys if '.' in key else sections))}")
 
 
 def validated(model: type[T], tree: Any, prefix: str = "") -> T:

@@ -51,9 +51,7 @@ class CheckedCorpus:
         }
 
 
-def check_clips(
-    utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress
-) -> CheckedCorpus:
+def check_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> CheckedCorpus:
     """The audio alone."""
     clips = inspect_clips(utterances, data, on_progress)
     usable, left_out = (
@@ -63,9 +61,7 @@ def check_clips(
     return CheckedCorpus(data, usable, left_out, list(_clip_problems(clips, data)))
 
 
-def check_corpus(
-    utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress
-) -> CheckedCorpus:
+def check_corpus(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> CheckedCorpus:
     """The audio, and whether the splits can be trained on and show a gap."""
     corpus = check_clips(utterances, data, on_progress)
     if usable := corpus.utterances:
@@ -84,9 +80,7 @@ def _speakers(utterances: Sequence[Utterance]) -> set[str]:
 def _by_cell(utterances: Sequence[Utterance], data: Data) -> dict[tuple[str, str, str], list[Utterance]]:
     cells = defaultdict(list)
     for utterance in utterances:
-        cells[utterance.split, utterance.key(data.stratum) or "unknown", utterance.key(data.group)].append(
-            utterance
-        )
+        cells[utterance.split, utterance.key(data.stratum) or "unknown", utterance.key(data.group)].append(utterance)
     return dict(sorted(cells.items(), key=lambda cell: (SPLITS.index(cell[0][0]), cell[0][1:])))
 
 
@@ -165,9 +159,7 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
     groups = Counter(cell[:2] for cell in judged)
     places = dict.fromkeys(cell[:2] for cell in cells if cell[0] != "train")
     if alone := [" ".join(place) for place in places if groups[place] < 2]:
-        yield Problem(
-            "one_group", f"Fewer than two values of {group_name}, so no gap, in: {some(alone)}.", alone
-        )
+        yield Problem("one_group", f"Fewer than two values of {group_name}, so no gap, in: {some(alone)}.", alone)
     if small := [f"{' '.join(c)} ({len(m)})" for c, m in judged.items() if len(m) < MIN_CELL_UTTERANCES]:
         message = f"Fewer than {MIN_CELL_UTTERANCES} utterances, so a gap is mostly noise, in: {some(small)}."
         yield Problem("few_utterances", message, small)
@@ -183,8 +175,6 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
                 f"so there a {group_name} gap cannot be told from a difference between speakers."
             )
             yield Problem("one_speaker", message, single)
-    if few := [
-        f"{' '.join(cell)} ({count})" for cell, count in speakers.items() if 0 < count < MIN_CELL_SPEAKERS
-    ]:
+    if few := [f"{' '.join(cell)} ({count})" for cell, count in speakers.items() if 0 < count < MIN_CELL_SPEAKERS]:
         message = f"Fewer than {MIN_CELL_SPEAKERS} speakers, so a gap holds for these speakers only, in: {some(few)}."
         yield Problem("few_speakers", message, few)

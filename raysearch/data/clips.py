@@ -32,9 +32,7 @@ class Clip:
         return (words.get(self.fault, self.fault) + (f" ({self.detail})" if self.detail else "")) or None
 
 
-def inspect_clips(
-    utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress
-) -> list[Clip]:
+def inspect_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> list[Clip]:
     clips = []
     for clip in in_threads(lambda utterance: _inspect(utterance, data), utterances):
         clips.append(clip)

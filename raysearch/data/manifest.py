@@ -29,9 +29,7 @@ def read_manifest(path: str | Path) -> list[Utterance]:
         table.require_filled("split")
     folder = str(table.path.parent.resolve())
     files = [name.replace("\\", "/") for name in table.columns["audio"]]
-    columns = {
-        name: vocabulary.tidy(table, name) for name in ("label", "gender", "language", "speaker", "split")
-    }
+    columns = {name: vocabulary.tidy(table, name) for name in ("label", "gender", "language", "speaker", "split")}
     columns["id"] = [given or file for given, file in zip(table.column("id"), files, strict=True)]
     columns["audio"] = [_absolute(file, folder) for file in files]
     columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
@@ -57,9 +55,7 @@ def require_columns(utterances: Sequence[Utterance], data: Data) -> None:
     columns = {*COLUMNS, *(name for utterance in utterances for name in utterance.attributes)}
     for key, names in (("data.group", data.group), ("data.stratum", data.stratum)):
         for name in set(names) - columns:
-            raise UserError(
-                f"{key} is {name!r}, but the manifest has no such column. {suggest(name, columns)}"
-            )
+            raise UserError(f"{key} is {name!r}, but the manifest has no such column. {suggest(name, columns)}")
 
 
 def read_corpus(data: Data) -> list[Utterance]:
@@ -95,9 +91,7 @@ def fingerprint(utterances: Sequence[Utterance]) -> str:
 def write_manifest(utterances: Sequence[Utterance], path: Path, overwrite: bool = False) -> None:
     """With paths relative to the manifest. A file that differs may hold someone's edits, and is kept."""
     folder = path.parent.resolve()
-    content = table_bytes(
-        columns_of([replace(u, audio=os.path.relpath(u.audio, folder)) for u in utterances]), path
-    )
+    content = table_bytes(columns_of([replace(u, audio=os.path.relpath(u.audio, folder)) for u in utterances]), path)
     if path.is_file() and not overwrite and path.read_bytes() != content:
         raise UserError(f"{path} exists and has other content. Choose another --out, or add --overwrite.")
     folder.mkdir(parents=True, exist_ok=True)

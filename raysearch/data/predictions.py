@@ -34,9 +34,7 @@ class Predictions:
 def read_predictions(path: str | Path, group: Sequence[str], stratum: Sequence[str]) -> Predictions:
     group, stratum = [as_key(name) for name in group], [as_key(name) for name in stratum]
     required = ["label", "prediction", *group, *(name for name in stratum if name != "language")]
-    headers = {
-        name: vocabulary.HEADERS[name] for name in ("label", "prediction", "gender", "language", "speaker")
-    }
+    headers = {name: vocabulary.HEADERS[name] for name in ("label", "prediction", "gender", "language", "speaker")}
     table = read_table(path, required, headers)
     table.require_filled("label")
     labels, predictions = vocabulary.tidy(table, "label"), vocabulary.tidy(table, "prediction")
@@ -47,9 +45,7 @@ def read_predictions(path: str | Path, group: Sequence[str], stratum: Sequence[s
         )
 
     def keys(names: Sequence[str]) -> list[str]:
-        return [
-            intersection(parts) for parts in zip(*(vocabulary.tidy(table, n) for n in names), strict=True)
-        ]
+        return [intersection(parts) for parts in zip(*(vocabulary.tidy(table, n) for n in names), strict=True)]
 
     cells = Cells.of([key or "unknown" for key in keys(stratum)], keys(group))
     return Predictions(Outcomes.of(cells, labels, predictions), keys(["speaker"]), keys(["line"]))
@@ -62,9 +58,7 @@ def read_checkpoint_table(path: str | Path) -> list[dict[str, Any]]:
     table.require_unique("checkpoint")
     wf1, gaps = _points(table, "wf1"), _points(table, "avg_gap")
     if 0 < max((value for value in wf1 if value is not None), default=0) <= 1:
-        raise UserError(
-            f"{table.path}: no wf1 is above 1, so these look like fractions. Give points, 0 to 100."
-        )
+        raise UserError(f"{table.path}: no wf1 is above 1, so these look like fractions. Give points, 0 to 100.")
     return [
         {"checkpoint": name, "wf1": score, "avg_gap": gap}
         for name, score, gap in zip(table.columns["checkpoint"], wf1, gaps, strict=True)

@@ -50,9 +50,7 @@ class Table:
             if "" in self.columns[name]:
                 count = self.columns[name].count("")
                 more = f" ({count} such rows)" if count > 1 else ""
-                raise self.error(
-                    self.columns[name].index(""), f"{name} is empty{more}. Fill it in or remove the row."
-                )
+                raise self.error(self.columns[name].index(""), f"{name} is empty{more}. Fill it in or remove the row.")
 
     def require_unique(self, name: str) -> None:
         first: dict[str, int] = {}
@@ -74,7 +72,7 @@ def read_table(path: str | Path, required: Sequence[str], aliases: Aliases | Non
             header = [as_key(cell).lstrip("#_") for cell in cells]
             lacks = [name for name in required if spellings[name].isdisjoint(header)]
             if not lacks:
-                return _collect(path, _column_names(path, header, aliases), cells, rows)
+                return _collect(path, _column_names(path, header, aliases), required, cells, rows)
             if len(lacks) < len(missing) or not any(closest):
                 closest, missing = cells, lacks
     if not any(closest):
@@ -88,9 +86,7 @@ def _column_names(path: Path, header: list[str], aliases: Aliases) -> list[str]:
     for name, others in aliases.items():
         candidates = sorted(set(header) & set(others))
         if name not in header and len(candidates) > 1:
-            raise UserError(
-                f"{path}: {' and '.join(candidates)} could each be the {name}. Rename one to {name}."
-            )
+            raise UserError(f"{path}: {' and '.join(candidates)} could each be the {name}. Rename one to {name}.")
         if name not in header and candidates:
             names = [name if other == candidates[0] else other for other in names]
     for name in filter(None, names):
@@ -99,20 +95,20 @@ def _column_names(path: Path, header: list[str], aliases: Aliases) -> list[str]:
     return names
 
 
-def _collect(path: Path, names: list[str], header: list[str], rows: Rows) -> Table:
+def _collect(path: Path, names: list[str], required: Sequence[str], header: list[str], rows: Rows) -> Table:
     width = max(index for index, name in enumerate(names) if name) + 1
     header = [cell.strip() for cell in header[:width]]
     # By column, so that a large table is a few lists for the garbage collector and not one per row.
     columns: list[list[str]] = [[] for _ in range(width)]
-    lines = []
+    lines, needed = [], max(map(names.index, required)) + 1
     for line, raw in rows:
         cells = [cell.strip() for cell in raw]
         if not any(cells) or cells[:width] == header:  # blank, or the header again where files were joined
             continue
-        if any(cells[len(names) :]):
+        if any(cells[len(names) :]) or len(cells) < needed:
             raise UserError(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(names)}. "
-                "Put text that holds the delimiter in double quotes."
+                "Mend or remove the row; text that holds the delimiter needs double quotes."
             )
         for column, cell in itertools.zip_longest(columns, cells[:width], fillvalue=""):
             column.append(cell)  # type: ignore[union-attr, arg-type]
@@ -179,9 +175,7 @@ def _json_rows(path: Path, text: str) -> Rows:
             return json.loads(source)
         except (ValueError, RecursionError) as error:
             line += getattr(error, "lineno", 1) - 1
-            raise UserError(
-                f"{path}, line {line}: not valid JSON ({getattr(error, 'msg', error)})."
-            ) from None
+            raise UserError(f"{path}, line {line}: not valid JSON ({getattr(error, 'msg', error)}).") from None
 
     if text.lstrip().startswith("["):
         entries = list(enumerate(parse(1, text), 1))
@@ -230,7 +224,14 @@ def _sheets(path: Path) -> Iterator[Rows]:
         raise UserError(f"{path} is not an xlsx workbook ({error}). Save it as xlsx or CSV.") from None
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some writers state a smaller range than they fill
-        yield ((number, [_shown(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1))
+        yield _sheet_rows(sheet)
+
+
+def _sheet_rows(sheet: Any) -> Rows:
+    width = 0
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        width = max(width, len(row))  # a sheet does not store the empty cells that end a row
+        yield number, [_shown(cell) for cell in row] + [""] * (width - len(row))
 
 
 def _shown(cell: Any) -> str:

@@ -23,7 +23,7 @@ class Bound:
     @property
     def holds(self) -> bool:
         # "Smaller than ERM's" has the limit 0, and is not met by a tie.
-        return self.upper < self.limit if self.figure == "gap_minus_erm" else self.upper <= self.limit
+        return self.upper < self.limit - 1e-9 if self.figure == "gap_minus_erm" else self.upper <= self.limit
 
     @property
     def margin(self) -> float:
@@ -44,9 +44,7 @@ def gap_at_most(estimate: Estimate, limit: float, every_language: bool = False) 
     return [Bound(name, max(gap.value for gap in gaps), max(gap.upper(z) for gap in gaps), limit)]
 
 
-def fairer_than(
-    estimate: Estimate, erm: Estimate, max_drop: float, erm_signs: np.ndarray | None
-) -> list[Bound]:
+def fairer_than(estimate: Estimate, erm: Estimate, max_drop: float, erm_signs: np.ndarray | None) -> list[Bound]:
     """`erm_signs` say which group ERM favours in each part of its gap, and come from the dev split."""
     z = estimate.resampler.quantile(LEVEL)
     mine, theirs = estimate.gap(), erm.gap()

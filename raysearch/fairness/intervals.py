@@ -45,9 +45,7 @@ class Estimate:
 
     def gap(self, name: str = "avg_gap", languages: slice = _EVERY_LANGUAGE) -> Gap | None:
         which = list(range(len(GAPS))) if name == "avg_gap" else [GAPS.index(name)]
-        rates = np.moveaxis(
-            self._rates[:, languages][..., which], -1, -2
-        )  # [draws, languages, rates, groups]
+        rates = np.moveaxis(self._rates[:, languages][..., which], -1, -2)  # [draws, languages, rates, groups]
         defined = ~np.isnan(self._figures[name][0, languages])
         return _gap(rates[:, defined].reshape(len(rates), -1, rates.shape[-1])) if defined.any() else None
 
@@ -80,9 +78,7 @@ class Estimate:
         recalls = 100 * ratio(self._counts[:, 2, :, :-1], self._counts[:, 0, :, :-1])
         for row, language in enumerate(cells.languages):
             groups = {
-                group: {
-                    name: self._around(self._rates[:, row, column, index]) for index, name in enumerate(RATES)
-                }
+                group: {name: self._around(self._rates[:, row, column, index]) for index, name in enumerate(RATES)}
                 for column, group in enumerate(cells.groups)
             }
             classes = {
@@ -104,11 +100,7 @@ class Estimate:
         mine, theirs = self.gap(), other.gap()
         if mine and theirs:
             same = np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
-            bounds = (
-                [0.0, 0.0]
-                if same
-                else [-theirs.upper_minus(mine, self._z), mine.upper_minus(theirs, self._z)]
-            )
+            bounds = [0.0, 0.0] if same else [-theirs.upper_minus(mine, self._z), mine.upper_minus(theirs, self._z)]
             result["avg_gap"] = {"difference": mine.value - theirs.value, "interval": bounds}
         return result
 

@@ -42,9 +42,7 @@ class Outcomes:
         size, start = languages * groups * classes, self.cells.index * classes
         rows, hit = np.arange(len(self.label)), self.label == self.prediction
         true, predicted = start + self.label, size + start + self.prediction
-        return np.concatenate([rows, rows, rows[hit]]), np.concatenate(
-            [true, predicted, 2 * size + true[hit]]
-        )
+        return np.concatenate([rows, rows, rows[hit]]), np.concatenate([true, predicted, 2 * size + true[hit]])
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.entries()[1], minlength=np.prod(self.shape)).reshape(self.shape).astype(float)
@@ -105,8 +103,7 @@ def summarise(outcomes: Outcomes) -> dict[str, Any]:
     languages = {}
     for row, language in enumerate(outcomes.cells.languages):
         groups = {
-            group: {"count": int(sizes[row, column])}
-            | dict(zip(RATES, map(number, rates[row, column]), strict=True))
+            group: {"count": int(sizes[row, column])} | dict(zip(RATES, map(number, rates[row, column]), strict=True))
             for column, group in enumerate(outcomes.cells.groups)
             if sizes[row, column]
         }

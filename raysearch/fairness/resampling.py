@@ -43,9 +43,7 @@ class Resampler:
         self.resamples, self._seed = resamples, seed
         cell, speaker = cells.index, _numbered(speakers)  # an unknown speaker counts as one
         known = [cell == value for value in np.unique(cell[cells.group < len(cells.groups)])]
-        self.fewest_speakers = min(
-            (effective_number(np.bincount(speaker[rows])) for rows in known), default=0.0
-        )
+        self.fewest_speakers = min((effective_number(np.bincount(speaker[rows])) for rows in known), default=0.0)
         self.by_speaker = self.fewest_speakers >= MIN_EFFECTIVE_SPEAKERS - 1e-9
         names = speakers if self.by_speaker else [line or row for row, line in enumerate(lines)]
         self._unit = _numbered(list(zip(names, cells.group.tolist(), strict=True)))
@@ -93,9 +91,7 @@ class Resampler:
             for units in strata:
                 if (n := len(units)) > 1:
                     drawn = random.integers(n, size=(n - 1, size)) * size + np.arange(size)
-                    weights[units] = (
-                        np.bincount(drawn.ravel(), minlength=n * size).reshape(n, size) * n / (n - 1)
-                    )
+                    weights[units] = np.bincount(drawn.ravel(), minlength=n * size).reshape(n, size) * n / (n - 1)
             yield weights
 
     @functools.cached_property
@@ -124,7 +120,5 @@ class Resampler:
             for units in strata:
                 group[units] = random.permuted(group[units], axis=0)
             by_group = [(per_unit @ (group == g).astype(float)).T for g in range(self._known + 1)]
-            blocks.append(
-                np.stack([part.reshape(size, *outcomes.shape).sum(axis=3) for part in by_group], axis=3)
-            )
+            blocks.append(np.stack([part.reshape(size, *outcomes.shape).sum(axis=3) for part in by_group], axis=3))
         return np.concatenate(blocks)

@@ -10,18 +10,14 @@ from torch import Tensor
 from raysearch.model.backbone import Backbone
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_SPEECH = (
-    "speech.safetensors"  # what lies outside the adapted module: a composed model's projector and encoder
-)
+_SPEECH = "speech.safetensors"  # what lies outside the adapted module: a composed model's projector and encoder
 _PEFT_PREFIX = "base_model.model."
 
 
 def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str, bytes]:
     """`weights` are the trainable ones and the projector's statistics; no frozen weight is saved."""
     inside = f"{backbone.adapted_module}." if backbone.adapted_module else ""
-    adapted = {
-        name.removeprefix(inside): weight for name, weight in weights.items() if name.startswith(inside)
-    }
+    adapted = {name.removeprefix(inside): weight for name, weight in weights.items() if name.startswith(inside)}
     speech = {name: weight for name, weight in weights.items() if not name.startswith(inside)}
     lora = backbone.settings.lora
     config = LoraConfig(

@@ -111,9 +111,7 @@ class Backbone(ABC):
         """[bins, frames]: the start of what the processor's 30 s window would hold."""
         kept = min(self.mel_frames(len(samples)) + CONVOLUTION_MARGIN, WINDOW_FRAMES)
         padded = min(kept + CONVOLUTION_MARGIN, WINDOW_FRAMES) * HOP  # the last frames look ahead too
-        mel = self._feature_extractor(
-            samples, sampling_rate=SAMPLE_RATE, max_length=padded, return_tensors="pt"
-        )
+        mel = self._feature_extractor(samples, sampling_rate=SAMPLE_RATE, max_length=padded, return_tensors="pt")
         return mel["input_features"][0, :, :kept]
 
     @functools.cached_property
@@ -140,7 +138,5 @@ def load_weights(kind: Any, name: str, **options: Any) -> Any:
 def load_config(name: str, key: str, model_type: str | None = None) -> Any:
     config = load_part(transformers.AutoConfig, model_folder(name, weights=False))
     if model_type and config.model_type != model_type:
-        raise UserError(
-            f"{key} is {name}, a {config.model_type} model, but this backbone needs {model_type}."
-        )
+        raise UserError(f"{key} is {name}, a {config.model_type} model, but this backbone needs {model_type}.")
     return config

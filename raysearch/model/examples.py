@@ -52,9 +52,7 @@ class Examples:
         self.targets = code([utterance.label for utterance in utterances], task.labels)
         self.lengths = np.array(
             [
-                len(text.before)
-                + backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE))
-                + len(text.after)
+                len(text.before) + backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE)) + len(text.after)
                 for text, utterance in zip(self._prompts, utterances, strict=True)
             ]
         )

@@ -42,11 +42,7 @@ def _is_whole(folder: Path, weights: bool) -> bool:
     needed = {"config.json"}
     if weights:
         index = folder / "model.safetensors.index.json"
-        needed |= (
-            set(json.loads(index.read_text())["weight_map"].values())
-            if index.exists()
-            else {"model.safetensors"}
-        )
+        needed |= set(json.loads(index.read_text())["weight_map"].values()) if index.exists() else {"model.safetensors"}
     return all((folder / name).exists() for name in needed)
 
 
@@ -54,8 +50,6 @@ def weights_identity(folder: Path) -> list[str]:
     """Changes when the weights do: the hub names each file by its hash, and a user's files have times."""
     files = [path.resolve() for path in sorted(folder.glob("model*.safetensors"))]
     return [
-        file.name
-        if file.parent.name == "blobs"
-        else f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}"
+        file.name if file.parent.name == "blobs" else f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}"
         for file in files
     ]

@@ -96,9 +96,7 @@ class Network(nn.Module):
                 if "lora_B" not in name and not name.endswith("bias"):
                     mixed = np.random.SeedSequence([seed, zlib.crc32(name.encode())]).generate_state(1)[0]
                     generator = torch.Generator().manual_seed(int(mixed))
-                    nn.init.kaiming_uniform_(
-                        weights[name], a=math.sqrt(5), generator=generator
-                    )  # as PEFT does
+                    nn.init.kaiming_uniform_(weights[name], a=math.sqrt(5), generator=generator)  # as PEFT does
         return weights
 
     def forward(self, batch: Batch) -> Tensor:
@@ -115,18 +113,12 @@ class Network(nn.Module):
     def _answer_states(self, batch: Batch) -> Tensor:
         parts = self.parts
         device = parts.head.weight.device
-        features = (
-            batch.features
-            if parts.encoder is None
-            else encode_clips(self.backbone, parts.encoder, batch.clips)
-        )
+        features = batch.features if parts.encoder is None else encode_clips(self.backbone, parts.encoder, batch.clips)
         width = next(parts.projector.parameters()).dtype
         audio = parts.projector(torch.cat(features).to(device, width))
 
         # Padding goes on the right, where causal attention never looks, so no mask is needed.
-        sizes = np.array(
-            [(len(p.before), len(f), len(p.after)) for p, f in zip(batch.prompts, features, strict=True)]
-        )
+        sizes = np.array([(len(p.before), len(f), len(p.after)) for p, f in zip(batch.prompts, features, strict=True)])
         lengths = sizes.sum(axis=1)
         ids = np.zeros((len(sizes), lengths.max()), dtype=np.int64)
         is_audio = np.zeros(ids.shape, dtype=bool)
@@ -135,8 +127,6 @@ class Network(nn.Module):
             is_audio[row, before : before + tokens] = True
             ids[row, before + tokens : lengths[row]] = prompt.after
         embedded = parts.decoder.get_input_embeddings()(torch.from_numpy(ids).to(device))
-        embedded = embedded.masked_scatter(
-            torch.from_numpy(is_audio).to(device)[..., None], audio.to(embedded.dtype)
-        )
+        embedded = embedded.masked_scatter(torch.from_numpy(is_audio).to(device)[..., None], audio.to(embedded.dtype))
         self._answers.where = (torch.arange(len(sizes), device=device), torch.from_numpy(lengths - 1).to(device))
         return parts.decoder(inputs_embeds=embedded, use_cache=False).last_hidden_state[self._answers.where]

@@ -79,9 +79,7 @@ class PretrainedSpeechLLM(Backbone):
         inner = model.model
         if not with_encoder:
             inner.audio_tower = None
-        return Parts(
-            model, inner.audio_tower, inner.multi_modal_projector, inner.language_model, model.lm_head
-        )
+        return Parts(model, inner.audio_tower, inner.multi_modal_projector, inner.language_model, model.lm_head)
 
     def prompt(self, question: str, transcript: str | None) -> Prompt:
         ids = self.chat_ids(f'Transcript: "{transcript}"\n{question}' if transcript else question)
@@ -109,9 +107,7 @@ class Qwen2Audio(PretrainedSpeechLLM):
 
     def chat_ids(self, text: str) -> list[int]:
         turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": text}]}
-        return self.text_ids(
-            self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)
-        )
+        return self.text_ids(self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False))
 
 
 class Voxtral(PretrainedSpeechLLM):

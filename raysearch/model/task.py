@@ -19,9 +19,7 @@ class Task:
     def of(cls, backbone: Backbone, labels: Sequence[str]) -> "Task":
         """Prefer a spelling in which every label is one token, then distinct first tokens, then letters."""
         cases: tuple[Callable[[str], str], ...] = (str, str.capitalize)
-        spellings = [
-            [prefix + case(label) for label in labels] for prefix in backbone.label_prefixes for case in cases
-        ]
+        spellings = [[prefix + case(label) for label in labels] for prefix in backbone.label_prefixes for case in cases]
         spellings.sort(key=lambda answers: any(len(backbone.text_ids(answer)) > 1 for answer in answers))
         alphabet = string.ascii_letters.swapcase()[: len(labels)]
         lettered = [[prefix + letter for letter in alphabet] for prefix in backbone.label_prefixes]

@@ -46,9 +46,7 @@ class RunFolder:
     def require_unused(self) -> None:
         """A start that was cut short may have left files; anything else belongs to someone."""
         if foreign := [n for n in self.store.names() if n not in _BEFORE_RUN_JSON and not n.startswith(".")]:
-            raise UserError(
-                f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out."
-            )
+            raise UserError(f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out.")
 
     def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
         self.store.write_table("utterances.parquet", to_arrow(corpus.utterances))
@@ -90,9 +88,7 @@ class RunFolder:
     def trial(self, number: int) -> Trial:
         trial = read_record(self.store, Trial, f"trials/t{number:03d}.json")
         if trial is None:
-            raise UserError(
-                f"{self.location} has no trial {number}; it has {len(self.trials())}, counted from 0."
-            )
+            raise UserError(f"{self.location} has no trial {number}; it has {len(self.trials())}, counted from 0.")
         return trial
 
     def _trial_numbers(self, suffix: str) -> list[int]:
@@ -127,8 +123,7 @@ class RunFolder:
 
     def trial_ends(self) -> dict[int, TrialEnd]:
         ends = {
-            n: read_record(self.store, TrialEnd, f"trials/t{n:03d}.end.json")
-            for n in self._trial_numbers(".end.json")
+            n: read_record(self.store, TrialEnd, f"trials/t{n:03d}.end.json") for n in self._trial_numbers(".end.json")
         }
         return {number: end for number, end in ends.items() if end}
 
@@ -145,9 +140,7 @@ class RunFolder:
         for name, content in files.items():
             self.store.write(f"checkpoints/{checkpoint.name}/{name}", content)
         self.store.write_json(f"checkpoints/{checkpoint.name}/record.json", checkpoint.model_dump())
-        self.store.delete(
-            f"checkpoints/{checkpoint_name(checkpoint.trial, checkpoint.evaluation - 1)}/{_STATE}"
-        )
+        self.store.delete(f"checkpoints/{checkpoint_name(checkpoint.trial, checkpoint.evaluation - 1)}/{_STATE}")
 
     def _find(self, name: str) -> Checkpoint | None:
         if name not in self._checkpoints and (
@@ -176,13 +169,9 @@ class RunFolder:
 
     def adapter(self, checkpoint: str) -> dict[str, bytes]:
         folder = f"checkpoints/{checkpoint}/adapter"
-        files = {
-            n: self.store.read(f"{folder}/{n}") for n in self.store.names(folder) if not n.startswith(".")
-        }
+        files = {n: self.store.read(f"{folder}/{n}") for n in self.store.names(folder) if not n.startswith(".")}
         if not files:
-            raise UserError(
-                f"{self.store.address(folder)} is gone, so {checkpoint} has figures but no weights."
-            )
+            raise UserError(f"{self.store.address(folder)} is gone, so {checkpoint} has figures but no weights.")
         return files
 
     def dev_predictions(self, checkpoint: str, columns: list[str] | None = None) -> pa.Table:
@@ -249,9 +238,7 @@ class RunFolder:
         self.store.write("optuna.journal", journal)
 
     def write_curve(self, checkpoint: Checkpoint, events: bytes) -> None:
-        self.store.write(
-            f"tensorboard/t{checkpoint.trial:03d}/events.out.tfevents.{checkpoint.evaluation:06d}", events
-        )
+        self.store.write(f"tensorboard/t{checkpoint.trial:03d}/events.out.tfevents.{checkpoint.evaluation:06d}", events)
 
     @contextlib.contextmanager
     def log_file(self) -> Iterator[Path]:

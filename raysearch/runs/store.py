@@ -14,16 +14,18 @@ from raysearch.data.table_writing import parquet_bytes
 from raysearch.errors import UserError
 
 
+def _open(location: str) -> tuple[pafs.FileSystem, str]:
+    if "://" not in location:
+        return pafs.LocalFileSystem(), str(Path(location).expanduser().resolve())
+    try:
+        return pafs.FileSystem.from_uri(location)
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{location} cannot be opened: {error}") from None
+
+
 class Store:
     def __init__(self, location: str | Path) -> None:
-        self.fs: pafs.FileSystem
-        if "://" in str(location):
-            try:
-                self.fs, self.root = pafs.FileSystem.from_uri(str(location))
-            except (pa.ArrowException, OSError) as error:
-                raise UserError(f"{location} cannot be opened: {error}") from None
-        else:
-            self.fs, self.root = pafs.LocalFileSystem(), str(Path(location).expanduser().resolve())
+        self.fs, self.root = _open(str(location))
         self.root = self.root.rstrip("/")
         self.local = Path(self.root) if isinstance(self.fs, pafs.LocalFileSystem) else None
         self.location = self.root if self.local else str(location)

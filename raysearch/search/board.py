@@ -120,9 +120,7 @@ class Board:
     async def next_order(self, number: int, rank: int) -> Order | None:
         """Every rank asks for itself: one that idled in a broadcast would die at the process group's time-out."""
         group = self._groups[number]
-        await self._until(
-            lambda: self._closed or (group.pending is not None and rank not in group.pending.answered)
-        )
+        await self._until(lambda: self._closed or (group.pending is not None and rank not in group.pending.answered))
         if self._closed or group.pending is None:
             return None
         group.pending.taken = True

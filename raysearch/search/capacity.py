@@ -19,15 +19,11 @@ def worker_needs(nodes: Sequence[Node], resources: Resources) -> dict[str, int]:
 def concurrent_trials(nodes: Sequence[Node], resources: Resources) -> int:
     """A trial may span nodes, but each worker must fit on one."""
     needs = worker_needs(nodes, resources)
-    workers = sum(
-        min(int(node.get(kind, 0) / need) for kind, need in needs.items() if need) for node in nodes
-    )
+    workers = sum(min(int(node.get(kind, 0) / need) for kind, need in needs.items() if need) for node in nodes)
     trials = workers // resources.workers_per_trial
     if trials == 0:
         count = resources.workers_per_trial
-        asked = " and ".join(
-            f"{count} x {need:g} = {count * need:g} {kind}" for kind, need in needs.items() if need
-        )
+        asked = " and ".join(f"{count} x {need:g} = {count * need:g} {kind}" for kind, need in needs.items() if need)
         held = " and ".join(f"{sum(node.get(kind, 0) for node in nodes):g} {kind}" for kind in needs)
         raise UserError(
             f"One trial needs {asked}, but the cluster has {held} on {len(nodes)} node(s). "

@@ -17,9 +17,7 @@ def named_callbacks(named: Mapping[str, Mapping[str, Any]]) -> list[Any]:
     for name, options in named.items():
         module, _, kind = _SHORT_NAMES.get(name, name).rpartition(".")
         if not module:
-            raise UserError(
-                f"search.callbacks: {name!r} is neither mlflow, wandb nor a class such as module.Callback."
-            )
+            raise UserError(f"search.callbacks: {name!r} is neither mlflow, wandb nor a class such as module.Callback.")
         try:
             if name in _SHORT_NAMES:
                 importlib.import_module(name)  # Ray would notice only once trials run

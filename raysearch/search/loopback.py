@@ -14,9 +14,7 @@ def loopback_environment(home: Path) -> dict[str, str]:
     """`home` is a scratch folder: Ray skips its metadata requests only if the home folder has this file."""
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     cache = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
-    direct = ",".join(
-        filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1,localhost"))
-    )
+    direct = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1,localhost")))
     return {
         "HOME": str(home),
         # What would otherwise be looked for in the scratch home.

@@ -32,9 +32,7 @@ class Pool:
         self._resources = run.info.spec.resources.model_copy(update={"gpus_per_worker": self.needs["GPU"]})
         self._threads: list[threading.Thread] = []
         self.name = f"raysearch-{uuid.uuid4().hex[:8]}"
-        actor = ray.remote(Board).options(
-            name=self.name, num_cpus=0, resources=on_this_node(), max_concurrency=10**5
-        )
+        actor = ray.remote(Board).options(name=self.name, num_cpus=0, resources=on_this_node(), max_concurrency=10**5)
         self.board = actor.remote(self._resources.workers_per_trial)
 
     def grow(self) -> int:

@@ -48,16 +48,12 @@ def build_study(run: RunFolder, **options: Any) -> optuna.Study:
     for trial in run.trials():
         values = base | trial.settings
         # A reference trial may lie outside the space: ERM's lambda of 0 is in no log range.
-        params = {
-            k: values[k] for k, span in spec.space.items() if is_used(k, values) and _holds(span, values[k])
-        }
+        params = {k: values[k] for k, span in spec.space.items() if is_used(k, values) and _holds(span, values[k])}
         outcome: dict[str, Any] = {"state": TrialState.FAIL if trial.number in ends else TrialState.RUNNING}
         if trial.number in ends and (point := points.get(trial.number)):
             outcome = {
                 "values": [point["wf1"], point["avg_gap"]],
-                "constraints": {
-                    "collapse": front.min_wf1 - point["wf1"]
-                },  # or TPE would chase gapless models
+                "constraints": {"collapse": front.min_wf1 - point["wf1"]},  # or TPE would chase gapless models
                 "user_attrs": {"checkpoint": point["checkpoint"]},
             }
         distributions = {key: _distribution(key, spec.space[key]) for key in params}
@@ -93,9 +89,7 @@ def sample(run: RunFolder, number: int) -> Settings:
     for _ in range(_ATTEMPTS):
         settings = _ask(study, spec)
         planned = tried[: 2 + len(spec.search.include)]
-        if settings not in tried and identity(spec, settings) not in {
-            identity(spec, other) for other in planned
-        }:
+        if settings not in tried and identity(spec, settings) not in {identity(spec, other) for other in planned}:
             break
         study.sampler = at_random
     return settings
@@ -105,7 +99,5 @@ def study_journal(run: RunFolder) -> bytes:
     """The study as a journal file, which optuna-dashboard opens."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "journal"
-        build_study(
-            run, storage=optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path)))
-        )
+        build_study(run, storage=optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path))))
         return path.read_bytes()

@@ -56,14 +56,10 @@ class RunSearcher(Searcher):
             resources=self._run.info.spec.resources,
         )
 
-    def on_trial_complete(
-        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
-    ) -> None:
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         number, group = self._leases.pop(trial_id)
         if error or not result:
-            end = TrialEnd(
-                reason="failed", cause="Tune lost the trial's actor. The search's log has the error."
-            )
+            end = TrialEnd(reason="failed", cause="Tune lost the trial's actor. The search's log has the error.")
         else:
             end = TrialEnd(reason=result["stop"], cause=result.get("cause"))
         self._run.end_trial(number, end)

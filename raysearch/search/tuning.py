@@ -35,9 +35,7 @@ class _Watcher(tune.Callback):
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its callbacks, and nothing ever loads that
 
-    def on_trial_result(
-        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
-    ) -> None:
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
         self._changed = True
         if "checkpoint" in result:
             checkpoint = self._run.checkpoint(result["checkpoint"])
@@ -75,9 +73,7 @@ def run_trials(
     with tempfile.TemporaryDirectory(prefix="raysearch-", ignore_cleanup_errors=True) as scratch:
         pool = Pool(run, count, Path(scratch))
         device = "GPUs" if pool.needs["GPU"] else "CPUs"
-        say(
-            f"Trials to run: {count}, {pool.grow()} at a time on {device}. Ray and DeepSpeed log to {run.log_address}"
-        )
+        say(f"Trials to run: {count}, {pool.grow()} at a time on {device}. Ray and DeepSpeed log to {run.log_address}")
         watcher = _Watcher(run, pool, on_progress, on_status)
         try:
             tune.Tuner(

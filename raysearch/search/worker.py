@@ -14,9 +14,7 @@ from raysearch.search.board import Answer
 
 
 def describe(error: BaseException) -> str:
-    return (
-        str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {str(error).strip()[:500]}"
-    )
+    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {str(error).strip()[:500]}"
 
 
 def serve(config: dict[str, Any]) -> None:

@@ -50,7 +50,8 @@ def deepspeed_config(spec: Spec) -> dict[str, Any]:
         "gradient_accumulation_steps": 1,
         "managed_gradient_accumulation": False,
         "gradient_clipping": spec.train.max_grad_norm,
-        "bf16": {"enabled": spec.model.dtype == "bfloat16"},
+        # Below stage 3 DeepSpeed sees only the trainable weights, which are float32 as in the plain engine.
+        "bf16": {"enabled": spec.model.dtype == "bfloat16" and resources.zero_stage == 3},
         "data_types": {"grad_accum_dtype": "fp32"},
         "zero_force_ds_cpu_optimizer": False,
         "zero_allow_untested_optimizer": True,
@@ -83,6 +84,8 @@ class DeepSpeedEngine:
         with _sharding_at_load(config):
             self.network = build()
         self._parameters = self.network.trainable()
+        for weight in self._parameters.values():
+            weight.data = weight.data.to(torch.bfloat16 if config["bf16"]["enabled"] else torch.float32)
         self._optimizer = make_optimizer(self._parameters.values(), spec.train)
         self._engine = deepspeed.initialize(model=self.network, optimizer=self._optimizer, config=config)[0]
         self._has_masters = self._engine.optimizer is not self._optimizer

@@ -43,9 +43,7 @@ EngineFactory = Callable[[Spec, Callable[[], Network], Batch], Engine]
 
 
 def device_for(spec: Spec) -> torch.device:
-    return torch.device(
-        "cuda" if spec.resources.gpus_per_worker != 0 and torch.cuda.is_available() else "cpu"
-    )
+    return torch.device("cuda" if spec.resources.gpus_per_worker != 0 and torch.cuda.is_available() else "cpu")
 
 
 def make_optimizer(parameters: Iterable[Tensor], train: Train) -> torch.optim.Optimizer:
@@ -75,9 +73,7 @@ def torch_state(
     return State({name: copy_out(weight) for name, weight in parameters.items()}, moments, position)
 
 
-def load_torch_state(
-    parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, state: State
-) -> None:
+def load_torch_state(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, state: State) -> None:
     optimizer.state.clear()
     for name, weight in parameters.items():
         weight.data.copy_(state.weights[name])

@@ -11,18 +11,14 @@ from raysearch.model.examples import Examples
 from raysearch.training.engine import Engine
 
 
-def score(
-    engine: Engine, examples: Examples, layout: Layout, on_progress: OnProgress = no_progress
-) -> np.ndarray:
+def score(engine: Engine, examples: Examples, layout: Layout, on_progress: OnProgress = no_progress) -> np.ndarray:
     """[utterances, labels]: log-probabilities, the same on every rank."""
     engine.network.eval()
     scores = np.zeros((len(examples), len(examples.task.labels)))
     mine = layout.cut(np.arange(len(examples)), examples.lengths)[engine.rank :: engine.world_size]
     with torch.no_grad():
         for done, rows in enumerate(mine, 1):
-            scores[rows] = (
-                engine.forward(examples.batch(rows if len(rows) else [0]))[: len(rows)].cpu().numpy()
-            )
+            scores[rows] = engine.forward(examples.batch(rows if len(rows) else [0]))[: len(rows)].cpu().numpy()
             on_progress("Predicting", done, len(mine))
     return engine.total(scores)
 
@@ -39,8 +35,6 @@ def utterance_losses(examples: Examples, scores: np.ndarray) -> np.ndarray:
 
 def predictions_table(examples: Examples, scores: np.ndarray) -> pa.Table:
     """A table that `raysearch metrics` reads."""
-    known = {
-        k: v for k, v in columns_of(examples.utterances).items() if k not in ("audio", "split", "transcript")
-    }
+    known = {k: v for k, v in columns_of(examples.utterances).items() if k not in ("audio", "split", "transcript")}
     losses = utterance_losses(examples, scores).astype(np.float32)
     return pa.table(known | {"prediction": predicted_labels(examples, scores), "loss": losses})

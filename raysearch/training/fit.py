@@ -31,11 +31,7 @@ def fit(
     train, objective = spec.train, spec.objective
     session.prepare(spec)
     engine, examples, cells, dev = session.engine, session.train.examples, session.train.cells, session.dev
-    state = (
-        State.from_bytes(run.state(checkpoint_name(trial.number, after)))
-        if after
-        else session.first_state(spec)
-    )
+    state = State.from_bytes(run.state(checkpoint_name(trial.number, after))) if after else session.first_state(spec)
     engine.load(state)
     position = state.position
     epoch_steps = math.ceil(len(examples) / train.batch_size)
@@ -57,9 +53,7 @@ def fit(
         trained = time.monotonic()
         scores = score(engine, dev.examples, Layout.of(train.batch_size, spec.resources))
         if not np.isfinite(scores).all():
-            raise Diverged(
-                f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda."
-            )
+            raise Diverged(f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda.")
         labels = [utterance.label for utterance in dev.examples.utterances]
         figures = summarise(Outcomes.of(dev.cells, labels, predicted_labels(dev.examples, scores)))
         dev_losses = utterance_losses(dev.examples, scores)

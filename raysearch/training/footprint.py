@@ -35,24 +35,18 @@ def _activations(spec: Spec, network: Network, samples: int) -> int:
     model, backbone, text = spec.model, network.backbone, network.parts.decoder.config
     transcript = model.max_transcript_tokens if model.modality == "multimodal" else 0
     feed_forward = getattr(text, "intermediate_size", None) or 4 * text.hidden_size
-    per_token = _layer_activations(
-        text.num_hidden_layers, text.hidden_size, feed_forward, model.gradient_checkpointing
-    )
+    per_token = _layer_activations(text.num_hidden_layers, text.hidden_size, feed_forward, model.gradient_checkpointing)
     numbers = (backbone.audio_tokens(samples) + _PROMPT_TOKENS + transcript) * per_token + 6 * text.vocab_size
     encoder: Any = network.parts.encoder
     if encoder is not None:
         feed_forward, hidden = encoder.layers[0].fc1.weight.shape
-        per_frame = _layer_activations(
-            len(encoder.layers), hidden, feed_forward, model.gradient_checkpointing
-        )
+        per_frame = _layer_activations(len(encoder.layers), hidden, feed_forward, model.gradient_checkpointing)
         numbers += backbone.mel_frames(samples) // 2 * per_frame
     return int(numbers * Layout.of(spec.train.batch_size, spec.resources).micro_batch_size)
 
 
 def _cache_bytes(backbone: Backbone, network: Network, utterances: Sequence[Utterance]) -> int:
-    width = next(
-        layer for layer in network.parts.projector.modules() if isinstance(layer, nn.Linear)
-    ).in_features
+    width = next(layer for layer in network.parts.projector.modules() if isinstance(layer, nn.Linear)).in_features
     tokens = sum(backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE)) for utterance in utterances)
     return tokens * width * backbone.dtype.itemsize
 
@@ -81,8 +75,7 @@ def footprint(spec: Spec, utterances: Sequence[Utterance]) -> dict[str, Any]:
     return {
         "parameters": _count(published),
         "trainable_parameters": trainable,
-        "memory_per_worker": memory
-        | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
+        "memory_per_worker": memory | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
         "cache_bytes": 0 if spec.model.train_encoder else _cache_bytes(backbone, network, utterances),
         "checkpoint_bytes": 4 * trainable,
     }

@@ -51,9 +51,7 @@ class Scorer:
             weights = adapter_weights(self._backbone, adapter)
             for name, target in (network.trainable() | network.statistics()).items():
                 if name not in weights or weights[name].shape != target.shape:
-                    raise UserError(
-                        f"The adapter does not fit {self._backbone.lm_name}: it differs in {name}."
-                    )
+                    raise UserError(f"The adapter does not fit {self._backbone.lm_name}: it differs in {name}.")
                 target.data.copy_(weights[name])
         return score(
             self._engine,

@@ -63,9 +63,7 @@ class Session:
             self._prepare_data(spec)
         if shape != self._shape:
             statistics = self._feature_statistics(spec)
-            self.engine = self._make_engine(
-                spec, lambda: self._build(statistics), self.train.examples.batch([0])
-            )
+            self.engine = self._make_engine(spec, lambda: self._build(statistics), self.train.examples.batch([0]))
             self._shape = shape
             self._pretrained = self.engine.state(Position()).weights
         self.engine.network.apply_lora(spec.model.lora)

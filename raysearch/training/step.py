@@ -33,9 +33,7 @@ def _needs_cell_losses(objective: Objective, position: Position) -> bool:
     return objective.mode == "group_dro" or position.lambda_ > 0
 
 
-def _cell_weights(
-    objective: Objective, position: Position, sums: np.ndarray, counts: np.ndarray
-) -> np.ndarray:
+def _cell_weights(objective: Objective, position: Position, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     if objective.mode == "balanced":
         return maths.share_weights(counts, np.zeros_like(counts))
     if objective.mode == "group_dro":
@@ -62,9 +60,7 @@ def train_step(
 
     def losses(index: int) -> Tensor:
         # Seeded by the micro-batch, so both passes, and a replay in one process, draw the same dropout masks.
-        torch.manual_seed(
-            int(np.random.SeedSequence([spec.train.seed, position.step, index]).generate_state(1)[0])
-        )
+        torch.manual_seed(int(np.random.SeedSequence([spec.train.seed, position.step, index]).generate_state(1)[0]))
         part = micro_batches[index]
         # A rank with no rows must still run the model, or the others would wait for it for ever.
         log_probabilities = engine.forward(examples.batch(part if len(part) else rows[:1]))
@@ -76,9 +72,7 @@ def train_step(
     def agreed(sums: np.ndarray) -> np.ndarray:
         sums = engine.total(sums)
         if not np.isfinite(sums).all():
-            raise Diverged(
-                f"The loss is not finite at step {position.step + 1}. Lower the learning rate or lambda."
-            )
+            raise Diverged(f"The loss is not finite at step {position.step + 1}. Lower the learning rate or lambda.")
         return sums
 
     # The weights depend on the cells' losses over the whole batch. With one micro-batch per rank its forward

@@ -87,23 +87,17 @@ def _train_again(
     trial = run.trial(run.checkpoint(checkpoint).trial)
     first = run.spec_of(trial).train.seed + 1
     include = [
-        settings | {"train.seed": seed}
-        for seed in range(first, first + seeds)
-        for settings in (ERM, trial.settings)
+        settings | {"train.seed": seed} for seed in range(first, first + seeds) for settings in (ERM, trial.settings)
     ]
     spec = run.info.spec.with_settings({"space": {}, "search.include": include})
     again = run.seeds_run(trial.number)
     with hold_lease(again.store):
-        again.create_like(
-            run, run.info.model_copy(update={"kind": "seeds", "spec": spec, "created": time.time()})
-        )
+        again.create_like(run, run.info.model_copy(update={"kind": "seeds", "spec": spec, "created": time.time()}))
         finish_search(again, address, say, on_progress, on_status)
     return again
 
 
-def _spread(
-    again: RunFolder, front: Front, rule: Rule, seeds: int, on_progress: OnProgress
-) -> dict[str, Any]:
+def _spread(again: RunFolder, front: Front, rule: Rule, seeds: int, on_progress: OnProgress) -> dict[str, Any]:
     trials, test = Front.of_run(again, front.min_wf1).by_trial(), evidence_of_test(again, on_progress)
     runs = []
     for index in range(seeds):

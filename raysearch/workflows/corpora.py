@@ -64,9 +64,7 @@ def _notes(source: Source, utterances: Sequence[Utterance]) -> list[str]:
             f"{len(missing)} listed clips were not found, such as {missing[0]}. They stay in the manifest; "
             "if the audio lies elsewhere, import again with --audio FOLDER."
         )
-    if unknown := Counter(
-        utterance.speaker or "(unnamed)" for utterance in utterances if not utterance.gender
-    ):
+    if unknown := Counter(utterance.speaker or "(unnamed)" for utterance in utterances if not utterance.gender):
         notes.append(
             f"{unknown.total()} utterances have no gender, and so count in no gap. Give a speaker,gender table "
             f"with --genders. The most frequent speakers: {some([name for name, _ in unknown.most_common()])}."

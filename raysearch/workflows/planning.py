@@ -114,9 +114,7 @@ def preflight(
     batch, run = loaded.train.batch_size, parent.preflight_run()
     dev = in_split(corpus.utterances, "dev")
     few_dev = _sample(dev, batch)
-    few = replace(
-        corpus, utterances=_sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch) + few_dev
-    )
+    few = replace(corpus, utterances=_sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch) + few_dev)
     run.create(info, few)
     with run.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
         trials = trial_budget(loaded)

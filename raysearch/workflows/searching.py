@@ -38,9 +38,7 @@ def search(
     return run_status(run) | {"report": report(run.location)}
 
 
-def finish_search(
-    run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnStatus
-) -> None:
+def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnStatus) -> None:
     """Run the trials that the budget still holds."""
     from raysearch.search.chatter import output_to
     from raysearch.search.connection import ray_cluster
@@ -54,6 +52,4 @@ def finish_search(
             run_trials(run, waiting, count, say, on_progress, on_status)
     ends = run.trial_ends()
     if all(end.cause for end in ends.values()):
-        raise TrainingError(
-            f"All {len(ends)} trials failed. The first cause: {ends[0].cause}\nLog: {run.log_address}"
-        )
+        raise TrainingError(f"All {len(ends)} trials failed. The first cause: {ends[0].cause}\nLog: {run.log_address}")

@@ -65,9 +65,7 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     listed = read_corpus(spec.data)
     modalities = _varied(spec, "model.modality") if kind == "search" else [spec.model.modality]
     if "multimodal" in modalities and not any(utterance.transcript for utterance in listed):
-        raise UserError(
-            "model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal."
-        )
+        raise UserError("model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal.")
     corpus = check_corpus(listed, spec.data, on_progress)
     corpus.require_sound()
     dev = cells_of(in_split(corpus.utterances, "dev"), spec.data)
@@ -89,9 +87,7 @@ def prepared(
     from raysearch.model.backbones import backbone_for
     from raysearch.model.task import Task
 
-    labels = list(
-        dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances}))
-    )
+    labels = list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
     backbone = backbone_for(spec.model)
     Task.of(backbone, labels)
     backbone.stage_weights()
@@ -130,9 +126,7 @@ def started_run(
     info = info.model_copy(update={"synthetic": synthetic})
     with hold_lease(run.store):
         if run.exists():
-            raise UserError(
-                f"Another process has just started a run in {run.location}. Choose another --out."
-            )
+            raise UserError(f"Another process has just started a run in {run.location}. Choose another --out.")
         run.create(info, corpus)
         say(f"Run folder: {run.location}")
         yield run
@@ -154,6 +148,4 @@ def _require_same_run(run: RunFolder, spec: Spec, kind: str) -> None:
             "Only search.trials and resources may change when a run resumes. Choose another --out."
         )
     if fingerprint(read_corpus(spec.data)) != run.info.data_fingerprint:
-        raise UserError(
-            f"The manifest has changed since {run.location} began. Restore it, or choose another --out."
-        )
+        raise UserError(f"The manifest has changed since {run.location} began. Restore it, or choose another --out.")

@@ -104,9 +104,7 @@ def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnCheckpoi
         return
     spec = run.info.spec
     settings = {key: value for key, value in spec.effective().items() if key.startswith("objective.")}
-    run.add_trial(
-        Trial(number=0, settings=settings, resources=spec.resources, role="erm" if _is_erm(spec) else None)
-    )
+    run.add_trial(Trial(number=0, settings=settings, resources=spec.resources, role="erm" if _is_erm(spec) else None))
     runner = TrialRunner(Session(run.utterances, run.info.labels, TorchEngine, on_progress), run, on_progress)
     while True:
         answer = runner.advance(0, len(run.checkpoints_of(0)))

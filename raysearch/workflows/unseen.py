@@ -40,7 +40,5 @@ def evidence_of_test(run: RunFolder, on_progress: OnProgress) -> Evidence:
 
     evidence = Evidence(utterances, run.info.spec.data, predictions)
     if not evidence.has_gap:
-        raise UserError(
-            f"No language has two groups in the test split of {run.location}, so it shows no gap."
-        )
+        raise UserError(f"No language has two groups in the test split of {run.location}, so it shows no gap.")
     return evidence

@@ -41,9 +41,7 @@ def export(run: str | Path, out: str | Path, *, checkpoint: str | None = None) -
     info = ExportInfo(
         checkpoint=record.name,
         # Without the data's paths, and without logger settings, which may hold a key.
-        spec=spec.with_settings(
-            {"data.manifest": [], "space": {}, "search.include": [], "search.callbacks": {}}
-        ),
+        spec=spec.with_settings({"data.manifest": [], "space": {}, "search.include": [], "search.callbacks": {}}),
         labels=task.labels,
         question=task.question,
         answers=task.answers,
@@ -51,9 +49,7 @@ def export(run: str | Path, out: str | Path, *, checkpoint: str | None = None) -
         dev=with_intervals(Evidence.of_dev(folder).estimate(record.name)),
         versions=folder.info.versions,
     )
-    location = write_export(
-        out, info, folder.adapter(record.name), model_card(folder, info, backbone.lm_name)
-    )
+    location = write_export(out, info, folder.adapter(record.name), model_card(folder, info, backbone.lm_name))
     return {"folder": location, "checkpoint": record.name, "wf1": record.wf1, "avg_gap": record.avg_gap}
 
 
@@ -88,9 +84,7 @@ def _open_model(model: str | Path, checkpoint: str | None, overrides: Overrides)
 
 def _require_transcripts(spec: Spec, utterances: Sequence[Utterance], fix: str) -> None:
     if spec.model.modality == "multimodal" and not any(utterance.transcript for utterance in utterances):
-        raise UserError(
-            f"This model reads a transcript beside the audio. {fix}, or add --set model.modality=unimodal."
-        )
+        raise UserError(f"This model reads a transcript beside the audio. {fix}, or add --set model.modality=unimodal.")
 
 
 def predict(
@@ -104,9 +98,7 @@ def predict(
 ) -> list[dict[str, Any]]:
     """For each file, its `label` and each label's probability; or, if it is unusable, None and the `problem`."""
     if transcripts and len(transcripts) != len(audio):
-        raise UserError(
-            f"Got {len(transcripts)} transcripts for {len(audio)} audio files. Give one for each."
-        )
+        raise UserError(f"Got {len(transcripts)} transcripts for {len(audio)} audio files. Give one for each.")
     opened = _open_model(model, checkpoint, overrides)
     if opened.labels is None:
         raise UserError("A bare backbone needs labels to choose from. Add --set 'data.labels=[anger, joy]'.")
@@ -117,8 +109,7 @@ def predict(
     _require_transcripts(opened.spec, listed, "Give --transcript for each file")
     clips = inspect_clips(listed, opened.spec.data, on_progress)
     results: list[dict[str, Any]] = [
-        {"audio": clip.utterance.id, "label": None, "probabilities": None, "problem": clip.problem}
-        for clip in clips
+        {"audio": clip.utterance.id, "label": None, "probabilities": None, "problem": clip.problem} for clip in clips
     ]
     usable = [index for index, clip in enumerate(clips) if clip.usable]
     if not usable:
@@ -175,9 +166,7 @@ def evaluate(
     labels = opened.labels or sorted({utterance.label for utterance in listed})
     known, notes = [utterance for utterance in listed if utterance.label in labels], []
     if others := Counter(utterance.label for utterance in listed if utterance.label not in labels):
-        notes.append(
-            f"Left out {others.total()} utterances with labels that the model lacks: {some(list(others))}."
-        )
+        notes.append(f"Left out {others.total()} utterances with labels that the model lacks: {some(list(others))}.")
     if not known:
         raise UserError(f"{notes[0]} It has {some(labels, 10)}. Map them with --set data.label_map.FROM=TO.")
     _require_transcripts(spec, known, "Add a transcript column")

@@ -28,7 +28,9 @@ pretrained_backbones = pytest.mark.parametrize("name", ["qwen2-audio", "voxtral"
 @pytest.fixture
 def loaded(tiny):
     def load(name, **settings):
-        spec = spec_with(tiny(name, model__answer_loss="vocabulary") | {k.replace("__", "."): v for k, v in settings.items()})
+        spec = spec_with(
+            tiny(name, model__answer_loss="vocabulary") | {k.replace("__", "."): v for k, v in settings.items()}
+        )
         few = [u for u in utterances_of(spec) if int(Path(u.audio).stem) < 6]
         session = prepared_session(spec, utterances=few)
         session.engine.load(lively_state(session, spec))
@@ -65,7 +67,9 @@ def plain_log_probabilities(session, folder, utterances):
     texts = [f'Transcript: "{u.transcript}"\n{task.question}' if multimodal else task.question for u in utterances]
     if backbone.settings.backbone == "voxtral":
         parts = [{"type": "audio", "base64": base64.b64encode(Path(u.audio).read_bytes()).decode()} for u in utterances]
-        turns = [[{"role": "user", "content": [a, {"type": "text", "text": t}]}] for a, t in zip(parts, texts, strict=True)]
+        turns = [
+            [{"role": "user", "content": [a, {"type": "text", "text": t}]}] for a, t in zip(parts, texts, strict=True)
+        ]
         inputs = processor.apply_chat_template(turns)
     else:
         turns = [[{"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": text}]}] for text in texts]
@@ -92,7 +96,9 @@ def test_logits_equal_plain_transformers_and_peft_alone_and_in_a_mixed_batch(loa
     assert len({utterance.seconds for utterance in utterances}) == 4
     ours = outputs(session, range(4))
     torch.testing.assert_close(ours, plain_log_probabilities(session, tmp_path, utterances), atol=1e-4, rtol=0)
-    torch.testing.assert_close(ours[1:2], plain_log_probabilities(session, tmp_path, utterances[1:2]), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        ours[1:2], plain_log_probabilities(session, tmp_path, utterances[1:2]), atol=1e-4, rtol=0
+    )
 
 
 @pretrained_backbones
@@ -170,7 +176,9 @@ def test_gradient_checkpointing_recomputes_and_changes_no_gradient(loaded, name)
     for checkpointing in (False, True):
         session = loaded(name, model__gradient_checkpointing=checkpointing, model__lora__dropout=0.3)
         network = session.engine.network.train()
-        network.parts.decoder.layers[0].self_attn.register_forward_pre_hook(lambda *_, on=checkpointing: calls.append(on))
+        network.parts.decoder.layers[0].self_attn.register_forward_pre_hook(
+            lambda *_, on=checkpointing: calls.append(on)
+        )
         torch.manual_seed(0)
         network(session.train.examples.batch([0, 1])).sum().backward()
         gradients.append({key: weight.grad for key, weight in network.trainable().items()})

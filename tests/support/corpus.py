@@ -49,7 +49,9 @@ def write_corpus(folder, sizes=(("train", 67), ("dev", 101), ("test", 64))):
     for split, size in sizes:
         for index in range(size):
             label, gender, language = index % 4, ("female", "male")[index // 4 % 2], ("de", "en")[index // 8 % 2]
-            clean = tone(300 * 2 ** (label + random.normal(0, 0.3 if gender == "female" else 0.1)), random.uniform(0.2, 0.7))
+            clean = tone(
+                300 * 2 ** (label + random.normal(0, 0.3 if gender == "female" else 0.1)), random.uniform(0.2, 0.7)
+            )
             write_wav(folder / f"{split}/{index}.wav", clean + random.normal(0, 0.003, len(clean)))
             rows.append(
                 {

@@ -27,7 +27,9 @@ def _tokenizer():
     special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|audio_bos|>", "<|AUDIO|>", "<|audio_eos|>"]
     text = [f"{word} {word}" for word in WORDS] + ["Which emotion does the speaker express? Answer with one word"]
     bpe.train_from_iterator(text, vocab_size=400, min_frequency=1, special_tokens=special, show_progress=False)
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer, pad_token=special[0], eos_token=special[2])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=bpe._tokenizer, pad_token=special[0], eos_token=special[2]
+    )
 
 
 def save_composed(folder):
@@ -39,7 +41,9 @@ def save_composed(folder):
     transformers.WhisperForConditionalGeneration(config).save_pretrained(folder / "whisper")
     transformers.WhisperFeatureExtractor(feature_size=128).save_pretrained(folder / "whisper")
     tokenizer = _tokenizer()
-    text = transformers.LlamaConfig(**_TEXT | {"num_hidden_layers": 3}, vocab_size=len(tokenizer), tie_word_embeddings=True)
+    text = transformers.LlamaConfig(
+        **_TEXT | {"num_hidden_layers": 3}, vocab_size=len(tokenizer), tie_word_embeddings=True
+    )
     transformers.LlamaForCausalLM(text).save_pretrained(folder / "lm")
     tokenizer.save_pretrained(folder / "lm")
     return {"model.backbone": "composed", "model.encoder": str(folder / "whisper"), "model.lm": str(folder / "lm")}
@@ -55,7 +59,9 @@ def save_qwen2_audio(folder):
         audio_token_index=tokenizer.convert_tokens_to_ids("<|AUDIO|>"),
     )
     transformers.Qwen2AudioForConditionalGeneration(config).save_pretrained(folder)
-    transformers.Qwen2AudioProcessor(transformers.WhisperFeatureExtractor(feature_size=128), tokenizer).save_pretrained(folder)
+    transformers.Qwen2AudioProcessor(transformers.WhisperFeatureExtractor(feature_size=128), tokenizer).save_pretrained(
+        folder
+    )
     return {"model.backbone": "qwen2-audio", "model.name": str(folder)}
 
 
@@ -66,9 +72,14 @@ def save_voxtral(folder):
     folder.mkdir(parents=True, exist_ok=True)
     names = {token["rank"]: token["token_str"].value for token in Tekkenizer.DEPRECATED_SPECIAL_TOKENS}
     names |= {24: "[AUDIO]", 25: "[BEGIN_AUDIO]", 34: "[TRANSCRIBE]"}
-    special = [{"rank": rank, "token_str": names.get(rank, f"<SPECIAL_{rank}>"), "is_control": True} for rank in range(40)]
+    special = [
+        {"rank": rank, "token_str": names.get(rank, f"<SPECIAL_{rank}>"), "is_control": True} for rank in range(40)
+    ]
     pieces = [bytes([byte]) for byte in range(256)]
-    vocab = [{"rank": rank, "token_bytes": base64.b64encode(piece).decode(), "token_str": None} for rank, piece in enumerate(pieces)]
+    vocab = [
+        {"rank": rank, "token_bytes": base64.b64encode(piece).decode(), "token_str": None}
+        for rank, piece in enumerate(pieces)
+    ]
     size = len(special) + len(vocab)
     settings = {"pattern": r"\s?\S+|\s+", "num_vocab_tokens": 256, "default_vocab_size": size, "version": "v7"}
     spectrogram = {"num_mel_bins": 128, "hop_length": 160, "window_size": 400}
@@ -76,10 +87,21 @@ def save_voxtral(folder):
         "config": settings | {"default_num_special_tokens": len(special)},
         "vocab": vocab,
         "special_tokens": special,
-        "audio": {"sampling_rate": 16000, "frame_rate": 12.5, "chunk_length_s": 30.0, "audio_encoding_config": spectrogram},
+        "audio": {
+            "sampling_rate": 16000,
+            "frame_rate": 12.5,
+            "chunk_length_s": 30.0,
+            "audio_encoding_config": spectrogram,
+        },
     }
     (folder / "tekken.json").write_text(json.dumps(tekken))
-    audio = {"num_mel_bins": 128, "hidden_size": 16, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    audio = {
+        "num_mel_bins": 128,
+        "hidden_size": 16,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+    }
     config = transformers.VoxtralConfig(
         audio_config=audio | {"initializer_range": 0.2},
         text_config=_TEXT | {"model_type": "llama", "vocab_size": size},

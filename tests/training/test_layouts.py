@@ -15,7 +15,12 @@ STAGES = (0, 1, 2, 3)
 BATCHES = ("full", "odd", "one row", "by gender")
 ADAM = {"objective.mode": "fixed", "objective.lambda": 0.5, "model.lora.dropout": 0.1, "resources.micro_batch_size": 4}
 TWO_RANKS = {
-    **{("sgd", b, s, m): EXACT | {"resources.micro_batch_size": m} for b in BACKBONES for s in STAGES for m in (None, 3)},
+    **{
+        ("sgd", b, s, m): EXACT | {"resources.micro_batch_size": m}
+        for b in BACKBONES
+        for s in STAGES
+        for m in (None, 3)
+    },
     **{("adam", "composed", s, None): ADAM for s in STAGES},
     **{("adam", "composed", s, "offload"): ADAM | {"resources.offload_optimizer": True} for s in (1, 2, 3)},
     ("adam", "qwen2-audio", 3, "all trained"): ADAM
@@ -71,7 +76,9 @@ def by_autograd(tiny):
             losses = torch.nn.functional.nll_loss(
                 session.engine.network(examples.batch(rows)), torch.tensor(examples.targets[rows]), reduction="none"
             )
-            pairs = [[(cells.language[rows] == language) & (cells.group[rows] == g) for g in (0, 1)] for language in (0, 1)]
+            pairs = [
+                [(cells.language[rows] == language) & (cells.group[rows] == g) for g in (0, 1)] for language in (0, 1)
+            ]
             gaps = [(losses[a].mean() - losses[b].mean()).abs() for a, b in pairs if a.any() and b.any()]
             assert gaps or name == "one row"
             gradients = torch.autograd.grad(losses.mean() + 2.0 * max(gaps, default=0) ** 2, list(parameters.values()))

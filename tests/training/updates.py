@@ -31,7 +31,12 @@ def batches(session):
             alternating.append(row)
     if len(set(lengths)) == 1:
         alternating = np.stack([np.flatnonzero(group == value)[:6] for value in (0, 1)], axis=1).ravel()
-    return {"full": np.arange(16), "odd": np.arange(2, 15), "one row": np.arange(1), "by gender": np.array(alternating[:12])}
+    return {
+        "full": np.arange(16),
+        "odd": np.arange(2, 15),
+        "one row": np.arange(1),
+        "by gender": np.array(alternating[:12]),
+    }
 
 
 def flat(weights):
@@ -75,7 +80,9 @@ def adam_results(session, spec):
 
 
 def resident_bytes(network):
-    tensors = [t for weight in network.parameters() for t in (weight.data, getattr(weight, "ds_tensor", None)) if t is not None]
+    tensors = [
+        t for weight in network.parameters() for t in (weight.data, getattr(weight, "ds_tensor", None)) if t is not None
+    ]
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
 

@@ -86,27 +86,20 @@ def _ravdess_clip(source: Source, path: Path) -> Utterance | None:
     if not (match := re.fullmatch(r"03-01-0([1-8])-0[12]-0([12])-0[12]-(\d\d)", path.stem)):
         return None
     label, text, actor = _RAVDESS_LABELS[int(match[1]) - 1], _RAVDESS_TEXTS[int(match[2]) - 1], match[3]
-    return _utterance(
-        source, "ravdess", path, label, "en", actor, "male" if int(actor) % 2 else "female", text
-    )
+    return _utterance(source, "ravdess", path, label, "en", actor, "male" if int(actor) % 2 else "female", text)
 
 
 @functools.lru_cache(maxsize=1)
 def _crema_d_actors(path: Path, changed: int) -> dict[str, dict[str, str]]:
-    table = read_table(
-        path, ("speaker", "gender"), {name: vocabulary.HEADERS[name] for name in ("speaker", "gender")}
-    )
+    table = read_table(path, ("speaker", "gender"), {name: vocabulary.HEADERS[name] for name in ("speaker", "gender")})
     columns = {name: vocabulary.tidy(table, name) for name in ("gender", "age", "race", "ethnicity")}
     return {
-        actor: {n: values[row] for n, values in columns.items()}
-        for row, actor in enumerate(table.columns["speaker"])
+        actor: {n: values[row] for n, values in columns.items()} for row, actor in enumerate(table.columns["speaker"])
     }
 
 
 def _crema_d_clip(source: Source, path: Path) -> Utterance | None:
-    if not (
-        match := re.fullmatch(r"(\d{4})_([a-z]{3})_(ang|dis|fea|hap|neu|sad)_[a-z]{1,2}", path.stem.lower())
-    ):
+    if not (match := re.fullmatch(r"(\d{4})_([a-z]{3})_(ang|dis|fea|hap|neu|sad)_[a-z]{1,2}", path.stem.lower())):
         return None
     actor, text, label = match.groups()
     tables = source.files(r"VideoDemographics\.(csv|xlsx)")
@@ -120,9 +113,7 @@ def _crema_d_clip(source: Source, path: Path) -> Utterance | None:
 
 def _emov_db_clip(source: Source, path: Path) -> Utterance | None:
     """The speaker is in a folder's name only, and file names repeat between speakers."""
-    match = re.fullmatch(
-        r"(amused|anger|angry|disgust(?:ed)?|neutral|sleepiness|sleepy)_.+", path.stem.lower()
-    )
+    match = re.fullmatch(r"(amused|anger|angry|disgust(?:ed)?|neutral|sleepiness|sleepy)_.+", path.stem.lower())
     words = re.split(r"[^a-z]+", " ".join(path.parts[-3:-1]).lower())
     speaker = next((word for word in reversed(words) if word in _EMOV_GENDERS), None)
     if not match or not speaker:
@@ -142,9 +133,7 @@ def iemocap_clip(source: Source, path: Path) -> Utterance | None:
     """Without its label. The speaker's gender is in the last field; the first names who wore the markers."""
     if not (match := re.fullmatch(r"ses(\d\d)[fm]_\w+_([fm])\d+", path.stem.lower())):
         return None
-    return _utterance(
-        source, "iemocap", path, "", "en", f"{match[1]}{match[2].upper()}", vocabulary.gender(match[2])
-    )
+    return _utterance(source, "iemocap", path, "", "en", f"{match[1]}{match[2].upper()}", vocabulary.gender(match[2]))
 
 
 RULES: dict[str, Rule] = {  # by EmoBox's name for the corpus, in letters and digits
@@ -168,9 +157,7 @@ def by_file_name(source: Source, rule: Rule, example: str) -> list[Utterance]:
     if not found:
         raise source.not_found(f"audio file named like {example}")
     if strangers:
-        source.notes.append(
-            f"Passed over {len(strangers)} audio files not named like {example}: {some(strangers, 3)}."
-        )
+        source.notes.append(f"Passed over {len(strangers)} audio files not named like {example}: {some(strangers, 3)}.")
     if copies:
         source.notes.append(f"Passed over {copies} second copies of a clip.")
     return sorted(found.values(), key=lambda utterance: utterance.id)
@@ -211,9 +198,7 @@ def nemo(source: Source) -> list[Utterance]:
     for row, gender in zip(table.rows(), vocabulary.tidy(table, "gender"), strict=True):
         path = source.clip(Path(row["file_id"]).stem) or tables[0].parent / "samples" / row["file_id"]
         utterances.append(
-            _utterance(
-                source, "nemo", path, row["emotion"], "pl", row["speaker_id"], gender, row.get("raw_text", "")
-            )
+            _utterance(source, "nemo", path, row["emotion"], "pl", row["speaker_id"], gender, row.get("raw_text", ""))
         )
         utterances[-1].attributes["age"] = row.get("age", "")
     return utterances

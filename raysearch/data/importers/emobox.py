@@ -46,11 +46,7 @@ def _label_map(fold_file: Path) -> dict[str, str]:
     """In lower case, since EmoDB's map and its rows disagree in case."""
     path = fold_file.parent.parent / "label_map.json"
     try:
-        return (
-            {key.lower(): str(value) for key, value in json.loads(read_text(path)).items()}
-            if path.exists()
-            else {}
-        )
+        return {key.lower(): str(value) for key, value in json.loads(read_text(path)).items()} if path.exists() else {}
     except (ValueError, AttributeError) as error:
         raise UserError(f"{path} is not a JSON object of labels: {error}.") from None
 
@@ -81,9 +77,7 @@ def _fold_rows(source: Source, path: Path, corpus: str, split: str) -> list[Utte
     table.require_filled("key", "wav", "emo")
     labels, short = _label_map(path), re.sub(r"[^a-z0-9]", "", corpus.lower())
     stated = {
-        name: vocabulary.tidy(table, name)
-        for name in ("gender", "age", "race", "ethnicity")
-        if name in table.columns
+        name: vocabulary.tidy(table, name) for name in ("gender", "age", "race", "ethnicity") if name in table.columns
     }
     utterances = []
     for index, row in enumerate(table.rows()):
@@ -98,13 +92,9 @@ def _fold_rows(source: Source, path: Path, corpus: str, split: str) -> list[Utte
         utterance.gender = utterance.gender or stated_gender
         utterance.attributes |= facts
         spoken = vocabulary.language(row.get("language", ""))
-        language = (
-            utterance.language or _LANGUAGES.get(short) or source.language or _CODES.get(spoken, spoken)
-        )
+        language = utterance.language or _LANGUAGES.get(short) or source.language or _CODES.get(spoken, spoken)
         if language == "unknown":
-            raise UserError(
-                f"The language of {corpus} is not known here. Give its ISO 639-1 code with --language."
-            )
+            raise UserError(f"The language of {corpus} is not known here. Give its ISO 639-1 code with --language.")
         utterance.language = language
         utterances.append(utterance)
     return utterances
@@ -122,11 +112,7 @@ def emobox(source: Source, only: str = "") -> list[Utterance]:
         raise UserError(f"--fold is {source.fold}, but {source.folder} has the folds {some(numbers, 10)}.")
     if lacking := sorted({match[1] for match in folds.values()} - {match[1] for match in chosen.values()}):
         source.notes.append(f"Passed over {some(lacking)}: no fold {source.fold}.")
-    return [
-        u
-        for path, match in chosen.items()
-        for u in _fold_rows(source, path, match[1], vocabulary.split(match[2]))
-    ]
+    return [u for path, match in chosen.items() for u in _fold_rows(source, path, match[1], vocabulary.split(match[2]))]
 
 
 def iemocap(source: Source) -> list[Utterance]:
@@ -141,9 +127,7 @@ def iemocap(source: Source) -> list[Utterance]:
             for name, label in re.findall(r"^\[.*?\]\s+(Ses\w+)\s+([a-z]{3})\s", text, re.M)
         }
         if not labels:
-            raise source.not_found(
-                "labels: neither EmoBox's iemocap folds nor the corpus' EmoEvaluation files"
-            )
+            raise source.not_found("labels: neither EmoBox's iemocap folds nor the corpus' EmoEvaluation files")
         clips = by_file_name(source, iemocap_clip, "Ses01F_impro04_F000.wav")
         for utterance in clips:
             utterance.label = emotion(labels.get(Path(utterance.audio).stem, "xxx"))
@@ -151,9 +135,7 @@ def iemocap(source: Source) -> list[Utterance]:
         if len(utterances) < len(clips):
             source.notes.append(f"Left out {len(clips) - len(utterances)} clips with no agreed emotion.")
     transcripts = {
-        name: words
-        for text in texts
-        for name, words in re.findall(r"^(Ses\w+) \[.*?\]: *(.*?)\s*$", text, re.M)
+        name: words for text in texts for name, words in re.findall(r"^(Ses\w+) \[.*?\]: *(.*?)\s*$", text, re.M)
     }
     for utterance in utterances:
         utterance.transcript = transcripts.get(Path(utterance.audio).stem, "")

@@ -72,14 +72,10 @@ def meld(source: Source) -> list[Utterance]:
                     _MELD_FOLDERS[split],
                 )  # ids restart in each split
                 found = (source.clip(name, folders) for name in (stem, f"final_videos_test{stem}"))
-                cuts = list(filter(None, found)) or [
-                    (source.audio_folder or path.parent) / folders[0] / f"{stem}.mp4"
-                ]
+                cuts = list(filter(None, found)) or [(source.audio_folder or path.parent) / folders[0] / f"{stem}.mp4"]
                 clip = cuts[0] if len(cuts) == 1 else _best_cut(cuts, row)
                 utterances.append(
-                    _utterance(
-                        source, row, f"meld-{split}-{stem}", clip, "en", split, row.get("utterance", "")
-                    )
+                    _utterance(source, row, f"meld-{split}-{stem}", clip, "en", split, row.get("utterance", ""))
                 )
     if not utterances:
         raise source.not_found("train_sent_emo.csv, dev_sent_emo.csv or test_sent_emo.csv")
@@ -89,21 +85,14 @@ def meld(source: Source) -> list[Utterance]:
 def _pair(source: Source, dub: str) -> Iterator[Utterance]:
     language, column = _DUBS[dub]
     for path in source.files(rf"{dub}_(train|valid|dev|test)\.(csv|xlsx)"):
-        split = vocabulary.split(
-            path.stem.partition("_")[2]
-        )  # the table called valid goes with audio called dev
+        split = vocabulary.split(path.stem.partition("_")[2])  # the table called valid goes with audio called dev
         table = read_table(path, ("id", "speaker", "emotion", "dia_id", "utt_id"), _SHORT_NAMES)
         table.require_filled("id", "emotion", "dia_id", "utt_id")
         for row in table.rows():
             stem = f"{split}_{row['id']}"
             for side, code, text in (("eng", "en", "english"), (dub, language, column)):
-                clip = (
-                    source.clip(stem, (f"eng_{dub}",), (side,))
-                    or path.parent / side.upper() / split / f"{stem}.wav"
-                )
-                yield _utterance(
-                    source, row, f"meld-st-{dub}-{code}-{stem}", clip, code, split, row.get(text, "")
-                )
+                clip = source.clip(stem, (f"eng_{dub}",), (side,)) or path.parent / side.upper() / split / f"{stem}.wav"
+                yield _utterance(source, row, f"meld-st-{dub}-{code}-{stem}", clip, code, split, row.get(text, ""))
 
 
 def _has_sound(utterance: Utterance) -> bool:

@@ -36,9 +36,7 @@ def emotion(label: str) -> str:
 
 def read_genders(path: str | Path) -> dict[str, str]:
     """A `speaker,gender` table, by speaker in lower case."""
-    table = read_table(
-        path, ("speaker", "gender"), {name: vocabulary.HEADERS[name] for name in ("speaker", "gender")}
-    )
+    table = read_table(path, ("speaker", "gender"), {name: vocabulary.HEADERS[name] for name in ("speaker", "gender")})
     table.require_filled("speaker")
     genders: dict[str, str] = {}
     for row, (speaker, gender) in enumerate(
@@ -55,9 +53,7 @@ def _walk(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = Path(parent).resolve()
         folders[:] = (
-            []
-            if real in visited
-            else sorted(name for name in folders if name != "__MACOSX" and name[0] != ".")
+            [] if real in visited else sorted(name for name in folders if name != "__MACOSX" and name[0] != ".")
         )
         files += [] if real in visited else [Path(parent, name) for name in sorted(names) if name[0] != "."]
         visited.add(real)
@@ -78,9 +74,7 @@ class Source:
     def __post_init__(self) -> None:
         for folder in filter(None, (self.folder, self.audio_folder)):
             if not folder.is_dir():
-                raise UserError(
-                    f"{folder} is not a folder. Give the folder that the corpus was unpacked into."
-                )
+                raise UserError(f"{folder} is not a folder. Give the folder that the corpus was unpacked into.")
 
     @functools.cached_property
     def _files(self) -> list[Path]:
@@ -122,6 +116,4 @@ class Source:
         return default
 
     def not_found(self, what: str) -> UserError:
-        return UserError(
-            f"Found no {what} under {self.folder}. Is it the right folder, and the right format?"
-        )
+        return UserError(f"Found no {what} under {self.folder}. Is it the right folder, and the right format?")

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import transformers
+
+from raysearch import workflows
+from raysearch.runs.folder import RunFolder
+from tests.support.corpus import ROOT, read_csv, write_csv
+from tests.support.sessions import as_flags
+
+
+@pytest.fixture(scope="module")
+def trained(tiny, spec_path, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    workflows.train(spec_path, folder / "run", tiny(model__modality="multimodal"))
+    workflows.select(folder / "run", max_gap=100)
+    workflows.export(folder / "run", folder / "model")
+    return RunFolder.open(folder / "run"), folder / "model"
+
+
+def test_an_export_is_the_selected_checkpoint_with_its_card(trained, cli):
+    run, model = trained
+    best, card = max(run.checkpoints(), key=lambda checkpoint: checkpoint.wf1), (model / "README.md").read_text()
+    for words in (best.name, f"W-F1 {best.wf1:.1f}", "| de | female | 28 |", "| objective.epsilon | 0.02 |", "## Limits"):
+        assert words in card
+    assert "manifest.csv" not in (model / "raysearch.json").read_text()
+    assert "is not empty" in cli("export", run.location, "--out", model).err
+    assert "Did you mean" in cli("export", run.location, "--out", model / "x", "--checkpoint", "t000-e2").err
+
+
+def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manifest, tmp_path):
+    run, model = trained
+    recorded = run.dev_predictions(run.selection()["checkpoint"]).to_pylist()
+    result = cli("evaluate", model, manifest, "--split=valid", "--intervals", "--out", tmp_path / "p.csv", "--json").json
+    assert [row["prediction"] for row in read_csv(tmp_path / "p.csv")] == [row["prediction"] for row in recorded]
+    assert cli("metrics", tmp_path / "p.csv", "--intervals", "--json").json.items() <= result.items()
+    assert "Noise floor" in cli("metrics", tmp_path / "p.csv", "--intervals").out
+
+    rows = [row for row in read_csv(manifest) if row["split"] == "dev"][:8]
+    files = [*(manifest.parent / row["audio"] for row in rows), tmp_path / "gone.wav"]
+    texts = [f"--transcript={text}" for text in (*(row["transcript"] for row in rows), "")]
+    found = cli("predict", model, *files, *texts, "--json").json
+    assert [row["label"] for row in found] == [*(row["prediction"] for row in recorded[:8]), None]
+    assert (sum(found[0]["probabilities"].values()), found[8]["problem"]) == (pytest.approx(1), "missing")
+    assert "reads a transcript" in cli("predict", model, files[0]).err
+
+
+def test_evaluate_records_a_look_at_the_test_split_and_counts_labels_it_cannot_give(trained, cli, manifest, tmp_path):
+    run, model = trained
+    assert "on split: test" in cli("evaluate", run.location, manifest).out
+    assert [use["command"] for use in run.test_uses()] == ["evaluate"]
+    rows = [row | {"audio": manifest.parent / row["audio"], "split": ""} for row in read_csv(manifest)[:20]]
+    rows[0]["label"] = "boredom"
+    result = workflows.evaluate(model, write_csv(tmp_path / "other.csv", rows))
+    assert (result["split"], result["count"], "boredom" in result["notes"][0]) == ("all", 19, True)
+    assert "cannot hear" in cli("evaluate", model, manifest, "--no-adapter").err
+
+
+def test_the_bare_backbone_scores_as_an_adapter_that_has_not_moved(tiny, spec_path, manifest, tmp_path):
+    settings = tiny("qwen2-audio", train__epochs=1, train__learning_rate=1e-15)
+    (untrained,) = workflows.train(spec_path, tmp_path / "run", settings)["evaluations"]
+    workflows.train(spec_path, tmp_path / "moved", tiny("qwen2-audio", train__epochs=1))
+    workflows.evaluate(spec_path, manifest, split="dev", overrides=settings, out=tmp_path / "spec.csv")
+    workflows.evaluate(tmp_path / "moved", manifest, split="dev", checkpoint="t000-e01", adapter=False, out=tmp_path / "run.csv")
+    for name in ("spec.csv", "run.csv"):
+        assert sum(float(row["loss"]) for row in read_csv(tmp_path / name)) / 101 == pytest.approx(untrained["dev_loss"], abs=1e-5)
+
+
+def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp_path):
+    audio = {"num_mel_bins": 128, "d_model": 1280, "encoder_layers": 32, "encoder_attention_heads": 20, "encoder_ffn_dim": 5120}
+    text = {"model_type": "qwen2", "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "vocab_size": 156032}
+    transformers.Qwen2AudioConfig(audio_config=audio, text_config=text).save_pretrained(tmp_path / "7b")
+    flags = as_flags({"model.name": str(tmp_path / "7b"), "data.manifest": str(manifest)})
+    command = ["search", ROOT / "search_spaces/paper.yaml", *flags, "--dry-run", "--out", tmp_path / "run"]
+    plan = cli(*command, "--json").json
+    assert (plan["parameters"], plan["trainable_parameters"]) == (8_397_094_912, 39_976_960)
+    assert (plan["steps_per_trial"], plan["micro_batch_size"], plan["accumulation"]) == (40, 8, 8)
+    assert 15e9 < plan["memory_per_worker"]["weights"] < 16e9
+    sharded = cli(*command, "--set=resources.zero_stage=3", "--set=resources.workers_per_trial=4096", "--json").json
+    assert (sharded["trials_at_once"], sharded["memory_per_worker"]["weights"]) == (0, plan["memory_per_worker"]["weights"] // 4096)
+    assert "could confirm a limit" in cli(*command).out
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_dry_run_predicts_the_size_of_the_cache_and_of_a_checkpoint(tiny, spec_path, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYSEARCH_CACHE", str(tmp_path / "cache"))
+    settings = tiny("qwen2-audio", train__epochs=1)
+    plan = workflows.plan(spec_path, settings)
+    workflows.train(spec_path, tmp_path / "run", settings)
+    workflows.evaluate(tmp_path / "run", settings["data.manifest"], checkpoint="t000-e01")
+    assert plan["cache_bytes"] == sum(np.load(path).nbytes for path in (tmp_path / "cache").rglob("*.npy"))
+    adapter = tmp_path / "run/checkpoints/t000-e01/adapter/adapter_model.safetensors"
+    assert 0 < adapter.stat().st_size - plan["checkpoint_bytes"] < 5000  # its header
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["front", "nowhere"], "does not exist"),
+        (["status", "."], "is not a run folder"),
+        (["metrics", "."], "is a folder"),
+        (["train", "--out", "run"], "Give a spec"),
+        (["train", "--out", "run", "--replay", "run"], "RUN:TRIAL"),
+        (["search", ROOT / "search_spaces/cpu.yaml", "--out", "run"], "names no data"),
+        (["select", ".", "--max-gap", "-1"], "from 0 to 100"),
+        (["predict", ".", "a.wav"], "neither an exported folder"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause_and_writes_nothing(cli, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    result = cli(*arguments)
+    assert (result.code, result.out, message in result.err, list(tmp_path.iterdir())) == (2, "", True, [])

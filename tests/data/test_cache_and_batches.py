@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from raysearch.config.sections import Data, Resources
+from raysearch.data.batches import Layout, epoch_batches
+from raysearch.data.cache import FeatureCache
+from raysearch.data.clips import inspect_clips
+from raysearch.data.manifest import read_manifest
+from raysearch.data.synthetic import synthesise_corpus
+from raysearch.data.utterances import Utterance
+from raysearch.errors import UserError
+from tests.support.corpus import tone, write_wav
+
+
+def clips(folder, pitches):
+    paths = [write_wav(folder / f"{index}.wav", tone(hertz)) for index, hertz in enumerate(pitches)]
+    return [clip.utterance for clip in inspect_clips([Utterance(str(p), str(p), "a") for p in paths], Data())]
+
+
+def test_an_interrupted_fill_goes_on_and_nothing_is_encoded_twice(tmp_path):
+    utterances, cache, calls = clips(tmp_path, range(300, 310)), FeatureCache({"test": str(tmp_path)}), []
+
+    def encode(samples):
+        calls.append(1)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        return samples[:6].reshape(3, 2)
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.fill(utterances, lambda: encode)
+    cache.fill(utterances, lambda: encode)
+    assert len(calls) == 11
+    cache.fill(clips(tmp_path / "moved", range(300, 310)), lambda: pytest.fail("the encoder was loaded"))
+    assert isinstance(cache.get(utterances[0]), np.memmap)
+    np.testing.assert_allclose(cache.get(utterances[0]).ravel(), tone(300)[:6], atol=1e-4)
+    next(cache.folder.glob("*/*.npy")).write_bytes(b"\x93NUM")
+    cache.fill(utterances, lambda: encode)
+    FeatureCache({"another": str(tmp_path)}).fill(utterances[:1], lambda: encode)
+    assert len(calls) == 13
+
+
+def test_audio_that_changed_after_the_check_is_not_cached_under_its_old_name(tmp_path):
+    utterances = clips(tmp_path, [300])
+    write_wav(tmp_path / "0.wav", tone(900))
+    with pytest.raises(UserError, match="has changed"):
+        FeatureCache({"test": str(tmp_path)}).fill(utterances, lambda: np.atleast_2d)
+
+
+def test_batches_hold_every_utterance_once_and_each_cell_in_its_share():
+    cell = np.repeat([0, 1, 2], [900, 90, 13])
+    batches = epoch_batches(cell, 64, seed=0, epoch=0)
+    assert sorted(np.concatenate(batches)) == list(range(1003))
+    for rows in batches:
+        assert np.abs(np.bincount(cell[rows], minlength=3) - len(rows) * np.bincount(cell) / 1003).max() < 2
+    assert set(batches[0]) != set(epoch_batches(cell, 64, seed=0, epoch=1)[0])
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3, 7, 100])
+@pytest.mark.parametrize("limit", [None, 1, 5, 200])
+def test_any_worker_count_gets_equally_many_micro_batches_within_the_limit(workers, limit):
+    layout = Layout.of(64, Resources(workers_per_trial=workers, micro_batch_size=limit))
+    for size in (64, 13, 1):
+        parts = layout.cut(np.arange(size), np.arange(64))
+        assert sorted(np.concatenate(parts)) == list(range(size))
+        assert len(parts) % workers == 0 and len(parts) <= workers * layout.accumulation
+        assert max(map(len, parts)) <= layout.micro_batch_size <= (limit or 64)
+
+
+def test_women_are_a_tenth_of_the_demos_training_data_and_half_of_the_rest(tmp_path):
+    utterances = read_manifest(synthesise_corpus(tmp_path, seed=0))
+    for split, share in (("train", 0.1), ("dev", 0.5), ("test", 0.5)):
+        for language in ("en", "ja", "de"):
+            assert (
+                np.mean([u.gender == "female" for u in utterances if (u.split, u.language) == (split, language)])
+                == share
+            )
+    assert all(clip.usable and clip.utterance.seconds > 0.5 for clip in inspect_clips(utterances[::41], Data()))

@@ -1,0 +1,75 @@
+"""A search that starts its own Ray."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from raysearch import workflows
+from raysearch.runs.folder import RunFolder
+from tests.support.cluster import MARK, RAYSEARCH, marked_environment, marked_processes, wait_until
+from tests.support.sessions import as_flags
+
+
+@pytest.fixture(scope="module")
+def story(tiny, spec_path, tmp_path_factory):
+    """A search loses a worker, and is then stopped by Ctrl-C. It resumes with a larger budget, under strace."""
+    folder = tmp_path_factory.mktemp("local")
+    (folder / "home").mkdir()
+    run, seen = RunFolder(folder / "run"), {"folder": folder}
+    settings = tiny(train__epochs=25, train__patience=None, search__trials=3, resources__max_concurrent_trials=1)
+    command = [*RAYSEARCH, "search", spec_path, "--out", run.location, *as_flags(settings)]
+    with marked_environment(HOME=str(folder / "home")) as environment:
+        search = subprocess.Popen(command, env=environment, start_new_session=True, stderr=subprocess.PIPE, text=True)
+        wait_until(lambda: run.checkpoints_of(1)[1:], search)
+        (worker,) = [p for p in marked_processes(environment[MARK]) if "RayTrainWorker" in " ".join(p.cmdline())]
+        worker.kill()
+        seen["at the kill"] = len(run.checkpoints_of(1))
+        wait_until(lambda: run.checkpoints_of(2), search)
+        seen["live"] = workflows.status(run.location)
+        os.killpg(search.pid, signal.SIGINT)
+        seen["stderr"] = search.communicate(timeout=120)[1]
+        seen["interrupted"] = (search.returncode, marked_processes(environment[MARK]), workflows.status(run.location)["state"])
+        seen["kept"] = run.checkpoints()
+
+        trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-s", "0"]
+        trace = [*trace, "-o", folder / "trace"] if shutil.which("strace") else []
+        done = subprocess.run([*trace, *command, "--set=search.trials=4"], env=environment, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stderr
+        seen["left at the end"] = marked_processes(environment[MARK])
+    return RunFolder.open(run.location), seen
+
+
+def test_ctrl_c_and_the_end_leave_no_process_and_nothing_in_the_home_folder(story):
+    _, seen = story
+    assert seen["interrupted"] == (130, [], "interrupted")
+    assert "Traceback" not in seen["stderr"]
+    assert seen["left at the end"] == []
+    assert not {path.name for path in (seen["folder"] / "home").iterdir()} & {".ray", "ray_results", "ray_bootstrap_config.yaml"}
+
+
+def test_it_resumes_to_exactly_its_budget_and_repeats_nothing(story):
+    run, seen = story
+    assert (seen["live"]["state"], seen["live"]["done"], seen["live"]["seconds_left"] > 0) == ("running", 2, True)
+    assert [len(run.checkpoints_of(trial.number)) for trial in run.trials()] == [25] * 4
+    assert run.checkpoints()[: len(seen["kept"])] == seen["kept"]
+    assert len({str(trial.settings) for trial in run.trials()}) == 4
+
+
+def test_a_trial_that_lost_its_worker_goes_on_as_if_undisturbed(story, tmp_path):
+    run, seen = story
+    assert 2 <= seen["at the kill"] < 25
+    again = workflows.replay(run.location, 1, tmp_path / "again", {"train.epochs": seen["at the kill"] + 2})["evaluations"]
+    assert [row["dev_loss"] for row in again] == pytest.approx([c.dev_loss for c in run.checkpoints_of(1)[: len(again)]], abs=1e-2)
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+def test_it_contacts_nothing_but_loopback_and_listens_only_there(story):
+    calls = [line for line in (story[1]["folder"] / "trace").read_text().splitlines() if "sa_family=AF_INET" in line]
+    addresses = {re.search(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line)[1] for line in calls}
+    assert any("bind(" in line for line in calls) and any("connect(" in line for line in calls)
+    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert not any("htons(53)" in line for line in calls)

@@ -1,0 +1,152 @@
+"""Searches on one shared cluster from `ray start`."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import optuna
+import pyarrow.parquet as pq
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+from raysearch import workflows
+from raysearch.config.space import ERM, PAPER
+from raysearch.runs.folder import RunFolder
+from tests.support.cluster import started_cluster
+from tests.support.corpus import ROOT
+from tests.support.sessions import as_flags
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with started_cluster(tmp_path_factory.mktemp("cluster")) as started:
+        yield started
+
+
+def succeeded(done):
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def job(cluster, tiny, spec_path, tmp_path_factory):
+    """Eight trials, of which one diverges and one cannot be built, in a folder whose name a shell would mangle."""
+    folder, name = tmp_path_factory.mktemp("job"), "my $HOME run's"
+    doomed = [{"train.learning_rate": 1e30}, {"model.lm_layers": 9}]
+    logger = {"ray.tune.logger.JsonLoggerCallback": {}}
+    flags = as_flags(tiny(search__trials=8, search__include=doomed, search__callbacks=logger))
+    output = succeeded(cluster.submit(spec_path, "--out", name, *flags, cwd=folder))
+    return RunFolder.open(folder / name), output
+
+
+def test_a_job_runs_its_budget_in_parallel_with_the_references_first(job):
+    run, _ = job
+    trials, ends = run.trials(), run.trial_ends()
+    assert [(trial.role, trial.settings) for trial in trials[:2]] == [("erm", ERM), ("paper", PAPER)]
+    assert [ends[trial.number].reason for trial in trials] == ["epochs"] * 2 + ["diverged", "failed"] + ["epochs"] * 4
+    assert "has 3 layers" in ends[3].cause
+    assert any(later.started < ends[earlier.number].ended for earlier, later in zip(trials, trials[1:], strict=False))
+    assert pq.read_table(run.store.local / "checkpoints.parquet").num_rows == 18
+    assert "Trial 2 diverged" in (run.store.local / "report.html").read_text()
+
+
+def test_a_job_prints_plain_progress_and_keeps_the_chatter_in_a_log(job):
+    run, output = job
+    assert "8/8 trials done, 2 failed. Front" in output
+    assert f"Run folder: {run.location}" in output
+    assert "TrainController" not in output
+    assert "TrainController" in (run.store.local / "logs/search.log").read_text()
+
+
+def test_a_replay_gives_a_trials_figures_again(job, cli, tmp_path):
+    run, _ = job
+    replayed = cli("train", "--replay", f"{run.location}:7", "--out", tmp_path / "again", "--json").json
+    assert replayed["replay"] == {"trial": 7, "compared": 3, "largest_difference": 0}
+    losses = [checkpoint.dev_loss for checkpoint in run.checkpoints_of(7)]
+    assert [row["dev_loss"] for row in replayed["evaluations"]] == pytest.approx(losses, abs=1e-3)
+
+
+def test_the_study_and_the_curves_are_there_for_other_tools(job):
+    run, _ = job
+    backend = optuna.storages.journal.JournalFileBackend(str(run.store.local / "optuna.journal"))
+    study = optuna.load_study(study_name=None, storage=optuna.storages.JournalStorage(backend))
+    assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 2 + ["FAIL"] * 2 + ["COMPLETE"] * 4
+    assert study.trials[7].params == run.trial(7).settings
+    record = (run.store.local / "tensorboard/t001/events.out.tfevents.000002").read_bytes()
+    scalars = {value.tag: value.simple_value for value in Event.FromString(record[12:-4]).summary.value}
+    assert scalars["wf1"] == pytest.approx(run.checkpoint("t001-e02").wf1)
+
+
+def test_confirm_trains_other_seeds_in_a_run_that_was_moved(job, cluster, tmp_path):
+    moved = shutil.copytree(job[0].location, tmp_path / "moved")
+    result = json.loads(succeeded(cluster.raysearch("confirm", moved, "--max-gap=60", "--checkpoint=t001-e03", "--seeds=2", "--json")))
+    seeds, again = result["seeds"], RunFolder.open(result["seeds"]["run"])
+    assert [trial.settings for trial in again.trials()] == [s | {"train.seed": n} for n in (1, 2) for s in (ERM, PAPER)]
+    assert seeds["runs"][1]["chosen"]["checkpoint"] == max(again.checkpoints_of(3), key=lambda c: (c.wf1, -c.avg_gap)).name
+    assert seeds["chosen"]["wf1"]["mean"] == pytest.approx(sum(run["chosen"]["wf1"] for run in seeds["runs"]) / 2)
+    workflows.report(moved)
+    assert "Over 2 other seeds" in (moved / "report.html").read_text()
+
+
+PLAIN_PEFT = """
+import json, sys, wave
+import numpy as np, torch
+from peft import PeftModel
+from transformers import AutoProcessor, Qwen2AudioForConditionalGeneration
+
+folder, *clips = sys.argv[1:]
+task, base = json.load(open(f"{folder}/raysearch.json")), json.load(open(f"{folder}/adapter_config.json"))["base_model_name_or_path"]
+processor = AutoProcessor.from_pretrained(base)
+model = PeftModel.from_pretrained(Qwen2AudioForConditionalGeneration.from_pretrained(base), folder).eval()
+turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": task["question"]}]}
+text = processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)
+scores = []
+for clip in clips:
+    samples = np.frombuffer(wave.open(clip).readframes(10**6), "<i2").astype("float32") / 32768
+    with torch.no_grad():
+        logits = model(**processor(text=text, audio=samples, sampling_rate=16000, return_tensors="pt")).logits
+    scores.append(logits[0, -1, task["answer_token_ids"]].log_softmax(0).tolist())
+assert "raysearch" not in sys.modules
+print(json.dumps([dict(zip(task["labels"], row)) for row in scores]))
+"""
+
+
+def test_an_adapter_from_two_zero_3_workers_loads_in_plain_peft_and_replays(cluster, tiny, spec_path, manifest, tmp_path):
+    layout = {"resources__workers_per_trial": 2, "resources__zero_stage": 3, "resources__micro_batch_size": 5}
+    settings = tiny("qwen2-audio", search__trials=2, train__epochs=2, train__learning_rate=0.003, model__train_projector=True, **layout)
+    succeeded(cluster.submit(spec_path, "--out", tmp_path / "run", *as_flags(settings)))
+    workflows.export(tmp_path / "run", tmp_path / "adapter", checkpoint="t001-e02")
+    recorded = RunFolder.open(tmp_path / "run").dev_predictions("t001-e02").to_pylist()
+    assert len({row["id"] for row in recorded}) == len(recorded) == 101
+    command = [sys.executable, "-c", PLAIN_PEFT, tmp_path / "adapter", *(manifest.parent / row["id"] for row in recorded)]
+    scores = json.loads(succeeded(subprocess.run(command, text=True, capture_output=True, cwd=tmp_path)))
+    assert [max(row, key=row.get) for row in scores] == [row["prediction"] for row in recorded]
+    assert [-s[row["label"]] for s, row in zip(scores, recorded, strict=True)] == pytest.approx([row["loss"] for row in recorded], abs=1e-4)
+    assert workflows.replay(tmp_path / "run", 1, tmp_path / "again")["replay"]["largest_difference"] == 0
+
+
+def test_the_papers_spec_passes_its_preflight_and_runs(cluster, models, manifest, tmp_path):
+    settings = {"model.name": models["qwen2-audio"]["model.name"], "data.manifest": str(manifest), "search.trials": 3, "train.epochs": 1}
+    command = ["search", ROOT / "search_spaces/paper.yaml", "--out", tmp_path / "run", *as_flags(settings), "--json"]
+    proof = json.loads(succeeded(cluster.raysearch(*command, "--preflight")))
+    assert (proof["trials_at_once"], proof["gpu_hours"]) == (2, 0)
+    assert proof["worker_hours"] * 3600 == pytest.approx(3 * (2 * proof["seconds_per_step"] + proof["seconds_per_evaluation"]))
+    result = json.loads(succeeded(cluster.raysearch(*command)))
+    assert (result["state"], result["checkpoints"], result["failed"]) == ("finished", 3, [])
+
+
+def test_a_request_that_cannot_fit_fails_with_the_sum(cluster, tiny, spec_path, tmp_path):
+    done = cluster.raysearch("search", spec_path, "--out", tmp_path / "run", *as_flags(tiny(resources__workers_per_trial=3)))
+    assert done.returncode == 2
+    assert "needs 3 x 1 = 3 CPU, but the cluster has 2 CPU" in done.stderr
+
+
+def test_a_search_in_which_every_trial_fails_exits_with_the_first_cause_and_frees_the_cluster(cluster, tiny, spec_path, tmp_path):
+    flags = as_flags(tiny(search__trials=2, train__learning_rate=1e30, resources__max_concurrent_trials=1))
+    done = cluster.raysearch("search", spec_path, "--out", tmp_path / "run", *flags)
+    assert done.returncode == 1
+    assert "All 2 trials failed. The first cause: The loss is not finite" in done.stderr
+    assert "Traceback" not in done.stderr
+    program = f"import ray; ray.init({cluster.address!r}); print(ray.available_resources()['CPU'])"
+    assert succeeded(cluster.run(sys.executable, "-c", program)).split()[-1] == "2.0"

@@ -1,0 +1,73 @@
+"""Run folders whose checkpoints are drawn at random, to test analysis without training."""
+
+import numpy as np
+import pyarrow as pa
+
+from raysearch.config.sections import Data
+from raysearch.config.space import ERM, PAPER
+from raysearch.data.check import CheckedCorpus
+from raysearch.data.utterances import Utterance, cells_of, in_split
+from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.records import Checkpoint, RunInfo, Trial, TrialEnd
+from tests.support.sessions import spec_with
+
+LABELS = ["<b>=1+1", "=cmd|$x_1$", "joy", "悲しみ"]
+LANGUAGES = ["<i>de", "=en"]
+
+
+class FakeRun:
+    def __init__(self, folder, size=2400, settings=()):
+        self.run, self.random, self.spec = RunFolder(folder), np.random.default_rng(0), spec_with(dict(settings))
+        utterances = [
+            Utterance(f"{split}{n}", "", LABELS[n % 4], ("female", "male")[n // 4 % 2], LANGUAGES[n // 8 % 2], f"{split}{n % 480 // 4}", split)
+            for split in ("dev", "test")
+            for n in range(size)
+        ]
+        dev = in_split(utterances, "dev")
+        self.cells, self.labels = cells_of(dev, Data()), [utterance.label for utterance in dev]
+        guessing = guessing_wf1(self.cells, self.labels)
+        info = RunInfo(kind="search", spec=self.spec, labels=LABELS, data_fingerprint="", guessing_wf1=guessing, versions={})
+        self.run.create(info, CheckedCorpus(Data(), utterances, [], []))
+
+    def _predictions(self, women, men):
+        size = len(self.labels)
+        right = self.random.random(size) < np.where(self.cells.group == 0, women, men)
+        return np.array(LABELS)[(np.arange(size) + ~right * self.random.integers(1, 4, size)) % 4].tolist()
+
+    def add_trial(self, accuracies, settings=None, ended=True, on_test=None):
+        """One checkpoint for each pair of accuracies, for women and for men."""
+        number = len(self.run.trials())
+        settings = settings or [ERM, PAPER][number]
+        role = {0: "erm", 1: "paper"}.get(number)
+        self.run.add_trial(Trial(number=number, settings=settings, resources=self.spec.resources, role=role))
+        for evaluation, pair in enumerate(accuracies, 1):
+            predictions = self._predictions(*pair)
+            figures = summarise(Outcomes.of(self.cells, self.labels, predictions))
+            checkpoint = Checkpoint(
+                **{key: figures[key] for key in ("wf1", "acc", "avg_gap", "worst_language_gap", "worst_recall_gap")},
+                **dict.fromkeys(("evaluation", "epoch", "step"), evaluation),
+                **dict.fromkeys(("loss_gap", "dev_loss", "train_loss", "seconds", "dev_seconds"), 1),
+                trial=number,
+                mode=settings["objective.mode"],
+                lambda_=settings.get("objective.lambda", 0.1 * (evaluation - 1)),
+            )
+            self.run.add_checkpoint(checkpoint, {}, pa.table({"prediction": predictions}), None)
+            self.run.add_test_predictions(checkpoint.name, pa.table({"prediction": self._predictions(*(on_test or pair))}))
+        if ended:
+            self.run.end_trial(number, TrialEnd(reason="epochs"))
+
+
+def fixed(value):
+    return {"objective.mode": "fixed", "objective.lambda": value, "objective.power": 2.0}
+
+
+def typical_run(folder):
+    """ERM is accurate and unfair, t002-e02 is fair at a small cost, and trial 3 has collapsed."""
+    fake = FakeRun(folder, settings={"search.trials": 5})
+    fake.add_trial([(0.5, 0.7), (0.68, 0.92), (0.62, 0.9)])
+    fake.add_trial([(0.5, 0.7), (0.71, 0.83)])
+    fake.add_trial([(0.5, 0.6), (0.74, 0.74), (0.6, 0.8)], fixed(0.3))
+    fake.add_trial([(0.25, 0.25), (0.3, 0.3)], fixed(3.0))
+    fake.add_trial([(0.5, 0.7)], fixed(0.1), ended=False)
+    return fake.run
