@@ -42,7 +42,8 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path}, line {line}: this is not {encoding} text. Save it as UTF-8.") from None
     text = text.rstrip("\x00\x1a")  # padding, and the end-of-file mark of DOS
     if "\x00" in text:
-        raise UserError(f"{path} holds binary data, not text.")
+        line = text.count("\n", 0, text.index("\x00")) + 1
+        raise UserError(f"{path}, line {line}: a NUL byte. The file is damaged, or is not text.")
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE))
 
 

@@ -91,7 +91,8 @@ class Evidence:
 
     def front_shares(self, front: Front) -> dict[str, float]:
         """For the checkpoints nearest the front, the share of resamples in which each is on it."""
-        near, rest = [], front.eligible
+        near: list[Row] = []
+        rest = front.eligible
         while rest and len(near) < MAX_NEAR_FRONT:  # the front, then the front of what is left, and so on
             layer = pareto.on_front(points_of(rest))
             near += [row for row, kept in zip(rest, layer, strict=True) if kept]

@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls one function of `raysearch.workflows`, and prints."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -51,6 +52,8 @@ for _command in (
 def main(arguments: list[str] | None = None) -> None:
     """Exits 2 on a user's mistake, 1 if training or the disk fails, and 130 when interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` is then as clean as Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a label's letters is no reason to fail
     try:
         app(arguments, prog_name="raysearch")
     except (UserError, TrainingError, OSError) as error:

@@ -17,7 +17,8 @@ def print_plan(plan: dict[str, Any]) -> None:
         ("Trials", f"{plan['trials']}, of which {plan['trials_at_once']} fit at once"),
         (
             "Each step",
-            f"{plan['workers']} {device} worker(s) x {plan['accumulation']} micro-batch(es) of {plan['micro_batch_size']}",
+            f"{plan['workers']} {device} worker(s) x {plan['accumulation']} micro-batch(es) "
+            f"of {plan['micro_batch_size']}",
         ),
         (
             "Each trial",
@@ -45,9 +46,10 @@ def print_preflight(result: dict[str, Any]) -> None:
     )
     say(f"The preflight passed: {result['trials_at_once']} trial(s) trained, saved, reloaded and went on.")
     say(
-        f"A step takes {result['seconds_per_step']:.2f} s, and a dev evaluation {duration(result['seconds_per_evaluation'])}."
+        f"A step takes {result['seconds_per_step']:.2f} s, "
+        f"and a dev evaluation {duration(result['seconds_per_evaluation'])}."
     )
     say(
-        f"If no trial stops early, the {result['trials']} trials take {cost}, or {duration(3600 * result['wall_hours'])} "
-        "on this cluster. Start-up and encoding the audio once come on top."
+        f"If no trial stops early, the {result['trials']} trials take {cost}, "
+        f"or {duration(3600 * result['wall_hours'])} on this cluster. Start-up and encoding the audio once come on top."
     )

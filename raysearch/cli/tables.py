@@ -35,7 +35,8 @@ def print_figures(title: str, rows: Sequence[tuple[str, dict[str, Any]]]) -> Non
 def _print_noise(result: dict[str, Any], whose: str) -> None:
     if floor := result.get("noise_floor"):
         say(
-            f"Noise floor: shuffled groups give a gap of {floor['mean']:.1f} on average, and up to {floor['upper']:.1f}. "
+            f"Noise floor: shuffled groups give a gap of {floor['mean']:.1f} on average, "
+            f"and up to {floor['upper']:.1f}. "
             f"{whose} gap has p = {floor['p_value']:.3f}."
         )
     if note := result.get("resampling", {}).get("note"):
@@ -64,7 +65,8 @@ def print_front(result: dict[str, Any]) -> None:
     if "front_shares" in result:
         say("Brackets are approximate 95% intervals. 'On front' is the share of resamples in which it is.")
     say(
-        f"Hypervolume {result['hypervolume']:.1f}. {len(result['collapsed'])} collapsed (W-F1 below {result['min_wf1']:.1f})."
+        f"Hypervolume {result['hypervolume']:.1f}. "
+        f"{len(result['collapsed'])} collapsed (W-F1 below {result['min_wf1']:.1f})."
     )
     _print_noise(result, "ERM's" if result["erm"] else "The first row's")
 

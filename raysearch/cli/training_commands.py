@@ -85,24 +85,19 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Run trials in parallel, and print their front."""
+    if dry_run and preflight:
+        raise UserError("Give --dry-run or --preflight, not both.")
     with display() as shown:
+        hooks: dict[str, Any] = {"address": address, "on_progress": shown.progress}
         if dry_run:
-            result, printer = (
-                workflows.plan(spec, overrides or [], address=address, on_progress=shown.progress),
-                print_plan,
-            )
+            result = workflows.plan(spec, overrides or [], **hooks)
         elif out is None:
             raise UserError("Give a run folder with --out RUN.")
+        elif preflight:
+            result = workflows.preflight(spec, out, overrides or [], say=shown.say, **hooks)
         else:
-            hooks: dict[str, Any] = {"address": address, "say": shown.say, "on_progress": shown.progress}
-            if preflight:
-                result, printer = workflows.preflight(spec, out, overrides or [], **hooks), print_preflight
-            else:
-                result, printer = (
-                    workflows.search(spec, out, overrides or [], on_status=shown.status, **hooks),
-                    _print_searched,
-                )
-    show(result, as_json, printer)
+            result = workflows.search(spec, out, overrides or [], say=shown.say, on_status=shown.status, **hooks)
+    show(result, as_json, print_plan if dry_run else print_preflight if preflight else _print_searched)
 
 
 def _print_searched(result: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ def load_spec(path: str | Path, overrides: Overrides = ()) -> Spec:
     """Read a spec. `overrides` are `KEY=VALUE` strings, or a mapping of dotted keys to values."""
     path = Path(path).expanduser()
     require_file(path, MAX_SPEC_BYTES)
-    text = read_text(path)
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
         tree = parse_yaml(text)
         if not isinstance(tree, dict):
@@ -45,8 +45,8 @@ def _build(values: Settings, overrides: Overrides) -> Spec:
             inner = key.removeprefix(f"{section}.")
             path = [inner] if section == "search.callbacks" else inner.split(".")
             values[section] = _with_entry(values.get(section), path, values.pop(key))
-    if values.get("version", 1) != 1:
-        raise UserError(f"The spec has version {values['version']!r}; this raysearch reads version 1.")
+    if str(version := values.pop("version", 1)) not in ("1", "1.0"):
+        raise UserError(f"The spec has version {version!r}; this raysearch reads version 1.")
     space = {key.removeprefix("space."): values.pop(key) for key in list(values) if key.startswith("space.")}
     spec = Spec().with_settings(values)
     checked = {key: _dimension(spec, key, value) for key, value in space.items() if value is not None}

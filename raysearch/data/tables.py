@@ -110,8 +110,8 @@ def _collect(path: Path, names: list[str], required: Sequence[str], header: list
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(names)}. "
                 "Mend or remove the row; text that holds the delimiter needs double quotes."
             )
-        for column, cell in itertools.zip_longest(columns, cells[:width], fillvalue=""):
-            column.append(cell)  # type: ignore[union-attr, arg-type]
+        for column, cell in zip(columns, cells + [""] * (width - len(cells)), strict=False):
+            column.append(cell)
         lines.append(line)
         _check_rows(path, len(lines))
     if not lines:

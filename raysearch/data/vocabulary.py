@@ -28,6 +28,7 @@ HEADERS = {
     "transcript": ("text", "transcription", "sentence", "utterance"),
 }
 
+_COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")  # left in text that was copied from a terminal
 _UNKNOWN = {"", "unknown", "unk", "n/a", "#n/a", "na", "nan", "none", "null", "?", "-", "–", "—"}
 _GENDERS = {
     "female": ("f", "female", "woman", "women", "w", "fem", "weiblich", "frau", "女", "女性"),
@@ -43,11 +44,11 @@ _SPLITS = {
 
 
 def fold(value: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", value).lower().split())
+    return " ".join(unicodedata.normalize("NFKC", _COLOUR_CODE.sub("", value)).lower().split())
 
 
 def _canonical(value: str, spellings: dict[str, tuple[str, ...]]) -> str | None:
-    return next((name for name, others in spellings.items() if fold(value) in others), None)
+    return next((name for name, others in spellings.items() if fold(value).rstrip(".") in others), None)
 
 
 def gender(value: str) -> str:

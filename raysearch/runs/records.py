@@ -96,7 +96,8 @@ def read_record(store: Store, kind: type[R], name: str) -> R | None:
     content = store.read_json(name)
     if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
         raise UserError(
-            f"{store.location} has format {content['format']}, and this raysearch reads format {FORMAT}. Upgrade raysearch."
+            f"{store.location} has format {content['format']}, and this raysearch reads format {FORMAT}. "
+            "Upgrade raysearch."
         )
     try:
         return None if content is None else kind.model_validate(content)

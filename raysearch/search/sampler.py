@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
 from raysearch.analysis.front import Front
@@ -99,5 +100,5 @@ def study_journal(run: RunFolder) -> bytes:
     """The study as a journal file, which optuna-dashboard opens."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "journal"
-        build_study(run, storage=optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path))))
+        build_study(run, storage=optuna.storages.JournalStorage(JournalFileBackend(str(path))))
         return path.read_bytes()

@@ -41,8 +41,8 @@ def fit(
     while True:
         started, losses = time.monotonic(), []
         engine.network.train()
-        steps, batches = range(position.step, min(position.step + interval, total_steps)), []
-        for step in steps:
+        batches: list[np.ndarray] = []
+        for step in range(position.step, min(position.step + interval, total_steps)):
             epoch, index = divmod(step, epoch_steps)
             if index == 0 or not batches:
                 batches = epoch_batches(cells.index, train.batch_size, train.seed, epoch)

@@ -60,10 +60,8 @@ def confirm(
             "of a false confirmation, so the 95% no longer holds for the best of them."
         )
     record = folder.begin_test_use("confirm")
-    result = confirmation.confirm(candidates, erm, dev, test, rule) | {
-        "test_uses": earlier + 1,
-        "warning": warning,
-    }
+    result = confirmation.confirm(candidates, erm, dev, test, rule)
+    result.update(test_uses=earlier + 1, warning=warning)
     record(result)
     how = "was named" if checkpoint else "was chosen, from dev figures alone,"
     folder.write_selection(result["subject"], f"It {how} for the claim that {result['claim']}.")

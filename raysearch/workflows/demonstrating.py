@@ -34,7 +34,8 @@ def demo(
     spec = override(spec, overrides)
     require_train_extra(*SEARCH_MODULES, "espeakng_loader")
     say(
-        "The demo's speech is synthetic (eSpeak NG), with women a tenth of the training data. It says nothing of real voices."
+        "The demo's speech is synthetic (eSpeak NG), with women a tenth of the training data. "
+        "It says nothing of real voices."
     )
     manifest = synthesise_corpus(cache_root() / f"demo-{VERSION}" / f"seed-{seed}", seed, on_progress)
     with started_run(

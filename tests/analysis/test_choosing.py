@@ -39,7 +39,7 @@ def test_the_front_of_a_run_is_over_every_epoch_and_carries_its_uncertainty(run,
     [
         (["--max-gap", 12], "t001-e02"),
         (["--max-gap", 50], "t000-e02"),
-        (["--max-wf1-drop", 4], "t001-e02"),
+        (["--max-wf1-drop", 1], "t000-e02"),
         (["--max-wf1-drop", 60], "t002-e02"),
         (["--max-gap", 50, "--max-recall-gap", 14], "t002-e02"),
     ],
@@ -61,7 +61,9 @@ def test_a_limit_on_the_worst_language_is_stricter_and_a_miss_names_the_closest(
 
 def test_the_knee():
     points = {"a": (70, 20), "b": (69, 8), "c": (60, 5), "d": (50, 4)}
-    rows = [{"checkpoint": name, "wf1": wf1, "avg_gap": gap, "worst_recall_gap": 0} for name, (wf1, gap) in points.items()]
+    rows = [
+        {"checkpoint": name, "wf1": wf1, "avg_gap": gap, "worst_recall_gap": 0} for name, (wf1, gap) in points.items()
+    ]
     assert choose(rows, None, Rule())[0]["checkpoint"] == "b"
 
 

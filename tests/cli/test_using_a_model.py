@@ -20,7 +20,13 @@ def trained(tiny, spec_path, tmp_path_factory):
 def test_an_export_is_the_selected_checkpoint_with_its_card(trained, cli):
     run, model = trained
     best, card = max(run.checkpoints(), key=lambda checkpoint: checkpoint.wf1), (model / "README.md").read_text()
-    for words in (best.name, f"W-F1 {best.wf1:.1f}", "| de | female | 28 |", "| objective.epsilon | 0.02 |", "## Limits"):
+    for words in (
+        best.name,
+        f"W-F1 {best.wf1:.1f}",
+        "| de | female | 28 |",
+        "| objective.epsilon | 0.02 |",
+        "## Limits",
+    ):
         assert words in card
     assert "manifest.csv" not in (model / "raysearch.json").read_text()
     assert "is not empty" in cli("export", run.location, "--out", model).err
@@ -30,7 +36,9 @@ def test_an_export_is_the_selected_checkpoint_with_its_card(trained, cli):
 def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manifest, tmp_path):
     run, model = trained
     recorded = run.dev_predictions(run.selection()["checkpoint"]).to_pylist()
-    result = cli("evaluate", model, manifest, "--split=valid", "--intervals", "--out", tmp_path / "p.csv", "--json").json
+    result = cli(
+        "evaluate", model, manifest, "--split=valid", "--intervals", "--out", tmp_path / "p.csv", "--json"
+    ).json
     assert [row["prediction"] for row in read_csv(tmp_path / "p.csv")] == [row["prediction"] for row in recorded]
     assert cli("metrics", tmp_path / "p.csv", "--intervals", "--json").json.items() <= result.items()
     assert "Noise floor" in cli("metrics", tmp_path / "p.csv", "--intervals").out
@@ -60,14 +68,30 @@ def test_the_bare_backbone_scores_as_an_adapter_that_has_not_moved(tiny, spec_pa
     (untrained,) = workflows.train(spec_path, tmp_path / "run", settings)["evaluations"]
     workflows.train(spec_path, tmp_path / "moved", tiny("qwen2-audio", train__epochs=1))
     workflows.evaluate(spec_path, manifest, split="dev", overrides=settings, out=tmp_path / "spec.csv")
-    workflows.evaluate(tmp_path / "moved", manifest, split="dev", checkpoint="t000-e01", adapter=False, out=tmp_path / "run.csv")
+    workflows.evaluate(
+        tmp_path / "moved", manifest, split="dev", checkpoint="t000-e01", adapter=False, out=tmp_path / "run.csv"
+    )
     for name in ("spec.csv", "run.csv"):
-        assert sum(float(row["loss"]) for row in read_csv(tmp_path / name)) / 101 == pytest.approx(untrained["dev_loss"], abs=1e-5)
+        assert sum(float(row["loss"]) for row in read_csv(tmp_path / name)) / 101 == pytest.approx(
+            untrained["dev_loss"], abs=1e-5
+        )
 
 
 def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp_path):
-    audio = {"num_mel_bins": 128, "d_model": 1280, "encoder_layers": 32, "encoder_attention_heads": 20, "encoder_ffn_dim": 5120}
-    text = {"model_type": "qwen2", "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "vocab_size": 156032}
+    audio = {
+        "num_mel_bins": 128,
+        "d_model": 1280,
+        "encoder_layers": 32,
+        "encoder_attention_heads": 20,
+        "encoder_ffn_dim": 5120,
+    }
+    text = {
+        "model_type": "qwen2",
+        "hidden_size": 4096,
+        "intermediate_size": 11008,
+        "num_hidden_layers": 32,
+        "vocab_size": 156032,
+    }
     transformers.Qwen2AudioConfig(audio_config=audio, text_config=text).save_pretrained(tmp_path / "7b")
     flags = as_flags({"model.name": str(tmp_path / "7b"), "data.manifest": str(manifest)})
     command = ["search", ROOT / "search_spaces/paper.yaml", *flags, "--dry-run", "--out", tmp_path / "run"]
@@ -76,7 +100,10 @@ def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp
     assert (plan["steps_per_trial"], plan["micro_batch_size"], plan["accumulation"]) == (40, 8, 8)
     assert 15e9 < plan["memory_per_worker"]["weights"] < 16e9
     sharded = cli(*command, "--set=resources.zero_stage=3", "--set=resources.workers_per_trial=4096", "--json").json
-    assert (sharded["trials_at_once"], sharded["memory_per_worker"]["weights"]) == (0, plan["memory_per_worker"]["weights"] // 4096)
+    assert (sharded["trials_at_once"], sharded["memory_per_worker"]["weights"]) == (
+        0,
+        plan["memory_per_worker"]["weights"] // 4096,
+    )
     assert "could confirm a limit" in cli(*command).out
     assert not (tmp_path / "run").exists()
 

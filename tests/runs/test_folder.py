@@ -17,7 +17,9 @@ from tests.support.sessions import as_flags
 
 def test_a_checkpoint_without_its_record_does_not_exist(run):
     (run.store.local / "checkpoints/t002-e03/record.json").unlink()
-    assert [checkpoint.evaluation for checkpoint in RunFolder.open(run.location).checkpoints() if checkpoint.trial == 2] == [1, 2]
+    assert [
+        checkpoint.evaluation for checkpoint in RunFolder.open(run.location).checkpoints() if checkpoint.trial == 2
+    ] == [1, 2]
 
 
 def test_a_moved_folder_reads_the_same_by_path_and_by_address(run, tmp_path):
@@ -47,7 +49,11 @@ def test_a_newer_format_and_a_damaged_record_are_named(run, cli):
 
 def test_a_live_lease_refuses_a_second_writer_and_a_dead_one_is_waited_out(run, monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
-    with lease.hold_lease(run.store), pytest.raises(UserError, match="is in use by process"), lease.hold_lease(run.store):
+    with (
+        lease.hold_lease(run.store),
+        pytest.raises(UserError, match="is in use by process"),
+        lease.hold_lease(run.store),
+    ):
         pass
     gone = subprocess.Popen([sys.executable, "-c", ""])
     gone.wait()

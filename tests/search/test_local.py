@@ -14,6 +14,10 @@ from tests.support.cluster import MARK, RAYSEARCH, marked_environment, marked_pr
 from tests.support.sessions import as_flags
 
 
+def hear_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit it as ignored
+
+
 @pytest.fixture(scope="module")
 def story(tiny, spec_path, tmp_path_factory):
     """A search loses a worker, and is then stopped by Ctrl-C. It resumes with a larger budget, under strace."""
@@ -23,7 +27,9 @@ def story(tiny, spec_path, tmp_path_factory):
     settings = tiny(train__epochs=25, train__patience=None, search__trials=3, resources__max_concurrent_trials=1)
     command = [*RAYSEARCH, "search", spec_path, "--out", run.location, *as_flags(settings)]
     with marked_environment(HOME=str(folder / "home")) as environment:
-        search = subprocess.Popen(command, env=environment, start_new_session=True, stderr=subprocess.PIPE, text=True)
+        search = subprocess.Popen(
+            command, env=environment, start_new_session=True, preexec_fn=hear_ctrl_c, stderr=subprocess.PIPE, text=True
+        )
         wait_until(lambda: run.checkpoints_of(1)[1:], search)
         (worker,) = [p for p in marked_processes(environment[MARK]) if "RayTrainWorker" in " ".join(p.cmdline())]
         worker.kill()
@@ -32,12 +38,18 @@ def story(tiny, spec_path, tmp_path_factory):
         seen["live"] = workflows.status(run.location)
         os.killpg(search.pid, signal.SIGINT)
         seen["stderr"] = search.communicate(timeout=120)[1]
-        seen["interrupted"] = (search.returncode, marked_processes(environment[MARK]), workflows.status(run.location)["state"])
+        seen["interrupted"] = (
+            search.returncode,
+            marked_processes(environment[MARK]),
+            workflows.status(run.location)["state"],
+        )
         seen["kept"] = run.checkpoints()
 
         trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-s", "0"]
         trace = [*trace, "-o", folder / "trace"] if shutil.which("strace") else []
-        done = subprocess.run([*trace, *command, "--set=search.trials=4"], env=environment, capture_output=True, text=True, timeout=600)
+        done = subprocess.run(
+            [*trace, *command, "--set=search.trials=4"], env=environment, capture_output=True, text=True, timeout=600
+        )
         assert done.returncode == 0, done.stderr
         seen["left at the end"] = marked_processes(environment[MARK])
     return RunFolder.open(run.location), seen
@@ -48,7 +60,11 @@ def test_ctrl_c_and_the_end_leave_no_process_and_nothing_in_the_home_folder(stor
     assert seen["interrupted"] == (130, [], "interrupted")
     assert "Traceback" not in seen["stderr"]
     assert seen["left at the end"] == []
-    assert not {path.name for path in (seen["folder"] / "home").iterdir()} & {".ray", "ray_results", "ray_bootstrap_config.yaml"}
+    assert not {path.name for path in (seen["folder"] / "home").iterdir()} & {
+        ".ray",
+        "ray_results",
+        "ray_bootstrap_config.yaml",
+    }
 
 
 def test_it_resumes_to_exactly_its_budget_and_repeats_nothing(story):
@@ -62,8 +78,12 @@ def test_it_resumes_to_exactly_its_budget_and_repeats_nothing(story):
 def test_a_trial_that_lost_its_worker_goes_on_as_if_undisturbed(story, tmp_path):
     run, seen = story
     assert 2 <= seen["at the kill"] < 25
-    again = workflows.replay(run.location, 1, tmp_path / "again", {"train.epochs": seen["at the kill"] + 2})["evaluations"]
-    assert [row["dev_loss"] for row in again] == pytest.approx([c.dev_loss for c in run.checkpoints_of(1)[: len(again)]], abs=1e-2)
+    again = workflows.replay(run.location, 1, tmp_path / "again", {"train.epochs": seen["at the kill"] + 2})[
+        "evaluations"
+    ]
+    assert [row["dev_loss"] for row in again] == pytest.approx(
+        [c.dev_loss for c in run.checkpoints_of(1)[: len(again)]], abs=1e-2
+    )
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")

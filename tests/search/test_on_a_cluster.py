@@ -1,5 +1,6 @@
 """Searches on one shared cluster from `ray start`."""
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -46,7 +47,7 @@ def test_a_job_runs_its_budget_in_parallel_with_the_references_first(job):
     assert [(trial.role, trial.settings) for trial in trials[:2]] == [("erm", ERM), ("paper", PAPER)]
     assert [ends[trial.number].reason for trial in trials] == ["epochs"] * 2 + ["diverged", "failed"] + ["epochs"] * 4
     assert "has 3 layers" in ends[3].cause
-    assert any(later.started < ends[earlier.number].ended for earlier, later in zip(trials, trials[1:], strict=False))
+    assert any(later.started < ends[earlier.number].ended for earlier, later in itertools.pairwise(trials))
     assert pq.read_table(run.store.local / "checkpoints.parquet").num_rows == 18
     assert "Trial 2 diverged" in (run.store.local / "report.html").read_text()
 
@@ -80,10 +81,14 @@ def test_the_study_and_the_curves_are_there_for_other_tools(job):
 
 def test_confirm_trains_other_seeds_in_a_run_that_was_moved(job, cluster, tmp_path):
     moved = shutil.copytree(job[0].location, tmp_path / "moved")
-    result = json.loads(succeeded(cluster.raysearch("confirm", moved, "--max-gap=60", "--checkpoint=t001-e03", "--seeds=2", "--json")))
+    result = json.loads(
+        succeeded(cluster.raysearch("confirm", moved, "--max-gap=60", "--checkpoint=t001-e03", "--seeds=2", "--json"))
+    )
     seeds, again = result["seeds"], RunFolder.open(result["seeds"]["run"])
     assert [trial.settings for trial in again.trials()] == [s | {"train.seed": n} for n in (1, 2) for s in (ERM, PAPER)]
-    assert seeds["runs"][1]["chosen"]["checkpoint"] == max(again.checkpoints_of(3), key=lambda c: (c.wf1, -c.avg_gap)).name
+    assert (
+        seeds["runs"][1]["chosen"]["checkpoint"] == max(again.checkpoints_of(3), key=lambda c: (c.wf1, -c.avg_gap)).name
+    )
     assert seeds["chosen"]["wf1"]["mean"] == pytest.approx(sum(run["chosen"]["wf1"] for run in seeds["runs"]) / 2)
     workflows.report(moved)
     assert "Over 2 other seeds" in (moved / "report.html").read_text()
@@ -96,7 +101,8 @@ from peft import PeftModel
 from transformers import AutoProcessor, Qwen2AudioForConditionalGeneration
 
 folder, *clips = sys.argv[1:]
-task, base = json.load(open(f"{folder}/raysearch.json")), json.load(open(f"{folder}/adapter_config.json"))["base_model_name_or_path"]
+task = json.load(open(f"{folder}/raysearch.json"))
+base = json.load(open(f"{folder}/adapter_config.json"))["base_model_name_or_path"]
 processor = AutoProcessor.from_pretrained(base)
 model = PeftModel.from_pretrained(Qwen2AudioForConditionalGeneration.from_pretrained(base), folder).eval()
 turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": task["question"]}]}
@@ -112,37 +118,65 @@ print(json.dumps([dict(zip(task["labels"], row)) for row in scores]))
 """
 
 
-def test_an_adapter_from_two_zero_3_workers_loads_in_plain_peft_and_replays(cluster, tiny, spec_path, manifest, tmp_path):
+def test_an_adapter_from_two_zero_3_workers_loads_in_plain_peft_and_replays(
+    cluster, tiny, spec_path, manifest, tmp_path
+):
     layout = {"resources__workers_per_trial": 2, "resources__zero_stage": 3, "resources__micro_batch_size": 5}
-    settings = tiny("qwen2-audio", search__trials=2, train__epochs=2, train__learning_rate=0.003, model__train_projector=True, **layout)
+    settings = tiny(
+        "qwen2-audio",
+        search__trials=2,
+        train__epochs=2,
+        train__learning_rate=0.003,
+        model__train_projector=True,
+        **layout,
+    )
     succeeded(cluster.submit(spec_path, "--out", tmp_path / "run", *as_flags(settings)))
     workflows.export(tmp_path / "run", tmp_path / "adapter", checkpoint="t001-e02")
     recorded = RunFolder.open(tmp_path / "run").dev_predictions("t001-e02").to_pylist()
     assert len({row["id"] for row in recorded}) == len(recorded) == 101
-    command = [sys.executable, "-c", PLAIN_PEFT, tmp_path / "adapter", *(manifest.parent / row["id"] for row in recorded)]
+    command = [
+        sys.executable,
+        "-c",
+        PLAIN_PEFT,
+        tmp_path / "adapter",
+        *(manifest.parent / row["id"] for row in recorded),
+    ]
     scores = json.loads(succeeded(subprocess.run(command, text=True, capture_output=True, cwd=tmp_path)))
     assert [max(row, key=row.get) for row in scores] == [row["prediction"] for row in recorded]
-    assert [-s[row["label"]] for s, row in zip(scores, recorded, strict=True)] == pytest.approx([row["loss"] for row in recorded], abs=1e-4)
+    assert [-s[row["label"]] for s, row in zip(scores, recorded, strict=True)] == pytest.approx(
+        [row["loss"] for row in recorded], abs=1e-4
+    )
     assert workflows.replay(tmp_path / "run", 1, tmp_path / "again")["replay"]["largest_difference"] == 0
 
 
 def test_the_papers_spec_passes_its_preflight_and_runs(cluster, models, manifest, tmp_path):
-    settings = {"model.name": models["qwen2-audio"]["model.name"], "data.manifest": str(manifest), "search.trials": 3, "train.epochs": 1}
+    settings = {
+        "model.name": models["qwen2-audio"]["model.name"],
+        "data.manifest": str(manifest),
+        "search.trials": 3,
+        "train.epochs": 1,
+    }
     command = ["search", ROOT / "search_spaces/paper.yaml", "--out", tmp_path / "run", *as_flags(settings), "--json"]
     proof = json.loads(succeeded(cluster.raysearch(*command, "--preflight")))
     assert (proof["trials_at_once"], proof["gpu_hours"]) == (2, 0)
-    assert proof["worker_hours"] * 3600 == pytest.approx(3 * (2 * proof["seconds_per_step"] + proof["seconds_per_evaluation"]))
+    assert proof["worker_hours"] * 3600 == pytest.approx(
+        3 * (2 * proof["seconds_per_step"] + proof["seconds_per_evaluation"])
+    )
     result = json.loads(succeeded(cluster.raysearch(*command)))
     assert (result["state"], result["checkpoints"], result["failed"]) == ("finished", 3, [])
 
 
 def test_a_request_that_cannot_fit_fails_with_the_sum(cluster, tiny, spec_path, tmp_path):
-    done = cluster.raysearch("search", spec_path, "--out", tmp_path / "run", *as_flags(tiny(resources__workers_per_trial=3)))
+    done = cluster.raysearch(
+        "search", spec_path, "--out", tmp_path / "run", *as_flags(tiny(resources__workers_per_trial=3))
+    )
     assert done.returncode == 2
     assert "needs 3 x 1 = 3 CPU, but the cluster has 2 CPU" in done.stderr
 
 
-def test_a_search_in_which_every_trial_fails_exits_with_the_first_cause_and_frees_the_cluster(cluster, tiny, spec_path, tmp_path):
+def test_a_search_in_which_every_trial_fails_exits_with_the_first_cause_and_frees_the_cluster(
+    cluster, tiny, spec_path, tmp_path
+):
     flags = as_flags(tiny(search__trials=2, train__learning_rate=1e30, resources__max_concurrent_trials=1))
     done = cluster.raysearch("search", spec_path, "--out", tmp_path / "run", *flags)
     assert done.returncode == 1

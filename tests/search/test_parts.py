@@ -15,10 +15,14 @@ from raysearch.search.sampler import build_study, sample
 from tests.support.fake_runs import FakeRun, fixed
 
 
-def test_a_key_is_sampled_only_in_the_mode_that_uses_it(run):
+def test_a_key_is_sampled_only_in_the_mode_that_uses_it(tmp_path):
+    run = FakeRun(tmp_path, size=32).run
     drawn = [sample(run, number) for number in range(5, 25)]
     names = {(s["objective.mode"], *sorted(key.partition(".")[2] for key in s)) for s in drawn}
-    assert names == {("fixed", "lambda", "mode", "power"), ("adaptive", "epsilon", "lambda_max", "mode", "power", "step_size")}
+    assert names == {
+        ("fixed", "lambda", "mode", "power"),
+        ("adaptive", "epsilon", "lambda_max", "mode", "power", "step_size"),
+    }
     assert sample(run, 5) == drawn[0] != drawn[1]
 
 

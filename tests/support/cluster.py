@@ -60,7 +60,9 @@ class Cluster:
     dashboard: str
 
     def run(self, *command, cwd=ROOT):
-        return subprocess.run(list(map(str, command)), env=self.environment, cwd=cwd, text=True, capture_output=True, timeout=600)
+        return subprocess.run(
+            list(map(str, command)), env=self.environment, cwd=cwd, text=True, capture_output=True, timeout=600
+        )
 
     def submit(self, *arguments, cwd=ROOT):
         return self.run(sys.executable, ROOT / "cluster/submit.py", "--address", self.dashboard, *arguments, cwd=cwd)
@@ -72,7 +74,12 @@ class Cluster:
 @contextlib.contextmanager
 def started_cluster(folder):
     port, dashboard, agent = free_port(), free_port(), free_port()
-    options = [f"--port={port}", f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={agent}", "--num-cpus=2"]
+    options = [
+        f"--port={port}",
+        f"--dashboard-port={dashboard}",
+        f"--dashboard-agent-listen-port={agent}",
+        "--num-cpus=2",
+    ]
     options += ["--num-gpus=0", f"--ray-client-server-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
     local = {"RAY_AUTH_TOKEN": secrets.token_hex(16), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "no_proxy": "127.0.0.1"}
     with marked_environment(**local) as environment, (folder / "head.log").open("w") as log:

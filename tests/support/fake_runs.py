@@ -20,14 +20,24 @@ class FakeRun:
     def __init__(self, folder, size=2400, settings=()):
         self.run, self.random, self.spec = RunFolder(folder), np.random.default_rng(0), spec_with(dict(settings))
         utterances = [
-            Utterance(f"{split}{n}", "", LABELS[n % 4], ("female", "male")[n // 4 % 2], LANGUAGES[n // 8 % 2], f"{split}{n % 480 // 4}", split)
+            Utterance(
+                f"{split}{n}",
+                "",
+                LABELS[n % 4],
+                ("female", "male")[n // 4 % 2],
+                LANGUAGES[n // 8 % 2],
+                f"{split}{n % 480 // 4}",
+                split,
+            )
             for split in ("dev", "test")
             for n in range(size)
         ]
         dev = in_split(utterances, "dev")
         self.cells, self.labels = cells_of(dev, Data()), [utterance.label for utterance in dev]
         guessing = guessing_wf1(self.cells, self.labels)
-        info = RunInfo(kind="search", spec=self.spec, labels=LABELS, data_fingerprint="", guessing_wf1=guessing, versions={})
+        info = RunInfo(
+            kind="search", spec=self.spec, labels=LABELS, data_fingerprint="", guessing_wf1=guessing, versions={}
+        )
         self.run.create(info, CheckedCorpus(Data(), utterances, [], []))
 
     def _predictions(self, women, men):
@@ -53,7 +63,9 @@ class FakeRun:
                 lambda_=settings.get("objective.lambda", 0.1 * (evaluation - 1)),
             )
             self.run.add_checkpoint(checkpoint, {}, pa.table({"prediction": predictions}), None)
-            self.run.add_test_predictions(checkpoint.name, pa.table({"prediction": self._predictions(*(on_test or pair))}))
+            self.run.add_test_predictions(
+                checkpoint.name, pa.table({"prediction": self._predictions(*(on_test or pair))})
+            )
         if ended:
             self.run.end_trial(number, TrialEnd(reason="epochs"))
 

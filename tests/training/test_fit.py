@@ -25,7 +25,9 @@ def train(tiny, spec_path, tmp_path):
 
 
 def figures(rows):
-    return [{key: value for key, value in row.items() if key not in ("seconds", "dev_seconds", "recorded")} for row in rows]
+    return [
+        {key: value for key, value in row.items() if key not in ("seconds", "dev_seconds", "recorded")} for row in rows
+    ]
 
 
 def test_it_learns_and_each_checkpoint_holds_what_its_record_says(train, tmp_path, manifest):
@@ -39,7 +41,12 @@ def test_it_learns_and_each_checkpoint_holds_what_its_record_says(train, tmp_pat
     again = workflows.evaluate(tmp_path / "run", manifest, checkpoint=second["checkpoint"], split="dev")
     for found in (stored, again):
         assert (found["count"], found["wf1"], found["avg_gap"]) == (101, second["wf1"], second["avg_gap"])
-    assert {path.suffix for path in (tmp_path / "run").rglob("*") if path.is_file()} == {".json", ".parquet", ".safetensors", ".csv"}
+    assert {path.suffix for path in (tmp_path / "run").rglob("*") if path.is_file()} == {
+        ".json",
+        ".parquet",
+        ".safetensors",
+        ".csv",
+    }
     assert not list((tmp_path / "run").rglob("state.safetensors"))
 
 
@@ -57,7 +64,9 @@ def test_lambda_0_is_a_plain_training_loop(train, tiny, tmp_path):
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
     saved = safetensors.torch.load_file(tmp_path / "run/checkpoints/t000-e01/adapter/speech.safetensors")
-    torch.testing.assert_close(saved["projector.linear.weight"], network.parts.projector.linear.weight, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        saved["projector.linear.weight"], network.parts.projector.linear.weight, atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize(("dev_gap", "key", "scale"), [("loss", "loss_gap", 1), ("avg", "avg_gap", 100)])
@@ -77,7 +86,12 @@ def test_patience_counts_evaluations_that_add_nothing_to_the_trials_front(train)
 
 @pytest.mark.parametrize("mode", ["adaptive", "group_dro"])
 def test_interrupted_equals_uninterrupted(train, mode):
-    settings = {"objective__mode": mode, "objective__dro_step_size": 0.5, "train__eval_every": 3, "train__schedule": "cosine"}
+    settings = {
+        "objective__mode": mode,
+        "objective__dro_step_size": 0.5,
+        "train__eval_every": 3,
+        "train__schedule": "cosine",
+    }
 
     def interrupt(row):
         if row["evaluation"] == 2:
@@ -92,7 +106,10 @@ def test_interrupted_equals_uninterrupted(train, mode):
 
 def test_each_mode_trains_differently_on_groups_with_many_values(train):
     modes = ("fixed", "adaptive", "balanced", "group_dro")
-    last = [train(mode, objective__mode=mode, objective__dro_step_size=0.5, data__group=["gender", "age"])[-1] for mode in modes]
+    last = [
+        train(mode, objective__mode=mode, objective__dro_step_size=0.5, data__group=["gender", "age"])[-1]
+        for mode in modes
+    ]
     assert len({round(row["dev_loss"], 4) for row in last}) == 4
     assert all(row["avg_gap"] > 0 for row in last)
 
@@ -123,11 +140,11 @@ fit.train_step = lambda *arguments: (breakpoint(), step(*arguments))[1]
 main(sys.argv[1:])
 """
     flags = as_flags(tiny(train__epochs=1, train__batch_size=100))
-    typed = "p 'loaded', sorted({'ray', 'deepspeed', 'optuna', 'torch'} & set(sys.modules))\ncontinue\n"
+    typed = "p len(rows), type(engine).__name__\ncontinue\n"
     command = [sys.executable, "-X", "importtime", "-c", program, "train", spec_path, "--out", tmp_path / "run", *flags]
     done = subprocess.run(command, input=typed, text=True, capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr[-2000:]
-    assert "('loaded', ['torch'])" in done.stdout
+    assert "(67, 'TorchEngine')" in done.stdout
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "torch" in imported and not imported & {"ray", "deepspeed", "optuna"}
 

@@ -87,7 +87,7 @@ def _fold_rows(source: Source, path: Path, corpus: str, split: str) -> list[Utte
         utterance.id = row["key"] if short != "meld" else f"{row['key']}-{split}"
         utterance.audio, utterance.split = str(_find_clip(source, listed)), split
         utterance.label = emotion(labels.get(row["emo"].lower(), row["emo"]))
-        facts = {name: values[index] for name, values in stated.items() if values[index]}
+        facts: dict[str, str] = {name: values[index] for name, values in stated.items() if values[index]}
         stated_gender = facts.pop("gender", "")
         utterance.gender = utterance.gender or stated_gender
         utterance.attributes |= facts

@@ -117,7 +117,7 @@ def meld_st(source: Source) -> list[Utterance]:
     kept = [u for u in utterances if u.split != "train" or u.attributes["line"] not in held_out]
     if len(kept) < len(utterances):
         source.notes.append(
-            f"Left out {len(utterances) - len(kept)} training utterances whose line is dev or test in another language. "
-            "--published-splits keeps them."
+            f"Left out {len(utterances) - len(kept)} training utterances whose line is dev or test "
+            "in another language. --published-splits keeps them."
         )
     return kept
