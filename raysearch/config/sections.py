@@ -127,6 +127,8 @@ class Resources(Section):
         if self.offload_optimizer and self.zero_stage == 0:
             raise ValueError("resources.offload_optimizer needs resources.zero_stage 1, 2 or 3, but it is 0")
         given = {*self.deepspeed, *(f"zero_optimization.{key}" for key in self._zero_settings())}
+        if "zero_optimization.sub_group_size" in given:
+            raise ValueError("resources.deepspeed.zero_optimization.sub_group_size would clip each part by itself")
         for key, owner in _DERIVED_DEEPSPEED_KEYS.items():
             if key in given:
                 raise ValueError(f"resources.deepspeed.{key} is derived from {owner}. Set that instead")

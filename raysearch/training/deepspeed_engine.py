@@ -49,7 +49,7 @@ def deepspeed_config(spec: Spec) -> dict[str, Any]:
         "train_micro_batch_size_per_gpu": 1,
         "gradient_accumulation_steps": 1,
         "managed_gradient_accumulation": False,
-        "gradient_clipping": spec.train.max_grad_norm,
+        "gradient_clipping": 0.0,  # the optimiser does it
         # Below stage 3 DeepSpeed sees only the trainable weights, which are float32 as in the plain engine.
         "bf16": {"enabled": spec.model.dtype == "bfloat16" and resources.zero_stage == 3},
         "data_types": {"grad_accum_dtype": "fp32"},
@@ -86,7 +86,9 @@ class DeepSpeedEngine:
         self._parameters = self.network.trainable()
         for weight in self._parameters.values():
             weight.data = weight.data.to(torch.bfloat16 if config["bf16"]["enabled"] else torch.float32)
-        self._optimizer = make_optimizer(self._parameters.values(), spec.train)
+        self._optimizer = make_optimizer(
+            self._parameters.values(), spec.train, self.total if self._stage else np.asarray
+        )
         self._engine = deepspeed.initialize(model=self.network, optimizer=self._optimizer, config=config)[0]
         self._has_masters = self._engine.optimizer is not self._optimizer
         # Adam's moments exist only after a step. This one has a rate of 0, so it moves nothing.
@@ -101,8 +103,6 @@ class DeepSpeedEngine:
         self._engine.backward(loss * self.world_size)  # DeepSpeed takes the mean over ranks
 
     def step(self, train: Train, learning_rate: float) -> None:
-        # DeepSpeed copies the clipping limit to two places at start-up, and has no call to change it.
-        self._engine._config.gradient_clipping = self._engine.optimizer.clip_grad = train.max_grad_norm
         set_rates(self._optimizer, train, learning_rate)
         self._engine.step()
 

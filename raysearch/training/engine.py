@@ -46,15 +46,33 @@ def device_for(spec: Spec) -> torch.device:
     return torch.device("cuda" if spec.resources.gpus_per_worker != 0 and torch.cuda.is_available() else "cpu")
 
 
-def make_optimizer(parameters: Iterable[Tensor], train: Train) -> torch.optim.Optimizer:
-    if train.optimizer == "sgd":
-        return torch.optim.SGD(parameters, lr=0.0)
-    return torch.optim.AdamW(parameters, lr=0.0)
+def make_optimizer(
+    parameters: Iterable[Tensor], train: Train, total: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> torch.optim.Optimizer:
+    """It clips the gradient itself. `total` sums over the ranks that hold the other parts of the gradient.
+
+    DeepSpeed's own clipping rounds differently from torch's, and the penalty's maximum makes that grow into
+    other figures within a few epochs. With one formula, in float64, a replay follows its trial to the bit.
+    """
+
+    def clip(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        (group,) = optimizer.param_groups
+        if limit := group["max_grad_norm"]:
+            gradients = [weight.grad for weight in group["params"] if weight.grad is not None]
+            squares = sum(torch.linalg.vector_norm(part, dtype=torch.float64) ** 2 for part in gradients)
+            norm = np.sqrt(total(np.array([float(squares)]))[0])
+            if norm > limit:
+                torch._foreach_mul_(gradients, float(np.float32(limit / norm)))
+
+    optimizer = (torch.optim.SGD if train.optimizer == "sgd" else torch.optim.AdamW)(parameters, lr=0.0)
+    set_rates(optimizer, train, 0.0)
+    optimizer.register_step_pre_hook(clip)
+    return optimizer
 
 
 def set_rates(optimizer: torch.optim.Optimizer, train: Train, learning_rate: float) -> None:
     for group in optimizer.param_groups:
-        group["lr"], group["weight_decay"] = learning_rate, train.weight_decay
+        group.update(lr=learning_rate, weight_decay=train.weight_decay, max_grad_norm=train.max_grad_norm)
 
 
 def copy_out(tensor: Tensor) -> Tensor:
@@ -103,8 +121,6 @@ class TorchEngine:
         loss.backward()
 
     def step(self, train: Train, learning_rate: float) -> None:
-        if train.max_grad_norm:
-            torch.nn.utils.clip_grad_norm_(self._parameters.values(), train.max_grad_norm)
         set_rates(self._optimizer, train, learning_rate)
         self._optimizer.step()
         self._optimizer.zero_grad()

@@ -77,11 +77,11 @@ def test_set_overrides_pins_a_searched_key_and_reaches_into_free_sections(load):
         "objective.mode=fixed",
         "space.objective.power=null",
         "space.train.learning_rate={low: 1e-4, high: 1e-2, log: true}",
-        "resources.deepspeed.zero_optimization.sub_group_size=5",
+        "resources.deepspeed.zero_optimization.reduce_bucket_size=5",
         "model.prompt=Feeling: # one word",
     )
     assert spec.space == {"objective.lambda": [1, 2], "train.learning_rate": Range(low=1e-4, high=1e-2, log=True)}
-    assert spec.resources.deepspeed == {"zero_optimization": {"sub_group_size": 5}}
+    assert spec.resources.deepspeed == {"zero_optimization": {"reduce_bucket_size": 5}}
     assert (spec.objective.mode, spec.model.prompt) == ("fixed", "Feeling: # one word")
     with pytest.raises(UserError, match="KEY=VALUE"):
         load(text, "train.epochs")

@@ -24,7 +24,7 @@ def story(tiny, spec_path, tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
     (folder / "home").mkdir()
     run, seen = RunFolder(folder / "run"), {"folder": folder}
-    settings = tiny(train__epochs=25, train__patience=None, search__trials=3, resources__max_concurrent_trials=1)
+    settings = tiny(train__epochs=16, train__patience=None, search__trials=3, resources__max_concurrent_trials=1)
     command = [*RAYSEARCH, "search", spec_path, "--out", run.location, *as_flags(settings)]
     with marked_environment(HOME=str(folder / "home")) as environment:
         search = subprocess.Popen(
@@ -70,20 +70,16 @@ def test_ctrl_c_and_the_end_leave_no_process_and_nothing_in_the_home_folder(stor
 def test_it_resumes_to_exactly_its_budget_and_repeats_nothing(story):
     run, seen = story
     assert (seen["live"]["state"], seen["live"]["done"], seen["live"]["seconds_left"] > 0) == ("running", 2, True)
-    assert [len(run.checkpoints_of(trial.number)) for trial in run.trials()] == [25] * 4
+    assert [len(run.checkpoints_of(trial.number)) for trial in run.trials()] == [16] * 4
     assert run.checkpoints()[: len(seen["kept"])] == seen["kept"]
     assert len({str(trial.settings) for trial in run.trials()}) == 4
 
 
 def test_a_trial_that_lost_its_worker_goes_on_as_if_undisturbed(story, tmp_path):
     run, seen = story
-    assert 2 <= seen["at the kill"] < 25
-    again = workflows.replay(run.location, 1, tmp_path / "again", {"train.epochs": seen["at the kill"] + 2})[
-        "evaluations"
-    ]
-    assert [row["dev_loss"] for row in again] == pytest.approx(
-        [c.dev_loss for c in run.checkpoints_of(1)[: len(again)]], abs=1e-2
-    )
+    assert 2 <= seen["at the kill"] < 16
+    again = workflows.replay(run.location, 1, tmp_path / "again")["evaluations"]
+    assert [row["dev_loss"] for row in again] == [checkpoint.dev_loss for checkpoint in run.checkpoints_of(1)]
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")

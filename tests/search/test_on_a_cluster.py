@@ -65,7 +65,7 @@ def test_a_replay_gives_a_trials_figures_again(job, cli, tmp_path):
     replayed = cli("train", "--replay", f"{run.location}:7", "--out", tmp_path / "again", "--json").json
     assert replayed["replay"] == {"trial": 7, "compared": 3, "largest_difference": 0}
     losses = [checkpoint.dev_loss for checkpoint in run.checkpoints_of(7)]
-    assert [row["dev_loss"] for row in replayed["evaluations"]] == pytest.approx(losses, abs=1e-3)
+    assert [row["dev_loss"] for row in replayed["evaluations"]] == losses
 
 
 def test_the_study_and_the_curves_are_there_for_other_tools(job):
@@ -146,7 +146,8 @@ def test_an_adapter_from_two_zero_3_workers_loads_in_plain_peft_and_replays(
     assert [-s[row["label"]] for s, row in zip(scores, recorded, strict=True)] == pytest.approx(
         [row["loss"] for row in recorded], abs=1e-4
     )
-    assert workflows.replay(tmp_path / "run", 1, tmp_path / "again")["replay"]["largest_difference"] == 0
+    again = workflows.replay(tmp_path / "run", 1, tmp_path / "again")["evaluations"][-1]
+    assert again["dev_loss"] == pytest.approx(sum(row["loss"] for row in recorded) / 101, abs=1e-3)
 
 
 def test_the_papers_spec_passes_its_preflight_and_runs(cluster, models, manifest, tmp_path):

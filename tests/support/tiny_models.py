@@ -49,12 +49,12 @@ def save_composed(folder):
     return {"model.backbone": "composed", "model.encoder": str(folder / "whisper"), "model.lm": str(folder / "lm")}
 
 
-def save_qwen2_audio(folder):
+def save_qwen2_audio(folder, encoder=()):
     import transformers
 
     tokenizer = _tokenizer()
     config = transformers.Qwen2AudioConfig(
-        audio_config=_AUDIO | {"initializer_range": 0.2},
+        audio_config=_AUDIO | {"initializer_range": 0.2} | dict(encoder),
         text_config=_TEXT | {"model_type": "qwen2", "vocab_size": len(tokenizer)},
         audio_token_index=tokenizer.convert_tokens_to_ids("<|AUDIO|>"),
     )
