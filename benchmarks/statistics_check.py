@@ -9,6 +9,7 @@ since then utterances are resampled and the result is stated for those speakers 
 """
 
 import argparse
+import functools
 import json
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -73,6 +74,7 @@ def avg_gap(counts: np.ndarray) -> float:
     return float(defined_mean(language_figures(counts)["avg_gap"]))
 
 
+@functools.cache
 def lead_for(gap: float) -> float:
     """The difference in accuracy that gives this true AVG gap."""
 
