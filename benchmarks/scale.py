@@ -1,6 +1,6 @@
 """How reading, analysis and training memory grow with the data.
 
-    python -m benchmarks.scale [--json]
+python -m benchmarks.scale [--json]
 """
 
 import argparse
@@ -37,7 +37,10 @@ def reading(folder: Path) -> dict[str, float]:
     paths, labels = {}, ("anger", "joy", "neutral", "sadness")
     for size in (SMALL, LARGE):
         header = ("audio", "label", "prediction", "gender", "language", "speaker", "split")
-        rows = ((f"{n}.wav", labels[n % 4], labels[n % 3], "fm"[n % 7 % 2], f"l{n % 5}", f"s{n % 700}", "train") for n in range(size))
+        rows = (
+            (f"{n}.wav", labels[n % 4], labels[n % 3], "fm"[n % 7 % 2], f"l{n % 5}", f"s{n % 700}", "train")
+            for n in range(size)
+        )
         paths[size] = folder / f"{size}.csv"
         paths[size].write_text(csv_text([header, *rows]))
     return {
@@ -53,7 +56,9 @@ def analysis(folder: Path) -> dict[str, float]:
         penalty = random.uniform(0, 1) if number else 0.0
         curve = [(0.5 + 0.01 * epoch, 0.5 + 0.01 * epoch + 0.15 * (1 - penalty)) for epoch in range(20)]
         fake.add_trial(curve, fixed(penalty) if number > 1 else None)
-    commands = {name: [sys.executable, "-m", "raysearch", name, fake.run.location] for name in ("front", "select", "report")}
+    commands = {
+        name: [sys.executable, "-m", "raysearch", name, fake.run.location] for name in ("front", "select", "report")
+    }
     return {
         f"{name}_seconds": seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), 1)  # noqa: B023
         for name, command in commands.items()
@@ -73,11 +78,17 @@ def memory(folder: Path) -> dict[str, float]:
     ]
     found = {}
     for name, size in (("small", 60), ("large", 600)):
-        settings = model | {"data.manifest": write_csv(folder / f"{name}.csv", rows[:size]), "train.epochs": 1, "train.batch_size": 8}
+        settings = model | {
+            "data.manifest": write_csv(folder / f"{name}.csv", rows[:size]),
+            "train.epochs": 1,
+            "train.batch_size": 8,
+        }
         command = [sys.executable, "-m", "raysearch", "train", "search_spaces/cpu.yaml", "--out", folder / name]
         environment = os.environ | {"RAYSEARCH_CACHE": str(folder / f"{name}-cache")}
         flags = [f"--set={key}={value}" for key, value in settings.items()]
-        process = subprocess.Popen(command + flags, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            command + flags, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         # Sampled, because a child's own high-water mark starts from that of the process that forked it.
         peak, status = 0, Path(f"/proc/{process.pid}/statm")
         while process.poll() is None:
@@ -85,7 +96,9 @@ def memory(folder: Path) -> dict[str, float]:
             time.sleep(0.02)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
-        found[f"{name}_features_mb"] = sum(path.stat().st_size for path in (folder / f"{name}-cache").rglob("*.npy")) / 1e6
+        found[f"{name}_features_mb"] = (
+            sum(path.stat().st_size for path in (folder / f"{name}-cache").rglob("*.npy")) / 1e6
+        )
         found[f"{name}_peak_mb"] = peak / 1e6
     return found
 

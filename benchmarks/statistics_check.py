@@ -108,6 +108,8 @@ def one_run(world: World, seed: int) -> dict[str, bool]:
         found[f"interval covers a true gap of {gap:g}"] = low <= gap <= high
     low, high = estimates[7.0].minus(estimates[0.0])["avg_gap"]["interval"]
     found["paired interval covers a true difference of 7"] = low <= 7 <= high
+    low, high = dev.estimate(0).minus(estimates[0.0])["avg_gap"]["interval"]
+    found["paired interval covers a true difference of 0"] = low <= 0 <= high
     # Here the speakers of a blind model differ by chance alone, whatever their gender.
     found["noise floor: p < 0.05 for a blind model"] = estimates[0.0].noise_floor()["p_value"] < 0.05
     found["noise floor: p < 0.05 for a true gap of 7"] = estimates[7.0].noise_floor()["p_value"] < 0.05

@@ -19,7 +19,9 @@ def run_status(run: RunFolder) -> dict[str, Any]:
         epochs = (budget - len(trials)) * spec.train.epochs + sum(
             trial.settings.get("train.epochs", spec.train.epochs) - reached.get(trial.number, 0) for trial in unfinished
         )
-        seconds_left = per_epoch * epochs / len(unfinished)  # patience can only shorten it
+        # Between two trials a slot is idle for a moment, so count those that ran when the last one started.
+        slots = len(unfinished) + sum(end.ended > trials[-1].started for end in ends.values()) * (budget > len(trials))
+        seconds_left = per_epoch * epochs / slots  # patience can only shorten it
     return {
         "run": run.location,
         "state": "running" if live else "finished" if len(ends) >= budget else "interrupted",

@@ -14,6 +14,7 @@ from raysearch.errors import UserError, some
 
 MIN_CELL_UTTERANCES = 30  # below this, a cell's accuracy is uncertain by more than 18 points
 MIN_CELL_SPEAKERS = 5
+_LANGUAGE_NAMES = {"de": "German", "en": "English", "ja": "Japanese", "pl": "Polish"}  # those of the importers
 
 
 @dataclass(frozen=True)
@@ -164,17 +165,17 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
         message = f"Fewer than {MIN_CELL_UTTERANCES} utterances, so a gap is mostly noise, in: {some(small)}."
         yield Problem("few_utterances", message, small)
     speakers = {cell: len(_speakers(members)) for cell, members in judged.items()}
-    for split in ("dev", "test"):
-        counts = defaultdict(set)
-        for (cell_split, language, _), count in speakers.items():
-            if cell_split == split:
-                counts[language].add(count)
-        if single := [language for language, found in counts.items() if found == {1}]:
-            message = (
-                f"{split} has one speaker per {group_name} in {' and '.join(single)}, "
-                f"so there a {group_name} gap cannot be told from a difference between speakers."
-            )
-            yield Problem("one_speaker", message, single)
+    counts = defaultdict(set)
+    for (split, language, _), count in speakers.items():
+        counts[language, split].add(count)
+    if single := [place for place, found in counts.items() if found == {1}]:
+        languages, splits = (list(dict.fromkeys(column)) for column in zip(*single, strict=True))
+        names = " and ".join(_LANGUAGE_NAMES.get(language, language) for language in languages)
+        message = (
+            f"{names} {'have' if languages[1:] else 'has'} one speaker per {group_name} in {' and '.join(splits)}, "
+            f"so there a {group_name} gap cannot be told from a difference between speakers."
+        )
+        yield Problem("one_speaker", message, languages)
     if few := [f"{' '.join(cell)} ({count})" for cell, count in speakers.items() if 0 < count < MIN_CELL_SPEAKERS]:
         message = f"Fewer than {MIN_CELL_SPEAKERS} speakers, so a gap holds for these speakers only, in: {some(few)}."
         yield Problem("few_speakers", message, few)

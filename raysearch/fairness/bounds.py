@@ -20,6 +20,7 @@ class Gap:
 
     rates: np.ndarray  # [parts, groups]; NaN for a group that a part lacks
     noise: np.ndarray  # [resamples, parts, groups]: each resample's rates minus the observed ones
+    unseen: float = 0.0  # what could hide in so few utterances even if no resample differs
 
     @property
     def value(self) -> float:
@@ -34,7 +35,10 @@ class Gap:
         """[resamples, parts]"""
         return spread(np.where(np.isnan(self.rates), np.nan, self.noise), axis=-1)
 
-    def upper(self, z: float, shared_noise: np.ndarray | float = 0.0) -> float:
+    def upper(self, z: float) -> float:
+        return max(self._climb(z, 0.0), self.value + self.unseen)
+
+    def _climb(self, z: float, shared_noise: np.ndarray | float) -> float:
         """The largest, over signs, of the signed mean plus `z` standard errors. The true signs are among them.
 
         That is a convex function of the signs, so it is climbed from many starts and not enumerated:
@@ -72,7 +76,8 @@ class Gap:
             flattery = float((widths.mean(axis=0) * unsure).mean())
         parts = len(other.rates)
         signed = float((other_signs * np.nan_to_num(other.rates)).sum() / parts)
-        return self.upper(z, -(other_signs * other.noise).sum(axis=(1, 2)) / parts) - signed + flattery
+        bound = self._climb(z, -(other_signs * other.noise).sum(axis=(1, 2)) / parts) - signed + flattery
+        return max(bound, self.value - other.value + self.unseen)
 
 
 def _signs(rates: np.ndarray) -> np.ndarray:

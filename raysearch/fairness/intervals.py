@@ -23,6 +23,7 @@ from raysearch.fairness.resampling import Resampler
 
 LEVEL = 0.95
 _EACH_SIDE = (1 + LEVEL) / 2
+_RULE_OF_THREE = 300.0  # what never happened in n utterances may still happen in 300 / n per cent of them
 Interval = list[float] | None
 _EVERY_LANGUAGE = slice(None)
 
@@ -33,6 +34,7 @@ class Estimate:
         # Row 0 is what was observed; the others are the resamples.
         self._counts = np.concatenate([outcomes.counts()[None], resampler.bootstrap(outcomes)])
         self._figures = language_figures(self._counts)
+        self._sizes = outcomes.cells.sums()
         self._z = resampler.quantile(_EACH_SIDE)
 
     @functools.cached_property
@@ -47,30 +49,39 @@ class Estimate:
         which = list(range(len(GAPS))) if name == "avg_gap" else [GAPS.index(name)]
         rates = np.moveaxis(self._rates[:, languages][..., which], -1, -2)  # [draws, languages, rates, groups]
         defined = ~np.isnan(self._figures[name][0, languages])
-        return _gap(rates[:, defined].reshape(len(rates), -1, rates.shape[-1])) if defined.any() else None
+        if not defined.any():
+            return None
+        return _gap(rates[:, defined].reshape(len(rates), -1, rates.shape[-1]), self._sizes[languages, :-1][defined])
 
     def language_gaps(self) -> list[Gap]:
         gaps = (self.gap(languages=slice(row, row + 1)) for row in range(len(self.outcomes.cells.languages)))
         return [gap for gap in gaps if gap]
 
-    def _around(self, draws: np.ndarray, low: float = 0.0) -> Interval:
+    def _around(self, draws: np.ndarray, size: float, low: float = 0.0) -> Interval:
         if np.isnan(draws[0]):
             return None
-        width = self._z * float(np.nanstd(draws[1:]))
+        width = max(self._z * float(np.nanstd(draws[1:])), _RULE_OF_THREE / size)
         return [max(float(draws[0]) - width, low), min(float(draws[0]) + width, 100.0)]
 
-    def _gap_interval(self, gap: Gap | None) -> Interval:
+    def _gap_interval(self, gap: Gap | None, level: float = _EACH_SIDE) -> Interval:
         if gap is None:
             return None
-        return [gap.lower(_EACH_SIDE, self._z / special.ndtri(_EACH_SIDE)), min(gap.upper(self._z), 100.0)]
+        return [gap.lower(level, self._z / special.ndtri(_EACH_SIDE)), min(gap.upper(self._z), 100.0)]
+
+    def _worst_language_interval(self) -> Interval:
+        """Any language's lower bound could be the one that errs, so they share the level between them."""
+        gaps = self.language_gaps()
+        each = [self._gap_interval(gap, 1 - (1 - _EACH_SIDE) / len(gaps)) for gap in gaps]
+        return np.max(np.array(each), axis=0).tolist() if gaps else None
 
     def interval(self, name: str, languages: slice = _EVERY_LANGUAGE) -> Interval:
         if name in ("wf1", "acc"):
-            return self._around(self.draws(name, languages))
+            return self._around(self.draws(name, languages), self._sizes[languages].sum())
         return self._gap_interval(self.gap(name, languages))
 
     def intervals(self, languages: slice = _EVERY_LANGUAGE) -> dict[str, Interval]:
-        return {name: self.interval(name, languages) for name in FIGURES}
+        found = {name: self.interval(name, languages) for name in FIGURES}
+        return found | ({"worst_language_gap": self._worst_language_interval()} if languages == _EVERY_LANGUAGE else {})
 
     def language_intervals(self) -> dict[str, Any]:
         """For each language: its figures, each group's own, and the per-class recall gaps."""
@@ -78,11 +89,16 @@ class Estimate:
         recalls = 100 * ratio(self._counts[:, 2, :, :-1], self._counts[:, 0, :, :-1])
         for row, language in enumerate(cells.languages):
             groups = {
-                group: {name: self._around(self._rates[:, row, column, index]) for index, name in enumerate(RATES)}
+                group: {
+                    name: self._around(self._rates[:, row, column, index], self._sizes[row, column])
+                    for index, name in enumerate(RATES)
+                }
                 for column, group in enumerate(cells.groups)
             }
             classes = {
-                label: self._gap_interval(_gap(recalls[:, row, None, :, index]))
+                label: self._gap_interval(
+                    _gap(recalls[:, row, None, :, index], self._counts[0, 0, row, None, :-1, index])
+                )
                 for index, label in enumerate(self.outcomes.classes)
             }
             result[language] = self.intervals(slice(row, row + 1)) | {
@@ -93,14 +109,20 @@ class Estimate:
 
     def minus(self, other: "Estimate") -> dict[str, dict[str, Any]]:
         """The paired difference in W-F1, accuracy and AVG gap, each with its interval."""
-        result = {}
+        result, same = {}, np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
         for name in ("wf1", "acc"):
             draws = self.draws(name) - other.draws(name)
-            result[name] = {"difference": float(draws[0]), "interval": self._around(draws, low=-100.0)}
+            result[name] = {
+                "difference": float(draws[0]),
+                "interval": [0.0, 0.0] if same else self._around(draws, self._sizes.sum(), low=-100.0),
+            }
         mine, theirs = self.gap(), other.gap()
-        if mine and theirs:
-            same = np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
-            bounds = [0.0, 0.0] if same else [-theirs.upper_minus(mine, self._z), mine.upper_minus(theirs, self._z)]
+        ours, others = self._gap_interval(mine), other._gap_interval(theirs)
+        if mine and theirs and ours and others:
+            # Where both gaps are within noise, their own intervals say more than the pairing does.
+            low = max(-theirs.upper_minus(mine, self._z), ours[0] - others[1])
+            high = min(mine.upper_minus(theirs, self._z), ours[1] - others[0])
+            bounds = [0.0, 0.0] if same else [low, high]
             result["avg_gap"] = {"difference": mine.value - theirs.value, "interval": bounds}
         return result
 
@@ -119,11 +141,15 @@ class Estimate:
         }
 
 
-def _gap(draws: np.ndarray) -> Gap | None:
-    """From [1 + resamples, parts, groups]. A resample that lacks a rate adds no noise to it."""
+def _gap(draws: np.ndarray, sizes: np.ndarray) -> Gap | None:
+    """From [1 + resamples, parts, groups] and the [languages, groups] utterances behind them.
+
+    A resample that lacks a rate adds no noise to it.
+    """
     if np.isnan(spread(draws[0], axis=-1)).any():
         return None
-    return Gap(draws[0], np.nan_to_num(draws[1:] - draws[0]))
+    fewest = np.where(sizes > 0, sizes, np.inf).min(axis=1)
+    return Gap(draws[0], np.nan_to_num(draws[1:] - draws[0]), _RULE_OF_THREE * float((1 / fewest).mean()) / len(fewest))
 
 
 def smallest_confirmable_gap(

@@ -9,7 +9,7 @@ from raysearch.config.loading import Overrides, load_spec
 from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.errors import TrainingError
 from raysearch.runs.folder import RunFolder
-from raysearch.workflows.analysing import report
+from raysearch.workflows.analysing import front, report
 from raysearch.workflows.starting import Say, require_train_extra, say_nothing, started_run
 
 OnStatus = Callable[[dict[str, Any]], None]
@@ -30,12 +30,12 @@ def search(
     on_progress: OnProgress = no_progress,
     on_status: OnStatus = no_status,
 ) -> dict[str, Any]:
-    """Run or resume a search. Returns what `status` does, and the address of the `report`."""
+    """Run or resume a search. Returns what `status` and `front` do, and the address of the `report`."""
     loaded = load_spec(spec, overrides)
     require_train_extra(*SEARCH_MODULES)
     with started_run(out, loaded, "search", say, on_progress) as run:
         finish_search(run, address, say, on_progress, on_status)
-    return run_status(run) | {"report": report(run.location)}
+    return run_status(run) | front(run.location) | {"report": report(run.location)}
 
 
 def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnStatus) -> None:
