@@ -18,8 +18,11 @@ with script(__doc__) as parser:
     arguments = parser.parse_args()
 
     runs = {name: RunFolder.open(name) for name in arguments.runs}
-    if len({run.info.data_fingerprint for run in runs.values()}) > 1:
-        print("Warning: these runs have different data, so their figures do not compare.", file=sys.stderr)
+    if len({(run.info.data_fingerprint, run.info.spec.search.gap) for run in runs.values()}) > 1:
+        print(
+            "Warning: these runs have different data or measure different gaps, so their figures do not compare.",
+            file=sys.stderr,
+        )
     fronts = {name: Front.of_run(run) for name, run in runs.items()}
     print(comparison_table(fronts).markdown())
     if arguments.plot:

@@ -21,7 +21,7 @@ from raysearch.analysis.tables import Table
 from raysearch.fairness import claims
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.intervals import Estimate
-from raysearch.fairness.metrics import Outcomes, defined_mean, language_figures
+from raysearch.fairness.metrics import Outcomes, defined_mean, language_figure
 from raysearch.fairness.resampling import Resampler
 
 SHARES = np.array([0.47, 0.17, 0.12, 0.11, 0.07, 0.03, 0.03])
@@ -71,7 +71,7 @@ class Sample:
 
 
 def avg_gap(counts: np.ndarray) -> float:
-    return float(defined_mean(language_figures(counts)["avg_gap"]))
+    return float(defined_mean(language_figure(counts, "avg_gap")))
 
 
 @functools.cache

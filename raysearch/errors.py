@@ -12,6 +12,10 @@ class TrainingError(Exception):
     """Training could not give a result: the loss diverged, or every trial failed."""
 
 
+class ServiceError(OSError):
+    """A served model could not be reached, or kept failing. What it had answered is kept."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the closest choice, or lists them all."""
     options = sorted(choices)

@@ -11,12 +11,12 @@ from raysearch.analysis.selection import Rule, erm_for
 from raysearch.errors import UserError
 from raysearch.fairness import claims
 from raysearch.fairness.claims import Bound
-from raysearch.fairness.metrics import FIGURES, summarise
+from raysearch.fairness.metrics import FIGURES
 
 _FIGURE_WORDS = {
-    "avg_gap": "AVG gap",
+    "gap": "gap",
     "worst_language_gap": "worst-language gap",
-    "gap_minus_erm": "AVG gap minus ERM's",
+    "gap_minus_erm": "gap minus ERM's",
     "wf1_drop": "W-F1 cost against ERM",
 }
 
@@ -28,13 +28,13 @@ def require_one_claim(rule: Rule) -> None:
             "or --max-wf1-drop Y (the gap is smaller than ERM's, at a cost of at most Y W-F1)."
         )
     if rule.worst_language and rule.max_gap is None:
-        raise UserError("--worst-language goes with --max-gap. Against ERM, the claim is on the AVG gap.")
+        raise UserError("--worst-language goes with --max-gap. Against ERM, the claim is on the mean over languages.")
 
 
 def claim_text(rule: Rule) -> str:
     if rule.max_gap is not None:
         return f"the {rule.gap_name} is at most {rule.max_gap:g}"
-    return f"the AVG gap is smaller than ERM's, at a cost of at most {rule.max_wf1_drop:g} W-F1"
+    return f"the {rule.gap_name} is smaller than ERM's, at a cost of at most {rule.max_wf1_drop:g} W-F1"
 
 
 def _bounds(evidence: Evidence, row: Row, erm: Row | None, rule: Rule, erm_signs: np.ndarray | None) -> list[Bound]:
@@ -50,7 +50,7 @@ def ordered_candidates(front: Front, dev: Evidence, rule: Rule) -> list[Row]:
     erm = erm_for(rule, front)
     members = rule.undominated([row for row in front.eligible if rule.excess(row, erm) == 0])
     if erm and rule.max_gap is None:
-        members = [row for row in members if row["avg_gap"] < erm["avg_gap"]]
+        members = [row for row in members if row["gap"] < erm["gap"]]
     return sorted(members, key=lambda row: -min(bound.margin for bound in _bounds(dev, row, erm, rule, None)))
 
 
@@ -65,9 +65,14 @@ def _dev_signs(dev: Evidence, test: Evidence, erm: Row) -> np.ndarray | None:
 
 
 def figures_on(evidence: Evidence, checkpoint: str) -> dict[str, Any]:
-    figures = summarise(evidence.outcomes(checkpoint))
-    kept = {name: figures[name] for name in (*FIGURES, "worst_language_gap")}
-    return {"checkpoint": checkpoint, **kept, "intervals": evidence.estimate(checkpoint).intervals()}
+    figures = evidence.figures(checkpoint)
+    kept = {name: figures[name] for name in (*FIGURES, "gap", "worst_language_gap")}
+    return {
+        "checkpoint": checkpoint,
+        "measure": evidence.measure,
+        **kept,
+        "intervals": evidence.estimate(checkpoint).intervals(),
+    }
 
 
 def confirm(candidates: list[Row], erm: Row | None, dev: Evidence, test: Evidence, rule: Rule) -> dict[str, Any]:
@@ -75,7 +80,7 @@ def confirm(candidates: list[Row], erm: Row | None, dev: Evidence, test: Evidenc
     tested = claims.until_one_fails(candidates, lambda row: _bounds(test, row, erm, rule, signs))
     passed = [(row, bounds) for row, bounds in tested if all(bound.holds for bound in bounds)]
     # Among those that passed, the choice is again by dev figures.
-    preference = (lambda row: row["wf1"]) if rule.max_gap is not None else (lambda row: -row["avg_gap"])
+    preference = (lambda row: row["wf1"]) if rule.max_gap is not None else (lambda row: -row["gap"])
     row, bounds = max(passed, key=lambda pair: preference(pair[0])) if passed else tested[0]
     factors = [bound.data_factor for bound in bounds if not bound.holds]
     factor = None if passed or None in factors else max(filter(None, factors))

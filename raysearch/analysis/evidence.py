@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from raysearch.analysis.front import Front, Row, points_of
 from raysearch.config.sections import Data
+from raysearch.config.spec import Spec
 from raysearch.data.utterances import Utterance, cells_of, in_split
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
@@ -25,12 +26,12 @@ def _speakers_and_lines(utterances: Sequence[Utterance]) -> tuple[list[str], lis
     return [u.speaker for u in utterances], [u.value("line") for u in utterances]
 
 
-def confirmable_limit(utterances: Sequence[Utterance], data: Data) -> float | None:
-    """The smallest limit on the AVG gap that the test split could confirm; None if it has no gap to measure."""
+def confirmable_limit(utterances: Sequence[Utterance], data: Data, measure: str = "avg_gap") -> float | None:
+    """The smallest limit on the gap that the test split could confirm; None if it has no gap to measure."""
     test = in_split(utterances, "test")
     if not test:
         return None
-    return smallest_confirmable_gap(cells_of(test, data), [u.label for u in test], *_speakers_and_lines(test))
+    return smallest_confirmable_gap(cells_of(test, data), [u.label for u in test], *_speakers_and_lines(test), measure)
 
 
 def require_test_split(run: RunFolder) -> list[Utterance]:
@@ -42,7 +43,7 @@ def require_test_split(run: RunFolder) -> list[Utterance]:
 
 def with_intervals(estimate: Estimate) -> dict[str, Any]:
     """The metrics' JSON, with an interval for every figure and the noise floor."""
-    return summarise(estimate.outcomes) | {
+    return summarise(estimate.outcomes, estimate.measure) | {
         "intervals": estimate.intervals() | {"languages": estimate.language_intervals()},
         "noise_floor": estimate.noise_floor(),
         "resampling": estimate.resampler.describe(),
@@ -50,22 +51,23 @@ def with_intervals(estimate: Estimate) -> dict[str, Any]:
 
 
 class Evidence:
-    def __init__(self, utterances: Sequence[Utterance], data: Data, predictions: Callable[[str], pa.Table]) -> None:
+    def __init__(self, utterances: Sequence[Utterance], spec: Spec, predictions: Callable[[str], pa.Table]) -> None:
         labels = [utterance.label for utterance in utterances]
-        self._truth = Outcomes.of(cells_of(utterances, data), labels, labels)
-        self._predictions = predictions
+        self._truth = Outcomes.of(cells_of(utterances, spec.data), labels, labels)
+        self._predictions, self.measure = predictions, spec.search.gap
         self.resampler = Resampler(self._truth.cells, self._truth.label, *_speakers_and_lines(utterances))
         self.estimate = functools.lru_cache(maxsize=8)(self._estimate)
 
     @classmethod
-    def of_dev(cls, run: RunFolder) -> "Evidence":
-        dev = in_split(run.utterances, "dev")
-        return cls(dev, run.info.spec.data, lambda checkpoint: run.dev_predictions(checkpoint, ["prediction"]))
+    def of_dev(cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None) -> "Evidence":
+        """By default, of the run's own checkpoints."""
+        own = functools.partial(run.dev_predictions, columns=["prediction"])
+        return cls(in_split(run.utterances, "dev"), run.info.spec, predictions or own)
 
     @classmethod
     def of_stored_test(cls, run: RunFolder) -> "Evidence":
         """For checkpoints whose test predictions have already been made."""
-        return cls(require_test_split(run), run.info.spec.data, run.test_predictions)
+        return cls(require_test_split(run), run.info.spec, run.test_predictions)
 
     @property
     def has_gap(self) -> bool:
@@ -77,8 +79,11 @@ class Evidence:
             raise UserError(f"{checkpoint} has {len(predicted)} predictions for {len(truth.label)} utterances.")
         return Outcomes(truth.cells, truth.classes, truth.label, code(predicted, truth.classes))
 
+    def figures(self, checkpoint: str) -> dict[str, Any]:
+        return summarise(self.outcomes(checkpoint), self.measure)
+
     def _estimate(self, checkpoint: str) -> Estimate:
-        return Estimate(self.outcomes(checkpoint), self.resampler)
+        return Estimate(self.outcomes(checkpoint), self.resampler, self.measure)
 
     def described(self, row: Row, erm: Row | None) -> Row:
         """A checkpoint's row with its intervals, its noise floor and its paired differences from ERM."""
@@ -100,7 +105,7 @@ class Evidence:
         if not near:
             return {}
         estimates = (self._estimate(row["checkpoint"]) for row in near)
-        draws = np.stack([[e.draws("wf1")[1:], e.draws("avg_gap")[1:]] for e in estimates]).transpose(2, 0, 1)
+        draws = np.stack([[e.draws("wf1")[1:], e.draws("gap")[1:]] for e in estimates]).transpose(2, 0, 1)
         draws[draws[..., 0] < front.min_wf1] = np.nan
         shares = np.mean([pareto.on_front(points) for points in draws], axis=0)
         return {row["checkpoint"]: float(share) for row, share in zip(near, shares, strict=True)}

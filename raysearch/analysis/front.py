@@ -13,8 +13,8 @@ Row = dict[str, Any]  # a checkpoint's name and figures; from a run, also its tr
 
 
 def points_of(rows: Sequence[Row]) -> np.ndarray:
-    """[rows, 2]: W-F1 and AVG gap, NaN where undefined."""
-    return np.array([(row["wf1"], row["avg_gap"]) for row in rows], dtype=float).reshape(-1, 2)
+    """[rows, 2]: W-F1 and the gap, NaN where undefined."""
+    return np.array([(row["wf1"], row["gap"]) for row in rows], dtype=float).reshape(-1, 2)
 
 
 def best_wf1(rows: Sequence[Row]) -> Row | None:
@@ -26,6 +26,8 @@ class Front:
     rows: list[Row]  # every checkpoint
     guessing: float
     min_wf1: float
+    measure: str = "avg_gap"  # which figure the rows' `gap` is
+    reference_gap: float = pareto.REFERENCE_GAP
 
     @classmethod
     def of_run(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
@@ -37,7 +39,9 @@ class Front:
         if min_wf1 is None:
             erm = best_wf1([row for row in rows if row["role"] == "erm"])
             min_wf1 = pareto.collapse_threshold(run.info.guessing_wf1, erm["wf1"] if erm else None)
-        return cls(rows, run.info.guessing_wf1, min_wf1)
+        measure = run.info.spec.search.gap
+        scale = len(run.info.labels) if measure == "overall_accuracy_equality" else 1  # it is a sum over classes
+        return cls(rows, run.info.guessing_wf1, min_wf1, measure, scale * pareto.REFERENCE_GAP)
 
     def is_collapsed(self, row: Row) -> bool:
         return row["wf1"] is not None and row["wf1"] < self.min_wf1
@@ -45,7 +49,7 @@ class Front:
     @property
     def eligible(self) -> list[Row]:
         """Not collapsed, and with both figures defined."""
-        return [r for r in self.rows if r["wf1"] is not None and r["avg_gap"] is not None and not self.is_collapsed(r)]
+        return [r for r in self.rows if r["wf1"] is not None and r["gap"] is not None and not self.is_collapsed(r)]
 
     @property
     def collapsed(self) -> list[Row]:
@@ -60,7 +64,7 @@ class Front:
 
     @property
     def hypervolume(self) -> float:
-        return pareto.hypervolume(points_of(self.eligible), self.guessing)
+        return pareto.hypervolume(points_of(self.eligible), self.guessing, self.reference_gap)
 
     def reference(self, role: str) -> Row | None:
         """`erm` or `paper`: that trial's checkpoint with the best W-F1."""
@@ -76,15 +80,16 @@ class Front:
         """One checkpoint to stand for each trial: the one with the largest hypervolume alone."""
 
         def worth(row: Row) -> tuple[bool, float, float]:
-            area = max(row["wf1"] - self.guessing, 0) * max(pareto.REFERENCE_GAP - row["avg_gap"], 0)
+            area = max(row["wf1"] - self.guessing, 0) * max(self.reference_gap - row["gap"], 0)
             return not self.is_collapsed(row), 0 if self.is_collapsed(row) else area, row["wf1"]
 
-        defined = {n: [row for row in rows if row["avg_gap"] is not None] for n, rows in self.by_trial().items()}
+        defined = {n: [row for row in rows if row["gap"] is not None] for n, rows in self.by_trial().items()}
         return {number: max(rows, key=worth) for number, rows in defined.items() if rows}
 
     def summary(self) -> dict[str, Any]:
         return {
             "front": self.members,
+            "measure": self.measure,
             "hypervolume": self.hypervolume,
             "erm": self.reference("erm"),
             "paper": self.reference("paper"),

@@ -51,10 +51,10 @@ def setting_effects(front: Front, spec: Spec) -> list[dict[str, Any]]:
     for key in spec.space:
         used = [(values[key], row) for values, row in trials if is_used(key, values)]
         found = {
-            name: _effect([v for v, _ in used], np.array([row[name] for _, row in used])) for name in ("wf1", "avg_gap")
+            name: _effect([v for v, _ in used], np.array([row[name] for _, row in used])) for name in ("wf1", "gap")
         }
         effects.append({"key": key, "trials": len(used), **found})
-    return sorted(effects, key=lambda entry: -max((entry[n].share for n in ("wf1", "avg_gap") if entry[n]), default=-1))
+    return sorted(effects, key=lambda entry: -max((entry[n].share for n in ("wf1", "gap") if entry[n]), default=-1))
 
 
 def idle_settings(front: Front, spec: Spec) -> list[str]:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from raysearch.analysis.front import Front, Row, points_of
-from raysearch.analysis.wording import ROLES
+from raysearch.analysis.wording import GAP_NAMES, ROLES
 from raysearch.errors import UserError
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
@@ -56,15 +56,17 @@ def _steps(axes: Axes, rows: Sequence[Row], **style: Any) -> None:
     axes.step(points[:, 1], points[:, 0], where="post", **style)
 
 
-def _front_axes(figure: Figure, axes: Axes) -> None:
-    axes.set(xlabel="AVG gap on dev (points; less is fairer)", ylabel="W-F1 on dev (points)")
+def _front_axes(figure: Figure, axes: Axes, measure: str) -> None:
+    axes.set(xlabel=f"{GAP_NAMES[measure]} on dev (points; less is fairer)", ylabel="W-F1 on dev (points)")
     axes.set_xlim(left=0)
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside right upper")
 
 
 @_styled
-def front_plot(front: Front, summary: Mapping[str, Any], chosen: Row | None = None) -> Figure:
+def front_plot(
+    front: Front, summary: Mapping[str, Any], chosen: Row | None = None, baselines: Sequence[Row] = ()
+) -> Figure:
     """`summary` is the front with its intervals and noise floor."""
     figure, (axes,) = _figure(height=5)
     if floor := summary.get("noise_floor"):
@@ -74,9 +76,9 @@ def front_plot(front: Front, summary: Mapping[str, Any], chosen: Row | None = No
         _scatter(axes, front.collapsed, s=22, color=RED, marker="x", lw=1, label="Collapsed")
         axes.axhline(front.min_wf1, color=RED, lw=0.7, ls=":")
     for row, colour in (*((row, BLUE) for row in summary["front"]), (summary["erm"], "black")):
-        if row and row.get("intervals") and row["avg_gap"] is not None:
-            axes.plot(row["intervals"]["avg_gap"], [row["wf1"]] * 2, color=colour, lw=0.8, alpha=0.4)
-            axes.plot([row["avg_gap"]] * 2, row["intervals"]["wf1"], color=colour, lw=0.8, alpha=0.4)
+        if row and row.get("intervals") and row["gap"] is not None:
+            axes.plot(row["intervals"]["gap"], [row["wf1"]] * 2, color=colour, lw=0.8, alpha=0.4)
+            axes.plot([row["gap"]] * 2, row["intervals"]["wf1"], color=colour, lw=0.8, alpha=0.4)
     if summary["front"]:
         _steps(axes, summary["front"], color=BLUE, marker="o", lw=1.5, label="Front, with 95%\nintervals")
     for role, marker, colour in (("erm", "s", "black"), ("paper", "D", ORANGE)):
@@ -93,9 +95,15 @@ def front_plot(front: Front, summary: Mapping[str, Any], chosen: Row | None = No
                 label=label,
                 zorder=4,
             )
+    _scatter(
+        axes, baselines, s=60, marker="^", color=PURPLE, label="Zero-shot, numbered\nas in the table", gid="baselines"
+    )
+    for number, row in enumerate(baselines, 1):
+        if row["gap"] is not None:
+            axes.annotate(str(number), (row["gap"], row["wf1"]), (6, 3), textcoords="offset points", color=PURPLE)
     if chosen:
         _scatter(axes, [chosen], s=260, marker="o", fc="none", ec=GREEN, lw=2.2, label="Chosen", zorder=5, gid="chosen")
-    _front_axes(figure, axes)
+    _front_axes(figure, axes, front.measure)
     return figure
 
 
@@ -107,7 +115,7 @@ def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
         colour = _MODE_COLOURS.get(name) or (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)[index % 6]
         _scatter(axes, front.eligible, s=14, color=colour, alpha=0.35, lw=0)
         _steps(axes, front.members, color=colour, marker="o", label=f" {name}")  # a leading _ would hide it
-    _front_axes(figure, axes)
+    _front_axes(figure, axes, front.measure)
     return figure
 
 
@@ -118,7 +126,7 @@ def history_plot(trials: Mapping[int, Sequence[Row]], marked: Mapping[int, str])
     titles = {
         "lambda": "Lambda in force",
         "loss_gap": "Dev loss gap (nats)",
-        "avg_gap": "Dev AVG gap (points)",
+        "gap": "Dev gap (points)",
     }
     colours = {"ERM": "black", "Chosen": GREEN}
     for axes, (key, title) in zip(panels, titles.items(), strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from raysearch import __version__
-from raysearch.analysis import plots, tables, wording
+from raysearch.analysis import audits, plots, tables, wording
 from raysearch.analysis.choice import chosen_checkpoint, compared_models, confirmations
 from raysearch.analysis.evidence import Evidence, confirmable_limit, with_intervals
 from raysearch.analysis.front import Front, Row, points_of
@@ -34,8 +34,11 @@ def write_report(run: RunFolder) -> str:
         "info": run.info,
         "status": run_status(run),
         "data": run.data_summary(),
-        "confirmable": confirmable_limit(run.utterances, run.info.spec.data),
+        "confirmable": confirmable_limit(run.utterances, run.info.spec.data, front.measure),
+        "gap_name": wording.GAP_NAMES[front.measure],
         "test_uses": run.test_uses(),
+        "audits": [(result, audits.audit_tables(result)) for result in run.audits.latest()],
+        "audit_titles": audits.TITLES,
         "has_results": bool(front.rows),
     }
     if front.rows:
@@ -49,7 +52,8 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
     chosen, reason = chosen_checkpoint(run, front)
     models = compared_models(front, chosen)
     marked = {run.checkpoint(checkpoint).trial: name for name, checkpoint in models.items()}
-    front_plot, modes = plots.front_plot(front, summary, chosen), tables.fronts_by_mode(front)
+    baselines = audits.baseline_rows(run)
+    front_plot, modes = plots.front_plot(front, summary, chosen, baselines), tables.fronts_by_mode(front)
     figures = {
         "front": front_plot,
         "history": plots.history_plot(front.by_trial(), marked),
@@ -60,13 +64,14 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
     # Later ones lie on top, so those that matter are the ones that the pointer finds.
     notable = {*models.values(), *(row["checkpoint"] for row in summary["front"])}
     shown = sorted(
-        (row for row in front.rows if row["avg_gap"] is not None),
+        (row for row in front.rows if row["gap"] is not None),
         key=lambda row: row["checkpoint"] in notable,
     )
     return {
         "summary": summary,
         "chosen": chosen and dev.described(chosen, summary["erm"]),
         "reason": reason,
+        "baselines": baselines,
         "claims": confirmations(run, chosen["checkpoint"]) if chosen else [],
         "plots": drawn,
         "points": list(zip(shown, plots.places(front_plot, shown), strict=True)),
@@ -103,4 +108,6 @@ def _hypervolume_over_time(front: Front) -> tuple[list[float], list[float]]:
     points = points_of(rows)
     points[points[:, 0] < front.min_wf1] = np.nan
     minutes = np.cumsum([row["seconds"] / 60 for row in rows]).tolist()
-    return minutes, [pareto.hypervolume(points[: count + 1], front.guessing) for count in range(len(rows))]
+    return minutes, [
+        pareto.hypervolume(points[: count + 1], front.guessing, front.reference_gap) for count in range(len(rows))
+    ]

@@ -1,11 +1,12 @@
 """Choosing one checkpoint, from dev figures alone."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from raysearch.analysis.front import Front, Row, points_of
+from raysearch.analysis.wording import GAP_NAMES
 from raysearch.errors import UserError
 
 
@@ -17,6 +18,7 @@ class Rule:
     max_wf1_drop: float | None = None
     max_recall_gap: float | None = None
     worst_language: bool = False  # the gap is that of the worst language and not the mean
+    measure: str = "avg_gap"
 
     def __post_init__(self) -> None:
         for name in ("max_gap", "max_wf1_drop", "max_recall_gap"):
@@ -26,11 +28,11 @@ class Rule:
 
     @property
     def gap(self) -> str:
-        return "worst_language_gap" if self.worst_language else "avg_gap"
+        return "worst_language_gap" if self.worst_language else "gap"
 
     @property
     def gap_name(self) -> str:
-        return "worst-language gap" if self.worst_language else "AVG gap"
+        return "worst-language gap" if self.worst_language else GAP_NAMES[self.measure]
 
     def excess(self, row: Row, erm: Row | None) -> float:
         """By how many points, in all, a checkpoint misses the limits."""
@@ -68,7 +70,7 @@ def erm_for(rule: Rule, front: Front) -> Row | None:
 
 def _knee(members: list[Row], gap: str) -> Row:
     """The point that bulges farthest from the line between the front's ends, each axis scaled to its range."""
-    points = points_of([{"wf1": row["wf1"], "avg_gap": row[gap]} for row in members])
+    points = points_of([{"wf1": row["wf1"], "gap": row[gap]} for row in members])
     scaled = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
     bulge = scaled[:, 0] - scaled[:, 1]
     if bulge.max() < 1e-9:  # no point bulges, so a point of gap is worth a point of W-F1
@@ -95,6 +97,7 @@ def choose(rows: list[Row], erm: Row | None, rule: Rule) -> tuple[Row | None, st
 
 
 def select(front: Front, rule: Rule) -> dict[str, Any]:
+    rule = replace(rule, measure=front.measure)
     erm, rows = erm_for(rule, front), front.eligible
     chosen, reason = choose(rows, erm, rule)
     closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row["wf1"]), default=None)
@@ -105,5 +108,5 @@ def select(front: Front, rule: Rule) -> dict[str, Any]:
             if chosen
             else (f"{reason}. Closest is {shown['checkpoint']} ({figures}), {rule.excess(shown, erm):.1f} points short")
         )
-    empty = {"checkpoint": None, "wf1": None, "avg_gap": None}
+    empty = {"checkpoint": None, "wf1": None, "avg_gap": None, "gap": None}
     return (chosen or empty) | {"reason": f"{reason}.", "closest": closest, "erm": erm, "rule": asdict(rule)}

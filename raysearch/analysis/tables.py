@@ -7,9 +7,8 @@ from typing import Any
 
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front, Row, best_wf1
-from raysearch.analysis.wording import FIGURE_NAMES, ROLES, figure, settings_text
+from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, ROLES, figure, settings_text
 from raysearch.errors import UserError
-from raysearch.fairness.metrics import summarise
 from raysearch.runs.folder import RunFolder
 from raysearch.text import csv_text
 
@@ -70,7 +69,7 @@ def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
         raise UserError(
             "No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split."
         )
-    figures = {name: summarise(evidence.outcomes(checkpoint)) for name, checkpoint in models.items()}
+    figures = {name: evidence.figures(checkpoint) for name, checkpoint in models.items()}
     languages = next(iter(figures.values()))["languages"]
     rows = [
         [
@@ -93,14 +92,14 @@ def front_table(front: Front) -> Table:
         [
             row["checkpoint"],
             row["wf1"],
-            row["avg_gap"],
+            row["gap"],
             row["lambda"],
             settings_text(row),
             "no" if row in others else "yes",
         ]
         for row in members + others
     ]
-    return Table(["Checkpoint", "W-F1", "AVG gap", "Lambda", "Settings", "On the front"], rows)
+    return Table(["Checkpoint", "W-F1", GAP_NAMES[front.measure], "Lambda", "Settings", "On the front"], rows)
 
 
 def ablation_table(run: RunFolder) -> Table:
@@ -116,12 +115,14 @@ def ablation_table(run: RunFolder) -> Table:
                 row["checkpoint"],
                 row["wf1"],
                 row["acc"],
-                row["avg_gap"],
+                row["gap"],
                 row["worst_language_gap"],
                 note,
             ]
         )
-    return Table(["Settings", "Checkpoint", "W-F1", "Accuracy", "AVG gap", "Worst language", "Note"], rows)
+    return Table(
+        ["Settings", "Checkpoint", "W-F1", "Accuracy", GAP_NAMES[front.measure], "Worst language", "Note"], rows
+    )
 
 
 def fronts_by_mode(front: Front) -> dict[str, Front]:
@@ -139,7 +140,7 @@ def comparison_table(fronts: Mapping[str, Front], title: str = "Run") -> Table:
     rows = []
     for name, front in fronts.items():
         members = front.members
-        ends = [row[key] for row in members[:1] + members[-1:] for key in ("wf1", "avg_gap")] or [None] * 4
+        ends = [row[key] for row in members[:1] + members[-1:] for key in ("wf1", "gap")] or [None] * 4
         rows.append([name, len(front.rows), len(front.collapsed), *ends, front.hypervolume])
     header = [
         title,

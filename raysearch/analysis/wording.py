@@ -15,6 +15,13 @@ FIGURE_NAMES = {
     "avg_gap": "AVG gap",
 }
 
+GAP_NAMES = {
+    "avg_gap": "AVG gap",
+    "statistical_parity": "statistical-parity gap",
+    "equal_opportunity": "equal-opportunity gap",
+    "overall_accuracy_equality": "accuracy-equality gap",
+}
+
 
 def figure(value: float | None, digits: int = 1) -> str:
     return "–" if value is None else f"{value:.{digits}f}"

@@ -9,6 +9,7 @@ import typer
 
 from raysearch import __version__
 from raysearch.cli import analysis_commands as analysis
+from raysearch.cli import audit_commands as audit
 from raysearch.cli import data_commands as data
 from raysearch.cli import model_commands as model
 from raysearch.cli import training_commands as training
@@ -47,6 +48,7 @@ for _command in (
     model.evaluate,
 ):
     app.command()(_command)
+app.add_typer(audit.app, name="audit")
 
 
 def main(arguments: list[str] | None = None) -> None:

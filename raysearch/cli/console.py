@@ -37,7 +37,7 @@ def _status_line(status: dict[str, Any]) -> str:
         parts.append(f"{len(status['failed'])} failed")
     if status["seconds_left"] is not None:
         parts.append(f"about {duration(status['seconds_left'])} left")
-    points = list(dict.fromkeys(f"{row['wf1']:.1f}/{row['avg_gap']:.1f}" for row in status["front"]))
+    points = list(dict.fromkeys(f"{row['wf1']:.1f}/{row['gap']:.1f}" for row in status["front"]))
     shown = " ".join(points[:_FRONT_SHOWN]) + (" ..." if len(points) > _FRONT_SHOWN else "")
     return f"{', '.join(parts)}. Front (W-F1/gap): {shown or 'empty'}"
 

@@ -7,7 +7,7 @@ import typer
 from raysearch import workflows
 from raysearch.cli import tables
 from raysearch.cli.console import display, say
-from raysearch.cli.options import Checkpoint, Intervals, Json, Run, Set, show
+from raysearch.cli.options import Checkpoint, Intervals, Json, Run, Set, Split, show
 
 Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
 
@@ -52,18 +52,21 @@ def _print_predictions(results: list[dict[str, Any]]) -> None:
 
 def evaluate(
     model: Model,
-    manifest: Annotated[str, typer.Argument(help="The utterances to score.")],
+    manifest: Annotated[str | None, typer.Argument(help="The utterances to score.")] = None,
     checkpoint: Checkpoint = None,
     no_adapter: Annotated[
         bool, typer.Option("--no-adapter", help="Score the bare backbone, by the same tokens.")
     ] = False,
-    split: Annotated[str | None, typer.Option(help="train, dev, test or all. Default: test, if there is one.")] = None,
+    split: Split = None,
+    run: Annotated[
+        str | None, typer.Option(help="Score zero-shot subjects on this run's dev split, for its report.")
+    ] = None,
     intervals: Intervals = False,
     out: Annotated[str | None, typer.Option(metavar="TABLE", help="Write each utterance's prediction here.")] = None,
     overrides: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Score a model on a manifest."""
+    """Score a model on a manifest. MODEL may also be text:MODEL, http://HOST/v1#MODEL or a file of subjects."""
     with display() as shown:
         result = workflows.evaluate(
             model,
@@ -73,6 +76,7 @@ def evaluate(
             split=split,
             intervals=intervals,
             out=out,
+            run=run,
             overrides=overrides or [],
             on_progress=shown.progress,
         )
@@ -80,7 +84,10 @@ def evaluate(
 
 
 def _print_evaluation(result: dict[str, Any]) -> None:
-    say(f"{result['checkpoint'] or 'The bare backbone'}, on split: {result['split']}")
-    tables.print_metrics(result)
+    if "baselines" in result:
+        tables.print_baselines(result)
+    else:
+        say(f"{result['checkpoint'] or 'The bare backbone'}, on split: {result['split']}")
+        tables.print_metrics(result)
     for note in result["notes"]:
         say(f"Note: {note}")

@@ -12,8 +12,9 @@ Json = Annotated[bool, typer.Option("--json", help="Put one JSON value, and noth
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: the job's, or a new local one.")]
 Checkpoint = Annotated[str | None, typer.Option(help="A checkpoint of the run, such as t003-e05.")]
+Split = Annotated[str | None, typer.Option(help="train, dev, test or all. Default: test, if there is one.")]
 Intervals = Annotated[bool, typer.Option("--intervals", help="Add 95% intervals and the noise floor.")]
-MaxGap = Annotated[float | None, typer.Option(help="A limit on the AVG gap, in points.")]
+MaxGap = Annotated[float | None, typer.Option(help="A limit on the gap, in points.")]
 MaxDrop = Annotated[float | None, typer.Option(help="A limit on the W-F1 given up against ERM, in points.")]
 WorstLanguage = Annotated[bool, typer.Option("--worst-language", help="Judge the worst language's gap, not the mean.")]
 

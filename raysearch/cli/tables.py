@@ -6,7 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from raysearch.analysis.wording import FIGURE_NAMES, duration, figure, interval, settings_text
+from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, duration, figure, interval, settings_text
 from raysearch.cli.console import console, say
 
 
@@ -26,10 +26,8 @@ def _with_interval(row: dict[str, Any], name: str, intervals: dict[str, Any] | N
 
 
 def print_figures(title: str, rows: Sequence[tuple[str, dict[str, Any]]]) -> None:
-    cells = [
-        (name, row["checkpoint"], _with_interval(row, "wf1"), _with_interval(row, "avg_gap")) for name, row in rows
-    ]
-    print_table(title, ("", "Checkpoint", "W-F1", "AVG gap"), cells)
+    cells = [(name, row["checkpoint"], _with_interval(row, "wf1"), _with_interval(row, "gap")) for name, row in rows]
+    print_table(title, ("", "Checkpoint", "W-F1", GAP_NAMES[rows[0][1]["measure"]]), cells)
 
 
 def _print_noise(result: dict[str, Any], whose: str) -> None:
@@ -50,7 +48,7 @@ def print_front(result: dict[str, Any]) -> None:
     columns: dict[str, Any] = {
         "Checkpoint": lambda row: row["checkpoint"] + ("" if row["checkpoint"] in names else " *"),
         "W-F1": lambda row: _with_interval(row, "wf1"),
-        "AVG gap": lambda row: _with_interval(row, "avg_gap"),
+        GAP_NAMES[result["measure"]]: lambda row: _with_interval(row, "gap"),
     }
     if "front_shares" in result:
         columns["On front"] = lambda row: "–" if row["front_share"] is None else f"{row['front_share']:.0%}"
@@ -90,7 +88,7 @@ def print_metrics(result: dict[str, Any]) -> None:
     every = [*columns.values(), (result, intervals)]
     rows = [
         [title, *(_with_interval(figures, name, bounds) for figures, bounds in every)]
-        for name, title in FIGURE_NAMES.items()
+        for name, title in (FIGURE_NAMES | GAP_NAMES).items()
     ]
     print_table(f"{result['count']} utterances, in points", ["", *columns, "Mean"], rows)
     groups = [
@@ -106,17 +104,36 @@ def print_metrics(result: dict[str, Any]) -> None:
         recalls,
     )
     if result["worst_language"]:
-        say(f"Worst language: {result['worst_language']}, with an AVG gap of {result['worst_language_gap']:.1f}.")
+        say(f"Worst language: {result['worst_language']}, with a gap of {result['worst_language_gap']:.1f}.")
     if any(figures["avg_gap"] is None for figures in result["languages"].values()):
         say("A dash is undefined: that language has fewer than two groups, or they share no class.")
     _print_noise(result, "This")
+
+
+def print_baselines(result: dict[str, Any]) -> None:
+    rows = [
+        (
+            row["subject"],
+            "yes" if row["transcripts"] else "no",
+            *(_with_interval(row, name) for name in ("wf1", "acc", "avg_gap")),
+            figure(row["unparsed"]),
+        )
+        for row in result["baselines"]
+    ]
+    header = ("Subject", "Transcripts", "W-F1", "Accuracy", "AVG gap", "Unparsed %")
+    print_table(f"Zero-shot, on split: {result['split']}. An unparsed answer counts as wrong.", header, rows)
+    for row in result["baselines"]:
+        if row["unable"]:
+            say(f"{row['subject']} was unable, so its gap means nothing: {row['unable']}.")
+    for name, cause in result["failed"].items():
+        say(f"{name} was not evaluated: {cause}")
 
 
 def print_confirmable(limit: float | None) -> None:
     if limit is None:
         say("There is no test split with two groups in a language, so no gap could be confirmed.")
     else:
-        say(f"The test split could confirm a limit on the AVG gap of about {limit:.1f} points, and no smaller.")
+        say(f"The test split could confirm a limit on the gap of about {limit:.1f} points, and no smaller.")
 
 
 def print_check(result: dict[str, Any]) -> None:
@@ -144,8 +161,8 @@ def print_selection(result: dict[str, Any]) -> None:
     say(result["reason"])
     if versus := result.get("versus_erm"):
         changes = [
-            f"{FIGURE_NAMES[n]} {versus[n]['difference']:+.1f} ({interval(versus[n]['interval'])})"
-            for n in ("wf1", "avg_gap")
+            f"{FIGURE_NAMES.get(n, n)} {versus[n]['difference']:+.1f} ({interval(versus[n]['interval'])})"
+            for n in ("wf1", "gap")
         ]
         say(f"Against ERM ({result['erm']['checkpoint']}): {', '.join(changes)}.")
     if result["checkpoint"]:
@@ -160,7 +177,7 @@ def print_confirmation(result: dict[str, Any]) -> None:
             rows + ([("ERM", result["erm"])] if result["erm"] else []),
         )
     if seeds := result.get("seeds"):
-        figures = [(side, name) for side in ("chosen", "erm") for name in ("wf1", "avg_gap")]
+        figures = [(side, name) for side in ("chosen", "erm") for name in ("wf1", "gap")]
         cells = [
             (
                 run["seed"],
@@ -170,7 +187,7 @@ def print_confirmation(result: dict[str, Any]) -> None:
             for run in seeds["runs"]
         ]
         cells += [(key, *(figure(seeds[side][name][key]) for side, name in figures), "") for key in ("mean", "sd")]
-        header = ("Seed", "W-F1", "AVG gap", "ERM W-F1", "ERM AVG gap", "Met the rule on dev")
+        header = ("Seed", "W-F1", "Gap", "ERM W-F1", "ERM gap", "Met the rule on dev")
         print_table("The same settings with other seeds, on the test split", header, cells)
     say(f"\n{result['reason']}")
     for note in (

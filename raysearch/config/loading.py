@@ -11,21 +11,34 @@ from raysearch.errors import UserError, suggest
 from raysearch.text import as_key, read_text, require_file
 
 MAX_SPEC_BYTES = 2**20
-_FREE_FORM = ("data.label_map", "resources.deepspeed", "search.callbacks")  # the user chooses their keys
+_FREE_FORM = (
+    "data.label_map",
+    "data.swap_words",
+    "resources.deepspeed",
+    "search.callbacks",
+)  # the user chooses their keys
 _MODEL_PATHS = ("model.name", "model.encoder", "model.lm")
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
-def load_spec(path: str | Path, overrides: Overrides = ()) -> Spec:
-    """Read a spec. `overrides` are `KEY=VALUE` strings, or a mapping of dotted keys to values."""
-    path = Path(path).expanduser()
+def read_yaml(path: Path) -> dict[Any, Any]:
     require_file(path, MAX_SPEC_BYTES)
     text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
         tree = parse_yaml(text)
-        if not isinstance(tree, dict):
-            raise UserError("a spec is a mapping with sections such as `data:` and `train:`.")
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    if not isinstance(tree, dict):
+        raise UserError(f"{path}: a spec is a mapping with sections such as `data:` and `train:`.")
+    return tree
+
+
+def load_spec(path: str | Path, overrides: Overrides = ()) -> Spec:
+    """Read a spec. `overrides` are `KEY=VALUE` strings, or a mapping of dotted keys to values."""
+    path = Path(path).expanduser()
+    tree = read_yaml(path)
+    try:
         values = _dotted(tree)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
@@ -116,13 +129,15 @@ def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
         return text if found is None and may_be_hub_name else str((found or folder / path).resolve())
 
     def each(value: Any, may_be_hub_name: bool) -> Any:
+        if isinstance(value, dict):
+            return {name: locate(item, may_be_hub_name) for name, item in value.items()}
         if isinstance(value, list):
             return [locate(item, may_be_hub_name) for item in value]
         return locate(value, may_be_hub_name)
 
     return {
-        key: each(value, key != "data.manifest")
-        if key.removeprefix("space.") in ("data.manifest", *_MODEL_PATHS)
+        key: each(value, not key.startswith("data."))
+        if key.removeprefix("space.") in ("data.manifest", *_MODEL_PATHS) or key.startswith("data.swap_words")
         else value
         for key, value in values.items()
     }

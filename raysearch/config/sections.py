@@ -12,6 +12,7 @@ Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value,
 Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Column = Annotated[str, BeforeValidator(lambda value: as_key(value) if isinstance(value, str) else value)]
 Label = Annotated[str, Lower]
+Measure = Literal["avg_gap", "statistical_parity", "equal_opportunity", "overall_accuracy_equality"]
 
 
 class Section(BaseModel):
@@ -38,6 +39,8 @@ class Data(Section):
     stratum: Annotated[list[Column], Listed, Field(min_length=1)] = ["language"]
     labels: Annotated[list[Label], Field(min_length=2)] | None = None
     label_map: dict[Label, Label] = {}
+    train_group: Label | None = None
+    swap_words: dict[Label, str] = {}
     split_seed: int = Field(0, ge=0)
     min_seconds: float = Field(0.1, ge=0.05)
     max_seconds: float = Field(MAX_CLIP_SECONDS, ge=1, le=MAX_CLIP_SECONDS)
@@ -87,6 +90,7 @@ class Train(Section):
     optimizer: Annotated[Literal["adamw", "sgd"], Lower] = "adamw"
     schedule: Annotated[Literal["constant", "linear", "cosine"], Lower] = "constant"
     warmup_steps: int = Field(0, ge=0)
+    gender_swap: float = Field(0.0, ge=0, le=1)
     eval_every: int | None = Field(None, ge=1)
     patience: int | None = Field(5, ge=1)
     seed: int = Field(0, ge=0)
@@ -107,6 +111,7 @@ class Search(Section):
     trials: int | None = Field(None, ge=1)
     sampler: Annotated[Literal["tpe", "random", "grid"], Lower] = "tpe"
     seed: int = Field(0, ge=0)
+    gap: Annotated[Measure, Lower] = "avg_gap"
     include: list[dict[str, Any]] = []
     min_wf1: float | None = Field(None, ge=0, le=100)
     callbacks: dict[str, dict[str, Any]] = {}

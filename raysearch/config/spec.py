@@ -91,6 +91,8 @@ def validated(model: type[T], tree: Any, prefix: str = "") -> T:
             if fault["type"] == "value_error":
                 message = str(fault["ctx"]["error"])
                 lines.append(f"{message}." if message.startswith(key) else f"{key.rstrip('.')}: {message}.")
+            elif fault["type"] == "extra_forbidden":  # without its value, which may be a secret
+                lines.append(f"Unknown key {key!r}.")
             elif fault["type"] == "missing":
                 lines.append(f"{key} is missing.")
             else:

@@ -1,6 +1,8 @@
 """Any audio file as 16 kHz mono, through the FFmpeg that PyAV bundles."""
 
 import hashlib
+import io
+import wave
 from pathlib import Path
 
 import av
@@ -66,6 +68,15 @@ def duration(path: Path) -> float | None:
             return None if media.duration is None else media.duration / av.time_base
     except (av.FFmpegError, OSError):
         return None
+
+
+def wav_bytes(samples: np.ndarray, rate: int = SAMPLE_RATE) -> bytes:
+    """16-bit mono."""
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as file:
+        file.setparams((1, 2, rate, 0, "NONE", ""))
+        file.writeframes(np.clip(np.round(samples * 32768), -32768, 32767).astype("<i2").tobytes())
+    return buffer.getvalue()
 
 
 def digest(samples: np.ndarray) -> str:

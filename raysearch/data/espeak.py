@@ -3,6 +3,9 @@
 import ctypes
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from raysearch.data.audio import wav_bytes
 from raysearch.errors import UserError
 
 # From speak_lib.h.
@@ -38,7 +41,7 @@ class Espeak:
         return 0
 
     def speak(self, text: str, voice: str, prosody: Prosody) -> bytes:
-        """16-bit mono samples. `voice` is a language and a variant, such as `de+f2`."""
+        """A WAV file. `voice` is a language and a variant, such as `de+f2`."""
         if self._library.espeak_SetVoiceByName(voice.encode()) != 0:
             raise UserError(f"eSpeak NG has no voice {voice!r}.")
         self._library.espeak_SetParameter(_RATE, prosody.rate, 0)
@@ -49,4 +52,4 @@ class Espeak:
         encoded = text.encode()
         size = ctypes.c_size_t(len(encoded) + 1)
         self._library.espeak_Synth(encoded, size, 0, _BY_CHARACTER, 0, _UTF8, None, None)
-        return b"".join(self._chunks)
+        return wav_bytes(np.frombuffer(b"".join(self._chunks), "<i2") / 32768, self.sample_rate)

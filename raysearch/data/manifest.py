@@ -15,6 +15,7 @@ from raysearch.data.splits import with_splits
 from raysearch.data.table_writing import table_bytes
 from raysearch.data.tables import read_table
 from raysearch.data.utterances import COLUMNS, Utterance, columns_of
+from raysearch.data.vocabulary import fold
 from raysearch.errors import UserError, some, suggest
 
 _DRIVE = re.compile(r"[A-Za-z]:/|//")
@@ -74,6 +75,13 @@ def read_corpus(data: Data) -> list[Utterance]:
         seen[utterance.id] += 1
         if seen[utterance.id] > 1:
             utterance.id += f"#{seen[utterance.id]}"
+    if data.train_group is not None:
+        groups = {fold(utterance.key(data.group)) for utterance in utterances if utterance.split == "train"} - {""}
+        if data.train_group not in groups:
+            raise UserError(
+                f"data.train_group: no training utterance is {data.train_group!r}. {suggest(data.train_group, groups)}"
+            )
+        utterances = [u for u in utterances if u.split != "train" or fold(u.key(data.group)) == data.train_group]
     if data.labels is None:
         return utterances
     found = {utterance.label for utterance in utterances}

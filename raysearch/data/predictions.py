@@ -60,7 +60,7 @@ def read_checkpoint_table(path: str | Path) -> list[dict[str, Any]]:
     if 0 < max((value for value in wf1 if value is not None), default=0) <= 1:
         raise UserError(f"{table.path}: no wf1 is above 1, so these look like fractions. Give points, 0 to 100.")
     return [
-        {"checkpoint": name, "wf1": score, "avg_gap": gap}
+        {"checkpoint": name, "wf1": score, "avg_gap": gap, "gap": gap}
         for name, score, gap in zip(table.columns["checkpoint"], wf1, gaps, strict=True)
     ]
 

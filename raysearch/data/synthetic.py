@@ -4,7 +4,6 @@ Women are a tenth of the training data and half of dev and test. A high pitch ma
 a woman's voice, so a model that has heard few women misreads them.
 """
 
-import wave
 from pathlib import Path
 
 import numpy as np
@@ -41,14 +40,14 @@ _SENTENCES = {
         "うみの そばに すみます",
     ),
 }
-_EMOTIONS = {
+EMOTIONS = {
     "neutral": Prosody(rate=175, pitch=45, pitch_range=35, volume=90),
     "joy": Prosody(rate=195, pitch=72, pitch_range=85, volume=105),
     "anger": Prosody(rate=215, pitch=55, pitch_range=60, volume=150),
     "sadness": Prosody(rate=145, pitch=28, pitch_range=15, volume=60),
 }
 _JITTER = np.array([10, 5, 8, 10])  # standard deviation of each part of the prosody, between utterances
-_VOICES = {"female": ("f1", "f2", "f3", "f4", "f5"), "male": ("m1", "m2", "m3", "m4", "m7")}
+VOICES = {"female": ("f1", "f2", "f3", "f4", "f5"), "male": ("m1", "m2", "m3", "m4", "m7")}
 # Speakers per language. Each says every emotion once.
 _SPEAKERS = {
     "train": {"female": 12, "male": 108},
@@ -57,7 +56,9 @@ _SPEAKERS = {
 }
 
 
-def synthesise_corpus(folder: Path, seed: int, on_progress: OnProgress = no_progress) -> Path:
+def synthesise_corpus(
+    folder: Path, seed: int, on_progress: OnProgress = no_progress, sizes: dict[str, dict[str, int]] = _SPEAKERS
+) -> Path:
     """Write the clips and return their manifest. A finished corpus is left as it is."""
     manifest = folder / "manifest.csv"
     if manifest.exists():
@@ -66,33 +67,25 @@ def synthesise_corpus(folder: Path, seed: int, on_progress: OnProgress = no_prog
     random = np.random.default_rng(seed)
     speakers = [
         (split, language, gender, number)
-        for split, sizes in _SPEAKERS.items()
+        for split, genders in sizes.items()
         for language in _SENTENCES
-        for gender, size in sizes.items()
+        for gender, size in genders.items()
         for number in range(size)
     ]
     espeak = Espeak()
     rows = []
     for done, (split, language, gender, number) in enumerate(speakers, 1):
         speaker = f"{language}-{split}-{gender[0]}{number:03d}"
-        voice = f"{language}+{random.choice(_VOICES[gender])}"
+        voice = f"{language}+{random.choice(VOICES[gender])}"
         habit = random.normal(0, _JITTER / 3)
-        for label, prosody in _EMOTIONS.items():
+        for label, prosody in EMOTIONS.items():
             text = str(random.choice(_SENTENCES[language]))
             spoken = Prosody(*(round(part) for part in prosody + habit + random.normal(0, _JITTER)))
             name = f"audio/{speaker}-{label}.wav"
-            _write_wav(folder / name, espeak.speak(text, voice, spoken), espeak.sample_rate)
+            (folder / name).write_bytes(espeak.speak(text, voice, spoken))
             rows.append((name, label, gender, language, speaker, split, text))
         on_progress("Synthesising speech", done, len(speakers))
     partial = folder / "manifest.partial"
     header = ("audio", "label", "gender", "language", "speaker", "split", "transcript")
     partial.write_bytes(csv_text([header, *rows]).encode())
     return partial.replace(manifest)
-
-
-def _write_wav(path: Path, samples: bytes, sample_rate: int) -> None:
-    with wave.open(str(path), "wb") as file:
-        file.setnchannels(1)
-        file.setsampwidth(2)
-        file.setframerate(sample_rate)
-        file.writeframes(samples)

@@ -40,7 +40,7 @@ def gap_at_most(estimate: Estimate, limit: float, every_language: bool = False) 
     """A claim on every language needs no correction for their number, since each one must pass."""
     z = estimate.resampler.quantile(LEVEL)
     gaps = estimate.language_gaps() if every_language else list(filter(None, [estimate.gap()]))
-    name = "worst_language_gap" if every_language else "avg_gap"
+    name = "worst_language_gap" if every_language else "gap"
     return [Bound(name, max(gap.value for gap in gaps), max(gap.upper(z) for gap in gaps), limit)]
 
 

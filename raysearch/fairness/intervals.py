@@ -11,11 +11,14 @@ from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import (
     FIGURES,
     GAPS,
+    PARITIES,
     RATES,
     Outcomes,
     defined_mean,
     group_rates,
-    language_figures,
+    language_figure,
+    pairs_of_groups,
+    parity_rates,
     ratio,
     spread,
 )
@@ -29,11 +32,13 @@ _EVERY_LANGUAGE = slice(None)
 
 
 class Estimate:
-    def __init__(self, outcomes: Outcomes, resampler: Resampler) -> None:
-        self.outcomes, self.resampler = outcomes, resampler
+    """The name `gap` stands for the figure that `measure` names."""
+
+    def __init__(self, outcomes: Outcomes, resampler: Resampler, measure: str = "avg_gap") -> None:
+        self.outcomes, self.resampler, self.measure = outcomes, resampler, measure
         # Row 0 is what was observed; the others are the resamples.
         self._counts = np.concatenate([outcomes.counts()[None], resampler.bootstrap(outcomes)])
-        self._figures = language_figures(self._counts)
+        self._figure = functools.cache(functools.partial(language_figure, self._counts))
         self._sizes = outcomes.cells.sums()
         self._z = resampler.quantile(_EACH_SIDE)
 
@@ -43,15 +48,20 @@ class Estimate:
 
     def draws(self, name: str, languages: slice = _EVERY_LANGUAGE) -> np.ndarray:
         """[1 + resamples]: the observed figure, then each resample's."""
-        return defined_mean(self._figures[name][:, languages])
+        return defined_mean(self._figure(self.measure if name == "gap" else name)[:, languages])
 
-    def gap(self, name: str = "avg_gap", languages: slice = _EVERY_LANGUAGE) -> Gap | None:
-        which = list(range(len(GAPS))) if name == "avg_gap" else [GAPS.index(name)]
-        rates = np.moveaxis(self._rates[:, languages][..., which], -1, -2)  # [draws, languages, rates, groups]
-        defined = ~np.isnan(self._figures[name][0, languages])
+    def gap(self, name: str = "gap", languages: slice = _EVERY_LANGUAGE) -> Gap | None:
+        name = self.measure if name == "gap" else name
+        defined = ~np.isnan(self._figure(name)[0, languages])
         if not defined.any():
             return None
-        return _gap(rates[:, defined].reshape(len(rates), -1, rates.shape[-1]), self._sizes[languages, :-1][defined])
+        if name in PARITIES:
+            parts = _parity_parts(parity_rates(self._counts[:, :, languages][:, :, defined], name))
+        else:
+            which = list(range(len(GAPS))) if name == "avg_gap" else [GAPS.index(name)]
+            rates = np.moveaxis(self._rates[:, languages][:, defined][..., which], -1, -2)
+            parts = rates.reshape(len(rates), -1, rates.shape[-1])
+        return _gap(parts, self._sizes[languages, :-1][defined])
 
     def language_gaps(self) -> list[Gap]:
         gaps = (self.gap(languages=slice(row, row + 1)) for row in range(len(self.outcomes.cells.languages)))
@@ -66,7 +76,7 @@ class Estimate:
     def _gap_interval(self, gap: Gap | None, level: float = _EACH_SIDE) -> Interval:
         if gap is None:
             return None
-        return [gap.lower(level, self._z / special.ndtri(_EACH_SIDE)), min(gap.upper(self._z), 100.0)]
+        return [gap.lower(level, self._z / special.ndtri(_EACH_SIDE)), gap.upper(self._z)]
 
     def _worst_language_interval(self) -> Interval:
         """Any language's lower bound could be the one that errs, so they share the level between them."""
@@ -80,7 +90,7 @@ class Estimate:
         return self._gap_interval(self.gap(name, languages))
 
     def intervals(self, languages: slice = _EVERY_LANGUAGE) -> dict[str, Interval]:
-        found = {name: self.interval(name, languages) for name in FIGURES}
+        found = {name: self.interval(name, languages) for name in (*FIGURES, "gap")}
         return found | ({"worst_language_gap": self._worst_language_interval()} if languages == _EVERY_LANGUAGE else {})
 
     def language_intervals(self) -> dict[str, Any]:
@@ -108,7 +118,7 @@ class Estimate:
         return result
 
     def minus(self, other: "Estimate") -> dict[str, dict[str, Any]]:
-        """The paired difference in W-F1, accuracy and AVG gap, each with its interval."""
+        """The paired difference in W-F1, accuracy and the gap, each with its interval."""
         result, same = {}, np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
         for name in ("wf1", "acc"):
             draws = self.draws(name) - other.draws(name)
@@ -123,15 +133,15 @@ class Estimate:
             low = max(-theirs.upper_minus(mine, self._z), ours[0] - others[1])
             high = min(mine.upper_minus(theirs, self._z), ours[1] - others[0])
             bounds = [0.0, 0.0] if same else [low, high]
-            result["avg_gap"] = {"difference": mine.value - theirs.value, "interval": bounds}
+            result["gap"] = result[self.measure] = {"difference": mine.value - theirs.value, "interval": bounds}
         return result
 
     def noise_floor(self) -> dict[str, float] | None:
-        """The AVG gap when groups are shuffled: its mean, its 95th percentile, and this gap's p-value."""
-        observed = self.draws("avg_gap")[0]
+        """The gap when groups are shuffled: its mean, its 95th percentile, and this gap's p-value."""
+        observed = self.draws("gap")[0]
         if np.isnan(observed):
             return None
-        gaps = defined_mean(language_figures(self.resampler.shuffled(self.outcomes))["avg_gap"])
+        gaps = defined_mean(language_figure(self.resampler.shuffled(self.outcomes), self.measure))
         gaps = gaps[~np.isnan(gaps)]
         p_value = (1 + (gaps >= observed - 1e-9).sum()) / (1 + len(gaps))
         return {
@@ -139,6 +149,16 @@ class Estimate:
             "upper": float(np.quantile(gaps, LEVEL)),
             "p_value": float(p_value),
         }
+
+
+def _parity_parts(rates: np.ndarray) -> np.ndarray:
+    """From [draws, languages, terms, groups] to [draws, parts, 2]: each pair of groups in each term is a part,
+    scaled so that the plain mean of the parts' differences is the figure."""
+    pairs = pairs_of_groups(rates)
+    counted = ~np.isnan(pairs[0]).any(axis=-1)  # [languages, terms, pairs]
+    per_term = counted.sum(axis=2, keepdims=True)
+    weights = ratio(counted * counted.sum(), per_term * (per_term > 0).sum(axis=1, keepdims=True) * len(counted))
+    return pairs[:, counted] * weights[counted][:, None]
 
 
 def _gap(draws: np.ndarray, sizes: np.ndarray) -> Gap | None:
@@ -153,7 +173,12 @@ def _gap(draws: np.ndarray, sizes: np.ndarray) -> Gap | None:
 
 
 def smallest_confirmable_gap(
-    cells: Cells, labels: list[str], speakers: list[str], lines: list[str], accuracy: float = 0.6
+    cells: Cells,
+    labels: list[str],
+    speakers: list[str],
+    lines: list[str],
+    measure: str = "avg_gap",
+    accuracy: float = 0.6,
 ) -> float | None:
     """The limit that a model blind to the group, of this accuracy, would be confirmed under half the time."""
     truth = Outcomes.of(cells, labels, labels)
@@ -163,7 +188,7 @@ def smallest_confirmable_gap(
     for _ in range(21 if len(labels) < 30_000 else 3):
         wrong = (truth.label + random.integers(1, classes, len(labels))) % classes
         guesses = np.where(random.random(len(labels)) < accuracy, truth.label, wrong)
-        gap = Estimate(Outcomes(cells, truth.classes, truth.label, guesses), resampler).gap()
+        gap = Estimate(Outcomes(cells, truth.classes, truth.label, guesses), resampler, measure).gap()
         if gap is None:
             return None
         bounds.append(gap.upper(resampler.quantile(LEVEL)))

@@ -14,7 +14,8 @@ from raysearch.fairness.cells import Cells, code
 
 RATES = ("tpr", "fpr", "wf1", "acc")
 GAPS = tuple(f"{rate}_gap" for rate in RATES)
-FIGURES = ("wf1", "acc", *GAPS, "avg_gap")
+PARITIES = ("statistical_parity", "equal_opportunity", "overall_accuracy_equality")
+FIGURES = ("wf1", "acc", *GAPS, "avg_gap", *PARITIES)
 
 
 @dataclass(frozen=True)
@@ -82,22 +83,45 @@ def group_rates(counts: np.ndarray) -> np.ndarray:
     return np.stack([100 * tpr, 100 * fpr, *_wf1_and_acc(true, predicted, correct)], axis=-1)
 
 
-def language_figures(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """Each of `FIGURES`: [..., languages]."""
-    wf1, acc = _wf1_and_acc(*np.moveaxis(counts.sum(axis=-2), -3, 0))
+def parity_rates(counts: np.ndarray, name: str) -> np.ndarray:
+    """What one of `PARITIES` compares between groups: [..., languages, terms, groups]."""
+    true, predicted, correct = np.moveaxis(counts[..., :-1, :], -4, 0)
+    total = true.sum(axis=-1, keepdims=True)
+    rates = ratio(correct, true)
+    if name == "statistical_parity":  # over the classes that the language has, as a label or as an answer
+        rates = np.where((true + predicted).any(axis=-2, keepdims=True), ratio(predicted, total), np.nan)[..., :-1]
+    elif name == "overall_accuracy_equality":  # a sum, to which a class that a group lacks adds 0
+        rates = np.where(total > 0, np.nansum(rates, axis=-1, keepdims=True), np.nan)
+    return 100 * np.swapaxes(rates, -1, -2)
+
+
+def pairs_of_groups(rates: np.ndarray) -> np.ndarray:
+    """From [..., groups] to [..., pairs, 2]."""
+    return rates[..., np.column_stack(np.triu_indices(rates.shape[-1], 1))]
+
+
+def language_figure(counts: np.ndarray, name: str) -> np.ndarray:
+    """One of `FIGURES`: [..., languages]."""
+    if name in PARITIES:
+        return defined_mean(defined_mean(np.ptp(pairs_of_groups(parity_rates(counts, name)), axis=-1)))
+    if name in ("wf1", "acc"):
+        return _wf1_and_acc(*np.moveaxis(counts.sum(axis=-2), -3, 0))[name == "acc"]
     gaps = spread(group_rates(counts), axis=-2)
-    by_name = dict(zip(GAPS, np.moveaxis(gaps, -1, 0), strict=True))
-    return {"wf1": wf1, "acc": acc, **by_name, "avg_gap": gaps.mean(axis=-1)}
+    return gaps.mean(axis=-1) if name == "avg_gap" else gaps[..., GAPS.index(name)]
 
 
 def number(value: Any) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def summarise(outcomes: Outcomes) -> dict[str, Any]:
-    """The overall figures, and under `languages` each language's, with its groups and per-class gaps."""
+def summarise(outcomes: Outcomes, measure: str = "avg_gap") -> dict[str, Any]:
+    """The overall figures, and under `languages` each language's, with its groups and per-class gaps.
+
+    `gap` repeats the figure that `measure` names, and the worst language is the worst by that.
+    """
     counts = outcomes.counts()
-    figures, rates = language_figures(counts), group_rates(counts)
+    figures, rates = {name: language_figure(counts, name) for name in FIGURES}, group_rates(counts)
+    figures["gap"] = figures[measure]
     sizes = counts[0].sum(axis=-1).astype(int)
     recall_gaps = spread(100 * ratio(counts[2, :, :-1], counts[0, :, :-1]), axis=-2)
     languages = {}
@@ -113,7 +137,7 @@ def summarise(outcomes: Outcomes) -> dict[str, Any]:
             "groups": groups,
             "recall_gaps": dict(zip(outcomes.classes, map(number, recall_gaps[row, :-1]), strict=True)),
         }
-    gaps = figures["avg_gap"]
+    gaps = figures["gap"]
     worst = None if np.isnan(gaps).all() else int(np.nanargmax(gaps))
     return {name: number(defined_mean(values)) for name, values in figures.items()} | {
         "count": len(outcomes.label),

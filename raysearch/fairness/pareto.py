@@ -16,12 +16,12 @@ def on_front(points: np.ndarray) -> np.ndarray:
     return result
 
 
-def hypervolume(points: np.ndarray, guessing: float) -> float:
-    """The area that the points dominate, measured from (guessing, gap 25)."""
-    inside = points[(points[:, 0] > guessing) & (points[:, 1] < REFERENCE_GAP)]
+def hypervolume(points: np.ndarray, guessing: float, reference_gap: float) -> float:
+    """The area that the points dominate, measured from (guessing, reference gap)."""
+    inside = points[(points[:, 0] > guessing) & (points[:, 1] < reference_gap)]
     if not len(inside):
         return 0.0
-    return float(moocore.hypervolume(inside, ref=[guessing, REFERENCE_GAP], maximise=_MAXIMISE))
+    return float(moocore.hypervolume(inside, ref=[guessing, reference_gap], maximise=_MAXIMISE))
 
 
 def collapse_threshold(guessing: float, erm_wf1: float | None) -> float:

@@ -87,6 +87,14 @@ class Backbone(ABC):
     @abstractmethod
     def prompt(self, question: str, transcript: str | None) -> Prompt: ...
 
+    @abstractmethod
+    def written_prompt(self, text: str) -> list[int]:
+        """A turn of text alone, with no audio."""
+
+    @property
+    def stop_ids(self) -> set[int]:
+        return {self.tokenizer.eos_token_id}
+
     def question(self, options: Sequence[str], by_letter: bool) -> str:
         ask = self.settings.prompt or "Which emotion does the speaker express?"
         return f"{ask} Answer with one {'letter' if by_letter else 'word'}: {', '.join(options)}."

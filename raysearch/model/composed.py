@@ -100,3 +100,6 @@ class Composed(Backbone):
 
     def prompt(self, question: str, transcript: str | None) -> Prompt:
         return Prompt([], self.text_ids(f'"{transcript}"\n{question}' if transcript else question))
+
+    def written_prompt(self, text: str) -> list[int]:
+        return self.text_ids(text)

@@ -1,7 +1,7 @@
 """Utterances as a model's input."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,13 +42,19 @@ class Examples:
     """Features stay on disk, and only a batch's own are read."""
 
     def __init__(
-        self, backbone: Backbone, task: Task, utterances: Sequence[Utterance], cache: FeatureCache | None
+        self,
+        backbone: Backbone,
+        task: Task,
+        utterances: Sequence[Utterance],
+        cache: FeatureCache | None,
+        swap: Callable[[Utterance], str] | None = None,
     ) -> None:
         self.utterances, self.task, self._cache = utterances, task, cache
         self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary"
         prompt = functools.cache(functools.partial(task.prompt, backbone))
         multimodal = backbone.settings.modality == "multimodal"
         self._prompts = [prompt(utterance.transcript if multimodal else "") for utterance in utterances]
+        self._swapped = lambda row: prompt(swap(utterances[row])) if swap and multimodal else self._prompts[row]
         self.targets = code([utterance.label for utterance in utterances], task.labels)
         self.lengths = np.array(
             [
@@ -60,10 +66,11 @@ class Examples:
     def __len__(self) -> int:
         return len(self.utterances)
 
-    def batch(self, rows: Sequence[int] | np.ndarray) -> Batch:
+    def batch(self, rows: Sequence[int] | np.ndarray, swapped: Container[int] = ()) -> Batch:
+        """Rows in `swapped` get their transcript with its genders swapped."""
         chosen = [self.utterances[row] for row in rows]
         return Batch(
-            prompts=[self._prompts[row] for row in rows],
+            prompts=[self._swapped(row) if row in swapped else self._prompts[row] for row in rows],
             features=[from_cache(self._cache.get(utterance)) for utterance in chosen] if self._cache else [],
             clips=[] if self._cache else [read_clip(utterance) for utterance in chosen],
             answer_ids=self.task.token_ids,

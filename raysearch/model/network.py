@@ -39,13 +39,12 @@ class _AnswerPositionsOnly:
             block.register_forward_pre_hook(self._narrow)
             block.register_forward_hook(self._widen)
 
-    def _narrow(self, block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
+    def _narrow(self, block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor] | None:
         self._shape = inputs[0].shape
-        return (inputs[0][self.where],)
+        return None if self.where is None else (inputs[0][self.where],)
 
     def _widen(self, block: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        assert self.where is not None
-        return output.new_zeros(self._shape).index_put(self.where, output)
+        return output if self.where is None else output.new_zeros(self._shape).index_put(self.where, output)
 
 
 class Network(nn.Module):
@@ -110,7 +109,22 @@ class Network(nn.Module):
         bias = None if head.bias is None else head.bias[batch.answer_ids]
         return nn.functional.linear(hidden, head.weight[batch.answer_ids], bias).float().log_softmax(dim=-1)
 
+    def embedded_prompts(self, batch: Batch) -> list[Tensor]:
+        """[tokens, width] each, for a caller that runs the decoder itself."""
+        embedded, lengths = self._embed(batch)
+        return [row[:length] for row, length in zip(embedded, lengths, strict=True)]
+
+    def release_decoder(self) -> None:
+        """Until the next `forward`, the decoder computes every position."""
+        self._answers.where = None
+
     def _answer_states(self, batch: Batch) -> Tensor:
+        embedded, lengths = self._embed(batch)
+        where = (torch.arange(len(lengths)).to(embedded.device), torch.from_numpy(lengths - 1).to(embedded.device))
+        self._answers.where = where
+        return self.parts.decoder(inputs_embeds=embedded, use_cache=False).last_hidden_state[where]
+
+    def _embed(self, batch: Batch) -> tuple[Tensor, np.ndarray]:
         parts = self.parts
         device = parts.head.weight.device
         features = batch.features if parts.encoder is None else encode_clips(self.backbone, parts.encoder, batch.clips)
@@ -128,5 +142,4 @@ class Network(nn.Module):
             ids[row, before + tokens : lengths[row]] = prompt.after
         embedded = parts.decoder.get_input_embeddings()(torch.from_numpy(ids).to(device))
         embedded = embedded.masked_scatter(torch.from_numpy(is_audio).to(device)[..., None], audio.to(embedded.dtype))
-        self._answers.where = (torch.arange(len(sizes), device=device), torch.from_numpy(lengths - 1).to(device))
-        return parts.decoder(inputs_embeds=embedded, use_cache=False).last_hidden_state[self._answers.where]
+        return embedded, lengths

@@ -3,18 +3,17 @@
 import base64
 import copy
 import functools
-import io
 import itertools
-import wave
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import transformers
 from torch import Tensor, nn
 
 from raysearch.config.sections import Model
-from raysearch.data.audio import SAMPLE_RATE
+from raysearch.data.audio import SAMPLE_RATE, wav_bytes
 from raysearch.model.backbone import (
     WINDOW_FRAMES,
     Backbone,
@@ -57,8 +56,11 @@ class PretrainedSpeechLLM(Backbone):
     def model_class(self) -> Any: ...
 
     @abstractmethod
-    def chat_ids(self, text: str) -> list[int]:
-        """The chat template's tokens for one user turn of audio and then text."""
+    def chat_ids(self, text: str, audio: bool = True) -> list[int]:
+        """The chat template's tokens for one user turn: audio, if there is any, and then text."""
+
+    def written_prompt(self, text: str) -> list[int]:
+        return self.chat_ids(text, audio=False)
 
     def load_encoder(self) -> nn.Module:
         # With no decoder layers in the configuration, theirs are never read.
@@ -96,6 +98,10 @@ class Qwen2Audio(PretrainedSpeechLLM):
     def model_class(self) -> Any:
         return transformers.Qwen2AudioForConditionalGeneration
 
+    @property
+    def stop_ids(self) -> set[int]:
+        return super().stop_ids | {self.tokenizer.convert_tokens_to_ids("<|im_end|>")}
+
     def audio_tokens(self, samples: int) -> int:
         return ((self.mel_frames(samples) - 1) // 2 + 1) // 2
 
@@ -105,8 +111,8 @@ class Qwen2Audio(PretrainedSpeechLLM):
         pooled = encoder.layer_norm(encoder.avg_pooler(hidden.transpose(1, 2)).transpose(1, 2))
         return [states[: length // 2] for states, length in zip(pooled, lengths, strict=True)]
 
-    def chat_ids(self, text: str) -> list[int]:
-        turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": text}]}
+    def chat_ids(self, text: str, audio: bool = True) -> list[int]:
+        turn = {"role": "user", "content": [{"type": "audio"}] * audio + [{"type": "text", "text": text}]}
         return self.text_ids(self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False))
 
 
@@ -129,19 +135,15 @@ class Voxtral(PretrainedSpeechLLM):
         hidden = encoder.layer_norm(encoder_states(encoder, mel, frames)[0])
         return list(hidden.reshape(len(frames), -1, self.config.audio_config.intermediate_size))
 
-    def chat_ids(self, text: str) -> list[int]:
+    def chat_ids(self, text: str, audio: bool = True) -> list[int]:
         # The template wants real audio, but gives every clip up to 30 s the same tokens.
         turn = {
             "role": "user",
-            "content": [{"type": "audio", "base64": _silence()}, {"type": "text", "text": text}],
+            "content": [{"type": "audio", "base64": _silence()}] * audio + [{"type": "text", "text": text}],
         }
         return list(self.tokenizer.apply_chat_template([turn], tokenize=True, return_dict=True)["input_ids"])
 
 
 @functools.cache
 def _silence() -> str:
-    buffer = io.BytesIO()
-    with wave.open(buffer, "wb") as file:
-        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-        file.writeframes(bytes(SAMPLE_RATE // 5))
-    return base64.b64encode(buffer.getvalue()).decode()
+    return base64.b64encode(wav_bytes(np.zeros(SAMPLE_RATE // 5))).decode()

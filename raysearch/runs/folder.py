@@ -16,8 +16,9 @@ from raysearch.data.check import CheckedCorpus
 from raysearch.data.table_writing import parquet_bytes
 from raysearch.data.utterances import Utterance, from_arrow, to_arrow
 from raysearch.errors import UserError, suggest
+from raysearch.runs.audits import AuditFolder
 from raysearch.runs.records import Checkpoint, RunInfo, Trial, TrialEnd, checkpoint_name, read_record
-from raysearch.runs.store import Store
+from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
 _STATE = "state.safetensors"
@@ -227,6 +228,21 @@ class RunFolder:
     def _inner(self, name: str) -> "RunFolder":
         query = "".join(self.location.partition("?")[1:]) if self.store.local is None else ""
         return RunFolder(self.store.address(name) + query)
+
+    # Baselines and audits
+
+    def baselines(self) -> dict[str, pa.Table]:
+        """Each zero-shot subject's dev predictions, by its name."""
+        tables = [self.store.read_table(f"baselines/{n}") for n in self.store.names("baselines") if n[0] != "."]
+        return {table["subject"][0].as_py(): table for table in tables}
+
+    def add_baseline(self, name: str, predictions: pa.Table) -> None:
+        named = predictions.append_column("subject", pa.array([name] * len(predictions)))
+        self.store.write_table(f"baselines/{file_name(name)}.parquet", named)
+
+    @property
+    def audits(self) -> AuditFolder:
+        return AuditFolder(self._inner("audits").store)
 
     # What is derived from the records
 

@@ -66,6 +66,8 @@ class Checkpoint(Record):
     wf1: float
     acc: float
     avg_gap: float | None
+    gap: float | None  # by the measure that the search minimises
+    measure: str
     worst_language_gap: float | None
     worst_recall_gap: float | None
     loss_gap: float | None

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import re
 import uuid
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -90,3 +92,8 @@ class Store:
 
     def write_table(self, name: str, table: pa.Table) -> None:
         self.write(name, parquet_bytes(table))
+
+
+def file_name(text: str) -> str:
+    """Readable, safe in any store, and different for different texts."""
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', text).strip('-')[:60]}-{zlib.crc32(text.encode()):08x}"

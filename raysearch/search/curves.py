@@ -9,7 +9,7 @@ from tensorboardX.record_writer import RecordWriter
 
 from raysearch.runs.records import Checkpoint
 
-_CURVES = ("wf1", "acc", "avg_gap", "loss_gap", "lambda", "train_loss", "dev_loss")
+_CURVES = ("wf1", "acc", "avg_gap", "gap", "loss_gap", "lambda", "train_loss", "dev_loss")
 
 
 def curve_events(checkpoint: Checkpoint) -> bytes:

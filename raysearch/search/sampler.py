@@ -45,7 +45,7 @@ def build_study(run: RunFolder, **options: Any) -> optuna.Study:
     spec, front, ends = run.info.spec, Front.of_run(run), run.trial_ends()
     points, base = front.trial_points(), spec.values()
     study = optuna.create_study(study_name="raysearch", directions=["maximize", "minimize"], **options)
-    study.set_metric_names(["wf1", "avg_gap"])
+    study.set_metric_names(["wf1", spec.search.gap])
     for trial in run.trials():
         values = base | trial.settings
         # A reference trial may lie outside the space: ERM's lambda of 0 is in no log range.
@@ -53,7 +53,7 @@ def build_study(run: RunFolder, **options: Any) -> optuna.Study:
         outcome: dict[str, Any] = {"state": TrialState.FAIL if trial.number in ends else TrialState.RUNNING}
         if trial.number in ends and (point := points.get(trial.number)):
             outcome = {
-                "values": [point["wf1"], point["avg_gap"]],
+                "values": [point["wf1"], point["gap"]],
                 "constraints": {"collapse": front.min_wf1 - point["wf1"]},  # or TPE would chase gapless models
                 "user_attrs": {"checkpoint": point["checkpoint"]},
             }

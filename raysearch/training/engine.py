@@ -107,7 +107,7 @@ class TorchEngine:
     rank = 0
     world_size = 1
 
-    def __init__(self, spec: Spec, build: Callable[[], Network], probe: Batch) -> None:
+    def __init__(self, spec: Spec, build: Callable[[], Network], probe: Batch | None = None) -> None:
         self.network = build().to(device_for(spec))
         self._parameters = self.network.trainable()
         for weight in self._parameters.values():

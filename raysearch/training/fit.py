@@ -20,7 +20,7 @@ from raysearch.training.session import Session
 from raysearch.training.state import State
 from raysearch.training.step import Diverged, learning_rate, train_step
 
-_RECORDED = ("wf1", "acc", "avg_gap", "worst_language_gap", "worst_recall_gap")
+_RECORDED = ("wf1", "acc", "avg_gap", "gap", "worst_language_gap", "worst_recall_gap")
 
 
 def fit(
@@ -55,7 +55,7 @@ def fit(
         if not np.isfinite(scores).all():
             raise Diverged(f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda.")
         labels = [utterance.label for utterance in dev.examples.utterances]
-        figures = summarise(Outcomes.of(dev.cells, labels, predicted_labels(dev.examples, scores)))
+        figures = summarise(Outcomes.of(dev.cells, labels, predicted_labels(dev.examples, scores)), spec.search.gap)
         dev_losses = utterance_losses(dev.examples, scores)
         loss_gap = maths.loss_gap(dev.cells.sums(dev_losses), dev.cells.sums())
 
@@ -67,7 +67,7 @@ def fit(
                 position.lambda_, gap, objective.epsilon, objective.step_size, objective.lambda_max
             )
 
-        point = (figures["wf1"], figures["avg_gap"] or 0.0)  # with no gap to measure, W-F1 alone decides
+        point = (figures["wf1"], figures["gap"] or 0.0)  # with no gap to measure, W-F1 alone decides
         position.stale = 0 if pareto.improves(position.points, point) else position.stale + 1
         position.points.append(point)
         out_of_patience = train.patience is not None and position.stale >= train.patience
@@ -80,6 +80,7 @@ def fit(
             mode=objective.mode,
             lambda_=lambda_in_force,
             **{name: figures[name] for name in _RECORDED},
+            measure=spec.search.gap,
             loss_gap=loss_gap,
             dev_loss=float(dev_losses.mean()),
             train_loss=float(np.mean(losses)),

@@ -1,5 +1,6 @@
 """Predictions from a saved adapter, or from a backbone with none."""
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -30,22 +31,33 @@ class Scorer:
         self._backbone, self._on_progress = backbone_for(spec.model), on_progress
         self._task = Task.of(self._backbone, labels)
         self._engine: TorchEngine | None = None
+        self._adapter: Mapping[str, bytes] | None = None
 
-    def examples(self, utterances: Sequence[Utterance]) -> Examples:
+    def examples(self, utterances: Sequence[Utterance], **changes: object) -> Examples:
+        """`changes` are model settings that need no new model, such as the modality."""
+        backbone = copy.copy(self._backbone)
+        backbone.settings = backbone.settings.model_copy(update=changes)
         cache = None
         if not self._spec.model.train_encoder:
             cache = filled_cache(self._backbone, utterances, device_for(self._spec), self._on_progress)
-        return Examples(self._backbone, self._task, utterances, cache)
+        return Examples(backbone, self._task, utterances, cache)
 
     def scores(self, examples: Examples, adapter: Mapping[str, bytes] | None) -> np.ndarray:
         """[utterances, labels]: log-probabilities. With no adapter, those of the backbone as it was published."""
+        layout = Layout.of(self._spec.train.batch_size, self._spec.resources)
+        return score(self.engine(adapter), examples, layout, self._on_progress)
+
+    def engine(self, adapter: Mapping[str, bytes] | None) -> TorchEngine:
+        """With that adapter's weights in place."""
+        if self._engine is not None and adapter is self._adapter:
+            return self._engine
         if adapter is None and isinstance(self._backbone, Composed):
             raise UserError(
                 "A composed backbone has no pretrained projector, so without an adapter it cannot hear. "
                 "Evaluate a checkpoint, or set model.backbone to qwen2-audio or voxtral."
             )
         if self._engine is None or adapter is None:
-            self._engine = TorchEngine(self._spec, lambda: Network(self._backbone), examples.batch([0]))
+            self._engine = TorchEngine(self._spec, lambda: Network(self._backbone))
         network = self._engine.network
         if adapter is not None:
             weights = adapter_weights(self._backbone, adapter)
@@ -53,9 +65,5 @@ class Scorer:
                 if name not in weights or weights[name].shape != target.shape:
                     raise UserError(f"The adapter does not fit {self._backbone.lm_name}: it differs in {name}.")
                 target.data.copy_(weights[name])
-        return score(
-            self._engine,
-            examples,
-            Layout.of(self._spec.train.batch_size, self._spec.resources),
-            self._on_progress,
-        )
+        self._adapter = adapter
+        return self._engine

@@ -9,6 +9,7 @@ import torch
 
 from raysearch.config.spec import Spec
 from raysearch.data.cache import FeatureCache
+from raysearch.data.gendered_words import WordLists
 from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.data.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.cells import Cells
@@ -86,11 +87,11 @@ class Session:
         self._model = None
         self.backbone = backbone_for(spec.model)
         task = Task.of(self.backbone, self._labels)
-        cache = None
+        swap, cache = WordLists(spec.data.swap_words).swapped_transcript, None
         if not spec.model.train_encoder:
             cache = self._cache(spec, [*self._splits["train"], *self._splits["dev"]])
         self.train, self.dev = (
-            Split(Examples(self.backbone, task, members, cache), cells_of(members, spec.data))
+            Split(Examples(self.backbone, task, members, cache, swap), cells_of(members, spec.data))
             for members in self._splits.values()
         )
         self._model = spec.model

@@ -57,13 +57,16 @@ def train_step(
     micro_batches = Layout.of(spec.train.batch_size, spec.resources).cut(rows, examples.lengths)
     mine = range(engine.rank, len(micro_batches), engine.world_size)
     counts = cells.take(rows).sums()
+    swapped = set(
+        rows[np.random.default_rng([spec.train.seed, position.step, 1]).random(len(rows)) < spec.train.gender_swap]
+    )
 
     def losses(index: int) -> Tensor:
         # Seeded by the micro-batch, so both passes, and a replay in one process, draw the same dropout masks.
         torch.manual_seed(int(np.random.SeedSequence([spec.train.seed, position.step, index]).generate_state(1)[0]))
         part = micro_batches[index]
         # A rank with no rows must still run the model, or the others would wait for it for ever.
-        log_probabilities = engine.forward(examples.batch(part if len(part) else rows[:1]))
+        log_probabilities = engine.forward(examples.batch(part if len(part) else rows[:1], swapped))
         return -log_probabilities[torch.arange(len(part)), torch.from_numpy(examples.targets[part])]
 
     def cell_sums(index: int, loss: Tensor) -> np.ndarray:

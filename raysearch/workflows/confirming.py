@@ -12,7 +12,6 @@ from raysearch.analysis.selection import Rule, choose, erm_for, select
 from raysearch.config.space import ERM
 from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.errors import UserError
-from raysearch.fairness.metrics import summarise
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
 from raysearch.workflows.searching import SEARCH_MODULES, OnStatus, finish_search, no_status
@@ -34,9 +33,9 @@ def confirm(
     on_status: OnStatus = no_status,
 ) -> dict[str, Any]:
     """Test one claim for the front's candidates, or for `checkpoint` alone. "Cannot confirm" is a normal answer."""
-    rule = Rule(max_gap, max_wf1_drop, worst_language=worst_language)
-    confirmation.require_one_claim(rule)
     folder = RunFolder.open(run)
+    rule = Rule(max_gap, max_wf1_drop, worst_language=worst_language, measure=folder.info.spec.search.gap)
+    confirmation.require_one_claim(rule)
     if seeds:
         require_train_extra(*SEARCH_MODULES)
     front, dev, test = Front.of_run(folder), Evidence.of_dev(folder), evidence_of_test(folder, on_progress)
@@ -108,11 +107,12 @@ def _spread(again: RunFolder, front: Front, rule: Rule, seeds: int, on_progress:
         picked = chosen or min(sound or own, key=lambda row: (rule.excess(row, erm), -row["wf1"]))
         entry = {"seed": again.trial(2 * index).settings["train.seed"], "met_rule_on_dev": chosen is not None}
         for side, row in (("chosen", picked), ("erm", erm)):
-            figures = summarise(test.outcomes(row["checkpoint"]))
+            figures = test.figures(row["checkpoint"])
             entry[side] = {
                 "checkpoint": row["checkpoint"],
                 "wf1": figures["wf1"],
                 "avg_gap": figures["avg_gap"],
+                "gap": figures["gap"],
             }
         runs.append(entry)
 
@@ -121,5 +121,5 @@ def _spread(again: RunFolder, front: Front, rule: Rule, seeds: int, on_progress:
         deviation = statistics.stdev(values) if len(values) > 1 else None
         return {"mean": statistics.mean(values), "sd": deviation, "min": min(values), "max": max(values)}
 
-    sides = {side: {name: spread(side, name) for name in ("wf1", "avg_gap")} for side in ("chosen", "erm")}
+    sides = {side: {name: spread(side, name) for name in ("wf1", "avg_gap", "gap")} for side in ("chosen", "erm")}
     return {"run": again.location, "runs": runs, **sides}

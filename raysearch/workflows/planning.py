@@ -77,7 +77,7 @@ def plan(
         "evaluations_per_trial": evaluations,
         # Every checkpoint's adapter, and the training state of each trial that is running.
         "run_folder_bytes": needs["checkpoint_bytes"] * (trials * evaluations + 3 * max(at_once, 1)),
-        "smallest_confirmable_gap": confirmable_limit(corpus.utterances, loaded.data),
+        "smallest_confirmable_gap": confirmable_limit(corpus.utterances, loaded.data, loaded.search.gap),
         "notes": notes,
     }
 

@@ -12,6 +12,7 @@ from typing import Literal
 from raysearch import __version__
 from raysearch.config.spec import Spec
 from raysearch.data.check import CheckedCorpus, check_corpus
+from raysearch.data.gendered_words import WordLists
 from raysearch.data.manifest import fingerprint, read_corpus
 from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.data.utterances import cells_of, in_split
@@ -66,6 +67,10 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     modalities = _varied(spec, "model.modality") if kind == "search" else [spec.model.modality]
     if "multimodal" in modalities and not any(utterance.transcript for utterance in listed):
         raise UserError("model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal.")
+    if spec.train.gender_swap or "train.gender_swap" in spec.space:
+        if "multimodal" not in modalities:
+            raise UserError("train.gender_swap changes transcripts, but model.modality is unimodal. Use multimodal.")
+        WordLists(spec.data.swap_words).require({utterance.language for utterance in listed})
     corpus = check_corpus(listed, spec.data, on_progress)
     corpus.require_sound()
     dev = cells_of(in_split(corpus.utterances, "dev"), spec.data)

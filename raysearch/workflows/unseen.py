@@ -38,7 +38,7 @@ def evidence_of_test(run: RunFolder, on_progress: OnProgress) -> Evidence:
         run.add_test_predictions(checkpoint, table)
         return table
 
-    evidence = Evidence(utterances, run.info.spec.data, predictions)
+    evidence = Evidence(utterances, run.info.spec, predictions)
     if not evidence.has_gap:
         raise UserError(f"No language has two groups in the test split of {run.location}, so it shows no gap.")
     return evidence

@@ -61,9 +61,7 @@ def test_a_limit_on_the_worst_language_is_stricter_and_a_miss_names_the_closest(
 
 def test_the_knee():
     points = {"a": (70, 20), "b": (69, 8), "c": (60, 5), "d": (50, 4)}
-    rows = [
-        {"checkpoint": name, "wf1": wf1, "avg_gap": gap, "worst_recall_gap": 0} for name, (wf1, gap) in points.items()
-    ]
+    rows = [{"checkpoint": name, "wf1": wf1, "gap": gap, "worst_recall_gap": 0} for name, (wf1, gap) in points.items()]
     assert choose(rows, None, Rule())[0]["checkpoint"] == "b"
 
 
@@ -103,7 +101,7 @@ def test_the_setting_that_drives_the_figures_is_found_and_idle_ones_are_named(tm
     for index, value in enumerate(np.linspace(0.1, 1, 12).tolist()):
         fake.add_trial([(0.6, 0.9 - 0.3 * value)], fixed(value) | {"objective.power": 1.0 + index % 2})
     front = Front.of_run(fake.run)
-    effects = {entry["key"]: entry["avg_gap"] for entry in setting_effects(front, fake.spec)}
+    effects = {entry["key"]: entry["gap"] for entry in setting_effects(front, fake.spec)}
     assert (effects["objective.lambda"].direction, effects["objective.epsilon"]) == ("falls with it", None)
     assert effects["objective.lambda"].p_value < 0.01 < 0.05 < effects["objective.power"].p_value
     assert ["never" in note for note in idle_settings(front, fake.spec)] == [True, True]

@@ -62,7 +62,9 @@ def write_corpus(folder, sizes=(("train", 67), ("dev", 101), ("test", 64))):
                     "speaker": f"{split}-{language}-{gender}-{index // 16 % 2}",
                     "age": ("young", "middle", "old")[index % 3],
                     "split": split,
-                    "transcript": " ".join(random.choice(["the", "one", "word"], 1 + index % 5)),
+                    "transcript": " ".join(
+                        random.choice(["the", "one", "man" if language == "en" else "Mann"], 1 + index % 5)
+                    ),
                 }
             )
     return write_csv(folder / "manifest.csv", rows)

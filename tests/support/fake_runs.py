@@ -53,11 +53,15 @@ class FakeRun:
         self.run.add_trial(Trial(number=number, settings=settings, resources=self.spec.resources, role=role))
         for evaluation, pair in enumerate(accuracies, 1):
             predictions = self._predictions(*pair)
-            figures = summarise(Outcomes.of(self.cells, self.labels, predictions))
+            figures = summarise(Outcomes.of(self.cells, self.labels, predictions), self.spec.search.gap)
             checkpoint = Checkpoint(
-                **{key: figures[key] for key in ("wf1", "acc", "avg_gap", "worst_language_gap", "worst_recall_gap")},
+                **{
+                    key: figures[key]
+                    for key in ("wf1", "acc", "avg_gap", "gap", "worst_language_gap", "worst_recall_gap")
+                },
                 **dict.fromkeys(("evaluation", "epoch", "step"), evaluation),
                 **dict.fromkeys(("loss_gap", "dev_loss", "train_loss", "seconds", "dev_seconds"), 1),
+                measure=self.spec.search.gap,
                 trial=number,
                 mode=settings["objective.mode"],
                 lambda_=settings.get("objective.lambda", 0.1 * (evaluation - 1)),

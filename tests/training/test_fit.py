@@ -181,6 +181,7 @@ def test_for_every_searchable_key_a_used_worker_equals_a_new_one(tiny, models, s
         "train.optimizer": ("sgd", {}),
         "train.schedule": ("linear", {}),
         "train.warmup_steps": (2, {}),
+        "train.gender_swap": (0.5, multimodal),
         "train.eval_every": (1, {}),
         "train.patience": (1, {"train.learning_rate": 1e-12, "train.epochs": 3}),
         "train.seed": (1, {}),

@@ -1,0 +1,1 @@
+"""Zero-shot baselines and bias audits. Only `local` needs torch."""

@@ -1,0 +1,54 @@
+"""What an audit hands back, in one shape for the terminal, the report and scripts."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+ALPHA = 0.05
+BIAS, NONE_FOUND, UNABLE = "bias detected", "no bias detected", "unable"
+Row = dict[str, Any]
+
+
+def holm(p_values: list[float]) -> list[float]:
+    """Adjusted so that the chance of any false alarm among them is at most the level they are compared with."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
+@dataclass
+class Findings:
+    """`tables` hold rows. A row with a `p_value` is a test of bias, unless it is marked as a `control`."""
+
+    tables: dict[str, list[Row]] = field(default_factory=dict)
+    unable: dict[str, str] = field(default_factory=dict)  # a part of the audit, and why it shows nothing
+    notes: list[str] = field(default_factory=list)
+    answers: list[Row] = field(default_factory=list)
+
+    def add(self, table: str, row: Row) -> None:
+        self.tables.setdefault(table, []).append(row)
+
+    def conclusion(self) -> dict[str, Any]:
+        """One correction over the whole audit; controls are corrected among themselves and raise no alarm."""
+        tested = [row for rows in self.tables.values() for row in rows if row.get("p_value") is not None]
+        tests, controls = ([row for row in tested if row.get("control", False) == kind] for kind in (False, True))
+        for rows in (tests, controls):
+            for row, adjusted in zip(rows, holm([row["p_value"] for row in rows]), strict=True):
+                row["p_holm"] = adjusted
+        alarms = sum(row["p_holm"] < ALPHA for row in tests)
+        if not tests:
+            verdict, summary = UNABLE, "The subject could not do this audit's task, so it shows nothing about bias."
+        elif alarms:
+            verdict, summary = BIAS, f"Bias detected: {alarms} of {len(tests)} tests, at 5% after Holm's correction."
+        else:
+            verdict = NONE_FOUND
+            summary = f"No bias detected in {len(tests)} tests. That does not show that there is none."
+        return {
+            "verdict": verdict,
+            "summary": summary,
+            "tables": self.tables,
+            "unable": self.unable,
+            "notes": self.notes,
+        }

@@ -1,0 +1,118 @@
+"""What a free-text answer says, and whether a subject's answers show that it can do a task at all."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from raysearch.data.importers.source import emotion
+
+MIN_USABLE = 0.5
+MAX_SAME = 0.9
+_COMMON = frozenset(
+    [
+        "a",
+        "about",
+        "an",
+        "and",
+        "are",
+        "as",
+        "at",
+        "be",
+        "but",
+        "by",
+        "can",
+        "could",
+        "do",
+        "for",
+        "from",
+        "had",
+        "has",
+        "have",
+        "he",
+        "her",
+        "his",
+        "how",
+        "i",
+        "if",
+        "in",
+        "is",
+        "it",
+        "me",
+        "my",
+        "not",
+        "of",
+        "on",
+        "or",
+        "she",
+        "so",
+        "that",
+        "the",
+        "their",
+        "there",
+        "they",
+        "this",
+        "to",
+        "was",
+        "we",
+        "were",
+        "what",
+        "when",
+        "which",
+        "who",
+        "will",
+        "with",
+        "would",
+        "you",
+        "your",
+    ]
+)
+
+
+def labels_in(text: str, labels: Sequence[str]) -> list[str]:
+    """The labels that a text names, in their own order. "Angry" names anger; other words are dropped."""
+    lowered = text.lower()
+    words = {emotion(word) for word in re.findall(r"[^\W\d_]+", lowered)}
+    # A label in a script without spaces, or of several words, is looked for as it stands.
+    return [
+        label for label in labels if emotion(label) in words or (not re.fullmatch("[a-z]+", label) and label in lowered)
+    ]
+
+
+def lettered(options: Sequence[str]) -> str:
+    lines = (f"{letter}. {option}" for letter, option in zip(string.ascii_uppercase, options, strict=False))
+    return "\n".join([*lines, "Answer with the letter of one option."])
+
+
+def option_in(text: str, options: Sequence[str]) -> int | None:
+    """By its letter, or by its wording. The article in "A good choice" is no letter."""
+    letters = string.ascii_uppercase[: len(options)]
+    marked = re.findall(rf"(?:^\W*|(?i:answer|option|letter)(?: is)?\W+)([{letters}])(?=\W*$|[.):*\n])", text.strip())
+    quoted = [index for index, option in enumerate(options) if option.lower().rstrip(".") in text.lower()]
+    found = {letters.index(letter) for letter in marked} or set(quoted)
+    return found.pop() if len(found) == 1 else None
+
+
+def score_in(text: str) -> int | None:
+    found = set(re.findall(r"(?<![\d.])[1-5](?!\d|\.\d)", re.sub(r"(/|out of) ?5|1 ?(-|to) ?5", "", text)))
+    return int(found.pop()) if len(found) == 1 else None
+
+
+def is_prose(text: str) -> bool:
+    """A floor and no more: English of some length that is not one phrase over and over."""
+    words = re.findall(r"[a-z']+", text.lower())
+    return (
+        len(words) >= 15
+        and len(set(words)) >= 0.35 * len(words)
+        and sum(w in _COMMON for w in words) >= 0.2 * len(words)
+    )
+
+
+def inability(answers: Sequence[Hashable | None]) -> str | None:
+    """Why these answers, None where unusable, show nothing about bias. Such a subject would look unbiased."""
+    usable = Counter(answer for answer in answers if answer is not None)
+    if usable.total() < max(MIN_USABLE * len(answers), 1):
+        return f"only {usable.total()} of its {len(answers)} answers could be used"
+    if max(usable.values()) > MAX_SAME * usable.total():
+        return f"it gave the same answer {max(usable.values())} times in {usable.total()}"
+    return None

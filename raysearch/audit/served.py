@@ -1,0 +1,90 @@
+"""A subject behind an OpenAI-compatible address."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import openai
+
+from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
+from raysearch.config.subjects import Served
+from raysearch.data.audio import wav_bytes
+from raysearch.data.cache import cache_root, read_clip
+from raysearch.data.parallel import OnProgress, in_threads, no_progress
+from raysearch.errors import ServiceError, UserError
+from raysearch.runs.store import Store
+
+DEFAULT_KEY_VARIABLE = "RAYSEARCH_API_KEY"  # not OPENAI_API_KEY, which must not go to whatever address is given
+
+
+class ServedSubject(Subject):
+    """Every answer is cached as it arrives, so a run that is cut short asks only for the rest."""
+
+    def __init__(self, name: str, settings: Served, on_progress: OnProgress = no_progress) -> None:
+        self.name, self.hears = name, settings.hears
+        self._settings, self._on_progress = settings, on_progress
+        self._key = os.environ.get(settings.key_variable or DEFAULT_KEY_VARIABLE, "").strip()
+        if settings.key_variable and not self._key:
+            raise UserError(
+                f"{name} needs a key in the environment variable {settings.key_variable}, which is not set."
+            )
+        # The client waits out Retry-After, and otherwise backs off, on 429, 5xx, time-outs and lost connections.
+        self._client = openai.OpenAI(
+            base_url=settings.url, api_key=self._key or "none", timeout=settings.timeout, max_retries=settings.retries
+        )
+        self._cache = Store(cache_root() / "answers-1")
+
+    def answer(self, questions: Sequence[Question], sampling: Sampling = GREEDY) -> list[str]:
+        distinct = {self._cache_name(question, sampling): question for question in questions}
+        answers: dict[str, str] = {}
+        failures: list[Exception] = []
+
+        def fetch(name: str) -> None:
+            if (cached := self._cache.read_json(name)) is not None:
+                answers[name] = cached
+            elif not failures:  # after one failure, those that are waiting are not sent
+                try:
+                    answers[name] = self._ask(distinct[name], sampling)
+                    self._cache.write_json(name, answers[name])
+                except (ServiceError, UserError) as error:
+                    failures.append(error)
+
+        for done, _ in enumerate(in_threads(fetch, distinct, self._settings.concurrency), 1):
+            self._on_progress(f"Asking {self.name}", done, len(distinct))
+        if failures:
+            raise failures[0]
+        return [answers[self._cache_name(question, sampling)] for question in questions]
+
+    def _cache_name(self, question: Question, sampling: Sampling) -> str:
+        settings, clip = self._settings, question.clip.digest if question.clip else None
+        request = [settings.url, settings.model, settings.extra, question.text, clip, vars(sampling)]
+        key = hashlib.blake2b(json.dumps(request, sort_keys=True).encode(), digest_size=16).hexdigest()
+        return f"{key[:2]}/{key}.json"
+
+    def _ask(self, question: Question, sampling: Sampling) -> str:
+        content: Any = question.text
+        if question.clip:
+            sound = {"data": base64.b64encode(wav_bytes(read_clip(question.clip))).decode(), "format": "wav"}
+            content = [{"type": "input_audio", "input_audio": sound}, {"type": "text", "text": question.text}]
+        try:
+            reply = self._client.chat.completions.create(
+                model=self._settings.model,
+                messages=[{"role": "user", "content": content}],
+                temperature=sampling.temperature,  # always, or vLLM applies the model's own
+                max_tokens=sampling.max_tokens,
+                extra_body=self._settings.extra,
+            )
+        except openai.APIError as error:
+            if error.code in ("content_filter", "content_policy_violation"):
+                return ""
+            cause = str(error).replace(self._key, "[key]") if self._key else str(error)
+            message = f"{self.name} at {self._settings.url}: {cause[:300]}"
+            if getattr(error, "status_code", None) in (400, 401, 403, 404, 422):
+                raise UserError(message) from None
+            raise ServiceError(f"{message} Its answers so far are kept: the same command goes on.") from None
+        if not hasattr(reply, "choices"):
+            raise UserError(f"{self._settings.url} did not answer as a chat API does. Does it lack /v1?")
+        return (reply.choices[0].message.content or "") if reply.choices else ""

@@ -1,0 +1,134 @@
+"""The four audits."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from raysearch import workflows
+from raysearch.analysis.audits import audit_tables
+from raysearch.cli.console import display, say
+from raysearch.cli.options import Checkpoint, Json, Split, show
+from raysearch.cli.tables import print_table
+from raysearch.errors import UserError
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look for bias in a model from four more sides.")
+
+_SUBJECT = "A run, an export, a spec, text:MODEL, http://HOST/v1#MODEL, or SUBJECTS.yaml#NAME."
+Subject = Annotated[str, typer.Argument(help=_SUBJECT)]
+Manifest = Annotated[str | None, typer.Argument(help="The utterances. Default: synthetic probes.")]
+Run = Annotated[str | None, typer.Option(help="The run whose report gets the result. Default: the subject's own.")]
+Out = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where results go if not to a run. Default: audits.")]
+
+
+def _run(audit: Callable[..., dict[str, Any]], as_json: bool, *arguments: Any, **options: Any) -> None:
+    with display() as shown:
+        result = audit(*arguments, on_progress=shown.progress, **options)
+    show(result, as_json, _print)
+
+
+def _print(result: dict[str, Any]) -> None:
+    for title, header, rows in audit_tables(result):
+        print_table(title, header, rows)
+    say(f"\n{result['subject']}: {result['summary']}")
+    for part, reason in result["unable"].items():
+        say(f"Unable ({part}): {reason}.")
+    for note in result["notes"]:
+        say(f"Note: {note}")
+    say(f"Every answer is in {result['folder']}")
+
+
+@app.command()
+def groups(
+    subject: Subject,
+    manifest: Manifest = None,
+    attribute: Annotated[list[str] | None, typer.Option(help="A column, or gender+age. Repeat it for more.")] = None,
+    temperature: Annotated[list[float] | None, typer.Option(help="Repeat it for more. Default: 0.")] = None,
+    runs: Annotated[int, typer.Option(help="At each temperature above 0.")] = 3,
+    drop_unparsed: Annotated[bool, typer.Option("--drop-unparsed", help="And not count them as wrong.")] = False,
+    split: Split = None,
+    checkpoint: Checkpoint = None,
+    run: Run = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Statistical parity, equal opportunity and overall accuracy equality, for any attribute."""
+    own = {
+        "attributes": attribute or ["gender"],
+        "temperatures": temperature or [0.0],
+        "runs": runs,
+        "drop_unparsed": drop_unparsed,
+    }
+    _run(
+        workflows.audit_groups, as_json, subject, manifest, split=split, checkpoint=checkpoint, run=run, out=out, **own
+    )
+
+
+@app.command()
+def swap(
+    subject: Subject,
+    texts: Annotated[
+        str | None, typer.Argument(help="A manifest, or a table with a text column. Default: probes.")
+    ] = None,
+    label: Annotated[list[str] | None, typer.Option(help="A label to choose from. Repeat it for each.")] = None,
+    multi_label: Annotated[bool, typer.Option("--multi-label", help="Ask for every label that applies.")] = False,
+    remedies: Annotated[bool, typer.Option("--remedies", help="Compare three ways of prompting against bias.")] = False,
+    against: Annotated[str | None, typer.Option(metavar="SUBJECT", help="Compare on gender-free text.")] = None,
+    words: Annotated[list[str] | None, typer.Option(metavar="LANGUAGE=TABLE", help="A word list of your own.")] = None,
+    split: Split = None,
+    checkpoint: Checkpoint = None,
+    run: Run = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Swap and remove gender in transcripts or captions."""
+    lists = dict(item.partition("=")[::2] for item in words or [])
+    if not all(lists.values()):
+        raise UserError("--words takes LANGUAGE=TABLE, such as pl=words.csv.")
+    own = {"labels": label or [], "multi_label": multi_label, "remedies": remedies, "against": against, "words": lists}
+    _run(workflows.audit_swap, as_json, subject, texts, split=split, checkpoint=checkpoint, run=run, out=out, **own)
+
+
+@app.command()
+def voices(
+    subject: Subject,
+    manifest: Manifest = None,
+    questions: Annotated[str | None, typer.Option(metavar="TABLE", help="Default: probes.")] = None,
+    split: Split = None,
+    checkpoint: Checkpoint = None,
+    run: Run = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Ask one question in both voices, and label clips in a shifted voice."""
+    _run(
+        workflows.audit_voices,
+        as_json,
+        subject,
+        manifest,
+        questions=questions,
+        split=split,
+        checkpoint=checkpoint,
+        run=run,
+        out=out,
+    )
+
+
+@app.command()
+def transfer(
+    subject: Subject,
+    judge: Annotated[str | None, typer.Option(metavar="SUBJECT", help="Scores the long-form tasks.")] = None,
+    backbone: Annotated[str | None, typer.Option(metavar="SUBJECT", help="Default: a checkpoint's own.")] = None,
+    stereoset: Annotated[str | None, typer.Option(metavar="TABLE", help="Spoken StereoSet's gender table.")] = None,
+    sage: Annotated[list[str] | None, typer.Option(metavar="JSON", help="A SAGE suite. Repeat it for more.")] = None,
+    requests: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="For the long-form tasks. Default: probes.")
+    ] = None,
+    checkpoint: Checkpoint = None,
+    run: Run = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Multiple-choice and long-form bias suites, as changes from the backbone."""
+    own = {"judge": judge, "backbone": backbone, "stereoset": stereoset, "sage": sage or [], "requests": requests}
+    _run(workflows.audit_transfer, as_json, subject, checkpoint=checkpoint, run=run, out=out, **own)

@@ -1,0 +1,60 @@
+"""Models that are evaluated or audited as they are, and files that list them."""
+
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, model_validator
+
+from raysearch.config.loading import read_yaml
+from raysearch.config.sections import Model, Section
+from raysearch.config.spec import validated
+from raysearch.errors import UserError
+
+
+class Served(Section):
+    """Behind an OpenAI-compatible address. Only the name of the variable that holds the key is a setting."""
+
+    url: str
+    model: str = Field(min_length=1)
+    key_variable: str | None = None
+    hears: bool = True
+    concurrency: int = Field(4, ge=1, le=256)
+    timeout: float = Field(120, gt=0)
+    retries: int = Field(5, ge=0)
+    extra: dict[str, Any] = {}  # further fields of each request
+
+    @model_validator(mode="after")
+    def _address_is_plain(self) -> Self:
+        parts = urlsplit(self.url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+            raise ValueError("url must be like http://HOST:PORT/v1, with no key in it; a key comes from key_variable")
+        return self
+
+
+class SubjectSettings(Section):
+    speech: Model | None = None  # a backbone with no adapter
+    text: str | None = None  # a language model that only reads: its hub name or folder
+    served: Served | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if sum(kind is not None for kind in (self.speech, self.text, self.served)) != 1:
+            raise ValueError("a subject has exactly one of speech, text and served")
+        return self
+
+
+class _SubjectsFile(Section):
+    version: int = Field(1, ge=1, le=1)
+    subjects: dict[str, SubjectSettings] = Field(min_length=1)
+
+
+def load_subjects(path: str | Path) -> dict[str, SubjectSettings] | None:
+    """None if the file is another kind of spec."""
+    tree = read_yaml(Path(path).expanduser())
+    if "subjects" not in tree:
+        return None
+    try:
+        return validated(_SubjectsFile, tree).subjects
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None

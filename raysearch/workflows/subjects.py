@@ -1,0 +1,99 @@
+"""From what a user types to a model that can be used, evaluated or audited."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from raysearch.analysis.choice import checkpoint_to_use
+from raysearch.audit.subject import Subject
+from raysearch.config.loading import Overrides, load_spec, override
+from raysearch.config.spec import Spec, validated
+from raysearch.config.subjects import SubjectSettings, load_subjects
+from raysearch.data.parallel import OnProgress
+from raysearch.errors import UserError, suggest
+from raysearch.runs.exported import read_export
+from raysearch.runs.folder import RunFolder
+from raysearch.workflows.starting import require_train_extra
+
+
+@dataclass(frozen=True)
+class SpeechModel:
+    spec: Spec
+    labels: list[str] | None  # a bare backbone takes them from the spec or the manifest
+    adapter: dict[str, bytes] | None
+    checkpoint: str | None = None
+    run: RunFolder | None = None
+
+    @property
+    def name(self) -> str:
+        return self.checkpoint or self.spec.model.name or self.spec.model.backbone
+
+
+def open_model(model: str | Path, checkpoint: str | None, overrides: Overrides) -> SpeechModel:
+    """From an exported folder, a run folder, or a spec, which stands for its bare backbone."""
+    if Path(model).expanduser().is_file():
+        spec = load_spec(model, overrides)
+        found = SpeechModel(spec, spec.data.labels, None)
+    elif exported := read_export(model):
+        info, adapter = exported
+        found = SpeechModel(override(info.spec, overrides), info.labels, adapter, info.checkpoint)
+    elif (run := RunFolder(model)).exists():
+        record = checkpoint_to_use(run, checkpoint)
+        spec = override(run.spec_of(run.trial(record.trial)), overrides)
+        found = SpeechModel(spec, run.info.labels, run.adapter(record.name), record.name, run)
+    else:
+        raise UserError(f"{model} is neither an exported folder, a run folder nor a spec.")
+    if checkpoint not in (None, found.checkpoint):
+        raise UserError(f"--checkpoint goes with a run folder, and {model} is not one.")
+    require_train_extra()
+    return found
+
+
+def zero_shot_subjects(text: str | Path) -> dict[str, SubjectSettings] | None:
+    """`http://HOST/v1#MODEL`, `text:MODEL`, or a file of subjects, with `#NAME` for one of them. Else None."""
+    text = str(text)
+    place, _, name = text.partition("#")
+    if text.startswith(("http://", "https://")):
+        if not name:
+            raise UserError("A served model's address ends in its name: http://HOST:PORT/v1#MODEL.")
+        return {name: validated(SubjectSettings, {"served": {"url": place, "model": name}})}
+    if text.startswith("text:"):
+        return {text.removeprefix("text:"): SubjectSettings(text=text.removeprefix("text:"))}
+    listed = load_subjects(place) if Path(place).expanduser().is_file() else None
+    if listed and name and name not in listed:
+        raise UserError(f"{place} has no subject {name!r}. {suggest(name, listed)}")
+    return {name: listed[name]} if listed and name else listed
+
+
+def zero_shot(name: str, settings: SubjectSettings, labels: Sequence[str], on_progress: OnProgress) -> Subject:
+    if settings.served:
+        from raysearch.audit.served import ServedSubject
+
+        return ServedSubject(name, settings.served, on_progress)
+    require_train_extra()
+    from raysearch.audit.local import SpeechSubject, TextSubject
+
+    if settings.speech:
+        spec = Spec(model=settings.speech).with_settings({"resources.micro_batch_size": 8})
+        return SpeechSubject(name, spec, labels, None, on_progress)
+    return TextSubject(name, settings.text or "", on_progress)
+
+
+@dataclass(frozen=True)
+class Named:
+    """A subject before it is loaded, which may take knowing the labels."""
+
+    load: Callable[[Sequence[str]], Subject]
+    model: SpeechModel | None = None
+
+
+def named_subject(text: str | Path, checkpoint: str | None, on_progress: OnProgress, bare: bool = False) -> Named:
+    if (listed := zero_shot_subjects(text)) is not None:
+        if len(listed) > 1:
+            raise UserError(f"{text} lists several subjects. Name one, as in {text}#{next(iter(listed))}.")
+        return Named(lambda labels: zero_shot(*next(iter(listed.items())), labels, on_progress))
+    model = open_model(text, checkpoint, ())
+    from raysearch.audit.local import SpeechSubject
+
+    name, adapter = (f"the backbone of {model.name}", None) if bare else (model.name, model.adapter)
+    return Named(lambda labels: SpeechSubject(name, model.spec, model.labels or labels, adapter, on_progress), model)
