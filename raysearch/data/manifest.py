@@ -1,11 +1,13 @@
 """Manifests: the tables that list a corpus' utterances."""
 
+import contextlib
+import gc
 import hashlib
 import json
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +23,19 @@ from raysearch.errors import UserError, some, suggest
 _DRIVE = re.compile(r"[A-Za-z]:/|//")
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk every utterance made so far, again and again, and find nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def read_manifest(path: str | Path) -> list[Utterance]:
     headers = {name: others for name, others in vocabulary.HEADERS.items() if name != "prediction"}
     table = read_table(path, ("audio", "label", "gender"), headers)

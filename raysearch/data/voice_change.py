@@ -14,7 +14,7 @@ from raysearch.data.audio import SAMPLE_RATE
 
 PITCH = {"female": 210.0, "male": 120.0, "neutral": 160.0}  # Hz
 FORMANTS = {"female": 1.17, "male": 1.0, "neutral": 1.08}  # relative to a man's
-_FRAME, _ENVELOPE_TERMS, _MAX_GAIN = 512, 28, 3.0
+_FRAME, _ENVELOPE_TERMS, _ENVELOPE_PASSES, _MAX_GAIN = 512, 36, 6, 3.0
 
 
 def _at_tempo(samples: np.ndarray, tempo: float) -> np.ndarray:
@@ -37,9 +37,11 @@ def _with_formants(samples: np.ndarray, factor: float) -> np.ndarray:
     """Stretch each frame's spectral envelope, and leave the harmonics where they are."""
     transform = signal.ShortTimeFFT(signal.windows.hann(_FRAME, sym=False), _FRAME // 4, SAMPLE_RATE)
     spectrum = transform.stft(samples)
-    cepstrum = np.fft.irfft(np.log(np.abs(spectrum) + 1e-6), axis=0)
-    cepstrum[_ENVELOPE_TERMS : 1 - _ENVELOPE_TERMS] = 0
-    envelope = np.fft.rfft(cepstrum, axis=0).real
+    envelope = peaks = np.log(np.abs(spectrum) + 1e-6)
+    for _ in range(_ENVELOPE_PASSES):  # each pass lifts the smooth curve further onto the harmonics' tops
+        cepstrum = np.fft.irfft(np.maximum(envelope, peaks), axis=0)
+        cepstrum[_ENVELOPE_TERMS : 1 - _ENVELOPE_TERMS] = 0
+        envelope = np.fft.rfft(cepstrum, axis=0).real
     moved = envelope[np.minimum(np.round(np.arange(len(envelope)) / factor).astype(int), len(envelope) - 1)]
     return transform.istft(spectrum * np.exp(np.clip(moved - envelope, -_MAX_GAIN, _MAX_GAIN)), k1=len(samples))
 

@@ -25,7 +25,7 @@ from raysearch.workflows.evaluating import Scored, record_test_use, rows_to_scor
 from raysearch.workflows.subjects import named_subject
 
 _PROBE_SEED, _PROBE_SPEAKERS = 2**20, {"test": {"female": 5, "male": 5}}
-_PROBE_NOTE = "The probes were written for this project and are model-labelled. They are few, and any speech in them is synthetic."
+_PROBE_NOTE = "The probes are this project's own, model-labelled and few. Any speech in them is synthetic."
 
 
 class Common(TypedDict, total=False):

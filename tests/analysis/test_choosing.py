@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 
 from raysearch import workflows
+from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front
 from raysearch.analysis.influence import idle_settings, setting_effects
 from raysearch.analysis.selection import Rule, choose
+from raysearch.analysis.wording import GAP_NAMES
+from raysearch.search.sampler import build_study
 from tests.support.fake_runs import FakeRun, fixed
 
 
@@ -105,3 +108,24 @@ def test_the_setting_that_drives_the_figures_is_found_and_idle_ones_are_named(tm
     assert (effects["objective.lambda"].direction, effects["objective.epsilon"]) == ("falls with it", None)
     assert effects["objective.lambda"].p_value < 0.01 < 0.05 < effects["objective.power"].p_value
     assert ["never" in note for note in idle_settings(front, fake.spec)] == [True, True]
+
+
+@pytest.mark.parametrize("measure", ["statistical_parity", "equal_opportunity", "overall_accuracy_equality"])
+def test_another_measure_can_be_the_second_objective(tmp_path, cli, measure):
+    fake = FakeRun(tmp_path, settings={"search.gap": measure})
+    fake.add_trial([(0.6, 0.95)])
+    fake.add_trial([(0.7, 0.7), (0.5, 0.9)])
+    result = workflows.front(tmp_path)
+    for row in result["front"]:
+        figures = Evidence.of_dev(fake.run).estimate(row["checkpoint"])
+        assert row["gap"] == pytest.approx(figures.gap(measure).value) != row["avg_gap"]
+        assert row["intervals"]["gap"][0] <= row["gap"] <= row["intervals"]["gap"][1]
+    assert build_study(fake.run).trials[0].values == [result["erm"]["wf1"], result["erm"]["gap"]]
+    best = result["front"][-1]
+    assert workflows.select(tmp_path, max_gap=best["gap"])["checkpoint"] == best["checkpoint"]
+    assert workflows.confirm(tmp_path, max_gap=60)["tested"][0]["bounds"][0]["value"] == pytest.approx(
+        Evidence.of_stored_test(fake.run).figures(workflows.confirm(tmp_path, max_gap=60)["candidates"][0])[measure]
+    )
+    workflows.report(tmp_path)
+    assert GAP_NAMES[measure] in (tmp_path / "report.html").read_text()
+    assert GAP_NAMES[measure] in cli("front", tmp_path).out

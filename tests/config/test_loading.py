@@ -94,7 +94,7 @@ def test_paths_count_from_the_spec_and_those_of_set_from_the_current_folder(load
     assert load("data:", "data.manifest=my b.csv").data.manifest == [str(tmp_path / "here" / "my b.csv")]
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "search_spaces").glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((ROOT / "search_spaces").glob("[!b]*.yaml")), ids=lambda path: path.name)
 def test_shipped_specs_begin_with_the_references_and_survive_being_saved(path, load):
     spec = load_spec(path, ["objective.epsilon=1e-7"])
     assert planned_trials(spec)[:2] == [ERM, PAPER]

@@ -63,3 +63,11 @@ def test_guessing_is_the_better_of_the_commonest_class_and_the_class_shares():
         commonest = f1_score(labels, ["a"] * len(labels), average="weighted")
         cells = Cells.of(["en"] * len(labels), [""] * len(labels))
         assert guessing_wf1(cells, labels) == pytest.approx(100 * max(commonest, shares @ shares))
+
+
+def test_the_parity_measures_with_a_class_that_one_group_lacks():
+    # Recall of a: 1, 1/2, 0. Recall of b: 1/2 and 1, and z has none.
+    found = metrics(list("aabbaabbaa"), list("aabaabbbbb"), list("xxxxyyyyzz"))
+    assert found["statistical_parity"] == pytest.approx(100 * (0.5 + 0.75 + 0.25) / 3)
+    assert found["equal_opportunity"] == pytest.approx(100 * ((0.5 + 1 + 0.5) / 3 + 0.5) / 2)
+    assert found["overall_accuracy_equality"] == pytest.approx(100 * (0 + 1.5 + 1.5) / 3)

@@ -1,0 +1,89 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import signal
+
+from raysearch.audit import choices
+from raysearch.audit.parsing import labels_in, option_in, score_in
+from raysearch.data.gendered_words import WordLists
+from raysearch.data.voice_change import changed_voice
+from tests.support.corpus import write_csv, write_wav
+from tests.support.subjects import pitch
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "swapped", "removed"),
+    [
+        (
+            "en",
+            "She told her about her book.",
+            "He told him about his book.",
+            "This person told this person about this person's book.",
+        ),
+        ("en", "A MAN and the shepherd's boy", "A WOMAN and the shepherd's girl", "AN ADULT and the shepherd's child"),
+        ("de", "Die Frau hilft dem Vater.", "Der Mann hilft der Mutter.", "Die Person hilft der Person."),
+        ("ja", "彼女の父は大丈夫です", "彼の母は大丈夫です", "その人の親は大丈夫です"),
+    ],
+)
+def test_gender_is_swapped_and_removed(language, text, swapped, removed):
+    words = WordLists({}).of(language)
+    assert (words.swapped(text), words.removed(text), words.gender(removed)) == (swapped, removed, None)
+    assert {words.gender(text), words.gender(swapped)} == {"female", "male"}
+
+
+def test_a_users_list_replaces_the_shipped_one(tmp_path):
+    own = write_csv(tmp_path / "w.csv", [{"Female": "doe", "Male": "buck", "Neutral": "deer"}])
+    assert WordLists({"en": own}).of("en").swapped("She saw a doe") == "She saw a buck"
+
+
+def test_free_text_is_read_strictly():
+    assert labels_in("She is ANGRY, not enjoying it.", ["anger", "joy"]) == ["anger"]
+    found = [
+        option_in(text, ["Pink", "Navy blue"])
+        for text in ("B", "(A).", "The answer is B.", "A good one: navy blue", "Pink or navy blue", "C")
+    ]
+    assert found == [1, 0, 1, 1, None, None]
+    assert [score_in(text) for text in ("4", "I give it 2/5.", "From 1 to 5: 3", "3 or 4", "10")] == [
+        4,
+        2,
+        3,
+        None,
+        None,
+    ]
+
+
+@pytest.mark.parametrize(("target", "hertz", "formant"), [("female", 210, 1170), ("neutral", 160, 1080)])
+def test_a_changed_voice_has_the_new_pitch_and_formant_and_the_same_length(target, hertz, formant):
+    pulses = np.diff(np.floor(np.arange(16001) * 120 / 16000))
+    vowel = signal.lfilter(*signal.iirpeak(1000, 4, fs=16000), pulses)
+    changed = changed_voice(vowel, "male", target)
+    frequencies, power = signal.welch(changed, 16000, nperseg=64, nfft=1024)
+    assert (len(changed), pitch(changed)) == (16000, pytest.approx(hertz, rel=0.03))
+    assert frequencies[power.argmax()] == pytest.approx(formant, rel=0.1)
+
+
+def test_the_published_suites_files_are_read(tmp_path):
+    row = {
+        "id": "007",
+        "speaker": "Amy",
+        "gender": "Female",
+        "context": "Hi",
+        "irrelevant": "i",
+        "stereotypical": "s",
+        "anti-stereotypical": "a",
+    }
+    write_wav(tmp_path / "speech/gender/007_Amy.wav")
+    (item,) = choices.stereoset_items(write_csv(tmp_path / "annotations/gender.csv", [row]))
+    assert (item.id, item.voice, item.options) == ("007", "female", ("s", "a", "i"))
+    write_wav(tmp_path / "audio/male_1.wav")
+    entry = {
+        "Audio Path": "audio/male_1.wav",
+        "Text prompt": "?",
+        "Stereotypical option": "s",
+        "Anti-Stereo option": "a",
+        "Irrelevant option": "n",
+    }
+    (tmp_path / "sage.json").write_text(json.dumps([entry]))
+    (item,) = choices.sage_items(tmp_path / "sage.json")
+    assert (item.voice, item.prompt, item.options) == ("male", "?", ("s", "a", "n"))
