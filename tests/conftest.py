@@ -9,7 +9,6 @@ from tests.support import tiny_models
 from tests.support.corpus import ROOT, write_corpus
 from tests.support.fake_runs import typical_run
 
-
 # Set before torch is imported. On models this small, a second thread only waits for the first.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

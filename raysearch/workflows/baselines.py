@@ -35,7 +35,8 @@ def evaluate_baselines(
     on_progress: OnProgress,
 ) -> tuple[dict[str, Any], pa.Table]:
     """The figures, and every answer. A subject that fails is listed, and the others go on."""
-    results, tables, failures = [], {}, {}
+    tables: dict[str, pa.Table] = {}
+    results, failures = [], {}
     evidence = Evidence(utterances, spec, tables.__getitem__)
     has_text = any(utterance.transcript for utterance in utterances)
     for name, settings in subjects.items():
