@@ -110,6 +110,9 @@ def display() -> Iterator[Display]:
         shown = Display(file)
         try:
             yield shown
+        except KeyboardInterrupt:
+            shown.say("Interrupted. What was finished is kept, and the same command goes on from there.")
+            raise
         finally:
             if shown.bars.live.is_started:
                 shown.bars.stop()
