@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TOOLS := $(CURDIR)/.venv/tools
+# A network of its own, with no way out. It needs root.
+APART := unshare --net --mount env PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-cluster test-faults lint lint-cluster
 
 install: .venv/installed
 
@@ -18,6 +21,21 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+$(TOOLS)/bin/weed: | install
+	micromamba create --yes --quiet --prefix $(TOOLS) --override-channels --channel conda-forge \
+	  seaweedfs shellcheck hadolint
+
+test-cluster: install $(TOOLS)/bin/weed
+	$(APART) $(BIN)/pytest tests/nodes/test_cluster.py
+
+test-faults: install $(TOOLS)/bin/weed
+	$(APART) $(BIN)/pytest tests/nodes/test_faults.py
+
+lint-cluster: install $(TOOLS)/bin/weed
+	$(TOOLS)/bin/shellcheck cluster/slurm.sh
+	$(TOOLS)/bin/hadolint cluster/Dockerfile
+	$(BIN)/python cluster/check_files.py $(if $(RAYJOB_CRD),--rayjob-crd $(RAYJOB_CRD))
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ minutes a seed on two cores. With --work, an interrupted benchmark goes on from 
 """
 
 import argparse
+import itertools
 import json
 import shutil
 import signal
@@ -107,9 +108,7 @@ def run_same_trials(spec: Spec, baseline: Figures, folder: Path) -> Figures:
         busy += sum(checkpoint.seconds for checkpoint in own if not checkpoint.shared_from)
         span += own[-1].recorded - own[0].recorded + own[0].seconds
         trained = [checkpoint for checkpoint in own if not checkpoint.shared_from]
-        pauses += [
-            b.recorded - b.seconds - a.recorded for a, b in zip(trained, trained[1:], strict=False) if a.trial != b.trial
-        ]
+        pauses += [b.recorded - b.seconds - a.recorded for a, b in itertools.pairwise(trained) if a.trial != b.trial]
     return {
         "seconds": seconds,
         "trials": len(trials),

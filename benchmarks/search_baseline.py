@@ -145,7 +145,9 @@ def main(folder: Path) -> None:
     results = tune.Tuner(
         tune.with_resources(trial, {"cpu": 0, "memory": 2**20}),
         tune_config=tune.TuneConfig(
-            search_alg=OptunaSearch(partial(space, folder), metric=["wf1", "gap"], mode=["max", "min"], sampler=sampler),
+            search_alg=OptunaSearch(
+                partial(space, folder), metric=["wf1", "gap"], mode=["max", "min"], sampler=sampler
+            ),
             num_samples=job["trials"],
             max_concurrent_trials=os.cpu_count(),
             reuse_actors=True,

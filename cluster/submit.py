@@ -2,8 +2,8 @@
 
     python cluster/submit.py search_spaces/cpu.yaml --set data.manifest=MANIFEST --out RUN
 
-Only the package and the checked spec are uploaded. The data and the run folder must be at the same paths on
-the cluster, and its Python needs raysearch's `train` dependencies.
+Only the package and the checked spec are uploaded. Every node must reach the data and the run folder, at the same
+paths or by s3:// addresses, and needs raysearch's `train` dependencies, in its Python or from --runtime-env.
 """
 
 import argparse
@@ -12,6 +12,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
+import uuid
 from pathlib import Path
 
 import raysearch
@@ -26,6 +28,7 @@ def main() -> int:
     parser.add_argument("--out", required=True, metavar="RUN")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--address", default="http://127.0.0.1:8265", help="the cluster's dashboard (%(default)s)")
+    parser.add_argument("--runtime-env", metavar="FILE", help="such as cluster/runtime-env.yaml")
     parser.add_argument("--preflight", action="store_true", help="prove the cluster, and do not search")
     parser.add_argument("--no-wait", action="store_true", help="return once the job is submitted")
     arguments = parser.parse_args()
@@ -42,7 +45,16 @@ def main() -> int:
         (upload / "spec.yaml").write_text(spec.model_dump_json(indent=1), encoding="utf-8")  # JSON is YAML
         # Ray hands its command line to a shell, so the user's paths go into a file, quoted.
         (upload / "job.sh").write_text(f"exec {shlex.join(search)}\n", encoding="utf-8")
-        submit = ["job", "submit", "--address", arguments.address, "--working-dir", folder]
+        job, cluster = (
+            f"raysearch-{time.strftime('%m%d-%H%M')}-{uuid.uuid4().hex[:4]}",
+            ["--address", arguments.address],
+        )
+        print("Follow:", shlex.join(["ray", "job", "logs", "--follow", *cluster, job]))
+        print("Stop:  ", shlex.join(["ray", "job", "stop", *cluster, job]))
+        print("Status:", shlex.join(["raysearch", "status", out]))
+        print("Sending the same command again resumes the search.", flush=True)
+        submit = ["job", "submit", *cluster, "--submission-id", job, "--working-dir", folder]
+        submit += ["--runtime-env", arguments.runtime_env] if arguments.runtime_env else []
         submit += ["--no-wait"] * arguments.no_wait
         return subprocess.run([sys.executable, "-m", "ray.scripts.scripts", *submit, "--", "sh", "job.sh"]).returncode
 

@@ -12,6 +12,10 @@ class TrainingError(Exception):
     """Training could not give a result: the loss diverged, or every trial failed."""
 
 
+class StorageError(OSError):
+    """A store is away, refuses, or is no longer this process' to write. No trial is at fault."""
+
+
 class ServiceError(OSError):
     """A served model could not be reached, or kept failing. What it had answered is kept."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from raysearch.fairness import pareto
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.records import RunInfo
 
 Row = dict[str, Any]  # a checkpoint's name and figures; from a run, also its trial's `role` and `settings`
 
@@ -34,14 +35,18 @@ class Front:
         checkpoints = run.checkpoints()  # first, so that in a live run every one's trial is found
         trials = {trial.number: {"role": trial.role, "settings": trial.settings} for trial in run.trials()}
         rows = [checkpoint.row() | trials[checkpoint.trial] for checkpoint in checkpoints]
+        return cls.of_rows(rows, run.info, min_wf1)
+
+    @classmethod
+    def of_rows(cls, rows: list[Row], info: RunInfo, min_wf1: float | None = None) -> "Front":
         if min_wf1 is None:
-            min_wf1 = run.info.spec.search.min_wf1
+            min_wf1 = info.spec.search.min_wf1
         if min_wf1 is None:
             erm = best_wf1([row for row in rows if row["role"] == "erm"])
-            min_wf1 = pareto.collapse_threshold(run.info.guessing_wf1, erm["wf1"] if erm else None)
-        measure = run.info.spec.search.gap
-        scale = len(run.info.labels) if measure == "overall_accuracy_equality" else 1  # it is a sum over classes
-        return cls(rows, run.info.guessing_wf1, min_wf1, measure, scale * pareto.REFERENCE_GAP)
+            min_wf1 = pareto.collapse_threshold(info.guessing_wf1, erm["wf1"] if erm else None)
+        measure = info.spec.search.gap
+        scale = len(info.labels) if measure == "overall_accuracy_equality" else 1  # it is a sum over classes
+        return cls(rows, info.guessing_wf1, min_wf1, measure, scale * pareto.REFERENCE_GAP)
 
     def is_collapsed(self, row: Row) -> bool:
         return row["wf1"] is not None and row["wf1"] < self.min_wf1
@@ -76,15 +81,15 @@ class Front:
             trials.setdefault(row["trial"], []).append(row)
         return trials
 
+    def worth(self, row: Row) -> tuple[bool, float, float]:
+        """Orders checkpoints by the hypervolume of each alone, the collapsed ones last."""
+        area = max(row["wf1"] - self.guessing, 0) * max(self.reference_gap - row["gap"], 0)
+        return not self.is_collapsed(row), 0 if self.is_collapsed(row) else area, row["wf1"]
+
     def trial_points(self) -> dict[int, Row]:
-        """One checkpoint to stand for each trial: the one with the largest hypervolume alone."""
-
-        def worth(row: Row) -> tuple[bool, float, float]:
-            area = max(row["wf1"] - self.guessing, 0) * max(self.reference_gap - row["gap"], 0)
-            return not self.is_collapsed(row), 0 if self.is_collapsed(row) else area, row["wf1"]
-
+        """One checkpoint to stand for each trial."""
         defined = {n: [row for row in rows if row["gap"] is not None] for n, rows in self.by_trial().items()}
-        return {number: max(rows, key=worth) for number, rows in defined.items() if rows}
+        return {number: max(rows, key=self.worth) for number, rows in defined.items() if rows}
 
     def summary(self) -> dict[str, Any]:
         return {

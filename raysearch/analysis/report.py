@@ -24,7 +24,9 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(figure=wording.figure, interval=wording.interval, settings=wording.settings_text)
+_TEMPLATES.filters.update(
+    figure=wording.figure, interval=wording.interval, settings=wording.settings_text, savings=wording.savings
+)
 
 
 def write_report(run: RunFolder) -> str:

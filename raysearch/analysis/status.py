@@ -1,10 +1,28 @@
 """How far a run has come, from its files alone."""
 
-from typing import Any
+import itertools
+from typing import Any, get_args
 
 from raysearch.analysis.front import Front
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import is_live
+from raysearch.runs.records import EarlyStop, TrialEnd
+
+
+def is_out_of_time(run: RunFolder) -> bool:
+    hours = run.info.spec.search.max_hours
+    return bool(hours and run.seconds_spent() >= 3600 * hours)
+
+
+def _epochs(front: Front, planned: dict[int, int], ends: dict[int, TrialEnd]) -> dict[str, float]:
+    """Epochs that were trained, that were taken over from another trial, and that early stopping left out."""
+    counts = {"trained": 0.0, "shared": 0.0, "stopped": 0.0}
+    for number, rows in front.by_trial().items():
+        for before, row in itertools.pairwise([{"epoch": 0}, *rows]):
+            counts["shared" if row["shared_from"] else "trained"] += row["epoch"] - before["epoch"]
+        if number in ends and ends[number].reason in get_args(EarlyStop):
+            counts["stopped"] += planned[number] - rows[-1]["epoch"]
+    return counts
 
 
 def run_status(run: RunFolder) -> dict[str, Any]:
@@ -12,24 +30,30 @@ def run_status(run: RunFolder) -> dict[str, Any]:
     budget = max(run.info.trial_budget(), len(trials))
     unfinished = [trial for trial in trials if trial.number not in ends]
     live = is_live(run.store)
-    seconds_left = None
+    planned = {trial.number: trial.settings.get("train.epochs", spec.train.epochs) for trial in trials}
+    epochs, seconds_left = _epochs(front, planned, ends), None
     if live and front.rows and unfinished:
         reached = {number: rows[-1]["epoch"] for number, rows in front.by_trial().items()}
-        per_epoch = sum(row["seconds"] for row in front.rows) / sum(reached.values())
-        epochs = (budget - len(trials)) * spec.train.epochs + sum(
-            trial.settings.get("train.epochs", spec.train.epochs) - reached.get(trial.number, 0) for trial in unfinished
+        per_epoch = sum(row["seconds"] for row in front.rows) / sum(epochs.values())
+        to_come = (budget - len(trials)) * spec.train.epochs + sum(
+            planned[trial.number] - reached.get(trial.number, 0) for trial in unfinished
         )
         # Between two trials a slot is idle for a moment, so count those that ran when the last one started.
         slots = len(unfinished) + sum(end.ended > trials[-1].started for end in ends.values()) * (budget > len(trials))
-        seconds_left = per_epoch * epochs / slots  # patience can only shorten it
+        seconds_left = per_epoch * to_come / slots
+        if spec.search.max_hours:
+            seconds_left = min(seconds_left, max(3600 * spec.search.max_hours - run.seconds_spent(), 0))
+    unended = "out of time" if is_out_of_time(run) else "interrupted"
     return {
         "run": run.location,
-        "state": "running" if live else "finished" if len(ends) >= budget else "interrupted",
+        "state": "running" if live else "finished" if len(ends) >= budget else unended,
         "trials": budget,
         "done": len(ends),
         "unfinished": [trial.number for trial in unfinished],
         "failed": [
             {"trial": number, "reason": end.reason, "cause": end.cause} for number, end in ends.items() if end.cause
         ],
+        "stopped": [{"trial": n, "reason": end.reason} for n, end in ends.items() if end.reason in get_args(EarlyStop)],
+        "epochs": epochs,
         "seconds_left": seconds_left,
     } | front.summary()

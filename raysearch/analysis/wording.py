@@ -48,6 +48,14 @@ def settings_text(row: Row) -> str:
     return ", ".join([row.get("mode", ""), *(f"{key} {setting(value)}" for key, value in settings.items())])
 
 
+def savings(status: dict[str, Any]) -> str:
+    epochs = {name: f"{round(count, 1):g}" for name, count in status["epochs"].items()}
+    return (
+        f"Epochs: {epochs['trained']} trained, {epochs['shared']} shared with another trial, "
+        f"and {epochs['stopped']} left out by stopping {len(status['stopped'])} trial(s) early."
+    )
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

@@ -82,7 +82,7 @@ class Display:
             self.bars.stop()
 
     def progress(self, task: str, done: int, total: int) -> None:
-        if self._live and task != "Training":
+        if self._live and task not in ("Training", "Evaluating"):
             self._bar(task, task, done, total)
         elif done < total and self._is_due(task, done, False):
             self.say(f"{task}: {done}/{total}")

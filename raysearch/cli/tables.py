@@ -6,7 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, duration, figure, interval, settings_text
+from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, duration, figure, interval, savings, settings_text
 from raysearch.cli.console import console, say
 
 
@@ -74,6 +74,10 @@ def print_status(result: dict[str, Any]) -> None:
     say(f"{result['run']}: {result['state']}, {result['done']} of {result['trials']} trials done{left}.")
     if result["state"] == "interrupted":
         say("The command that began it resumes it.")
+    if result["state"] == "out of time":
+        say("It has used search.max_hours. With a larger one, the command that began it goes on.")
+    if result["trials"] > 1 and result["checkpoints"]:
+        say(savings(result))
     for failure in result["failed"]:
         say(f"Trial {failure['trial']} {failure['reason']}: {failure['cause']}")
     if result["checkpoints"]:

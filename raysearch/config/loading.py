@@ -8,6 +8,7 @@ from raysearch.config.space import Range, Settings
 from raysearch.config.spec import KEYS, SEARCHABLE_KEYS, Spec, check_key, takes, validated
 from raysearch.config.yaml_text import parse_yaml
 from raysearch.errors import UserError, suggest
+from raysearch.remote import checked, is_address
 from raysearch.text import as_key, read_text, require_file
 
 MAX_SPEC_BYTES = 2**20
@@ -124,6 +125,8 @@ def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
     def locate(text: Any, may_be_hub_name: bool) -> Any:
         if not isinstance(text, str):
             return text
+        if is_address(text.strip()):
+            return checked(text.strip())
         path = Path(text.strip().replace("\\", "/")).expanduser()
         found = next((place for place in (folder / path, path) if place.exists()), None)
         return text if found is None and may_be_hub_name else str((found or folder / path).resolve())

@@ -28,7 +28,7 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation is not bool:
+        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation not in (bool, bool | None):
             raise ValueError(f"found {str(value).lower()}, but this is not a switch")
         return value
 
@@ -114,23 +114,34 @@ class Search(Section):
     gap: Annotated[Measure, Lower] = "avg_gap"
     include: list[dict[str, Any]] = []
     min_wf1: float | None = Field(None, ge=0, le=100)
+    max_hours: float | None = Field(None, gt=0)
+    early_stopping: bool | None = None  # unset: of sampled trials, and not of listed ones
+    share: bool = True
+    prune: bool = True
     callbacks: dict[str, dict[str, Any]] = {}
 
 
 class Resources(Section):
     workers_per_trial: int = Field(1, ge=1)
     cpus_per_worker: int = Field(1, ge=1)
-    gpus_per_worker: int | None = Field(None, ge=0, le=1)  # unset: 1 if there are any
+    gpus_per_worker: float | None = Field(None, ge=0, le=1)  # unset: 1 if there are any
     max_concurrent_trials: int | None = Field(None, ge=1)
     zero_stage: int = Field(2, ge=0, le=3)
     offload_optimizer: bool = False
     micro_batch_size: int | None = Field(None, ge=1)
+    checkpoint_minutes: float = Field(10.0, gt=0)
+    hang_minutes: float = Field(30.0, gt=0)
     deepspeed: dict[str, Any] = {}
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
         if self.offload_optimizer and self.zero_stage == 0:
             raise ValueError("resources.offload_optimizer needs resources.zero_stage 1, 2 or 3, but it is 0")
+        if self.workers_per_trial > 1 and 0 < (self.gpus_per_worker or 0) < 1:
+            raise ValueError(
+                "resources.gpus_per_worker is a fraction, which needs resources.workers_per_trial 1: "
+                "two workers of one trial cannot share a GPU"
+            )
         given = {*self.deepspeed, *(f"zero_optimization.{key}" for key in self._zero_settings())}
         if "zero_optimization.sub_group_size" in given:
             raise ValueError("resources.deepspeed.zero_optimization.sub_group_size would clip each part by itself")

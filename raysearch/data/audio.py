@@ -4,16 +4,29 @@ import hashlib
 import io
 import wave
 from pathlib import Path
+from typing import BinaryIO
 
 import av
 import numpy as np
 
+from raysearch.errors import StorageError
+from raysearch.remote import is_address, read_address
+
 SAMPLE_RATE = 16_000
+MAX_REMOTE_BYTES = 2**30  # a file in an object store is fetched whole
 EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".mp4")
 
 
 class AudioError(Exception):
     """The file holds no audio that can be decoded."""
+
+
+class MissingAudio(AudioError):
+    """There is no such file."""
+
+
+def _opened(path: str | Path) -> BinaryIO:
+    return io.BytesIO(read_address(str(path), MAX_REMOTE_BYTES)) if is_address(path) else Path(path).open("rb")
 
 
 def decode(path: str | Path, max_seconds: float) -> np.ndarray:
@@ -32,7 +45,7 @@ def decode(path: str | Path, max_seconds: float) -> np.ndarray:
     try:
         # An open file and no protocols, so that neither a name nor a playlist is ever taken for an address.
         with (
-            Path(path).open("rb") as file,
+            _opened(path) as file,
             av.open(file, "r", options={"protocol_whitelist": "none"}) as media,
         ):
             if not media.streams.audio:
@@ -42,6 +55,10 @@ def decode(path: str | Path, max_seconds: float) -> np.ndarray:
                 if length >= limit:
                     break
             keep(None)  # the resampler holds back its last samples until it is flushed
+    except StorageError:
+        raise
+    except FileNotFoundError:
+        raise MissingAudio("it does not exist") from None
     except (av.FFmpegError, OSError, ValueError) as error:
         raise AudioError(getattr(error, "strerror", None) or str(error)) from None
     if not blocks:
@@ -61,10 +78,10 @@ def _downmix(samples: np.ndarray) -> np.ndarray:
     return mixed if np.square(mixed).mean() >= power.max() / 100 else samples[:, power.argmax()]
 
 
-def duration(path: Path) -> float | None:
+def duration(path: str | Path) -> float | None:
     """The length that the file's header states, in seconds."""
     try:
-        with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as media:
+        with _opened(path) as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as media:
             return None if media.duration is None else media.duration / av.time_base
     except (av.FFmpegError, OSError):
         return None

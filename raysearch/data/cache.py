@@ -4,14 +4,17 @@ One file per clip, put in place whole. So an interrupted fill goes on where it s
 processes can fill one cache together without a lock.
 """
 
+import functools
 import hashlib
+import io
 import json
 import os
 import random
+import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,6 +25,18 @@ from raysearch.errors import UserError
 
 FORMAT = 1
 Encode = Callable[[np.ndarray], np.ndarray]  # samples to [tokens, width]
+SHARD_CLIPS = 32
+
+
+class Exchange(Protocol):
+    """Where the nodes of a cluster hand features to each other, in shards."""
+
+    def fetch(self, shard: str) -> bytes | None: ...
+
+    def claim(self, shard: str) -> bool:
+        """Whether this process is to encode it. A claim lapses if its process is lost."""
+
+    def publish(self, shard: str, content: bytes) -> None: ...
 
 
 def cache_root() -> Path:
@@ -64,22 +79,59 @@ class FeatureCache:
         utterances: Sequence[Utterance],
         load_encoder: Callable[[], Encode],
         on_progress: OnProgress = no_progress,
+        exchange: Exchange | None = None,
     ) -> None:
         """Encode what is missing. The encoder is loaded only if something is."""
         clips = {utterance.digest: utterance for utterance in utterances}
-        missing = [utterance for utterance in clips.values() if not self._has(utterance)]
-        if not missing:
-            return
-        encode = load_encoder()
-        random.Random().shuffle(missing)  # each process in its own order, so they seldom meet
+        missing = {digest for digest, utterance in clips.items() if not self._has(utterance)}
+        encoder = functools.cache(load_encoder)
+
+        def arrived(utterance: Utterance) -> None:
+            missing.discard(utterance.digest)
+            on_progress("Encoding audio", len(clips) - len(missing), len(clips))
 
         def read(utterance: Utterance) -> tuple[Utterance, np.ndarray | None]:
             return utterance, None if self._has(utterance) else read_clip(utterance)
 
-        for done, (utterance, samples) in enumerate(in_threads(read, missing), len(clips) - len(missing) + 1):
-            if samples is not None:
-                self._put(utterance, encode(samples))
-            on_progress("Encoding audio", done, len(clips))
+        def encode(some: list[Utterance]) -> None:
+            for utterance, samples in in_threads(read, some):
+                if samples is not None:
+                    self._put(utterance, encoder()(samples))
+                arrived(utterance)
+
+        if exchange is None:
+            # Each process in its own order, so they seldom meet.
+            encode(random.Random().sample([clips[digest] for digest in missing], len(missing)))
+            return
+        ordered = [clips[digest] for digest in sorted(clips)]
+        shards = [ordered[start : start + SHARD_CLIPS] for start in range(0, len(ordered), SHARD_CLIPS)]
+        while wanted := [shard for shard in shards if any(utterance.digest in missing for utterance in shard)]:
+            for shard in random.Random().sample(wanted, len(wanted)):
+                if self._exchanged(shard, exchange, encode):
+                    for utterance in shard:
+                        arrived(utterance)
+            if missing:  # others are encoding the rest
+                on_progress("Encoding audio", len(clips) - len(missing), len(clips))
+                time.sleep(0.5)
+
+    def _exchanged(self, shard: list[Utterance], exchange: Exchange, encode: Callable[[list[Utterance]], None]) -> bool:
+        """Whether the shard is on this node now."""
+        if all(map(self._has, shard)):  # from another worker of this node
+            return True
+        digests = "".join(utterance.digest for utterance in shard)
+        name = f"{self.folder.name}-{hashlib.blake2b(digests.encode(), digest_size=12).hexdigest()}.npz"
+        if content := exchange.fetch(name):
+            with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+                for utterance in shard:
+                    self._put(utterance, arrays[utterance.digest])
+            return True
+        if not exchange.claim(name):
+            return False
+        encode(shard)
+        packed = io.BytesIO()
+        np.savez(packed, allow_pickle=False, **{utterance.digest: self.get(utterance) for utterance in shard})
+        exchange.publish(name, packed.getvalue())
+        return True
 
     def _put(self, utterance: Utterance, features: np.ndarray) -> None:
         path = self._path(utterance)

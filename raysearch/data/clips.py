@@ -12,6 +12,7 @@ from raysearch.data import audio
 from raysearch.data.parallel import OnProgress, in_threads, no_progress
 from raysearch.data.utterances import Utterance
 from raysearch.data.vocabulary import fold
+from raysearch.remote import is_address
 
 SILENCE = 1e-4  # the peak below which a clip is silent: -80 dB, three steps of 16-bit audio
 
@@ -41,19 +42,24 @@ def inspect_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnPr
 
 
 def _inspect(utterance: Utterance, data: Data) -> Clip:
-    try:
-        path = _in_any_case(Path(utterance.audio))
-    except OSError as error:
-        return Clip(utterance, "missing", str(error.strerror))
-    if path is None or path.is_dir():
-        return Clip(utterance, "missing")
-    if path.stat().st_size == 0:
-        return Clip(utterance, "empty")
+    path = utterance.audio
+    if not is_address(path):
+        try:
+            found = _in_any_case(Path(path))
+        except OSError as error:
+            return Clip(utterance, "missing", str(error.strerror))
+        if found is None or found.is_dir():
+            return Clip(utterance, "missing")
+        if found.stat().st_size == 0:
+            return Clip(utterance, "empty")
+        path = str(found)
     try:
         samples = audio.decode(path, data.max_seconds + 0.01)
         is_long = len(samples) > round(data.max_seconds * audio.SAMPLE_RATE)
         if is_long:
             samples = audio.decode(path, data.max_seconds)
+    except audio.MissingAudio:
+        return Clip(utterance, "missing")
     except audio.AudioError as error:
         return Clip(utterance, "corrupt", str(error))
     seconds = len(samples) / audio.SAMPLE_RATE
@@ -63,7 +69,7 @@ def _inspect(utterance: Utterance, data: Data) -> Clip:
         return Clip(utterance, "short", f"{seconds:.3f} s")
     if np.abs(samples).max() < SILENCE:
         return Clip(utterance, "silent")
-    usable = replace(utterance, audio=str(path), digest=audio.digest(samples), seconds=seconds)
+    usable = replace(utterance, audio=path, digest=audio.digest(samples), seconds=seconds)
     if is_long:
         length = audio.duration(path)
         return Clip(

@@ -19,6 +19,7 @@ from raysearch.data.tables import read_table
 from raysearch.data.utterances import COLUMNS, Utterance, columns_of
 from raysearch.data.vocabulary import fold
 from raysearch.errors import UserError, some, suggest
+from raysearch.remote import beside, checked, is_address
 
 _DRIVE = re.compile(r"[A-Za-z]:/|//")
 
@@ -43,11 +44,14 @@ def read_manifest(path: str | Path) -> list[Utterance]:
     table.require_unique("id")
     if any(table.column("split")):
         table.require_filled("split")
-    folder = str(table.path.parent.resolve())
+    folder, remote = str(table.path.parent.resolve()), is_address(path)
     files = [name.replace("\\", "/") for name in table.columns["audio"]]
     columns = {name: vocabulary.tidy(table, name) for name in ("label", "gender", "language", "speaker", "split")}
     columns["id"] = [given or file for given, file in zip(table.column("id"), files, strict=True)]
-    columns["audio"] = [_absolute(file, folder) for file in files]
+    columns["audio"] = [
+        checked(file) if "://" in file else beside(str(path), file) if remote else _absolute(file, folder)
+        for file in files
+    ]
     columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
     extra = {name: vocabulary.tidy(table, name) for name in table.columns if name not in COLUMNS}
     return [

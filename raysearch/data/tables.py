@@ -4,10 +4,11 @@ import csv
 import io
 import itertools
 import json
+import tempfile
 import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raysearch.errors import UserError, some
+from raysearch.remote import is_address, read_address
 from raysearch.text import as_key, from_text_cell, read_text, require_file
 
 MAX_BYTES = 512 * 2**20
@@ -61,6 +63,8 @@ class Table:
 
 def read_table(path: str | Path, required: Sequence[str], aliases: Aliases | None = None) -> Table:
     """The table under the first row that names every required column. Other columns are kept too."""
+    if is_address(path):
+        return _read_remote(str(path), required, aliases)
     path = Path(path).expanduser()
     require_file(path, MAX_BYTES)
     aliases = aliases or {}
@@ -79,6 +83,19 @@ def read_table(path: str | Path, required: Sequence[str], aliases: Aliases | Non
         raise UserError(f"{path} is empty.")
     wanted = "; ".join(" or ".join([name, *aliases.get(name, ())][:4]) for name in missing)
     raise UserError(f"{path} lacks a column: {wanted}. Its header seems to be: {some(closest, 12)[:300]}.")
+
+
+def _read_remote(address: str, required: Sequence[str], aliases: Aliases | None) -> Table:
+    shown = address.partition("?")[0]
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, f"table{Path(shown).suffix}")
+        try:
+            copy.write_bytes(read_address(address, MAX_BYTES))
+            return replace(read_table(copy, required, aliases), path=Path(shown.partition("://")[2]))
+        except FileNotFoundError:
+            raise UserError(f"{shown} does not exist.") from None
+        except UserError as error:
+            raise UserError(str(error).replace(str(copy), shown)) from None
 
 
 def _column_names(path: Path, header: list[str], aliases: Aliases) -> list[str]:

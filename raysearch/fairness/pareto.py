@@ -16,6 +16,11 @@ def on_front(points: np.ndarray) -> np.ndarray:
     return result
 
 
+def cheapest(costs: np.ndarray) -> np.ndarray:
+    """Which rows of [n, any number of costs] nothing beats. Ties all stay."""
+    return moocore.is_nondominated(costs, keep_weakly=True) if len(costs) else np.zeros(0, dtype=bool)
+
+
 def hypervolume(points: np.ndarray, guessing: float, reference_gap: float) -> float:
     """The area that the points dominate, measured from (guessing, reference gap)."""
     inside = points[(points[:, 0] > guessing) & (points[:, 1] < reference_gap)]

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from raysearch.data.audio import SAMPLE_RATE
-from raysearch.data.cache import FeatureCache, read_clip
+from raysearch.data.cache import Exchange, FeatureCache, read_clip
 from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.data.utterances import Utterance
 from raysearch.fairness.cells import code
 from raysearch.model.backbone import Backbone, Prompt
 from raysearch.model.encoding import from_cache, frozen_encoder
 from raysearch.model.task import Task
+
+HELD_BYTES = 16 * 2**20  # where features are this small, opening their files would be a tenth of a step
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,15 @@ def filled_cache(
     utterances: Sequence[Utterance],
     device: torch.device,
     on_progress: OnProgress = no_progress,
+    exchange: Exchange | None = None,
 ) -> FeatureCache:
     cache = FeatureCache(backbone.encoder_identity())
-    cache.fill(utterances, lambda: frozen_encoder(backbone, device), on_progress)
+    cache.fill(utterances, lambda: frozen_encoder(backbone, device), on_progress, exchange)
     return cache
 
 
 class Examples:
-    """Features stay on disk, and only a batch's own are read."""
+    """Features stay on disk, but for a fixed amount, and only a batch's own are read."""
 
     def __init__(
         self,
@@ -50,6 +53,8 @@ class Examples:
         swap: Callable[[Utterance], str] | None = None,
     ) -> None:
         self.utterances, self.task, self._cache = utterances, task, cache
+        self._held: dict[str, Tensor] = {}
+        self._room = HELD_BYTES
         self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary"
         prompt = functools.cache(functools.partial(task.prompt, backbone))
         multimodal = backbone.settings.modality == "multimodal"
@@ -66,12 +71,20 @@ class Examples:
     def __len__(self) -> int:
         return len(self.utterances)
 
+    def _features(self, cache: FeatureCache, utterance: Utterance) -> Tensor:
+        features = self._held.get(utterance.digest)
+        if features is None:
+            features = from_cache(cache.get(utterance))
+            if features.nbytes <= self._room:
+                self._held[utterance.digest], self._room = features, self._room - features.nbytes
+        return features
+
     def batch(self, rows: Sequence[int] | np.ndarray, swapped: Container[int] = ()) -> Batch:
         """Rows in `swapped` get their transcript with its genders swapped."""
         chosen = [self.utterances[row] for row in rows]
         return Batch(
             prompts=[self._swapped(row) if row in swapped else self._prompts[row] for row in rows],
-            features=[from_cache(self._cache.get(utterance)) for utterance in chosen] if self._cache else [],
+            features=[self._features(self._cache, utterance) for utterance in chosen] if self._cache else [],
             clips=[] if self._cache else [read_clip(utterance) for utterance in chosen],
             answer_ids=self.task.token_ids,
             whole_vocabulary=self._whole_vocabulary,

@@ -1,12 +1,12 @@
 """A backbone with LoRA: from a batch to the log-probability of each label."""
 
 import functools
+import itertools
 import math
 import zlib
 
 import numpy as np
 import torch
-from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from transformers import GradientCheckpointingLayer
@@ -14,37 +14,18 @@ from transformers import GradientCheckpointingLayer
 from raysearch.config.sections import Lora
 from raysearch.model.backbone import Backbone
 from raysearch.model.composed import Projector
+from raysearch.model.decoding import AnswerDecoder
 from raysearch.model.encoding import encode_clips
 from raysearch.model.examples import Batch
+from raysearch.model.lora import add_lora
 
 ENCODER_TARGETS = r"layers\.\d+\.(self_attn\.(q|k|v|out)_proj|fc1|fc2)"
+_AUDIO = -1  # stands for an audio token among the ids
 
 
 def full_shape(parameter: Tensor) -> torch.Size:
     """ZeRO stage 3 empties a parameter and keeps its shape beside it."""
     return torch.Size(getattr(parameter, "ds_shape", parameter.shape))
-
-
-class _AnswerPositionsOnly:
-    """Runs the last layer's feed-forward block at the answer positions alone.
-
-    No later layer reads its other outputs, and with few layers they are a third of all the arithmetic.
-    """
-
-    def __init__(self, decoder: nn.Module) -> None:
-        self.where: tuple[Tensor, Tensor] | None = None  # row and position of each answer
-        self._shape = torch.Size()
-        block = getattr(getattr(decoder, "layers", [None])[-1], "mlp", None)
-        if block is not None and hasattr(block, "down_proj"):  # a plain block, which treats each position alone
-            block.register_forward_pre_hook(self._narrow)
-            block.register_forward_hook(self._widen)
-
-    def _narrow(self, block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor] | None:
-        self._shape = inputs[0].shape
-        return None if self.where is None else (inputs[0][self.where],)
-
-    def _widen(self, block: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        return output if self.where is None else output.new_zeros(self._shape).index_put(self.where, output)
 
 
 class Network(nn.Module):
@@ -54,18 +35,12 @@ class Network(nn.Module):
         self.backbone = backbone
         self.parts = backbone.load(with_encoder=settings.train_encoder, weights=weights)
         self.root = self.parts.root.requires_grad_(False)
-
-        def adapt(module: nn.Module, targets: str) -> None:
-            # Any dropout above 0 makes PEFT build the module whose rate `apply_lora` sets.
-            config = LoraConfig(r=settings.lora.r, lora_dropout=0.5, target_modules=targets)
-            inject_adapter_in_model(config, module)
-
-        adapt(self.root.get_submodule(backbone.adapted_module), backbone.lora_targets)
+        add_lora(self.root.get_submodule(backbone.adapted_module), backbone.lora_targets, settings.lora.r)
         if self.parts.encoder is not None:
-            adapt(self.parts.encoder, ENCODER_TARGETS)
+            add_lora(self.parts.encoder, ENCODER_TARGETS, settings.lora.r)
         self.parts.projector.requires_grad_(backbone.trains_projector)
         self.apply_lora(settings.lora)
-        self._answers = _AnswerPositionsOnly(self.parts.decoder)
+        self._decoder = AnswerDecoder(self.parts.decoder)
         if settings.gradient_checkpointing:
             recompute = functools.partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
             for layer in self.modules():
@@ -74,6 +49,7 @@ class Network(nn.Module):
 
     def apply_lora(self, lora: Lora) -> None:
         """The LoRA settings that leave the shapes alone, so a loaded model can take the next trial's."""
+        self._dropout = lora.dropout
         for layer in self.modules():
             if isinstance(layer, LoraLayer):
                 layer.lora_dropout["default"].p = lora.dropout
@@ -100,7 +76,8 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """[utterances, labels]: the log-probability of each label's token at the answer position."""
-        hidden = self._answer_states(batch)
+        shared = self._shared_tokens(batch)
+        hidden = self._decoder.answer_states(*self._embed(batch, shared), shared)
         head = self.parts.head
         if batch.whole_vocabulary:
             return head(hidden).float().log_softmax(dim=-1)[:, batch.answer_ids]
@@ -111,35 +88,30 @@ class Network(nn.Module):
 
     def embedded_prompts(self, batch: Batch) -> list[Tensor]:
         """[tokens, width] each, for a caller that runs the decoder itself."""
-        embedded, lengths = self._embed(batch)
-        return [row[:length] for row, length in zip(embedded, lengths, strict=True)]
+        embedded, lengths = self._embed(batch, 0)
+        return list(embedded.split(lengths.tolist()))
 
     def release_decoder(self) -> None:
         """Until the next `forward`, the decoder computes every position."""
-        self._answers.where = None
+        self._decoder.release()
 
-    def _answer_states(self, batch: Batch) -> Tensor:
-        embedded, lengths = self._embed(batch)
-        where = (torch.arange(len(lengths)).to(embedded.device), torch.from_numpy(lengths - 1).to(embedded.device))
-        self._answers.where = where
-        return self.parts.decoder(inputs_embeds=embedded, use_cache=False).last_hidden_state[where]
+    def _shared_tokens(self, batch: Batch) -> int:
+        """How much of the prompts is computed once. Under dropout nothing is: each utterance has its own masks."""
+        first = batch.prompts[0].before
+        exact = self._decoder.packs and not (self.training and self._dropout)
+        return len(first) if exact and all(prompt.before == first for prompt in batch.prompts) else 0
 
-    def _embed(self, batch: Batch) -> tuple[Tensor, np.ndarray]:
+    def _embed(self, batch: Batch, shared: int) -> tuple[Tensor, np.ndarray]:
+        """[tokens, width]: the `shared` first tokens once, then the rest of each prompt; and those rests' lengths."""
         parts = self.parts
         device = parts.head.weight.device
         features = batch.features if parts.encoder is None else encode_clips(self.backbone, parts.encoder, batch.clips)
-        width = next(parts.projector.parameters()).dtype
-        audio = parts.projector(torch.cat(features).to(device, width))
-
-        # Padding goes on the right, where causal attention never looks, so no mask is needed.
-        sizes = np.array([(len(p.before), len(f), len(p.after)) for p, f in zip(batch.prompts, features, strict=True)])
-        lengths = sizes.sum(axis=1)
-        ids = np.zeros((len(sizes), lengths.max()), dtype=np.int64)
-        is_audio = np.zeros(ids.shape, dtype=bool)
-        for row, (prompt, (before, tokens, _)) in enumerate(zip(batch.prompts, sizes, strict=True)):
-            ids[row, :before] = prompt.before
-            is_audio[row, before : before + tokens] = True
-            ids[row, before + tokens : lengths[row]] = prompt.after
-        embedded = parts.decoder.get_input_embeddings()(torch.from_numpy(ids).to(device))
-        embedded = embedded.masked_scatter(torch.from_numpy(is_audio).to(device)[..., None], audio.to(embedded.dtype))
-        return embedded, lengths
+        audio = parts.projector(torch.cat(features).to(device, next(parts.projector.parameters()).dtype))
+        rests = [
+            [*prompt.before[shared:], *[_AUDIO] * len(clip), *prompt.after]
+            for prompt, clip in zip(batch.prompts, features, strict=True)
+        ]
+        ids = torch.tensor([*batch.prompts[0].before[:shared], *itertools.chain(*rests)])
+        embedded = parts.decoder.get_input_embeddings()(ids.clamp(min=0).to(device))
+        embedded = embedded.index_copy(0, torch.nonzero(ids == _AUDIO)[:, 0].to(device), audio.to(embedded.dtype))
+        return embedded, np.array([len(rest) for rest in rests])

@@ -22,8 +22,13 @@ from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
 _STATE = "state.safetensors"
+_ADAPTER_CONFIG = "adapter_config.json"
 _LOG = "logs/search.log"
 _BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "lease.json", "logs", "preflight"}
+
+
+def _progress(trial: int) -> str:
+    return f"progress/t{trial:03d}.safetensors"
 
 
 class RunFolder:
@@ -31,6 +36,8 @@ class RunFolder:
         self.store = Store(location)
         self.location = self.store.location
         self._checkpoints: dict[str, Checkpoint] = {}  # a record never changes, so it is read once
+        self._trials: dict[int, Trial] = {}  # and neither do a trial's settings, or any end but a failure
+        self._ends: dict[int, TrialEnd] = {}
 
     @classmethod
     def open(cls, location: str | Path) -> "RunFolder":
@@ -85,12 +92,13 @@ class RunFolder:
 
     def add_trial(self, trial: Trial) -> None:
         self.store.write_json(f"trials/t{trial.number:03d}.json", trial.model_dump())
+        self._trials[trial.number] = trial
 
     def trial(self, number: int) -> Trial:
-        trial = read_record(self.store, Trial, f"trials/t{number:03d}.json")
+        trial = self._trials.get(number) or read_record(self.store, Trial, f"trials/t{number:03d}.json")
         if trial is None:
             raise UserError(f"{self.location} has no trial {number}; it has {len(self.trials())}, counted from 0.")
-        return trial
+        return self._trials.setdefault(number, trial)
 
     def _trial_numbers(self, suffix: str) -> list[int]:
         stems = (name.removeprefix("t").removesuffix(suffix) for name in self.store.names("trials"))
@@ -105,8 +113,21 @@ class RunFolder:
     def end_trial(self, number: int, end: TrialEnd) -> None:
         self.store.write_json(f"trials/t{number:03d}.end.json", end.model_dump())
         if end.reason != "failed":  # a failed trial is tried again when the run resumes
-            for checkpoint in self.checkpoints_of(number)[-1:]:
-                self.store.delete(f"checkpoints/{checkpoint.name}/{_STATE}")
+            self._drop_state_of(number, len(self.checkpoints_of(number)))
+
+    def _drop_state_of(self, trial: int, evaluation: int) -> None:
+        """The trial needs neither that evaluation's state any more, nor what it saved on the way from there."""
+        self.store.delete(_progress(trial))
+        checkpoint = self._find(checkpoint_name(trial, evaluation)) if evaluation else None
+        if checkpoint and self.store.read_json(f"shared/{checkpoint.stretch}.json") != checkpoint.name:
+            self.store.delete(f"checkpoints/{checkpoint.name}/{_STATE}")
+
+    def progress(self, trial: int) -> bytes | None:
+        """The state that the trial last saved between two evaluations."""
+        return self.store.find(_progress(trial))
+
+    def write_progress(self, trial: int, state: bytes) -> None:
+        self.store.write(_progress(trial), state)
 
     def unfinished_trials(self) -> list[Trial]:
         """The trials that a resumed run goes on with. Failed ones are reopened: the cause may be put right."""
@@ -124,14 +145,28 @@ class RunFolder:
 
     def trial_ends(self) -> dict[int, TrialEnd]:
         ends = {
-            n: read_record(self.store, TrialEnd, f"trials/t{n:03d}.end.json") for n in self._trial_numbers(".end.json")
+            n: self._ends.get(n) or read_record(self.store, TrialEnd, f"trials/t{n:03d}.end.json")
+            for n in self._trial_numbers(".end.json")
         }
+        self._ends = {number: end for number, end in ends.items() if end and end.reason != "failed"}
         return {number: end for number, end in ends.items() if end}
+
+    def seconds_spent(self) -> float:
+        """The wall time of all of the search's starts together."""
+        return float((self.store.read_json("clock.json") or {"seconds": 0})["seconds"])
+
+    def write_seconds_spent(self, seconds: float) -> None:
+        self.store.write_json("clock.json", {"seconds": seconds})
 
     # Checkpoints
 
     def add_checkpoint(
-        self, checkpoint: Checkpoint, adapter: Mapping[str, bytes], predictions: pa.Table, state: bytes | None
+        self,
+        checkpoint: Checkpoint,
+        adapter: Mapping[str, bytes],
+        predictions: pa.Table,
+        state: bytes | None,
+        is_starting_point: bool = False,
     ) -> None:
         """The record is written last: a checkpoint without one does not exist, and is written over."""
         files = {f"adapter/{name}": content for name, content in adapter.items()}
@@ -140,8 +175,33 @@ class RunFolder:
             files[_STATE] = state
         for name, content in files.items():
             self.store.write(f"checkpoints/{checkpoint.name}/{name}", content)
+        self._record(checkpoint)
+        if is_starting_point and not self.starting_point(str(checkpoint.stretch)):
+            self.store.write_json(f"shared/{checkpoint.stretch}.json", checkpoint.name)
+
+    def add_shared_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """The state stays with the checkpoint that it is shared from."""
+        source = str(checkpoint.shared_from)
+        for name in (*self._adapter_files(source), "predictions.parquet"):
+            self.store.copy(f"checkpoints/{source}/{name}", f"checkpoints/{checkpoint.name}/{name}")
+        self._record(checkpoint)
+
+    def _record(self, checkpoint: Checkpoint) -> None:
         self.store.write_json(f"checkpoints/{checkpoint.name}/record.json", checkpoint.model_dump())
-        self.store.delete(f"checkpoints/{checkpoint_name(checkpoint.trial, checkpoint.evaluation - 1)}/{_STATE}")
+        self._drop_state_of(checkpoint.trial, checkpoint.evaluation - 1)
+
+    def starting_point(self, stretch: str) -> Checkpoint | None:
+        """The checkpoint at the end of that stretch, if it is kept for others to go on from."""
+        name = self.store.read_json(f"shared/{stretch}.json")
+        return self._find(name) if name and self.store.exists(f"checkpoints/{name}/{_STATE}") else None
+
+    def starting_points(self) -> list[Checkpoint]:
+        stretches = (name.removesuffix(".json") for name in self.store.names("shared") if name[0] != ".")
+        return list(filter(None, map(self.starting_point, stretches)))
+
+    def drop_starting_point(self, checkpoint: Checkpoint) -> None:
+        self.store.delete(f"checkpoints/{checkpoint.name}/{_STATE}")
+        self.store.delete(f"shared/{checkpoint.stretch}.json")
 
     def _find(self, name: str) -> Checkpoint | None:
         if name not in self._checkpoints and (
@@ -168,12 +228,22 @@ class RunFolder:
     def state(self, checkpoint: str) -> bytes:
         return self.store.read(f"checkpoints/{checkpoint}/{_STATE}")
 
+    def _adapter_files(self, checkpoint: str) -> list[str]:
+        return [f"adapter/{name}" for name in self.store.names(f"checkpoints/{checkpoint}/adapter") if name[0] != "."]
+
     def adapter(self, checkpoint: str) -> dict[str, bytes]:
-        folder = f"checkpoints/{checkpoint}/adapter"
-        files = {n: self.store.read(f"{folder}/{n}") for n in self.store.names(folder) if not n.startswith(".")}
-        if not files:
-            raise UserError(f"{self.store.address(folder)} is gone, so {checkpoint} has figures but no weights.")
-        return files
+        names = self._adapter_files(checkpoint)
+        if f"adapter/{_ADAPTER_CONFIG}" not in names:
+            raise UserError(
+                f"{checkpoint} has figures but no weights: the search drops those far from the front. "
+                f"`raysearch train --replay {self.location}:{self.checkpoint(checkpoint).trial}` trains it again."
+            )
+        return {name.partition("/")[2]: self.store.read(f"checkpoints/{checkpoint}/{name}") for name in names}
+
+    def drop_adapter(self, checkpoint: str) -> None:
+        """Its configuration goes first, so that a part of an adapter is never taken for a whole one."""
+        for name in sorted(self._adapter_files(checkpoint), key=lambda name: not name.endswith(_ADAPTER_CONFIG)):
+            self.store.delete(f"checkpoints/{checkpoint}/{name}")
 
     def dev_predictions(self, checkpoint: str, columns: list[str] | None = None) -> pa.Table:
         return self.store.read_table(f"checkpoints/{checkpoint}/predictions.parquet", columns)
@@ -229,6 +299,11 @@ class RunFolder:
         query = "".join(self.location.partition("?")[1:]) if self.store.local is None else ""
         return RunFolder(self.store.address(name) + query)
 
+    @property
+    def features(self) -> Store:
+        """Where nodes hand encoder features to each other."""
+        return self._inner("features").store
+
     # Baselines and audits
 
     def baselines(self) -> dict[str, pa.Table]:
@@ -258,7 +333,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def log_file(self) -> Iterator[Path]:
-        """A local file to append to. In an object store, it is uploaded at the end."""
+        """A local file to append to. For an object store, see `upload_log`."""
         if self.store.local:
             (self.store.local / "logs").mkdir(parents=True, exist_ok=True)
             yield self.store.local / _LOG
@@ -269,7 +344,12 @@ class RunFolder:
             try:
                 yield path
             finally:
-                self.store.write(_LOG, path.read_bytes())
+                with contextlib.suppress(OSError):  # or it would hide why the search ended
+                    self.upload_log(path)
+
+    def upload_log(self, path: Path) -> None:
+        if not self.store.local:
+            self.store.write(_LOG, path.read_bytes())
 
     @property
     def log_address(self) -> str:

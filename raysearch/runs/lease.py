@@ -63,6 +63,10 @@ def hold_lease(store: Store) -> Iterator[None]:
     def renew() -> None:
         while not done.wait(RENEW_SECONDS):
             with contextlib.suppress(OSError):  # storage may be away for a while
+                latest = store.read_json(_NAME)
+                if latest and latest["holder"] != mine["holder"]:
+                    store.refusal = f"{store.location} was out of reach, and another process has taken it over."
+                    return
                 store.write_json(_NAME, mine | {"renewed": time.time()})
 
     thread = threading.Thread(target=renew, daemon=True)
@@ -71,8 +75,10 @@ def hold_lease(store: Store) -> Iterator[None]:
         yield
     finally:
         done.set()
-        thread.join()
-        store.delete(_NAME)
+        thread.join(RENEW_SECONDS)
+        if not thread.is_alive() and not store.refusal:  # a lease that cannot be reached expires by itself
+            with contextlib.suppress(OSError):
+                store.delete(_NAME)
 
 
 def _in_use(store: Store, lease: dict[str, Any]) -> UserError:

@@ -13,6 +13,8 @@ from raysearch.errors import UserError
 from raysearch.runs.store import Store
 
 FORMAT = 1
+Stop = Literal["epochs", "patience"]
+EarlyStop = Literal["dominated", "collapsed"]
 
 
 class Record(BaseModel):
@@ -49,7 +51,7 @@ class Trial(Record):
 
 
 class TrialEnd(Record):
-    reason: Literal["epochs", "patience", "diverged", "failed"]
+    reason: Stop | EarlyStop | Literal["diverged", "failed"]
     cause: str | None = None
     ended: float = Field(default_factory=time.time)
 
@@ -75,7 +77,10 @@ class Checkpoint(Record):
     train_loss: float
     seconds: float  # since the last checkpoint
     dev_seconds: float  # the part of that which went on evaluation
-    stop: Literal["epochs", "patience"] | None = None  # why the trial ends here, if it does
+    stop: Stop | None = None  # why the trial ends here, if it does
+    stretch: str | None = None  # the key of all the training that led here
+    shared_from: str | None = None  # the checkpoint that this one is a copy of, if it was not trained again
+    worker: str | None = None
     recorded: float = Field(default_factory=time.time)
 
     @property

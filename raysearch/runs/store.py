@@ -2,27 +2,29 @@
 
 import contextlib
 import json
+import os
 import re
 import uuid
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
 from raysearch.data.table_writing import parquet_bytes
-from raysearch.errors import UserError
+from raysearch.errors import StorageError, UserError
+from raysearch.remote import open_address, patiently
+
+Result = TypeVar("Result")
 
 
 def _open(location: str) -> tuple[pafs.FileSystem, str]:
     if "://" not in location:
         return pafs.LocalFileSystem(), str(Path(location).expanduser().resolve())
-    try:
-        return pafs.FileSystem.from_uri(location)
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{location} cannot be opened: {error}") from None
+    return open_address(location)
 
 
 class Store:
@@ -31,6 +33,14 @@ class Store:
         self.root = self.root.rstrip("/")
         self.local = Path(self.root) if isinstance(self.fs, pafs.LocalFileSystem) else None
         self.location = self.root if self.local else str(location)
+        self.refusal: str | None = None  # why this process may write no more
+
+    def _do(self, action: Callable[[], Result]) -> Result:
+        return action() if self.local else patiently(self.location, action)
+
+    def _require_writable(self) -> None:
+        if self.refusal:
+            raise StorageError(self.refusal)
 
     def address(self, name: str) -> str:
         """Where a file is, for people."""
@@ -38,46 +48,74 @@ class Store:
         return f"{base}/{name}"
 
     def exists(self, name: str) -> bool:
-        return bool(self.fs.get_file_info(f"{self.root}/{name}".rstrip("/")).type != pafs.FileType.NotFound)
+        path = f"{self.root}/{name}".rstrip("/")
+        return bool(self._do(lambda: self.fs.get_file_info(path)).type != pafs.FileType.NotFound)
 
     def names(self, folder: str = "") -> list[str]:
         if self.local and (self.local / folder).is_file():
             raise UserError(f"{self.local / folder} is a file, not a folder.")
         selector = pafs.FileSelector(f"{self.root}/{folder}".rstrip("/"), allow_not_found=True)
-        return sorted(entry.base_name for entry in self.fs.get_file_info(selector))
+        return sorted(entry.base_name for entry in self._do(lambda: self.fs.get_file_info(selector)))
 
     def read(self, name: str) -> bytes:
-        with self.fs.open_input_stream(f"{self.root}/{name}", compression=None) as file:
-            return bytes(file.read())
+        def read() -> bytes:
+            with self.fs.open_input_stream(f"{self.root}/{name}", compression=None) as file:
+                return bytes(file.read())
+
+        return self._do(read)
 
     def write(self, name: str, content: bytes) -> None:
         """A reader sees the old content or the new, never a part.
 
         An object store gives that by itself, and has no rename. A local disk needs one.
         """
-        if self.local is None:
+
+        def upload() -> None:
+            self._require_writable()
             with self.fs.open_output_stream(f"{self.root}/{name}", compression=None) as file:
                 file.write(content)
+
+        if self.local is None:
+            self._do(upload)
+        else:
+            self._put(self.local / name, lambda partial: partial.write_bytes(content))
+
+    def copy(self, source: str, name: str) -> None:
+        """It takes no room on a disk that has hard links, and an object store copies by itself."""
+        if self.local is None:
+            self._do(lambda: self.fs.copy_file(f"{self.root}/{source}", f"{self.root}/{name}"))
             return
-        path = self.local / name
+        try:
+            self._put(self.local / name, lambda partial: os.link(f"{self.root}/{source}", partial))
+        except OSError:
+            self.write(name, self.read(source))
+
+    def _put(self, path: Path, make: Callable[[Path], object]) -> None:
+        self._require_writable()
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
         try:
-            partial.write_bytes(content)
+            make(partial)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
     def delete(self, name: str) -> None:
+        self._require_writable()
         with contextlib.suppress(FileNotFoundError):
-            self.fs.delete_file(f"{self.root}/{name}")
+            self._do(lambda: self.fs.delete_file(f"{self.root}/{name}"))
+
+    def find(self, name: str) -> bytes | None:
+        try:
+            return self.read(name)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def read_json(self, name: str) -> Any:
         """None if the file is not there."""
+        content = self.find(name)
         try:
-            return json.loads(self.read(name))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+            return None if content is None else json.loads(content)
         except ValueError as error:
             raise UserError(f"{self.address(name)} is damaged: {error}.") from None
 

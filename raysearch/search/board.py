@@ -1,144 +1,210 @@
-"""The actor between Tune's trials and the resident workers. It holds the leases and the orders.
+"""The actor between Tune's trials and the resident workers.
 
-Trials must not own workers, since Tune destroys the actor of a trial that fails and keeps only one idle
-actor. An order stays until it is answered, so workers that were restarted find it again and repeat it.
+Trials must not own workers, since Tune destroys the actor of a trial that fails and keeps only one idle actor.
+A trial stays on the board until it is released, so when its workers are lost, the next free ones take it up.
 """
 
 import asyncio
-from collections.abc import Callable
+import itertools
+import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 from raysearch.runs.records import Checkpoint, TrialEnd
 
-MAX_DEATHS = 2  # of its workers, before an order fails its trial
+MAX_DEATHS = 3  # of its workers, between two evaluations, before a trial fails
+DIED = "died. If memory ran out, lower resources.micro_batch_size"
+HUNG = "hung. If they were only slow, raise resources.hang_minutes"
 
 Answer = Checkpoint | TrialEnd
+Activity = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
 class Order:
-    """Train this trial from evaluation `after` to its next."""
+    """Train this trial, and report each evaluation past `after`."""
 
     trial: int
     after: int
 
 
 @dataclass
-class _Pending:
-    order: Order
-    taken: bool = False
+class _Job:
+    trial: int
+    answered: int  # the last evaluation that the workers have reported
+    wanted: int  # the last that Tune has asked for
+    checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
+    end: TrialEnd | None = None
     deaths: int = 0
-    answered: set[int] = field(default_factory=set)
-    answer: Answer | None = None
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 @dataclass
-class _Group:
-    up: bool = False
-    leased: bool = False
-    retired: str | None = None  # why it will never come back
-    pending: _Pending | None = None
+class _Launch:
+    """One life of one slot's workers."""
+
+    slot: int
+    workers: dict[int, tuple[str, Any]] = field(default_factory=dict)  # rank to its node and its actor
+    idle: dict[int, asyncio.Future[Order | None]] = field(default_factory=dict)
+    job: _Job | None = None
+    heard: float = field(default_factory=time.monotonic)
 
 
 class Board:
     def __init__(self, ranks: int) -> None:
         self._ranks = ranks
-        self._groups: dict[int, _Group] = {}
-        self._activity: tuple[str, int, int] | None = None
+        self._jobs: dict[int, _Job] = {}
+        self._queue: list[_Job] = []
+        self._launches: dict[int, _Launch] = {}
+        self._numbers = itertools.count(1)
+        self._starts: dict[int, int] = {}  # of each slot
+        self._claims: dict[str, tuple[int, int]] = {}
+        self._activity: Activity | None = None
+        self._fault: Exception | None = None
         self._closed = False
-        self._changed = asyncio.Condition()
 
-    async def _notify(self) -> None:
-        async with self._changed:
-            self._changed.notify_all()
+    def _deal(self) -> None:
+        """All ranks of a launch get an order at the same moment, so they cannot disagree on it."""
+        for launch in self._launches.values():
+            if self._queue and len(launch.idle) == self._ranks:
+                job = launch.job = self._queue.pop(0)
+                launch.heard = time.monotonic()
+                _wake(launch, Order(job.trial, job.answered))
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        async with self._changed:
-            await self._changed.wait_for(condition)
+    def _lose(self, number: int, fate: str | None) -> None:
+        """Without a `fate` a machine was lost, which says nothing about the trial."""
+        launch = self._launches.pop(number)
+        self._drop_claims(number)
+        _wake(launch, None)
+        if (job := launch.job) and job.trial in self._jobs and not job.end:
+            job.deaths += fate is not None
+            if job.deaths < MAX_DEATHS:
+                self._queue.insert(0, job)
+            else:
+                job.end = TrialEnd(reason="failed", cause=f"{MAX_DEATHS} times at the same place, its workers {fate}.")
+            job.changed.set()
+        self._deal()
 
-    async def _settle(self, group: _Group, answer: Answer) -> None:
-        if group.pending:
-            group.pending.answer, group.pending = answer, None
-        await self._notify()
+    def _drop_claims(self, number: int) -> None:
+        self._claims = {shard: owner for shard, owner in self._claims.items() if owner[0] != number}
 
     # For the driver
 
-    async def add_group(self) -> int:
-        self._groups[len(self._groups)] = _Group()
-        return len(self._groups) - 1
+    async def submit(self, trial: int, after: int) -> None:
+        self._jobs[trial] = _Job(trial, after, after + 1)
+        self._queue.append(self._jobs[trial])
+        self._deal()
 
-    async def lease(self) -> int | None:
-        """A group that is up and free, if there is one."""
-        for number, group in self._groups.items():
-            if group.up and not group.leased and not group.pending:
-                group.leased = True
-                return number
-        return None
+    async def release(self, trial: int) -> None:
+        job = self._jobs.pop(trial)
+        self._queue = [other for other in self._queue if other is not job]
+        job.changed.set()
 
-    async def release(self, number: int) -> None:
-        self._groups[number].leased = False
+    async def sweep(self, nodes: Collection[str], hang_seconds: float) -> list[Any]:
+        """Give up on launches that have lost a node or fallen silent. Returns the actors to be ended."""
+        doomed = []
+        for number, launch in list(self._launches.items()):
+            if any(node not in nodes for node, _ in launch.workers.values()):
+                self._lose(number, None)
+            elif launch.job and time.monotonic() - launch.heard > hang_seconds:
+                self._lose(number, HUNG)
+            else:
+                continue
+            doomed += [actor for _, actor in launch.workers.values()]
+        return doomed
 
-    async def retire(self, number: int, cause: str) -> None:
-        group = self._groups[number]
-        group.up, group.retired = False, group.retired or cause
-        await self._settle(group, TrialEnd(reason="failed", cause=group.retired))
+    async def starts(self, slot: int) -> int:
+        return self._starts.get(slot, 0)
 
-    async def overview(self) -> tuple[str | None, tuple[str, int, int] | None]:
-        """Why no group can ever start, if so; and what the workers last said they were doing."""
-        causes = [group.retired for group in self._groups.values()]
-        return causes[0] if causes and all(causes) else None, self._activity
+    async def is_closed(self) -> bool:
+        return self._closed
 
-    async def close(self) -> None:
-        self._closed = True
-        await self._notify()
+    async def overview(self) -> tuple[Exception | None, Activity | None]:
+        """What has ended the search, if anything; and what the workers last said they were doing."""
+        return self._fault, self._activity
+
+    async def close(self, fault: Exception | None = None) -> None:
+        """Trials that are still here stay unfinished, and go on when the search resumes."""
+        if not self._closed:
+            self._closed, self._fault = True, fault
+        for launch in self._launches.values():
+            _wake(launch, None)
+        for job in self._jobs.values():
+            job.changed.set()
 
     # For a trial
 
-    async def place(self, number: int, order: Order) -> Answer:
-        group = self._groups[number]
-        await self._until(lambda: group.pending is None)
-        if group.retired:
-            return TrialEnd(reason="failed", cause=group.retired)
-        pending = group.pending = _Pending(order)
-        await self._notify()
-        await self._until(lambda: pending.answer is not None)
-        assert pending.answer is not None
-        return pending.answer
+    async def result(self, trial: int, after: int) -> Answer | None:
+        """What follows evaluation `after`; asking lets the workers go on. None once the board is closed."""
+        job = self._jobs[trial]
+        job.wanted = max(job.wanted, after + 1)
+        job.changed.set()
+        while after + 1 not in job.checkpoints and not job.end and not self._closed:
+            await _change_of(job)
+        return job.checkpoints.get(after + 1) or job.end
 
     # For workers
 
-    async def join(self, number: int) -> None:
-        """Once per start of a group, before any of its ranks asks for an order."""
-        group = self._groups[number]
-        group.up = True
-        if (pending := group.pending) and pending.taken:
-            pending.taken, pending.deaths, pending.answered = False, pending.deaths + 1, set()
-            if pending.deaths >= MAX_DEATHS:
-                cause = "Its workers died twice at the same place. If memory ran out, lower resources.micro_batch_size."
-                await self._settle(group, TrialEnd(reason="failed", cause=cause))
+    async def launch(self, slot: int, nodes: Collection[str]) -> int:
+        """Once per start of a slot's workers. `nodes` are the live ones."""
+        for number, old in list(self._launches.items()):
+            if old.slot == slot:
+                self._lose(number, DIED if all(node in nodes for node, _ in old.workers.values()) else None)
+        number = next(self._numbers)
+        self._launches[number], self._starts[slot] = _Launch(slot), self._starts.get(slot, 0) + 1
+        return number
 
-    async def next_order(self, number: int, rank: int) -> Order | None:
+    async def next_order(self, number: int, rank: int, node: str, actor: Any) -> Order | None:
         """Every rank asks for itself: one that idled in a broadcast would die at the process group's time-out."""
-        group = self._groups[number]
-        await self._until(lambda: self._closed or (group.pending is not None and rank not in group.pending.answered))
-        if self._closed or group.pending is None:
+        launch = self._launches.get(number)
+        if launch is None or self._closed:
             return None
-        group.pending.taken = True
-        return group.pending.order
+        launch.workers[rank] = (node, actor)
+        order = launch.idle[rank] = asyncio.get_running_loop().create_future()
+        if len(launch.idle) == self._ranks:
+            launch.job = None
+        self._deal()
+        return await order
 
-    async def answer(self, number: int, rank: int, answer: Answer) -> None:
-        group = self._groups[number]
-        if pending := group.pending:
-            pending.answered.add(rank)
-            if len(pending.answered) == self._ranks:
-                await self._settle(group, answer)
+    async def answer(self, number: int, answer: Answer) -> bool:
+        """Whether the trial goes on. That is known once Tune's scheduler has seen the answer."""
+        launch = self._launches.get(number)
+        if launch is None or (job := launch.job) is None:
+            return False
+        job.changed.set()
+        if isinstance(answer, TrialEnd):
+            job.end = job.end or answer
+            self._drop_claims(number)
+            return False
+        job.checkpoints[answer.evaluation], job.answered, job.deaths = answer, answer.evaluation, 0
+        if answer.stop:
+            job.end = TrialEnd(reason=answer.stop)
 
-    async def abandon(self, number: int, order: Order, end: TrialEnd) -> None:
-        """One rank has failed, and the others may be waiting for it. The group is about to restart."""
-        group = self._groups[number]
-        if group.pending and group.pending.order == order:
-            group.up = False
-            await self._settle(group, end)
+        def is_wanted() -> bool:
+            return job.trial in self._jobs and number in self._launches and not job.end and not self._closed
 
-    async def report(self, task: str, done: int, total: int) -> None:
-        self._activity = (task, done, total)
+        while is_wanted() and job.wanted <= answer.evaluation:
+            await _change_of(job)
+        return is_wanted()
+
+    async def report(self, number: int, activity: Activity) -> bool:
+        """A sign of life. Returns whether these workers are still part of the search."""
+        if launch := self._launches.get(number):
+            launch.heard, self._activity = time.monotonic(), activity
+        return launch is not None and not self._closed
+
+    async def claim(self, number: int, rank: int, shard: str) -> bool:
+        return number in self._launches and self._claims.setdefault(shard, (number, rank)) == (number, rank)
+
+
+def _wake(launch: _Launch, order: Order | None) -> None:
+    for waiting in launch.idle.values():
+        if not waiting.done():
+            waiting.set_result(order)
+    launch.idle = {}
+
+
+async def _change_of(job: _Job) -> None:
+    job.changed.clear()
+    await job.changed.wait()

@@ -8,7 +8,7 @@ from raysearch.errors import UserError
 Node = Mapping[str, float]  # Ray's resources: CPU, GPU
 
 
-def worker_needs(nodes: Sequence[Node], resources: Resources) -> dict[str, int]:
+def worker_needs(nodes: Sequence[Node], resources: Resources) -> dict[str, float]:
     gpus = resources.gpus_per_worker
     return {
         "CPU": resources.cpus_per_worker,
@@ -16,10 +16,15 @@ def worker_needs(nodes: Sequence[Node], resources: Resources) -> dict[str, int]:
     }
 
 
+def _fitting(held: float, need: float) -> int:
+    """A fraction must fit on one GPU: two of them hold four workers of 0.4, not five."""
+    return int(held // need) if need >= 1 else int(held) * int(1 / need + 1e-9)
+
+
 def concurrent_trials(nodes: Sequence[Node], resources: Resources) -> int:
     """A trial may span nodes, but each worker must fit on one."""
     needs = worker_needs(nodes, resources)
-    workers = sum(min(int(node.get(kind, 0) / need) for kind, need in needs.items() if need) for node in nodes)
+    workers = sum(min(_fitting(node.get(kind, 0), need) for kind, need in needs.items() if need) for node in nodes)
     trials = workers // resources.workers_per_trial
     if trials == 0:
         count = resources.workers_per_trial

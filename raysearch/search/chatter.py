@@ -12,8 +12,9 @@ def output_to(path: Path) -> Iterator[None]:
     """By file descriptor, since much of it comes from C++ and from child processes."""
 
     def point(targets: list[int]) -> None:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):  # the log's disk may be full
+                stream.flush()
         for descriptor, target in zip((1, 2), targets, strict=True):
             os.dup2(target, descriptor)
 

@@ -21,6 +21,7 @@ _QUIET = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # the run folder is always whole, so Ctrl-C need not wait for Tune
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # Tune's own state is never read
+    "TUNE_MAX_PENDING_TRIALS_PG": "1024",  # the searcher limits them; Tune would start one actor at a time
 }
 _TOKEN = secrets.token_hex(32)  # one per process, because Ray reads it once
 
@@ -49,6 +50,12 @@ def live_nodes() -> list[dict[str, float]]:
     import ray
 
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def live_node_ids() -> set[str]:
+    import ray
+
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
 
 @contextlib.contextmanager

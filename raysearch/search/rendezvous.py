@@ -11,6 +11,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import ray
 import ray.train
 import ray.train.torch
@@ -55,6 +56,10 @@ def _open_store() -> tuple[str, int]:
     return host, port
 
 
+def _interface_of(address: str) -> str | None:
+    return next((name for name, own in psutil.net_if_addrs().items() if address in [a.address for a in own]), None)
+
+
 def _join(place: str | tuple[str, int], backend: str, timeout_s: int) -> None:
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
@@ -63,6 +68,9 @@ def _join(place: str | tuple[str, int], backend: str, timeout_s: int) -> None:
     local_rank = context.get_local_rank() if device.index is None else device.index
     names = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local_rank}
     os.environ.update({name: str(value) for name, value in names.items()}, DS_ACCELERATOR=device.type)
+    if not isinstance(place, str) and (interface := _interface_of(ray.util.get_node_ip_address())):
+        # Gloo would go by the host name, which on many images stands for loopback.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     store = dist.FileStore(place, size) if isinstance(place, str) else _store or dist.TCPStore(*place)
     timeout = datetime.timedelta(seconds=timeout_s)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)

@@ -1,11 +1,13 @@
 """The next trial's settings, from Optuna's multi-objective TPE.
 
-The study is built from the run folder for every question. So a resumed search has its whole history, and a
-trial counts as collapsed by what ERM has reached by now.
+The study is built anew for every question. So a resumed search has its history, and a trial counts as collapsed
+by what ERM has reached by now.
 """
 
+import json
 import tempfile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +17,16 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
-from raysearch.analysis.front import Front
 from raysearch.config.plan import identity, trial_budget
 from raysearch.config.space import Range, Settings, in_sampling_order, is_used
 from raysearch.config.spec import Spec, takes
 from raysearch.runs.folder import RunFolder
+from raysearch.search.ledger import Ledger
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
+MAX_HISTORY = 80
 _ATTEMPTS = 20  # to find settings that have not been tried; only a space of few choices needs more than one
 
 
@@ -41,12 +44,12 @@ def _holds(dimension: Range | list[Any], value: Any) -> bool:
     return value is not None and dimension.low <= value <= dimension.high
 
 
-def build_study(run: RunFolder, **options: Any) -> optuna.Study:
-    spec, front, ends = run.info.spec, Front.of_run(run), run.trial_ends()
+def build_study(ledger: Ledger, numbers: Sequence[int], **options: Any) -> optuna.Study:
+    spec, front, ends = ledger.info.spec, ledger.front(numbers), ledger.ended
     points, base = front.trial_points(), spec.values()
     study = optuna.create_study(study_name="raysearch", directions=["maximize", "minimize"], **options)
     study.set_metric_names(["wf1", spec.search.gap])
-    for trial in run.trials():
+    for trial in map(ledger.trials.__getitem__, numbers):
         values = base | trial.settings
         # A reference trial may lie outside the space: ERM's lambda of 0 is in no log range.
         params = {k: values[k] for k, span in spec.space.items() if is_used(k, values) and _holds(span, values[k])}
@@ -78,27 +81,54 @@ def _ask(study: optuna.Study, spec: Spec) -> Settings:
     return settings
 
 
-def sample(run: RunFolder, number: int) -> Settings:
-    spec = run.info.spec
-    seed = int(np.random.SeedSequence([spec.search.seed, number]).generate_state(1)[0])
-    at_random = optuna.samplers.RandomSampler(seed)
-    # Optuna's ten random first trials would be most of a small budget.
-    startup = min(10, max(4, trial_budget(spec) // 4))
-    tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
-    study = build_study(run, sampler=tpe if spec.search.sampler == "tpe" else at_random)
-    tried = [trial.settings for trial in run.trials()]
-    for _ in range(_ATTEMPTS):
-        settings = _ask(study, spec)
-        planned = tried[: 2 + len(spec.search.include)]
-        if settings not in tried and identity(spec, settings) not in {identity(spec, other) for other in planned}:
-            break
-        study.sampler = at_random
-    return settings
+class Sampler:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._spec = ledger, ledger.info.spec
+        self._planned = {identity(self._spec, settings) for settings in ledger.info.planned_trials()}
+        self._history: list[int] = []
+        self._seen = 0
+        self._tried: set[str] = set()
+
+    def _remember(self) -> None:
+        """A long search forgets its worst trials, so that a question takes no longer as it goes on."""
+        ledger = self._ledger
+        for number in range(self._seen, len(ledger.trials)):
+            self._history.append(number)
+            self._tried.add(json.dumps(ledger.trials[number].settings, sort_keys=True))
+        self._seen = len(ledger.trials)
+        ended = [number for number in self._history if number in ledger.ended]
+        if len(ended) > MAX_HISTORY:
+            older = ended[: -MAX_HISTORY * 3 // 4]  # the latest stay, good or bad, or nothing would show what fails
+            front = ledger.front(older)
+            points = front.trial_points()
+            older.sort(key=lambda number: front.worth(points[number]) if number in points else (False, 0, 0))
+            forgotten = set(older[: len(ended) - MAX_HISTORY])
+            self._history = [number for number in self._history if number not in forgotten]
+
+    def sample(self, number: int) -> Settings:
+        spec = self._spec
+        self._remember()
+        seed = int(np.random.SeedSequence([spec.search.seed, number]).generate_state(1)[0])
+        at_random = optuna.samplers.RandomSampler(seed)
+        # Optuna's ten random first trials would be most of a small budget.
+        startup = min(10, max(4, trial_budget(spec) // 4))
+        tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
+        study = build_study(self._ledger, self._history, sampler=tpe if spec.search.sampler == "tpe" else at_random)
+        for _ in range(_ATTEMPTS):
+            settings = _ask(study, spec)
+            if (
+                json.dumps(settings, sort_keys=True) not in self._tried
+                and identity(spec, settings) not in self._planned
+            ):
+                break
+            study.sampler = at_random
+        return settings
 
 
 def study_journal(run: RunFolder) -> bytes:
     """The study as a journal file, which optuna-dashboard opens."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "journal"
-        build_study(run, storage=optuna.storages.JournalStorage(JournalFileBackend(str(path))))
+        ledger = Ledger.of_run(run)
+        build_study(ledger, list(ledger.trials), storage=optuna.storages.JournalStorage(JournalFileBackend(str(path))))
         return path.read_bytes()

@@ -1,29 +1,33 @@
-"""A Tune searcher whose only memory is the run folder.
+"""A Tune searcher that starts from the run folder alone.
 
 Ray's own `OptunaSearch` passes on only a trial's last result, refuses grids, and cannot take history back
 into a conditional space.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
-import ray
 from ray.tune.search import Searcher
 
+from raysearch.errors import TrainingError
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Trial, TrialEnd
+from raysearch.runs.records import EarlyStop, Trial, TrialEnd
+from raysearch.search.ledger import Ledger
 from raysearch.search.pool import Pool
-from raysearch.search.sampler import sample
+from raysearch.search.sampler import Sampler
 
 _ROLES: dict[int, Any] = {0: "erm", 1: "paper"}
 
 
 class RunSearcher(Searcher):
-    def __init__(self, run: RunFolder, pool: Pool, waiting: list[Trial]) -> None:
+    def __init__(
+        self, run: RunFolder, pool: Pool, ledger: Ledger, waiting: list[Trial], stopped: Mapping[int, EarlyStop]
+    ) -> None:
         super().__init__()
-        self._run, self._pool, self._waiting = run, pool, list(waiting)
+        self._run, self._pool, self._ledger, self._waiting, self._stopped = run, pool, ledger, list(waiting), stopped
         self._planned, self._budget = run.info.planned_trials(), run.info.trial_budget()
-        self._next_number = len(run.trials())
-        self._leases: dict[str, tuple[int, int]] = {}  # Tune's id to trial number and group
+        self._sampler = Sampler(ledger)
+        self._running: dict[str, int] = {}  # Tune's id to the trial's number
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher, and nothing ever loads that
@@ -32,35 +36,45 @@ class RunSearcher(Searcher):
         """The run folder already has everything."""
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        if not self._waiting and self._next_number >= self._budget:
+        if self._pool.closed or (not self._waiting and len(self._ledger.trials) >= self._budget):
             return str(Searcher.FINISHED)
-        # A trial exists only once workers are free for it, so it is sampled from the latest results.
-        group = self._pool.lease()
-        if group is None:
+        # A trial exists only once a slot is free for it, so it is sampled from the latest results.
+        if len(self._running) >= self._pool.slots:
             return None
-        trial = self._waiting.pop(0) if self._waiting else self._new_trial()
-        self._run.add_trial(trial.model_copy(update={"resources": self._run.info.spec.resources}))
-        self._leases[trial_id] = (trial.number, group)
-        after = len(self._run.checkpoints_of(trial.number))
-        return trial.settings | {
-            "lease": {"board": self._pool.name, "group": group, "trial": trial.number, "after": after}
-        }
+        try:
+            trial = self._waiting.pop(0) if self._waiting else self._new_trial()
+        except OSError as error:
+            self._pool.halt(error)
+            return str(Searcher.FINISHED)
+        self._running[trial_id], after = trial.number, len(self._ledger.rows[trial.number])
+        self._pool.board.submit.remote(trial.number, after)  # the workers need not wait for Tune's actor
+        return trial.settings | {"order": {"board": self._pool.name, "trial": trial.number, "after": after}}
 
     def _new_trial(self) -> Trial:
-        number = self._next_number
-        self._next_number += 1
-        return Trial(
+        number = len(self._ledger.trials)
+        trial = Trial(
             number=number,
-            settings=self._planned[number] if number < len(self._planned) else sample(self._run, number),
+            settings=self._planned[number] if number < len(self._planned) else self._sampler.sample(number),
             role=_ROLES.get(number) if self._run.info.kind == "search" else None,
             resources=self._run.info.spec.resources,
         )
+        self._run.add_trial(trial)
+        self._ledger.add_trial(trial)
+        return trial
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        number, group = self._leases.pop(trial_id)
+        number = self._running.pop(trial_id)
+        self._pool.board.release.remote(number)
         if error or not result:
-            end = TrialEnd(reason="failed", cause="Tune lost the trial's actor. The search's log has the error.")
+            self._pool.halt(TrainingError(f"Tune lost the actor of trial {number}. See {self._run.log_address}"))
+        elif result.get("halted"):
+            self._pool.halt()
         else:
-            end = TrialEnd(reason=result["stop"], cause=result.get("cause"))
-        self._run.end_trial(number, end)
-        ray.get(self._pool.board.release.remote(group))
+            if "checkpoint" in result:  # Tune shows its scheduler no last result
+                self._ledger.add_row(result)
+            self._ledger.ended.add(number)
+            end = TrialEnd(reason=result["stop"] or self._stopped[number], cause=result.get("cause"))
+            try:
+                self._run.end_trial(number, end)
+            except OSError as fault:
+                self._pool.halt(fault)

@@ -1,4 +1,4 @@
-"""A Tune trial. It is thin: it sends orders to the workers it has leased, and reports their answers."""
+"""A Tune trial. It is thin: resident workers train it, and it reports their answers."""
 
 from typing import Any
 
@@ -6,22 +6,21 @@ import ray
 from ray import tune
 
 from raysearch.runs.records import TrialEnd
-from raysearch.search.board import Order
 
 
-class LeasedTrial(tune.Trainable):
+class BoardTrial(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
+        self._board = ray.get_actor(config["order"]["board"])
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._lease = new_config["lease"]
-        self._board = ray.get_actor(self._lease["board"])
-        self._after = self._lease["after"]
+        self._trial, self._after = new_config["order"]["trial"], new_config["order"]["after"]
         return True
 
     def step(self) -> dict[str, Any]:
-        order = Order(self._lease["trial"], self._after)
-        answer = ray.get(self._board.place.remote(self._lease["group"], order))
+        answer = ray.get(self._board.result.remote(self._trial, self._after))
+        if answer is None:
+            return {"done": True, "halted": True}
         if isinstance(answer, TrialEnd):
             return {"done": True, "stop": answer.reason, "cause": answer.cause}
         self._after = answer.evaluation

@@ -25,7 +25,8 @@ from raysearch.training.engine import (
     set_rates,
     torch_state,
 )
-from raysearch.training.state import MOMENTS, Position, State
+from raysearch.training.position import Position
+from raysearch.training.state import MOMENTS, State
 
 # On a CPU, DeepSpeed otherwise compiles this operator at its first start, which needs a compiler.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
@@ -107,6 +108,8 @@ class DeepSpeedEngine:
         self._engine.step()
 
     def total(self, values: np.ndarray) -> np.ndarray:
+        if self.world_size == 1:
+            return values
         tensor = torch.tensor(values, device=self._device)
         dist.all_reduce(tensor)
         return tensor.cpu().numpy()

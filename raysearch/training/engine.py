@@ -11,7 +11,8 @@ from raysearch.config.sections import Train
 from raysearch.config.spec import Spec
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
-from raysearch.training.state import MOMENTS, Position, State, Tensors
+from raysearch.training.position import Position
+from raysearch.training.state import MOMENTS, State, Tensors
 
 
 class Engine(Protocol):

@@ -11,7 +11,9 @@ from raysearch.model.examples import Examples
 from raysearch.training.engine import Engine
 
 
-def score(engine: Engine, examples: Examples, layout: Layout, on_progress: OnProgress = no_progress) -> np.ndarray:
+def score(
+    engine: Engine, examples: Examples, layout: Layout, on_progress: OnProgress = no_progress, task: str = "Predicting"
+) -> np.ndarray:
     """[utterances, labels]: log-probabilities, the same on every rank."""
     engine.network.eval()
     scores = np.zeros((len(examples), len(examples.task.labels)))
@@ -19,7 +21,7 @@ def score(engine: Engine, examples: Examples, layout: Layout, on_progress: OnPro
     with torch.no_grad():
         for done, rows in enumerate(mine, 1):
             scores[rows] = engine.forward(examples.batch(rows if len(rows) else [0]))[: len(rows)].cpu().numpy()
-            on_progress("Predicting", done, len(mine))
+            on_progress(task, done, len(mine))
     return engine.total(scores)
 
 

@@ -1,6 +1,8 @@
-"""Trials taken one evaluation at a time, in any order, on one loaded model."""
+"""Trials, one after another, on one loaded model. Each goes on from whatever the run folder holds."""
 
-from collections.abc import Iterator
+import contextlib
+import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,52 +10,87 @@ from raysearch.data.batches import Layout
 from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.errors import TrainingError
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Checkpoint, TrialEnd, checkpoint_name
+from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.training.evaluation import score, utterance_losses
 from raysearch.training.fit import fit
+from raysearch.training.position import Position
+from raysearch.training.saving import Report, Saver, Stopped
 from raysearch.training.session import Session
+from raysearch.training.sharing import Sharing
 from raysearch.training.state import State
 from raysearch.training.step import Diverged
+from raysearch.training.stretches import Course
 
 
 class TrialRunner:
-    def __init__(self, session: Session, run: RunFolder, on_progress: OnProgress = no_progress) -> None:
-        self._session, self._run, self._on_progress = session, run, on_progress
-        self._loop: Iterator[Checkpoint] = iter(())
-        self._stands_at: tuple[int, int] | None = None
+    def __init__(
+        self, session: Session, run: RunFolder, on_progress: OnProgress = no_progress, worker: str | None = None
+    ) -> None:
+        """A search's `worker` saves in a second thread. Without one, everything happens in the caller's."""
+        self._session, self._run, self._on_progress, self._worker = session, run, on_progress, worker
+        self._sharing = Sharing(run)
 
-    def advance(self, trial: int, after: int) -> Checkpoint | TrialEnd:
-        """The checkpoint that follows evaluation `after`. Asking twice trains once."""
-        if recorded := self._run.checkpoints_of(trial)[after:]:
-            return recorded[0]
-        if after and self._run.info.kind == "preflight":
-            self._prove_reload(trial, after)
-        if self._stands_at != (trial, after):
-            self._loop = fit(self._session, self._run, self._run.trial(trial), after, self._on_progress)
-        self._stands_at = None
+    def train(self, trial: int, after: int, report: Report) -> TrialEnd | None:
+        """Rank 0 reports each checkpoint past evaluation `after`. Only a divergence is returned."""
+        session, spec = self._session, self._run.spec_of(self._run.trial(trial))
         try:
-            checkpoint = next(self._loop)
-        except Exception as error:
-            self._session.close()
-            if isinstance(error, Diverged):
-                return TrialEnd(reason="diverged", cause=str(error))
-            raise
-        self._stands_at = (trial, checkpoint.evaluation)
-        return checkpoint
+            session.prepare(spec)
+            course = Course(spec, len(session.train.examples))
+            while self._catch_up(trial, course, after, report):
+                after = self._fit(trial, course, report)
+                if self._run.info.kind != "preflight":
+                    break
+                self._prove_reload(trial, course)
+        except Stopped:
+            pass
+        except Diverged as error:
+            session.close()
+            return TrialEnd(reason="diverged", cause=str(error))
+        return None
 
-    def _prove_reload(self, trial: int, evaluation: int) -> None:
+    def _catch_up(self, trial: int, course: Course, after: int, report: Report) -> bool:
+        """Report what needs no training: it was recorded earlier, or is shared. Returns whether more is wanted."""
+        engine, wanted = self._session.engine, False
+        if engine.rank == 0:
+            found = self._run.checkpoints_of(trial)[after:]
+            wanted = all(map(report, itertools.chain(found, self._sharing.take_over(trial, course, self._worker))))
+            wanted = wanted and not any(checkpoint.stop for checkpoint in self._run.checkpoints_of(trial))
+        return bool(engine.total(np.array([float(wanted)]))[0])
+
+    def _state(self, trial: int, course: Course, before: list[Checkpoint]) -> State:
+        if content := self._run.progress(trial):
+            state = State.from_bytes(content)
+            if len(state.position.points) == len(before):
+                return state
+        if not before:
+            return self._session.first_state(course.spec)
+        state = State.from_bytes(self._run.state(before[-1].shared_from or before[-1].name))
+        # The state may be another trial's, whose next lambda and patience are its own.
+        position = replace(Position.after(course.spec, before), dro_log_shares=state.position.dro_log_shares)
+        return replace(state, position=position)
+
+    def _fit(self, trial: int, course: Course, report: Report) -> int:
+        """Returns the last evaluation made. A preflight makes one at a time."""
+        session, before = self._session, self._run.checkpoints_of(trial)
+        state = self._state(trial, course, before)
+        saver = Saver(session, self._run, self._sharing, trial, report, background=self._worker is not None)
+        with contextlib.closing(saver):
+            evaluations = fit(session, course, trial, state, before, saver.before_step, self._on_progress)
+            for evaluation in itertools.islice(evaluations, 1 if self._run.info.kind == "preflight" else None):
+                saver.save(evaluation, self._worker)
+            saver.wait()
+        return evaluation.checkpoint.evaluation
+
+    def _prove_reload(self, trial: int, course: Course) -> None:
         """Load the model afresh, as after a lost node, and require the dev losses that were recorded."""
-        session, spec, name = (
-            self._session,
-            self._run.spec_of(self._run.trial(trial)),
-            checkpoint_name(trial, evaluation),
-        )
-        self._stands_at, self._loop = None, iter(())
+        session, spec, last = self._session, course.spec, self._run.checkpoints_of(trial)[-1]
+        if last.stop:
+            return
         session.close()
         session.prepare(spec)
-        session.engine.load(State.from_bytes(self._run.state(name)))
+        session.engine.load(State.from_bytes(self._run.state(last.name)))
         scores = score(session.engine, session.dev.examples, Layout.of(spec.train.batch_size, spec.resources))
-        recorded = self._run.dev_predictions(name, ["loss"])["loss"].to_numpy()
+        recorded = self._run.dev_predictions(last.name, ["loss"])["loss"].to_numpy()
         difference = np.abs(utterance_losses(session.dev.examples, scores) - recorded).max()
         if not difference <= (0.05 if spec.model.dtype == "bfloat16" else 1e-3):
-            raise TrainingError(f"After a reload, the dev losses of {name} differ by up to {difference:.2g}.")
+            raise TrainingError(f"After a reload, the dev losses of {last.name} differ by up to {difference:.2g}.")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from raysearch.config.spec import Spec
-from raysearch.data.cache import FeatureCache
+from raysearch.data.cache import Exchange, FeatureCache
 from raysearch.data.gendered_words import WordLists
 from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.data.utterances import Utterance, cells_of, in_split
@@ -21,7 +21,8 @@ from raysearch.model.examples import Examples, filled_cache
 from raysearch.model.network import Network
 from raysearch.model.task import Task
 from raysearch.training.engine import Engine, EngineFactory, device_for
-from raysearch.training.state import Position, State, Tensors
+from raysearch.training.position import Position
+from raysearch.training.state import State, Tensors
 
 STATISTICS_CLIPS = 1024
 _SET_ON_A_LIVE_MODEL = {"modality": True, "prompt": True, "max_transcript_tokens": True, "answer_loss": True}
@@ -47,9 +48,11 @@ class Session:
         labels: Sequence[str],
         make_engine: EngineFactory,
         on_progress: OnProgress = no_progress,
+        exchange: Exchange | None = None,
     ) -> None:
         self._splits = {name: in_split(utterances, name) for name in ("train", "dev")}
         self._labels, self._make_engine, self._on_progress = labels, make_engine, on_progress
+        self._exchange = exchange
         self._model: Any = None
         self._shape: Any = None
         self._pretrained: Tensors = {}
@@ -70,9 +73,8 @@ class Session:
         self.engine.network.apply_lora(spec.model.lora)
 
     def first_state(self, spec: Spec) -> State:
-        lambda_ = spec.objective.lambda_ if spec.objective.mode == "fixed" else 0.0
         weights = self._pretrained | self.engine.network.random_weights(spec.train.seed)
-        return State(weights, position=Position(lambda_=lambda_))
+        return State(weights, position=Position.after(spec))
 
     def close(self) -> None:
         """Also the way out of a step that was cut short, whose gradients the engine would keep."""
@@ -97,7 +99,7 @@ class Session:
         self._model = spec.model
 
     def _cache(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:
-        return filled_cache(self.backbone, utterances, device_for(spec), self._on_progress)
+        return filled_cache(self.backbone, utterances, device_for(spec), self._on_progress, self._exchange)
 
     def _feature_statistics(self, spec: Spec) -> Tensors:
         """What a composed model standardises by: the pretrained encoder's features on training clips."""

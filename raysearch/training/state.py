@@ -7,20 +7,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from raysearch.training.position import Position
+
 FORMAT = 1
 MOMENTS = ("exp_avg", "exp_avg_sq")
 Tensors = dict[str, Tensor]
-
-
-@dataclass
-class Position:
-    """Where a trial stands. The step fixes the data position, since batches follow from the seed."""
-
-    step: int = 0
-    lambda_: float = 0.0
-    dro_log_shares: list[list[float]] | None = None
-    points: list[tuple[float, float]] = field(default_factory=list)  # (W-F1, gap) of each evaluation
-    stale: int = 0  # evaluations since the trial last added to its own front
 
 
 @dataclass

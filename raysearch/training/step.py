@@ -14,7 +14,7 @@ from raysearch.fairness import objective as maths
 from raysearch.fairness.cells import Cells
 from raysearch.model.examples import Examples
 from raysearch.training.engine import Engine
-from raysearch.training.state import Position
+from raysearch.training.position import Position
 
 
 class Diverged(TrainingError):

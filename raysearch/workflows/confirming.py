@@ -86,7 +86,7 @@ def _train_again(
     include = [
         settings | {"train.seed": seed} for seed in range(first, first + seeds) for settings in (ERM, trial.settings)
     ]
-    spec = run.info.spec.with_settings({"space": {}, "search.include": include})
+    spec = run.info.spec.with_settings({"space": {}, "search.include": include, "search.max_hours": None})
     again = run.seeds_run(trial.number)
     with hold_lease(again.store):
         again.create_like(run, run.info.model_copy(update={"kind": "seeds", "spec": spec, "created": time.time()}))

@@ -75,8 +75,8 @@ def plan(
         **asdict(Layout.of(loaded.train.batch_size, loaded.resources)),
         "steps_per_trial": steps,
         "evaluations_per_trial": evaluations,
-        # Every checkpoint's adapter, and the training state of each trial that is running.
-        "run_folder_bytes": needs["checkpoint_bytes"] * (trials * evaluations + 3 * max(at_once, 1)),
+        # Before any pruning: every adapter, two training states per running trial, and ERM's as starting points.
+        "run_folder_bytes": needs["checkpoint_bytes"] * ((trials + 3) * evaluations + 6 * max(at_once, 1)),
         "smallest_confirmable_gap": confirmable_limit(corpus.utterances, loaded.data, loaded.search.gap),
         "notes": notes,
     }

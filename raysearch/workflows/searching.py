@@ -4,10 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis.status import run_status
+from raysearch.analysis.status import is_out_of_time, run_status
 from raysearch.config.loading import Overrides, load_spec
 from raysearch.data.parallel import OnProgress, no_progress
-from raysearch.errors import TrainingError
+from raysearch.errors import StorageError, TrainingError
 from raysearch.runs.folder import RunFolder
 from raysearch.workflows.analysing import front, report
 from raysearch.workflows.starting import Say, require_train_extra, say_nothing, started_run
@@ -45,11 +45,17 @@ def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: On
 
     waiting = run.unfinished_trials()
     count = len(waiting) + max(run.info.trial_budget() - len(run.trials()), 0)
-    if count:
-        with run.log_file() as log, output_to(log), ray_cluster(address, run.info.spec.resources):
-            from raysearch.search.tuning import run_trials  # imports Ray, which must first see its settings
+    if count and not is_out_of_time(run):
+        try:
+            with run.log_file() as log, output_to(log), ray_cluster(address, run.info.spec.resources):
+                from raysearch.search.tuning import run_trials  # imports Ray, which must first see its settings
 
-            run_trials(run, waiting, count, say, on_progress, on_status)
+                run_trials(run, waiting, count, log, say, on_progress, on_status)
+        except OSError as error:
+            raise StorageError(
+                f"The search has stopped: {error}\nWhat was finished is kept. Put that right, and the same command "
+                "goes on from there."
+            ) from None
     ends = run.trial_ends()
-    if all(end.cause for end in ends.values()):
+    if len(ends) >= run.info.trial_budget() and all(end.cause for end in ends.values()):
         raise TrainingError(f"All {len(ends)} trials failed. The first cause: {ends[0].cause}\nLog: {run.log_address}")

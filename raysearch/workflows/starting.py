@@ -141,7 +141,7 @@ def _require_same_run(run: RunFolder, spec: Spec, kind: str) -> None:
     if run.info.kind != kind:
         raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
     before, now = run.info.spec.values(), spec.values()
-    free = ("resources.", "search.trials", "search.callbacks")
+    free = ("resources.", "search.trials", "search.max_hours", "search.callbacks", "search.prune")
     changes = [
         f"  {key}: {before[key]!r} -> {now[key]!r}"
         for key in now
@@ -150,7 +150,7 @@ def _require_same_run(run: RunFolder, spec: Spec, kind: str) -> None:
     if changes:
         raise UserError(
             f"{run.location} holds a run with other settings:\n" + "\n".join(changes) + "\n"
-            "Only search.trials and resources may change when a run resumes. Choose another --out."
+            "Only search.trials, search.max_hours and resources may change when a run resumes. Choose another --out."
         )
     if fingerprint(read_corpus(spec.data)) != run.info.data_fingerprint:
         raise UserError(f"The manifest has changed since {run.location} began. Restore it, or choose another --out.")

@@ -13,7 +13,7 @@ from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.errors import TrainingError, UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
-from raysearch.runs.records import Trial, TrialEnd
+from raysearch.runs.records import Checkpoint, Trial, TrialEnd
 from raysearch.workflows.starting import (
     Say,
     library_versions,
@@ -106,16 +106,14 @@ def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnCheckpoi
     settings = {key: value for key, value in spec.effective().items() if key.startswith("objective.")}
     run.add_trial(Trial(number=0, settings=settings, resources=spec.resources, role="erm" if _is_erm(spec) else None))
     runner = TrialRunner(Session(run.utterances, run.info.labels, TorchEngine, on_progress), run, on_progress)
-    while True:
-        answer = runner.advance(0, len(run.checkpoints_of(0)))
-        if isinstance(answer, TrialEnd):
-            run.end_trial(0, answer)
-            return
+
+    def report(checkpoint: Checkpoint) -> bool:
         run.write_index()
-        on_checkpoint(answer.row())
-        if answer.stop:
-            run.end_trial(0, TrialEnd(reason=answer.stop))
-            return
+        on_checkpoint(checkpoint.row())
+        return True
+
+    diverged = runner.train(0, len(run.checkpoints_of(0)), report)
+    run.end_trial(0, diverged or TrialEnd(reason=run.checkpoints_of(0)[-1].stop or "epochs"))
 
 
 def _result(run: RunFolder) -> dict[str, Any]:

@@ -1,3 +1,6 @@
+import threading
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -6,10 +9,12 @@ from raysearch.data.batches import Layout, epoch_batches
 from raysearch.data.cache import FeatureCache
 from raysearch.data.clips import inspect_clips
 from raysearch.data.manifest import read_manifest
+from raysearch.data.parallel import in_threads
 from raysearch.data.synthetic import synthesise_corpus
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError
 from tests.support.corpus import tone, write_wav
+from tests.support.sessions import spec_with, utterances_of
 
 
 def clips(folder, pitches):
@@ -75,3 +80,26 @@ def test_women_are_a_tenth_of_the_demos_training_data_and_half_of_the_rest(tmp_p
                 == share
             )
     assert all(clip.usable and clip.utterance.seconds > 0.5 for clip in inspect_clips(utterances[::41], Data()))
+
+
+def test_nodes_encode_each_clip_once_between_them(tiny, tmp_path):
+    utterances, shards, claims = utterances_of(spec_with(tiny())), {}, {}
+    encoded, both = {"a": [], "b": []}, threading.Barrier(2)
+
+    def node(name):
+        def load_encoder():
+            both.wait(30)  # each has claimed a shard
+            return lambda samples: (encoded[name].append(1), samples[:8].reshape(2, 4))[1]
+
+        def claim(shard):
+            return claims.setdefault(shard, name) == name
+
+        cache = FeatureCache({})
+        cache.folder = tmp_path / name / "key"
+        exchange = SimpleNamespace(fetch=shards.get, claim=claim, publish=shards.__setitem__)
+        cache.fill(utterances, load_encoder, exchange=exchange)
+        return np.stack([cache.get(utterance) for utterance in utterances])
+
+    first, second = in_threads(node, "ab", 2)
+    assert np.array_equal(first, second)
+    assert len(encoded["a"]) + len(encoded["b"]) == len({utterance.digest for utterance in utterances})

@@ -85,3 +85,14 @@ def test_a_relative_folder_in_a_job_outlives_the_jobs_own(tmp_path, monkeypatch)
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
     assert "runtime_resources" not in run_folder_at("my run").location
     assert run_folder_at(tmp_path / "run").location == str(tmp_path / "run")
+
+
+def test_a_writer_whose_lease_was_taken_over_writes_no_more(run, monkeypatch):
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
+    other = RunFolder(run.location).store
+    with lease.hold_lease(run.store), pytest.raises(OSError, match="has taken it over"):
+        for _ in range(200):
+            other.write_json("lease.json", {"holder": "other"})
+            time.sleep(0.05)
+            run.write_selection("t000-e01", "why")
+    assert other.read_json("lease.json") == {"holder": "other"}

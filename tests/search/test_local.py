@@ -25,6 +25,7 @@ def story(tiny, spec_path, tmp_path_factory):
     (folder / "home").mkdir()
     run, seen = RunFolder(folder / "run"), {"folder": folder}
     settings = tiny(train__epochs=16, train__patience=None, search__trials=3, resources__max_concurrent_trials=1)
+    settings |= {"search.early_stopping": False, "search.share": False}
     command = [*RAYSEARCH, "search", spec_path, "--out", run.location, *as_flags(settings)]
     with marked_environment(HOME=str(folder / "home")) as environment:
         search = subprocess.Popen(
@@ -73,6 +74,12 @@ def test_it_resumes_to_exactly_its_budget_and_repeats_nothing(story):
     assert [len(run.checkpoints_of(trial.number)) for trial in run.trials()] == [16] * 4
     assert run.checkpoints()[: len(seen["kept"])] == seen["kept"]
     assert len({str(trial.settings) for trial in run.trials()}) == 4
+
+
+def test_the_cap_on_concurrent_trials_holds_after_a_resume(story):
+    run, _ = story
+    assert len({checkpoint.worker for checkpoint in run.checkpoints()}) == 1
+    assert run.trial_ends()[2].ended <= run.trial(3).started
 
 
 def test_a_trial_that_lost_its_worker_goes_on_as_if_undisturbed(story, tmp_path):

@@ -36,8 +36,11 @@ def job(cluster, tiny, spec_path, tmp_path_factory):
     folder, name = tmp_path_factory.mktemp("job"), "my $HOME run's"
     doomed = [{"train.learning_rate": 1e30}, {"model.lm_layers": 9}]
     logger = {"ray.tune.logger.JsonLoggerCallback": {}}
-    flags = as_flags(tiny(search__trials=8, search__include=doomed, search__callbacks=logger))
-    output = succeeded(cluster.submit(spec_path, "--out", name, *flags, cwd=folder))
+    flags = as_flags(
+        tiny(search__trials=8, search__include=doomed, search__callbacks=logger, search__early_stopping=False)
+    )
+    (folder / "env.yaml").write_text(json.dumps({"env_vars": {"RAYSEARCH_CACHE": str(folder / "own cache")}}))
+    output = succeeded(cluster.submit(spec_path, "--out", name, "--runtime-env", "env.yaml", *flags, cwd=folder))
     return RunFolder.open(folder / name), output
 
 
@@ -58,6 +61,33 @@ def test_a_job_prints_plain_progress_and_keeps_the_chatter_in_a_log(job):
     assert f"Run folder: {run.location}" in output
     assert "TrainController" not in output
     assert "TrainController" in (run.store.local / "logs/search.log").read_text()
+
+
+def test_a_job_keeps_its_own_runtime_environment_and_says_how_to_follow_it(job):
+    run, output = job
+    assert list((run.store.local.parent / "own cache").rglob("*.npy"))
+    assert "Follow: ray job logs --follow" in output and "Stop:   ray job stop" in output
+
+
+def test_an_adaptive_trial_takes_its_first_epoch_from_erm(job):
+    run, output = job
+    shared = [checkpoint for checkpoint in run.checkpoints() if checkpoint.shared_from]
+    assert shared and all(c.dev_loss == run.checkpoint(f"t000-e{c.evaluation:02d}").dev_loss for c in shared)
+    assert f"{len(shared)} shared with another trial" in output
+    assert f"{len(shared)} shared with another trial" in (run.store.local / "report.html").read_text()
+    assert not list(run.store.local.rglob("state.safetensors"))
+
+
+def test_on_one_slot_the_wall_time_ends_a_search_and_a_stopped_trial_makes_way(cluster, tiny, spec_path, tmp_path):
+    doomed = [{"train.learning_rate": rate, "objective.mode": "balanced"} for rate in (1e-9, 2e-9)]
+    settings = tiny(search__trials=4, search__include=doomed, search__early_stopping=True, train__epochs=8)
+    command = ["search", spec_path, "--out", tmp_path / "run", *as_flags(settings), "--json"]
+    command += ["--set=resources.max_concurrent_trials=1"]
+    early = json.loads(succeeded(cluster.raysearch(*command, "--set=search.max_hours=0.0001")))
+    assert (early["state"], early["done"]) == ("out of time", 0)
+    result = json.loads(succeeded(cluster.raysearch(*command)))
+    assert result["stopped"] == [{"trial": trial, "reason": "collapsed"} for trial in (2, 3)]
+    assert sum(result["epochs"].values()) == 32 and result["epochs"]["stopped"] >= 4
 
 
 def test_a_replay_gives_a_trials_figures_again(job, cli, tmp_path):

@@ -1,18 +1,19 @@
-"""The sampler, the board and the capacity, without a cluster."""
-
-import asyncio
+"""The sampler and the capacity, without a cluster."""
 
 import numpy as np
 import pytest
 
 from raysearch.config.sections import Resources
 from raysearch.errors import UserError
-from raysearch.runs.records import TrialEnd
-from raysearch.search.board import Board, Order
 from raysearch.search.capacity import concurrent_trials
+from raysearch.search.ledger import Ledger
 from raysearch.search.loggers import named_callbacks
-from raysearch.search.sampler import build_study, sample
+from raysearch.search.sampler import MAX_HISTORY, Sampler, build_study
 from tests.support.fake_runs import FakeRun, fixed
+
+
+def sample(run, number):
+    return Sampler(Ledger.of_run(run)).sample(number)
 
 
 def test_a_key_is_sampled_only_in_the_mode_that_uses_it(tmp_path):
@@ -27,7 +28,7 @@ def test_a_key_is_sampled_only_in_the_mode_that_uses_it(tmp_path):
 
 
 def test_optuna_is_told_a_trials_best_checkpoint_and_collapse_as_a_constraint(run):
-    trials = build_study(run).trials
+    trials = build_study(Ledger.of_run(run), range(5)).trials
     best = run.checkpoint("t002-e02")
     assert trials[2].values == [best.wf1, best.avg_gap]
     assert trials[2].constraints["collapse"] < 0 < trials[3].constraints["collapse"]
@@ -52,24 +53,20 @@ def test_concurrency_is_what_the_nodes_hold():
         concurrent_trials(nodes[:1], Resources(gpus_per_worker=1))
 
 
-def test_an_order_outlives_one_death_of_its_workers_and_fails_at_the_second():
-    async def story():
-        board, order = Board(ranks=2), Order(trial=0, after=3)
-        group = await board.add_group()
-        assert await board.lease() is None  # not up yet
-        await board.join(group)
-        assert [await board.lease(), await board.lease()] == [group, None]
-        placed = asyncio.create_task(board.place(group, order))
-        for _ in range(2):
-            assert await board.next_order(group, 0) == order
-            await board.answer(group, 0, TrialEnd(reason="epochs"))  # rank 1 never answers
-            assert not placed.done()
-            await board.join(group)
-        assert "died twice" in (await placed).cause
-        await board.retire(group, "no torch")
-        assert (await board.overview())[0] == (await board.place(group, order)).cause == "no torch"
+def test_fractions_of_a_gpu_hold_several_one_worker_trials():
+    nodes = [{"CPU": 16, "GPU": 2}]
+    assert [concurrent_trials(nodes, Resources(gpus_per_worker=share)) for share in (0.2, 0.4, 0.5)] == [10, 4, 4]
+    with pytest.raises(ValueError, match="cannot share a GPU"):
+        Resources(gpus_per_worker=0.5, workers_per_trial=2)
 
-    asyncio.run(asyncio.wait_for(story(), 10))
+
+def test_a_long_search_forgets_its_worst_old_trials_and_keeps_its_best(tmp_path):
+    fake = FakeRun(tmp_path, size=160)
+    for number in range(MAX_HISTORY + 30):
+        fake.add_trial([(1, 1) if number == 3 else (0, 0) if number == 4 else (0.6, 0.8)], fixed(0.1 + number / 100))
+    sampler = Sampler(Ledger.of_run(fake.run))
+    sampler.sample(MAX_HISTORY + 30)
+    assert (len(sampler._history), 3 in sampler._history, 4 in sampler._history) == (MAX_HISTORY, True, False)
 
 
 def test_a_logger_that_cannot_be_set_up_is_named():

@@ -14,6 +14,7 @@ from tests.support.sessions import spec_with
 
 LABELS = ["<b>=1+1", "=cmd|$x_1$", "joy", "悲しみ"]
 LANGUAGES = ["<i>de", "=en"]
+ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": b""}
 
 
 class FakeRun:
@@ -66,7 +67,7 @@ class FakeRun:
                 mode=settings["objective.mode"],
                 lambda_=settings.get("objective.lambda", 0.1 * (evaluation - 1)),
             )
-            self.run.add_checkpoint(checkpoint, {}, pa.table({"prediction": predictions}), None)
+            self.run.add_checkpoint(checkpoint, ADAPTER, pa.table({"prediction": predictions}), None)
             self.run.add_test_predictions(
                 checkpoint.name, pa.table({"prediction": self._predictions(*(on_test or pair))})
             )

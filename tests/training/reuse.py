@@ -1,28 +1,29 @@
 """Trials on a DeepSpeed worker that has run others, and on a new one. It runs as a rank."""
 
-import itertools
 import json
 from pathlib import Path
 
 from raysearch.data.parallel import no_progress
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Trial
 from raysearch.training.deepspeed_engine import DeepSpeedEngine
 from raysearch.training.fit import fit
 from raysearch.training.session import Session
+from raysearch.training.stretches import Course
 from raysearch.workflows.starting import prepared
 from tests.support.sessions import spec_with
 
 
 def used_and_new(argument):
     settings, pairs, folder = argument
-    spec, run, numbers = spec_with(settings), RunFolder(folder / "run"), itertools.count()
+    spec, run = spec_with(settings), RunFolder(folder / "run")
     run.create(*prepared(spec, "search", print, no_progress))
     few = [utterance for utterance in run.utterances if int(Path(utterance.audio).stem) < 14]
 
     def outcome(session, changes):
-        trial = Trial(number=next(numbers), settings=changes, resources=spec.resources)
-        return [(c.step, c.lambda_, c.train_loss, c.dev_loss) for c in fit(session, run, trial)]
+        own = spec.with_settings(changes)
+        session.prepare(own)
+        found = fit(session, Course(own, len(session.train.examples)), 0, session.first_state(own))
+        return [(c.step, c.lambda_, c.train_loss, c.dev_loss) for c in (e.checkpoint for e in found)]
 
     worker, results, done = Session(few, run.info.labels, DeepSpeedEngine), {}, {}
     for key, (before, after) in pairs.items():

@@ -1,0 +1,222 @@
+"""Utterances a second, and peak memory above the weights, of a training step against plain transformers and PEFT.
+
+    python -m benchmarks.step [--size scaled|full] [--steps 4] [--parts] [--json]
+
+Both sides train the same LoRA on the same batches, each in a process of its own. raysearch has the penalty on, and
+pays a twentieth of its cache fill. The baseline's processor runs outside its clock, as a data loader's workers would.
+The size is `full` in bfloat16 on a GPU, and otherwise `scaled` in float32. --parts also measures raysearch with one
+technique off at a time.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import json
+import multiprocessing
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from peft import LoraConfig, get_peft_model
+from peft.tuners import lora
+
+from benchmarks.step_model import LABELS, SIZES, save_model, write_corpus
+from raysearch.config.spec import Spec
+from raysearch.data.audio import SAMPLE_RATE, decode
+from raysearch.data.clips import inspect_clips
+from raysearch.data.manifest import read_manifest
+from raysearch.data.utterances import cells_of
+from raysearch.model.backbones import backbone_for
+from raysearch.model.encoding import frozen_encoder
+from raysearch.model.examples import Examples, filled_cache
+from raysearch.model.network import Network
+from raysearch.model.task import Task
+from raysearch.training.engine import TorchEngine
+from raysearch.training.position import Position
+from raysearch.training.step import train_step
+
+EPOCHS = 20  # over which one cache fill is spread
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DTYPE = "bfloat16" if DEVICE == "cuda" else "float32"
+PARTS = ("no packing", "no lean LoRA", "no cache", "no dropout", "no dropout, no shared beginning")
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    batch_size: int
+    steps: int
+
+    @property
+    def batches(self) -> list[np.ndarray]:
+        return np.split(np.arange(self.steps * self.batch_size), self.steps)
+
+    def spec(self, dropout: float = 0.05) -> Spec:
+        model = {"backbone": "qwen2-audio", "name": str(self.folder), "dtype": DTYPE, "lora": {"dropout": dropout}}
+        objective = {"mode": "fixed", "lambda": 0.1}
+        return Spec.model_validate({"model": model, "train": {"batch_size": self.batch_size}, "objective": objective})
+
+
+def now() -> float:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+@contextlib.contextmanager
+def peak_memory(figures: dict[str, Any]) -> Iterator[None]:
+    def status(name: str) -> int:
+        return 1024 * int(re.findall(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+    if DEVICE == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    else:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = torch.cuda.memory_allocated() if DEVICE == "cuda" else status("VmRSS")
+    yield
+    figures["peak_bytes"] = (torch.cuda.max_memory_allocated() if DEVICE == "cuda" else status("VmHWM")) - before
+
+
+def measure(job: Job, model: torch.nn.Module, step: Callable[[int], object], loss: Callable[[], float]) -> Any:
+    """`loss` is taken without dropout, under LoRA weights that are the same on both sides and not zero."""
+    named = {name.partition("layers.")[2]: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    generator = torch.Generator().manual_seed(0)
+    for name in sorted(named):
+        named[name].data.copy_(0.02 * torch.randn(named[name].shape, generator=generator))
+    model.eval()
+    with torch.no_grad():  # it also brings every weight into memory
+        figures: dict[str, Any] = {"loss": loss()}
+    model.train()
+    with peak_memory(figures):
+        step(0)  # to warm up
+        started = now()
+        for number in range(job.steps):
+            step(number)
+        figures["seconds"] = now() - started
+    return figures
+
+
+def baseline(job: Job) -> dict[str, Any]:
+    backbone = backbone_for(job.spec().model)
+    task, utterances = Task.of(backbone, LABELS), read_manifest(job.folder / "manifest.csv")
+    processor = transformers.AutoProcessor.from_pretrained(job.folder)
+    processor.tokenizer.padding_side = "left"
+    model = transformers.Qwen2AudioForConditionalGeneration.from_pretrained(job.folder, dtype=DTYPE).to(DEVICE)
+    parameters = sum(weight.numel() for weight in model.parameters())
+    config = LoraConfig(r=16, lora_alpha=32, lora_dropout=0.05, target_modules=backbone.lora_targets)
+    model = get_peft_model(model, config)
+    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=1e-4)
+    turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": task.question}]}
+    prompt = processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)
+    batches = []
+    for rows in job.batches:
+        texts = [prompt + task.answers[LABELS.index(utterances[row].label)] for row in rows]
+        clips = [decode(utterances[row].audio, 30) for row in rows]
+        inputs = processor(text=texts, audio=clips, sampling_rate=SAMPLE_RATE, padding=True, return_tensors="pt")
+        inputs["labels"] = inputs["input_ids"].clone()
+        inputs["labels"][:, :-1] = -100
+        batches.append(inputs.to(DEVICE))
+
+    def step(number: int) -> None:
+        model(**batches[number], use_cache=False).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return measure(job, model, step, lambda: float(model(**batches[0]).loss)) | {"parameters": parameters}
+
+
+def ours(job: Job, without: str = "") -> dict[str, Any]:
+    spec = job.spec(0 if "no dropout" in without else 0.05)
+    backbone = backbone_for(spec.model)
+    utterances = [clip.utterance for clip in inspect_clips(read_manifest(job.folder / "manifest.csv"), spec.data)]
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["RAYSEARCH_CACHE"] = folder
+        frozen_encoder(backbone, torch.device(DEVICE))  # imports, which the baseline is not charged for either
+        started = now()
+        cache = filled_cache(backbone, utterances, torch.device(DEVICE))
+        fill = now() - started
+        examples = Examples(backbone, Task.of(backbone, LABELS), utterances, cache)
+        engine, cells = TorchEngine(spec, lambda: Network(backbone)), cells_of(utterances, spec.data)
+        switch_off(engine.network, without)
+        position, first = Position.after(spec), job.batches[0]
+
+        def step(number: int) -> None:
+            train_step(engine, spec, examples, cells, job.batches[number], position, 1e-4)
+
+        def loss() -> float:
+            return float(-engine.forward(examples.batch(first))[np.arange(len(first)), examples.targets[first]].mean())
+
+        figures = measure(job, engine.network, step, loss)
+    return figures | {"seconds": figures["seconds"] + fill / (1 if without == "no cache" else EPOCHS)}
+
+
+def switch_off(network: Any, without: str) -> None:
+    if without == "no packing":
+        network._decoder.packs = False
+    if "no shared beginning" in without:
+        network._shared_tokens = lambda batch: 0
+    if without == "no lean LoRA":
+        for layer in network.modules():
+            if isinstance(layer, lora.Linear):
+                layer.__class__ = lora.Linear
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def benchmark(size: str, batch_size: int, steps: int, parts: bool) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        job = Job(Path(folder), batch_size, steps)
+        save_model(job.folder, size, DEVICE, DTYPE)
+        torch.cuda.empty_cache()
+        write_corpus(job.folder, batch_size * steps)
+        plain, own = apart(baseline, job), apart(ours, job)
+        variants = {name: apart(ours, job, name) for name in PARTS if parts}
+    for figures in (plain, own, *variants.values()):
+        figures["utterances_per_second"] = batch_size * steps / figures["seconds"]
+    return {
+        "speedup": plain["seconds"] / own["seconds"],
+        "memory_ratio": own["peak_bytes"] / plain["peak_bytes"],
+        "loss_difference": abs(own["loss"] - plain["loss"]),
+        "device": DEVICE,
+        "baseline": plain,
+        "raysearch": own,
+        "speedup_with": {name: plain["seconds"] / figures["seconds"] for name, figures in variants.items()},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--size", choices=SIZES, default="full" if DEVICE == "cuda" else "scaled")
+    parser.add_argument("--batch-size", type=int, default=8 if DEVICE == "cuda" else 16)
+    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--parts", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    found = benchmark(arguments.size, arguments.batch_size, arguments.steps, arguments.parts)
+    if arguments.json:
+        print(json.dumps(found, indent=1))
+        return
+    print(
+        f"{found['speedup']:.1f} times the baseline's speed in {found['memory_ratio']:.0%} of its memory. "
+        f"The losses differ by {found['loss_difference']:.1g}."
+    )
+    for name, speedup in found["speedup_with"].items():
+        print(f"With {name}: {speedup:.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+# GPU machines on AWS, with Ray's cluster launcher. Set the image, the region and the two instance profiles, then:
+#   ray get-auth-token --generate > /dev/null
+#   ray up cluster/aws.yaml
+#   ray dashboard cluster/aws.yaml      # an SSH tunnel to 127.0.0.1:8265; leave it open
+#   python cluster/submit.py SPEC --set data.manifest=s3://... --out s3://...
+# The launcher's security group admits SSH, and traffic between these machines, and nothing else.
+cluster_name: raysearch
+max_workers: 4
+
+provider:
+  type: aws
+  region: us-east-1
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: REGISTRY/raysearch
+  container_name: raysearch
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}  # it drives, and does not train
+    node_config:
+      InstanceType: m6i.xlarge
+      IamInstanceProfile: {Name: PROFILE_THAT_MAY_USE_THE_BUCKET_AND_START_MACHINES}
+      BlockDeviceMappings: &disk
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200}
+  gpu:
+    min_workers: 4  # a search uses the machines that are there, and asks for no more
+    max_workers: 4
+    resources: {}
+    node_config:
+      InstanceType: g6e.2xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      IamInstanceProfile: {Name: PROFILE_THAT_MAY_USE_THE_BUCKET}
+      BlockDeviceMappings: *disk
+
+# As a file, so that the token is in no command line.
+file_mounts:
+  ~/.ray/auth_token: ~/.ray/auth_token
+
+setup_commands: []
+head_setup_commands:
+  - pip install --user boto3
+head_start_ray_commands:
+  - ray stop
+  - ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379

@@ -1,0 +1,30 @@
+# For nodes that have only Ray: each installs the training stack at its first job.
+#   python cluster/submit.py SPEC --out RUN --runtime-env cluster/runtime-env.yaml
+# Put no secret here. Ray shows a job's runtime environment in its dashboard and its logs.
+pip:
+  - av>=14
+  - deepspeed>=0.20.3,<0.21
+  - jinja2>=3.1
+  - matplotlib>=3.9
+  - mistral-common[audio]>=1.8
+  - moocore>=0.3
+  - numpy>=2.2
+  - openai>=1.98
+  - openpyxl>=3.1
+  - optuna>=5.1,<6
+  - peft>=0.22,<0.23
+  - psutil>=6
+  - pyarrow>=21
+  - pydantic>=2.9
+  - pyyaml>=6
+  - ray[default,train,tune]>=2.61,<2.62
+  - rich>=13
+  - safetensors>=0.5
+  - scipy>=1.14
+  - torch==2.13.0
+  - transformers>=5.27,<5.28
+  - typer>=0.15
+env_vars:
+  TOKENIZERS_PARALLELISM: "false"
+config:
+  setup_timeout_seconds: 1800

@@ -1,0 +1,100 @@
+"""A decoder's state at the end of each prompt, without the arithmetic that does not reach it."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+
+_PACKED = "raysearch_packed"
+# Families in which only attention mixes positions, and does so by plain causal softmax.
+_PLAIN_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+
+
+@dataclass(frozen=True)
+class _Packing:
+    """Prompts end to end in one row: their shared beginning, then the rest of each."""
+
+    shared: int
+    runs: list[tuple[int, int]]  # how many prompts in a row have how many tokens of their own
+
+
+def _packed_attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, *, packing: _Packing, **options: Any
+) -> tuple[Tensor, None]:
+    """[1, heads, tokens, width] each. A prompt attends to the shared beginning and to itself."""
+    sizes = [packing.shared, *(count * length for count, length in packing.runs)]
+    beginning, *rests = zip(*(part[0].transpose(0, 1).split(sizes) for part in (query, key, value)), strict=True)
+
+    def attend(parts: Sequence[Tensor]) -> Tensor:  # [prompts, tokens, heads, width]
+        queries, keys, values = (part.transpose(1, 2) for part in parts)
+        grouped = keys.shape[1] != queries.shape[1]
+        return nn.functional.scaled_dot_product_attention(
+            queries, keys, values, is_causal=True, scale=options["scaling"], enable_gqa=grouped
+        ).transpose(1, 2)
+
+    outputs = [attend([part[None] for part in beginning])[0]] if packing.shared else []
+    for run, rest in zip(packing.runs, rests, strict=True):
+        parts = [part.unflatten(0, run) for part in rest]
+        if packing.shared:
+            parts = [torch.cat([a.expand(run[0], -1, -1, -1), b], dim=1) for a, b in zip(beginning, parts, strict=True)]
+        outputs.append(attend(parts)[:, packing.shared :].flatten(0, 1))
+    return torch.cat(outputs)[None], None
+
+
+transformers.AttentionInterface.register(_PACKED, _packed_attention)
+
+
+class AnswerDecoder:
+    def __init__(self, decoder: Any) -> None:
+        config = decoder.config
+        self._decoder, self._own_attention = decoder, config._attn_implementation
+        self.packs = (
+            config.model_type in _PLAIN_FAMILIES
+            and not getattr(config, "sliding_window", None)
+            and not config.attention_dropout
+        )
+        self._answers: Tensor | None = None  # their places in the packed row
+        self._tokens = 0
+        if self.packs:
+            # No later layer reads the last one's other outputs, and with few layers they are half the arithmetic.
+            last = decoder.layers[-1]
+            for block in (last.self_attn.q_proj, last.self_attn.o_proj, last.mlp):
+                block.register_forward_pre_hook(self._narrow)
+                block.register_forward_hook(self._widen)
+
+    def _narrow(self, block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor] | None:
+        return None if self._answers is None else (inputs[0].index_select(1, self._answers),)
+
+    def _widen(self, block: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        if self._answers is None:
+            return output
+        return output.new_zeros(1, self._tokens, output.shape[-1]).index_copy(1, self._answers, output)
+
+    def release(self) -> None:
+        """Until the next `answer_states`, the decoder is as transformers made it."""
+        self._answers, self._decoder.config._attn_implementation = None, self._own_attention
+
+    def answer_states(self, embedded: Tensor, lengths: np.ndarray, shared: int) -> Tensor:
+        """[prompts, width], from [tokens, width]: `shared` tokens that begin every prompt, then each one's own."""
+        device = embedded.device
+        if not self.packs:
+            # Padding goes on the right, where causal attention never looks, so no mask is needed.
+            padded = nn.utils.rnn.pad_sequence(list(embedded.split(lengths.tolist())), batch_first=True)
+            states = self._decoder(inputs_embeds=padded, use_cache=False).last_hidden_state
+            return states[torch.arange(len(lengths), device=device), torch.from_numpy(lengths - 1).to(device)]
+        positions = np.concatenate([np.arange(shared), *(shared + np.arange(length) for length in lengths)])
+        runs = [(len(list(equal)), length) for length, equal in itertools.groupby(lengths.tolist())]
+        # These stay in place for the backward pass, in which gradient checkpointing runs the layers again.
+        self._answers, self._tokens = torch.from_numpy(shared + lengths.cumsum() - 1).to(device), len(embedded)
+        self._decoder.config._attn_implementation = _PACKED
+        return self._decoder(
+            inputs_embeds=embedded[None],
+            position_ids=torch.from_numpy(positions).to(device)[None],
+            use_cache=False,
+            packing=_Packing(shared, runs),
+        ).last_hidden_state[0, self._answers]

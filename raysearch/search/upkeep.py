@@ -1,0 +1,87 @@
+"""The driver's chores, in threads of their own, so that Tune's loop never waits for them."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from raysearch.analysis.status import run_status
+from raysearch.data.parallel import OnProgress
+from raysearch.runs.folder import RunFolder
+from raysearch.search.curves import curve_events
+from raysearch.search.pool import Pool
+from raysearch.search.pruning import Pruner
+from raysearch.search.sampler import study_journal
+
+OnStatus = Callable[[dict[str, Any]], None]
+_SHARE_FOR_UPDATES = 0.02  # of one core, for each chore; they take longer as the run grows
+
+
+class Upkeep:
+    def __init__(self, run: RunFolder, pool: Pool, log: Path, on_progress: OnProgress, on_status: OnStatus) -> None:
+        self._run, self._pool, self._log, self._on_progress, self._on_status = run, pool, log, on_progress, on_status
+        self._began = time.monotonic() - run.seconds_spent()
+        self._pruner = Pruner(run)
+        self._drawn: set[str] = set()
+        self._seen: tuple[int, int] | None = None
+        self._done = threading.Event()
+
+    def _watch(self) -> None:
+        self._pool.tend()
+        fault, activity = ray.get(self._pool.board.overview.remote())
+        if activity:
+            self._on_progress(*activity)
+        hours = self._run.info.spec.search.max_hours
+        if fault or (hours and time.monotonic() - self._began > 3600 * hours):
+            self._pool.halt()
+
+    def _update(self) -> None:
+        """The user's view, and the files that are derived from the records."""
+        run = self._run
+        run.write_seconds_spent(time.monotonic() - self._began)
+        run.upload_log(self._log)
+        checkpoints = run.checkpoints()
+        seen = (len(checkpoints), len(run.trial_ends()))
+        if seen == self._seen:
+            return
+        self._seen = seen
+        for checkpoint in checkpoints:
+            if checkpoint.name not in self._drawn:
+                run.write_curve(checkpoint, curve_events(checkpoint))
+                self._drawn.add(checkpoint.name)
+        run.write_index()
+        run.write_study(study_journal(run))
+        self._on_status(run_status(run))
+
+    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
+        pause = seconds
+        while not self._done.wait(pause):
+            started = time.thread_time()
+            try:
+                chore()
+            except Exception as error:
+                if not self._done.is_set():
+                    self._pool.halt(error)
+                return
+            pause = max(seconds, (time.thread_time() - started) / _SHARE_FOR_UPDATES)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        chores = ((self._watch, 1), (self._update, 3), (self._pruner.prune, 30))
+        threads = [threading.Thread(target=self._repeat, args=chore, daemon=True) for chore in chores]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            self._done.set()
+        for thread in threads:
+            thread.join()
+
+    def finish(self) -> None:
+        self._pruner.prune()
+        self._update()

@@ -1,0 +1,159 @@
+"""Searches that lose workers, nodes, their driver, their head, a link, their storage and their disk."""
+
+import itertools
+import os
+import random
+import subprocess
+import time
+
+import pytest
+import safetensors.numpy
+
+from raysearch import workflows
+from raysearch.errors import UserError
+from raysearch.runs.folder import RunFolder
+from tests.support.cluster import RAYSEARCH, wait_until
+from tests.support.network import address, ip
+from tests.support.sessions import as_flags
+
+SEED = int(os.environ.get("FAULT_SEED", "0"))
+FIGURES = ("step", "lambda", "wf1", "avg_gap", "loss_gap", "train_loss", "dev_loss", "stop")
+# A state is saved every few steps, so that kills also meet states from the middle of an epoch.
+SMALL = {"train__epochs": 4, "train__batch_size": 4, "resources__checkpoint_minutes": 0.002}
+SMALL |= {"train__learning_rate": 0.005}
+
+
+def figures(rows):
+    return [[row[name] for name in FIGURES] for row in rows]
+
+
+class Story:
+    """One search, sent again whenever its job has died, as its user or KubeRay would."""
+
+    def __init__(self, network, search, name, **settings):
+        self.network, self.run, self.random = network, RunFolder(address(name)), random.Random(f"{SEED} {name}")
+        self.submit = lambda: search(name, **SMALL | settings)
+        self.job = self.submit()
+
+    def wait_for_progress(self):
+        """False once the search has finished."""
+        wanted, deadline = len(self.run.checkpoints()) + self.random.randint(1, 3), time.monotonic() + 400
+        while len(self.run.checkpoints()) < wanted and self.job.poll() is None:
+            assert time.monotonic() < deadline, self.network.output()[-4000:]
+            time.sleep(0.3)
+        time.sleep(self.random.uniform(0, 0.5))
+        assert self.job.poll() in (None, 0), self.network.output()[-4000:]
+        return self.job.poll() is None and len(self.run.trial_ends()) < self.run.info.trial_budget()
+
+    def a_worker(self):
+        return self.random.choice([p for node in self.network.workers for p in node.processes("RayTrainWorker")])
+
+    def worker(self):
+        self.a_worker().kill()
+
+    def hang(self):
+        self.a_worker().suspend()
+
+    def node(self):
+        node = self.random.choice(self.network.workers)
+        node.kill()
+        node.start_ray()
+
+    def driver(self):
+        for process in self.network.head.processes("-m raysearch search"):
+            process.kill()
+        self.job.wait(120)
+        self.job = self.submit()
+
+    def head(self):
+        self.network.head.kill()
+        time.sleep(2)
+        for node in self.network.nodes:  # without their head, the others would end after a minute
+            node.kill()
+        for node in self.network.nodes:
+            node.start_ray()
+        self.job = self.submit()
+
+    def link(self):
+        node = self.random.choice(self.network.workers)
+        ip(f"link set {node.link} down")
+        time.sleep(15)
+        ip(f"link set {node.link} up")
+
+    def storage(self):
+        with self.network.storage_cut():
+            time.sleep(30)
+
+    def finish(self):
+        """Nothing that was ever seen recorded is lost or changed, and all of it can be read."""
+        self.network.finish(self.job)
+        run = RunFolder.open(self.run.location)
+        ends, budget = run.trial_ends(), run.info.trial_budget()
+        assert [trial.number for trial in run.trials()] == sorted(ends) == list(range(budget))
+        assert [end.cause for end in ends.values() if end.cause] == []
+        assert len({str(trial.settings) for trial in run.trials()}) == budget
+        assert figures(c.row() for c in self.run.checkpoints()) == figures(c.row() for c in run.checkpoints())
+        assert self.run._checkpoints.keys() == run._checkpoints.keys()
+        front = {row["checkpoint"] for row in workflows.front(run.location)["front"]}
+        for checkpoint in run.checkpoints():
+            assert len(run.dev_predictions(checkpoint.name)) == 101
+            try:
+                assert safetensors.numpy.load(run.adapter(checkpoint.name)["adapter_model.safetensors"])
+            except UserError:
+                assert checkpoint.trial > 1 and checkpoint.name not in front
+        return run
+
+
+@pytest.fixture(scope="module")
+def cluster(network):
+    for node in network.nodes:
+        node.start_ray()
+    return network
+
+
+def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
+    faults = ["worker"] * 11 + ["node"] * 4 + ["driver"] * 3 + ["head"] * 2 + ["link", "storage", "hang"]
+    random.Random(SEED).shuffle(faults)
+    for number in itertools.count():
+        story = Story(cluster, search, f"faults-{number}", search__trials=60, resources__hang_minutes=1)
+        while faults and story.wait_for_progress():
+            print(time.strftime("%X"), faults[-1], len(story.run.checkpoints()), flush=True)
+            getattr(story, faults.pop())()
+        run = story.finish()
+        for trial in run.trials():
+            own = [checkpoint.row() for checkpoint in run.checkpoints_of(trial.number)]
+            again = workflows.replay(run.location, trial.number, tmp_path / f"{number}-{trial.number}")["evaluations"]
+            stopped = run.trial_ends()[trial.number].reason in ("dominated", "collapsed")
+            assert figures(own) == figures(again[: len(own)] if stopped else again)
+        if not faults:
+            break
+
+
+def test_a_zero_3_trial_across_nodes_ends_as_if_undisturbed(cluster, search):
+    settings = {"resources__workers_per_trial": 2, "resources__zero_stage": 3, "search__trials": 2, "train__epochs": 8}
+    calm = Story(cluster, search, "calm", **settings).finish()
+    story = Story(cluster, search, "spanning", **settings)
+    for fault in (story.worker, story.node):
+        assert story.wait_for_progress()
+        fault()
+    assert figures(c.row() for c in story.finish().checkpoints()) == figures(c.row() for c in calm.checkpoints())
+
+
+def test_a_full_disk_stops_the_search_cleanly_and_it_resumes(network, tiny, spec_path, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], check=True)
+    run = RunFolder(disk / "run")
+    command = [*RAYSEARCH, "search", spec_path, "--out", run.location, *as_flags(tiny(search__trials=12, **SMALL))]
+    search = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: run.checkpoints()[3:], search)
+    subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler", "bs=1M"], capture_output=True)
+    error = search.communicate(timeout=300)[1]
+    assert (search.returncode, "No space left" in error, "Traceback" in error) == (1, True, False), error
+    status, kept = workflows.status(run.location), run.checkpoints()
+    assert (status["state"], status["failed"]) == ("interrupted", [])
+    (disk / "filler").unlink()
+    subprocess.run(command, check=True)
+    status = workflows.status(run.location)
+    assert (status["state"], status["done"], status["failed"]) == ("finished", 12, [])
+    assert all(checkpoint == RunFolder(run.location).checkpoint(checkpoint.name) for checkpoint in kept)
