@@ -1,4 +1,5 @@
 PYTHON ?= python3
+HADOLINT ?= hadolint
 BIN := .venv/bin
 TOOLS := $(CURDIR)/.venv/tools
 # A network of its own, with no way out. It needs root.
@@ -23,8 +24,7 @@ test-slow: install
 	$(BIN)/pytest -m slow
 
 $(TOOLS)/bin/weed: | install
-	micromamba create --yes --quiet --prefix $(TOOLS) --override-channels --channel conda-forge \
-	  seaweedfs shellcheck hadolint
+	micromamba create --yes --quiet --prefix $(TOOLS) --override-channels --channel conda-forge seaweedfs shellcheck
 
 test-cluster: install $(TOOLS)/bin/weed
 	$(APART) $(BIN)/pytest tests/nodes/test_cluster.py
@@ -34,8 +34,8 @@ test-faults: install $(TOOLS)/bin/weed
 
 lint-cluster: install $(TOOLS)/bin/weed
 	$(TOOLS)/bin/shellcheck cluster/slurm.sh
-	$(TOOLS)/bin/hadolint cluster/Dockerfile
 	$(BIN)/python cluster/check_files.py $(if $(RAYJOB_CRD),--rayjob-crd $(RAYJOB_CRD))
+	$(HADOLINT) cluster/Dockerfile
 
 lint: install
 	$(BIN)/ruff check .

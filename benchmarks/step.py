@@ -173,15 +173,15 @@ def switch_off(network: Any, without: str) -> None:
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    """In a new process, whose libraries print to stderr."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as process:
         return process.submit(function, *arguments).result()
 
 
 def benchmark(size: str, batch_size: int, steps: int, parts: bool) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         job = Job(Path(folder), batch_size, steps)
-        save_model(job.folder, size, DEVICE, DTYPE)
-        torch.cuda.empty_cache()
+        apart(save_model, job.folder, size, DEVICE, DTYPE)
         write_corpus(job.folder, batch_size * steps)
         plain, own = apart(baseline, job), apart(ours, job)
         variants = {name: apart(ours, job, name) for name in PARTS if parts}

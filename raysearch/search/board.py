@@ -59,6 +59,7 @@ class Board:
         self._launches: dict[int, _Launch] = {}
         self._numbers = itertools.count(1)
         self._starts: dict[int, int] = {}  # of each slot
+        self._controllers: dict[int, Any] = {}
         self._claims: dict[str, tuple[int, int]] = {}
         self._activity: Activity | None = None
         self._fault: Exception | None = None
@@ -116,6 +117,12 @@ class Board:
 
     async def starts(self, slot: int) -> int:
         return self._starts.get(slot, 0)
+
+    async def add_controller(self, slot: int, actor: Any) -> None:
+        self._controllers[slot] = actor
+
+    async def controllers(self) -> list[Any]:
+        return list(self._controllers.values())
 
     async def is_closed(self) -> bool:
         return self._closed

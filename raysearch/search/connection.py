@@ -15,6 +15,7 @@ from raysearch.search.loopback import loopback_environment
 
 _QUIET = {
     "RAY_COLOR_PREFIX": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a late call from a thread would start a cluster with Ray's defaults
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process per group, whose notice nothing here would read
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",

@@ -5,10 +5,12 @@ import threading
 import time
 import uuid
 from pathlib import Path
+from typing import Any
 
 import ray
 import ray.train
 from ray.train.torch import TorchTrainer
+from ray.train.v2._internal.execution.callback import ControllerCallback
 
 from raysearch.errors import TrainingError, UserError
 from raysearch.runs.folder import RunFolder
@@ -25,6 +27,16 @@ _FAILURES = 3  # of one trainer. If its workers never came up in all of those, t
 def on_this_node() -> dict[str, float]:
     """A resource that pins an actor beside the driver, and takes no CPU from the workers."""
     return {f"node:{ray.util.get_node_ip_address()}": 0.0001}
+
+
+class _Introduction(ControllerCallback):
+    """Ray Train lets only the main thread abort a trainer, so its controller hands the board a way to."""
+
+    def __init__(self, board: Any, slot: int) -> None:
+        self._board, self._slot = board, slot
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        self._board.add_controller.remote(self._slot, ray.get_runtime_context().current_actor)
 
 
 class Pool:
@@ -63,7 +75,7 @@ class Pool:
             self.halt(TrainingError(f"No workers can start. {self._given_up[0]}"))
 
     def _keep(self, slot: int) -> None:
-        with contextlib.suppress(Exception):  # after Ctrl-C there is no cluster, and nobody left to tell
+        with contextlib.suppress(ray.exceptions.RayError):  # with the board gone, there is nobody left to tell
             while not self.closed:
                 starts = ray.get(self.board.starts.remote(slot))
                 try:
@@ -71,7 +83,7 @@ class Pool:
                     if ray.get(self.board.is_closed.remote()):
                         return
                 except Exception as error:
-                    if ray.is_initialized() and ray.get(self.board.starts.remote(slot)) == starts:
+                    if not self.closed and ray.get(self.board.starts.remote(slot)) == starts:
                         self._given_up.append(describe(error))
                         return
 
@@ -89,6 +101,7 @@ class Pool:
                 name=f"{self.name}-{slot}-{uuid.uuid4().hex[:4]}",
                 storage_path=str(self._scratch),
                 failure_config=ray.train.FailureConfig(max_failures=_FAILURES),
+                callbacks=[_Introduction(self.board, slot)],
             ),
         ).fit()
 
@@ -97,8 +110,13 @@ class Pool:
         ray.get(self.board.close.remote(fault))
 
     def close(self) -> None:
-        """Let the workers return by themselves, so that Train gives their placement groups back."""
+        """Give the placement groups back. A thread that is still inside Ray at its shutdown would end the process."""
+        began = time.monotonic()
         self.halt()
-        deadline = time.monotonic() + SHUTDOWN_SECONDS
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        while any(thread.is_alive() for thread in self._threads) and time.monotonic() - began < SHUTDOWN_SECONDS:
+            for controller in ray.get(self.board.controllers.remote()):
+                if time.monotonic() - began < SHUTDOWN_SECONDS / 3:
+                    controller.abort.remote()
+                else:  # it is waiting for workers to start
+                    ray.kill(controller)
+            time.sleep(0.2)

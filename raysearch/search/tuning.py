@@ -61,18 +61,12 @@ def run_trials(
                         verbose=0,
                     ),
                 ).fit()
-        except Exception:
-            pool.close()
-            raise
-        except BaseException:
+        except KeyboardInterrupt:
             with contextlib.suppress(OSError):
                 run.write_index()
             raise
-        pool.halt()
-        fault, _ = ray.get(pool.board.overview.remote())
-        try:
-            if fault:
-                raise fault
-            upkeep.finish()
         finally:
             pool.close()
+        if fault := ray.get(pool.board.overview.remote())[0]:
+            raise fault
+    upkeep.finish()

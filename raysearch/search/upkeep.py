@@ -79,6 +79,7 @@ class Upkeep:
             yield
         finally:
             self._done.set()
+            threads[0].join(5)  # the one that uses Ray
         for thread in threads:
             thread.join()
 
