@@ -65,7 +65,7 @@ def build_study(ledger: Ledger, numbers: Sequence[int], **options: Any) -> optun
     return study
 
 
-def _ask(study: optuna.Study, spec: Spec) -> Settings:
+def ask(study: optuna.Study, spec: Spec) -> Settings:
     trial, base = study.ask(), spec.values()
     settings: Settings = {}
     for key in in_sampling_order(spec.space):
@@ -115,7 +115,7 @@ class Sampler:
         tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
         study = build_study(self._ledger, self._history, sampler=tpe if spec.search.sampler == "tpe" else at_random)
         for _ in range(_ATTEMPTS):
-            settings = _ask(study, spec)
+            settings = ask(study, spec)
             if (
                 json.dumps(settings, sort_keys=True) not in self._tried
                 and identity(spec, settings) not in self._planned
