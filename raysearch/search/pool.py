@@ -5,12 +5,9 @@ import threading
 import time
 import uuid
 from pathlib import Path
-from typing import Any
 
 import ray
 import ray.train
-from ray.train.torch import TorchTrainer
-from ray.train.v2._internal.execution.callback import ControllerCallback
 
 from raysearch.errors import TrainingError, UserError
 from raysearch.runs.folder import RunFolder
@@ -18,6 +15,7 @@ from raysearch.search.board import Board
 from raysearch.search.capacity import concurrent_trials, worker_needs
 from raysearch.search.connection import live_node_ids, live_nodes
 from raysearch.search.rendezvous import NodeBoundTorchConfig
+from raysearch.search.trainer import Introduction, ResidentTrainer
 from raysearch.search.worker import describe, serve
 
 SHUTDOWN_SECONDS = 15
@@ -27,16 +25,6 @@ _FAILURES = 3  # of one trainer. If its workers never came up in all of those, t
 def on_this_node() -> dict[str, float]:
     """A resource that pins an actor beside the driver, and takes no CPU from the workers."""
     return {f"node:{ray.util.get_node_ip_address()}": 0.0001}
-
-
-class _Introduction(ControllerCallback):
-    """Ray Train lets only the main thread abort a trainer, so its controller hands the board a way to."""
-
-    def __init__(self, board: Any, slot: int) -> None:
-        self._board, self._slot = board, slot
-
-    def after_controller_start(self, train_run_context: Any) -> None:
-        self._board.add_controller.remote(self._slot, ray.get_runtime_context().current_actor)
 
 
 class Pool:
@@ -88,7 +76,7 @@ class Pool:
                         return
 
     def _run_workers(self, slot: int) -> None:
-        TorchTrainer(
+        ResidentTrainer(
             serve,
             train_loop_config={"board": self.board, "slot": slot, "run": self._run.location},
             torch_config=NodeBoundTorchConfig(),
@@ -101,7 +89,7 @@ class Pool:
                 name=f"{self.name}-{slot}-{uuid.uuid4().hex[:4]}",
                 storage_path=str(self._scratch),
                 failure_config=ray.train.FailureConfig(max_failures=_FAILURES),
-                callbacks=[_Introduction(self.board, slot)],
+                callbacks=[Introduction(self.board, slot)],
             ),
         ).fit()
 

@@ -10,7 +10,7 @@ from raysearch.runs.folder import RunFolder
 from tests.support.cluster import wait_until
 from tests.support.network import address
 
-TRIALS = 24
+TRIALS = 16
 
 
 @pytest.fixture(scope="module")

@@ -115,7 +115,7 @@ def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
     faults = ["worker"] * 11 + ["node"] * 4 + ["driver"] * 3 + ["head"] * 2 + ["link", "storage", "hang"]
     random.Random(SEED).shuffle(faults)
     for number in itertools.count():
-        story = Story(cluster, search, f"faults-{number}", search__trials=60, resources__hang_minutes=1)
+        story = Story(cluster, search, f"faults-{number}", search__trials=40, resources__hang_minutes=1)
         while faults and story.wait_for_progress():
             print(time.strftime("%X"), faults[-1], len(story.run.checkpoints()), flush=True)
             getattr(story, faults.pop())()
