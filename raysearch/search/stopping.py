@@ -9,7 +9,8 @@ from raysearch.search.ledger import Ledger
 
 GRACE = 1 / 6  # of its epochs that a trial trains under its own objective before it can be stopped
 MIN_PEERS, MAX_PEERS = 4, 100
-KEPT_SHARE = 0.5
+KEPT_SHARE = 0.3  # a trial is stopped once this share of its peers has a better rank
+MARGIN = 3.0  # points of both figures that a trial is given, since one evaluation is noisy
 
 
 def ranks(points: np.ndarray) -> np.ndarray:
@@ -49,11 +50,13 @@ class Stopper:
         erm = front.reference("erm")
         if erm is None or front.is_collapsed(erm):  # it is too early for anything to have learnt
             return None
-        if all(map(front.is_collapsed, own)):
+        if front.is_collapsed(own[-1]):
             return "collapsed"
         eligible = front.eligible
+        points = points_of(eligible)
+        points[[row["trial"] == trial for row in eligible]] += (MARGIN, -MARGIN)
         best: dict[int, int] = {}
-        for row, rank in zip(eligible, ranks(points_of(eligible)), strict=True):
+        for row, rank in zip(eligible, ranks(points), strict=True):
             best[row["trial"]] = min(rank, best.get(row["trial"], rank))
         if len(best) < MIN_PEERS or trial not in best:
             return None

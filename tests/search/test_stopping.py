@@ -1,0 +1,58 @@
+import pytest
+
+from raysearch.runs.records import Trial
+from raysearch.search.ledger import Ledger
+from raysearch.search.stopping import Stopper
+from tests.support.fake_runs import FakeRun
+
+ERM = [(40, 9), (55, 9), (62, 9), (66, 9), (68, 9), (68, 9)]
+FIELD = [ERM, [(wf1 - 2, 7) for wf1, _ in ERM], [(wf1 - 4, 5) for wf1, _ in ERM], [(wf1 - 1, 8) for wf1, _ in ERM]]
+
+
+@pytest.fixture
+def fate(tmp_path):
+    """Of the last curve: why it is stopped and at which epoch, or None."""
+
+    def of(curves, shared=0, **settings):
+        ledger = Ledger(FakeRun(tmp_path, size=32, settings=settings).run.info)
+        stopper = Stopper(ledger)
+        for number, curve in enumerate(curves):
+            role = {0: "erm", 1: "paper"}.get(number)
+            ledger.add_trial(Trial(number=number, settings={}, resources=ledger.info.spec.resources, role=role))
+            for epoch, (wf1, gap) in enumerate(curve, 1):
+                names = {"checkpoint": "", "stretch": f"{number * (epoch > shared)} {epoch}", "lambda": 0}
+                ledger.add_row(names | {"trial": number, "evaluation": epoch, "epoch": epoch, "wf1": wf1, "gap": gap})
+                if number == len(curves) - 1 and (verdict := stopper.verdict(number)):
+                    return verdict, epoch
+        return None
+
+    return of
+
+
+def test_it_keeps_both_the_most_accurate_trial_and_the_one_with_the_smallest_gap(fate):
+    assert fate([*FIELD, [(wf1 + 1, 24) for wf1, _ in ERM]]) is None
+    assert fate([*FIELD, [(wf1 - 6, 1) for wf1, _ in ERM]]) is None
+
+
+def test_it_stops_a_trial_that_is_behind_by_more_than_noise(fate):
+    assert fate([*FIELD, [(wf1 - 6, 14) for wf1, _ in ERM]]) == ("dominated", 1)
+    assert fate([*FIELD, [(wf1 - 2, 10) for wf1, _ in ERM]]) is None
+
+
+def test_it_stops_a_collapsed_trial_although_it_has_no_gap_but_not_while_erm_is_no_better(fate):
+    assert fate([*FIELD, [(25, 0)] * 6]) == ("collapsed", 1)
+    assert fate([[(25, 0), *ERM[1:]], ERM, [(25, 0)] * 6]) == ("collapsed", 2)
+
+
+def test_grace_counts_from_where_a_trial_leaves_erm(fate):
+    late = [*ERM[:2], (30, 1), (30, 1), (66, 2), (67, 2)]
+    assert fate([*FIELD, late], shared=2) == ("collapsed", 3)
+    assert fate([*FIELD, late], shared=2, **{"train.epochs": 18}) is None
+
+
+def test_references_always_run_to_their_end_and_listed_trials_unless_asked(fate):
+    flat, listed = [(25, 0)] * 6, {"search.include": [{"objective.mode": "balanced"}]}
+    assert fate([ERM, flat], **{"search.early_stopping": True}) is None
+    assert fate([ERM, ERM, flat], **listed) is None
+    assert fate([ERM, ERM, flat], **listed, **{"search.early_stopping": True}) == ("collapsed", 1)
+    assert fate([*FIELD, flat], **{"search.early_stopping": False}) is None
