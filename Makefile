@@ -34,7 +34,8 @@ test-faults: install $(TOOLS)/bin/weed
 
 lint-cluster: install $(TOOLS)/bin/weed
 	$(TOOLS)/bin/shellcheck cluster/slurm.sh
-	$(BIN)/python cluster/check_files.py $(if $(RAYJOB_CRD),--rayjob-crd $(RAYJOB_CRD))
+	$(BIN)/python -m pip install --quiet kubernetes-validate
+	$(BIN)/python cluster/check_files.py
 	$(HADOLINT) cluster/Dockerfile
 
 lint: install

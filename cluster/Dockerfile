@@ -14,6 +14,8 @@ WORKDIR /opt/raysearch
 COPY pyproject.toml README.md ./
 COPY raysearch raysearch
 COPY search_spaces search_spaces
+# The versions are in pyproject.toml.
+# hadolint ignore=DL3013
 RUN pip install --no-cache-dir '.[train]'
 
 USER 1000

@@ -1,47 +1,30 @@
-"""Check the cluster files against their tools' own schemas. Nothing is contacted.
+"""Check the cluster files against schemas. Nothing is contacted. `make lint-cluster` runs this.
 
-    python cluster/check_files.py [--rayjob-crd ray.io_rayjobs.yaml]
-
-KubeRay's schema is in its repository, under ray-operator/config/crd/bases. Without it the RayJob is not checked.
+The RayJob's own fields need KubeRay: `kubectl apply --dry-run=server -f cluster/rayjob.yaml`.
 """
 
-import argparse
 from pathlib import Path
 from typing import Any
 
-import jsonschema
+import kubernetes_validate
 import yaml
-from ray.autoscaler._private.util import validate_config
+from ray.autoscaler._private.util import fillout_defaults, validate_config
 from ray.runtime_env import RuntimeEnv
 
-HERE = Path(__file__).parent
 
-
-def read(path: Path) -> Any:
-    return yaml.safe_load(path.read_text())
-
-
-def closed(schema: Any) -> Any:
-    """Kubernetes refuses a field that a schema does not list; JSON Schema must be told to."""
-    if not isinstance(schema, dict):
-        return schema
-    inner = {key: closed(value) for key, value in schema.items()}
-    return (
-        {"additionalProperties": False} | inner if schema.get("type") == "object" and "properties" in inner else inner
-    )
+def read(name: str) -> Any:
+    return yaml.safe_load(Path(__file__).with_name(name).read_text())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rayjob-crd", type=Path)
-    crd = parser.parse_args().rayjob_crd
-    RuntimeEnv(**read(HERE / "runtime-env.yaml"))
-    validate_config(read(HERE / "aws.yaml"))
-    print("runtime-env.yaml and aws.yaml are valid.")
-    if crd:
-        (version,) = (version for version in read(crd)["spec"]["versions"] if version["name"] == "v1")
-        jsonschema.validate(read(HERE / "rayjob.yaml"), closed(version["schema"]["openAPIV3Schema"]))
-    print("rayjob.yaml is valid." if crd else "rayjob.yaml was not checked: it needs --rayjob-crd.")
+    RuntimeEnv(**read("runtime-env.yaml"))
+    validate_config(fillout_defaults(read("aws.yaml")))
+    job = read("rayjob.yaml")["spec"]
+    groups = [job["rayClusterSpec"]["headGroupSpec"], *job["rayClusterSpec"]["workerGroupSpecs"]]
+    for template in (job["submitterPodTemplate"], *(group["template"] for group in groups)):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}} | template
+        kubernetes_validate.validate(pod, "1.33", strict=True)
+    print("runtime-env.yaml, aws.yaml and the pods of rayjob.yaml are valid.")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,8 @@ class WordList:
         table = read_table(path, ("female", "male", "neutral"))
         table.require_filled("female", "male")
         self._rows: dict[str, list[tuple[str, dict[str, str]]]] = {}
-        for row in table.rows():
+        for written in table.rows():
+            row = {name: " ".join(cell.split()) for name, cell in written.items()}  # as transcripts are read
             for gender in _OTHER:
                 self._rows.setdefault(row[gender].lower(), []).append((gender, row))
         self._pattern = re.compile("|".join(map(_bounded, sorted(self._rows, key=len, reverse=True))), re.IGNORECASE)
