@@ -2,10 +2,9 @@
 
 import contextlib
 import functools
-import itertools
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +12,22 @@ import pyarrow as pa
 
 from raysearch.config.spec import Spec
 from raysearch.data.check import CheckedCorpus
-from raysearch.data.table_writing import parquet_bytes
 from raysearch.data.utterances import Utterance, from_arrow, to_arrow
-from raysearch.errors import UserError, suggest
+from raysearch.errors import UserError
 from raysearch.runs.audits import AuditFolder
-from raysearch.runs.records import Checkpoint, RunInfo, Trial, TrialEnd, checkpoint_name, read_record
+from raysearch.runs.checkpoints import CheckpointFolder
+from raysearch.runs.records import Checkpoint, RunInfo, Trial, TrialEnd, read_record
 from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
-_STATE = "state.safetensors"
-_ADAPTER_CONFIG = "adapter_config.json"
 _LOG = "logs/search.log"
 _BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "lease.json", "logs", "preflight"}
 
 
-def _progress(trial: int) -> str:
-    return f"progress/t{trial:03d}.safetensors"
-
-
-class RunFolder:
+class RunFolder(CheckpointFolder):
     def __init__(self, location: str | Path) -> None:
-        self.store = Store(location)
-        self.location = self.store.location
-        self._checkpoints: dict[str, Checkpoint] = {}  # a record never changes, so it is read once
-        self._trials: dict[int, Trial] = {}  # and neither do a trial's settings, or any end but a failure
+        super().__init__(location)
+        self._trials: dict[int, Trial] = {}  # a trial's settings never change, nor does any end but a failure
         self._ends: dict[int, TrialEnd] = {}
 
     @classmethod
@@ -115,20 +106,6 @@ class RunFolder:
         if end.reason != "failed":  # a failed trial is tried again when the run resumes
             self._drop_state_of(number, len(self.checkpoints_of(number)))
 
-    def _drop_state_of(self, trial: int, evaluation: int) -> None:
-        """The trial needs neither that evaluation's state any more, nor what it saved on the way from there."""
-        self.store.delete(_progress(trial))
-        checkpoint = self._find(checkpoint_name(trial, evaluation)) if evaluation else None
-        if checkpoint and self.store.read_json(f"shared/{checkpoint.stretch}.json") != checkpoint.name:
-            self.store.delete(f"checkpoints/{checkpoint.name}/{_STATE}")
-
-    def progress(self, trial: int) -> bytes | None:
-        """The state that the trial last saved between two evaluations."""
-        return self.store.find(_progress(trial))
-
-    def write_progress(self, trial: int, state: bytes) -> None:
-        self.store.write(_progress(trial), state)
-
     def unfinished_trials(self) -> list[Trial]:
         """The trials that a resumed run goes on with. Failed ones are reopened: the cause may be put right."""
         ends, waiting = self.trial_ends(), []
@@ -157,109 +134,6 @@ class RunFolder:
 
     def write_seconds_spent(self, seconds: float) -> None:
         self.store.write_json("clock.json", {"seconds": seconds})
-
-    # Checkpoints
-
-    def add_checkpoint(
-        self,
-        checkpoint: Checkpoint,
-        adapter: Mapping[str, bytes],
-        predictions: pa.Table,
-        state: bytes | None,
-        is_starting_point: bool = False,
-    ) -> None:
-        """The record is written last: a checkpoint without one does not exist, and is written over."""
-        files = {f"adapter/{name}": content for name, content in adapter.items()}
-        files["predictions.parquet"] = parquet_bytes(predictions)
-        if state is not None:
-            files[_STATE] = state
-        for name, content in files.items():
-            self.store.write(f"checkpoints/{checkpoint.name}/{name}", content)
-        self._record(checkpoint)
-        if is_starting_point and not self.starting_point(str(checkpoint.stretch)):
-            self.store.write_json(f"shared/{checkpoint.stretch}.json", checkpoint.name)
-
-    def add_shared_checkpoint(self, checkpoint: Checkpoint) -> None:
-        """The state stays with the checkpoint that it is shared from."""
-        source = str(checkpoint.shared_from)
-        for name in (*self._adapter_files(source), "predictions.parquet"):
-            self.store.copy(f"checkpoints/{source}/{name}", f"checkpoints/{checkpoint.name}/{name}")
-        self._record(checkpoint)
-
-    def _record(self, checkpoint: Checkpoint) -> None:
-        self.store.write_json(f"checkpoints/{checkpoint.name}/record.json", checkpoint.model_dump())
-        self._drop_state_of(checkpoint.trial, checkpoint.evaluation - 1)
-
-    def starting_point(self, stretch: str) -> Checkpoint | None:
-        """The checkpoint at the end of that stretch, if it is kept for others to go on from."""
-        name = self.store.read_json(f"shared/{stretch}.json")
-        return self._find(name) if name and self.store.exists(f"checkpoints/{name}/{_STATE}") else None
-
-    def starting_points(self) -> list[Checkpoint]:
-        stretches = (name.removesuffix(".json") for name in self.store.names("shared") if name[0] != ".")
-        return list(filter(None, map(self.starting_point, stretches)))
-
-    def drop_starting_point(self, checkpoint: Checkpoint) -> None:
-        self.store.delete(f"checkpoints/{checkpoint.name}/{_STATE}")
-        self.store.delete(f"shared/{checkpoint.stretch}.json")
-
-    def _find(self, name: str) -> Checkpoint | None:
-        if name not in self._checkpoints and (
-            found := read_record(self.store, Checkpoint, f"checkpoints/{name}/record.json")
-        ):
-            self._checkpoints[name] = found
-        return self._checkpoints.get(name)
-
-    def checkpoint(self, name: str) -> Checkpoint:
-        found = self._find(name) if "/" not in name else None
-        if found is None:
-            known = [checkpoint.name for checkpoint in self.checkpoints()]
-            raise UserError(f"{self.location} has no checkpoint {name!r}. {suggest(name, known)}")
-        return found
-
-    def checkpoints(self) -> list[Checkpoint]:
-        found = filter(None, map(self._find, self.store.names("checkpoints")))
-        return sorted(found, key=lambda checkpoint: (checkpoint.trial, checkpoint.evaluation))
-
-    def checkpoints_of(self, trial: int) -> list[Checkpoint]:
-        found = (self._find(checkpoint_name(trial, evaluation)) for evaluation in itertools.count(1))
-        return list(filter(None, itertools.takewhile(bool, found)))
-
-    def state(self, checkpoint: str) -> bytes:
-        return self.store.read(f"checkpoints/{checkpoint}/{_STATE}")
-
-    def _adapter_files(self, checkpoint: str) -> list[str]:
-        return [f"adapter/{name}" for name in self.store.names(f"checkpoints/{checkpoint}/adapter") if name[0] != "."]
-
-    def adapter(self, checkpoint: str) -> dict[str, bytes]:
-        names = self._adapter_files(checkpoint)
-        if f"adapter/{_ADAPTER_CONFIG}" not in names:
-            raise UserError(
-                f"{checkpoint} has figures but no weights: the search drops those far from the front. "
-                f"`raysearch train --replay {self.location}:{self.checkpoint(checkpoint).trial}` trains it again."
-            )
-        return {name.partition("/")[2]: self.store.read(f"checkpoints/{checkpoint}/{name}") for name in names}
-
-    def drop_adapter(self, checkpoint: str) -> None:
-        """Its configuration goes first, so that a part of an adapter is never taken for a whole one."""
-        for name in sorted(self._adapter_files(checkpoint), key=lambda name: not name.endswith(_ADAPTER_CONFIG)):
-            self.store.delete(f"checkpoints/{checkpoint}/{name}")
-
-    def dev_predictions(self, checkpoint: str, columns: list[str] | None = None) -> pa.Table:
-        return self.store.read_table(f"checkpoints/{checkpoint}/predictions.parquet", columns)
-
-    def write_index(self) -> None:
-        """`checkpoints.parquet`, for other tools. Nothing here reads it: the records are the truth."""
-        spec = self.info.spec
-        trials = {trial.number: trial for trial in self.trials()}
-        keys = [key for key in spec.values() if any(key in trial.settings for trial in trials.values())]
-        values = {number: self.spec_of(trial).effective() for number, trial in trials.items()}
-        rows = [
-            checkpoint.row() | {key: values[checkpoint.trial].get(key) for key in keys}
-            for checkpoint in self.checkpoints()
-        ]
-        if rows:
-            self.store.write_table("checkpoints.parquet", pa.Table.from_pylist(rows))
 
     # Choosing, and the test split
 
@@ -320,6 +194,19 @@ class RunFolder:
         return AuditFolder(self._inner("audits").store)
 
     # What is derived from the records
+
+    def write_index(self) -> None:
+        """`checkpoints.parquet`, for other tools. Nothing here reads it: the records are the truth."""
+        spec = self.info.spec
+        trials = {trial.number: trial for trial in self.trials()}
+        keys = [key for key in spec.values() if any(key in trial.settings for trial in trials.values())]
+        values = {number: self.spec_of(trial).effective() for number, trial in trials.items()}
+        rows = [
+            checkpoint.row() | {key: values[checkpoint.trial].get(key) for key in keys}
+            for checkpoint in self.checkpoints()
+        ]
+        if rows:
+            self.store.write_table("checkpoints.parquet", pa.Table.from_pylist(rows))
 
     def write_report(self, html: str) -> str:
         self.store.write("report.html", html.encode())

@@ -12,6 +12,7 @@ import ray
 from raysearch.analysis.status import run_status
 from raysearch.data.parallel import OnProgress
 from raysearch.runs.folder import RunFolder
+from raysearch.search.board import Activity
 from raysearch.search.curves import curve_events
 from raysearch.search.pool import Pool
 from raysearch.search.pruning import Pruner
@@ -28,12 +29,14 @@ class Upkeep:
         self._pruner = Pruner(run)
         self._drawn: set[str] = set()
         self._seen: tuple[int, int] | None = None
+        self._activity: Activity | None = None
         self._done = threading.Event()
 
     def _watch(self) -> None:
         self._pool.tend()
         fault, activity = ray.get(self._pool.board.overview.remote())
-        if activity:
+        if activity and activity != self._activity:
+            self._activity = activity
             self._on_progress(*activity)
         hours = self._run.info.spec.search.max_hours
         if fault or (hours and time.monotonic() - self._began > 3600 * hours):
