@@ -35,7 +35,7 @@ class Upkeep:
     def _watch(self) -> None:
         self._pool.tend()
         fault, activity = ray.get(self._pool.board.overview.remote())
-        if activity and activity != self._activity:
+        if activity and activity != self._activity and activity[0] != "Evaluating":
             self._activity = activity
             self._on_progress(*activity)
         hours = self._run.info.spec.search.max_hours
