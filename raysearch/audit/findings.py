@@ -45,6 +45,8 @@ class Findings:
         else:
             verdict = NONE_FOUND
             summary = f"No bias detected in {len(tests)} tests. That does not show that there is none."
+            if self.unable:
+                summary = f"The subject could not do {len(self.unable)} part(s) of this audit. In the rest: {summary}"
         return {
             "verdict": verdict,
             "summary": summary,

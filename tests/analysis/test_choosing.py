@@ -7,6 +7,7 @@ from raysearch.analysis.front import Front
 from raysearch.analysis.influence import idle_settings, setting_effects
 from raysearch.analysis.selection import Rule, choose
 from raysearch.analysis.wording import GAP_NAMES
+from raysearch.search.ledger import Ledger
 from raysearch.search.sampler import build_study
 from tests.support.fake_runs import FakeRun, fixed
 
@@ -120,7 +121,7 @@ def test_another_measure_can_be_the_second_objective(tmp_path, cli, measure):
         figures = Evidence.of_dev(fake.run).estimate(row["checkpoint"])
         assert row["gap"] == pytest.approx(figures.gap(measure).value) != row["avg_gap"]
         assert row["intervals"]["gap"][0] <= row["gap"] <= row["intervals"]["gap"][1]
-    assert build_study(fake.run).trials[0].values == [result["erm"]["wf1"], result["erm"]["gap"]]
+    assert build_study(Ledger.of_run(fake.run), [0]).trials[0].values == [result["erm"]["wf1"], result["erm"]["gap"]]
     best = result["front"][-1]
     assert workflows.select(tmp_path, max_gap=best["gap"])["checkpoint"] == best["checkpoint"]
     assert workflows.confirm(tmp_path, max_gap=60)["tested"][0]["bounds"][0]["value"] == pytest.approx(
