@@ -1,10 +1,11 @@
 """Hypervolume against epochs spent, on the recorded learning curves of real searches.
 
-    python -m benchmarks.sampler RUN... [--seeds 40] [--trials 24] [--json]
+    python -m benchmarks.sampler RUN... [--space SPEC] [--seeds 40] [--trials 24] [--json]
 
-Record the runs with `--set search.early_stopping=false`, on one corpus and one space. Settings get the curve of the
-nearest recorded trial that has the same choices. Each run's ERM serves in turn. Every method begins with ERM and the
-paper's settings, and has `trials` times a trial's epochs. MOASHA needs `pip install '.[bench]'`.
+Record the runs on one corpus with the space of SPEC (`cpu.yaml`) and `--set search.early_stopping=false`, or take the
+`same-trials-*/run` folders of `search.py --work`. Settings get the curve of the nearest recorded trial that has the
+same choices. Each run's ERM serves in turn. Every method begins with ERM and the paper's settings, and has `trials`
+times a trial's epochs. MOASHA needs `pip install '.[bench]'`.
 """
 
 import argparse
@@ -15,12 +16,15 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
 
+from benchmarks.search import SPEC
 from raysearch.analysis.front import Front, Row
+from raysearch.config.loading import load_spec
 from raysearch.config.space import ERM, PAPER, Range, Settings, is_used
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import RunInfo, Trial
@@ -127,13 +131,11 @@ def hypervolumes(curves: Curves, spent: Spent, budget: int) -> np.ndarray:
     return found
 
 
-def tables(locations: list[str], trials: int) -> list[Curves]:
+def tables(locations: list[str], source: Path, trials: int) -> list[Curves]:
     runs = [RunFolder.open(location) for location in locations]
     if any(end.reason in ("dominated", "collapsed") for run in runs for end in run.trial_ends().values()):
         raise SystemExit("A run has trials that were stopped early. Record it with --set search.early_stopping=false.")
-    space = next((run.info.spec.space for run in runs if run.info.spec.space), None)
-    if space is None:
-        raise SystemExit("No run has a space to sample from.")
+    space = load_spec(source, {}).space
     spec = runs[0].info.spec.with_settings({"space": space, "search.include": [], "search.trials": trials})
     curves = [Front.of_run(run).by_trial() for run in runs]
     recorded = [(rows[0]["settings"], rows) for own in curves for number, rows in own.items() if number > 0]
@@ -141,8 +143,8 @@ def tables(locations: list[str], trials: int) -> list[Curves]:
     return [Curves(info, recorded, {0: own[0], 1: own[1]}) for own in curves]
 
 
-def benchmark(locations: list[str], seeds: int, trials: int) -> dict[str, Any]:
-    every = tables(locations, trials)
+def benchmark(locations: list[str], source: Path, seeds: int, trials: int) -> dict[str, Any]:
+    every = tables(locations, source, trials)
     budget = trials * every[0].info.spec.train.epochs
     found = {
         name: np.array([hypervolumes(c, method(c, s), budget) for s, c in zip(range(seeds), itertools.cycle(every))])
@@ -166,12 +168,13 @@ def benchmark(locations: list[str], seeds: int, trials: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", nargs="+", metavar="RUN")
+    parser.add_argument("--space", type=Path, default=SPEC, metavar="SPEC")
     parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--trials", type=int, default=24)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     with contextlib.redirect_stdout(sys.stderr):
-        found = benchmark(arguments.runs, arguments.seeds, arguments.trials)
+        found = benchmark(arguments.runs, arguments.space, arguments.seeds, arguments.trials)
     if arguments.json:
         print(json.dumps(found, indent=1))
         return

@@ -149,13 +149,11 @@ def once(folder: Path, measure: Callable[..., Figures], *arguments: Any) -> Figu
 
 
 def benchmark(manifest: str, seeds: int, trials: int, work: Path) -> Figures:
-    specs = [
-        load_spec(SPEC, {"data.manifest": manifest, "search.trials": trials, "train.seed": seed, "search.seed": seed})
-        for seed in range(seeds)
-    ]
-    baselines = [once(work / f"baseline-{seed}", run_baseline, spec) for seed, spec in enumerate(specs)]
     found = []
-    for seed, (spec, baseline) in enumerate(zip(specs, baselines, strict=True)):
+    for seed in range(seeds):
+        settings = {"data.manifest": manifest, "search.trials": trials, "train.seed": seed, "search.seed": seed}
+        spec = load_spec(SPEC, settings)
+        baseline = once(work / f"baseline-{seed}", run_baseline, spec)
         same = once(work / f"same-trials-{seed}", run_same_trials, spec, baseline)
         race = once(work / f"same-hypervolume-{seed}", run_to_hypervolume, spec, baseline)
         found.append(
