@@ -24,9 +24,13 @@ class FrontScheduler(FIFOScheduler):
         self._new.append(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        """FIFO's own would go through every trial there has been, at each turn of Tune's loop."""
+        """The newest, which then gets the actor that has just come free.
+
+        Given to a trial whose own actor is still starting, it would have Tune cancel that start and begin another, for
+        ever. FIFO's own choice would also go through every trial there has been, at each turn of Tune's loop.
+        """
         self._new = [trial for trial in self._new if trial.status == Trial.PENDING]
-        return self._new[0] if self._new else None
+        return self._new[-1] if self._new else None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         self._ledger.add_row(result)
