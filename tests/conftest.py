@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from dataclasses import dataclass
@@ -11,6 +12,10 @@ from tests.support.fake_runs import typical_run
 
 # Set before torch is imported. On models this small, a second thread only waits for the first.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would go through all that the imports made
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -109,6 +109,7 @@ def test_the_study_and_the_curves_are_there_for_other_tools(job):
     assert scalars["wf1"] == pytest.approx(run.checkpoint("t001-e02").wf1)
 
 
+@pytest.mark.slow
 def test_confirm_trains_other_seeds_in_a_run_that_was_moved(job, cluster, tmp_path):
     moved = shutil.copytree(job[0].location, tmp_path / "moved")
     result = json.loads(

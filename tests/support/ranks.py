@@ -36,6 +36,7 @@ def on_ranks(size, function, argument, folder):
 
 if __name__ == "__main__":
     import datetime
+    import gc
 
     import torch.distributed as dist
 
@@ -43,7 +44,9 @@ if __name__ == "__main__":
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     store = dist.FileStore(str(place / "store"), size)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=datetime.timedelta(seconds=120))
-    result = getattr(importlib.import_module(module), name)(pickle.loads((place / "argument").read_bytes()))
+    function = getattr(importlib.import_module(module), name)
+    gc.freeze()  # every engine that is closed collects garbage, and would go through all that the imports made
+    result = function(pickle.loads((place / "argument").read_bytes()))
     (place / f"result-{rank}").write_bytes(pickle.dumps(result))
     dist.barrier()
     dist.destroy_process_group()
