@@ -9,12 +9,14 @@ import numpy as np
 
 from raysearch.config.sections import Data
 from raysearch.data import audio
+from raysearch.data.known_clips import KnownClips, stamp_of
 from raysearch.data.parallel import OnProgress, in_threads, no_progress
 from raysearch.data.utterances import Utterance
 from raysearch.data.vocabulary import fold
 from raysearch.remote import is_address
 
 SILENCE = 1e-4  # the peak below which a clip is silent: -80 dB, three steps of 16-bit audio
+MIN_REMEMBERED = 20  # fewer clips are not worth a file in the cache
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,17 @@ class Clip:
 
 
 def inspect_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> list[Clip]:
-    clips = []
-    for clip in in_threads(lambda utterance: _inspect(utterance, data), utterances):
+    clips, known = [], KnownClips(utterances, data)
+    for clip in in_threads(lambda utterance: _inspect(utterance, data, known), utterances):
         clips.append(clip)
         on_progress("Checking audio", len(clips), len(utterances))
+    if len(clips) >= MIN_REMEMBERED:
+        known.save()
     return clips
 
 
-def _inspect(utterance: Utterance, data: Data) -> Clip:
-    path = utterance.audio
+def _inspect(utterance: Utterance, data: Data, known: KnownClips) -> Clip:
+    path, stamp = utterance.audio, None
     if not is_address(path):
         try:
             found = _in_any_case(Path(path))
@@ -52,7 +56,18 @@ def _inspect(utterance: Utterance, data: Data) -> Clip:
             return Clip(utterance, "missing")
         if found.stat().st_size == 0:
             return Clip(utterance, "empty")
-        path = str(found)
+        path, stamp = str(found), stamp_of(found)
+    if stamp and stamp in known.earlier:
+        digest, seconds = known.earlier[stamp]
+        clip = Clip(replace(utterance, audio=path, digest=digest, seconds=seconds))
+    else:
+        clip = _listen(utterance, path, data)
+    if stamp and not clip.fault:
+        known.now[stamp] = (clip.utterance.digest, clip.utterance.seconds)
+    return clip
+
+
+def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
     try:
         samples = audio.decode(path, data.max_seconds + 0.01)
         is_long = len(samples) > round(data.max_seconds * audio.SAMPLE_RATE)
