@@ -3,7 +3,7 @@
     python -m benchmarks.search MANIFEST [--seeds 3] [--trials 24] [--work FOLDER] [--json]
 
 For each seed: the baseline's search; raysearch on exactly the baseline's trials with no early stopping; and raysearch
-as shipped, until it has the baseline's final hypervolume. All read the same warm feature cache. It takes about 20
+as shipped, until it has the baseline's final hypervolume. All read the same warm feature cache. It takes about 25
 minutes a seed on two cores. With --work, an interrupted benchmark goes on from the searches that it had finished.
 """
 
