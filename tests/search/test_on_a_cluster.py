@@ -78,6 +78,7 @@ def test_an_adaptive_trial_takes_its_first_epoch_from_erm(job):
     assert not list(run.store.local.rglob("state.safetensors"))
 
 
+@pytest.mark.slow
 def test_on_one_slot_the_wall_time_ends_a_search_and_a_stopped_trial_makes_way(cluster, tiny, spec_path, tmp_path):
     doomed = [{"train.learning_rate": rate, "objective.mode": "balanced"} for rate in (1e-9, 2e-9)]
     settings = tiny(search__trials=4, search__include=doomed, search__early_stopping=True, train__epochs=8)
@@ -181,6 +182,7 @@ def test_an_adapter_from_two_zero_3_workers_loads_in_plain_peft_and_replays(
     assert again["dev_loss"] == pytest.approx(sum(row["loss"] for row in recorded) / 101, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_papers_spec_passes_its_preflight_and_runs(cluster, models, manifest, tmp_path):
     settings = {
         "model.name": models["qwen2-audio"]["model.name"],
@@ -206,6 +208,7 @@ def test_a_request_that_cannot_fit_fails_with_the_sum(cluster, tiny, spec_path, 
     assert "needs 3 x 1 = 3 CPU, but the cluster has 2 CPU" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_search_in_which_every_trial_fails_exits_with_the_first_cause_and_frees_the_cluster(
     cluster, tiny, spec_path, tmp_path
 ):
