@@ -4,6 +4,7 @@ python -m benchmarks.scale [--json]
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -107,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--json", action="store_true")
     as_json = parser.parse_args().json
-    with tempfile.TemporaryDirectory() as name:
+    with contextlib.redirect_stdout(sys.stderr), tempfile.TemporaryDirectory() as name:
         found = reading(Path(name)) | analysis(Path(name)) | memory(Path(name))
     print(json.dumps(found, indent=1) if as_json else "\n".join(f"{key}: {value:.1f}" for key, value in found.items()))
 
