@@ -11,7 +11,6 @@ import json
 import os
 import random
 import time
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,6 +20,7 @@ import numpy as np
 from raysearch.data import audio
 from raysearch.data.parallel import OnProgress, in_threads, no_progress
 from raysearch.data.utterances import Utterance
+from raysearch.data.whole_files import put_whole
 from raysearch.errors import UserError
 
 FORMAT = 1
@@ -134,11 +134,8 @@ class FeatureCache:
         return True
 
     def _put(self, utterance: Utterance, features: np.ndarray) -> None:
-        path = self._path(utterance)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"{uuid.uuid4().hex}.partial.npy")
-        try:
-            np.save(partial, features)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        def save(partial: Path) -> None:
+            with partial.open("wb") as file:  # given the name, numpy would add a suffix to it
+                np.save(file, features)
+
+        put_whole(self._path(utterance), save)

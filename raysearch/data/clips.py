@@ -54,9 +54,10 @@ def _inspect(utterance: Utterance, data: Data, known: KnownClips) -> Clip:
             return Clip(utterance, "missing", str(error.strerror))
         if found is None or found.is_dir():
             return Clip(utterance, "missing")
-        if found.stat().st_size == 0:
+        status = found.stat()
+        if status.st_size == 0:
             return Clip(utterance, "empty")
-        path, stamp = str(found), stamp_of(found)
+        path, stamp = str(found), stamp_of(found, status)
     if stamp and stamp in known.earlier:
         digest, seconds = known.earlier[stamp]
         clip = Clip(replace(utterance, audio=path, digest=digest, seconds=seconds))

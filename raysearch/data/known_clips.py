@@ -3,8 +3,8 @@
 import contextlib
 import hashlib
 import json
+import os
 import time
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,14 +13,14 @@ import av
 from raysearch.config.sections import Data
 from raysearch.data.cache import cache_root
 from raysearch.data.utterances import Utterance
+from raysearch.data.whole_files import put_whole
 
 FORMAT = 1
 SETTLED_SECONDS = 3  # a file that is younger could be written again within one tick of its file system's clock
 
 
-def stamp_of(path: Path) -> str | None:
+def stamp_of(path: Path, status: os.stat_result) -> str | None:
     """Changes whenever the file does. Copying tools can set its modification time back, but not its change time."""
-    status = path.stat()
     if time.time() - status.st_ctime < SETTLED_SECONDS:
         return None
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {path}"
@@ -41,11 +41,5 @@ class KnownClips:
     def save(self) -> None:
         if self.now.keys() == self.earlier.keys():
             return
-        partial = self._path.with_name(f"{uuid.uuid4().hex}.partial")
         with contextlib.suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                partial.write_text(json.dumps(self.now))
-                partial.replace(self._path)
-            finally:
-                partial.unlink(missing_ok=True)
+            put_whole(self._path, lambda partial: partial.write_text(json.dumps(self.now)))

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import uuid
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
 from raysearch.data.table_writing import parquet_bytes
+from raysearch.data.whole_files import put_whole
 from raysearch.errors import StorageError, UserError
 from raysearch.remote import open_address, patiently
 
@@ -92,13 +92,7 @@ class Store:
 
     def _put(self, path: Path, make: Callable[[Path], object]) -> None:
         self._require_writable()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-        try:
-            make(partial)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        put_whole(path, make)
 
     def delete(self, name: str) -> None:
         self._require_writable()
