@@ -5,7 +5,7 @@ TOOLS := $(CURDIR)/.venv/tools
 # A network of its own, with no way out. It needs root.
 APART := unshare --net --mount env PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo test test-slow test-cluster test-faults lint lint-cluster
+.PHONY: install demo test test-compat test-slow test-cluster test-faults lint lint-cluster
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+test-compat: install
+	$(BIN)/pytest tests/compat/test_released.py
 
 test-slow: install
 	$(BIN)/pytest -m slow

@@ -1,0 +1,62 @@
+"""Calls of the public API, in the current folder, by whichever raysearch is on the path.
+
+`make` creates what a user would have stored, and `ask` writes every command's result to a file.
+"""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+import raysearch
+from raysearch import workflows
+
+SPEC, DATA = "search_spaces/cpu.yaml", {"data.manifest": "corpus.csv"}
+GROUP_DRO = DATA | {"objective.mode": "group_dro", "objective.dro_step_size": 0.5, "resources.checkpoint_minutes": 1e-9}
+
+
+def interrupt(task, done, total):
+    if (task, done) == ("Training", 8):  # in the middle of the second epoch
+        raise KeyboardInterrupt
+
+
+def make():
+    found = workflows.search(SPEC, "runs/a", DATA)
+    workflows.select("runs/a", max_gap=100)
+    workflows.export("runs/a", "exported")
+    workflows.confirm("runs/a", max_gap=100)
+    with contextlib.suppress(KeyboardInterrupt):
+        workflows.train(SPEC, "runs/cut", GROUP_DRO, on_progress=interrupt)
+    return {"search": found}
+
+
+def ask():
+    predictions = "runs/a/checkpoints/t000-e01/predictions.parquet"
+    return {
+        "search": workflows.search(SPEC, "runs/a", DATA),
+        "status": workflows.status("runs/a"),
+        "front": workflows.front("runs/a"),
+        "front of a table": workflows.front("table.csv", min_wf1=30),
+        "export of the stored choice": workflows.export("runs/a", "again"),
+        "select": workflows.select("runs/a"),
+        "select within a cost": workflows.select("runs/a", max_wf1_drop=5, max_recall_gap=100, worst_language=True),
+        "select nothing": workflows.select("runs/a", max_gap=0),
+        "confirm": workflows.confirm("runs/a", max_gap=99),
+        "confirm against ERM": workflows.confirm("runs/a", max_wf1_drop=0, checkpoint="t001-e03"),
+        "confirm nothing": workflows.confirm("runs/a", max_gap=0),
+        "metrics": workflows.metrics(predictions, intervals=True),
+        "check": workflows.check("corpus.csv"),
+        "import": workflows.import_corpus("emodb", "emodb", "emodb.csv"),
+        "plan": workflows.plan(SPEC, DATA),
+        "predict": workflows.predict("exported", ["clip.wav", "gone.wav"]),
+        "evaluate": workflows.evaluate("exported", "corpus.csv", intervals=True),
+        "audit": workflows.audit_groups("exported", "corpus.csv", run="runs/a"),
+        "resume": workflows.train(SPEC, "runs/cut", GROUP_DRO),
+        "replay": workflows.replay("runs/a", 1, "runs/replayed"),
+        "report": workflows.report("runs/a"),
+    }
+
+
+if __name__ == "__main__":
+    results = {"make": make, "ask": ask}[sys.argv[1]]()
+    Path("results.json").write_text(json.dumps({"package": raysearch.__file__, "results": results}))
