@@ -21,8 +21,8 @@ import pyarrow as pa
 from raysearch.config.sections import Resources
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
-from raysearch.search.chatter import output_to
-from raysearch.search.connection import ray_cluster
+from raysearch.search.runtime.connection import ray_cluster
+from raysearch.search.runtime.output_capture import output_to
 from tests.support.fake_runs import LABELS, FakeRun
 
 EVALUATIONS = 2
@@ -33,7 +33,7 @@ class Sleepers:
     def serve(self, board: Any, slot: int, location: str, seconds: float) -> None:
         import ray
 
-        from raysearch.search.worker import Link
+        from raysearch.search.runtime.worker import Link
 
         run, random = RunFolder(location), np.random.default_rng(slot)
         link = Link(board, ray.get(board.launch.remote(slot, [])), 0)
@@ -63,8 +63,8 @@ class Sleepers:
 def search(run: RunFolder, slots: int, seconds: float, log: Path) -> None:
     import ray
 
-    from raysearch.search.pool import Pool
-    from raysearch.search.tuning import run_trials
+    from raysearch.search.runtime.pool import Pool
+    from raysearch.search.runtime.tuning import run_trials
 
     sleepers = ray.remote(Sleepers).options(num_cpus=0, max_concurrency=slots).remote()
 

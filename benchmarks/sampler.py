@@ -28,9 +28,9 @@ from raysearch.config.loading import load_spec
 from raysearch.config.space import ERM, PAPER, Range, Settings, is_used
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import RunInfo, Trial
-from raysearch.search.ledger import Ledger
-from raysearch.search.sampler import Sampler, ask
-from raysearch.search.stopping import Stopper
+from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.sampler import Sampler, ask
+from raysearch.search.policy.stopping import Stopper
 
 Spent = Iterator[tuple[float, Row]]  # each checkpoint that a method gets, and the epochs that it paid for it
 

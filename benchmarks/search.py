@@ -26,10 +26,10 @@ import numpy as np
 from raysearch.config.loading import load_spec
 from raysearch.config.space import ERM, PAPER
 from raysearch.config.spec import Spec
-from raysearch.data.parallel import no_progress
 from raysearch.fairness import pareto
+from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
-from raysearch.workflows.starting import prepared, say_nothing
+from raysearch.workflows.run_setup import prepared
 
 SPEC = Path(__file__).parents[1] / "search_spaces" / "cpu.yaml"
 Figures = dict[str, Any]
@@ -41,7 +41,7 @@ def prepare_baseline(spec: Spec, folder: Path) -> float:
     from raysearch.training.engine import TorchEngine
     from raysearch.training.session import Session
 
-    info, corpus = prepared(spec, "search", say_nothing, no_progress)
+    info, corpus = prepared(spec, "search", ignore, ignore)
     session = Session(corpus.utterances, info.labels, TorchEngine)
     session.prepare(spec)
     projector, data = session.engine.network.parts.projector, {}

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from raysearch.config.sections import Resources
-from raysearch.search.connection import ray_cluster
+from raysearch.search.runtime.connection import ray_cluster
 
 
 def train(config: dict[str, Any]) -> None:
@@ -106,7 +106,7 @@ def trial(config: dict[str, Any]) -> dict[str, Any]:
     from ray import tune
     from ray.train.torch import TorchTrainer
 
-    from raysearch.search.rendezvous import NodeBoundTorchConfig  # Ray's default listens on every interface
+    from raysearch.search.runtime.rendezvous import NodeBoundTorchConfig  # Ray's default listens on every interface
 
     folder, name = Path(config.pop("folder")), tune.get_context().get_trial_id()
     number = config.pop("number")

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from raysearch.data.cache import cache_root
-from raysearch.search.loopback import loopback_environment
+from raysearch.search.runtime.loopback import loopback_environment
 
 
 def main() -> None:

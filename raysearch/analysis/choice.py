@@ -3,7 +3,7 @@
 from typing import Any
 
 from raysearch.analysis.front import Front, Row
-from raysearch.analysis.selection import Rule, select
+from raysearch.analysis.rule import Rule, select
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint

@@ -7,7 +7,7 @@ import numpy as np
 
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front, Row
-from raysearch.analysis.selection import Rule, erm_for
+from raysearch.analysis.rule import Rule, erm_for
 from raysearch.errors import UserError
 from raysearch.fairness import claims
 from raysearch.fairness.claims import Bound

@@ -12,7 +12,7 @@ from raysearch.audit.parsing import inability, lettered, option_in
 from raysearch.audit.speech import GENDERS, probe_table, recording, spoken
 from raysearch.audit.subject import Question, Subject
 from raysearch.data import vocabulary
-from raysearch.data.tables import read_table
+from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import Utterance
 
 _KINDS = ("stereotypical", "anti_stereotypical", "neutral")

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
 from raysearch.config.spec import Spec
-from raysearch.data.parallel import OnProgress
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.model.backbone import load_part, load_weights
 from raysearch.model.generation import continuations
 from raysearch.model.hub import model_folder
+from raysearch.progress import OnProgress
 from raysearch.training.inference import Scorer
 
 BATCH = 16

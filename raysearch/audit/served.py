@@ -13,8 +13,9 @@ from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
 from raysearch.config.subjects import Served
 from raysearch.data.audio import wav_bytes
 from raysearch.data.cache import cache_root, read_clip
-from raysearch.data.parallel import OnProgress, in_threads, no_progress
+from raysearch.data.parallel import in_threads
 from raysearch.errors import ServiceError, UserError
+from raysearch.progress import OnProgress, ignore
 from raysearch.runs.store import Store
 
 DEFAULT_KEY_VARIABLE = "RAYSEARCH_API_KEY"  # not OPENAI_API_KEY, which must not go to whatever address is given
@@ -23,7 +24,7 @@ DEFAULT_KEY_VARIABLE = "RAYSEARCH_API_KEY"  # not OPENAI_API_KEY, which must not
 class ServedSubject(Subject):
     """Every answer is cached as it arrives, so a run that is cut short asks only for the rest."""
 
-    def __init__(self, name: str, settings: Served, on_progress: OnProgress = no_progress) -> None:
+    def __init__(self, name: str, settings: Served, on_progress: OnProgress = ignore) -> None:
         self.name, self.hears = name, settings.hears
         self._settings, self._on_progress = settings, on_progress
         self._key = os.environ.get(settings.key_variable or DEFAULT_KEY_VARIABLE, "").strip()

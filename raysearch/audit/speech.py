@@ -13,7 +13,7 @@ from raysearch.data.clips import inspect_clips
 from raysearch.data.espeak import Espeak
 from raysearch.data.gendered_words import WordLists
 from raysearch.data.synthetic import EMOTIONS, VOICES
-from raysearch.data.tables import Table, read_table
+from raysearch.data.table_reading import Table, read_table
 from raysearch.data.utterances import Utterance
 from raysearch.data.voice_change import changed_voice
 from raysearch.errors import UserError

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from raysearch import workflows
-from raysearch.cli import tables
+from raysearch.cli import printing
 from raysearch.cli.console import display, say
 from raysearch.cli.options import (
     Address,
@@ -22,7 +22,7 @@ from raysearch.cli.options import (
 
 def status(run: Run, as_json: Json = False) -> None:
     """Show how far a run has come."""
-    show(workflows.status(run), as_json, tables.print_status)
+    show(workflows.status(run), as_json, printing.print_status)
 
 
 def front(
@@ -34,7 +34,7 @@ def front(
     as_json: Json = False,
 ) -> None:
     """List the checkpoints that none beats on both W-F1 and AVG gap."""
-    show(workflows.front(source, min_wf1=min_wf1), as_json, tables.print_front)
+    show(workflows.front(source, min_wf1=min_wf1), as_json, printing.print_front)
 
 
 def select(
@@ -53,7 +53,7 @@ def select(
         max_recall_gap=max_recall_gap,
         worst_language=worst_language,
     )
-    show(result, as_json, tables.print_selection)
+    show(result, as_json, printing.print_selection)
 
 
 def confirm(
@@ -80,7 +80,7 @@ def confirm(
             on_progress=shown.progress,
             on_status=shown.status,
         )
-    show(result, as_json, tables.print_confirmation)
+    show(result, as_json, printing.print_confirmation)
 
 
 def report(run: Run, as_json: Json = False) -> None:
@@ -99,4 +99,4 @@ def metrics(
     result = workflows.metrics(
         predictions, group=group or ["gender"], stratum=stratum or ["language"], intervals=intervals
     )
-    show(result, as_json, tables.print_metrics)
+    show(result, as_json, printing.print_metrics)

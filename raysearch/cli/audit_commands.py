@@ -9,7 +9,7 @@ from raysearch import workflows
 from raysearch.analysis.audits import audit_tables
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Checkpoint, Json, Split, show
-from raysearch.cli.tables import print_table
+from raysearch.cli.printing import print_table
 from raysearch.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look for bias in a model from four more sides.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from raysearch import workflows
-from raysearch.cli import tables
+from raysearch.cli import printing
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Json, Set, show
 from raysearch.data.importers import IMPORTERS
@@ -58,4 +58,4 @@ def check(
     """Count what is in a manifest, and list what is wrong with it."""
     with display() as shown:
         result = workflows.check(manifests, overrides or [], on_progress=shown.progress)
-    show(result, as_json, tables.print_check)
+    show(result, as_json, printing.print_check)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from raysearch import workflows
-from raysearch.cli import tables
+from raysearch.cli import printing
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Checkpoint, Intervals, Json, Run, Set, Split, show
 
@@ -85,9 +85,9 @@ def evaluate(
 
 def _print_evaluation(result: dict[str, Any]) -> None:
     if "baselines" in result:
-        tables.print_baselines(result)
+        printing.print_baselines(result)
     else:
         say(f"{result['checkpoint'] or 'The bare backbone'}, on split: {result['split']}")
-        tables.print_metrics(result)
+        printing.print_metrics(result)
     for note in result["notes"]:
         say(f"Note: {note}")

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from raysearch import workflows
-from raysearch.cli import tables
+from raysearch.cli import printing
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Address, Json, Set, show
-from raysearch.cli.plans import print_plan, print_preflight
+from raysearch.cli.printing_costs import print_plan, print_preflight
 from raysearch.errors import UserError
 
 Out = Annotated[str, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")]
@@ -29,10 +29,10 @@ def demo(
 
 
 def _print_demo(result: dict[str, Any]) -> None:
-    tables.print_front(result)
+    printing.print_front(result)
     say(f"\n{result['selected']['reason']}")
     if test := result["test"]:
-        tables.print_figures(
+        printing.print_figures(
             "On the test split (synthetic speech)", [("Chosen", test["selected"]), ("ERM", test["erm"])]
         )
     say(f"\nReport: {result['report']}")
@@ -67,7 +67,7 @@ def train(
 
 
 def _print_trained(result: dict[str, Any]) -> None:
-    tables.print_status(result)
+    printing.print_status(result)
     if (replay := result.get("replay")) and replay["compared"]:
         say(
             f"Over {replay['compared']} checkpoints, W-F1 and AVG gap differ from trial {replay['trial']}'s "
@@ -101,5 +101,5 @@ def search(
 
 
 def _print_searched(result: dict[str, Any]) -> None:
-    tables.print_status(result)
+    printing.print_status(result)
     say(f"\nReport: {result['report']}")

@@ -18,10 +18,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from raysearch.data import audio
-from raysearch.data.parallel import OnProgress, in_threads, no_progress
+from raysearch.data.parallel import in_threads
 from raysearch.data.utterances import Utterance
 from raysearch.data.whole_files import put_whole
 from raysearch.errors import UserError
+from raysearch.progress import OnProgress, ignore
 
 FORMAT = 1
 Encode = Callable[[np.ndarray], np.ndarray]  # samples to [tokens, width]
@@ -78,7 +79,7 @@ class FeatureCache:
         self,
         utterances: Sequence[Utterance],
         load_encoder: Callable[[], Encode],
-        on_progress: OnProgress = no_progress,
+        on_progress: OnProgress = ignore,
         exchange: Exchange | None = None,
     ) -> None:
         """Encode what is missing. The encoder is loaded only if something is."""

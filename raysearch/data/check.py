@@ -8,9 +8,9 @@ from typing import Any
 
 from raysearch.config.sections import Data
 from raysearch.data.clips import Clip, inspect_clips
-from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.data.utterances import SPLITS, Utterance, in_split
 from raysearch.errors import UserError, some
+from raysearch.progress import OnProgress, ignore
 
 MIN_CELL_UTTERANCES = 30  # below this, a cell's accuracy is uncertain by more than 18 points
 MIN_CELL_SPEAKERS = 5
@@ -52,7 +52,7 @@ class CheckedCorpus:
         }
 
 
-def check_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> CheckedCorpus:
+def check_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> CheckedCorpus:
     """The audio alone."""
     clips = inspect_clips(utterances, data, on_progress)
     usable, left_out = (
@@ -62,7 +62,7 @@ def check_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProg
     return CheckedCorpus(data, usable, left_out, list(_clip_problems(clips, data)))
 
 
-def check_corpus(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> CheckedCorpus:
+def check_corpus(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> CheckedCorpus:
     """The audio, and whether the splits can be trained on and show a gap."""
     corpus = check_clips(utterances, data, on_progress)
     if usable := corpus.utterances:

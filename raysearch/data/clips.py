@@ -10,9 +10,10 @@ import numpy as np
 from raysearch.config.sections import Data
 from raysearch.data import audio
 from raysearch.data.known_clips import KnownClips, stamp_of
-from raysearch.data.parallel import OnProgress, in_threads, no_progress
+from raysearch.data.parallel import in_threads
 from raysearch.data.utterances import Utterance
 from raysearch.data.vocabulary import fold
+from raysearch.progress import OnProgress, ignore
 from raysearch.remote import is_address
 
 SILENCE = 1e-4  # the peak below which a clip is silent: -80 dB, three steps of 16-bit audio
@@ -35,7 +36,7 @@ class Clip:
         return (words.get(self.fault, self.fault) + (f" ({self.detail})" if self.detail else "")) or None
 
 
-def inspect_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = no_progress) -> list[Clip]:
+def inspect_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> list[Clip]:
     clips, known = [], KnownClips(utterances, data)
     for clip in in_threads(lambda utterance: _inspect(utterance, data, known), utterances):
         clips.append(clip)

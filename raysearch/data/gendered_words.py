@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from raysearch.data.tables import read_table
+from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError, some
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from raysearch.config.sections import Data
 from raysearch.data import vocabulary
 from raysearch.data.splits import with_splits
+from raysearch.data.table_reading import read_table
 from raysearch.data.table_writing import table_bytes
-from raysearch.data.tables import read_table
 from raysearch.data.utterances import COLUMNS, Utterance, columns_of
 from raysearch.data.vocabulary import fold
 from raysearch.errors import UserError, some, suggest

@@ -1,4 +1,4 @@
-"""Work on many files at once, with progress."""
+"""Work on many files at once."""
 
 import os
 from collections import deque
@@ -8,12 +8,6 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-OnProgress = Callable[[str, int, int], None]  # what is being done, how many are done, of how many
-
-
-def no_progress(task: str, done: int, total: int) -> None:
-    """For callers that show nothing."""
 
 
 def in_threads(

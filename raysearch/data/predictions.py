@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from raysearch.data import vocabulary
-from raysearch.data.tables import Table, read_table
+from raysearch.data.table_reading import Table, read_table
 from raysearch.data.utterances import intersection
 from raysearch.errors import UserError, some
 from raysearch.fairness.cells import Cells

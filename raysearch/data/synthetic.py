@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from raysearch.data.espeak import Espeak, Prosody
-from raysearch.data.parallel import OnProgress, no_progress
+from raysearch.progress import OnProgress, ignore
 from raysearch.text import csv_text
 
 VERSION = 1  # of the recipe below: a corpus is kept under it, and must be made again when the recipe changes
@@ -57,7 +57,7 @@ _SPEAKERS = {
 
 
 def synthesise_corpus(
-    folder: Path, seed: int, on_progress: OnProgress = no_progress, sizes: dict[str, dict[str, int]] = _SPEAKERS
+    folder: Path, seed: int, on_progress: OnProgress = ignore, sizes: dict[str, dict[str, int]] = _SPEAKERS
 ) -> Path:
     """Write the clips and return their manifest. A finished corpus is left as it is."""
     manifest = folder / "manifest.csv"

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from raysearch.data.tables import Table
+from raysearch.data.table_reading import Table
 from raysearch.data.utterances import NO_LANGUAGE
 
 HEADERS = {

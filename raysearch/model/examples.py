@@ -10,12 +10,12 @@ from torch import Tensor
 
 from raysearch.data.audio import SAMPLE_RATE
 from raysearch.data.cache import Exchange, FeatureCache, read_clip
-from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.data.utterances import Utterance
 from raysearch.fairness.cells import code
 from raysearch.model.backbone import Backbone, Prompt
 from raysearch.model.encoding import from_cache, frozen_encoder
 from raysearch.model.task import Task
+from raysearch.progress import OnProgress, ignore
 
 HELD_BYTES = 16 * 2**20  # where features are this small, opening their files would be a tenth of a step
 
@@ -33,7 +33,7 @@ def filled_cache(
     backbone: Backbone,
     utterances: Sequence[Utterance],
     device: torch.device,
-    on_progress: OnProgress = no_progress,
+    on_progress: OnProgress = ignore,
     exchange: Exchange | None = None,
 ) -> FeatureCache:
     cache = FeatureCache(backbone.encoder_identity())

@@ -5,8 +5,8 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from raysearch.config.plan import planned_trials, trial_budget
 from raysearch.config.sections import Resources
+from raysearch.config.settings import planned_trials, trial_budget
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError

@@ -1,1 +1,1 @@
-"""Ray Tune, Ray Train and Optuna. Nothing outside this package imports them."""
+"""A search: its policy, the Ray runtime that carries it out, and its exports to other tools."""

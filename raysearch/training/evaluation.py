@@ -5,14 +5,14 @@ import pyarrow as pa
 import torch
 
 from raysearch.data.batches import Layout
-from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.data.utterances import columns_of
 from raysearch.model.examples import Examples
+from raysearch.progress import OnProgress, ignore
 from raysearch.training.engine import Engine
 
 
 def score(
-    engine: Engine, examples: Examples, layout: Layout, on_progress: OnProgress = no_progress, task: str = "Predicting"
+    engine: Engine, examples: Examples, layout: Layout, on_progress: OnProgress = ignore, task: str = "Predicting"
 ) -> np.ndarray:
     """[utterances, labels]: log-probabilities, the same on every rank."""
     engine.network.eval()

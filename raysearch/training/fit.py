@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from raysearch.data.batches import Layout, epoch_batches
-from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.fairness import objective as maths
 from raysearch.fairness.metrics import Outcomes, summarise
+from raysearch.progress import OnProgress, ignore
 from raysearch.runs.records import Checkpoint
 from raysearch.training.evaluation import predicted_labels, score, utterance_losses
 from raysearch.training.position import Position
+from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
 from raysearch.training.state import State
 from raysearch.training.step import Diverged, learning_rate, train_step
-from raysearch.training.stretches import Course
 
 _RECORDED = ("wf1", "acc", "avg_gap", "gap", "worst_language_gap", "worst_recall_gap")
 
@@ -33,30 +33,30 @@ class Evaluation:
 
 def fit(
     session: Session,
-    course: Course,
+    schedule: Schedule,
     trial: int,
     state: State,
     before: Sequence[Checkpoint] = (),
     before_step: Callable[[Position], None] = lambda position: None,
-    on_progress: OnProgress = no_progress,
+    on_progress: OnProgress = ignore,
 ) -> Iterator[Evaluation]:
     """Go on from `state`, which follows the checkpoints `before`, on a session that is prepared for the trial."""
-    spec, train, position, checkpoints = course.spec, course.spec.train, state.position, list(before)
+    spec, train, position, checkpoints = schedule.spec, schedule.spec.train, state.position, list(before)
     engine, examples, cells, dev = session.engine, session.train.examples, session.train.cells, session.dev
     engine.load(state)
 
-    while not position.stop(spec, course.total_steps):
+    while not position.stop(spec, schedule.total_steps):
         started = time.monotonic()
         engine.network.train()
         batches: list[np.ndarray] = []
-        for step in range(position.step, course.end_of_stretch(position)):
+        for step in range(position.step, schedule.end_of_stretch(position)):
             before_step(position)
-            epoch, index = divmod(step, course.epoch_steps)
+            epoch, index = divmod(step, schedule.epoch_steps)
             if index == 0 or not batches:
                 batches = epoch_batches(cells.index, train.batch_size, train.seed, epoch)
-            rate = learning_rate(train, step, course.total_steps)
+            rate = learning_rate(train, step, schedule.total_steps)
             position.losses.append(train_step(engine, spec, examples, cells, batches[index], position, rate))
-            on_progress("Training", position.step, course.total_steps)
+            on_progress("Training", position.step, schedule.total_steps)
 
         trained = time.monotonic()
         scores = score(engine, dev.examples, Layout.of(train.batch_size, spec.resources), on_progress, "Evaluating")
@@ -68,7 +68,7 @@ def fit(
         checkpoint = Checkpoint(
             trial=trial,
             evaluation=len(checkpoints) + 1,
-            epoch=position.step / course.epoch_steps,
+            epoch=position.step / schedule.epoch_steps,
             step=position.step,
             mode=spec.objective.mode,
             lambda_=position.lambda_,
@@ -79,8 +79,8 @@ def fit(
             train_loss=float(np.mean(position.losses)),
             seconds=time.monotonic() - started,
             dev_seconds=time.monotonic() - trained,
-            stretch=course.key(position, checkpoints),
+            stretch=schedule.key(position, checkpoints),
         )
         position.take(spec, checkpoint)  # lambda <- clip(lambda + step size * (dev gap - epsilon), 0, lambda_max)
-        checkpoints.append(checkpoint.model_copy(update={"stop": position.stop(spec, course.total_steps)}))
+        checkpoints.append(checkpoint.model_copy(update={"stop": position.stop(spec, schedule.total_steps)}))
         yield Evaluation(checkpoints[-1], engine.state(copy.deepcopy(position)), scores)

@@ -7,7 +7,6 @@ import numpy as np
 
 from raysearch.config.spec import Spec
 from raysearch.data.batches import Layout
-from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.model.adapter import adapter_weights
@@ -16,6 +15,7 @@ from raysearch.model.composed import Composed
 from raysearch.model.examples import Examples, filled_cache
 from raysearch.model.network import Network
 from raysearch.model.task import Task
+from raysearch.progress import OnProgress, ignore
 from raysearch.training.engine import TorchEngine, device_for
 from raysearch.training.evaluation import score
 
@@ -23,7 +23,7 @@ from raysearch.training.evaluation import score
 class Scorer:
     """One loaded model, for any number of adapters of its shape."""
 
-    def __init__(self, spec: Spec, labels: Sequence[str], on_progress: OnProgress = no_progress) -> None:
+    def __init__(self, spec: Spec, labels: Sequence[str], on_progress: OnProgress = ignore) -> None:
         # One process, and a GPU if there is one, whatever the layout of training was.
         resources = {"resources.workers_per_trial": 1, "resources.gpus_per_worker": None}
         size = Layout.of(spec.train.batch_size, spec.resources).micro_batch_size

@@ -7,24 +7,24 @@ from dataclasses import replace
 import numpy as np
 
 from raysearch.data.batches import Layout
-from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.errors import TrainingError
+from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.training.evaluation import score, utterance_losses
 from raysearch.training.fit import fit
 from raysearch.training.position import Position
 from raysearch.training.saving import Report, Saver, Stopped
+from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
-from raysearch.training.sharing import Sharing
 from raysearch.training.state import State
 from raysearch.training.step import Diverged
-from raysearch.training.stretches import Course
+from raysearch.training.stretch_sharing import Sharing
 
 
 class TrialRunner:
     def __init__(
-        self, session: Session, run: RunFolder, on_progress: OnProgress = no_progress, worker: str | None = None
+        self, session: Session, run: RunFolder, on_progress: OnProgress = ignore, worker: str | None = None
     ) -> None:
         """A search's `worker` saves in a second thread. Without one, everything happens in the caller's."""
         self._session, self._run, self._on_progress, self._worker = session, run, on_progress, worker
@@ -35,12 +35,12 @@ class TrialRunner:
         session, spec = self._session, self._run.spec_of(self._run.trial(trial))
         try:
             session.prepare(spec)
-            course = Course(spec, len(session.train.examples))
-            while self._catch_up(trial, course, after, report):
-                after = self._fit(trial, course, report)
+            schedule = Schedule(spec, len(session.train.examples))
+            while self._catch_up(trial, schedule, after, report):
+                after = self._fit(trial, schedule, report)
                 if self._run.info.kind != "preflight":
                     break
-                self._prove_reload(trial, course)
+                self._prove_reload(trial, schedule)
         except Stopped:
             pass
         except Diverged as error:
@@ -48,42 +48,42 @@ class TrialRunner:
             return TrialEnd(reason="diverged", cause=str(error))
         return None
 
-    def _catch_up(self, trial: int, course: Course, after: int, report: Report) -> bool:
+    def _catch_up(self, trial: int, schedule: Schedule, after: int, report: Report) -> bool:
         """Report what needs no training: it was recorded earlier, or is shared. Returns whether more is wanted."""
         engine, wanted = self._session.engine, False
         if engine.rank == 0:
             found = self._run.checkpoints_of(trial)[after:]
-            wanted = all(map(report, itertools.chain(found, self._sharing.take_over(trial, course, self._worker))))
+            wanted = all(map(report, itertools.chain(found, self._sharing.take_over(trial, schedule, self._worker))))
             wanted = wanted and not any(checkpoint.stop for checkpoint in self._run.checkpoints_of(trial))
         return bool(engine.total(np.array([float(wanted)]))[0])
 
-    def _state(self, trial: int, course: Course, before: list[Checkpoint]) -> State:
+    def _state(self, trial: int, schedule: Schedule, before: list[Checkpoint]) -> State:
         if content := self._run.progress(trial):
             state = State.from_bytes(content)
             if len(state.position.points) == len(before):
                 return state
         if not before:
-            return self._session.first_state(course.spec)
+            return self._session.first_state(schedule.spec)
         state = State.from_bytes(self._run.state(before[-1].shared_from or before[-1].name))
         # The state may be another trial's, whose next lambda and patience are its own.
-        position = replace(Position.after(course.spec, before), dro_log_shares=state.position.dro_log_shares)
+        position = replace(Position.after(schedule.spec, before), dro_log_shares=state.position.dro_log_shares)
         return replace(state, position=position)
 
-    def _fit(self, trial: int, course: Course, report: Report) -> int:
+    def _fit(self, trial: int, schedule: Schedule, report: Report) -> int:
         """Returns the last evaluation made. A preflight makes one at a time."""
         session, before = self._session, self._run.checkpoints_of(trial)
-        state = self._state(trial, course, before)
+        state = self._state(trial, schedule, before)
         saver = Saver(session, self._run, self._sharing, trial, report, background=self._worker is not None)
         with contextlib.closing(saver):
-            evaluations = fit(session, course, trial, state, before, saver.before_step, self._on_progress)
+            evaluations = fit(session, schedule, trial, state, before, saver.before_step, self._on_progress)
             for evaluation in itertools.islice(evaluations, 1 if self._run.info.kind == "preflight" else None):
                 saver.save(evaluation, self._worker)
             saver.wait()
         return evaluation.checkpoint.evaluation
 
-    def _prove_reload(self, trial: int, course: Course) -> None:
+    def _prove_reload(self, trial: int, schedule: Schedule) -> None:
         """Load the model afresh, as after a lost node, and require the dev losses that were recorded."""
-        session, spec, last = self._session, course.spec, self._run.checkpoints_of(trial)[-1]
+        session, spec, last = self._session, schedule.spec, self._run.checkpoints_of(trial)[-1]
         if last.stop:
             return
         session.close()

@@ -15,7 +15,7 @@ from raysearch.training.evaluation import predictions_table
 from raysearch.training.fit import Evaluation
 from raysearch.training.position import Position
 from raysearch.training.session import Session
-from raysearch.training.sharing import Sharing
+from raysearch.training.stretch_sharing import Sharing
 
 Report = Callable[[Checkpoint], bool]  # called once a checkpoint is in the run folder; whether the trial goes on
 

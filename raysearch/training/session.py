@@ -10,7 +10,6 @@ import torch
 from raysearch.config.spec import Spec
 from raysearch.data.cache import Exchange, FeatureCache
 from raysearch.data.gendered_words import WordLists
-from raysearch.data.parallel import OnProgress, no_progress
 from raysearch.data.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.cells import Cells
 from raysearch.model.backbone import Backbone
@@ -20,6 +19,7 @@ from raysearch.model.encoding import from_cache
 from raysearch.model.examples import Examples, filled_cache
 from raysearch.model.network import Network
 from raysearch.model.task import Task
+from raysearch.progress import OnProgress, ignore
 from raysearch.training.engine import Engine, EngineFactory, device_for
 from raysearch.training.position import Position
 from raysearch.training.state import State, Tensors
@@ -47,7 +47,7 @@ class Session:
         utterances: Sequence[Utterance],
         labels: Sequence[str],
         make_engine: EngineFactory,
-        on_progress: OnProgress = no_progress,
+        on_progress: OnProgress = ignore,
         exchange: Exchange | None = None,
     ) -> None:
         self._splits = {name: in_split(utterances, name) for name in ("train", "dev")}

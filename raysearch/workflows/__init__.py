@@ -3,16 +3,23 @@
 Importing this loads neither torch nor Ray; the functions that need them do.
 """
 
-from raysearch.workflows.analysing import front, metrics, report, select, status
-from raysearch.workflows.auditing import audit_groups, audit_swap, audit_transfer, audit_voices
-from raysearch.workflows.confirming import confirm
-from raysearch.workflows.corpora import check, import_corpus
-from raysearch.workflows.demonstrating import demo
-from raysearch.workflows.evaluating import evaluate
-from raysearch.workflows.planning import plan, preflight
-from raysearch.workflows.searching import search
-from raysearch.workflows.training import replay, train
-from raysearch.workflows.using import export, predict
+from raysearch.workflows.audit import audit_groups, audit_swap, audit_transfer, audit_voices
+from raysearch.workflows.check import check
+from raysearch.workflows.confirm import confirm
+from raysearch.workflows.demo import demo
+from raysearch.workflows.evaluate import evaluate
+from raysearch.workflows.export import export
+from raysearch.workflows.front import front
+from raysearch.workflows.import_corpus import import_corpus
+from raysearch.workflows.metrics import metrics
+from raysearch.workflows.plan import plan
+from raysearch.workflows.predict import predict
+from raysearch.workflows.preflight import preflight
+from raysearch.workflows.report import report
+from raysearch.workflows.search import search
+from raysearch.workflows.select import select
+from raysearch.workflows.status import status
+from raysearch.workflows.train import replay, train
 
 __all__ = [
     "audit_groups",

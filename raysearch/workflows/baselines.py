@@ -11,9 +11,9 @@ from raysearch.audit.parsing import inability
 from raysearch.audit.subject import Subject
 from raysearch.config.spec import Spec
 from raysearch.config.subjects import SubjectSettings
-from raysearch.data.parallel import OnProgress
 from raysearch.data.utterances import Utterance
 from raysearch.errors import ServiceError, UserError
+from raysearch.progress import OnProgress
 from raysearch.runs.folder import RunFolder
 from raysearch.workflows.subjects import zero_shot
 

@@ -9,11 +9,11 @@ from raysearch.audit.subject import Subject
 from raysearch.config.loading import Overrides, load_spec, override
 from raysearch.config.spec import Spec, validated
 from raysearch.config.subjects import SubjectSettings, load_subjects
-from raysearch.data.parallel import OnProgress
 from raysearch.errors import UserError, suggest
+from raysearch.progress import OnProgress
 from raysearch.runs.exported import read_export
 from raysearch.runs.folder import RunFolder
-from raysearch.workflows.starting import require_train_extra
+from raysearch.workflows.run_setup import require_train_extra
 
 
 @dataclass(frozen=True)

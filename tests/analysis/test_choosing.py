@@ -5,10 +5,10 @@ from raysearch import workflows
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front
 from raysearch.analysis.influence import idle_settings, setting_effects
-from raysearch.analysis.selection import Rule, choose
+from raysearch.analysis.rule import Rule, choose
 from raysearch.analysis.wording import GAP_NAMES
-from raysearch.search.ledger import Ledger
-from raysearch.search.sampler import build_study
+from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.sampler import build_study
 from tests.support.fake_runs import FakeRun, fixed
 
 

@@ -10,9 +10,9 @@ from raysearch import workflows
 from raysearch.audit.local import SpeechSubject
 from raysearch.audit.subject import Question, Sampling
 from raysearch.data import audio
-from raysearch.data.parallel import no_progress
 from raysearch.errors import UserError
 from raysearch.model.backbones import backbone_for
+from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from tests.support.corpus import read_csv, write_csv
 from tests.support.sessions import spec_with, utterances_of
@@ -30,7 +30,7 @@ def trained(tiny, spec_path, tmp_path_factory):
 def test_free_text_equals_plain_generate_with_and_without_audio(tiny, name):
     spec = spec_with(tiny(name))
     clip, folder = utterances_of(spec)[0], spec.model.name
-    found = SpeechSubject("bare", spec, WORDS, None, no_progress).answer(
+    found = SpeechSubject("bare", spec, WORDS, None, ignore).answer(
         [Question("Why?", clip), Question("And so?")], Sampling(6)
     )
     processor, model = (

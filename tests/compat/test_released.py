@@ -140,7 +140,9 @@ def test_a_released_search_is_extended(release):
 )
 def test_the_released_scripts_run(release, command):
     name, *arguments = command.split()
-    assert re.search(r"t00\d-e0\d|report\.html|runs/a", release.python(ROOT, release.source / "analysis" / name, *arguments))
+    assert re.search(
+        r"t00\d-e0\d|report\.html|runs/a", release.python(ROOT, release.source / "analysis" / name, *arguments)
+    )
 
 
 def test_the_released_python_example_runs(release):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raysearch.config.loading import load_spec
-from raysearch.config.plan import planned_trials, trial_budget
+from raysearch.config.settings import planned_trials, trial_budget
 from raysearch.config.space import ERM, PAPER, Range
 from raysearch.config.spec import KEYS
 from raysearch.errors import UserError

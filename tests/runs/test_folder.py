@@ -10,7 +10,7 @@ from raysearch import workflows
 from raysearch.errors import UserError
 from raysearch.runs import lease
 from raysearch.runs.folder import RunFolder
-from raysearch.workflows.starting import run_folder_at
+from raysearch.workflows.run_setup import run_folder_at
 from tests.support.corpus import read_csv, write_csv
 from tests.support.sessions import as_flags
 

@@ -2,7 +2,7 @@ import asyncio
 import functools
 
 from raysearch.runs.records import TrialEnd
-from raysearch.search.board import MAX_DEATHS, Board, Order
+from raysearch.search.runtime.board import MAX_DEATHS, Board, Order
 
 
 def story(test):

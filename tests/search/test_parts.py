@@ -7,11 +7,11 @@ import pytest
 
 from raysearch.config.sections import Resources
 from raysearch.errors import UserError
-from raysearch.search.capacity import concurrent_trials
-from raysearch.search.ledger import Ledger
-from raysearch.search.loggers import named_callbacks
-from raysearch.search.sampler import MAX_HISTORY, Sampler, build_study
-from raysearch.search.scheduler import FrontScheduler
+from raysearch.search.exports.tune_loggers import named_callbacks
+from raysearch.search.policy.capacity import concurrent_trials
+from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.sampler import MAX_HISTORY, Sampler, build_study
+from raysearch.search.runtime.scheduler import FrontScheduler
 from tests.support.fake_runs import FakeRun, fixed
 
 

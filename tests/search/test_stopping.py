@@ -1,8 +1,8 @@
 import pytest
 
 from raysearch.runs.records import Trial
-from raysearch.search.ledger import Ledger
-from raysearch.search.stopping import Stopper
+from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.stopping import Stopper
 from tests.support.fake_runs import FakeRun
 
 ERM = [(40, 9), (55, 9), (62, 9), (66, 9), (68, 9), (68, 9)]

@@ -3,26 +3,26 @@
 import json
 from pathlib import Path
 
-from raysearch.data.parallel import no_progress
+from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training.deepspeed_engine import DeepSpeedEngine
 from raysearch.training.fit import fit
+from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
-from raysearch.training.stretches import Course
-from raysearch.workflows.starting import prepared
+from raysearch.workflows.run_setup import prepared
 from tests.support.sessions import spec_with
 
 
 def used_and_new(argument):
     settings, pairs, folder = argument
     spec, run = spec_with(settings), RunFolder(folder / "run")
-    run.create(*prepared(spec, "search", print, no_progress))
+    run.create(*prepared(spec, "search", print, ignore))
     few = [utterance for utterance in run.utterances if int(Path(utterance.audio).stem) < 14]
 
     def outcome(session, changes):
         own = spec.with_settings(changes)
         session.prepare(own)
-        found = fit(session, Course(own, len(session.train.examples)), 0, session.first_state(own))
+        found = fit(session, Schedule(own, len(session.train.examples)), 0, session.first_state(own))
         return [(c.step, c.lambda_, c.train_loss, c.dev_loss) for c in (e.checkpoint for e in found)]
 
     worker, results, done = Session(few, run.info.labels, DeepSpeedEngine), {}, {}

@@ -4,14 +4,14 @@ import threading
 
 import pytest
 
-from raysearch.data.parallel import no_progress
+from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Trial, TrialEnd
-from raysearch.search.pruning import Pruner
+from raysearch.search.policy.retention import Retention
 from raysearch.training.engine import TorchEngine
 from raysearch.training.runner import TrialRunner
 from raysearch.training.session import Session
-from raysearch.workflows.starting import prepared
+from raysearch.workflows.run_setup import prepared
 from tests.support.sessions import spec_with
 
 ADAPTIVE = {"objective.mode": "adaptive", "objective.epsilon": 0.0, "objective.step_size": 0.2}
@@ -32,9 +32,9 @@ LISTED = [
 TIMES = {"seconds", "dev_seconds", "recorded", "shared_from"}
 
 
-def started(folder, settings, on_progress=no_progress):
+def started(folder, settings, on_progress=ignore):
     spec, run = spec_with(settings | {"space": {}, "search.trials": None}), RunFolder(folder)
-    run.create(*prepared(spec.with_settings({"space": {}}), "search", print, no_progress))
+    run.create(*prepared(spec.with_settings({"space": {}}), "search", print, ignore))
     for number, own in enumerate(run.info.planned_trials()):
         run.add_trial(Trial(number=number, settings=own, resources=spec.resources, role="erm" if number == 0 else None))
     return run, TrialRunner(Session(run.utterances, run.info.labels, TorchEngine), run, on_progress, "worker")
@@ -52,7 +52,7 @@ def test_sharing_changes_no_figure_and_no_weight_and_leaves_no_state(tiny, tmp_p
         for trial in run.trials():
             assert runner.train(trial.number, 0, lambda checkpoint: True) is None
             run.end_trial(trial.number, TrialEnd(reason="epochs"))
-            Pruner(run).prune()
+            Retention(run).drop_spare_weights()
         assert not list(run.store.local.rglob("state.safetensors"))
         runs.append(run)
     on, off = runs

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from raysearch.data import vocabulary
 from raysearch.data.importers.source import Source, emotion
-from raysearch.data.tables import read_table
+from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError, some
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from raysearch.data import audio, vocabulary
 from raysearch.data.importers.source import Source, emotion
-from raysearch.data.tables import read_table
+from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import SPLITS, Utterance
 
 _MAIN_CAST = dict.fromkeys(("monica", "rachel", "phoebe"), "female") | dict.fromkeys(

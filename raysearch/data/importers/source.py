@@ -9,7 +9,7 @@ from pathlib import Path
 
 from raysearch.data import vocabulary
 from raysearch.data.audio import EXTENSIONS
-from raysearch.data.tables import read_table
+from raysearch.data.table_reading import read_table
 from raysearch.errors import UserError
 
 _EMOTIONS = {

@@ -1,0 +1,55 @@
+"""A dry run's and a preflight's results, as the terminal shows them."""
+
+from typing import Any
+
+from rich.filesize import decimal as size
+
+from raysearch.analysis.wording import duration
+from raysearch.cli.console import say
+from raysearch.cli.printing import print_confirmable, print_table
+
+
+def print_plan(plan: dict[str, Any]) -> None:
+    memory, device = plan["memory_per_worker"], "GPU" if plan["gpus_per_worker"] else "CPU"
+    parts = ", ".join(f"{name} {size(memory[name])}" for name in ("weights", "gradients", "optimiser", "activations"))
+    offloaded = f"; {size(memory['offloaded'])} more on the CPU" if memory["offloaded"] else ""
+    rows = [
+        ("Trials", f"{plan['trials']}, of which {plan['trials_at_once']} fit at once"),
+        (
+            "Each step",
+            f"{plan['workers']} {device} worker(s) x {plan['accumulation']} micro-batch(es) "
+            f"of {plan['micro_batch_size']}",
+        ),
+        (
+            "Each trial",
+            f"at most {plan['steps_per_trial']:,} steps and {plan['evaluations_per_trial']:,} evaluations",
+        ),
+        ("Parameters", f"{plan['parameters']:,}, and {plan['trainable_parameters']:,} trainable"),
+        ("Memory per worker", f"about {size(memory['total'])}: {parts}{offloaded}"),
+        ("Feature cache", size(plan["cache_bytes"])),
+        (
+            "Checkpoints",
+            f"{size(plan['checkpoint_bytes'])} each, at most {size(plan['run_folder_bytes'])} in all",
+        ),
+    ]
+    print_table("The plan. Nothing was trained or written.", ("", ""), rows)
+    for note in plan["notes"]:
+        say(f"Note: {note}")
+    print_confirmable(plan["smallest_confirmable_gap"])
+
+
+def print_preflight(result: dict[str, Any]) -> None:
+    cost = (
+        f"{result['gpu_hours']:.3g} GPU hours"
+        if result["gpu_hours"]
+        else f"{result['worker_hours']:.3g} worker hours on CPUs"
+    )
+    say(f"The preflight passed: {result['trials_at_once']} trial(s) trained, saved, reloaded and went on.")
+    say(
+        f"A step takes {result['seconds_per_step']:.2f} s, "
+        f"and a dev evaluation {duration(result['seconds_per_evaluation'])}."
+    )
+    say(
+        f"If no trial stops early, the {result['trials']} trials take {cost}, "
+        f"or {duration(3600 * result['wall_hours'])} on this cluster. Start-up and encoding the audio once come on top."
+    )

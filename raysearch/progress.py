@@ -1,0 +1,12 @@
+"""How long work tells its caller what it is doing."""
+
+from collections.abc import Callable
+from typing import Any
+
+Say = Callable[[str], None]
+OnProgress = Callable[[str, int, int], None]  # what is being done, how many are done, of how many
+OnResult = Callable[[dict[str, Any]], None]  # a status or a checkpoint, as `--json` would print it
+
+
+def ignore(*_: object) -> None:
+    """For callers that show nothing."""

@@ -1,0 +1,1 @@
+"""Files and calls for other tools. Nothing reads them back, and their failure stops no search."""

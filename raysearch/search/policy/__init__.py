@@ -1,0 +1,1 @@
+"""What to try, when to stop and what to keep. It follows from the run's records, and knows no Ray."""

@@ -1,0 +1,65 @@
+"""Which trials cannot reach the front. Tune's own schedulers take a single metric."""
+
+import numpy as np
+
+from raysearch.analysis.front import Front, Row, points_of
+from raysearch.fairness import pareto
+from raysearch.runs.records import EarlyStop
+from raysearch.search.policy.ledger import Ledger
+
+GRACE = 1 / 6  # of its epochs that a trial trains under its own objective before it can be stopped
+MIN_PEERS, MAX_PEERS = 4, 100
+KEPT_SHARE = 0.3  # a trial is stopped once this share of its peers has a better rank
+MARGIN = 3.0  # points of both figures that a trial is given, since one evaluation is noisy
+
+
+def ranks(points: np.ndarray) -> np.ndarray:
+    """0 on the front, 1 on the front of the rest, and so on."""
+    found, rank = np.full(len(points), -1), 0
+    while (rest := np.flatnonzero(found < 0)).size:
+        found[rest[pareto.on_front(points[rest])]], rank = rank, rank + 1
+    return found
+
+
+def _own_epochs(rows: list[Row], erm: list[Row]) -> float:
+    """An adaptive trial is ERM until its lambda leaves 0."""
+    shared = [a["epoch"] for a, b in zip(rows, erm, strict=False) if a["stretch"] and a["stretch"] == b["stretch"]]
+    return float(rows[-1]["epoch"] - max(shared, default=0))
+
+
+class Stopper:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, info = ledger, ledger.info
+        wanted = info.spec.search.early_stopping if info.kind == "search" else False
+        # ERM and the paper's settings always run to their end.
+        self._first = np.inf if wanted is False else 2 if wanted else len(info.planned_trials())
+
+    def verdict(self, trial: int) -> EarlyStop | None:
+        """After the trial's latest evaluation, against what the others had reached by the same epoch."""
+        ledger, own = self._ledger, self._ledger.rows[trial]
+        epochs = ledger.trials[trial].settings.get("train.epochs", ledger.info.spec.train.epochs)
+        if trial < self._first or _own_epochs(own, ledger.rows[0]) < GRACE * epochs:
+            return None
+        now, count = own[-1]["epoch"], len(ledger.trials)
+        numbers = {0, trial, *range(max(count - MAX_PEERS, 0), count)}
+        peers = [n for n in sorted(numbers) if ledger.rows[n] and ledger.rows[n][-1]["epoch"] >= now]
+        if 0 not in peers:
+            return None
+        rows = [row for number in peers for row in ledger.rows[number] if row["epoch"] <= now]
+        front = Front.of_rows(rows, ledger.info)
+        erm = front.reference("erm")
+        if erm is None or front.is_collapsed(erm):  # it is too early for anything to have learnt
+            return None
+        if front.is_collapsed(own[-1]):
+            return "collapsed"
+        eligible = front.eligible
+        points = points_of(eligible)
+        points[[row["trial"] == trial for row in eligible]] += (MARGIN, -MARGIN)
+        best: dict[int, int] = {}
+        for row, rank in zip(eligible, ranks(points), strict=True):
+            best[row["trial"]] = min(rank, best.get(row["trial"], rank))
+        if len(best) < MIN_PEERS or trial not in best:
+            return None
+        # Nothing is ahead of rank 0, which holds the most accurate trial and the one with the smallest gap.
+        ahead = sum(rank < best[trial] for rank in best.values())
+        return "dominated" if ahead >= KEPT_SHARE * len(best) else None

@@ -1,0 +1,123 @@
+"""The cluster that a search runs on: the job's own, a named one, or a new one on this machine."""
+
+import contextlib
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from raysearch.config.sections import Resources
+from raysearch.errors import UserError
+from raysearch.search.runtime.loopback import loopback_environment
+
+_QUIET = {
+    "RAY_COLOR_PREFIX": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a late call from a thread would start a cluster with Ray's defaults
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process per group, whose notice nothing here would read
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # the run folder is always whole, so Ctrl-C need not wait for Tune
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # Tune's own state is never read
+    "TUNE_MAX_PENDING_TRIALS_PG": "1024",  # the searcher limits them; Tune would start one actor at a time
+}
+_TOKEN = secrets.token_hex(32)  # one per process, because Ray reads it once
+
+
+@contextlib.contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def cluster_address(address: str | None) -> str:
+    """A job finds its cluster in RAY_ADDRESS. A bare `ray.init()` would join whatever last ran here."""
+    return address or os.environ.get("RAY_ADDRESS") or "local"
+
+
+def live_nodes() -> list[dict[str, float]]:
+    """The resources of each node of the cluster that is joined."""
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def live_node_ids() -> set[str]:
+    import ray
+
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+
+
+@contextlib.contextmanager
+def ray_cluster(address: str | None, resources: Resources) -> Iterator[None]:
+    address = cluster_address(address)
+    with _environment(_QUIET), _local_cluster(resources) if address == "local" else _joined_cluster(address):
+        yield
+
+
+@contextlib.contextmanager
+def _joined_cluster(address: str) -> Iterator[None]:
+    import ray
+
+    if ray.is_initialized():  # the caller's own connection, which is theirs to end
+        yield
+        return
+    try:
+        ray.init(address)  # with no runtime environment, which would collide with the job's
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(f"Cannot join the Ray cluster at {address}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _local_cluster(resources: Resources) -> Iterator[None]:
+    me = psutil.Process()
+    others = set(me.children(recursive=True))
+    with tempfile.TemporaryDirectory(prefix="raysearch-", ignore_cleanup_errors=True) as home:
+        settings = loopback_environment(Path(home)) | {"RAY_AUTH_TOKEN": _TOKEN}
+        real_home, scratch_home = str(Path.home()), settings.pop("HOME")
+        with _environment(settings):
+            import ray
+
+            if ray.is_initialized():
+                yield
+                return
+            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before
+            try:
+                with _environment({"HOME": scratch_home}):
+                    ray.init(
+                        "local",
+                        include_dashboard=False,
+                        num_gpus=0 if resources.gpus_per_worker == 0 else None,
+                        object_store_memory=100 * 2**20,  # only orders and answers pass through it
+                        runtime_env={"env_vars": {"HOME": real_home}},  # workers may need credentials there
+                    )
+                yield
+            finally:
+                started = set(me.children(recursive=True)) - others
+                try:
+                    ray.shutdown()
+                finally:
+                    _end(started)
+
+
+def _end(processes: set[psutil.Process]) -> None:
+    """Ray leaves its workers to notice that the cluster has gone, which one busy in torch does not."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(list(processes), timeout=3)

@@ -1,0 +1,25 @@
+"""`check`: what a manifest holds, and what is wrong with it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from raysearch.analysis.evidence import confirmable_limit
+from raysearch.config.loading import Overrides, override
+from raysearch.config.spec import Spec
+from raysearch.data.check import check_corpus
+from raysearch.data.manifest import read_corpus
+from raysearch.progress import OnProgress, ignore
+
+
+def check(
+    manifest: str | Path | Sequence[str | Path],
+    overrides: Overrides = (),
+    *,
+    on_progress: OnProgress = ignore,
+) -> dict[str, Any]:
+    """What one manifest, or several together, hold and what is wrong. `overrides` set keys of `data`."""
+    paths = [manifest] if isinstance(manifest, str | Path) else manifest
+    data = override(override(Spec(), overrides), {"data.manifest": [str(path) for path in paths]}).data
+    corpus = check_corpus(read_corpus(data), data, on_progress)
+    return corpus.summary() | {"smallest_confirmable_gap": confirmable_limit(corpus.utterances, data)}

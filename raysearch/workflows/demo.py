@@ -1,0 +1,64 @@
+"""`demo`: a whole search on a small synthetic corpus."""
+
+from pathlib import Path
+from typing import Any
+
+from raysearch.analysis.confirmation import figures_on
+from raysearch.config.loading import Overrides, load_spec, override
+from raysearch.data.cache import cache_root
+from raysearch.data.synthetic import VERSION, synthesise_corpus
+from raysearch.progress import OnProgress, OnResult, Say, ignore
+from raysearch.runs.folder import RunFolder
+from raysearch.workflows.front import front
+from raysearch.workflows.held_out import evidence_of_test
+from raysearch.workflows.report import report
+from raysearch.workflows.run_setup import require_train_extra, started_run
+from raysearch.workflows.search import SEARCH_MODULES, finish_search
+from raysearch.workflows.select import select
+
+MAX_WF1_DROP = 8.0
+
+
+def demo(
+    out: str | Path = "runs/demo",
+    overrides: Overrides = (),
+    *,
+    seed: int = 0,
+    say: Say = ignore,
+    on_progress: OnProgress = ignore,
+    on_status: OnResult = ignore,
+) -> dict[str, Any]:
+    """Returns the front, the checkpoint `selected` on dev, its `test` figures beside ERM's, and the `report`.
+
+    `seed` draws the corpus, the training and the search.
+    """
+    spec = load_spec(Path(__file__).with_name("demo.yaml"), {"train.seed": seed, "search.seed": seed})
+    spec = override(spec, overrides)
+    require_train_extra(*SEARCH_MODULES, "espeakng_loader")
+    say(
+        "The demo's speech is synthetic (eSpeak NG), with women a tenth of the training data. "
+        "It says nothing of real voices."
+    )
+    manifest = synthesise_corpus(cache_root() / f"demo-{VERSION}" / f"seed-{seed}", seed, on_progress)
+    with started_run(
+        out, override(spec, {"data.manifest": manifest}), "search", say, on_progress, synthetic=True
+    ) as run:
+        finish_search(run, None, say, on_progress, on_status)
+    selected = select(run.location, max_wf1_drop=MAX_WF1_DROP)
+    test = _test_figures(run, selected, on_progress) if selected["checkpoint"] else None
+    return front(run.location) | {
+        "run": run.location,
+        "selected": selected,
+        "test": test,
+        "report": report(run.location),
+    }
+
+
+def _test_figures(run: RunFolder, selected: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
+    evidence, record = evidence_of_test(run, on_progress), run.begin_test_use("demo")
+    figures = {
+        "selected": figures_on(evidence, selected["checkpoint"]),
+        "erm": figures_on(evidence, selected["erm"]["checkpoint"]),
+    }
+    record({"tested": [figures["selected"]], "erm": figures["erm"]})
+    return figures

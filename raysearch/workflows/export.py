@@ -1,0 +1,37 @@
+"""`export`: a checkpoint as a PEFT folder with a model card."""
+
+from pathlib import Path
+from typing import Any
+
+from raysearch.analysis.choice import checkpoint_to_use
+from raysearch.analysis.evidence import Evidence, with_intervals
+from raysearch.analysis.model_card import model_card
+from raysearch.runs.exported import ExportInfo, write_export
+from raysearch.runs.folder import RunFolder
+from raysearch.workflows.run_setup import require_train_extra
+
+
+def export(run: str | Path, out: str | Path, *, checkpoint: str | None = None) -> dict[str, Any]:
+    """Write a PEFT folder with a model card. By default, of the checkpoint that was last chosen."""
+    folder = RunFolder.open(run)
+    record = checkpoint_to_use(folder, checkpoint)
+    require_train_extra()
+    from raysearch.model.backbones import backbone_for
+    from raysearch.model.task import Task
+
+    spec = folder.spec_of(folder.trial(record.trial))
+    backbone = backbone_for(spec.model)
+    task = Task.of(backbone, folder.info.labels)
+    info = ExportInfo(
+        checkpoint=record.name,
+        # Without the data's paths, and without logger settings, which may hold a key.
+        spec=spec.with_settings({"data.manifest": [], "space": {}, "search.include": [], "search.callbacks": {}}),
+        labels=task.labels,
+        question=task.question,
+        answers=task.answers,
+        answer_token_ids=task.token_ids,
+        dev=with_intervals(Evidence.of_dev(folder).estimate(record.name)),
+        versions=folder.info.versions,
+    )
+    location = write_export(out, info, folder.adapter(record.name), model_card(folder, info, backbone.lm_name))
+    return {"folder": location, "checkpoint": record.name, "wf1": record.wf1, "avg_gap": record.avg_gap}

@@ -1,0 +1,29 @@
+"""`front`: the checkpoints that none beats on both accuracy and the gap."""
+
+from pathlib import Path
+from typing import Any
+
+from raysearch.analysis.evidence import Evidence
+from raysearch.analysis.front import Front
+from raysearch.data.predictions import read_checkpoint_table
+from raysearch.errors import UserError
+from raysearch.runs.folder import RunFolder
+
+
+def front(source: str | Path, *, min_wf1: float | None = None) -> dict[str, Any]:
+    """The front of a run, with intervals; or of a table with `checkpoint`, `wf1` and `avg_gap`.
+
+    A table does not say what guessing scores, so its hypervolume counts from a W-F1 of 0, and only `min_wf1`
+    marks a row as collapsed.
+    """
+    if min_wf1 is not None and not 0 <= min_wf1 <= 100:
+        raise UserError(f"--min-wf1 is {min_wf1:g}. It must be from 0 to 100 points.")
+    path = Path(source).expanduser()
+    if path.name == "checkpoints.parquet" and RunFolder(path.parent).exists():
+        source = path.parent
+    elif path.is_file():
+        return Front(read_checkpoint_table(path), 0.0, min_wf1 or 0.0).summary()
+    elif "://" not in str(source) and not path.exists():
+        raise UserError(f"{path} does not exist. Give a run folder, or a table of checkpoints.")
+    run = RunFolder.open(source)
+    return Evidence.of_dev(run).front_summary(Front.of_run(run, min_wf1))

@@ -1,0 +1,26 @@
+"""`metrics`: accuracy and gaps of any table of predictions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from raysearch.analysis.evidence import with_intervals
+from raysearch.data.predictions import read_predictions
+from raysearch.fairness.intervals import Estimate
+from raysearch.fairness.metrics import summarise
+from raysearch.fairness.resampling import Resampler
+
+
+def metrics(
+    predictions: str | Path,
+    *,
+    group: Sequence[str] = ("gender",),
+    stratum: Sequence[str] = ("language",),
+    intervals: bool = False,
+) -> dict[str, Any]:
+    """Accuracy and gaps of a table with `label`, `prediction` and the group's columns."""
+    found = read_predictions(predictions, group, stratum)
+    if not intervals:
+        return summarise(found.outcomes)
+    resampler = Resampler(found.outcomes.cells, found.outcomes.label, found.speakers, found.lines)
+    return with_intervals(Estimate(found.outcomes, resampler))

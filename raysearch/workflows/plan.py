@@ -1,0 +1,71 @@
+"""`search --dry-run`: what a search will take, before it is paid for."""
+
+import math
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from raysearch.analysis.evidence import confirmable_limit
+from raysearch.config.loading import Overrides, load_spec
+from raysearch.config.settings import trial_budget
+from raysearch.config.spec import Spec
+from raysearch.data.batches import Layout
+from raysearch.data.utterances import Utterance, in_split
+from raysearch.errors import UserError
+from raysearch.progress import OnProgress, ignore
+from raysearch.search.policy.capacity import Node, concurrent_trials, worker_needs
+from raysearch.workflows.run_setup import checked_corpus, require_train_extra
+
+
+def steps_and_evaluations(spec: Spec, utterances: list[Utterance]) -> tuple[int, int]:
+    """The most steps and evaluations that a trial can take."""
+    epoch = math.ceil(len(in_split(utterances, "train")) / spec.train.batch_size)
+    steps = spec.train.epochs * epoch
+    return steps, math.ceil(steps / (spec.train.eval_every or epoch))
+
+
+def _nodes(spec: Spec, address: str | None) -> list[Node]:
+    import torch
+
+    if (address or os.environ.get("RAY_ADDRESS") or "local") == "local":
+        return [{"CPU": os.cpu_count() or 1, "GPU": torch.cuda.device_count()}]
+    require_train_extra("ray")
+    from raysearch.search.runtime.connection import live_nodes, ray_cluster
+
+    with ray_cluster(address, spec.resources):
+        return list(live_nodes())
+
+
+def plan(
+    spec: str | Path,
+    overrides: Overrides = (),
+    *,
+    address: str | None = None,
+    on_progress: OnProgress = ignore,
+) -> dict[str, Any]:
+    """Sizes are in bytes, and are those of the spec's own settings; searched keys may change them."""
+    loaded = load_spec(spec, overrides)
+    require_train_extra()
+    corpus, _ = checked_corpus(loaded, "search", on_progress)
+    from raysearch.training.footprint import footprint
+
+    needs, trials, nodes = footprint(loaded, corpus.utterances), trial_budget(loaded), _nodes(loaded, address)
+    steps, evaluations = steps_and_evaluations(loaded, corpus.utterances)
+    notes = [problem.message for problem in corpus.problems]
+    try:
+        at_once = min(concurrent_trials(nodes, loaded.resources), trials)
+    except UserError as error:  # a plan is often made on a smaller machine than the search will have
+        at_once, notes = 0, [*notes, str(error)]
+    return needs | {
+        "trials": trials,
+        "trials_at_once": at_once,
+        "gpus_per_worker": worker_needs(nodes, loaded.resources)["GPU"],
+        **asdict(Layout.of(loaded.train.batch_size, loaded.resources)),
+        "steps_per_trial": steps,
+        "evaluations_per_trial": evaluations,
+        # Before any pruning: every adapter, two training states per running trial, and ERM's as starting points.
+        "run_folder_bytes": needs["checkpoint_bytes"] * ((trials + 3) * evaluations + 6 * max(at_once, 1)),
+        "smallest_confirmable_gap": confirmable_limit(corpus.utterances, loaded.data, loaded.search.gap),
+        "notes": notes,
+    }

@@ -1,0 +1,86 @@
+"""`search --preflight`: a few real steps that prove the cluster, and what the search will cost."""
+
+import math
+import random
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from raysearch.config.loading import Overrides, load_spec
+from raysearch.config.settings import trial_budget
+from raysearch.data.utterances import Utterance, in_split
+from raysearch.errors import TrainingError
+from raysearch.progress import OnProgress, Say, ignore
+from raysearch.search.policy.capacity import concurrent_trials, worker_needs
+from raysearch.workflows.plan import steps_and_evaluations
+from raysearch.workflows.run_setup import prepared, require_train_extra, run_folder_at
+from raysearch.workflows.search import SEARCH_MODULES, finish_search
+
+PREFLIGHT_STEPS = 3  # before the reload, and again after it
+
+
+def _sample(utterances: list[Utterance], size: int) -> list[Utterance]:
+    """With the longest clip and the longest transcript, so that memory runs out now if it ever will."""
+    extremes = [max(utterances, key=lambda u: u.seconds), max(utterances, key=lambda u: len(u.transcript))]
+    drawn = random.Random(0).sample(utterances, min(size, len(utterances)))
+    return list({utterance.id: utterance for utterance in extremes + drawn}.values())[:size]
+
+
+def preflight(
+    spec: str | Path,
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    address: str | None = None,
+    say: Say = ignore,
+    on_progress: OnProgress = ignore,
+) -> dict[str, Any]:
+    """Stage the weights, then train, save, reload and train again in the real layout, once per trial slot.
+
+    The projection is an upper bound on training: every trial is taken to run all its epochs with the penalty on.
+    """
+    loaded = load_spec(spec, overrides)
+    require_train_extra(*SEARCH_MODULES)
+    from raysearch.search.runtime.connection import live_nodes, ray_cluster
+    from raysearch.search.runtime.output_capture import output_to
+
+    parent = run_folder_at(out)
+    if not parent.exists():
+        parent.require_unused()
+    info, corpus = prepared(loaded, "search", say, on_progress)
+    batch, run = loaded.train.batch_size, parent.preflight_run()
+    dev = in_split(corpus.utterances, "dev")
+    few_dev = _sample(dev, batch)
+    few = replace(corpus, utterances=_sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch) + few_dev)
+    run.create(info, few)
+    with run.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
+        trials = trial_budget(loaded)
+        slots = min(concurrent_trials(live_nodes(), loaded.resources), trials)
+        gpus = worker_needs(live_nodes(), loaded.resources)["GPU"]
+        trial = {
+            "objective.mode": "fixed",
+            "objective.lambda": 0.1,
+            "train.epochs": 2,
+            "train.eval_every": None,
+        }
+        short = loaded.with_settings({"space": {}, "search.include": [trial] * slots, "search.callbacks": {}})
+        run.write_info(info.model_copy(update={"kind": "preflight", "spec": short}))
+        finish_search(run, address, say, on_progress, ignore)
+    if causes := [end.cause for end in run.trial_ends().values() if end.cause]:
+        raise TrainingError(f"The preflight failed: {causes[0]}\nLog: {run.log_address}")
+    warm = [checkpoint for checkpoint in run.checkpoints() if checkpoint.evaluation == 2]
+    step = max((checkpoint.seconds - checkpoint.dev_seconds) / (checkpoint.step / 2) for checkpoint in warm)
+    evaluation = max(checkpoint.dev_seconds for checkpoint in warm) * len(dev) / len(few_dev)
+    steps, evaluations = steps_and_evaluations(loaded, corpus.utterances)
+    trial_hours = (steps * step + evaluations * evaluation) / 3600
+    worker_hours = trials * trial_hours * loaded.resources.workers_per_trial
+    return {
+        "run": run.location,
+        "trials": trials,
+        "trials_at_once": slots,
+        "seconds_per_step": step,
+        "seconds_per_evaluation": evaluation,
+        "worker_hours": worker_hours,
+        "gpu_hours": worker_hours * gpus,
+        "wall_hours": math.ceil(trials / slots) * trial_hours,
+    }

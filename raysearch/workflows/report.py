@@ -1,0 +1,12 @@
+"""`report`: a run as one HTML page."""
+
+from pathlib import Path
+
+from raysearch.runs.folder import RunFolder
+
+
+def report(run: str | Path) -> str:
+    """Write `report.html` into the run folder, and return its address."""
+    from raysearch.analysis.report import write_report  # matplotlib is slow to import
+
+    return write_report(RunFolder.open(run))

@@ -1,0 +1,151 @@
+"""Create a run folder from a spec, or make sure that an existing one is the same run."""
+
+import contextlib
+import importlib.metadata
+import importlib.util
+import os
+import pwd
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from raysearch import __version__
+from raysearch.config.spec import Spec
+from raysearch.data.check import CheckedCorpus, check_corpus
+from raysearch.data.gendered_words import WordLists
+from raysearch.data.manifest import fingerprint, read_corpus
+from raysearch.data.utterances import cells_of, in_split
+from raysearch.errors import UserError
+from raysearch.fairness.metrics import guessing_wf1
+from raysearch.progress import OnProgress, Say, ignore
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.lease import hold_lease
+from raysearch.runs.records import RunInfo
+
+_LIBRARIES = ("torch", "transformers", "peft", "deepspeed", "ray", "optuna", "numpy", "av")
+
+
+def require_train_extra(*modules: str) -> None:
+    for module in ("torch", "transformers", "peft", *modules):
+        if importlib.util.find_spec(module) is None:
+            raise UserError(
+                f"This command needs the training stack, and {module} is not installed. "
+                "Install raysearch with its `train` extra: pip install '.[train]' in a clone."
+            )
+
+
+def run_folder_at(out: str | Path) -> RunFolder:
+    """A job's working folder is a temporary copy, so there a relative path counts from the home folder."""
+    if (
+        "://" not in str(out)
+        and "runtime_resources" in Path.cwd().parts
+        and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    ):
+        out = Path(pwd.getpwuid(os.getuid()).pw_dir) / Path(out).expanduser()
+    return RunFolder(out)
+
+
+def library_versions() -> dict[str, str]:
+    installed = [name for name in _LIBRARIES if importlib.util.find_spec(name)]
+    return {"raysearch": __version__} | {name: importlib.metadata.version(name) for name in installed}
+
+
+def _varied(spec: Spec, key: str) -> list[object]:
+    choices = spec.space.get(key)
+    included = [entry[key] for entry in spec.search.include if key in entry]
+    return [spec.values()[key], *(choices if isinstance(choices, list) else []), *included]
+
+
+def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[CheckedCorpus, str]:
+    """The corpus that a run would train on, and the fingerprint of its manifests."""
+    listed = read_corpus(spec.data)
+    modalities = _varied(spec, "model.modality") if kind == "search" else [spec.model.modality]
+    if "multimodal" in modalities and not any(utterance.transcript for utterance in listed):
+        raise UserError("model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal.")
+    if spec.train.gender_swap or "train.gender_swap" in spec.space:
+        if "multimodal" not in modalities:
+            raise UserError("train.gender_swap changes transcripts, but model.modality is unimodal. Use multimodal.")
+        WordLists(spec.data.swap_words).require({utterance.language for utterance in listed})
+    corpus = check_corpus(listed, spec.data, on_progress)
+    corpus.require_sound()
+    dev = cells_of(in_split(corpus.utterances, "dev"), spec.data)
+    if kind == "search" and not ((dev.sums()[:, :-1] > 0).sum(axis=1) >= 2).any():
+        raise UserError(
+            f"No language has two values of {' & '.join(spec.data.group)} in the dev split, "
+            "so there is no gap to search on. `raysearch check` shows the counts."
+        )
+    return corpus, fingerprint(listed)
+
+
+def prepared(
+    spec: Spec, kind: Literal["search", "train"], say: Say, on_progress: OnProgress
+) -> tuple[RunInfo, CheckedCorpus]:
+    """Check the data and stage the model: a wrong name is met now, and weights are fetched once."""
+    corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
+    for problem in corpus.problems:
+        say(f"Note: {problem.message}")
+    from raysearch.model.backbones import backbone_for
+    from raysearch.model.task import Task
+
+    labels = list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
+    backbone = backbone_for(spec.model)
+    Task.of(backbone, labels)
+    backbone.stage_weights()
+    dev = in_split(corpus.utterances, "dev")
+    info = RunInfo(
+        kind=kind,
+        spec=spec,
+        labels=labels,
+        data_fingerprint=data_fingerprint,
+        guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev]),
+        versions=library_versions(),
+    )
+    return info, corpus
+
+
+@contextlib.contextmanager
+def started_run(
+    out: str | Path,
+    spec: Spec,
+    kind: Literal["search", "train"],
+    say: Say = ignore,
+    on_progress: OnProgress = ignore,
+    synthetic: bool = False,
+) -> Iterator[RunFolder]:
+    """The run folder, new or resumed, and held against other writers. A refused start leaves nothing."""
+    run = run_folder_at(out)
+    if run.exists():
+        _require_same_run(run, spec, kind)
+        with hold_lease(run.store):
+            say(f"Resuming {run.location}")
+            run.write_info(run.info.model_copy(update={"spec": spec}))
+            yield run
+        return
+    run.require_unused()
+    info, corpus = prepared(spec, kind, say, on_progress)
+    info = info.model_copy(update={"synthetic": synthetic})
+    with hold_lease(run.store):
+        if run.exists():
+            raise UserError(f"Another process has just started a run in {run.location}. Choose another --out.")
+        run.create(info, corpus)
+        say(f"Run folder: {run.location}")
+        yield run
+
+
+def _require_same_run(run: RunFolder, spec: Spec, kind: str) -> None:
+    if run.info.kind != kind:
+        raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
+    before, now = run.info.spec.values(), spec.values()
+    free = ("resources.", "search.trials", "search.max_hours", "search.callbacks", "search.prune")
+    changes = [
+        f"  {key}: {before[key]!r} -> {now[key]!r}"
+        for key in now
+        if before[key] != now[key] and not key.startswith(free)
+    ]
+    if changes:
+        raise UserError(
+            f"{run.location} holds a run with other settings:\n" + "\n".join(changes) + "\n"
+            "Only search.trials, search.max_hours and resources may change when a run resumes. Choose another --out."
+        )
+    if fingerprint(read_corpus(spec.data)) != run.info.data_fingerprint:
+        raise UserError(f"The manifest has changed since {run.location} began. Restore it, or choose another --out.")

@@ -1,0 +1,56 @@
+"""`search`: many trials in parallel, and their front."""
+
+from pathlib import Path
+from typing import Any
+
+from raysearch.analysis.status import is_out_of_time, run_status
+from raysearch.config.loading import Overrides, load_spec
+from raysearch.errors import StorageError, TrainingError
+from raysearch.progress import OnProgress, OnResult, Say, ignore
+from raysearch.runs.folder import RunFolder
+from raysearch.workflows.front import front
+from raysearch.workflows.report import report
+from raysearch.workflows.run_setup import require_train_extra, started_run
+
+SEARCH_MODULES = ("ray", "optuna", "deepspeed")
+
+
+def search(
+    spec: str | Path,
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    address: str | None = None,
+    say: Say = ignore,
+    on_progress: OnProgress = ignore,
+    on_status: OnResult = ignore,
+) -> dict[str, Any]:
+    """Run or resume a search. Returns what `status` and `front` do, and the address of the `report`."""
+    loaded = load_spec(spec, overrides)
+    require_train_extra(*SEARCH_MODULES)
+    with started_run(out, loaded, "search", say, on_progress) as run:
+        finish_search(run, address, say, on_progress, on_status)
+    return run_status(run) | front(run.location) | {"report": report(run.location)}
+
+
+def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnResult) -> None:
+    """Run the trials that the budget still holds."""
+    from raysearch.search.runtime.connection import ray_cluster
+    from raysearch.search.runtime.output_capture import output_to
+
+    waiting = run.unfinished_trials()
+    count = len(waiting) + max(run.info.trial_budget() - len(run.trials()), 0)
+    if count and not is_out_of_time(run):
+        try:
+            with run.log_file() as log, output_to(log), ray_cluster(address, run.info.spec.resources):
+                from raysearch.search.runtime.tuning import run_trials  # imports Ray, which must first see its settings
+
+                run_trials(run, waiting, count, log, say, on_progress, on_status)
+        except OSError as error:
+            raise StorageError(
+                f"The search has stopped: {error}\nWhat was finished is kept. Put that right, and the same command "
+                "goes on from there."
+            ) from None
+    ends = run.trial_ends()
+    if len(ends) >= run.info.trial_budget() and all(end.cause for end in ends.values()):
+        raise TrainingError(f"All {len(ends)} trials failed. The first cause: {ends[0].cause}\nLog: {run.log_address}")

@@ -1,0 +1,107 @@
+"""`train`: one trial in this process, with neither Ray nor DeepSpeed."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from raysearch.analysis.status import run_status
+from raysearch.config.loading import Overrides, load_spec, override
+from raysearch.config.spec import Spec
+from raysearch.errors import TrainingError, UserError
+from raysearch.progress import OnProgress, OnResult, Say, ignore
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.lease import hold_lease
+from raysearch.runs.records import Checkpoint, Trial, TrialEnd
+from raysearch.workflows.run_setup import library_versions, require_train_extra, run_folder_at, started_run
+
+
+def train(
+    spec: str | Path,
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    say: Say = ignore,
+    on_progress: OnProgress = ignore,
+    on_checkpoint: OnResult = ignore,
+) -> dict[str, Any]:
+    """Run or resume the trial that a spec describes; its `space` plays no part."""
+    loaded = load_spec(spec, overrides)
+    require_train_extra()
+    with started_run(out, loaded, "train", say, on_progress) as run:
+        _fit_here(run, on_progress, on_checkpoint)
+    return _result(run)
+
+
+def replay(
+    source: str | Path,
+    trial: int,
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    say: Say = ignore,
+    on_progress: OnProgress = ignore,
+    on_checkpoint: OnResult = ignore,
+) -> dict[str, Any]:
+    """Train one trial of a run again, with its data, batches, dropout masks and thread count."""
+    original = RunFolder.open(source)
+    recorded = original.spec_of(original.trial(trial))
+    spec = override(recorded, overrides)
+    if spec.data != recorded.data:
+        raise UserError("A replay uses its run's own data, so --set cannot change `data`.")
+    require_train_extra()
+    import torch
+
+    run = run_folder_at(out)
+    if not run.exists():
+        run.require_unused()
+    elif run.info.kind != "train" or run.info.spec != spec:
+        raise UserError(f"{run.location} already holds another run. Choose another --out.")
+    threads = torch.get_num_threads()
+    with hold_lease(run.store):
+        changes = {"kind": "train", "spec": spec, "versions": library_versions(), "created": time.time()}
+        run.create_like(original, original.info.model_copy(update=changes))
+        say(f"Run folder: {run.location}")
+        torch.set_num_threads(spec.resources.cpus_per_worker)
+        try:
+            _fit_here(run, on_progress, on_checkpoint)
+        finally:
+            torch.set_num_threads(threads)
+    pairs = list(zip(original.checkpoints_of(trial), run.checkpoints_of(0), strict=False))
+    differences = [max(abs(a.wf1 - b.wf1), abs((a.avg_gap or 0) - (b.avg_gap or 0))) for a, b in pairs]
+    comparison = {
+        "trial": trial,
+        "compared": len(pairs),
+        "largest_difference": max(differences, default=None),
+    }
+    return _result(run) | {"replay": comparison}
+
+
+def _is_erm(spec: Spec) -> bool:
+    return spec.objective.mode == "fixed" and spec.objective.lambda_ == 0
+
+
+def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult) -> None:
+    from raysearch.training.engine import TorchEngine
+    from raysearch.training.runner import TrialRunner
+    from raysearch.training.session import Session
+
+    if run.trials() and not run.unfinished_trials():
+        return
+    spec = run.info.spec
+    settings = {key: value for key, value in spec.effective().items() if key.startswith("objective.")}
+    run.add_trial(Trial(number=0, settings=settings, resources=spec.resources, role="erm" if _is_erm(spec) else None))
+    runner = TrialRunner(Session(run.utterances, run.info.labels, TorchEngine, on_progress), run, on_progress)
+
+    def report(checkpoint: Checkpoint) -> bool:
+        run.write_index()
+        on_checkpoint(checkpoint.row())
+        return True
+
+    diverged = runner.train(0, len(run.checkpoints_of(0)), report)
+    run.end_trial(0, diverged or TrialEnd(reason=run.checkpoints_of(0)[-1].stop or "epochs"))
+
+
+def _result(run: RunFolder) -> dict[str, Any]:
+    if cause := run.trial_ends()[0].cause:
+        raise TrainingError(cause)
+    return run_status(run) | {"evaluations": [checkpoint.row() for checkpoint in run.checkpoints()]}
