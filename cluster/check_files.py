@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import kubernetes_validate
-import yaml
 from ray.autoscaler._private.util import fillout_defaults, validate_config
 from ray.runtime_env import RuntimeEnv
+from ruamel.yaml import YAML
 
 
 def read(name: str) -> Any:
-    return yaml.safe_load(Path(__file__).with_name(name).read_text())
+    return YAML(typ="safe").load(Path(__file__).with_name(name).read_text())
 
 
 def main() -> None:

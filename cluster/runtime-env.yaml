@@ -3,8 +3,12 @@
 # Put no secret here. Ray shows a job's runtime environment in its dashboard and its logs.
 pip:
   - av>=14
+  - charset-normalizer>=3.4
   - deepspeed>=0.20.3,<0.21
+  - ftfy>=6
+  - huggingface-hub>=1
   - jinja2>=3.1
+  - markupsafe>=2
   - matplotlib>=3.9
   - mistral-common[audio]>=1.8
   - moocore>=0.3
@@ -13,14 +17,17 @@ pip:
   - openpyxl>=3.1
   - optuna>=5.1,<6
   - peft>=0.22,<0.23
+  - platformdirs>=4
   - psutil>=6
   - pyarrow>=21
-  - pydantic>=2.9
-  - pyyaml>=6
+  - pydantic>=2.12
   - ray[default,train,tune]>=2.61,<2.62
   - rich>=13
+  - ruamel.yaml>=0.18
   - safetensors>=0.5
   - scipy>=1.14
+  - tenacity>=9
+  - tensorboardX>=2.6
   - torch==2.13.0
   - transformers>=5.27,<5.28
   - typer>=0.15

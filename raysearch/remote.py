@@ -4,13 +4,13 @@ import functools
 import os
 import posixpath
 import re
-import time
 from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import pyarrow as pa
 import pyarrow.fs as pafs
+import tenacity
 
 from raysearch.errors import StorageError, UserError
 
@@ -19,8 +19,8 @@ Result = TypeVar("Result")
 PATIENCE_SECONDS = 300.0  # for a store that has answered before; one that never has is probably misspelt
 _ADDRESS = re.compile(r"([a-z][a-z0-9+]+)://([^/?]*)([^?]*)(\?.*)?", re.DOTALL)
 _PASSING = re.compile(
-    r"NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT|SLOW_DOWN|THROTTLING|NO_SUCH_UPLOAD"
-    r"|HTTP status (5\d\d|429)|UNAVAILABLE|DEADLINE_EXCEEDED"
+    r"(?s).*(NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT|SLOW_DOWN|THROTTLING|"
+    r"NO_SUCH_UPLOAD|HTTP status (5\d\d|429)|UNAVAILABLE|DEADLINE_EXCEEDED)"
 )
 _SECRET = re.compile(r"secret|password|token|signature|credential|access_key|^sig$", re.IGNORECASE)
 _answered: set[str] = set()
@@ -86,22 +86,22 @@ def expect(address: str) -> None:
 
 def patiently(address: str, action: Callable[[], Result]) -> Result:
     """Wait out a store that is away. Any fault but a missing file becomes a `StorageError`."""
-    store, pause = _store_of(address), 0.25
-    deadline = time.monotonic() + PATIENCE_SECONDS * (store in _answered)
-    while True:
-        try:
-            result = action()
-        except FileNotFoundError:
-            _answered.add(store)
-            raise
-        except OSError as error:
-            if not _PASSING.search(str(error)) or time.monotonic() >= deadline:
-                raise StorageError(f"{address.partition('?')[0]}: {error}") from None
-            time.sleep(pause)
-            pause = min(2 * pause, 5)
-        else:
-            _answered.add(store)
-            return result
+    store = _store_of(address)
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(OSError) & tenacity.retry_if_exception_message(match=_PASSING),
+        wait=tenacity.wait_exponential(0.25, max=5),
+        stop=tenacity.stop_after_delay(PATIENCE_SECONDS * (store in _answered)),
+        reraise=True,
+    )
+    try:
+        result = retrying(action)
+    except FileNotFoundError:
+        _answered.add(store)
+        raise
+    except OSError as error:
+        raise StorageError(f"{address.partition('?')[0]}: {error}") from None
+    _answered.add(store)
+    return result
 
 
 def read_address(address: str, limit_bytes: int) -> bytes:

@@ -1,4 +1,6 @@
+import importlib.metadata
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -6,7 +8,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from ruamel.yaml import YAML
 
 from tests.support.corpus import ROOT
 
@@ -14,7 +18,7 @@ from tests.support.corpus import ROOT
 def test_the_runtime_environment_installs_what_a_search_needs():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = project["dependencies"] + project["optional-dependencies"]["train"]
-    listed = yaml.safe_load((ROOT / "cluster/runtime-env.yaml").read_text())["pip"]
+    listed = YAML(typ="safe").load((ROOT / "cluster/runtime-env.yaml").read_text())["pip"]
     assert set(listed) == {name for name in needed if not name.startswith("espeakng")}  # only the demo speaks
 
 
@@ -36,3 +40,17 @@ def test_the_upload_is_the_package_and_the_spec_whatever_else_lies_there(spec_pa
         runpy.run_path(str(ROOT / "cluster/submit.py"), run_name="__main__")
     assert (seen["names"], seen["trials"]) == ({"raysearch", "spec.yaml", "job.sh"}, 5)
     assert seen["bytes"] < 2**20
+
+
+def test_every_library_that_the_package_imports_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {
+        canonicalize_name(Requirement(text).name)
+        for text in project["dependencies"] + project["optional-dependencies"]["train"]
+    }
+    source = "".join(path.read_text() for path in (ROOT / "raysearch").rglob("*.py"))
+    imported = set(re.findall(r"(?m)^ *(?:from (?=\S+ import )|import (?=\S+(?: as \w+)?(?:  #.*)?$))(\w+)", source))
+    providers = importlib.metadata.packages_distributions()
+    libraries = imported - sys.stdlib_module_names - {"raysearch"}
+    assert {"numpy", "tensorboardX", "huggingface_hub"} <= libraries
+    assert [name for name in libraries if declared.isdisjoint(map(canonicalize_name, providers[name]))] == []

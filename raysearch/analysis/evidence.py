@@ -96,12 +96,9 @@ class Evidence:
 
     def front_shares(self, front: Front) -> dict[str, float]:
         """For the checkpoints nearest the front, the share of resamples in which each is on it."""
-        near: list[Row] = []
-        rest = front.eligible
-        while rest and len(near) < MAX_NEAR_FRONT:  # the front, then the front of what is left, and so on
-            layer = pareto.on_front(points_of(rest))
-            near += [row for row, kept in zip(rest, layer, strict=True) if kept]
-            rest = [row for row, kept in zip(rest, layer, strict=True) if not kept]
+        ranks = pareto.ranks(points_of(front.eligible))
+        last = np.sort(ranks)[:MAX_NEAR_FRONT].max(initial=0)
+        near = [row for row, rank in zip(front.eligible, ranks, strict=True) if rank <= last]
         if not near:
             return {}
         estimates = (self._estimate(row["checkpoint"]) for row in near)

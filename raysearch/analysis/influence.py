@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from raysearch.analysis.front import Front
 from raysearch.config.space import is_used
@@ -20,18 +21,13 @@ class Effect:
     direction: str
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[inverse]
-
-
 def _effect(values: list[Any], figures: np.ndarray) -> Effect | None:
     """A rank correlation for a number, and a comparison of mean ranks for a choice."""
     if len(values) < MIN_TRIALS or len(set(values)) < 2 or np.ptp(figures) == 0:
         return None
-    ranks = _ranks(figures) - (len(figures) + 1) / 2
+    ranks = rankdata(figures) - (len(figures) + 1) / 2
     if all(type(value) in (int, float) for value in values):
-        design = (_ranks(np.array(values)) - (len(values) + 1) / 2)[:, None]
+        design = (rankdata(values) - (len(values) + 1) / 2)[:, None]
         direction = "rises with it" if design[:, 0] @ ranks > 0 else "falls with it"
     else:
         choices = list(dict.fromkeys(values))

@@ -1,14 +1,10 @@
-"""YAML without its surprises.
-
-PyYAML follows YAML 1.1: `5e-5` is text, `no` is false, `010` is 8, and the last of two equal keys wins.
-Here numbers and booleans follow YAML 1.2, a number with a leading zero stays text, and a repeated key is
-an error.
-"""
+"""YAML 1.2, in which `5e-5` is a number, `no` is text and a repeated key is an error."""
 
 import re
-from typing import Any, ClassVar
+from typing import Any
 
-import yaml
+from ruamel import yaml
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 
 from raysearch.errors import UserError
 
@@ -17,39 +13,36 @@ MAX_ALIASES = 50
 MAX_VALUES = 20_000
 
 
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+class _Constructor(SafeConstructor):
+    """A label or a speaker such as `03`, `1_2` or `2020-01-01` stays text."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen: dict[str, int] = {}
-        for key, _ in node.value:
-            name, line = str(key.value), key.start_mark.line + 1
-            if name in seen:
-                raise UserError(f"line {line}: {name!r} is already set on line {seen[name]}. Keep one.")
-            seen[name] = line
-        return super().construct_mapping(node, deep)
+    def whole_number(self, node: yaml.ScalarNode) -> int | str:
+        return int(node.value) if re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,30})", node.value) else str(node.value)
 
 
-for _tag, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9]{0,30})",
-    "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)",
-    "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)
+_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.construct_yaml_str)
+
+
+def _reader() -> yaml.YAML:
+    reader = yaml.YAML(typ="safe", pure=True)
+    reader.Constructor = _Constructor
+    return reader
 
 
 def parse_yaml(text: str) -> Any:
     try:
         _check_size(text)
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
+        return _reader().load(text)
+    except DuplicateKeyError as error:
+        key = str(error.problem).partition(" with value")[0]  # the values may be secrets
+        raise UserError(f"line {error.problem_mark.line + 1}: {key}. Keep one.") from None
+    except yaml.error.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
         cause = ": ".join(filter(None, (error.context, error.problem)))
         raise UserError(f"line {line}: not valid YAML ({cause}).{hint}") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, TypeError, AssertionError) as error:
         raise UserError(f"not valid YAML ({error}).") from None
 
 
@@ -58,7 +51,7 @@ def _check_size(text: str) -> None:
     sizes: dict[str | None, int] = {}
     unclosed: list[tuple[str | None, int]] = []
     values = aliases = 0
-    for event in yaml.parse(text, _Loader):
+    for event in _reader().parse(text):
         if isinstance(event, yaml.CollectionStartEvent):
             unclosed.append((event.anchor, values))
             sizes[event.anchor] = MAX_VALUES  # an alias inside its own anchor never ends

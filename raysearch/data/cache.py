@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import platformdirs
 
 from raysearch.data import audio
 from raysearch.data.parallel import in_threads
@@ -41,8 +42,7 @@ class Exchange(Protocol):
 
 
 def cache_root() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "raysearch"
-    return Path(os.environ.get("RAYSEARCH_CACHE") or default).expanduser().absolute()
+    return Path(os.environ.get("RAYSEARCH_CACHE") or platformdirs.user_cache_dir("raysearch")).expanduser().absolute()
 
 
 def read_clip(utterance: Utterance) -> np.ndarray:

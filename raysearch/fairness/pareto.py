@@ -16,6 +16,11 @@ def on_front(points: np.ndarray) -> np.ndarray:
     return result
 
 
+def ranks(points: np.ndarray) -> np.ndarray:
+    """0 on the front, 1 on the front of the rest, and so on."""
+    return moocore.pareto_rank(points, maximise=_MAXIMISE) if len(points) else np.zeros(0, dtype=int)
+
+
 def cheapest(costs: np.ndarray) -> np.ndarray:
     """Which rows of [n, any number of costs] nothing beats. Ties all stay."""
     return moocore.is_nondominated(costs, keep_weakly=True) if len(costs) else np.zeros(0, dtype=bool)

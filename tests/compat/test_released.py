@@ -31,7 +31,7 @@ def flags(command, name):
     inner = [flag for key, own in getattr(command, "commands", {}).items() for flag in flags(own, f"{name} {key}")]
     return inner + [f"{name} {flag}" for parameter in command.params for flag in parameter.opts]
 
-arguments = [f"{name}({p})" for name in workflows.__all__ for p in inspect.signature(getattr(workflows, name)).parameters]
+arguments = [f"{n}({p})" for n in workflows.__all__ for p in inspect.signature(getattr(workflows, n)).parameters]
 print(json.dumps([flags(typer.main.get_command(app), "raysearch") + arguments, Spec().values()]))
 """
 

@@ -37,7 +37,7 @@ def test_a_spec_as_people_type_it(load, encoding):
         ("train: {epoch: 3}", "Unknown key 'train.epoch'. Did you mean 'train.epochs'?"),
         ("train: {lambda: 3}", "Did you mean 'objective.lambda'?"),
         ("trian: {epochs: 3}", "Did you mean 'train'?"),
-        ("train:\n  epochs: 1\n  epochs: 2", "line 3: 'epochs' is already set on line 2"),
+        ("train:\n  epochs: 1\n  epochs: 2", 'line 3: found duplicate key "epochs"'),
         ("train: {epochs: 1}\ntrain.epochs: 2", "train.epochs is set twice"),
         ("train: 3", "train is a section"),
         ("train:\n\tepochs: 1", "Indent with spaces"),

@@ -80,6 +80,13 @@ def test_shift_jis(folder, transcript):
     assert (found.label, found.gender, found.transcript) == ("怒り", "female", transcript)
 
 
+def test_a_file_that_is_not_utf_8_is_never_read_in_silence(folder, caplog):
+    text = "audio,label,gender,text\na,joy,f,äöüäöü\n".encode()
+    assert (read(folder, text)[0].transcript, caplog.text) == ("äöüäöü", "")
+    read(folder, text + b"b,joy,f,\xff")
+    assert "is not valid UTF-8, and was read as" in caplog.text
+
+
 def test_other_formats_read_the_same(folder):
     records = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
     assert read(folder, "\n".join(map(json.dumps, records)), "m.jsonl") == expected(folder)
@@ -119,7 +126,7 @@ def test_a_path_from_a_windows_machine_is_found_beside_the_manifest(folder):
         ('{"audio": "a"}\n{"audio": ', "line 2: not valid JSON"),
         (b"PAR1 and no more", "not a whole Parquet file"),
         (b"PK\x03\x04 and no more", "not an xlsx workbook"),
-        ("audio,label,gender,text\na,joy,f,äöüäöü\n".encode() + b"b,joy,f,\xff", "line 3: this is not utf-8"),
+        (b"audio,label,gender\na,joy,\x81\n", "is not text in UTF-8"),
     ],
 )
 def test_a_fault_is_named(folder, content, message):

@@ -1,8 +1,9 @@
 """MELD, and MELD-ST, its dubbed Japanese and German."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
+
+from ftfy.fixes import fix_c1_controls
 
 from raysearch.data import audio, vocabulary
 from raysearch.data.importers.source import Source, emotion
@@ -21,15 +22,10 @@ _DUBS = {"deu": ("de", "german"), "jpn": ("ja", "japanese")}
 _SHORT_NAMES = {"dia_id": ("dialogue_id",), "utt_id": ("utterance_id",)}
 
 
-def repair(text: str) -> str:
-    """Older tables hold C1 controls where cp1252 has punctuation, mixed with correct characters."""
-    return re.sub("[\x80-\x9f]", lambda match: match[0].encode("latin-1").decode("cp1252", "ignore"), text)
-
-
 def _utterance(
     source: Source, row: dict[str, str], name: str, path: Path, language: str, split: str, text: str
 ) -> Utterance:
-    character = repair(row["speaker"])
+    character = fix_c1_controls(row["speaker"])  # older tables hold these where cp1252 has punctuation
     speaker = f"meld-{character}"
     gender = source.gender(speaker, _MAIN_CAST.get(character.lower(), ""))
     line = "-".join(row.get(key, "") for key in ("season", "episode", "dia_id", "utt_id"))
@@ -41,7 +37,7 @@ def _utterance(
         language,
         speaker,
         split,
-        repair(text),
+        fix_c1_controls(text),
         {"line": f"meld-{line}"},
     )
 

@@ -13,14 +13,6 @@ KEPT_SHARE = 0.3  # a trial is stopped once this share of its peers has a better
 MARGIN = 3.0  # points of both figures that a trial is given, since one evaluation is noisy
 
 
-def ranks(points: np.ndarray) -> np.ndarray:
-    """0 on the front, 1 on the front of the rest, and so on."""
-    found, rank = np.full(len(points), -1), 0
-    while (rest := np.flatnonzero(found < 0)).size:
-        found[rest[pareto.on_front(points[rest])]], rank = rank, rank + 1
-    return found
-
-
 def _own_epochs(rows: list[Row], erm: list[Row]) -> float:
     """An adaptive trial is ERM until its lambda leaves 0."""
     shared = [a["epoch"] for a, b in zip(rows, erm, strict=False) if a["stretch"] and a["stretch"] == b["stretch"]]
@@ -56,7 +48,7 @@ class Stopper:
         points = points_of(eligible)
         points[[row["trial"] == trial for row in eligible]] += (MARGIN, -MARGIN)
         best: dict[int, int] = {}
-        for row, rank in zip(eligible, ranks(points), strict=True):
+        for row, rank in zip(eligible, pareto.ranks(points), strict=True):
             best[row["trial"]] = min(rank, best.get(row["trial"], rank))
         if len(best) < MIN_PEERS or trial not in best:
             return None
