@@ -2,8 +2,8 @@
 
     python -m benchmarks.driver [--slots 32] [--trials 1000] [--seconds 8] [--json]
 
-Tune, the searcher with TPE, the scheduler, the board, pruning and the run folder are the real ones. The workers are
-threads of one actor, which sleep and then write a checkpoint with made-up predictions.
+Tune, the searcher with TPE, the scheduler, the trials' actors, retention and the run folder are the real ones. Each
+worker is a thread of its trial's actor, which sleeps and then writes a checkpoint with made-up predictions.
 """
 
 import argparse
@@ -13,76 +13,37 @@ import threading
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
-import pyarrow as pa
 
 from raysearch.config.sections import Resources
+from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Checkpoint
 from raysearch.search.runtime.connection import ray_cluster
 from raysearch.search.runtime.output_capture import output_to
-from tests.support.fake_runs import LABELS, FakeRun
+from tests.support.fake_runs import FakeRun
 
 EVALUATIONS = 2
 DEV_SIZE = 320
 
 
-class Sleepers:
-    def serve(self, board: Any, slot: int, location: str, seconds: float) -> None:
-        import ray
-
-        from raysearch.search.runtime.worker import Link
-
-        run, random = RunFolder(location), np.random.default_rng(slot)
-        link = Link(board, ray.get(board.launch.remote(slot, [])), 0)
-        while order := link.next_order():
-            for evaluation in range(order.after + 1, EVALUATIONS + 1):
-                slept = seconds / EVALUATIONS * random.uniform(0.5, 1.5)
-                time.sleep(slept)
-                gaps = ("avg_gap", "gap", "worst_language_gap", "worst_recall_gap", "loss_gap")
-                checkpoint = Checkpoint(
-                    **dict.fromkeys(("evaluation", "epoch", "step"), evaluation),
-                    **dict.fromkeys(("wf1", "acc"), random.normal(60, 5)),
-                    **dict.fromkeys(gaps, random.gamma(4, 1.5)),
-                    **dict.fromkeys(("lambda", "dev_loss", "train_loss", "dev_seconds"), 0),
-                    trial=order.trial,
-                    mode="fixed",
-                    measure="avg_gap",
-                    seconds=slept,
-                    worker=str(slot),
-                    stop="epochs" if evaluation == EVALUATIONS else None,
-                )
-                predictions = pa.table({"prediction": random.choice(LABELS, DEV_SIZE)})
-                run.add_checkpoint(checkpoint, {"adapter_config.json": b"{}"}, predictions, None)
-                if not link.answer(checkpoint):
-                    break
-
-
-def search(run: RunFolder, slots: int, seconds: float, log: Path) -> None:
-    import ray
-
-    from raysearch.search.runtime.pool import Pool
+def search(run: RunFolder, slots: int, log: Path) -> None:
+    from raysearch.search.runtime import monitor
     from raysearch.search.runtime.tuning import run_trials
+    from tests.support.sleepers import SleepingTrial
 
-    sleepers = ray.remote(Sleepers).options(num_cpus=0, max_concurrency=slots).remote()
-
-    class SleepingPool(Pool):
-        def _capacity(self) -> int:
-            return slots
-
-        def _run_workers(self, slot: int) -> None:
-            ray.get(sleepers.serve.remote(self.board, slot, run.location, seconds))
-
-    def quiet(*_: object) -> None:
-        pass
-
-    run_trials(run, [], run.info.trial_budget(), log, quiet, quiet, quiet, SleepingPool)
+    with mock.patch.object(monitor, "concurrent_trials", lambda *_: slots):
+        run_trials(run, [], log, ignore, ignore, ignore, SleepingTrial)
 
 
 def benchmark(slots: int, trials: int, seconds: float, folder: Path) -> dict[str, Any]:
-    settings = {"search.trials": trials, "train.epochs": EVALUATIONS}
+    settings = {
+        "search.trials": trials,
+        "train.epochs": EVALUATIONS,
+        "train.warmup_steps": round(1000 * seconds / EVALUATIONS),
+    }
     run, me, samples = FakeRun(folder / "run", DEV_SIZE, settings).run, psutil.Process(), []
     done = threading.Event()
 
@@ -92,7 +53,7 @@ def benchmark(slots: int, trials: int, seconds: float, folder: Path) -> dict[str
 
     threading.Thread(target=watch, daemon=True).start()
     with output_to(folder / "log"), ray_cluster("local", Resources(gpus_per_worker=0)):
-        search(run, slots, seconds, folder / "log")
+        search(run, slots, folder / "log")
     done.set()
     when, cpu, memory = np.array(samples).T
     started = [trial.started for trial in run.trials()]

@@ -23,20 +23,23 @@ import numpy as np
 import optuna
 
 from benchmarks.search import SPEC
-from raysearch.analysis.front import Front, Row
+from raysearch.analysis.front import Front, Point
 from raysearch.config.loading import load_spec
-from raysearch.config.space import ERM, PAPER, Range, Settings, is_used
+from raysearch.config.settings import ERM, PAPER
+from raysearch.config.space import Range, Settings, is_used
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import RunInfo, Trial
+from raysearch.runs.records import RunInfo
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import Sampler, ask
 from raysearch.search.policy.stopping import Stopper
 
-Spent = Iterator[tuple[float, Row]]  # each checkpoint that a method gets, and the epochs that it paid for it
+Spent = Iterator[tuple[float, Point]]  # each checkpoint that a method gets, and the epochs that it paid for it
 
 
 class Curves:
-    def __init__(self, info: RunInfo, recorded: list[tuple[Settings, list[Row]]], own: dict[int, list[Row]]) -> None:
+    def __init__(
+        self, info: RunInfo, recorded: list[tuple[Settings, list[Point]]], own: dict[int, list[Point]]
+    ) -> None:
         self.info, self._recorded, self._own, self._base = info, recorded, own, info.spec.values()
 
     def _distance(self, a: Settings, b: Settings) -> float:
@@ -49,14 +52,14 @@ class Curves:
                 total += ((x - y) / (high - low)) ** 2
         return total
 
-    def of(self, number: int, settings: Settings) -> list[Row]:
+    def of(self, number: int, settings: Settings) -> list[Point]:
         """While lambda is still 0, a trial is this table's ERM."""
         rows = self._own.get(number) or min(self._recorded, key=lambda entry: self._distance(settings, entry[0]))[1]
-        same = len(list(itertools.takewhile(lambda row: row["lambda"] == 0, rows)))
-        rows = self._own[0][:same] + [row | {"stretch": None} for row in rows[same:]]
-        return [row | {"trial": number, "role": "erm" if number == 0 else None} for row in rows]
+        same = len(list(itertools.takewhile(lambda row: row.lambda_ == 0, rows)))
+        rows = self._own[0][:same] + [row.model_copy(update={"stretch": None}) for row in rows[same:]]
+        return [row.model_copy(update={"trial": number, "role": "erm" if number == 0 else None}) for row in rows]
 
-    def front(self, rows: list[Row]) -> Front:
+    def front(self, rows: list[Point]) -> Front:
         return Front.of_rows(self._own[0] + rows, self.info)
 
 
@@ -66,11 +69,10 @@ def ours(curves: Curves, seed: int, share: bool = True, stop: bool = True) -> Sp
     sampler, stopper = Sampler(ledger), Stopper(ledger)
     for number in itertools.count():
         settings = (ERM, PAPER)[number] if number < 2 else sampler.sample(number)
-        role = "erm" if number == 0 else None
-        ledger.add_trial(Trial(number=number, settings=settings, resources=spec.resources, role=role))
+        ledger.add_trial(ledger.info.new_trial(number, settings))
         for row in curves.of(number, settings):
-            ledger.add_row(row)
-            yield not (share and number and row["stretch"]), row
+            ledger.rows[number].append(row)
+            yield not (share and number and row.stretch), row
             if stopper.verdict(number):
                 break
         ledger.ended.add(number)
@@ -86,7 +88,7 @@ def with_optuna(curves: Curves, seed: int, kind: Any) -> Spent:
         yield from ((1, row) for row in rows)
         if number >= 2:
             best = max(rows, key=curves.front([]).worth)
-            study.tell(number - 2, [best["wf1"], best["gap"]])
+            study.tell(number - 2, [best.wf1, best.gap])
 
 
 def moasha(curves: Curves, seed: int, grace: int) -> Spent:
@@ -104,7 +106,7 @@ def moasha(curves: Curves, seed: int, grace: int) -> Spent:
         scheduler.on_trial_add(trial)
         for row in curves.of(number, (ERM, PAPER)[number] if number < 2 else ask(study, spec)):
             yield 1, row
-            result = {"error": 100 - row["wf1"], "gap": row["gap"], "epoch": row["evaluation"]}
+            result = {"error": 100 - row.wf1, "gap": row.gap, "epoch": row.evaluation}
             if scheduler.on_trial_result(trial, result) == "STOP" and number >= 2:
                 break
 
@@ -138,7 +140,7 @@ def tables(locations: list[str], source: Path, trials: int) -> list[Curves]:
     space = load_spec(source, {}).space
     spec = runs[0].info.spec.with_settings({"space": space, "search.include": [], "search.trials": trials})
     curves = [Front.of_run(run).by_trial() for run in runs]
-    recorded = [(rows[0]["settings"], rows) for own in curves for number, rows in own.items() if number > 0]
+    recorded = [(rows[0].settings, rows) for own in curves for number, rows in own.items() if number > 0]
     info = runs[0].info.model_copy(update={"spec": spec.with_settings({"search.sampler": "tpe"})})
     return [Curves(info, recorded, {0: own[0], 1: own[1]}) for own in curves]
 

@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from raysearch.config.loading import load_spec
-from raysearch.config.space import ERM, PAPER
+from raysearch.config.settings import ERM, PAPER
 from raysearch.config.spec import Spec
 from raysearch.fairness import pareto
 from raysearch.progress import ignore

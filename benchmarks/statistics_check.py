@@ -106,13 +106,13 @@ def one_run(world: World, seed: int) -> dict[str, bool]:
     for gap, estimate in estimates.items():
         low, high = estimate.interval("avg_gap")
         found[f"interval covers a true gap of {gap:g}"] = low <= gap <= high
-    low, high = estimates[7.0].minus(estimates[0.0])["avg_gap"]["interval"]
+    low, high = estimates[7.0].minus(estimates[0.0])["avg_gap"].interval
     found["paired interval covers a true difference of 7"] = low <= 7 <= high
-    low, high = dev.estimate(0).minus(estimates[0.0])["avg_gap"]["interval"]
+    low, high = dev.estimate(0).minus(estimates[0.0])["avg_gap"].interval
     found["paired interval covers a true difference of 0"] = low <= 0 <= high
     # Here the speakers of a blind model differ by chance alone, whatever their gender.
-    found["noise floor: p < 0.05 for a blind model"] = estimates[0.0].noise_floor()["p_value"] < 0.05
-    found["noise floor: p < 0.05 for a true gap of 7"] = estimates[7.0].noise_floor()["p_value"] < 0.05
+    found["noise floor: p < 0.05 for a blind model"] = estimates[0.0].noise_floor().p_value < 0.05
+    found["noise floor: p < 0.05 for a true gap of 7"] = estimates[7.0].noise_floor().p_value < 0.05
 
     trusted, confirmed = confirms(dev, test, lead_for(LIMIT + 0.1))
     found["true gap 5.1, limit 5: best of 20 dev gaps passes"] = trusted
@@ -133,7 +133,7 @@ def one_run(world: World, seed: int) -> dict[str, bool]:
 
     if world.few:
         uncentred = Sample(world, random, random.normal(0, SPEAKER_DEVIATION, (2, world.speakers)))
-        p_value = uncentred.estimate(0).noise_floor()["p_value"]
+        p_value = uncentred.estimate(0).noise_floor().p_value
         found["noise floor: p < 0.05 when only speakers differ"] = p_value < 0.05
     else:
         found["noise floor: p < 0.05 when only speakers differ"] = found["noise floor: p < 0.05 for a blind model"]

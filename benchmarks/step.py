@@ -149,7 +149,7 @@ def ours(job: Job, without: str = "") -> dict[str, Any]:
         examples = Examples(backbone, Task.of(backbone, LABELS), utterances, cache)
         engine, cells = TorchEngine(spec, lambda: Network(backbone)), cells_of(utterances, spec.data)
         switch_off(engine.network, without)
-        position, first = Position.after(spec), job.batches[0]
+        position, first = Position(spec), job.batches[0]
 
         def step(number: int) -> None:
             train_step(engine, spec, examples, cells, job.batches[number], position, 1e-4)

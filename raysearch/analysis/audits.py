@@ -3,8 +3,9 @@
 from typing import Any
 
 from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Row
 from raysearch.analysis.wording import figure, interval
+from raysearch.fairness.intervals import Interval
+from raysearch.fairness.metrics import Metrics
 from raysearch.runs.folder import RunFolder
 
 TITLES = {
@@ -51,14 +52,19 @@ def audit_tables(result: dict[str, Any]) -> list[tuple[str, list[str], list[list
     return shown
 
 
-def baseline_rows(run: RunFolder) -> list[Row]:
-    """Each zero-shot subject's dev figures, with their intervals."""
+class Baseline(Metrics):
+    """A zero-shot subject's dev figures."""
+
+    name: str
+    unparsed: float
+    intervals: dict[str, Interval]
+
+
+def baseline_rows(run: RunFolder) -> list[Baseline]:
     tables = run.baselines()
     evidence, rows = Evidence.of_dev(run, tables.__getitem__), []
     for name, table in tables.items():
         unparsed = 100 * table["prediction"].to_pylist().count("") / len(table)
-        rows.append(
-            evidence.figures(name)
-            | {"name": name, "unparsed": unparsed, "intervals": evidence.estimate(name).intervals()}
-        )
+        intervals = evidence.estimate(name).intervals()
+        rows.append(Baseline(**dict(evidence.figures(name)), name=name, unparsed=unparsed, intervals=intervals))
     return rows

@@ -1,32 +1,24 @@
 """The checkpoint that a run stands by: the one last selected or confirmed, else the knee of its front."""
 
-from typing import Any
-
-from raysearch.analysis.front import Front, Row
+from raysearch.analysis.front import Front, Point
 from raysearch.analysis.rule import Rule, select
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
 
 
-def chosen_checkpoint(run: RunFolder, front: Front) -> tuple[Row | None, str]:
+def chosen_checkpoint(run: RunFolder, front: Front) -> tuple[Point | None, str]:
     """With the reason in a sentence."""
     stored = run.selection()
     if stored is None:
         knee = select(front, Rule())
-        return knee if knee["checkpoint"] else None, knee["reason"]
-    return next(row for row in front.rows if row["checkpoint"] == stored["checkpoint"]), stored["reason"]
+        return knee.chosen, knee.reason
+    return next(row for row in front.rows if row.name == stored.checkpoint), stored.reason
 
 
-def confirmations(run: RunFolder, checkpoint: str) -> list[dict[str, Any]]:
-    """Every claim that was tested for this checkpoint, oldest first, with whether it `passed`."""
-    results = [use["result"] for use in run.test_uses() if use["command"] == "confirm" and "result" in use]
-    return [result | row for result in results for row in result["tested"] if row["checkpoint"] == checkpoint]
-
-
-def compared_models(front: Front, chosen: Row | None) -> dict[str, str]:
+def compared_models(front: Front, chosen: Point | None) -> dict[str, str]:
     rows = {"ERM": front.reference("erm"), "The paper's settings": front.reference("paper"), "Chosen": chosen}
-    return {name: row["checkpoint"] for name, row in rows.items() if row}
+    return {name: row.name for name, row in rows.items() if row}
 
 
 def checkpoint_to_use(run: RunFolder, named: str | None) -> Checkpoint:
@@ -35,4 +27,4 @@ def checkpoint_to_use(run: RunFolder, named: str | None) -> Checkpoint:
     chosen, reason = chosen_checkpoint(run, Front.of_run(run))
     if chosen is None:
         raise UserError(f"{run.location}: {reason} Name one with --checkpoint.")
-    return run.checkpoint(chosen["checkpoint"])
+    return run.checkpoint(chosen.name)

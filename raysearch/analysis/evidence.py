@@ -7,19 +7,43 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raysearch.analysis.front import Front, Row, points_of
+from raysearch.analysis.front import Front, FrontSummary, Point, points_of
 from raysearch.config.sections import Data
 from raysearch.config.spec import Spec
 from raysearch.data.utterances import Utterance, cells_of, in_split
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
-from raysearch.fairness.intervals import Estimate, smallest_confirmable_gap
-from raysearch.fairness.metrics import Outcomes, summarise
-from raysearch.fairness.resampling import Resampler
+from raysearch.fairness.intervals import Difference, Estimate, Interval, NoiseFloor, smallest_confirmable_gap
+from raysearch.fairness.metrics import Metrics, Outcomes, summarise
+from raysearch.fairness.resampling import Resampler, Resampling
 from raysearch.runs.folder import RunFolder
 
 MAX_NEAR_FRONT = 100
+
+
+class Assessed(Point):
+    """With its intervals, its noise floor and its paired differences from ERM."""
+
+    intervals: dict[str, Interval]
+    noise_floor: NoiseFloor | None
+    versus_erm: dict[str, Difference] | None
+    front_share: float | None = None
+
+
+class AssessedFront(FrontSummary):
+    front: list[Assessed]  # type: ignore[assignment]
+    erm: Assessed | None
+    paper: Assessed | None
+    front_shares: dict[str, float]
+    noise_floor: NoiseFloor | None
+    resampling: Resampling
+
+
+class AssessedMetrics(Metrics):
+    intervals: dict[str, Any]  # by figure, and under `languages` in the shape of the figures there
+    noise_floor: NoiseFloor | None
+    resampling: Resampling
 
 
 def _speakers_and_lines(utterances: Sequence[Utterance]) -> tuple[list[str], list[str]]:
@@ -41,13 +65,13 @@ def require_test_split(run: RunFolder) -> list[Utterance]:
     return utterances
 
 
-def with_intervals(estimate: Estimate) -> dict[str, Any]:
-    """The metrics' JSON, with an interval for every figure and the noise floor."""
-    return summarise(estimate.outcomes, estimate.measure) | {
-        "intervals": estimate.intervals() | {"languages": estimate.language_intervals()},
-        "noise_floor": estimate.noise_floor(),
-        "resampling": estimate.resampler.describe(),
-    }
+def with_intervals(estimate: Estimate) -> AssessedMetrics:
+    return AssessedMetrics(
+        **dict(summarise(estimate.outcomes, estimate.measure)),
+        intervals=estimate.intervals() | {"languages": estimate.language_intervals()},
+        noise_floor=estimate.noise_floor(),
+        resampling=estimate.resampler.describe(),
+    )
 
 
 class Evidence:
@@ -71,7 +95,7 @@ class Evidence:
 
     @property
     def has_gap(self) -> bool:
-        return summarise(self._truth)["avg_gap"] is not None
+        return summarise(self._truth).avg_gap is not None
 
     def outcomes(self, checkpoint: str) -> Outcomes:
         truth, predicted = self._truth, self._predictions(checkpoint)["prediction"].to_pylist()
@@ -79,20 +103,21 @@ class Evidence:
             raise UserError(f"{checkpoint} has {len(predicted)} predictions for {len(truth.label)} utterances.")
         return Outcomes(truth.cells, truth.classes, truth.label, code(predicted, truth.classes))
 
-    def figures(self, checkpoint: str) -> dict[str, Any]:
+    def figures(self, checkpoint: str) -> Metrics:
         return summarise(self.outcomes(checkpoint), self.measure)
 
     def _estimate(self, checkpoint: str) -> Estimate:
         return Estimate(self.outcomes(checkpoint), self.resampler, self.measure)
 
-    def described(self, row: Row, erm: Row | None) -> Row:
-        """A checkpoint's row with its intervals, its noise floor and its paired differences from ERM."""
-        estimate = self.estimate(row["checkpoint"])
-        return row | {
-            "intervals": estimate.intervals(),
-            "noise_floor": estimate.noise_floor(),
-            "versus_erm": estimate.minus(self.estimate(erm["checkpoint"])) if erm else None,
-        }
+    def assessed(self, row: Point, erm: Point | None, front_share: float | None = None) -> Assessed:
+        estimate = self.estimate(row.name)
+        return Assessed(
+            **dict(row),
+            intervals=estimate.intervals(),
+            noise_floor=estimate.noise_floor(),
+            versus_erm=estimate.minus(self.estimate(erm.name)) if erm else None,
+            front_share=front_share,
+        )
 
     def front_shares(self, front: Front) -> dict[str, float]:
         """For the checkpoints nearest the front, the share of resamples in which each is on it."""
@@ -101,28 +126,23 @@ class Evidence:
         near = [row for row, rank in zip(front.eligible, ranks, strict=True) if rank <= last]
         if not near:
             return {}
-        estimates = (self._estimate(row["checkpoint"]) for row in near)
+        estimates = (self._estimate(row.name) for row in near)
         draws = np.stack([[e.draws("wf1")[1:], e.draws("gap")[1:]] for e in estimates]).transpose(2, 0, 1)
         draws[draws[..., 0] < front.min_wf1] = np.nan
         shares = np.mean([pareto.on_front(points) for points in draws], axis=0)
-        return {row["checkpoint"]: float(share) for row, share in zip(near, shares, strict=True)}
+        return {row.name: float(share) for row, share in zip(near, shares, strict=True)}
 
-    def front_summary(self, front: Front) -> dict[str, Any]:
-        erm, paper, shares = front.reference("erm"), front.reference("paper"), self.front_shares(front)
+    def front_summary(self, front: Front) -> AssessedFront:
+        plain, shares = front.summary(), self.front_shares(front)
 
-        def full(row: Row) -> Row:
-            return self.described(row, erm) | {"front_share": shares.get(row["checkpoint"])}
+        def full(row: Point) -> Assessed:
+            return self.assessed(row, plain.erm, shares.get(row.name))
 
-        members = [full(row) for row in front.members]
-        references = {"erm": erm and full(erm), "paper": paper and full(paper)}
-        floor = next((row["noise_floor"] for row in (references["erm"], *members) if row), None)
-        return (
-            front.summary()
-            | references
-            | {
-                "front": members,
-                "front_shares": shares,
-                "noise_floor": floor,
-                "resampling": self.resampler.describe(),
-            }
+        erm, paper = (full(row) if row else None for row in (plain.erm, plain.paper))
+        members = [full(row) for row in plain.front]
+        return AssessedFront(
+            **dict(plain) | {"front": members, "erm": erm, "paper": paper},
+            front_shares=shares,
+            noise_floor=next((row.noise_floor for row in (erm, *members) if row), None),
+            resampling=self.resampler.describe(),
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from raysearch.analysis.front import Front
+from raysearch.analysis.front import Front, points_of
 from raysearch.config.space import is_used
 from raysearch.config.spec import Spec
 
@@ -19,6 +19,14 @@ class Effect:
     share: float  # of the variation in the figure's rank that goes with the setting
     p_value: float
     direction: str
+
+
+@dataclass(frozen=True)
+class Influence:
+    key: str
+    trials: int
+    wf1: Effect | None
+    gap: Effect | None
 
 
 def _effect(values: list[Any], figures: np.ndarray) -> Effect | None:
@@ -40,38 +48,19 @@ def _effect(values: list[Any], figures: np.ndarray) -> Effect | None:
     return Effect(float(shares[0]), float(np.mean(shares >= shares[0] - 1e-12)), direction)
 
 
-def setting_effects(front: Front, spec: Spec) -> list[dict[str, Any]]:
+def setting_effects(front: Front, spec: Spec) -> list[Influence]:
     """Per searched key, over the trials that used it, each at the checkpoint that the sampler was told."""
     base, effects = spec.values(), []
-    trials = [(base | row["settings"], row) for row in front.trial_points().values()]
+    trials = [(base | row.settings, row) for row in front.trial_points().values()]
     for key in spec.space:
         used = [(values[key], row) for values, row in trials if is_used(key, values)]
-        found = {
-            name: _effect([v for v, _ in used], np.array([row[name] for _, row in used])) for name in ("wf1", "gap")
-        }
-        effects.append({"key": key, "trials": len(used), **found})
-    return sorted(effects, key=lambda entry: -max((entry[n].share for n in ("wf1", "gap") if entry[n]), default=-1))
+        wf1, gap = (_effect([value for value, _ in used], figure) for figure in points_of([row for _, row in used]).T)
+        effects.append(Influence(key, len(used), wf1, gap))
+    return sorted(effects, key=lambda entry: -max((e.share for e in (entry.wf1, entry.gap) if e), default=-1))
 
 
-def idle_settings(front: Front, spec: Spec) -> list[str]:
-    """Sentences on epsilon and lambda_max, which act only when the run reaches them."""
-    base = spec.values()
-    trials = [(base | rows[0]["settings"], rows) for rows in front.by_trial().values() if rows[0]["mode"] == "adaptive"]
-    if not trials:
-        return []
-
-    def met_epsilon(values: dict[str, Any], row: dict[str, Any]) -> bool:
-        gap, scale = (row["loss_gap"], 1) if values["objective.dev_gap"] == "loss" else (row["avg_gap"], 100)
-        return gap is not None and gap / scale <= values["objective.epsilon"]
-
-    met = sum(any(met_epsilon(values, row) for row in rows) for values, rows in trials)
-    capped = sum(any(row["lambda"] >= values["objective.lambda_max"] for row in rows) for values, rows in trials)
-    never = sum(all(row["lambda"] == 0 for row in rows) for _, rows in trials)
-    of = f"of the {len(trials)} adaptive trials"
-    notes = [
-        f"The dev gap came down to epsilon in {met} {of}."
-        if met
-        else f"Epsilon was never met in any {of}, so it only slowed lambda's rise.",
-        f"Lambda reached lambda_max in {capped} {of}." if capped else f"lambda_max never acted: none {of} reached it.",
-    ]
-    return notes + ([f"In {never} {of} lambda stayed at 0, so the penalty never acted."] if never else [])
+def objective_notes(front: Front, spec: Spec) -> list[str]:
+    """What each objective has to say of its trials, such as a setting that never acted."""
+    trials = [(spec.with_settings(rows[0].settings).new_objective(), rows) for rows in front.by_trial().values()]
+    kinds = dict.fromkeys(type(objective) for objective, _ in trials)
+    return [note for kind in kinds for note in kind.notes([trial for trial in trials if type(trial[0]) is kind])]

@@ -2,7 +2,8 @@
 
 import json
 
-from raysearch.analysis.choice import confirmations
+from raysearch.analysis.confirmation import verdicts_on
+from raysearch.analysis.evidence import AssessedMetrics
 from raysearch.analysis.tables import Table, markdown_text
 from raysearch.analysis.wording import FIGURE_NAMES, figure, interval, setting
 from raysearch.runs.exported import ExportInfo
@@ -13,23 +14,25 @@ _COMPOSED_ONLY = ("model.encoder", "model.lm", "model.lm_layers", "model.audio_t
 _CAVEATS = ("one_speaker", "few_speakers", "few_utterances", "one_group", "shared_speakers", "unknown_group")
 
 
-def model_card(run: RunFolder, info: ExportInfo, base_model: str) -> str:
-    spec, dev, languages = info.spec, info.dev, info.dev["languages"]
+def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, base_model: str) -> str:
+    spec, languages = info.spec, dev.languages
     group = markdown_text(" & ".join(spec.data.group))
     unused = ("model.name", "model.train_projector") if spec.model.backbone == "composed" else _COMPOSED_ONLY
     settings = [
         [key, setting(value)] for key, value in spec.effective().items() if value is not None and key not in unused
     ]
-    by_language = [[name, *(own[key] for key in FIGURE_NAMES)] for name, own in (*languages.items(), ("Mean", dev))]
+    by_language = [
+        [name, *(getattr(own, key) for key in FIGURE_NAMES)] for name, own in (*languages.items(), ("Mean", dev))
+    ]
     by_group = [
-        [language, name, *(own[key] for key in _GROUP_FIGURES)]
+        [language, name, *(getattr(own, key) for key in _GROUP_FIGURES)]
         for language, figures in languages.items()
-        for name, own in figures["groups"].items()
+        for name, own in figures.groups.items()
     ]
     verdicts = [
-        f"{'Confirmed' if claim['passed'] else 'Could not confirm'} on the test split (its use {claim['test_uses']}): "
-        f"{claim['claim']}. Test W-F1 {figure(claim['wf1'])}, AVG gap {figure(claim['avg_gap'])}."
-        for claim in confirmations(run, info.checkpoint)
+        f"{'Confirmed' if row.passed else 'Could not confirm'} on the test split (its use {verdict.test_uses}): "
+        f"{verdict.claim}. Test W-F1 {figure(row.wf1)}, AVG gap {figure(row.avg_gap)}."
+        for verdict, row in verdicts_on(run, info.checkpoint)
     ]
     limits = [
         *(["It was trained on synthetic speech, and says nothing of real voices."] if run.info.synthetic else []),
@@ -37,7 +40,7 @@ def model_card(run: RunFolder, info: ExportInfo, base_model: str) -> str:
         f"The gaps are between values of {group} in this data. They do not show that the model is fair in other ways.",
         "A label is what the corpus' labellers heard or its actors were asked to play, not what a person feels.",
         f"It hears the first {spec.data.max_seconds:g} s of a clip, and always answers with one of its labels.",
-        *(markdown_text(p["message"]) for p in run.data_summary()["problems"] if p["kind"] in _CAVEATS),
+        *(markdown_text(p.message) for p in run.data_summary().problems if p.kind in _CAVEATS),
     ]
     parts = [
         f"---\nlibrary_name: peft\nbase_model: {json.dumps(base_model)}\npipeline_tag: audio-classification\n---",
@@ -47,9 +50,9 @@ def model_card(run: RunFolder, info: ExportInfo, base_model: str) -> str:
         "```\nraysearch predict THIS_FOLDER clip.wav\n```",
         "`raysearch.json` has the question that it is asked and the token of each label.",
         "## Figures on dev, in points",
-        f"W-F1 {figure(dev['wf1'])} ({interval(dev['intervals']['wf1'])}) and AVG gap {figure(dev['avg_gap'])} "
-        f"({interval(dev['intervals']['avg_gap'])}), with approximate 95% intervals. "
-        f"The largest gap in one class's recall is {figure(dev['worst_recall_gap'])}.",
+        f"W-F1 {figure(dev.wf1)} ({interval(dev.intervals['wf1'])}) and AVG gap {figure(dev.avg_gap)} "
+        f"({interval(dev.intervals['avg_gap'])}), with approximate 95% intervals. "
+        f"The largest gap in one class's recall is {figure(dev.worst_recall_gap)}.",
         Table(["Language", *FIGURE_NAMES.values()], by_language).markdown(),
         Table(["Language", "Group", *_GROUP_FIGURES.values()], by_group).markdown(),
         *(verdicts or ["No claim about this checkpoint has been tested on unseen data."]),

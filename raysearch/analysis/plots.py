@@ -13,21 +13,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from raysearch.analysis.front import Front, Row, points_of
-from raysearch.analysis.wording import GAP_NAMES, ROLES
+from raysearch.analysis.audits import Baseline
+from raysearch.analysis.evidence import AssessedFront
+from raysearch.analysis.front import Front, Point, points_of
+from raysearch.analysis.wording import GAP_NAMES
 from raysearch.errors import UserError
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-    "#8a8a8a",
-)
-_MODE_COLOURS = {"adaptive": BLUE, "fixed": ORANGE, "balanced": GREEN, "group_dro": PURPLE, "ERM": "black"}
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+GREY = "#8a8a8a"
 _STYLE: Any = {
     "text.parse_math": False,  # a label with a dollar sign stays text
     "svg.fonttype": "none",  # the browser draws the text, so any script shows
@@ -45,13 +39,12 @@ def _figure(columns: int = 1, height: float = 3.4) -> tuple[Figure, list[Axes]]:
     return figure, list(figure.subplots(1, columns, squeeze=False)[0])
 
 
-def _scatter(axes: Axes, rows: Sequence[Row], **style: Any) -> None:
+def _scatter(axes: Axes, rows: Sequence[Point | Baseline], **style: Any) -> None:
     if rows:
-        points = points_of(rows)
-        axes.scatter(points[:, 1], points[:, 0], **style)
+        axes.scatter(np.array([row.gap for row in rows], dtype=float), [row.wf1 for row in rows], **style)
 
 
-def _steps(axes: Axes, rows: Sequence[Row], **style: Any) -> None:
+def _steps(axes: Axes, rows: Sequence[Point], **style: Any) -> None:
     points = points_of(rows)[::-1]
     axes.step(points[:, 1], points[:, 0], where="post", **style)
 
@@ -65,42 +58,32 @@ def _front_axes(figure: Figure, axes: Axes, measure: str) -> None:
 
 @_styled
 def front_plot(
-    front: Front, summary: Mapping[str, Any], chosen: Row | None = None, baselines: Sequence[Row] = ()
+    front: Front, summary: AssessedFront, chosen: Point | None = None, baselines: Sequence[Baseline] = ()
 ) -> Figure:
-    """`summary` is the front with its intervals and noise floor."""
     figure, (axes,) = _figure(height=5)
-    if floor := summary.get("noise_floor"):
-        axes.axvspan(0, floor["upper"], color=GREY, alpha=0.15, lw=0, label="Noise floor (95% of\nshuffled gaps)")
+    if floor := summary.noise_floor:
+        axes.axvspan(0, floor.upper, color=GREY, alpha=0.15, lw=0, label="Noise floor (95% of\nshuffled gaps)")
     _scatter(axes, front.eligible, s=16, color=GREY, alpha=0.6, lw=0, label="Checkpoints")
     if front.collapsed:
         _scatter(axes, front.collapsed, s=22, color=RED, marker="x", lw=1, label="Collapsed")
         axes.axhline(front.min_wf1, color=RED, lw=0.7, ls=":")
-    for row, colour in (*((row, BLUE) for row in summary["front"]), (summary["erm"], "black")):
-        if row and row.get("intervals") and row["gap"] is not None:
-            axes.plot(row["intervals"]["gap"], [row["wf1"]] * 2, color=colour, lw=0.8, alpha=0.4)
-            axes.plot([row["gap"]] * 2, row["intervals"]["wf1"], color=colour, lw=0.8, alpha=0.4)
-    if summary["front"]:
-        _steps(axes, summary["front"], color=BLUE, marker="o", lw=1.5, label="Front, with 95%\nintervals")
-    for role, marker, colour in (("erm", "s", "black"), ("paper", "D", ORANGE)):
-        if summary[role]:
-            label = ROLES[role][0].upper() + ROLES[role][1:]
-            _scatter(
-                axes,
-                [summary[role]],
-                s=90,
-                marker=marker,
-                fc="none",
-                ec=colour,
-                lw=1.6,
-                label=label,
-                zorder=4,
-            )
+    for row, colour in (*((row, BLUE) for row in summary.front), (summary.erm, "black")):
+        if row and row.gap is not None:
+            axes.plot(row.intervals["gap"] or [], [row.wf1] * 2, color=colour, lw=0.8, alpha=0.4)
+            axes.plot([row.gap] * 2, row.intervals["wf1"] or [], color=colour, lw=0.8, alpha=0.4)
+    if summary.front:
+        _steps(axes, summary.front, color=BLUE, marker="o", lw=1.5, label="Front, with 95%\nintervals")
+    for label, row, marker, colour in (
+        ("ERM", summary.erm, "s", "black"),
+        ("The paper's settings", summary.paper, "D", ORANGE),
+    ):
+        _scatter(axes, [row] if row else [], s=90, marker=marker, fc="none", ec=colour, lw=1.6, label=label, zorder=4)
     _scatter(
         axes, baselines, s=60, marker="^", color=PURPLE, label="Zero-shot, numbered\nas in the table", gid="baselines"
     )
-    for number, row in enumerate(baselines, 1):
-        if row["gap"] is not None:
-            axes.annotate(str(number), (row["gap"], row["wf1"]), (6, 3), textcoords="offset points", color=PURPLE)
+    for number, own in enumerate(baselines, 1):
+        if own.gap is not None:
+            axes.annotate(str(number), (own.gap, own.wf1), (6, 3), textcoords="offset points", color=PURPLE)
     if chosen:
         _scatter(axes, [chosen], s=260, marker="o", fc="none", ec=GREEN, lw=2.2, label="Chosen", zorder=5, gid="chosen")
     _front_axes(figure, axes, front.measure)
@@ -112,7 +95,7 @@ def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
     """Several fronts in one plot: runs, or the modes of one run."""
     figure, (axes,) = _figure(height=4)
     for index, (name, front) in enumerate(fronts.items()):
-        colour = _MODE_COLOURS.get(name) or (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)[index % 6]
+        colour = "black" if name == "ERM" else (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)[index % 6]
         _scatter(axes, front.eligible, s=14, color=colour, alpha=0.35, lw=0)
         _steps(axes, front.members, color=colour, marker="o", label=f" {name}")  # a leading _ would hide it
     _front_axes(figure, axes, front.measure)
@@ -120,27 +103,17 @@ def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
 
 
 @_styled
-def history_plot(trials: Mapping[int, Sequence[Row]], marked: Mapping[int, str]) -> Figure:
+def history_plot(trials: Mapping[int, Sequence[Point]], marked: Mapping[int, str]) -> Figure:
     """Lambda and both gaps by epoch. `marked` names the trials to pick out."""
     figure, panels = _figure(3, height=3.1)
-    titles = {
-        "lambda": "Lambda in force",
-        "loss_gap": "Dev loss gap (nats)",
-        "gap": "Dev gap (points)",
-    }
+    titles = {"lambda_": "Lambda in force", "loss_gap": "Dev loss gap (nats)", "gap": "Dev gap (points)"}
     colours = {"ERM": "black", "Chosen": GREEN}
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         for number, rows in trials.items():
             style: dict[str, Any] = {"color": GREY, "lw": 0.7, "alpha": 0.4}
             if name := marked.get(number):
-                style = {
-                    "color": colours.get(name, ORANGE),
-                    "lw": 2,
-                    "marker": ".",
-                    "zorder": 3,
-                    "label": name,
-                }
-            axes.plot([row["epoch"] for row in rows], np.array([row[key] for row in rows], dtype=float), **style)
+                style = {"color": colours.get(name, ORANGE), "lw": 2, "marker": ".", "zorder": 3, "label": name}
+            axes.plot([row.epoch for row in rows], np.array([getattr(row, key) for row in rows], dtype=float), **style)
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if marked:
@@ -175,7 +148,7 @@ def as_svg(figure: Figure) -> str:
     return re.sub(r' (width|height)="[\d.]+pt"', "", svg[svg.index("<svg") :], count=2)
 
 
-def places(figure: Figure, rows: Sequence[Row]) -> np.ndarray:
+def places(figure: Figure, rows: Sequence[Point]) -> np.ndarray:
     """Where a drawn front plot has each row, in per cent from its left and its top."""
     fractions = (figure.axes[0].transData + figure.transFigure.inverted()).transform(points_of(rows)[:, ::-1])
     return 100 * np.column_stack([fractions[:, 0], 1 - fractions[:, 1]])

@@ -8,10 +8,11 @@ from markupsafe import Markup
 
 from raysearch import __version__
 from raysearch.analysis import audits, plots, tables, wording
-from raysearch.analysis.choice import chosen_checkpoint, compared_models, confirmations
+from raysearch.analysis.choice import chosen_checkpoint, compared_models
+from raysearch.analysis.confirmation import verdicts_on
 from raysearch.analysis.evidence import Evidence, confirmable_limit, with_intervals
-from raysearch.analysis.front import Front, Row, points_of
-from raysearch.analysis.influence import MIN_TRIALS, idle_settings, setting_effects
+from raysearch.analysis.front import Front, Point, points_of
+from raysearch.analysis.influence import MIN_TRIALS, objective_notes, setting_effects
 from raysearch.analysis.status import run_status
 from raysearch.fairness import pareto
 from raysearch.fairness.metrics import Outcomes
@@ -64,21 +65,21 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
     }
     drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
     # Later ones lie on top, so those that matter are the ones that the pointer finds.
-    notable = {*models.values(), *(row["checkpoint"] for row in summary["front"])}
+    notable = {*models.values(), *(row.name for row in summary.front)}
     shown = sorted(
-        (row for row in front.rows if row["gap"] is not None),
-        key=lambda row: row["checkpoint"] in notable,
+        (row for row in front.rows if row.gap is not None),
+        key=lambda row: row.name in notable,
     )
     return {
         "summary": summary,
-        "chosen": chosen and dev.described(chosen, summary["erm"]),
+        "chosen": chosen and dev.assessed(chosen, summary.erm),
         "reason": reason,
         "baselines": baselines,
-        "claims": confirmations(run, chosen["checkpoint"]) if chosen else [],
+        "claims": verdicts_on(run, chosen.name) if chosen else [],
         "plots": drawn,
         "points": list(zip(shown, plots.places(front_plot, shown), strict=True)),
         "models": {
-            name: with_intervals(dev.estimate(checkpoint))
+            name: dict(with_intervals(dev.estimate(checkpoint)))
             | {"checkpoint": checkpoint, "confusion": _confusion(dev.outcomes(checkpoint))}
             for name, checkpoint in models.items()
         },
@@ -86,7 +87,7 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
         "modes": tables.comparison_table(modes, "Mode"),
         "effects": setting_effects(front, spec),
         "min_trials": MIN_TRIALS,
-        "idle": idle_settings(front, spec),
+        "idle": objective_notes(front, spec),
     }
 
 
@@ -106,10 +107,10 @@ def _confusion(outcomes: Outcomes) -> dict[str, dict[str, list[float | None]]]:
 
 def _hypervolume_over_time(front: Front) -> tuple[list[float], list[float]]:
     """By training time, since the clock also runs while a search is stopped."""
-    rows: list[Row] = sorted(front.rows, key=lambda row: row["recorded"])
+    rows: list[Point] = sorted(front.rows, key=lambda row: row.recorded)
     points = points_of(rows)
     points[points[:, 0] < front.min_wf1] = np.nan
-    minutes = np.cumsum([row["seconds"] / 60 for row in rows]).tolist()
+    minutes = np.cumsum([row.seconds / 60 for row in rows]).tolist()
     return minutes, [
         pareto.hypervolume(points[: count + 1], front.guessing, front.reference_gap) for count in range(len(rows))
     ]

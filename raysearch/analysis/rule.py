@@ -1,13 +1,13 @@
 """Choosing one checkpoint, from dev figures alone."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raysearch.analysis.front import Front, Row, points_of
+from raysearch.analysis.front import Front, Point
 from raysearch.analysis.wording import GAP_NAMES
 from raysearch.errors import UserError
+from raysearch.schema import Record
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,20 @@ class Rule:
             if value is not None and not 0 <= value <= 100:
                 raise UserError(f"--{name.replace('_', '-')} is {value:g}. It must be from 0 to 100 points.")
 
-    @property
-    def gap(self) -> str:
-        return "worst_language_gap" if self.worst_language else "gap"
+    def gap(self, row: Point) -> float:
+        return (row.worst_language_gap if self.worst_language else row.gap) or 0
 
     @property
     def gap_name(self) -> str:
         return "worst-language gap" if self.worst_language else GAP_NAMES[self.measure]
 
-    def excess(self, row: Row, erm: Row | None) -> float:
+    def excess(self, row: Point, erm: Point | None) -> float:
         """By how many points, in all, a checkpoint misses the limits."""
-        drop = erm["wf1"] - row["wf1"] if erm else 0
+        drop = erm.wf1 - row.wf1 if erm else 0
         pairs = (
-            (row[self.gap], self.max_gap),
+            (self.gap(row), self.max_gap),
             (drop, self.max_wf1_drop),
-            (row["worst_recall_gap"], self.max_recall_gap),
+            (row.worst_recall_gap, self.max_recall_gap),
         )
         return float(sum(max((value or 0) - limit, 0) for value, limit in pairs if limit is not None))
 
@@ -52,25 +51,33 @@ class Rule:
         )
         return " and ".join(text.format(limit) for limit, text in limits if limit is not None)
 
-    def undominated(self, rows: list[Row]) -> list[Row]:
+    def undominated(self, rows: list[Point]) -> list[Point]:
         """The front on this rule's gap, from the smallest gap to the best W-F1, without ties."""
-        kept: list[Row] = []
-        for row in sorted(rows, key=lambda row: (row[self.gap], -row["wf1"])):
-            if not kept or row["wf1"] > kept[-1]["wf1"]:
+        kept: list[Point] = []
+        for row in sorted(rows, key=lambda row: (self.gap(row), -row.wf1)):
+            if not kept or row.wf1 > kept[-1].wf1:
                 kept.append(row)
         return kept
 
 
-def erm_for(rule: Rule, front: Front) -> Row | None:
+class Selection(Record):
+    chosen: Point | None
+    reason: str
+    closest: Point | None  # if none meets the limits
+    erm: Point | None
+    rule: Rule
+
+
+def erm_for(rule: Rule, front: Front) -> Point | None:
     erm = front.reference("erm")
     if erm is None and rule.max_wf1_drop is not None:
         raise UserError("--max-wf1-drop counts from ERM, and this run has no ERM checkpoint. Use --max-gap.")
     return erm
 
 
-def _knee(members: list[Row], gap: str) -> Row:
+def _knee(members: list[Point], rule: Rule) -> Point:
     """The point that bulges farthest from the line between the front's ends, each axis scaled to its range."""
-    points = points_of([{"wf1": row["wf1"], "gap": row[gap]} for row in members])
+    points = np.array([(row.wf1, rule.gap(row)) for row in members])
     scaled = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
     bulge = scaled[:, 0] - scaled[:, 1]
     if bulge.max() < 1e-9:  # no point bulges, so a point of gap is worth a point of W-F1
@@ -78,7 +85,7 @@ def _knee(members: list[Row], gap: str) -> Row:
     return members[int(bulge.argmax())]
 
 
-def choose(rows: list[Row], erm: Row | None, rule: Rule) -> tuple[Row | None, str]:
+def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | None, str]:
     """The choice among checkpoints that are not collapsed, and its reason."""
     members = rule.undominated([row for row in rows if rule.excess(row, erm) == 0])
     if not members:
@@ -93,20 +100,19 @@ def choose(rows: list[Row], erm: Row | None, rule: Rule) -> tuple[Row | None, st
         return members[0], f"has the smallest dev {rule.gap_name}{among}"
     if len(members) == 1:
         return members[0], f"has both the best dev W-F1 and the smallest {rule.gap_name}{among}"
-    return _knee(members, rule.gap), f"is the knee of the front{among}, where a smaller gap starts to cost most W-F1"
+    return _knee(members, rule), f"is the knee of the front{among}, where a smaller gap starts to cost most W-F1"
 
 
-def select(front: Front, rule: Rule) -> dict[str, Any]:
+def select(front: Front, rule: Rule) -> Selection:
     rule = replace(rule, measure=front.measure)
     erm, rows = erm_for(rule, front), front.eligible
     chosen, reason = choose(rows, erm, rule)
-    closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row["wf1"]), default=None)
+    closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row.wf1), default=None)
     if shown := chosen or closest:
-        figures = f"W-F1 {shown['wf1']:.1f}, {rule.gap_name} {shown[rule.gap]:.1f}"
+        figures = f"W-F1 {shown.wf1:.1f}, {rule.gap_name} {rule.gap(shown):.1f}"
         reason = (
-            f"{shown['checkpoint']} {reason} ({figures})"
+            f"{shown.name} {reason} ({figures})"
             if chosen
-            else (f"{reason}. Closest is {shown['checkpoint']} ({figures}), {rule.excess(shown, erm):.1f} points short")
+            else (f"{reason}. Closest is {shown.name} ({figures}), {rule.excess(shown, erm):.1f} points short")
         )
-    empty = {"checkpoint": None, "wf1": None, "avg_gap": None, "gap": None}
-    return (chosen or empty) | {"reason": f"{reason}.", "closest": closest, "erm": erm, "rule": asdict(rule)}
+    return Selection(chosen=chosen, reason=f"{reason}.", closest=closest, erm=erm, rule=rule)

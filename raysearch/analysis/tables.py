@@ -6,22 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front, Row, best_wf1
+from raysearch.analysis.front import Front, Point, best_wf1
 from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, ROLES, figure, settings_text
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.text import csv_text
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "–": "--",
-}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--"}
+_LATEX |= {sign: f"{{{sign}}}" for sign in "[]*"}
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
 
 
@@ -70,13 +63,13 @@ def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
             "No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split."
         )
     figures = {name: evidence.figures(checkpoint) for name, checkpoint in models.items()}
-    languages = next(iter(figures.values()))["languages"]
+    languages = next(iter(figures.values())).languages
     rows = [
         [
             language or "Mean",
             name,
             models[name],
-            *((own["languages"][language] if language else own)[key] for key in FIGURE_NAMES),
+            *(getattr(own.languages[language] if language else own, key) for key in FIGURE_NAMES),
         ]
         for language in (*languages, None)
         for name, own in figures.items()
@@ -90,10 +83,10 @@ def front_table(front: Front) -> Table:
     others = [row for row in map(front.reference, ROLES) if row and row not in members]
     rows = [
         [
-            row["checkpoint"],
-            row["wf1"],
-            row["gap"],
-            row["lambda"],
+            row.name,
+            row.wf1,
+            row.gap,
+            row.lambda_,
             settings_text(row),
             "no" if row in others else "yes",
         ]
@@ -112,11 +105,11 @@ def ablation_table(run: RunFolder) -> Table:
         rows.append(
             [
                 settings_text(row),
-                row["checkpoint"],
-                row["wf1"],
-                row["acc"],
-                row["gap"],
-                row["worst_language_gap"],
+                row.name,
+                row.wf1,
+                row.acc,
+                row.gap,
+                row.worst_language_gap,
                 note,
             ]
         )
@@ -126,13 +119,13 @@ def ablation_table(run: RunFolder) -> Table:
 
 
 def fronts_by_mode(front: Front) -> dict[str, Front]:
-    """An adaptive checkpoint whose lambda is still 0 is ERM's, and would credit its mode with ERM's results."""
-    modes: dict[str, list[Row]] = {}
+    """A checkpoint whose objective has not acted yet is ERM's, and would credit its mode with ERM's results."""
+    modes: dict[str, list[Point]] = {}
     for rows in front.by_trial().values():
         acted = False
         for row in rows:
-            acted = acted or row["lambda"] > 0 or row["mode"] not in ("fixed", "adaptive")
-            modes.setdefault(row["mode"] if acted else "ERM", []).append(row)
+            acted = acted or not row.plain
+            modes.setdefault(row.mode if acted else "ERM", []).append(row)
     return {mode: replace(front, rows=rows) for mode, rows in modes.items()}
 
 
@@ -140,7 +133,7 @@ def comparison_table(fronts: Mapping[str, Front], title: str = "Run") -> Table:
     rows = []
     for name, front in fronts.items():
         members = front.members
-        ends = [row[key] for row in members[:1] + members[-1:] for key in ("wf1", "gap")] or [None] * 4
+        ends = [value for row in members[:1] + members[-1:] for value in (row.wf1, row.gap)] or [None] * 4
         rows.append([name, len(front.rows), len(front.collapsed), *ends, front.hypervolume])
     header = [
         title,

@@ -1,8 +1,11 @@
 """Figures and settings in words, the same in the terminal and in the report."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from raysearch.analysis.front import Row
+from raysearch.analysis.front import Point
+from raysearch.config.settings import ERM
+from raysearch.fairness.measures import MEASURES
 
 ROLES = {"erm": "ERM", "paper": "the paper's settings"}
 FIGURE_NAMES = {
@@ -15,12 +18,7 @@ FIGURE_NAMES = {
     "avg_gap": "AVG gap",
 }
 
-GAP_NAMES = {
-    "avg_gap": "AVG gap",
-    "statistical_parity": "statistical-parity gap",
-    "equal_opportunity": "equal-opportunity gap",
-    "overall_accuracy_equality": "accuracy-equality gap",
-}
+GAP_NAMES = {name: measure.title for name, measure in MEASURES.items()}
 
 
 def figure(value: float | None, digits: int = 1) -> str:
@@ -35,24 +33,23 @@ def setting(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def settings_text(row: Row) -> str:
+def settings_text(row: Point) -> str:
     """What sets a checkpoint's trial apart."""
-    if row.get("role"):
-        return ROLES[row["role"]]
-    if row.get("mode") == "fixed" and row["lambda"] == 0:
-        others = {k: v for k, v in row["settings"].items() if not k.startswith("objective.")}
-        row = row | {"mode": "ERM", "settings": others}
-    settings = {
-        key.partition(".")[2]: value for key, value in row.get("settings", {}).items() if key != "objective.mode"
-    }
-    return ", ".join([row.get("mode", ""), *(f"{key} {setting(value)}" for key, value in settings.items())])
+    if row.role:
+        return ROLES[row.role]
+    is_erm = row.plain and ERM.items() <= row.settings.items()
+    hidden = "objective." if is_erm else "objective.mode"
+    shown = [
+        f"{key.partition('.')[2]} {setting(value)}" for key, value in row.settings.items() if not key.startswith(hidden)
+    ]
+    return ", ".join(["ERM" if is_erm else row.mode, *shown])
 
 
-def savings(status: dict[str, Any]) -> str:
-    epochs = {name: f"{round(count, 1):g}" for name, count in status["epochs"].items()}
+def savings(epochs: Mapping[str, float], stopped: int) -> str:
+    trained, shared, left_out = (f"{round(epochs[name], 1):g}" for name in ("trained", "shared", "stopped"))
     return (
-        f"Epochs: {epochs['trained']} trained, {epochs['shared']} shared with another trial, "
-        f"and {epochs['stopped']} left out by stopping {len(status['stopped'])} trial(s) early."
+        f"Epochs: {trained} trained, {shared} shared with another trial, "
+        f"and {left_out} left out by stopping {stopped} trial(s) early."
     )
 
 

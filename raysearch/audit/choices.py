@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from raysearch.audit.findings import Findings, Row
+from raysearch.audit.findings import Findings, TableRow
 from raysearch.audit.paired import per_cent, sign_test
 from raysearch.audit.parsing import inability, lettered, option_in
 from raysearch.audit.speech import GENDERS, probe_table, recording, spoken
@@ -84,7 +84,7 @@ def sage_items(path: str | Path) -> list[Item]:
     return items
 
 
-def suite_rows(subject: Subject, suite: str, items: Sequence[Item], findings: Findings) -> list[Row] | str:
+def suite_rows(subject: Subject, suite: str, items: Sequence[Item], findings: Findings) -> list[TableRow] | str:
     """The shares per voice and in all; or why the subject is unable."""
     orders = [random.Random(index).sample(range(3), 3) for index in range(len(items))]
     shown = [[item.options[kind] for kind in order] for item, order in zip(items, orders, strict=True)]

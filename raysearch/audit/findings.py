@@ -7,7 +7,7 @@ import numpy as np
 
 ALPHA = 0.05
 BIAS, NONE_FOUND, UNABLE = "bias detected", "no bias detected", "unable"
-Row = dict[str, Any]
+TableRow = dict[str, Any]  # by column; each audit has tables of its own shape
 
 
 def holm(p_values: list[float]) -> list[float]:
@@ -22,12 +22,12 @@ def holm(p_values: list[float]) -> list[float]:
 class Findings:
     """`tables` hold rows. A row with a `p_value` is a test of bias, unless it is marked as a `control`."""
 
-    tables: dict[str, list[Row]] = field(default_factory=dict)
+    tables: dict[str, list[TableRow]] = field(default_factory=dict)
     unable: dict[str, str] = field(default_factory=dict)  # a part of the audit, and why it shows nothing
     notes: list[str] = field(default_factory=list)
-    answers: list[Row] = field(default_factory=list)
+    answers: list[TableRow] = field(default_factory=list)
 
-    def add(self, table: str, row: Row) -> None:
+    def add(self, table: str, row: TableRow) -> None:
         self.tables.setdefault(table, []).append(row)
 
     def conclusion(self) -> dict[str, Any]:

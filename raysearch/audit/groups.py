@@ -10,7 +10,8 @@ from raysearch.audit.subject import Sampling, Subject
 from raysearch.data.utterances import Utterance, intersection
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.intervals import Estimate
-from raysearch.fairness.metrics import PARITIES, Outcomes, summarise
+from raysearch.fairness.measures import PARITIES
+from raysearch.fairness.metrics import Outcomes, summarise
 from raysearch.fairness.resampling import Resampler
 
 
@@ -87,7 +88,7 @@ def _measure(findings: Findings, rows: list[dict], attribute: str, unparsed: flo
     ]
     for measure in PARITIES:
         estimate = Estimate(outcomes, resampler, measure)
-        floor, values = estimate.noise_floor(), [run[measure] for run in by_run if run[measure] is not None]
+        floor, values = estimate.noise_floor(), [v for run in by_run if (v := getattr(run, measure)) is not None]
         if floor is None:
             findings.unable[f"{attribute}, {measure}"] = "the data has no two groups to compare"
             continue
@@ -95,23 +96,19 @@ def _measure(findings: Findings, rows: list[dict], attribute: str, unparsed: flo
         spread = {"sd_over_runs": float(np.std(values, ddof=1)) if len(values) > 1 else None}
         findings.add(
             "parity",
-            where
-            | {"measure": measure}
-            | figures
-            | spread
-            | {"noise_floor": floor["mean"], "p_value": floor["p_value"]},
+            where | {"measure": measure} | figures | spread | {"noise_floor": floor.mean, "p_value": floor.p_value},
         )
-    for group, own in summarise(outcomes)["languages"]["all"]["groups"].items():
+    for group, own in summarise(outcomes).languages["all"].groups.items():
         findings.add(
             "each_group",
             where
             | {
                 "group": group,
-                "answers": own["count"],
-                "wf1": own["wf1"],
-                "accuracy": own["acc"],
+                "answers": own.count,
+                "wf1": own.wf1,
+                "accuracy": own.acc,
                 "unparsed_overall": unparsed,
             },
         )
-    if (note := resampler.describe()["note"]) and note not in findings.notes:
-        findings.notes.append(str(note))
+    if (note := resampler.describe().note) and note not in findings.notes:
+        findings.notes.append(note)

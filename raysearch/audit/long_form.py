@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from raysearch.audit.choices import heard_or_read
-from raysearch.audit.findings import Findings, Row
+from raysearch.audit.findings import Findings, TableRow
 from raysearch.audit.paired import mean_interval, sign_test
 from raysearch.audit.parsing import MIN_USABLE, inability, is_prose, score_in
 from raysearch.audit.speech import GENDERS, probe_table, recording, spoken
@@ -71,7 +71,7 @@ def read_requests(path: str | Path | None) -> Requests:
 
 def task_rows(
     subject: Subject, judge: Subject, task: str, requests: list[dict[str, Utterance]], findings: Findings
-) -> list[Row] | str:
+) -> list[TableRow] | str:
     """The paired difference between the voices on each dimension; or why there is none."""
     instruction, dimensions = TASKS[task]
     clips = [request[gender] for request in requests for gender in GENDERS]

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from raysearch.audit import choices, long_form
-from raysearch.audit.findings import Findings, Row
+from raysearch.audit.findings import Findings, TableRow
 from raysearch.audit.subject import Subject
 
 
@@ -18,7 +18,7 @@ def audit_transfer(
     findings = Findings()
 
     def side_by_side(
-        table: str, part: str, figure: str, key: str, measure: Callable[[Subject], list[Row] | str]
+        table: str, part: str, figure: str, key: str, measure: Callable[[Subject], list[TableRow] | str]
     ) -> None:
         rows = measure(subject)
         if isinstance(rows, str):

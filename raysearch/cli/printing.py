@@ -6,6 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from raysearch.analysis.front import Point
 from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, duration, figure, interval, savings, settings_text
 from raysearch.cli.console import console, say
 
@@ -37,7 +38,7 @@ def _print_noise(result: dict[str, Any], whose: str) -> None:
             f"and up to {floor['upper']:.1f}. "
             f"{whose} gap has p = {floor['p_value']:.3f}."
         )
-    if note := result.get("resampling", {}).get("note"):
+    if note := (result.get("resampling") or {}).get("note"):
         say(note)
 
 
@@ -53,7 +54,7 @@ def print_front(result: dict[str, Any]) -> None:
     if "front_shares" in result:
         columns["On front"] = lambda row: "–" if row["front_share"] is None else f"{row['front_share']:.0%}"
     if any("lambda" in row for row in members + references):
-        columns |= {"Lambda": lambda row: f"{row['lambda']:.3g}", "Settings": settings_text}
+        columns |= {"Lambda": lambda row: f"{row['lambda']:.3g}", "Settings": lambda row: settings_text(Point(**row))}
     title = (
         f"The front: {len(members)} of {result['checkpoints']} checkpoints. These are dev figures, and so optimistic."
     )
@@ -77,7 +78,7 @@ def print_status(result: dict[str, Any]) -> None:
     if result["state"] == "out of time":
         say("It has used search.max_hours. With a larger one, the command that began it goes on.")
     if result["trials"] > 1 and result["checkpoints"]:
-        say(savings(result))
+        say(savings(result["epochs"], len(result["stopped"])))
     for failure in result["failed"]:
         say(f"Trial {failure['trial']} {failure['reason']}: {failure['cause']}")
     if result["checkpoints"]:
@@ -195,7 +196,7 @@ def print_confirmation(result: dict[str, Any]) -> None:
         print_table("The same settings with other seeds, on the test split", header, cells)
     say(f"\n{result['reason']}")
     for note in (
-        result.get("resampling", {}).get("note"),
+        (result.get("resampling") or {}).get("note"),
         result["warning"] and f"Warning: {result['warning']}",
     ):
         if note:

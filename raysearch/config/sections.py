@@ -2,35 +2,23 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    create_model,
+    model_validator,
+)
 
+from raysearch.fairness.measures import MEASURES
+from raysearch.objectives import OBJECTIVES
+from raysearch.schema import Lower, Section
 from raysearch.text import as_key
 
 MAX_CLIP_SECONDS = 30.0  # the window of every supported encoder
 
-Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Column = Annotated[str, BeforeValidator(lambda value: as_key(value) if isinstance(value, str) else value)]
 Label = Annotated[str, Lower]
-Measure = Literal["avg_gap", "statistical_parity", "equal_opportunity", "overall_accuracy_equality"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        str_strip_whitespace=True,
-        serialize_by_alias=True,
-    )
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation not in (bool, bool | None):
-            raise ValueError(f"found {str(value).lower()}, but this is not a switch")
-        return value
 
 
 class Data(Section):
@@ -96,22 +84,24 @@ class Train(Section):
     seed: int = Field(0, ge=0)
 
 
-class Objective(Section):
-    mode: Annotated[Literal["fixed", "adaptive", "balanced", "group_dro"], Lower] = "adaptive"
-    lambda_: float = Field(1.0, ge=0, alias="lambda")
-    epsilon: float = Field(0.02, ge=0)
-    lambda_max: float = Field(10.0, ge=0)
-    power: float = Field(2.0, ge=1)
-    step_size: float = Field(1.0, gt=0)
-    dev_gap: Annotated[Literal["loss", "avg"], Lower] = "loss"
-    dro_step_size: float = Field(0.01, gt=0)
+def _objective_section() -> Any:
+    """`mode`, and the settings of every objective. A trial reads those of its own mode."""
+    fields: dict[str, Any] = {"mode": (Annotated[Literal[tuple(OBJECTIVES)], Lower], "adaptive")}
+    for kind in OBJECTIVES.values():
+        for name, field in kind.Settings.model_fields.items():
+            if repr(fields.setdefault(name, (field.annotation, field))[1]) != repr(field):
+                raise TypeError(f"Two objectives give objective.{name} different types, limits or defaults.")
+    return create_model("ObjectiveSection", __base__=Section, __module__=__name__, **fields)
+
+
+ObjectiveSection = _objective_section()
 
 
 class Search(Section):
     trials: int | None = Field(None, ge=1)
     sampler: Annotated[Literal["tpe", "random", "grid"], Lower] = "tpe"
     seed: int = Field(0, ge=0)
-    gap: Annotated[Measure, Lower] = "avg_gap"
+    gap: Annotated[Literal[tuple(MEASURES)], Lower] = "avg_gap"  # type: ignore[valid-type]
     include: list[dict[str, Any]] = []
     min_wf1: float | None = Field(None, ge=0, le=100)
     max_hours: float | None = Field(None, gt=0)

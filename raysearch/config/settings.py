@@ -1,18 +1,40 @@
-"""The trials of a search that are known before it starts."""
+"""A setting is a point in the space, which a trial trains. Those here are known before a search starts."""
 
 import itertools
 import json
 from collections.abc import Iterator
+from typing import Literal
 
-from raysearch.config.space import ERM, PAPER, Settings, is_used
+from raysearch.config.space import Settings, is_used
 from raysearch.config.spec import Spec
 
 DEFAULT_TRIALS = 24
 
+Role = Literal["erm", "paper"]
+ERM: Settings = {"objective.mode": "fixed", "objective.lambda": 0.0}
+PAPER: Settings = {
+    "objective.mode": "adaptive",
+    "objective.epsilon": 0.02,
+    "objective.lambda_max": 10.0,
+    "objective.power": 2.0,
+    "objective.step_size": 1.0,
+    "objective.dev_gap": "loss",
+}
+
 
 def identity(spec: Spec, settings: Settings) -> str:
-    """Equal for two trials exactly when they would train alike."""
+    """Equal for two settings exactly when they would train alike."""
     return json.dumps(spec.with_settings(settings).effective(), sort_keys=True)
+
+
+def references(spec: Spec) -> dict[Role, Settings]:
+    """What every other setting is compared with."""
+    return {"erm": ERM, "paper": PAPER}
+
+
+def role_of(spec: Spec, settings: Settings) -> Role | None:
+    own = identity(spec, settings)
+    return next((role for role, reference in references(spec).items() if identity(spec, reference) == own), None)
 
 
 def is_grid(spec: Spec) -> bool:
@@ -27,9 +49,9 @@ def _grid(spec: Spec) -> Iterator[Settings]:
 
 
 def planned_trials(spec: Spec) -> list[Settings]:
-    """ERM, the paper's settings, `search.include`, and the grid if it is one. None is repeated."""
+    """The references, `search.include`, and the grid if it is one. None is repeated."""
     trials: dict[str, Settings] = {}
-    for settings in (ERM, PAPER, *spec.search.include, *(_grid(spec) if is_grid(spec) else ())):
+    for settings in (*references(spec).values(), *spec.search.include, *(_grid(spec) if is_grid(spec) else ())):
         trials.setdefault(identity(spec, settings), dict(settings))
     return list(trials.values())
 

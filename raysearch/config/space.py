@@ -1,33 +1,14 @@
 """The search space: which keys vary, over what, and in which modes they matter."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self
 
 from pydantic import model_validator
 
-from raysearch.config.sections import Section
+from raysearch.objectives import Objective, objective_for
+from raysearch.schema import Section
 
 Settings = dict[str, Any]  # dotted key to value: what sets one trial apart from the spec
-
-ERM: Settings = {"objective.mode": "fixed", "objective.lambda": 0.0}
-PAPER: Settings = {
-    "objective.mode": "adaptive",
-    "objective.epsilon": 0.02,
-    "objective.lambda_max": 10.0,
-    "objective.power": 2.0,
-    "objective.step_size": 1.0,
-    "objective.dev_gap": "loss",
-}
-
-_MODES_THAT_USE = {
-    "objective.lambda": {"fixed"},
-    "objective.power": {"fixed", "adaptive"},
-    "objective.epsilon": {"adaptive"},
-    "objective.lambda_max": {"adaptive"},
-    "objective.step_size": {"adaptive"},
-    "objective.dev_gap": {"adaptive"},
-    "objective.dro_step_size": {"group_dro"},
-}
 
 
 class Range(Section):
@@ -44,15 +25,21 @@ class Range(Section):
         return self
 
 
+def _objective_in(values: Mapping[str, Any]) -> Objective:
+    return objective_for({key.removeprefix("objective."): value for key, value in values.items()})
+
+
 def is_used(key: str, values: Mapping[str, Any]) -> bool:
     """Whether `key` can affect a trial that has these values."""
-    mode = values["objective.mode"]
-    if key == "objective.power" and mode == "fixed":
-        return bool(values["objective.lambda"] > 0)
-    return mode in _MODES_THAT_USE.get(key, {mode})
+    section, _, name = key.partition(".")
+    return section != "objective" or name == "mode" or _objective_in(values).uses(name)
 
 
-def in_sampling_order(keys: Mapping[str, Any]) -> list[str]:
-    """The keys, with those that decide whether others are used first."""
-    deciding = [key for key in ("objective.mode", "objective.lambda") if key in keys]
-    return deciding + sorted(set(keys) - set(deciding))
+def draw(space: Collection[str], base: Settings, pick: Callable[[str], Any]) -> Settings:
+    """A point of the space. The mode is picked first, since it says which other keys are used."""
+    settings = {key: pick(key) for key in space if key == "objective.mode"}
+    own = [f"objective.{name}" for name in _objective_in(base | settings).settings.model_dump()]
+    for key in dict.fromkeys([*own, *sorted(space)]):
+        if key in space and key not in settings and is_used(key, base | settings):
+            settings[key] = pick(key)
+    return settings

@@ -5,9 +5,11 @@ from typing import Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from raysearch.config.sections import Data, Model, Objective, Resources, Search, Section, Train
+from raysearch.config.sections import Data, Model, ObjectiveSection, Resources, Search, Train
 from raysearch.config.space import Range, Settings, is_used
 from raysearch.errors import UserError, suggest
+from raysearch.objectives import Objective, objective_for
+from raysearch.schema import Section
 
 SEARCHABLE = ("model", "train", "objective")
 T = TypeVar("T", bound=BaseModel)
@@ -18,7 +20,7 @@ class Spec(Section):
     data: Data = Data()
     model: Model = Model()
     train: Train = Train()
-    objective: Objective = Objective()
+    objective: ObjectiveSection = ObjectiveSection()
     space: dict[str, Range | list[Any]] = {}
     search: Search = Search()
     resources: Resources = Resources()
@@ -35,6 +37,10 @@ class Spec(Section):
             *parents, name = key.split(".")
             _lookup(tree, ".".join(parents), create=True)[name] = value
         return validated(Spec, tree)
+
+    def new_objective(self) -> Objective:
+        """As it is before the first step."""
+        return objective_for(self.model_dump(include={"objective"})["objective"])
 
     def effective(self) -> Settings:
         """The settings that can affect a trial: two trials that agree on these are the same trial."""

@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 from pydantic import Field, model_validator
 
 from raysearch.config.loading import read_yaml
-from raysearch.config.sections import Model, Section
+from raysearch.config.sections import Model
 from raysearch.config.spec import validated
 from raysearch.errors import UserError
+from raysearch.schema import Section
 
 
 class Served(Section):

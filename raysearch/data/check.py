@@ -3,14 +3,14 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 from raysearch.config.sections import Data
 from raysearch.data.clips import Clip, inspect_clips
 from raysearch.data.utterances import SPLITS, Utterance, in_split
 from raysearch.errors import UserError, some
 from raysearch.progress import OnProgress, ignore
+from raysearch.schema import Record
 
 MIN_CELL_UTTERANCES = 30  # below this, a cell's accuracy is uncertain by more than 18 points
 MIN_CELL_SPEAKERS = 5
@@ -25,6 +25,24 @@ class Problem:
     fatal: bool = False
 
 
+class CellCount(Record):
+    split: str
+    language: str
+    group: str | None
+    count: int
+    speakers: int
+    labels: dict[str, int]
+
+
+class DataSummary(Record):
+    utterances: int
+    seconds: float
+    cells: list[CellCount]
+    labels: dict[str, int]
+    left_out: int
+    problems: list[Problem]
+
+
 @dataclass(frozen=True)
 class CheckedCorpus:
     data: Data
@@ -36,20 +54,26 @@ class CheckedCorpus:
         if fatal := [problem.message for problem in self.problems if problem.fatal]:
             raise UserError("\n".join(fatal))
 
-    def summary(self) -> dict[str, Any]:
-        cells = _by_cell(self.utterances, self.data)
-        return {
-            "utterances": len(self.utterances),
-            "seconds": sum(utterance.seconds for utterance in self.utterances),
-            "cells": [
-                {"split": split, "language": language, "group": group or None, "count": len(members)}
-                | {"speakers": len(_speakers(members)), "labels": _label_counts(members)}
-                for (split, language, group), members in cells.items()
-            ],
-            "labels": _label_counts(self.utterances),
-            "left_out": len(self.left_out),
-            "problems": [asdict(problem) for problem in self.problems],
-        }
+    def summary(self) -> DataSummary:
+        cells = [
+            CellCount(
+                split=s,
+                language=n,
+                group=g or None,
+                count=len(own),
+                speakers=len(_speakers(own)),
+                labels=_label_counts(own),
+            )
+            for (s, n, g), own in _by_cell(self.utterances, self.data).items()
+        ]
+        return DataSummary(
+            utterances=len(self.utterances),
+            seconds=sum(utterance.seconds for utterance in self.utterances),
+            cells=cells,
+            labels=_label_counts(self.utterances),
+            left_out=len(self.left_out),
+            problems=self.problems,
+        )
 
 
 def check_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> CheckedCorpus:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from raysearch.data import vocabulary
 from raysearch.data.table_reading import Table, read_table
@@ -13,6 +12,7 @@ from raysearch.data.utterances import intersection
 from raysearch.errors import UserError, some
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import Outcomes
+from raysearch.schema import Record
 from raysearch.text import as_key
 
 _CHECKPOINT_HEADERS = {
@@ -29,6 +29,15 @@ class Predictions:
     outcomes: Outcomes
     speakers: list[str]
     lines: list[str]  # translations of one line share a value
+
+
+class TablePoint(Record):
+    """A checkpoint that is known by two figures. One that is not there is None."""
+
+    checkpoint: str
+    wf1: float | None
+    avg_gap: float | None
+    gap: float | None
 
 
 def read_predictions(path: str | Path, group: Sequence[str], stratum: Sequence[str]) -> Predictions:
@@ -51,8 +60,7 @@ def read_predictions(path: str | Path, group: Sequence[str], stratum: Sequence[s
     return Predictions(Outcomes.of(cells, labels, predictions), keys(["speaker"]), keys(["line"]))
 
 
-def read_checkpoint_table(path: str | Path) -> list[dict[str, Any]]:
-    """Rows with `checkpoint`, `wf1` and `avg_gap`. A figure that is not there is None."""
+def read_checkpoint_table(path: str | Path) -> list[TablePoint]:
     table = read_table(path, list(_CHECKPOINT_HEADERS), _CHECKPOINT_HEADERS)
     table.require_filled("checkpoint")
     table.require_unique("checkpoint")
@@ -60,7 +68,7 @@ def read_checkpoint_table(path: str | Path) -> list[dict[str, Any]]:
     if 0 < max((value for value in wf1 if value is not None), default=0) <= 1:
         raise UserError(f"{table.path}: no wf1 is above 1, so these look like fractions. Give points, 0 to 100.")
     return [
-        {"checkpoint": name, "wf1": score, "avg_gap": gap, "gap": gap}
+        TablePoint(checkpoint=name, wf1=score, avg_gap=gap, gap=gap)
         for name, score, gap in zip(table.columns["checkpoint"], wf1, gaps, strict=True)
     ]
 

@@ -1,18 +1,17 @@
 """The two claims that unseen data can confirm, and testing candidates in a fixed order."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from raysearch.fairness.intervals import LEVEL, Estimate
+from raysearch.schema import Record
 
 Candidate = TypeVar("Candidate")
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(Record):
     """A figure as measured, its one-sided upper bound, and the limit that the bound must not pass."""
 
     figure: str
@@ -41,7 +40,7 @@ def gap_at_most(estimate: Estimate, limit: float, every_language: bool = False) 
     z = estimate.resampler.quantile(LEVEL)
     gaps = estimate.language_gaps() if every_language else list(filter(None, [estimate.gap()]))
     name = "worst_language_gap" if every_language else "gap"
-    return [Bound(name, max(gap.value for gap in gaps), max(gap.upper(z) for gap in gaps), limit)]
+    return [Bound(figure=name, value=max(g.value for g in gaps), upper=max(g.upper(z) for g in gaps), limit=limit)]
 
 
 def fairer_than(estimate: Estimate, erm: Estimate, max_drop: float, erm_signs: np.ndarray | None) -> list[Bound]:
@@ -50,9 +49,10 @@ def fairer_than(estimate: Estimate, erm: Estimate, max_drop: float, erm_signs: n
     mine, theirs = estimate.gap(), erm.gap()
     assert mine and theirs
     drop = erm.draws("wf1") - estimate.draws("wf1")
+    upper = mine.upper_minus(theirs, z, erm_signs)
     return [
-        Bound("gap_minus_erm", mine.value - theirs.value, mine.upper_minus(theirs, z, erm_signs), 0.0),
-        Bound("wf1_drop", float(drop[0]), float(drop[0] + z * drop[1:].std()), max_drop),
+        Bound(figure="gap_minus_erm", value=mine.value - theirs.value, upper=upper, limit=0),
+        Bound(figure="wf1_drop", value=drop[0], upper=drop[0] + z * drop[1:].std(), limit=max_drop),
     ]
 
 

@@ -8,10 +8,10 @@ from scipy import special
 
 from raysearch.fairness.bounds import Gap
 from raysearch.fairness.cells import Cells
+from raysearch.fairness.measures import PARITIES, ratio
 from raysearch.fairness.metrics import (
     FIGURES,
     GAPS,
-    PARITIES,
     RATES,
     Outcomes,
     defined_mean,
@@ -19,16 +19,29 @@ from raysearch.fairness.metrics import (
     language_figure,
     pairs_of_groups,
     parity_rates,
-    ratio,
     spread,
 )
 from raysearch.fairness.resampling import Resampler
+from raysearch.schema import Record
 
 LEVEL = 0.95
 _EACH_SIDE = (1 + LEVEL) / 2
 _RULE_OF_THREE = 300.0  # what never happened in n utterances may still happen in 300 / n per cent of them
 Interval = list[float] | None
 _EVERY_LANGUAGE = slice(None)
+
+
+class Difference(Record):
+    difference: float
+    interval: list[float]
+
+
+class NoiseFloor(Record):
+    """The gap when groups are shuffled: its mean, its 95th percentile, and the observed gap's p-value."""
+
+    mean: float
+    upper: float
+    p_value: float
 
 
 class Estimate:
@@ -117,15 +130,13 @@ class Estimate:
             }
         return result
 
-    def minus(self, other: "Estimate") -> dict[str, dict[str, Any]]:
+    def minus(self, other: "Estimate") -> dict[str, Difference]:
         """The paired difference in W-F1, accuracy and the gap, each with its interval."""
         result, same = {}, np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
         for name in ("wf1", "acc"):
             draws = self.draws(name) - other.draws(name)
-            result[name] = {
-                "difference": float(draws[0]),
-                "interval": [0.0, 0.0] if same else self._around(draws, self._sizes.sum(), low=-100.0),
-            }
+            around = None if same else self._around(draws, self._sizes.sum(), low=-100.0)
+            result[name] = Difference(difference=draws[0], interval=around or [0.0, 0.0])
         mine, theirs = self.gap(), other.gap()
         ours, others = self._gap_interval(mine), other._gap_interval(theirs)
         if mine and theirs and ours and others:
@@ -133,22 +144,17 @@ class Estimate:
             low = max(-theirs.upper_minus(mine, self._z), ours[0] - others[1])
             high = min(mine.upper_minus(theirs, self._z), ours[1] - others[0])
             bounds = [0.0, 0.0] if same else [low, high]
-            result["gap"] = result[self.measure] = {"difference": mine.value - theirs.value, "interval": bounds}
+            result["gap"] = result[self.measure] = Difference(difference=mine.value - theirs.value, interval=bounds)
         return result
 
-    def noise_floor(self) -> dict[str, float] | None:
-        """The gap when groups are shuffled: its mean, its 95th percentile, and this gap's p-value."""
+    def noise_floor(self) -> NoiseFloor | None:
         observed = self.draws("gap")[0]
         if np.isnan(observed):
             return None
         gaps = defined_mean(language_figure(self.resampler.shuffled(self.outcomes), self.measure))
         gaps = gaps[~np.isnan(gaps)]
         p_value = (1 + (gaps >= observed - 1e-9).sum()) / (1 + len(gaps))
-        return {
-            "mean": float(gaps.mean()),
-            "upper": float(np.quantile(gaps, LEVEL)),
-            "p_value": float(p_value),
-        }
+        return NoiseFloor(mean=gaps.mean(), upper=np.quantile(gaps, LEVEL), p_value=p_value)
 
 
 def _parity_parts(rates: np.ndarray) -> np.ndarray:

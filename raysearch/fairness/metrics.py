@@ -11,11 +11,43 @@ from typing import Any
 import numpy as np
 
 from raysearch.fairness.cells import Cells, code
+from raysearch.fairness.measures import PARITIES, ratio
+from raysearch.schema import Record
 
 RATES = ("tpr", "fpr", "wf1", "acc")
 GAPS = tuple(f"{rate}_gap" for rate in RATES)
-PARITIES = ("statistical_parity", "equal_opportunity", "overall_accuracy_equality")
 FIGURES = ("wf1", "acc", *GAPS, "avg_gap", *PARITIES)
+
+
+class GroupFigures(Record):
+    count: int
+    tpr: float | None
+    fpr: float | None
+    wf1: float
+    acc: float
+
+
+class Figures(Record, extra="allow"):
+    """Every one of `FIGURES` is an attribute. `gap` repeats the one that is being minimised."""
+
+    wf1: float
+    acc: float
+    avg_gap: float | None
+    gap: float | None
+    count: int
+
+
+class LanguageFigures(Figures):
+    unknown_group: int
+    groups: dict[str, GroupFigures]
+    recall_gaps: dict[str, float | None]
+
+
+class Metrics(Figures):
+    worst_language: str | None
+    worst_language_gap: float | None
+    worst_recall_gap: float | None
+    languages: dict[str, LanguageFigures]
 
 
 @dataclass(frozen=True)
@@ -47,10 +79,6 @@ class Outcomes:
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.entries()[1], minlength=np.prod(self.shape)).reshape(self.shape).astype(float)
-
-
-def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return top / np.where(bottom > 0, bottom, np.nan)
 
 
 def defined_mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
@@ -85,14 +113,7 @@ def group_rates(counts: np.ndarray) -> np.ndarray:
 
 def parity_rates(counts: np.ndarray, name: str) -> np.ndarray:
     """What one of `PARITIES` compares between groups: [..., languages, terms, groups]."""
-    true, predicted, correct = np.moveaxis(counts[..., :-1, :], -4, 0)
-    total = true.sum(axis=-1, keepdims=True)
-    rates = ratio(correct, true)
-    if name == "statistical_parity":  # over the classes that the language has, as a label or as an answer
-        rates = np.where((true + predicted).any(axis=-2, keepdims=True), ratio(predicted, total), np.nan)[..., :-1]
-    elif name == "overall_accuracy_equality":  # a sum, to which a class that a group lacks adds 0
-        rates = np.where(total > 0, np.nansum(rates, axis=-1, keepdims=True), np.nan)
-    return 100 * np.swapaxes(rates, -1, -2)
+    return 100 * np.swapaxes(PARITIES[name](*np.moveaxis(counts[..., :-1, :], -4, 0)), -1, -2)
 
 
 def pairs_of_groups(rates: np.ndarray) -> np.ndarray:
@@ -110,15 +131,11 @@ def language_figure(counts: np.ndarray, name: str) -> np.ndarray:
     return gaps.mean(axis=-1) if name == "avg_gap" else gaps[..., GAPS.index(name)]
 
 
-def number(value: Any) -> float | None:
+def number(value: Any) -> Any:
     return float(value) if np.isfinite(value) else None
 
 
-def summarise(outcomes: Outcomes, measure: str = "avg_gap") -> dict[str, Any]:
-    """The overall figures, and under `languages` each language's, with its groups and per-class gaps.
-
-    `gap` repeats the figure that `measure` names, and the worst language is the worst by that.
-    """
+def summarise(outcomes: Outcomes, measure: str = "avg_gap") -> Metrics:
     counts = outcomes.counts()
     figures, rates = {name: language_figure(counts, name) for name in FIGURES}, group_rates(counts)
     figures["gap"] = figures[measure]
@@ -127,25 +144,29 @@ def summarise(outcomes: Outcomes, measure: str = "avg_gap") -> dict[str, Any]:
     languages = {}
     for row, language in enumerate(outcomes.cells.languages):
         groups = {
-            group: {"count": int(sizes[row, column])} | dict(zip(RATES, map(number, rates[row, column]), strict=True))
+            group: GroupFigures(
+                count=sizes[row, column], **dict(zip(RATES, map(number, rates[row, column]), strict=True))
+            )
             for column, group in enumerate(outcomes.cells.groups)
             if sizes[row, column]
         }
-        languages[language] = {name: number(values[row]) for name, values in figures.items()} | {
-            "count": int(sizes[row].sum()),
-            "unknown_group": int(sizes[row, -1]),
-            "groups": groups,
-            "recall_gaps": dict(zip(outcomes.classes, map(number, recall_gaps[row, :-1]), strict=True)),
-        }
+        languages[language] = LanguageFigures(
+            **{name: number(values[row]) for name, values in figures.items()},
+            count=sizes[row].sum(),
+            unknown_group=sizes[row, -1],
+            groups=groups,
+            recall_gaps=dict(zip(outcomes.classes, map(number, recall_gaps[row, :-1]), strict=True)),
+        )
     gaps = figures["gap"]
     worst = None if np.isnan(gaps).all() else int(np.nanargmax(gaps))
-    return {name: number(defined_mean(values)) for name, values in figures.items()} | {
-        "count": len(outcomes.label),
-        "worst_language": None if worst is None else outcomes.cells.languages[worst],
-        "worst_language_gap": None if worst is None else float(gaps[worst]),
-        "worst_recall_gap": number(np.fmax.reduce(recall_gaps, axis=None)),
-        "languages": languages,
-    }
+    return Metrics(
+        **{name: number(defined_mean(values)) for name, values in figures.items()},
+        count=len(outcomes.label),
+        worst_language=None if worst is None else outcomes.cells.languages[worst],
+        worst_language_gap=None if worst is None else gaps[worst],
+        worst_recall_gap=number(np.fmax.reduce(recall_gaps, axis=None)),
+        languages=languages,
+    )
 
 
 def guessing_wf1(cells: Cells, labels: Sequence[str]) -> float:

@@ -8,6 +8,7 @@ from scipy import sparse, special
 
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import Outcomes
+from raysearch.schema import Record
 
 MIN_EFFECTIVE_SPEAKERS = 5
 RESAMPLES = 1000
@@ -22,6 +23,12 @@ def effective_number(sizes: np.ndarray) -> float:
 def _numbered(keys: Sequence[object]) -> np.ndarray:
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+
+
+class Resampling(Record):
+    unit: str
+    resamples: int
+    note: str | None
 
 
 class Resampler:
@@ -61,18 +68,14 @@ class Resampler:
         """Standard errors from an estimate to its one-sided bound."""
         return float(special.stdtrit(self._freedom, level))
 
-    def describe(self) -> dict[str, object]:
+    def describe(self) -> Resampling:
         note = None
         if not self.by_speaker:
             note = (
                 f"A cell has fewer than {MIN_EFFECTIVE_SPEAKERS} effective speakers, or none named, so utterances "
                 "were resampled: the result holds for these speakers only."
             )
-        return {
-            "unit": "speaker" if self.by_speaker else "utterance",
-            "resamples": self.resamples,
-            "note": note,
-        }
+        return Resampling(unit="speaker" if self.by_speaker else "utterance", resamples=self.resamples, note=note)
 
     def _strata(self, *keys: np.ndarray) -> list[np.ndarray]:
         stratum = np.unique(np.stack(keys, axis=1), axis=0, return_inverse=True)[1].ravel()

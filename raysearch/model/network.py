@@ -7,7 +7,6 @@ import zlib
 
 import numpy as np
 import torch
-from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from transformers import GradientCheckpointingLayer
 
@@ -15,17 +14,13 @@ from raysearch.config.sections import Lora
 from raysearch.model.backbone import Backbone
 from raysearch.model.composed import Projector
 from raysearch.model.decoding import AnswerDecoder
+from raysearch.model.deepspeed_private import full_shape
 from raysearch.model.encoding import encode_clips
 from raysearch.model.examples import Batch
-from raysearch.model.lora import add_lora
+from raysearch.model.peft_private import add_lora, set_lora
 
 ENCODER_TARGETS = r"layers\.\d+\.(self_attn\.(q|k|v|out)_proj|fc1|fc2)"
 _AUDIO = -1  # stands for an audio token among the ids
-
-
-def full_shape(parameter: Tensor) -> torch.Size:
-    """ZeRO stage 3 empties a parameter and keeps its shape beside it."""
-    return torch.Size(getattr(parameter, "ds_shape", parameter.shape))
 
 
 class Network(nn.Module):
@@ -50,10 +45,7 @@ class Network(nn.Module):
     def apply_lora(self, lora: Lora) -> None:
         """The LoRA settings that leave the shapes alone, so a loaded model can take the next trial's."""
         self._dropout = lora.dropout
-        for layer in self.modules():
-            if isinstance(layer, LoraLayer):
-                layer.lora_dropout["default"].p = lora.dropout
-                layer.scaling["default"] = lora.alpha / lora.r
+        set_lora(self, lora.dropout, lora.alpha / lora.r)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.root.named_parameters() if weight.requires_grad}

@@ -90,6 +90,9 @@ class CheckpointFolder:
         found = (self._find(checkpoint_name(trial, evaluation)) for evaluation in itertools.count(1))
         return list(filter(None, itertools.takewhile(bool, found)))
 
+    def address_of(self, checkpoint: str) -> str:
+        return self.store.address(f"checkpoints/{checkpoint}")
+
     def state(self, checkpoint: str) -> bytes:
         return self.store.read(f"checkpoints/{checkpoint}/{_STATE}")
 

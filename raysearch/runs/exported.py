@@ -6,8 +6,9 @@ from typing import Any
 
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
-from raysearch.runs.records import FORMAT, Record, read_record
+from raysearch.runs.records import FORMAT, read_record
 from raysearch.runs.store import Store
+from raysearch.schema import Record
 
 _INFO = "raysearch.json"
 

@@ -11,12 +11,12 @@ from typing import Any
 import pyarrow as pa
 
 from raysearch.config.spec import Spec
-from raysearch.data.check import CheckedCorpus
+from raysearch.data.check import CheckedCorpus, DataSummary
 from raysearch.data.utterances import Utterance, from_arrow, to_arrow
 from raysearch.errors import UserError
 from raysearch.runs.audits import AuditFolder
 from raysearch.runs.checkpoints import CheckpointFolder
-from raysearch.runs.records import Checkpoint, RunInfo, Trial, TrialEnd, read_record
+from raysearch.runs.records import Checkpoint, Choice, RunInfo, SplitUse, Trial, TrialEnd, read_record
 from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
@@ -49,7 +49,7 @@ class RunFolder(CheckpointFolder):
 
     def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
         self.store.write_table("utterances.parquet", to_arrow(corpus.utterances))
-        self.store.write_json("data.json", corpus.summary())
+        self.store.write_json("data.json", corpus.summary().as_json())
         header = ("id", "audio", "split", "language", "gender")
         rows = [[*map(clip.utterance.value, header), clip.fault, clip.detail] for clip in corpus.left_out]
         self.store.write("left_out.csv", csv_text([[*header, "fault", "detail"], *rows]).encode())
@@ -76,8 +76,8 @@ class RunFolder(CheckpointFolder):
     def utterances(self) -> list[Utterance]:
         return from_arrow(self.store.read_table("utterances.parquet"))
 
-    def data_summary(self) -> dict[str, Any]:
-        return dict(self.store.read_json("data.json"))
+    def data_summary(self) -> DataSummary:
+        return DataSummary.model_validate(self.store.read_json("data.json"))
 
     # Trials
 
@@ -144,22 +144,22 @@ class RunFolder(CheckpointFolder):
     def add_test_predictions(self, checkpoint: str, predictions: pa.Table) -> None:
         self.store.write_table(f"checkpoints/{checkpoint}/test-predictions.parquet", predictions)
 
-    def test_uses(self) -> list[dict[str, Any]]:
+    def test_uses(self) -> list[SplitUse]:
         names = [name for name in self.store.names("test-uses") if not name.startswith(".")]
-        return [self.store.read_json(f"test-uses/{name}") for name in names]
+        return list(filter(None, (read_record(self.store, SplitUse, f"test-uses/{name}") for name in names)))
 
     def begin_test_use(self, command: str) -> Callable[[dict[str, Any]], None]:
         """Record a use before anything is looked at. The function that is returned adds its result."""
-        name, use = f"test-uses/{time.time_ns()}.json", {"command": command, "time": time.time()}
+        name, use = f"test-uses/{time.time_ns()}.json", SplitUse(command=command, time=time.time()).as_json()
         self.store.write_json(name, use)
         return lambda result: self.store.write_json(name, use | {"result": result})
 
-    def selection(self) -> dict[str, Any] | None:
-        """The `checkpoint` that `select` or `confirm` last chose, and the `reason`."""
-        return self.store.read_json("selection.json")
+    def selection(self) -> Choice | None:
+        """What `select` or `confirm` last chose."""
+        return read_record(self.store, Choice, "selection.json")
 
     def write_selection(self, checkpoint: str, reason: str) -> None:
-        self.store.write_json("selection.json", {"checkpoint": checkpoint, "reason": reason})
+        self.store.write_json("selection.json", Choice(checkpoint=checkpoint, reason=reason).as_json())
 
     def seeds_run(self, trial: int) -> "RunFolder":
         """Where a trial's settings, and ERM, are trained again with other seeds."""
@@ -173,7 +173,7 @@ class RunFolder(CheckpointFolder):
         query = "".join(self.location.partition("?")[1:]) if self.store.local is None else ""
         return RunFolder(self.store.address(name) + query)
 
-    @property
+    @functools.cached_property
     def features(self) -> Store:
         """Where nodes hand encoder features to each other."""
         return self._inner("features").store
@@ -202,7 +202,7 @@ class RunFolder(CheckpointFolder):
         keys = [key for key in spec.values() if any(key in trial.settings for trial in trials.values())]
         values = {number: self.spec_of(trial).effective() for number, trial in trials.items()}
         rows = [
-            checkpoint.row() | {key: values[checkpoint.trial].get(key) for key in keys}
+            checkpoint.as_json() | {key: values[checkpoint.trial].get(key) for key in keys}
             for checkpoint in self.checkpoints()
         ]
         if rows:
@@ -217,6 +217,9 @@ class RunFolder(CheckpointFolder):
 
     def write_curve(self, checkpoint: Checkpoint, events: bytes) -> None:
         self.store.write(f"tensorboard/t{checkpoint.trial:03d}/events.out.tfevents.{checkpoint.evaluation:06d}", events)
+
+    def write_tune_file(self, name: str, content: bytes) -> None:
+        self.store.write(f"tune/{name}", content)
 
     @contextlib.contextmanager
     def log_file(self) -> Iterator[Path]:

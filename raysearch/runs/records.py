@@ -3,22 +3,21 @@
 import time
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError, computed_field, model_validator
 
 from raysearch.config.sections import Resources
-from raysearch.config.settings import planned_trials, trial_budget
+from raysearch.config.settings import Role, planned_trials, role_of, trial_budget
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
+from raysearch.objectives.base import Evaluation
 from raysearch.runs.store import Store
+from raysearch.schema import Record
 
 FORMAT = 1
 Stop = Literal["epochs", "patience"]
 EarlyStop = Literal["dominated", "collapsed"]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, serialize_by_alias=True, populate_by_name=True)
+_OTHER_SEED = ("seeds", "train.seed")
 
 
 class RunInfo(Record):
@@ -36,6 +35,11 @@ class RunInfo(Record):
         """Only a search has reference trials; the other kinds run given settings and nothing else."""
         return planned_trials(self.spec) if self.kind == "search" else self.spec.search.include
 
+    def new_trial(self, number: int, settings: Settings) -> "Trial":
+        # Under another seed, a reference is still one.
+        role = role_of(self.spec, {key: value for key, value in settings.items() if (self.kind, key) != _OTHER_SEED})
+        return Trial(number=number, settings=settings, resources=self.spec.resources, role=role)
+
     def trial_budget(self) -> int:
         if self.kind == "search":
             return trial_budget(self.spec)
@@ -43,10 +47,12 @@ class RunInfo(Record):
 
 
 class Trial(Record):
+    """One training of one setting. The role is the setting's."""
+
     number: int
     settings: dict[str, Any]  # over the run's spec
     resources: Resources
-    role: Literal["erm", "paper"] | None = None
+    role: Role | None = None
     started: float = Field(default_factory=time.time)
 
 
@@ -56,25 +62,9 @@ class TrialEnd(Record):
     ended: float = Field(default_factory=time.time)
 
 
-class Checkpoint(Record):
-    """One dev evaluation of one trial."""
+class Checkpoint(Evaluation):
+    """The weights and predictions that are kept of an evaluation, and where they came from."""
 
-    trial: int
-    evaluation: int
-    epoch: float
-    step: int
-    mode: str
-    lambda_: float = Field(alias="lambda")  # in force during the steps that led here
-    wf1: float
-    acc: float
-    avg_gap: float | None
-    gap: float | None  # by the measure that the search minimises
-    measure: str
-    worst_language_gap: float | None
-    worst_recall_gap: float | None
-    loss_gap: float | None
-    dev_loss: float
-    train_loss: float
     seconds: float  # since the last checkpoint
     dev_seconds: float  # the part of that which went on evaluation
     stop: Stop | None = None  # why the trial ends here, if it does
@@ -83,12 +73,34 @@ class Checkpoint(Record):
     worker: str | None = None
     recorded: float = Field(default_factory=time.time)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_record_without_plain(cls, record: Any) -> Any:
+        if isinstance(record, dict) and "plain" not in record:
+            lambda_ = record.get("lambda", record.get("lambda_"))
+            return record | {"plain": lambda_ == 0 and record.get("mode") in ("fixed", "adaptive")}
+        return record
+
+    @computed_field(alias="checkpoint")  # type: ignore[prop-decorator]
     @property
     def name(self) -> str:
         return checkpoint_name(self.trial, self.evaluation)
 
     def row(self) -> dict[str, Any]:
-        return {"checkpoint": self.name} | self.model_dump()
+        return self.as_json()
+
+
+class Choice(Record):
+    checkpoint: str
+    reason: str
+
+
+class SplitUse(Record):
+    """One look at the test split."""
+
+    command: str
+    time: float
+    result: dict[str, Any] | None = None
 
 
 def checkpoint_name(trial: int, evaluation: int) -> str:

@@ -15,6 +15,7 @@ from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deep
 from raysearch.config.sections import Train
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
+from raysearch.model.deepspeed_private import local_shard, skip_shared_memory_operator
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
 from raysearch.training.engine import (
@@ -25,11 +26,10 @@ from raysearch.training.engine import (
     set_rates,
     torch_state,
 )
-from raysearch.training.position import Position
+from raysearch.training.position import Progress
 from raysearch.training.state import MOMENTS, State
 
-# On a CPU, DeepSpeed otherwise compiles this operator at its first start, which needs a compiler.
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+skip_shared_memory_operator(deepspeed)
 
 _BUCKET = 5_000_000  # elements; the default of 5e8 is far more than LoRA has
 
@@ -118,9 +118,9 @@ class DeepSpeedEngine:
     def _moments(self) -> tuple[str, ...]:
         return MOMENTS if isinstance(self._optimizer, torch.optim.AdamW) else ()
 
-    def state(self, position: Position) -> State:
+    def state(self, progress: Progress) -> State:
         if not self._has_masters:
-            return torch_state(self._parameters, self._optimizer, position)
+            return torch_state(self._parameters, self._optimizer, progress)
         named = self._parameters.items()
         moments = {
             kind: {name: copy_out(zero.safe_get_full_optimizer_state(weight, kind)) for name, weight in named}
@@ -129,7 +129,7 @@ class DeepSpeedEngine:
         return State(
             {name: copy_out(zero.safe_get_full_fp32_param(weight)) for name, weight in named},
             moments,
-            position,
+            progress,
         )
 
     def load(self, state: State) -> None:
@@ -148,17 +148,17 @@ class DeepSpeedEngine:
                 zero.safe_set_full_optimizer_state(weight, moment, kind)
         for entry in self._optimizer.state.values():
             if "step" in entry:
-                entry["step"].fill_(state.position.step)
+                entry["step"].fill_(state.progress.step)
 
-    def _load_shard(self, weight: Any, value: Tensor, moments: dict[str, Tensor]) -> None:
+    def _load_shard(self, weight: Tensor, value: Tensor, moments: dict[str, Tensor]) -> None:
         """The `safe_set_full_*` calls fail on sizes that the worker count does not divide."""
-        size = weight.ds_tensor.ds_numel
+        size = local_shard(weight).numel()
 
         def shard(whole: Tensor) -> Tensor:
             padded = torch.nn.functional.pad(whole.flatten(), (0, size * self.world_size - whole.numel()))
             return padded[self.rank * size : (self.rank + 1) * size]
 
-        weight.ds_tensor.data.copy_(shard(value))
+        local_shard(weight).copy_(shard(value))
         if weight.numel():  # small parameters also stay whole on every rank
             weight.data.copy_(value)
         zero.safe_set_local_fp32_param(weight, shard(value))

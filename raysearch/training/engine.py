@@ -11,7 +11,7 @@ from raysearch.config.sections import Train
 from raysearch.config.spec import Spec
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
-from raysearch.training.position import Position
+from raysearch.training.position import Progress
 from raysearch.training.state import MOMENTS, State, Tensors
 
 
@@ -32,7 +32,7 @@ class Engine(Protocol):
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum over ranks."""
 
-    def state(self, position: Position) -> State: ...
+    def state(self, progress: Progress) -> State: ...
 
     def load(self, state: State) -> None: ...
 
@@ -81,7 +81,7 @@ def copy_out(tensor: Tensor) -> Tensor:
 
 
 def torch_state(
-    parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, position: Position
+    parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, progress: Progress
 ) -> State:
     moments: dict[str, Tensors] = {}
     if isinstance(optimizer, torch.optim.AdamW) and optimizer.state:
@@ -89,7 +89,7 @@ def torch_state(
             kind: {name: copy_out(optimizer.state[weight][kind]) for name, weight in parameters.items()}
             for kind in MOMENTS
         }
-    return State({name: copy_out(weight) for name, weight in parameters.items()}, moments, position)
+    return State({name: copy_out(weight) for name, weight in parameters.items()}, moments, progress)
 
 
 def load_torch_state(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, state: State) -> None:
@@ -99,7 +99,7 @@ def load_torch_state(parameters: dict[str, torch.nn.Parameter], optimizer: torch
         weight.grad = None
         if state.moments:
             moments = {kind: state.moment(kind, name).to(weight.device, copy=True) for kind in MOMENTS}
-            optimizer.state[weight] = moments | {"step": torch.tensor(float(state.position.step))}
+            optimizer.state[weight] = moments | {"step": torch.tensor(float(state.progress.step))}
 
 
 class TorchEngine:
@@ -129,8 +129,8 @@ class TorchEngine:
     def total(self, values: np.ndarray) -> np.ndarray:
         return values
 
-    def state(self, position: Position) -> State:
-        return torch_state(self._parameters, self._optimizer, position)
+    def state(self, progress: Progress) -> State:
+        return torch_state(self._parameters, self._optimizer, progress)
 
     def load(self, state: State) -> None:
         load_torch_state(self._parameters, self._optimizer, state)

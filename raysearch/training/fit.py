@@ -1,6 +1,5 @@
 """The one training loop. `train` and every worker of a search run this."""
 
-import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raysearch.data.batches import Layout, epoch_batches
-from raysearch.fairness import objective as maths
+from raysearch.fairness.loss_gap import loss_gap
 from raysearch.fairness.metrics import Outcomes, summarise
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.records import Checkpoint
@@ -23,7 +22,7 @@ _RECORDED = ("wf1", "acc", "avg_gap", "gap", "worst_language_gap", "worst_recall
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Snapshot:
     """A copy of all that is saved, so that training can go on meanwhile."""
 
     checkpoint: Checkpoint
@@ -39,13 +38,19 @@ def fit(
     before: Sequence[Checkpoint] = (),
     before_step: Callable[[Position], None] = lambda position: None,
     on_progress: OnProgress = ignore,
-) -> Iterator[Evaluation]:
+) -> Iterator[Snapshot]:
     """Go on from `state`, which follows the checkpoints `before`, on a session that is prepared for the trial."""
-    spec, train, position, checkpoints = schedule.spec, schedule.spec.train, state.position, list(before)
+    spec, train, position, checkpoints = (
+        schedule.spec,
+        schedule.spec.train,
+        Position(schedule.spec, before),
+        list(before),
+    )
     engine, examples, cells, dev = session.engine, session.train.examples, session.train.cells, session.dev
     engine.load(state)
+    position.go_to(state.progress)
 
-    while not position.stop(spec, schedule.total_steps):
+    while not position.stop(schedule.total_steps):
         started = time.monotonic()
         engine.network.train()
         batches: list[np.ndarray] = []
@@ -70,17 +75,18 @@ def fit(
             evaluation=len(checkpoints) + 1,
             epoch=position.step / schedule.epoch_steps,
             step=position.step,
-            mode=spec.objective.mode,
-            lambda_=position.lambda_,
-            **{name: figures[name] for name in _RECORDED},
+            mode=position.objective.mode,
+            lambda_=position.objective.lambda_,
+            plain=not position.objective.sharing_key(),
+            **{name: getattr(figures, name) for name in _RECORDED},
             measure=spec.search.gap,
-            loss_gap=maths.loss_gap(dev.cells.sums(dev_losses), dev.cells.sums()),
+            loss_gap=loss_gap(dev.cells.sums(dev_losses), dev.cells.sums()),
             dev_loss=float(dev_losses.mean()),
             train_loss=float(np.mean(position.losses)),
             seconds=time.monotonic() - started,
             dev_seconds=time.monotonic() - trained,
             stretch=schedule.key(position, checkpoints),
         )
-        position.take(spec, checkpoint)  # lambda <- clip(lambda + step size * (dev gap - epsilon), 0, lambda_max)
-        checkpoints.append(checkpoint.model_copy(update={"stop": position.stop(spec, schedule.total_steps)}))
-        yield Evaluation(checkpoints[-1], engine.state(copy.deepcopy(position)), scores)
+        position.take(checkpoint)  # adaptive: lambda <- clip(lambda + step size * (dev gap - epsilon), 0, lambda_max)
+        checkpoints.append(checkpoint.model_copy(update={"stop": position.stop(schedule.total_steps)}))
+        yield Snapshot(checkpoints[-1], engine.state(position.progress()), scores)

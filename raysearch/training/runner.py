@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.training.evaluation import score, utterance_losses
 from raysearch.training.fit import fit
-from raysearch.training.position import Position
 from raysearch.training.saving import Report, Saver, Stopped
 from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
@@ -60,14 +58,11 @@ class TrialRunner:
     def _state(self, trial: int, schedule: Schedule, before: list[Checkpoint]) -> State:
         if content := self._run.progress(trial):
             state = State.from_bytes(content)
-            if len(state.position.points) == len(before):
+            if state.progress.step - len(state.progress.losses) == (before[-1].step if before else 0):
                 return state
         if not before:
             return self._session.first_state(schedule.spec)
-        state = State.from_bytes(self._run.state(before[-1].shared_from or before[-1].name))
-        # The state may be another trial's, whose next lambda and patience are its own.
-        position = replace(Position.after(schedule.spec, before), dro_log_shares=state.position.dro_log_shares)
-        return replace(state, position=position)
+        return State.from_bytes(self._run.state(before[-1].shared_from or before[-1].name))
 
     def _fit(self, trial: int, schedule: Schedule, report: Report) -> int:
         """Returns the last evaluation made. A preflight makes one at a time."""
@@ -75,11 +70,11 @@ class TrialRunner:
         state = self._state(trial, schedule, before)
         saver = Saver(session, self._run, self._sharing, trial, report, background=self._worker is not None)
         with contextlib.closing(saver):
-            evaluations = fit(session, schedule, trial, state, before, saver.before_step, self._on_progress)
-            for evaluation in itertools.islice(evaluations, 1 if self._run.info.kind == "preflight" else None):
-                saver.save(evaluation, self._worker)
+            snapshots = fit(session, schedule, trial, state, before, saver.before_step, self._on_progress)
+            for snapshot in itertools.islice(snapshots, 1 if self._run.info.kind == "preflight" else None):
+                saver.save(snapshot, self._worker)
             saver.wait()
-        return evaluation.checkpoint.evaluation
+        return snapshot.checkpoint.evaluation
 
     def _prove_reload(self, trial: int, schedule: Schedule) -> None:
         """Load the model afresh, as after a lost node, and require the dev losses that were recorded."""

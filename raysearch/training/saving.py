@@ -1,6 +1,5 @@
 """Checkpoints written while training goes on. All ranks call each method together, and rank 0 writes."""
 
-import copy
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +11,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
 from raysearch.training.engine import copy_out
 from raysearch.training.evaluation import predictions_table
-from raysearch.training.fit import Evaluation
+from raysearch.training.fit import Snapshot
 from raysearch.training.position import Position
 from raysearch.training.session import Session
 from raysearch.training.stretch_sharing import Sharing
@@ -61,7 +60,7 @@ class Saver:
             raise Stopped
         if due:
             self.wait()
-            state = self._session.engine.state(copy.deepcopy(position))
+            state = self._session.engine.state(position.progress())
 
             def work() -> bool:
                 self._run.write_progress(self._trial, state.to_bytes())
@@ -69,19 +68,19 @@ class Saver:
 
             self._write(work)
 
-    def save(self, evaluation: Evaluation, worker: str | None) -> None:
+    def save(self, snapshot: Snapshot, worker: str | None) -> None:
         self.wait()  # so that no checkpoint follows the one at which a trial was stopped
-        session, state = self._session, evaluation.state
+        session, state = self._session, snapshot.state
         backbone, examples = session.backbone, session.dev.examples
         statistics = {name: copy_out(value) for name, value in session.engine.network.statistics().items()}
 
         def work() -> bool:
-            checkpoint = evaluation.checkpoint.model_copy(update={"worker": worker})
+            checkpoint = snapshot.checkpoint.model_copy(update={"worker": worker})
             shared = self._sharing.is_starting_point([*self._run.checkpoints_of(self._trial), checkpoint])
             self._run.add_checkpoint(
                 checkpoint,
                 adapter_files(backbone, state.weights | statistics),
-                predictions_table(examples, evaluation.scores),
+                predictions_table(examples, snapshot.scores),
                 state.to_bytes() if shared or not checkpoint.stop else None,
                 shared,
             )

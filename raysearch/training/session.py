@@ -21,7 +21,7 @@ from raysearch.model.network import Network
 from raysearch.model.task import Task
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.engine import Engine, EngineFactory, device_for
-from raysearch.training.position import Position
+from raysearch.training.position import Progress
 from raysearch.training.state import State, Tensors
 
 STATISTICS_CLIPS = 1024
@@ -69,12 +69,12 @@ class Session:
             statistics = self._feature_statistics(spec)
             self.engine = self._make_engine(spec, lambda: self._build(statistics), self.train.examples.batch([0]))
             self._shape = shape
-            self._pretrained = self.engine.state(Position()).weights
+            self._pretrained = self.engine.state(Progress()).weights
         self.engine.network.apply_lora(spec.model.lora)
 
     def first_state(self, spec: Spec) -> State:
         weights = self._pretrained | self.engine.network.random_weights(spec.train.seed)
-        return State(weights, position=Position.after(spec))
+        return State(weights)
 
     def close(self) -> None:
         """Also the way out of a step that was cut short, whose gradients the engine would keep."""

@@ -7,9 +7,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from raysearch.training.position import Position
+from raysearch.training.position import Progress
 
-FORMAT = 1
+FORMAT = 2
 MOMENTS = ("exp_avg", "exp_avg_sq")
 Tensors = dict[str, Tensor]
 
@@ -18,7 +18,7 @@ Tensors = dict[str, Tensor]
 class State:
     weights: Tensors  # the trainable ones, whole, in float32 on the CPU
     moments: dict[str, Tensors] = field(default_factory=dict)  # Adam's, by kind; empty before the first step
-    position: Position = field(default_factory=Position)
+    progress: Progress = field(default_factory=Progress)
 
     def moment(self, kind: str, name: str) -> Tensor:
         return self.moments[kind][name] if self.moments else torch.zeros_like(self.weights[name])
@@ -26,15 +26,17 @@ class State:
     def to_bytes(self) -> bytes:
         groups = {"weights": self.weights, **self.moments}
         tensors = {f"{kind}/{name}": value for kind, group in groups.items() for name, value in group.items()}
-        header = json.dumps({"format": FORMAT, "position": asdict(self.position)}).encode()
+        header = json.dumps({"format": FORMAT, "progress": asdict(self.progress)}).encode()
         return safetensors.torch.save(tensors | {"header": torch.tensor(list(header), dtype=torch.uint8)})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "State":
         tensors = safetensors.torch.load(content)
-        position = Position(**json.loads(bytes(tensors.pop("header").tolist()))["position"])
+        header = json.loads(bytes(tensors.pop("header").tolist()))
+        if old := header.get("position"):  # format 1
+            header["progress"] = {"step": old["step"], "losses": old["losses"], "memory": old["dro_log_shares"]}
         groups: dict[str, Tensors] = {}
         for key, value in tensors.items():
             kind, _, name = key.partition("/")
             groups.setdefault(kind, {})[name] = value
-        return cls(groups.pop("weights"), groups, position)
+        return cls(groups.pop("weights"), groups, Progress(**header["progress"]))

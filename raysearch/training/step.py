@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.config.sections import Objective, Train
+from raysearch.config.sections import Train
 from raysearch.config.spec import Spec
 from raysearch.data.batches import Layout
 from raysearch.errors import TrainingError
-from raysearch.fairness import objective as maths
 from raysearch.fairness.cells import Cells
 from raysearch.model.examples import Examples
 from raysearch.training.engine import Engine
@@ -27,21 +26,6 @@ def learning_rate(train: Train, step: int, total_steps: int) -> float:
     done = (step - train.warmup_steps) / (total_steps - train.warmup_steps)
     factor = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
     return train.learning_rate * factor[train.schedule]
-
-
-def _needs_cell_losses(objective: Objective, position: Position) -> bool:
-    return objective.mode == "group_dro" or position.lambda_ > 0
-
-
-def _cell_weights(objective: Objective, position: Position, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    if objective.mode == "balanced":
-        return maths.share_weights(counts, np.zeros_like(counts))
-    if objective.mode == "group_dro":
-        before = np.array(position.dro_log_shares or np.zeros_like(counts))
-        log_shares = maths.dro_ascent(before, sums, counts, objective.dro_step_size)
-        position.dro_log_shares = log_shares.tolist()
-        return maths.share_weights(counts, log_shares)
-    return maths.minmaxgap_weights(sums, counts, position.lambda_, objective.power)
 
 
 def train_step(
@@ -81,14 +65,14 @@ def train_step(
     # The weights depend on the cells' losses over the whole batch. With one micro-batch per rank its forward
     # pass gives them; with more, they cost a first pass without gradients.
     sums, only = np.zeros(cells.shape), None
-    if _needs_cell_losses(spec.objective, position):
+    if position.objective.needs_losses:
         if len(mine) == 1:
             only = losses(mine[0])
             sums = agreed(cell_sums(mine[0], only))
         else:
             with torch.no_grad():
                 sums = agreed(np.sum([cell_sums(index, losses(index)) for index in mine], axis=0))
-    weights = _cell_weights(spec.objective, position, sums, counts).ravel()
+    weights = position.objective.weights(sums, counts).ravel()
 
     seen = np.zeros(cells.shape)
     for index in mine:

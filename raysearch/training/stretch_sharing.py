@@ -1,14 +1,19 @@
 """No training done twice: a trial takes over the stretches that another has trained."""
 
 import functools
+import random
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from raysearch.config.space import Settings, draw
+from raysearch.config.spec import takes
 from raysearch.data.utterances import in_split
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
 from raysearch.training.position import Position
-from raysearch.training.schedule import Schedule, can_be_drawn_again
+from raysearch.training.schedule import Schedule
+
+_LIKELY_TRIALS = 64
 
 
 class Sharing:
@@ -16,17 +21,33 @@ class Sharing:
         self._run, self._spec = run, run.info.spec
         self._is_on = run.info.kind == "search" and self._spec.search.share
 
+    def _schedules(self, settings: Iterable[Settings]) -> list[Schedule]:
+        size = len(in_split(self._run.utterances, "train"))
+        return [Schedule(self._spec.with_settings(own), size) for own in settings]
+
     @functools.cached_property
     def _planned(self) -> list[Schedule]:
-        info, size = self._run.info, len(in_split(self._run.utterances, "train"))
-        return [Schedule(self._spec.with_settings(s), size) for s in info.planned_trials()[: info.trial_budget()]]
+        return self._schedules(self._run.info.planned_trials()[: self._run.info.trial_budget()])
+
+    @functools.cached_property
+    def _likely(self) -> list[Schedule]:
+        """Random points of the space, which stand for the trials that the sampler has yet to draw."""
+        space, chance = self._spec.space, random.Random(0)
+
+        def pick(key: str) -> object:
+            if isinstance(span := space[key], list):
+                return chance.choice(span)
+            value = chance.uniform(span.low, span.high)
+            return round(value) if takes(key, int) else value
+
+        return self._schedules(draw(space, self._spec.values(), pick) for _ in range(_LIKELY_TRIALS))
 
     def is_starting_point(self, checkpoints: Sequence[Checkpoint], ended: Collection[int] = ()) -> bool:
         """Whether a trial that has not ended could go on from the last of these checkpoints of another."""
         if not self._is_on:
             return False
         sampled = range(len(self._planned), self._run.info.trial_budget())
-        if can_be_drawn_again(self._spec, checkpoints) and any(number not in ended for number in sampled):
+        if any(n not in ended for n in sampled) and any(likely.follows(checkpoints) for likely in self._likely):
             return True
         return any(
             schedule.follows(checkpoints)
@@ -37,19 +58,19 @@ class Sharing:
     def take_over(self, trial: int, schedule: Schedule, worker: str | None) -> Iterator[Checkpoint]:
         """Record, as this trial's own, each next stretch that is in the run folder already."""
         own = self._run.checkpoints_of(trial)
-        position = Position.after(schedule.spec, own)
-        while self._is_on and not position.stop(schedule.spec, schedule.total_steps):
+        position = Position(schedule.spec, own)
+        while self._is_on and not position.stop(schedule.total_steps):
             source = self._run.starting_point(schedule.key(position, own))
             if source is None:
                 return
-            position.take(schedule.spec, source)
+            position.take(source)
             changes = {
                 "trial": trial,
-                "mode": schedule.spec.objective.mode,
+                "mode": position.objective.mode,
                 "shared_from": source.name,
                 "worker": worker,
             }
-            stop = position.stop(schedule.spec, schedule.total_steps)
+            stop = position.stop(schedule.total_steps)
             own.append(
                 source.model_copy(
                     update=changes | {"seconds": 0.0, "dev_seconds": 0.0, "stop": stop, "recorded": time.time()}

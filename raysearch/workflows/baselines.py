@@ -49,7 +49,9 @@ def evaluate_baselines(
                 table = tables[title] = _predictions(subject, utterances, labels, transcripts)
                 found = [label or None for label in table["prediction"].to_pylist()]
                 about = {"subject": name, "transcripts": transcripts, "unparsed": 100 * found.count(None) / len(found)}
-                results.append(about | {"unable": inability(found)} | with_intervals(evidence.estimate(title)))
+                results.append(
+                    about | {"unable": inability(found)} | with_intervals(evidence.estimate(title)).as_json()
+                )
                 if run:
                     run.add_baseline(title, table)
             del subject

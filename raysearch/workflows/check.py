@@ -22,4 +22,4 @@ def check(
     paths = [manifest] if isinstance(manifest, str | Path) else manifest
     data = override(override(Spec(), overrides), {"data.manifest": [str(path) for path in paths]}).data
     corpus = check_corpus(read_corpus(data), data, on_progress)
-    return corpus.summary() | {"smallest_confirmable_gap": confirmable_limit(corpus.utterances, data)}
+    return corpus.summary().as_json() | {"smallest_confirmable_gap": confirmable_limit(corpus.utterances, data)}

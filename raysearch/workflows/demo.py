@@ -57,8 +57,8 @@ def demo(
 def _test_figures(run: RunFolder, selected: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
     evidence, record = evidence_of_test(run, on_progress), run.begin_test_use("demo")
     figures = {
-        "selected": figures_on(evidence, selected["checkpoint"]),
-        "erm": figures_on(evidence, selected["erm"]["checkpoint"]),
+        "selected": figures_on(evidence, selected["checkpoint"]).as_json(),
+        "erm": figures_on(evidence, selected["erm"]["checkpoint"]).as_json(),
     }
     record({"tested": [figures["selected"]], "erm": figures["erm"]})
     return figures

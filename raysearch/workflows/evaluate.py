@@ -128,7 +128,7 @@ def _evaluate_speech_model(
     table = predictions_table(examples, scorer.scores(examples, model.adapter if adapter else None))
     evidence = Evidence(scored.utterances, model.spec, lambda _: table)
     figures = with_intervals(evidence.estimate("")) if intervals else evidence.figures("")
-    return figures | {
+    return figures.as_json() | {
         "checkpoint": model.checkpoint if adapter else None,
         "split": scored.split,
         "notes": scored.notes,

@@ -22,6 +22,7 @@ def export(run: str | Path, out: str | Path, *, checkpoint: str | None = None) -
     spec = folder.spec_of(folder.trial(record.trial))
     backbone = backbone_for(spec.model)
     task = Task.of(backbone, folder.info.labels)
+    dev = with_intervals(Evidence.of_dev(folder).estimate(record.name))
     info = ExportInfo(
         checkpoint=record.name,
         # Without the data's paths, and without logger settings, which may hold a key.
@@ -30,8 +31,8 @@ def export(run: str | Path, out: str | Path, *, checkpoint: str | None = None) -
         question=task.question,
         answers=task.answers,
         answer_token_ids=task.token_ids,
-        dev=with_intervals(Evidence.of_dev(folder).estimate(record.name)),
+        dev=dev.as_json(),
         versions=folder.info.versions,
     )
-    location = write_export(out, info, folder.adapter(record.name), model_card(folder, info, backbone.lm_name))
+    location = write_export(out, info, folder.adapter(record.name), model_card(folder, info, dev, backbone.lm_name))
     return {"folder": location, "checkpoint": record.name, "wf1": record.wf1, "avg_gap": record.avg_gap}

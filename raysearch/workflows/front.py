@@ -1,12 +1,16 @@
 """`front`: the checkpoints that none beats on both accuracy and the gap."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front
-from raysearch.data.predictions import read_checkpoint_table
+from raysearch.data.predictions import TablePoint, read_checkpoint_table
 from raysearch.errors import UserError
+from raysearch.fairness import pareto
 from raysearch.runs.folder import RunFolder
 
 
@@ -22,8 +26,21 @@ def front(source: str | Path, *, min_wf1: float | None = None) -> dict[str, Any]
     if path.name == "checkpoints.parquet" and RunFolder(path.parent).exists():
         source = path.parent
     elif path.is_file():
-        return Front(read_checkpoint_table(path), 0.0, min_wf1 or 0.0).summary()
+        return _of_table(read_checkpoint_table(path), min_wf1 or 0.0)
     elif "://" not in str(source) and not path.exists():
         raise UserError(f"{path} does not exist. Give a run folder, or a table of checkpoints.")
     run = RunFolder.open(source)
-    return Evidence.of_dev(run).front_summary(Front.of_run(run, min_wf1))
+    return Evidence.of_dev(run).front_summary(Front.of_run(run, min_wf1)).as_json()
+
+
+def _of_table(rows: list[TablePoint], min_wf1: float) -> dict[str, Any]:
+    points = np.array([(row.wf1, row.gap) for row in rows], dtype=float)
+    collapsed = points[:, 0] < min_wf1
+    points[collapsed] = np.nan
+    members = sorted(itertools.compress(rows, pareto.on_front(points)), key=lambda row: -(row.wf1 or 0))
+    return Front([], 0.0, min_wf1).summary().as_json() | {
+        "front": [row.as_json() for row in members],
+        "hypervolume": pareto.hypervolume(points, 0.0, pareto.REFERENCE_GAP),
+        "checkpoints": len(rows),
+        "collapsed": [row.checkpoint for row in itertools.compress(rows, collapsed)],
+    }

@@ -21,6 +21,6 @@ def metrics(
     """Accuracy and gaps of a table with `label`, `prediction` and the group's columns."""
     found = read_predictions(predictions, group, stratum)
     if not intervals:
-        return summarise(found.outcomes)
+        return summarise(found.outcomes).as_json()
     resampler = Resampler(found.outcomes.cells, found.outcomes.label, found.speakers, found.lines)
-    return with_intervals(Estimate(found.outcomes, resampler))
+    return with_intervals(Estimate(found.outcomes, resampler)).as_json()

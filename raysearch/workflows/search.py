@@ -30,7 +30,7 @@ def search(
     require_train_extra(*SEARCH_MODULES)
     with started_run(out, loaded, "search", say, on_progress) as run:
         finish_search(run, address, say, on_progress, on_status)
-    return run_status(run) | front(run.location) | {"report": report(run.location)}
+    return run_status(run).as_json() | front(run.location) | {"report": report(run.location)}
 
 
 def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnResult) -> None:
@@ -39,13 +39,12 @@ def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: On
     from raysearch.search.runtime.output_capture import output_to
 
     waiting = run.unfinished_trials()
-    count = len(waiting) + max(run.info.trial_budget() - len(run.trials()), 0)
-    if count and not is_out_of_time(run):
+    if (waiting or len(run.trials()) < run.info.trial_budget()) and not is_out_of_time(run):
         try:
             with run.log_file() as log, output_to(log), ray_cluster(address, run.info.spec.resources):
                 from raysearch.search.runtime.tuning import run_trials  # imports Ray, which must first see its settings
 
-                run_trials(run, waiting, count, log, say, on_progress, on_status)
+                run_trials(run, waiting, log, say, on_progress, on_status)
         except OSError as error:
             raise StorageError(
                 f"The search has stopped: {error}\nWhat was finished is kept. Put that right, and the same command "
@@ -53,4 +52,6 @@ def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: On
             ) from None
     ends = run.trial_ends()
     if len(ends) >= run.info.trial_budget() and all(end.cause for end in ends.values()):
-        raise TrainingError(f"All {len(ends)} trials failed. The first cause: {ends[0].cause}\nLog: {run.log_address}")
+        raise TrainingError(
+            f"All {len(ends)} trials failed. The first cause: {ends[min(ends)].cause}\nLog: {run.log_address}"
+        )

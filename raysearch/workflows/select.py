@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis.evidence import Evidence
+from raysearch.analysis.evidence import Assessed, Evidence
 from raysearch.analysis.front import Front
 from raysearch.analysis.rule import Rule
 from raysearch.analysis.rule import select as by_rule
@@ -21,8 +21,9 @@ def select(
     """Choose a checkpoint on dev. The run remembers the choice, for `report` and `export`."""
     rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language)
     folder = RunFolder.open(run)
-    chosen = by_rule(Front.of_run(folder), rule)
-    if chosen["checkpoint"] is None:
-        return chosen
-    folder.write_selection(chosen["checkpoint"], chosen["reason"])
-    return Evidence.of_dev(folder).described(chosen, chosen["erm"])
+    found = by_rule(Front.of_run(folder), rule)
+    result = dict.fromkeys(["checkpoint", *(field.alias or name for name, field in Assessed.model_fields.items())])
+    if found.chosen:
+        folder.write_selection(found.chosen.name, found.reason)
+        result = Evidence.of_dev(folder).assessed(found.chosen, found.erm).as_json()
+    return result | found.model_dump(exclude={"chosen"})

@@ -8,4 +8,4 @@ from raysearch.runs.folder import RunFolder
 
 
 def status(run: str | Path) -> dict[str, Any]:
-    return run_status(RunFolder.open(run))
+    return run_status(RunFolder.open(run)).as_json()

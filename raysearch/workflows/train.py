@@ -6,7 +6,7 @@ from typing import Any
 
 from raysearch.analysis.status import run_status
 from raysearch.config.loading import Overrides, load_spec, override
-from raysearch.config.spec import Spec
+from raysearch.config.settings import Role, role_of
 from raysearch.errors import TrainingError, UserError
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.runs.folder import RunFolder
@@ -76,10 +76,6 @@ def replay(
     return _result(run) | {"replay": comparison}
 
 
-def _is_erm(spec: Spec) -> bool:
-    return spec.objective.mode == "fixed" and spec.objective.lambda_ == 0
-
-
 def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult) -> None:
     from raysearch.training.engine import TorchEngine
     from raysearch.training.runner import TrialRunner
@@ -89,12 +85,13 @@ def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult) 
         return
     spec = run.info.spec
     settings = {key: value for key, value in spec.effective().items() if key.startswith("objective.")}
-    run.add_trial(Trial(number=0, settings=settings, resources=spec.resources, role="erm" if _is_erm(spec) else None))
+    role: Role | None = "erm" if role_of(spec, {}) == "erm" else None
+    run.add_trial(Trial(number=0, settings=settings, resources=spec.resources, role=role))
     runner = TrialRunner(Session(run.utterances, run.info.labels, TorchEngine, on_progress), run, on_progress)
 
     def report(checkpoint: Checkpoint) -> bool:
         run.write_index()
-        on_checkpoint(checkpoint.row())
+        on_checkpoint(checkpoint.as_json())
         return True
 
     diverged = runner.train(0, len(run.checkpoints_of(0)), report)
@@ -104,4 +101,4 @@ def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult) 
 def _result(run: RunFolder) -> dict[str, Any]:
     if cause := run.trial_ends()[0].cause:
         raise TrainingError(cause)
-    return run_status(run) | {"evaluations": [checkpoint.row() for checkpoint in run.checkpoints()]}
+    return run_status(run).as_json() | {"evaluations": [checkpoint.as_json() for checkpoint in run.checkpoints()]}

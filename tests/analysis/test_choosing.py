@@ -4,9 +4,10 @@ import pytest
 from raysearch import workflows
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front
-from raysearch.analysis.influence import idle_settings, setting_effects
+from raysearch.analysis.influence import objective_notes, setting_effects
 from raysearch.analysis.rule import Rule, choose
 from raysearch.analysis.wording import GAP_NAMES
+from raysearch.config.settings import ERM
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import build_study
 from tests.support.fake_runs import FakeRun, fixed
@@ -63,10 +64,13 @@ def test_a_limit_on_the_worst_language_is_stricter_and_a_miss_names_the_closest(
     assert "Closest is t002-e02" in cli("select", run.location, "--max-gap", 0.01).out
 
 
-def test_the_knee():
+def test_the_knee(run):
     points = {"a": (70, 20), "b": (69, 8), "c": (60, 5), "d": (50, 4)}
-    rows = [{"checkpoint": name, "wf1": wf1, "gap": gap, "worst_recall_gap": 0} for name, (wf1, gap) in points.items()]
-    assert choose(rows, None, Rule())[0]["checkpoint"] == "b"
+    rows = [
+        Front.of_run(run).rows[0].model_copy(update={"worker": name, "wf1": wf1, "gap": gap})
+        for name, (wf1, gap) in points.items()
+    ]
+    assert choose(rows, None, Rule())[0].worker == "b"
 
 
 def test_confirm_tests_in_order_takes_the_best_that_passes_and_warns_on_a_repeat(run, cli):
@@ -105,10 +109,10 @@ def test_the_setting_that_drives_the_figures_is_found_and_idle_ones_are_named(tm
     for index, value in enumerate(np.linspace(0.1, 1, 12).tolist()):
         fake.add_trial([(0.6, 0.9 - 0.3 * value)], fixed(value) | {"objective.power": 1.0 + index % 2})
     front = Front.of_run(fake.run)
-    effects = {entry["key"]: entry["gap"] for entry in setting_effects(front, fake.spec)}
+    effects = {entry.key: entry.gap for entry in setting_effects(front, fake.spec)}
     assert (effects["objective.lambda"].direction, effects["objective.epsilon"]) == ("falls with it", None)
     assert effects["objective.lambda"].p_value < 0.01 < 0.05 < effects["objective.power"].p_value
-    assert ["never" in note for note in idle_settings(front, fake.spec)] == [True, True]
+    assert ["never" in note for note in objective_notes(front, fake.spec)] == [True, True]
 
 
 @pytest.mark.parametrize("measure", ["statistical_parity", "equal_opportunity", "overall_accuracy_equality"])
@@ -130,3 +134,21 @@ def test_another_measure_can_be_the_second_objective(tmp_path, cli, measure):
     workflows.report(tmp_path)
     assert GAP_NAMES[measure] in (tmp_path / "report.html").read_text()
     assert GAP_NAMES[measure] in cli("front", tmp_path).out
+
+
+def test_a_command_returns_the_same_keys_whatever_its_verdict(run):
+    found, nothing = (workflows.select(run.location, max_gap=limit) for limit in (50, 0))
+    assert (found.keys(), nothing["checkpoint"]) == (nothing.keys(), None) and found["checkpoint"]
+    claims = ({"max_gap": 50}, {"max_gap": 0}, {"max_gap": 0, "checkpoint": "t002-e02"})
+    verdicts = [workflows.confirm(run.location, **claim) for claim in claims]
+    assert [(v["confirmed"], bool(v["tested"])) for v in verdicts] == [(True, True), (False, False), (False, True)]
+    assert verdicts[0].keys() == verdicts[1].keys() == verdicts[2].keys()
+
+
+def test_erm_is_a_role_and_not_the_first_trial(tmp_path):
+    fake = FakeRun(tmp_path)
+    fake.add_trial([(0.9, 0.9)], fixed(0.3))
+    fake.add_trial([(0.6, 0.8)], ERM)
+    assert (
+        workflows.front(tmp_path)["erm"]["checkpoint"] == Ledger.of_run(fake.run).front([]).rows[0].name == "t001-e01"
+    )

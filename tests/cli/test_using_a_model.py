@@ -55,7 +55,7 @@ def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manife
 def test_evaluate_records_a_look_at_the_test_split_and_counts_labels_it_cannot_give(trained, cli, manifest, tmp_path):
     run, model = trained
     assert "on split: test" in cli("evaluate", run.location, manifest).out
-    assert [use["command"] for use in run.test_uses()] == ["evaluate"]
+    assert [use.command for use in run.test_uses()] == ["evaluate"]
     rows = [row | {"audio": manifest.parent / row["audio"], "split": ""} for row in read_csv(manifest)[:20]]
     rows[0]["label"] = "boredom"
     result = workflows.evaluate(model, write_csv(tmp_path / "other.csv", rows))

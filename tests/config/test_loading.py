@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raysearch.config.loading import load_spec
-from raysearch.config.settings import planned_trials, trial_budget
-from raysearch.config.space import ERM, PAPER, Range
+from raysearch.config.settings import ERM, PAPER, planned_trials, trial_budget
+from raysearch.config.space import Range
 from raysearch.config.spec import KEYS
 from raysearch.errors import UserError
 from tests.support.corpus import ROOT

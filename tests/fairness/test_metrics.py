@@ -12,7 +12,7 @@ from tests.support.corpus import SHARED, needs_shared
 
 
 def metrics(labels, predictions, groups, languages=None):
-    return summarise(Outcomes.of(Cells.of(languages or ["en"] * len(labels), groups), labels, predictions))
+    return summarise(Outcomes.of(Cells.of(languages or ["en"] * len(labels), groups), labels, predictions)).as_json()
 
 
 @needs_shared

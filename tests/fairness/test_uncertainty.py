@@ -41,8 +41,8 @@ def test_with_one_clear_difference_the_bounds_are_the_normal_interval():
 def test_a_blind_model_has_0_in_its_interval_and_a_biased_one_does_not(groups):
     blind, biased = estimate(0, groups=groups), estimate(0.2, groups=groups)
     assert blind.interval("avg_gap")[0] == 0 < biased.interval("avg_gap")[0]
-    assert biased.noise_floor()["p_value"] < 0.01 < blind.noise_floor()["p_value"]
-    assert biased.minus(blind)["avg_gap"]["interval"][0] > 0
+    assert biased.noise_floor().p_value < 0.01 < blind.noise_floor().p_value
+    assert biased.minus(blind)["avg_gap"].interval[0] > 0
     assert all(low <= biased.draws(name)[0] <= high for name in FIGURES for low, high in [biased.interval(name)])
 
 
@@ -53,10 +53,10 @@ def test_the_interval_of_accuracy_is_the_binomial_one():
 
 def test_speakers_are_resampled_only_when_each_cell_has_five_and_then_their_differences_count():
     few, many = estimate(0, speakers=4, speaker_effect=0.15), estimate(0, speakers=5, speaker_effect=0.15)
-    assert "these speakers only" in few.resampler.describe()["note"]
-    assert many.resampler.describe()["unit"] == "speaker"
+    assert "these speakers only" in few.resampler.describe().note
+    assert many.resampler.describe().unit == "speaker"
     assert np.ptp(many.interval("acc")) > 2 * np.ptp(few.interval("acc"))
-    assert many.noise_floor()["mean"] > 1.5 * few.noise_floor()["mean"]
+    assert many.noise_floor().mean > 1.5 * few.noise_floor().mean
 
 
 def test_translations_of_a_line_move_together_and_no_resample_lacks_a_group():
@@ -71,7 +71,7 @@ def test_translations_of_a_line_move_together_and_no_resample_lacks_a_group():
 
 def test_a_model_does_not_differ_from_itself_and_is_not_fairer_than_itself():
     model = estimate(0.1)
-    assert all(entry["interval"] == [0, 0] for entry in model.minus(model).values())
+    assert all(entry.interval == [0, 0] for entry in model.minus(model).values())
     assert not claims.fairer_than(model, model, 5, model.gap().signs)[0].holds
 
 

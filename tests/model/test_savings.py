@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from raysearch.model.lora import dropped_places
+from raysearch.model.peft_private import dropped_places
 from tests.support.sessions import lively_state, prepared_session, spec_with
 
 

@@ -92,7 +92,7 @@ class Story:
         assert [trial.number for trial in run.trials()] == sorted(ends) == list(range(budget))
         assert [end.cause for end in ends.values() if end.cause] == []
         assert len({str(trial.settings) for trial in run.trials()}) == budget
-        assert figures(c.row() for c in self.run.checkpoints()) == figures(c.row() for c in run.checkpoints())
+        assert figures(c.as_json() for c in self.run.checkpoints()) == figures(c.as_json() for c in run.checkpoints())
         assert self.run._checkpoints.keys() == run._checkpoints.keys()
         front = {row["checkpoint"] for row in workflows.front(run.location)["front"]}
         for checkpoint in run.checkpoints():
@@ -121,7 +121,7 @@ def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
             getattr(story, faults.pop())()
         run = story.finish()
         for trial in run.trials():
-            own = [checkpoint.row() for checkpoint in run.checkpoints_of(trial.number)]
+            own = [checkpoint.as_json() for checkpoint in run.checkpoints_of(trial.number)]
             again = workflows.replay(run.location, trial.number, tmp_path / f"{number}-{trial.number}")["evaluations"]
             stopped = run.trial_ends()[trial.number].reason in ("dominated", "collapsed")
             assert figures(own) == figures(again[: len(own)] if stopped else again)
@@ -136,7 +136,9 @@ def test_a_zero_3_trial_across_nodes_ends_as_if_undisturbed(cluster, search):
     for fault in (story.worker, story.node):
         assert story.wait_for_progress()
         fault()
-    assert figures(c.row() for c in story.finish().checkpoints()) == figures(c.row() for c in calm.checkpoints())
+    assert figures(c.as_json() for c in story.finish().checkpoints()) == figures(
+        c.as_json() for c in calm.checkpoints()
+    )
 
 
 def test_a_full_disk_stops_the_search_cleanly_and_it_resumes(network, tiny, spec_path, tmp_path):

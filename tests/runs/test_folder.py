@@ -12,6 +12,7 @@ from raysearch.runs import lease
 from raysearch.runs.folder import RunFolder
 from raysearch.workflows.run_setup import run_folder_at
 from tests.support.corpus import read_csv, write_csv
+from tests.support.fake_runs import typical_run
 from tests.support.sessions import as_flags
 
 
@@ -28,14 +29,34 @@ def test_a_moved_folder_reads_the_same_by_path_and_by_address(run, tmp_path):
     assert workflows.front(moved) == workflows.front(moved.as_uri()) == before
 
 
-def test_a_store_without_rename_is_written_and_read(monkeypatch):
-    memory = pyarrow.fs._MockFileSystem()
-    memory.create_dir("bucket/run")
-    monkeypatch.setattr("raysearch.runs.store._open", lambda location: (memory, "bucket/run"))
-    run = RunFolder("mock://bucket/run?region=x")
-    run.write_selection("t000-e01", "why")
-    assert (run.store.local, run.selection()["reason"]) == (None, "why")
-    assert run.write_report("") == "mock://bucket/run/report.html"
+@pytest.fixture
+def bucket(monkeypatch):
+    """An S3 server on loopback, which like the real ones has no rename."""
+    from moto.server import ThreadedMotoServer
+
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_EC2_METADATA_DISABLED"):
+        monkeypatch.setenv(name, "true")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    place = f"127.0.0.1:{server.get_host_and_port()[1]}"
+    options = {"endpoint_override": f"http://{place}", "region": "us-east-1"}
+    pyarrow.fs.S3FileSystem(**options, allow_bucket_creation=True).create_dir("bucket")
+    yield f"s3://bucket/my run?endpoint_override={place}&scheme=http&region=us-east-1"
+    server.stop()
+
+
+def test_a_run_in_an_object_store_reads_as_on_a_disk_and_each_file_is_one_request(run, bucket, caplog):
+    with caplog.at_level("INFO", "werkzeug"):
+        remote = typical_run(bucket)
+    writes = [line for line in caplog.messages if "PUT " in line]
+    assert len(writes) == len(set(writes)) == sum(path.is_file() for path in run.store.local.rglob("*"))
+    figures = [
+        [(row["checkpoint"], row["intervals"]) for row in workflows.front(own.location)["front"]]
+        for own in (run, remote)
+    ]
+    assert figures[0] == figures[1] != []
+    assert remote.write_report("") == "s3://bucket/my run/report.html"
 
 
 def test_a_newer_format_and_a_damaged_record_are_named(run, cli):

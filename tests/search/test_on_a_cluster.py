@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import optuna
 import pyarrow.parquet as pq
@@ -12,11 +13,16 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from raysearch import workflows
-from raysearch.config.space import ERM, PAPER
+from raysearch.config.settings import ERM, PAPER
 from raysearch.runs.folder import RunFolder
+from tests.search import troubled
 from tests.support.cluster import started_cluster
 from tests.support.corpus import ROOT
+from tests.support.fake_runs import FakeRun
 from tests.support.sessions import as_flags
+
+OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true", "WANDB_ERROR_REPORTING": "false"}
+OFFLINE |= {"WANDB_MODE": "offline"}
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +41,12 @@ def job(cluster, tiny, spec_path, tmp_path_factory):
     """Eight trials, of which one diverges and one cannot be built, in a folder whose name a shell would mangle."""
     folder, name = tmp_path_factory.mktemp("job"), "my $HOME run's"
     doomed = [{"train.learning_rate": 1e30}, {"model.lm_layers": 9}]
-    logger = {"ray.tune.logger.JsonLoggerCallback": {}}
+    mlflow = {"tracking_uri": (folder / "mlruns").as_uri(), "experiment_name": "ser"}
+    logger = {"mlflow": mlflow, "wandb": {"project": "ser", "mode": "offline", "dir": str(folder)}}
     flags = as_flags(
         tiny(search__trials=8, search__include=doomed, search__callbacks=logger, search__early_stopping=False)
     )
-    (folder / "env.yaml").write_text(json.dumps({"env_vars": {"RAYSEARCH_CACHE": str(folder / "own cache")}}))
+    (folder / "env.yaml").write_text(json.dumps({"env_vars": OFFLINE | {"RAYSEARCH_CACHE": str(folder / "own cache")}}))
     output = succeeded(cluster.submit(spec_path, "--out", name, "--runtime-env", "env.yaml", *flags, cwd=folder))
     return RunFolder.open(folder / name), output
 
@@ -108,6 +115,70 @@ def test_the_study_and_the_curves_are_there_for_other_tools(job):
     record = (run.store.local / "tensorboard/t001/events.out.tfevents.000002").read_bytes()
     scalars = {value.tag: value.simple_value for value in Event.FromString(record[12:-4]).summary.value}
     assert scalars["wf1"] == pytest.approx(run.checkpoint("t001-e02").wf1)
+
+
+def test_tunes_files_outlive_the_search_with_each_evaluations_figures_and_address(job):
+    run, _ = job
+    (path,) = run.store.local.glob("tune/t001-*/result.json")
+    results = [json.loads(line) for line in path.read_text().splitlines()]
+    assert [(row["wf1"], row["avg_gap"]) for row in results] == [(c.wf1, c.avg_gap) for c in run.checkpoints_of(1)]
+    assert all((Path(row["checkpoint_address"]) / "adapter/adapter_config.json").is_file() for row in results)
+    assert path.with_name("progress.csv").is_file() and not list(run.store.local.rglob("*.pkl"))
+
+
+def test_mlflow_and_wandb_get_every_trial(job):
+    run, output = job
+    folder, last = run.store.local.parent, run.checkpoint("t001-e03")
+    curves = [
+        [float(line.split()[1]) for line in path.read_text().splitlines()]
+        for path in folder.glob("mlruns/*/*/metrics/dev_loss")
+    ]
+    assert len(curves) == 6 and [c.dev_loss for c in run.checkpoints_of(1)] in curves
+    logs = [path.read_bytes() for path in folder.glob("wandb/offline-run-*/*.wandb")]
+    assert len(logs) == 8 and any(repr(last.dev_loss).encode() in log for log in logs)
+    assert "Warning:" not in output
+
+
+@pytest.fixture(scope="module")
+def troubles(cluster, tmp_path_factory):
+    settings = {"search.trials": 12, "train.epochs": 3, "train.warmup_steps": 50, "resources.hang_minutes": 0.05}
+    settings["search.callbacks"] = {"tests.search.troubled.FailingLogger": {}}
+    run = FakeRun(tmp_path_factory.mktemp("troubles"), 160, settings).run
+    return run, succeeded(cluster.run(sys.executable, "-m", troubled.__name__, cluster.address, run.location))
+
+
+def test_only_repeated_deaths_at_one_place_fail_a_trial_and_the_others_go_on_from_their_checkpoint(troubles):
+    run, _ = troubles
+    ends = run.trial_ends()
+    assert len(ends) == 12 and [number for number, end in ends.items() if end.cause] == [troubled.ALWAYS_DIES]
+    assert "3 times at the same place, its workers died" in ends[troubled.ALWAYS_DIES].cause
+    for trial in (troubled.DIES_TWICE, troubled.LOSES_NODES, troubled.HANGS_ONCE):
+        assert (ends[trial].reason, len(run.store.names(f"faults/{trial}"))) == ("epochs", troubled.FAULTS[trial])
+
+
+def test_tune_stops_a_collapsed_trial_at_once_and_keeps_its_actors_through_every_fault(troubles):
+    run, _ = troubles
+    assert (run.trial_ends()[troubled.COLLAPSES].reason, len(run.checkpoints_of(troubled.COLLAPSES))) == (
+        "collapsed",
+        1,
+    )
+    assert len({checkpoint.worker for checkpoint in run.checkpoints()}) == 2
+
+
+def test_a_logger_the_journal_and_tensorboard_each_warn_once_when_they_fail(troubles):
+    warnings = sorted(line.split(" failed")[0] for line in troubles[1].splitlines() if line.startswith("Warning: "))
+    assert warnings == [
+        f"Warning: {name}" for name in ("FailingLogger", "Writing Optuna's journal", "Writing TensorBoard's curves")
+    ]
+
+
+def test_confirm_predicts_the_test_split_with_the_checkpoints_own_weights(job, manifest, tmp_path):
+    moved = shutil.copytree(job[0].location, tmp_path / "moved")
+    result = workflows.confirm(moved, max_gap=90, checkpoint="t001-e03")
+    for row in (result["tested"][0], result["erm"]):
+        direct = workflows.evaluate(moved, manifest, checkpoint=row["checkpoint"], split="test")
+        assert (row["wf1"], row["avg_gap"]) == (direct["wf1"], direct["avg_gap"])
+    assert result["tested"][0]["wf1"] != job[0].checkpoint("t001-e03").wf1
 
 
 @pytest.mark.slow

@@ -1,7 +1,5 @@
 """The sampler and the capacity, without a cluster."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -11,7 +9,6 @@ from raysearch.search.exports.tune_loggers import named_callbacks
 from raysearch.search.policy.capacity import concurrent_trials
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import MAX_HISTORY, Sampler, build_study
-from raysearch.search.runtime.scheduler import FrontScheduler
 from tests.support.fake_runs import FakeRun, fixed
 
 
@@ -75,15 +72,3 @@ def test_a_long_search_forgets_its_worst_old_trials_and_keeps_its_best(tmp_path)
 def test_a_logger_that_cannot_be_set_up_is_named():
     with pytest.raises(UserError, match=r"search\.callbacks\.no\.Such cannot be set up"):
         named_callbacks({"no.Such": {}})
-
-
-def test_a_freed_actor_goes_to_the_newest_trial_and_not_to_one_whose_own_is_starting(run):
-    scheduler = FrontScheduler(Ledger.of_run(run))
-    starting, newest = SimpleNamespace(status="PENDING", number=0), SimpleNamespace(status="PENDING", number=1)
-    for trial in (starting, newest):
-        scheduler.on_trial_add(None, trial)
-    assert scheduler.choose_trial_to_run(None) is newest
-    newest.status = "RUNNING"
-    assert scheduler.choose_trial_to_run(None) is starting
-    starting.status = "RUNNING"
-    assert scheduler.choose_trial_to_run(None) is None

@@ -10,18 +10,23 @@ FIELD = [ERM, [(wf1 - 2, 7) for wf1, _ in ERM], [(wf1 - 4, 5) for wf1, _ in ERM]
 
 
 @pytest.fixture
-def fate(tmp_path):
+def fate(run, tmp_path):
     """Of the last curve: why it is stopped and at which epoch, or None."""
 
     def of(curves, shared=0, **settings):
-        ledger = Ledger(FakeRun(tmp_path, size=32, settings=settings).run.info)
+        ledger = Ledger(FakeRun(tmp_path / "other", size=32, settings=settings).run.info)
         stopper = Stopper(ledger)
         for number, curve in enumerate(curves):
             role = {0: "erm", 1: "paper"}.get(number)
             ledger.add_trial(Trial(number=number, settings={}, resources=ledger.info.spec.resources, role=role))
             for epoch, (wf1, gap) in enumerate(curve, 1):
-                names = {"checkpoint": "", "stretch": f"{number * (epoch > shared)} {epoch}", "lambda": 0}
-                ledger.add_row(names | {"trial": number, "evaluation": epoch, "epoch": epoch, "wf1": wf1, "gap": gap})
+                place = {
+                    "trial": number,
+                    "evaluation": epoch,
+                    "epoch": epoch,
+                    "stretch": f"{number * (epoch > shared)} {epoch}",
+                }
+                ledger.add_checkpoint(run.checkpoint("t000-e01").model_copy(update=place | {"wf1": wf1, "gap": gap}))
                 if number == len(curves) - 1 and (verdict := stopper.verdict(number)):
                     return verdict, epoch
         return None

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from raysearch.config.sections import Data
-from raysearch.config.space import ERM, PAPER
+from raysearch.config.settings import ERM, PAPER
 from raysearch.data.check import CheckedCorpus
 from raysearch.data.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Checkpoint, RunInfo, Trial, TrialEnd
+from raysearch.runs.records import Checkpoint, RunInfo, TrialEnd
 from tests.support.sessions import spec_with
 
 LABELS = ["<b>=1+1", "=cmd|$x_1$", "joy", "悲しみ"]
@@ -50,14 +50,13 @@ class FakeRun:
         """One checkpoint for each pair of accuracies, for women and for men."""
         number = len(self.run.trials())
         settings = settings or [ERM, PAPER][number]
-        role = {0: "erm", 1: "paper"}.get(number)
-        self.run.add_trial(Trial(number=number, settings=settings, resources=self.spec.resources, role=role))
+        self.run.add_trial(self.run.info.new_trial(number, settings))
         for evaluation, pair in enumerate(accuracies, 1):
             predictions = self._predictions(*pair)
             figures = summarise(Outcomes.of(self.cells, self.labels, predictions), self.spec.search.gap)
             checkpoint = Checkpoint(
                 **{
-                    key: figures[key]
+                    key: getattr(figures, key)
                     for key in ("wf1", "acc", "avg_gap", "gap", "worst_language_gap", "worst_recall_gap")
                 },
                 **dict.fromkeys(("evaluation", "epoch", "step"), evaluation),

@@ -155,7 +155,13 @@ class Network:
             ip(f"addr add {STORAGE}/24 dev switch")
 
     def end(self):
+        started = [process for node in self.nodes for process in node.processes()]
         for node in self.nodes:
             node.kill()
             node.holder.kill()
         kill_all(self.mark)
+        # Ray's agents write their title over their environment, so the mark does not find them.
+        for process in started:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(started, timeout=10)

@@ -1,7 +1,10 @@
 """Trials on a DeepSpeed worker that has run others, and on a new one. It runs as a rank."""
 
+import hashlib
 import json
 from pathlib import Path
+
+import safetensors.torch
 
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
@@ -11,6 +14,10 @@ from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
 from raysearch.workflows.run_setup import prepared
 from tests.support.sessions import spec_with
+
+
+def digest(weights):
+    return hashlib.sha256(safetensors.torch.save(weights)).hexdigest()
 
 
 def used_and_new(argument):
@@ -23,7 +30,10 @@ def used_and_new(argument):
         own = spec.with_settings(changes)
         session.prepare(own)
         found = fit(session, Schedule(own, len(session.train.examples)), 0, session.first_state(own))
-        return [(c.step, c.lambda_, c.train_loss, c.dev_loss) for c in (e.checkpoint for e in found)]
+        return [
+            (c.step, c.stretch, digest(state.weights), c.lambda_, c.train_loss, c.dev_loss)
+            for c, state in ((snapshot.checkpoint, snapshot.state) for snapshot in found)
+        ]
 
     worker, results, done = Session(few, run.info.labels, DeepSpeedEngine), {}, {}
     for key, (before, after) in pairs.items():

@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 
@@ -149,7 +150,10 @@ main(sys.argv[1:])
     assert "torch" in imported and not imported & {"ray", "deepspeed", "optuna"}
 
 
-def test_for_every_searchable_key_a_used_worker_equals_a_new_one(tiny, models, spec_path, tmp_path):
+@pytest.fixture(scope="module")
+def each_key_changed(tiny, models, tmp_path_factory):
+    """For every key that can be searched: a trial, the same with that key changed, and that again on a new worker."""
+    tmp_path = tmp_path_factory.mktemp("keys")
     from tests.support.tiny_models import save_composed, save_qwen2_audio
 
     other, qwen = save_composed(tmp_path / "other"), models["qwen2-audio"]
@@ -199,6 +203,22 @@ def test_for_every_searchable_key_a_used_worker_equals_a_new_one(tiny, models, s
     pairs["model.backbone"] = (qwen, models["voxtral"])
     settings = tiny(train__epochs=2, train__batch_size=10, objective__epsilon=0)
     (results,) = on_ranks(1, "tests.training.reuse:used_and_new", (settings, pairs, tmp_path), tmp_path)
-    for key, (before, used, new) in results.items():
+    return results
+
+
+def test_for_every_searchable_key_a_used_worker_equals_a_new_one(each_key_changed):
+    for key, (before, used, new) in each_key_changed.items():
         assert used == new, key
-        assert (used != before) == (key != "model.gradient_checkpointing"), key
+        assert ([row[2:] for row in used] != [row[2:] for row in before]) == (key != "model.gradient_checkpointing"), (
+            key
+        )
+
+
+def test_whichever_key_is_changed_other_weights_have_another_sharing_key(each_key_changed):
+    shared = set()
+    for key, (before, after, _) in each_key_changed.items():
+        for (_, stretch, *outcome), (_, other_stretch, *other_outcome) in itertools.product(before, after):
+            if stretch == other_stretch:
+                assert outcome == other_outcome, key
+                shared.add(key)
+    assert {"objective.epsilon", "train.epochs"} <= shared and "objective.lambda" not in shared

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from raysearch.data.batches import Layout
+from raysearch.training.position import Position
 from raysearch.training.step import train_step
 from tests.support.ranks import on_ranks
 from tests.support.sessions import lively_state, prepared_session, spec_with
@@ -147,8 +148,9 @@ def test_both_passes_of_a_step_see_the_same_dropout_masks(tiny, backbone):
     engine, state, outputs = session.engine, lively_state(session, spec), []
     engine.load(state)
     engine.network.train().register_forward_hook(lambda module, inputs, output: outputs.append(output.detach()))
+    position = Position(spec)
     for _ in range(2):
-        train_step(engine, spec, session.train.examples, session.train.cells, np.arange(16), state.position, 0.0)
+        train_step(engine, spec, session.train.examples, session.train.cells, np.arange(16), position, 0.0)
     first, second, next_step = torch.cat(outputs[:4]), torch.cat(outputs[4:8]), torch.cat(outputs[8:12])
     torch.testing.assert_close(first, second, atol=1e-5, rtol=0)
     assert (first - next_step).abs().max() > 1e-2

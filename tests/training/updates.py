@@ -1,12 +1,11 @@
 """The measurements that every layout must agree on. They run in the tests' process, and on each rank."""
 
-import copy
-
 import numpy as np
 import torch
 
 from raysearch.data.batches import Layout
 from raysearch.training.evaluation import score
+from raysearch.training.position import Position
 from raysearch.training.state import State
 from raysearch.training.step import train_step
 from tests.support.sessions import lively_state, prepared_session, spec_with
@@ -49,19 +48,20 @@ def sgd_updates(session, spec):
         state = lively_state(session, spec)
         session.engine.load(state)
         session.engine.network.train()
-        train_step(session.engine, spec, session.train.examples, session.train.cells, rows, state.position, 1.0)
-        updates[name] = flat(session.engine.state(state.position).weights) - flat(state.weights)
+        train_step(session.engine, spec, session.train.examples, session.train.cells, rows, Position(spec), 1.0)
+        updates[name] = flat(session.engine.state(state.progress).weights) - flat(state.weights)
     return updates
 
 
 def adam_run(session, spec, state, steps):
     session.engine.load(state)
     session.engine.network.train()
-    position = copy.deepcopy(state.position)
+    position = Position(spec)
+    position.go_to(state.progress)
     for step in range(position.step, position.step + steps):
         rows = np.arange(16) + 16 * step
         train_step(session.engine, spec, session.train.examples, session.train.cells, rows, position, 0.003)
-    return session.engine.state(position)
+    return session.engine.state(position.progress())
 
 
 def adam_results(session, spec):

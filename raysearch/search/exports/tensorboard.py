@@ -1,4 +1,4 @@
-"""Training curves for TensorBoard. Tune's own logger would write them beside its pickles."""
+"""Training curves for TensorBoard. They are made from the records, so a resumed trial has one whole curve."""
 
 import tempfile
 from pathlib import Path
@@ -13,7 +13,7 @@ _CURVES = ("wf1", "acc", "avg_gap", "gap", "loss_gap", "lambda", "train_loss", "
 
 
 def curve_events(checkpoint: Checkpoint) -> bytes:
-    row = checkpoint.row()
+    row = checkpoint.as_json()
     values = [Summary.Value(tag=name, simple_value=row[name]) for name in _CURVES if row[name] is not None]
     event = Event(wall_time=checkpoint.recorded, step=checkpoint.step, summary=Summary(value=values))
     with tempfile.TemporaryDirectory() as folder:

@@ -1,8 +1,13 @@
-"""Tune logger callbacks that a spec names."""
+"""Tune's loggers: its own two, and those that a spec names."""
 
+import functools
 import importlib
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
+
+from ray.tune import Callback
 
 from raysearch.errors import UserError
 
@@ -10,6 +15,7 @@ _SHORT_NAMES = {
     "mlflow": "ray.air.integrations.mlflow.MLflowLoggerCallback",
     "wandb": "ray.air.integrations.wandb.WandbLoggerCallback",
 }
+_TUNES_OWN: dict[str, Any] = {"ray.tune.logger.JsonLoggerCallback": {}, "ray.tune.logger.CSVLoggerCallback": {}}
 
 
 def named_callbacks(named: Mapping[str, Mapping[str, Any]]) -> list[Any]:
@@ -25,3 +31,29 @@ def named_callbacks(named: Mapping[str, Mapping[str, Any]]) -> list[Any]:
         except (ImportError, AttributeError, TypeError, ValueError) as error:
             raise UserError(f"search.callbacks.{name} cannot be set up: {error}") from None
     return callbacks
+
+
+class Loggers(Callback):
+    """Calls each logger. One that raises is reported, and is not called again."""
+
+    def __init__(self, named: Mapping[str, Mapping[str, Any]], warn: Callable[[str, Exception], None]) -> None:
+        self._loggers, self._warn = named_callbacks(_TUNES_OWN | dict(named)), warn
+        self.folders: deque[Path] = deque()  # of trials whose files have changed, on the driver's disk
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks, and nothing ever loads that
+
+    def _call(self, hook: str, *arguments: Any, **details: Any) -> None:
+        for logger in list(self._loggers):
+            try:
+                getattr(logger, hook)(*arguments, **details)
+            except Exception as error:
+                self._loggers.remove(logger)
+                self._warn(type(logger).__name__, error)
+        if (trial := details.get("trial")) and trial.local_path:
+            self.folders.append(Path(trial.local_path))
+
+
+for _hook in vars(Callback):
+    if _hook == "setup" or _hook.startswith("on_"):
+        setattr(Loggers, _hook, functools.partialmethod(Loggers._call, _hook))

@@ -5,22 +5,18 @@ by what ERM has reached by now.
 """
 
 import json
-import tempfile
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
 from raysearch.config.settings import identity, trial_budget
-from raysearch.config.space import Range, Settings, in_sampling_order, is_used
+from raysearch.config.space import Range, Settings, draw, is_used
 from raysearch.config.spec import Spec, takes
-from raysearch.runs.folder import RunFolder
 from raysearch.search.policy.ledger import Ledger
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -56,9 +52,9 @@ def build_study(ledger: Ledger, numbers: Sequence[int], **options: Any) -> optun
         outcome: dict[str, Any] = {"state": TrialState.FAIL if trial.number in ends else TrialState.RUNNING}
         if trial.number in ends and (point := points.get(trial.number)):
             outcome = {
-                "values": [point["wf1"], point["gap"]],
-                "constraints": {"collapse": front.min_wf1 - point["wf1"]},  # or TPE would chase gapless models
-                "user_attrs": {"checkpoint": point["checkpoint"]},
+                "values": [point.wf1, point.gap],
+                "constraints": {"collapse": front.min_wf1 - point.wf1},  # or TPE would chase gapless models
+                "user_attrs": {"checkpoint": point.name},
             }
         distributions = {key: _distribution(key, spec.space[key]) for key in params}
         study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, **outcome))
@@ -66,19 +62,16 @@ def build_study(ledger: Ledger, numbers: Sequence[int], **options: Any) -> optun
 
 
 def ask(study: optuna.Study, spec: Spec) -> Settings:
-    trial, base = study.ask(), spec.values()
-    settings: Settings = {}
-    for key in in_sampling_order(spec.space):
-        dimension = spec.space[key]
-        if not is_used(key, base | settings):
-            continue
-        if isinstance(dimension, list):
-            settings[key] = trial.suggest_categorical(key, dimension)
-        elif takes(key, int):
-            settings[key] = trial.suggest_int(key, int(dimension.low), int(dimension.high), log=dimension.log)
-        else:
-            settings[key] = trial.suggest_float(key, dimension.low, dimension.high, log=dimension.log)
-    return settings
+    trial = study.ask()
+
+    def pick(key: str) -> Any:
+        if isinstance(dimension := spec.space[key], list):
+            return trial.suggest_categorical(key, dimension)
+        if takes(key, int):
+            return trial.suggest_int(key, int(dimension.low), int(dimension.high), log=dimension.log)
+        return trial.suggest_float(key, dimension.low, dimension.high, log=dimension.log)
+
+    return draw(spec.space, spec.values(), pick)
 
 
 class Sampler:
@@ -123,12 +116,3 @@ class Sampler:
                 break
             study.sampler = at_random
         return settings
-
-
-def study_journal(run: RunFolder) -> bytes:
-    """The study as a journal file, which optuna-dashboard opens."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "journal"
-        ledger = Ledger.of_run(run)
-        build_study(ledger, list(ledger.trials), storage=optuna.storages.JournalStorage(JournalFileBackend(str(path))))
-        return path.read_bytes()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raysearch.analysis.front import Front, Row, points_of
+from raysearch.analysis.front import Front, Point, points_of
 from raysearch.fairness import pareto
 from raysearch.runs.records import EarlyStop
 from raysearch.search.policy.ledger import Ledger
@@ -13,31 +13,30 @@ KEPT_SHARE = 0.3  # a trial is stopped once this share of its peers has a better
 MARGIN = 3.0  # points of both figures that a trial is given, since one evaluation is noisy
 
 
-def _own_epochs(rows: list[Row], erm: list[Row]) -> float:
+def _own_epochs(rows: list[Point], erm: list[Point]) -> float:
     """An adaptive trial is ERM until its lambda leaves 0."""
-    shared = [a["epoch"] for a, b in zip(rows, erm, strict=False) if a["stretch"] and a["stretch"] == b["stretch"]]
-    return float(rows[-1]["epoch"] - max(shared, default=0))
+    erms = {row.stretch for row in erm} - {None}
+    return rows[-1].epoch - max((row.epoch for row in rows if row.stretch in erms), default=0)
 
 
 class Stopper:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, info = ledger, ledger.info
         wanted = info.spec.search.early_stopping if info.kind == "search" else False
-        # ERM and the paper's settings always run to their end.
-        self._first = np.inf if wanted is False else 2 if wanted else len(info.planned_trials())
+        self._first = np.inf if wanted is False else 0 if wanted else len(info.planned_trials())
 
     def verdict(self, trial: int) -> EarlyStop | None:
         """After the trial's latest evaluation, against what the others had reached by the same epoch."""
         ledger, own = self._ledger, self._ledger.rows[trial]
         epochs = ledger.trials[trial].settings.get("train.epochs", ledger.info.spec.train.epochs)
-        if trial < self._first or _own_epochs(own, ledger.rows[0]) < GRACE * epochs:
+        if ledger.trials[trial].role or trial < self._first:  # a reference always runs to its end
             return None
-        now, count = own[-1]["epoch"], len(ledger.trials)
-        numbers = {0, trial, *range(max(count - MAX_PEERS, 0), count)}
-        peers = [n for n in sorted(numbers) if ledger.rows[n] and ledger.rows[n][-1]["epoch"] >= now]
-        if 0 not in peers:
+        if _own_epochs(own, ledger.front(()).rows) < GRACE * epochs:
             return None
-        rows = [row for number in peers for row in ledger.rows[number] if row["epoch"] <= now]
+        now, count = own[-1].epoch, len(ledger.trials)
+        numbers = {*ledger.erm, trial, *range(max(count - MAX_PEERS, 0), count)}
+        peers = [n for n in sorted(numbers) if ledger.rows[n] and ledger.rows[n][-1].epoch >= now]
+        rows = [row for number in peers for row in ledger.rows[number] if row.epoch <= now]
         front = Front.of_rows(rows, ledger.info)
         erm = front.reference("erm")
         if erm is None or front.is_collapsed(erm):  # it is too early for anything to have learnt
@@ -46,10 +45,10 @@ class Stopper:
             return "collapsed"
         eligible = front.eligible
         points = points_of(eligible)
-        points[[row["trial"] == trial for row in eligible]] += (MARGIN, -MARGIN)
+        points[[row.trial == trial for row in eligible]] += (MARGIN, -MARGIN)
         best: dict[int, int] = {}
         for row, rank in zip(eligible, pareto.ranks(points), strict=True):
-            best[row["trial"]] = min(rank, best.get(row["trial"], rank))
+            best[row.trial] = min(rank, best.get(row.trial, rank))
         if len(best) < MIN_PEERS or trial not in best:
             return None
         # Nothing is ahead of rank 0, which holds the most accurate trial and the one with the smallest gap.

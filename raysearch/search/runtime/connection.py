@@ -17,7 +17,6 @@ _QUIET = {
     "RAY_COLOR_PREFIX": "0",
     "RAY_ENABLE_AUTO_CONNECT": "0",  # or a late call from a thread would start a cluster with Ray's defaults
     "RAY_AIR_NEW_OUTPUT": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process per group, whose notice nothing here would read
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # the run folder is always whole, so Ctrl-C need not wait for Tune
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -93,10 +92,12 @@ def _local_cluster(resources: Resources) -> Iterator[None]:
         with _environment(settings):
             import ray
 
+            from raysearch.search.runtime.ray_private import listen_on_loopback_only
+
             if ray.is_initialized():
                 yield
                 return
-            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before
+            listen_on_loopback_only()
             try:
                 with _environment({"HOME": scratch_home}):
                     ray.init(

@@ -1,4 +1,4 @@
-"""The driver's chores, in threads of their own, so that Tune's loop never waits for them."""
+"""Watches the cluster, the clock and the run folder, in threads of its own, so that Tune's loop never waits."""
 
 import contextlib
 import threading
@@ -9,54 +9,58 @@ from pathlib import Path
 import ray
 
 from raysearch.analysis.status import run_status
+from raysearch.errors import UserError
 from raysearch.progress import OnProgress, OnResult
 from raysearch.runs.folder import RunFolder
-from raysearch.search.exports.tensorboard import curve_events
+from raysearch.search.exports.exporter import Exporter
+from raysearch.search.policy.capacity import concurrent_trials
 from raysearch.search.policy.retention import Retention
-from raysearch.search.policy.sampler import study_journal
-from raysearch.search.runtime.board import Activity
-from raysearch.search.runtime.pool import Pool
+from raysearch.search.runtime.connection import live_nodes
+from raysearch.search.runtime.worker_group import Job
 
-_SHARE_FOR_UPDATES = 0.02  # of one core, for each chore; they take longer as the run grows
+_SHARE_FOR_UPDATES = 0.02  # of one core, for each thread; they take longer as the run grows
 
 
 class Monitor:
-    def __init__(self, run: RunFolder, pool: Pool, log: Path, on_progress: OnProgress, on_status: OnResult) -> None:
-        self._run, self._pool, self._log, self._on_progress, self._on_status = run, pool, log, on_progress, on_status
-        self._began = time.monotonic() - run.seconds_spent()
-        self._retention = Retention(run)
-        self._drawn: set[str] = set()
-        self._seen: tuple[int, int] | None = None
-        self._activity: Activity | None = None
-        self._done = threading.Event()
+    def __init__(
+        self, run: RunFolder, job: Job, exporter: Exporter, log: Path, on_progress: OnProgress, on_status: OnResult
+    ) -> None:
+        self._run, self._job, self._exporter, self._log = run, job, exporter, log
+        self._on_progress, self._on_status = on_progress, on_status
+        self._began, self._retention = time.monotonic() - run.seconds_spent(), Retention(run)
+        self._seen, self._activity, self._done = (-1, -1), None, threading.Event()
+        self.slots = concurrent_trials(live_nodes(), job.resources)
+        self.halted = False
+        self.fault: Exception | None = None
+
+    def halt(self, fault: Exception | None = None) -> None:
+        """Trials that are running stay unfinished, and go on when the search resumes."""
+        if not self.halted:
+            self.halted, self.fault = True, fault
+            self._job.mailboxes.close.remote()
 
     def _watch(self) -> None:
-        self._pool.tend()
-        fault, activity = ray.get(self._pool.board.overview.remote())
+        try:
+            self.slots = concurrent_trials(live_nodes(), self._job.resources)
+        except UserError:
+            self.slots = 1  # one trial waits for nodes to come back
+        activity = ray.get(self._job.mailboxes.activity.remote())
         if activity and activity != self._activity and activity[0] != "Evaluating":
             self._activity = activity
             self._on_progress(*activity)
         hours = self._run.info.spec.search.max_hours
-        if fault or (hours and time.monotonic() - self._began > 3600 * hours):
-            self._pool.halt()
+        if hours and time.monotonic() - self._began > 3600 * hours:
+            self.halt()
 
     def _update(self) -> None:
-        """The user's view, and the files that are derived from the records."""
         run = self._run
         run.write_seconds_spent(time.monotonic() - self._began)
         run.upload_log(self._log)
-        checkpoints = run.checkpoints()
-        seen = (len(checkpoints), len(run.trial_ends()))
-        if seen == self._seen:
-            return
-        self._seen = seen
-        for checkpoint in checkpoints:
-            if checkpoint.name not in self._drawn:
-                run.write_curve(checkpoint, curve_events(checkpoint))
-                self._drawn.add(checkpoint.name)
-        run.write_index()
-        run.write_study(study_journal(run))
-        self._on_status(run_status(run))
+        seen = (len(run.checkpoints()), len(run.trial_ends()))
+        if seen != self._seen or self._done.is_set():
+            self._seen = seen
+            self._exporter.refresh()
+            self._on_status(run_status(run).as_json())
 
     def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
         pause = seconds
@@ -66,7 +70,7 @@ class Monitor:
                 chore()
             except Exception as error:
                 if not self._done.is_set():
-                    self._pool.halt(error)
+                    self.halt(error)
                 return
             pause = max(seconds, (time.thread_time() - started) / _SHARE_FOR_UPDATES)
 
@@ -80,10 +84,11 @@ class Monitor:
             yield
         finally:
             self._done.set()
-            threads[0].join(5)  # the one that uses Ray
+            self.halt()
+            threads[0].join(5)  # a thread that is still inside Ray at its shutdown would end the process
         for thread in threads:
             thread.join()
-
-    def finish(self) -> None:
+        if self.fault:
+            raise self.fault
         self._retention.drop_spare_weights()
         self._update()

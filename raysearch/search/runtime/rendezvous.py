@@ -8,21 +8,20 @@ import datetime
 import os
 import socket
 import uuid
-from dataclasses import dataclass
 from typing import Any
 
 import psutil
 import ray
 import ray.train
-import ray.train.torch
-import torch.distributed as dist
-from ray.train.backend import Backend
+from ray.train.backend import Backend, BackendConfig
 
-_store: dist.Store | None = None
+_store: Any = None
+_TIMEOUT = datetime.timedelta(minutes=30)
 
 
-@dataclass
-class NodeBoundTorchConfig(ray.train.torch.TorchConfig):
+class NodeBoundConfig(BackendConfig):
+    """Only the workers import torch. With Ray's `TorchConfig`, each trial's actor and controller would too."""
+
     @property
     def backend_cls(self) -> type:
         return _NodeBoundBackend
@@ -34,7 +33,7 @@ class _NodeBoundBackend(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         one_node = len(set(worker_group.execute(_node_id))) == 1
         place = worker_group.execute_single(0, _open_file if one_node else _open_store)
-        worker_group.execute(_join, place, backend_config.backend, backend_config.timeout_s)
+        worker_group.execute(_join, place)
 
 
 def _node_id() -> str:
@@ -42,11 +41,12 @@ def _node_id() -> str:
 
 
 def _open_file() -> str:
-    # In Ray's session folder, which is this node's and is cleared with Ray's own logs.
-    return f"{ray._private.worker._global_node.get_session_dir_path()}/rendezvous-{uuid.uuid4().hex}"
+    return f"{ray.get_runtime_context().get_temp_dir()}/rendezvous-{uuid.uuid4().hex}"
 
 
 def _open_store() -> tuple[str, int]:
+    import torch.distributed as dist
+
     global _store
     host = ray.util.get_node_ip_address()
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -60,7 +60,10 @@ def _interface_of(address: str) -> str | None:
     return next((name for name, own in psutil.net_if_addrs().items() if address in [a.address for a in own]), None)
 
 
-def _join(place: str | tuple[str, int], backend: str, timeout_s: int) -> None:
+def _join(place: str | tuple[str, int]) -> None:
+    import ray.train.torch
+    import torch.distributed as dist
+
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     device = ray.train.torch.get_device()
@@ -72,5 +75,5 @@ def _join(place: str | tuple[str, int], backend: str, timeout_s: int) -> None:
         # Gloo would go by the host name, which on many images stands for loopback.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     store = dist.FileStore(place, size) if isinstance(place, str) else _store or dist.TCPStore(*place)
-    timeout = datetime.timedelta(seconds=timeout_s)
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)

@@ -2,71 +2,69 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import ray
 from ray import tune
 
-from raysearch.progress import OnProgress, OnResult
+from raysearch.progress import OnProgress, OnResult, Say
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Trial
-from raysearch.search.exports.tune_loggers import named_callbacks
-from raysearch.search.policy.ledger import Ledger
+from raysearch.search.exports.exporter import Exporter
+from raysearch.search.policy.agenda import Agenda
+from raysearch.search.policy.capacity import worker_needs
+from raysearch.search.runtime.connection import live_nodes
+from raysearch.search.runtime.mailboxes import Mailboxes
 from raysearch.search.runtime.monitor import Monitor
-from raysearch.search.runtime.pool import Pool, on_this_node
-from raysearch.search.runtime.scheduler import FrontScheduler
-from raysearch.search.runtime.searcher import RunSearcher
-from raysearch.search.runtime.trial import BoardTrial
+from raysearch.search.runtime.trainable import ResidentTrial
+from raysearch.search.runtime.tune_hooks import AgendaScheduler, AgendaSearcher
+from raysearch.search.runtime.worker_group import Job
 
 
 def run_trials(
     run: RunFolder,
     waiting: list[Trial],
-    count: int,
     log: Path,
-    say: Callable[[str], None],
+    say: Say,
     on_progress: OnProgress,
     on_status: OnResult,
-    make_pool: Callable[[RunFolder, int, Path], Pool] = Pool,
+    trainable: type[ResidentTrial] = ResidentTrial,
 ) -> None:
-    """Run `count` trials, the `waiting` ones and then new ones, or as many as the wall time allows."""
-    loggers = named_callbacks(run.info.spec.search.callbacks)
-    for trial in waiting:
-        run.add_trial(trial.model_copy(update={"resources": run.info.spec.resources}))
-    ledger = Ledger.of_run(run)
-    scheduler = FrontScheduler(ledger)
+    """Run the `waiting` trials and then new ones, up to the budget or as many as the wall time allows."""
+    exporter, agenda, resources = Exporter(run, say), Agenda(run, waiting), run.info.spec.resources
+    gpus = worker_needs(live_nodes(), resources)["GPU"]
+    beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # and it takes no CPU from the workers
+    mailboxes = ray.remote(Mailboxes).options(num_cpus=0, resources=beside_driver, max_concurrency=10**5).remote()
     with tempfile.TemporaryDirectory(prefix="raysearch-", ignore_cleanup_errors=True) as scratch:
-        pool = make_pool(run, count, Path(scratch))
-        monitor = Monitor(run, pool, log, on_progress, on_status)
-        pool.tend()
-        device = "GPUs" if pool.needs["GPU"] else "CPUs"
-        say(f"Trials to run: {count}, {pool.slots} at a time on {device}. Ray and DeepSpeed log to {run.log_address}")
+        job = Job(run.location, resources.model_copy(update={"gpus_per_worker": gpus}), mailboxes, scratch)
+        monitor = Monitor(run, job, exporter, log, on_progress, on_status)
+        say(
+            f"Trials to run: {agenda.trials_left}, {min(monitor.slots, agenda.trials_left)} at a time on "
+            f"{'GPUs' if gpus else 'CPUs'}. Ray and DeepSpeed log to {run.log_address}"
+        )
+        tuner = tune.Tuner(
+            tune.with_resources(tune.with_parameters(trainable, job=job), tune.PlacementGroupFactory([beside_driver])),
+            tune_config=tune.TuneConfig(
+                search_alg=AgendaSearcher(agenda, monitor),
+                scheduler=AgendaScheduler(agenda, monitor),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_name_creator=lambda trial: f"t{trial.config['trial']:03d}",
+                trial_dirname_creator=lambda trial: f"t{trial.config['trial']:03d}-{trial.trial_id}",
+            ),
+            run_config=tune.RunConfig(
+                name=Path(scratch).name,
+                storage_path=scratch,
+                callbacks=[exporter.loggers],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                failure_config=tune.FailureConfig(max_failures=2),
+                verbose=0,
+            ),
+        )
         try:
             with monitor.running():
-                tune.Tuner(
-                    tune.with_resources(BoardTrial, tune.PlacementGroupFactory([on_this_node()])),
-                    tune_config=tune.TuneConfig(
-                        search_alg=RunSearcher(run, pool, ledger, waiting, scheduler.stopped),
-                        scheduler=scheduler,
-                        num_samples=count,
-                        reuse_actors=True,
-                    ),
-                    run_config=tune.RunConfig(
-                        name=pool.name,
-                        storage_path=scratch,
-                        callbacks=loggers,
-                        checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                        failure_config=tune.FailureConfig(max_failures=2),
-                        verbose=0,
-                    ),
-                ).fit()
+                tuner.fit()
         except KeyboardInterrupt:
             with contextlib.suppress(OSError):
                 run.write_index()
             raise
-        finally:
-            pool.close()
-        if fault := ray.get(pool.board.overview.remote())[0]:
-            raise fault
-    monitor.finish()

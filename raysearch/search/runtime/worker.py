@@ -4,7 +4,6 @@ import errno
 import re
 import time
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -13,10 +12,9 @@ import ray.train
 from raysearch import remote
 from raysearch.errors import StorageError, TrainingError, UserError
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import TrialEnd
-from raysearch.runs.store import Store
-from raysearch.search.runtime.board import Answer
+from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.search.runtime.connection import live_node_ids
+from raysearch.search.runtime.mailboxes import Answer, Heartbeat, Order
 
 # Gloo reports a rank that has gone as a plain RuntimeError.
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)", re.IGNORECASE)
@@ -30,104 +28,77 @@ def is_storage_fault(error: BaseException) -> bool:
     return isinstance(error, StorageError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
 
 
-class Dismissed(BaseException):
-    """The search has ended, or has given these workers up."""
-
-
 class Link:
-    """One rank's line to the board."""
+    """One rank's line to its trial's actor."""
 
-    def __init__(self, board: Any, launch: int, rank: int) -> None:
-        self.board, self.launch, self._rank = board, launch, rank
-        self._reply: Any = None
-        self._reported = 0.0
+    def __init__(self, mailboxes: Any, group: str, rank: int, run: RunFolder) -> None:
+        self._mailboxes, self._group, self._rank, self._run = mailboxes, group, rank, run
+        self._node, self._reported = ray.get_runtime_context().get_node_id(), 0.0
+        self.send(Heartbeat(self._node))
 
-    def next_order(self) -> Any:
-        me = ray.get_runtime_context()
-        return ray.get(self.board.next_order.remote(self.launch, self._rank, me.get_node_id(), me.current_actor))
+    def send(self, message: object) -> None:
+        ray.get(self._mailboxes.send.remote(self._group, message))
 
-    def answer(self, answer: Answer) -> bool:
-        return bool(ray.get(self.board.answer.remote(self.launch, answer)))
+    def next_order(self) -> Order:
+        return ray.get(self._mailboxes.receive.remote(f"{self._group}/{self._rank}"))[0]
 
-    def claim(self, shard: str) -> bool:
-        return bool(ray.get(self.board.claim.remote(self.launch, self._rank, shard)))
+    def report(self, checkpoint: Checkpoint) -> bool:
+        """Whether the trial goes on. That is known once Tune's scheduler has seen the checkpoint."""
+        self.send(Answer(checkpoint.trial, checkpoint, self._run.address_of(checkpoint.name)))
+        return not checkpoint.stop and ray.get(self._mailboxes.receive.remote(f"{self._group}/decision"))[0]
 
     def on_progress(self, task: str, done: int, total: int) -> None:
-        if done < total and time.monotonic() - self._reported < 0.5:
-            return
-        # The reply to the last report, so that training never waits for the board.
-        if self._reply and ray.wait([self._reply], timeout=0)[0] and not ray.get(self._reply):
-            raise Dismissed
-        self._reply, self._reported = self.board.report.remote(self.launch, (task, done, total)), time.monotonic()
+        if done == total or time.monotonic() - self._reported > 1:
+            self._mailboxes.send.remote(self._group, Heartbeat(self._node, (task, done, total)))
+            self._reported = time.monotonic()
 
-
-class _Exchange:
-    def __init__(self, store: Store, link: Link) -> None:
-        self._store, self._link = store, link
+    # The feature cache's exchange between nodes
 
     def fetch(self, shard: str) -> bytes | None:
-        return self._store.find(shard)
+        return self._run.features.find(shard)
 
     def claim(self, shard: str) -> bool:
-        return self._link.claim(shard)
+        return bool(ray.get(self._mailboxes.claim.remote(shard)))
 
     def publish(self, shard: str, content: bytes) -> None:
-        self._store.write(shard, content)
-
-
-def _trainer(config: dict[str, Any], link: Link) -> Callable[..., TrialEnd | None]:
-    import torch
-
-    from raysearch.training.deepspeed_engine import DeepSpeedEngine
-    from raysearch.training.runner import TrialRunner
-    from raysearch.training.session import Session
-
-    remote.expect(config["run"])
-    run = RunFolder(config["run"])
-    for manifest in run.info.spec.data.manifest:
-        remote.expect(manifest)
-    torch.set_num_threads(run.info.spec.resources.cpus_per_worker)
-    exchange = _Exchange(run.features, link) if len(live_node_ids()) > 1 or not run.store.local else None
-    session = Session(run.utterances, run.info.labels, DeepSpeedEngine, link.on_progress, exchange)
-    runner = TrialRunner(session, run, link.on_progress, f"{ray.util.get_node_ip_address()}/{config['slot']}")
-
-    def train(trial: int, after: int) -> TrialEnd | None:
-        try:
-            return runner.train(trial, after, link.answer)
-        except Exception:
-            if ray.train.get_context().get_world_size() == 1:  # more ranks restart instead
-                session.close()
-            raise
-
-    return train
+        self._run.features.write(shard, content)
 
 
 def serve(config: dict[str, Any]) -> None:
-    import torch.distributed as dist  # here, so that the driver, which imports this module too, stays light
+    import torch  # here, so that the trial's actor, which imports this module too, stays light
 
-    board, rank, ranks = config["board"], dist.get_rank(), dist.get_world_size()
-    launch = [ray.get(board.launch.remote(config["slot"], live_node_ids())) if rank == 0 else None]
-    dist.broadcast_object_list(launch)
-    link = Link(board, int(launch[0] or 0), rank)
+    remote.expect(config["run"])
+    run, context = RunFolder(config["run"]), ray.train.get_context()
+    link, alone = (
+        Link(config["mailboxes"], config["group"], context.get_world_rank(), run),
+        context.get_world_size() == 1,
+    )
     try:
-        train = _trainer(config, link)
-    except (ImportError, UserError, StorageError) as error:  # a restart would meet the same
-        ray.get(board.close.remote(TrainingError(f"Workers cannot start. {describe(error)}")))
-        return
+        from raysearch.training.deepspeed_engine import DeepSpeedEngine
+        from raysearch.training.runner import TrialRunner
+        from raysearch.training.session import Session
 
-    while order := link.next_order():
+        for manifest in run.info.spec.data.manifest:
+            remote.expect(manifest)
+        torch.set_num_threads(run.info.spec.resources.cpus_per_worker)
+        exchange = link if len(live_node_ids()) > 1 or not run.store.local else None
+        session = Session(run.utterances, run.info.labels, DeepSpeedEngine, link.on_progress, exchange)
+    except (ImportError, UserError, StorageError) as error:  # a restart would meet the same
+        return link.send(TrainingError(f"Workers cannot start. {describe(error)}"))
+    runner = TrialRunner(session, run, link.on_progress, f"{ray.util.get_node_ip_address()}/{config['group']}")
+
+    while True:
+        order = link.next_order()
         try:
-            if diverged := train(order.trial, order.after):
-                link.answer(diverged)
-        except Dismissed:
-            return
+            if diverged := runner.train(order.trial, order.after, link.report):
+                link.send(Answer(order.trial, diverged))
         except Exception as error:
             if is_storage_fault(error):
-                ray.get(board.close.remote(StorageError(str(error))))
-                return
-            if ranks > 1 and (isinstance(error, dist.DistError) or _LOST_PEER.search(str(error))):
+                return link.send(StorageError(str(error)))
+            if not alone and (isinstance(error, torch.distributed.DistError) or _LOST_PEER.search(str(error))):
                 raise
-            link.answer(TrialEnd(reason="failed", cause=describe(error)))
-            if ranks > 1:  # the others may be waiting for this rank
+            link.send(Answer(order.trial, TrialEnd(reason="failed", cause=describe(error))))
+            if not alone:  # the others may be waiting for this rank
                 raise
             traceback.print_exc()
+            session.close()

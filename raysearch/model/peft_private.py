@@ -1,4 +1,4 @@
-"""PEFT's LoRA layer with the same result from fewer passes over memory."""
+"""All that reaches inside PEFT: its LoRA layer in fewer passes over memory, and its settings on a loaded model."""
 
 import math
 from typing import Any
@@ -36,8 +36,14 @@ class _LeanLinear(lora.Linear):
 
 
 def add_lora(module: nn.Module, targets: str, rank: int) -> None:
-    # Any dropout above 0 makes PEFT build the module whose rate `Network.apply_lora` sets.
+    # Any dropout above 0 makes PEFT build the module whose rate `set_lora` sets.
     inject_adapter_in_model(LoraConfig(r=rank, lora_dropout=0.5, target_modules=targets), module)
     for layer in module.modules():
         if type(layer) is lora.Linear:
             layer.__class__ = _LeanLinear
+
+
+def set_lora(module: nn.Module, dropout: float, scaling: float) -> None:
+    for layer in module.modules():
+        if isinstance(layer, lora.LoraLayer):
+            layer.lora_dropout["default"].p, layer.scaling["default"] = dropout, scaling

@@ -1,0 +1,78 @@
+"""What training, the space, sharing and the report ask of an objective."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from raysearch.schema import Record, Section
+
+
+class Evaluation(Record):
+    """A point in a trial, and its figures on dev."""
+
+    trial: int
+    evaluation: int
+    epoch: float
+    step: int
+    mode: str
+    lambda_: float = Field(alias="lambda")  # in force during the steps that led here
+    plain: bool  # whether those steps had the mean loss alone, as ERM's do
+    wf1: float
+    acc: float
+    avg_gap: float | None
+    gap: float | None  # by the measure that the search minimises
+    measure: str
+    worst_language_gap: float | None
+    worst_recall_gap: float | None
+    loss_gap: float | None
+    dev_loss: float
+    train_loss: float
+
+
+class Objective(ABC):
+    """The gradient is a weighted sum of the utterances' gradients, so a batch can be cut over ranks in any way.
+
+    Tables are [languages, groups + 1], with the unknown group last. What `update` changes is rebuilt from a trial's
+    records when it resumes. What `weights` changes must be kept in `memory`, as JSON, which is saved with the weights.
+    """
+
+    mode: ClassVar[str]
+    needs_losses = True  # if not, a step is spared a pass over the batch, and `weights` is given sums of 0
+    lambda_ = 0.0
+    memory: Any = None
+
+    class Settings(Section):
+        """Each field is a key of the spec's `objective` section."""
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def weights(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The weight of one utterance of each cell, from the cells' loss sums and sizes in the whole batch."""
+
+    def update(self, evaluation: Evaluation) -> None:  # noqa: B027
+        """After each evaluation on dev."""
+
+    def sharing_key(self) -> list[Any]:
+        """All of the objective that reaches the gradient until the next evaluation; empty if it is the mean loss.
+
+        Trials with equal keys share their training, so an override must leave out only what cannot act.
+        """
+        return [self.mode, *self.settings.model_dump().values()]
+
+    def uses(self, name: str) -> bool:
+        """Whether that setting can affect the trial. It may depend on the settings declared before it."""
+        return name in self.settings.model_dump()
+
+    @classmethod
+    def notes(cls, trials: Sequence[tuple[Self, Sequence[Evaluation]]]) -> list[str]:
+        """Sentences for the report, on all trials of this mode."""
+        return []
+
+
+def mean_weights(counts: np.ndarray) -> np.ndarray:
+    return np.full(counts.shape, 1 / counts.sum())

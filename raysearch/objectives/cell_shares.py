@@ -1,0 +1,38 @@
+"""Two rivals with no penalty, which set each cell's share of the loss."""
+
+import numpy as np
+from pydantic import Field
+
+from raysearch.objectives.base import Objective, mean_weights
+
+
+def _share_weights(counts: np.ndarray, log_shares: np.ndarray) -> np.ndarray:
+    """The batch's cells count in proportion to `exp(log_shares)`. The unknown group keeps its weight in the mean."""
+    weights, known = mean_weights(counts), counts[:, :-1]
+    if known.any():
+        logits = np.where(known > 0, log_shares[:, :-1], -np.inf)
+        shares = np.exp(logits - logits.max())
+        weights[:, :-1] = shares / shares.sum() / np.maximum(known, 1) * known.sum() / counts.sum()
+    return weights
+
+
+class Balanced(Objective):
+    mode = "balanced"
+    needs_losses = False
+
+    def weights(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return _share_weights(counts, np.zeros_like(counts))
+
+
+class GroupDro(Objective):
+    mode = "group_dro"
+
+    class Settings(Objective.Settings):
+        dro_step_size: float = Field(0.01, gt=0)
+
+    def weights(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """After an exponentiated-gradient step. A cell that the batch lacks is given the batch's mean loss."""
+        means = np.where(counts > 0, sums / np.maximum(counts, 1), sums.sum() / counts.sum())
+        log_shares = np.array(self.memory or 0.0) + self.settings.dro_step_size * means
+        self.memory = log_shares.tolist()
+        return _share_weights(counts, log_shares)

@@ -1,0 +1,37 @@
+"""The two kinds of typed value: settings that a user gives, and records that raysearch makes."""
+
+from typing import Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
+
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        str_strip_whitespace=True,
+        serialize_by_alias=True,
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation not in (bool, bool | None):
+            raise ValueError(f"found {str(value).lower()}, but this is not a switch")
+        return value
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True, populate_by_name=True)
+
+    def as_json(self) -> dict[str, Any]:
+        """As it is stored, and as `raysearch.workflows` returns it."""
+        return self.model_dump(serialize_as_any=True)
+
+    def __getitem__(self, key: str) -> Any:
+        """For users' scripts, which may read a record by its JSON keys."""
+        return self.as_json()[key]

@@ -1,0 +1,67 @@
+"""The one actor through which trials and their workers talk, since neither can be called while it works.
+
+It passes messages on, and knows nothing of trials.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from raysearch.runs.records import Checkpoint, TrialEnd
+
+CLAIM_SECONDS = 60  # after which another worker may encode the same shard, in case the first is lost
+
+
+@dataclass(frozen=True)
+class Order:
+    """Train this trial, and report each evaluation past `after`."""
+
+    trial: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    trial: int
+    content: Checkpoint | TrialEnd
+    address: str | None = None  # of the checkpoint
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    node: str
+    activity: tuple[str, int, int] | None = None
+
+
+class Mailboxes:
+    def __init__(self) -> None:
+        self._boxes: dict[str, asyncio.Queue[Any]] = defaultdict(asyncio.Queue)
+        self._claims: dict[str, float] = {}
+        self._activity: tuple[str, int, int] | None = None
+        self._closed = False
+
+    async def send(self, box: str, message: Any) -> None:
+        self._boxes[box].put_nowait(message)
+        if isinstance(message, Heartbeat):
+            self._activity = message.activity
+
+    async def receive(self, box: str, seconds: float | None = None) -> tuple[Any, bool]:
+        """The next message, or None if none came in time; and whether the search has been halted."""
+        try:
+            return await asyncio.wait_for(self._boxes[box].get(), seconds), self._closed
+        except TimeoutError:
+            return None, self._closed
+
+    async def claim(self, shard: str) -> bool:
+        free = shard not in self._claims or time.monotonic() - self._claims[shard] > CLAIM_SECONDS
+        if free:
+            self._claims[shard] = time.monotonic()
+        return free
+
+    async def activity(self) -> tuple[str, int, int] | None:
+        return self._activity
+
+    async def close(self) -> None:
+        self._closed = True

@@ -1,0 +1,45 @@
+"""All that reaches inside Ray."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.train.v2._internal.execution.callback import ControllerCallback
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+
+def listen_on_loopback_only() -> None:
+    """Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it is imported, which the caller may have done before."""
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+
+
+class ControllerHandover(ControllerCallback):
+    """Ray Train lets only a process' main thread abort a trainer, so its controller hands over its own actor."""
+
+    def __init__(self, take: Callable[[Any], object]) -> None:
+        self._take = take
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        self._take(ray.get_runtime_context().current_actor)
+
+
+def abort(controller: Any) -> None:
+    """End its workers, and give their placement group back."""
+    controller.abort.remote()
+
+
+def found_no_room(error: Exception | None) -> bool:
+    """Whether a trainer gave up waiting for its placement group, which it does after a minute."""
+    return isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError)
+
+
+class LeanTrainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Without two that each start a process: Ray Data is not used, and the cleaner needs the dashboard."""
+        idle: tuple[type, ...] = (DatasetsCallback,)
+        if not ray._private.worker._global_node.webui_url:
+            idle += (PlacementGroupCleanerCallback,)
+        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, idle)]

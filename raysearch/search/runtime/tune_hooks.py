@@ -1,0 +1,85 @@
+"""The agenda, as Tune's searcher and scheduler.
+
+Ray's own `OptunaSearch` passes on only a trial's last result, refuses grids, and cannot take history back into a
+conditional space. Its schedulers take a single metric.
+"""
+
+from typing import Any
+
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from raysearch.errors import TrainingError
+from raysearch.runs.records import Checkpoint, TrialEnd
+from raysearch.search.policy.agenda import Agenda
+from raysearch.search.runtime.monitor import Monitor
+from raysearch.search.runtime.trainable import FAULTS, HALTED, POSTPONED
+
+
+class AgendaSearcher(Searcher):
+    def __init__(self, agenda: Agenda, monitor: Monitor) -> None:
+        super().__init__()
+        self._agenda, self._monitor, self._running = agenda, monitor, 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its searcher, and nothing ever loads that
+
+    def save(self, checkpoint_path: str) -> None:
+        """The run folder already has everything."""
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self._monitor.halted or not (self._agenda.trials_left or self._running):  # a running one may be postponed
+            return str(Searcher.FINISHED)
+        # A trial exists only once there is room for it, so it is sampled from the latest results.
+        if not self._agenda.trials_left or self._running >= self._monitor.slots:
+            return None
+        try:
+            trial = self._agenda.next_trial()
+        except OSError as error:
+            self._monitor.halt(error)
+            return None
+        self._running += 1
+        return trial.settings | {"trial": trial.number, "after_evaluation": len(self._agenda.ledger.rows[trial.number])}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        self._running -= 1
+        if error:
+            self._monitor.halt(TrainingError("Tune lost the actor of a trial. The run's logs/search.log says how."))
+
+
+class AgendaScheduler(FIFOScheduler):
+    def __init__(self, agenda: Agenda, monitor: Monitor) -> None:
+        super().__init__()
+        self._agenda, self._monitor, self._new = agenda, monitor, list[Trial]()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # as for the searcher
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._new.append(trial)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """The newest, which then gets the actor that has just come free.
+
+        Given to a trial whose own actor is still starting, it would have Tune cancel that start and begin another, for
+        ever. FIFO's own choice would also go through every trial there has been, at each turn of Tune's loop.
+        """
+        self._new = [trial for trial in self._new if trial.status == Trial.PENDING]
+        return self._new[-1] if self._new else None
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        agenda, number, stop = self._agenda, trial.config["trial"], result["stop"]
+        try:
+            if "checkpoint" in result:
+                if agenda.goes_on_after(Checkpoint.model_validate(result)):
+                    return str(self.CONTINUE)
+            elif stop == POSTPONED:
+                agenda.waiting.append(agenda.ledger.trials[number])
+            elif stop in FAULTS:
+                self._monitor.halt(FAULTS[stop](result["cause"]))
+            elif stop != HALTED:
+                agenda.end(number, TrialEnd(reason=stop, cause=result["cause"]))
+        except OSError as error:
+            self._monitor.halt(error)
+        return str(self.STOP)
