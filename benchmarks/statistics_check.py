@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from raysearch.analysis.tables import Table
+from raysearch.analysis.table_formats import Table
 from raysearch.fairness import claims
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.intervals import Estimate
@@ -59,7 +59,7 @@ class Sample:
         names = [f"{g}-{s}" for g, s in zip(group, self.speaker, strict=True)]
         self.resampler = Resampler(self.cells, self.label, names, [""] * size, RESAMPLES, int(random.integers(2**31)))
 
-    def outcomes(self, lead: float, accuracy: float = ACCURACY) -> Outcomes:
+    def outcomes(self, lead: float, accuracy: float | np.ndarray = ACCURACY) -> Outcomes:
         """Of a classifier that is right `lead` more often for men than for women."""
         group, size = self.cells.group, len(self.label)
         right = self.random.random(size) < accuracy + lead * (group - 0.5) + self.effects[group, self.speaker]
@@ -68,6 +68,15 @@ class Sample:
 
     def estimate(self, lead: float, accuracy: float = ACCURACY) -> Estimate:
         return Estimate(self.outcomes(lead, accuracy), self.resampler)
+
+    def changed(self, by: np.ndarray) -> Estimate:
+        """Of a blind classifier whose chance of being right is changed for each utterance."""
+        return Estimate(self.outcomes(0, ACCURACY + by), self.resampler)
+
+
+def wf1_at(right: float) -> float:
+    predicted = right * SHARES + (1 - right) * (1 - SHARES) / (len(SHARES) - 1)
+    return 100 * float((SHARES * 2 * right * SHARES / (SHARES + predicted)).sum())
 
 
 def avg_gap(counts: np.ndarray) -> float:
@@ -94,8 +103,39 @@ def lead_for(gap: float) -> float:
 def confirms(dev: Sample, test: Sample, lead: float) -> tuple[bool, bool]:
     """Whether the best of the dev gaps is within the limit, and whether the test split confirms any candidate."""
     on_dev = sorted(gap for _ in range(CANDIDATES) if (gap := avg_gap(dev.outcomes(lead).counts())) <= LIMIT)
-    tested = claims.until_one_fails(on_dev, lambda _: claims.gap_at_most(test.estimate(lead), LIMIT))
+    tested = claims.until_one_fails(on_dev, lambda _: [claims.gap_at_most(test.estimate(lead), LIMIT)])
     return bool(on_dev), any(bounds[0].holds for _, bounds in tested)
+
+
+def other_claims(dev: Sample, test: Sample) -> dict[str, bool]:
+    """Each false claim misses its limit by a tenth of a point, in one figure alone, which is the hardest to refuse."""
+    erm, drop = test.estimate(0), (LIMIT + 0.1) / 100
+    men = test.cells.group == 1
+    # A group's W-F1 is not quite its accuracy, so the limit is set from the true drop.
+    true_drop = wf1_at(ACCURACY) - wf1_at(ACCURACY - drop) - 0.1
+    one_group, both = test.changed(-drop * men), test.changed(np.full(len(men), -drop))
+    # The commonest class in one language: the rare ones' bounds would refuse any small limit by themselves.
+    commonest = (test.label == 0) & (test.cells.language == 0)
+    recall, wide = test.changed(0.601 * commonest * (men - 0.5)), lead_for(7.0)
+    worst = dev.estimate(wide).language_gaps()
+    language = int(np.argmax([gap.value for gap in worst]))
+    level = test.changed(wide * (men - 0.5) * (test.cells.language == 0))
+    erms_worst = test.estimate(wide).language_gaps()[language]
+    measures = [Estimate(sample.outcomes(wide), sample.resampler, "equal_opportunity") for sample in (dev, test, test)]
+    return {
+        "a cost just over its limit: confirmed": claims.wf1_drop_at_most(both, erm, true_drop).holds,
+        "one group's cost just over its limit: confirmed": claims.group_drops_at_most(one_group, erm, true_drop).holds,
+        "no group's cost, limit 5: confirmed": claims.group_drops_at_most(test.estimate(0), erm, LIMIT).holds,
+        "one recall gap of 60.1, limit 60: confirmed": claims.recall_gaps_at_most(recall, 60).holds,
+        "no recall gap, limit 60: confirmed": claims.recall_gaps_at_most(erm, 60).holds,
+        "worst language as ERM's: confirmed as smaller": claims.smaller_than(
+            level, level.language_gaps(), erms_worst, worst[language].signs
+        ).holds,
+        "equal opportunity as ERM's: confirmed as smaller": claims.smaller_than(
+            measures[1], [measures[1].gap()], measures[2].gap(), measures[0].gap().signs
+        ).holds,
+        "a blind model's largest recall gap: beyond noise": erm.recall_noise_floor().p_value < 0.05,
+    }
 
 
 def one_run(world: World, seed: int) -> dict[str, bool]:
@@ -119,11 +159,14 @@ def one_run(world: World, seed: int) -> dict[str, bool]:
     found["true gap 5.1, limit 5: confirm passes"] = confirmed
     lead = lead_for(7.0)
     signs = estimates[7.0].gap().signs
-    bounds = claims.fairer_than(test.estimate(lead), test.estimate(lead), 100, signs)
-    found["same true gap as ERM: confirmed as smaller"] = bounds[0].holds
-    found["true gap 0 against ERM's 7: confirmed as smaller"] = claims.fairer_than(
-        test.estimate(0), test.estimate(lead), 100, signs
-    )[0].holds
+    erm, equal, blind = test.estimate(lead), test.estimate(lead), test.estimate(0)
+    found["same true gap as ERM: confirmed as smaller"] = claims.smaller_than(
+        equal, [equal.gap()], erm.gap(), signs
+    ).holds
+    found["true gap 0 against ERM's 7: confirmed as smaller"] = claims.smaller_than(
+        blind, [blind.gap()], erm.gap(), signs
+    ).holds
+    found |= other_claims(dev, test)
 
     found["true gap 1, limit 5: confirm passes"] = confirms(dev, test, lead_for(1.0))[1]
     larger = World(world.speakers * (1 if world.few else 5), 5 * world.utterances)

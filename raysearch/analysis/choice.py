@@ -1,19 +1,36 @@
-"""The checkpoint that a run stands by: the one last selected or confirmed, else the knee of its front."""
+"""The checkpoint that a run stands by: the one last selected or confirmed, else the one that its spec's rule picks."""
 
+from dataclasses import asdict
+
+from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front, Point
 from raysearch.analysis.rule import Rule, select
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Checkpoint
+from raysearch.runs.records import Checkpoint, Choice
+
+
+def _stored(run: RunFolder) -> Choice | None:
+    """A choice with no rule may be from a release in which a `confirm` that failed also wrote one."""
+    stored = run.selection()
+    if stored and stored.rule is None and "for the claim that" in stored.reason:
+        results = [use.result for use in run.test_uses() if use.command == "confirm" and use.result]
+        return stored if results and results[-1]["confirmed"] else None
+    return stored
+
+
+def standing_choice(run: RunFolder, front: Front) -> Choice:
+    """Its `checkpoint` is empty if there is none to choose."""
+    if stored := _stored(run):
+        return stored
+    found = select(front, Evidence.of_dev(run, measure=front.measure), Rule(), run.info.spec.search.select)
+    return Choice(checkpoint=found.chosen.name if found.chosen else "", reason=found.reason, rule=asdict(found.rule))
 
 
 def chosen_checkpoint(run: RunFolder, front: Front) -> tuple[Point | None, str]:
     """With the reason in a sentence."""
-    stored = run.selection()
-    if stored is None:
-        knee = select(front, Rule())
-        return knee.chosen, knee.reason
-    return next(row for row in front.rows if row.name == stored.checkpoint), stored.reason
+    choice = standing_choice(run, front)
+    return next((row for row in front.rows if row.name == choice.checkpoint), None), choice.reason
 
 
 def compared_models(front: Front, chosen: Point | None) -> dict[str, str]:

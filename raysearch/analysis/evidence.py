@@ -1,6 +1,7 @@
 """A split of a run, and how sure its figures are for each checkpoint."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,12 +11,23 @@ import pyarrow as pa
 from raysearch.analysis.front import Front, FrontSummary, Point, points_of
 from raysearch.config.sections import Data
 from raysearch.config.spec import Spec
-from raysearch.data.utterances import Utterance, cells_of, in_split
+from raysearch.data.utterances import Utterance, cells_of, in_split, is_unseen
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
+from raysearch.fairness.harm import Harm, harm_of
 from raysearch.fairness.intervals import Difference, Estimate, Interval, NoiseFloor, smallest_confirmable_gap
-from raysearch.fairness.metrics import Metrics, Outcomes, summarise
+from raysearch.fairness.measures import measure_named
+from raysearch.fairness.metrics import (
+    Metrics,
+    Outcomes,
+    defined_mean,
+    group_rates,
+    group_wf1s,
+    language_figure,
+    number,
+    summarise,
+)
 from raysearch.fairness.resampling import Resampler, Resampling
 from raysearch.runs.folder import RunFolder
 
@@ -28,6 +40,7 @@ class Assessed(Point):
     intervals: dict[str, Interval]
     noise_floor: NoiseFloor | None
     versus_erm: dict[str, Difference] | None
+    harm: Harm
     front_share: float | None = None
 
 
@@ -51,8 +64,8 @@ def _speakers_and_lines(utterances: Sequence[Utterance]) -> tuple[list[str], lis
 
 
 def confirmable_limit(utterances: Sequence[Utterance], data: Data, measure: str = "avg_gap") -> float | None:
-    """The smallest limit on the gap that the test split could confirm; None if it has no gap to measure."""
-    test = in_split(utterances, "test")
+    """The limit that would be confirmed half the time for a gapless model; None if there is no gap to measure."""
+    test = list(itertools.compress(in_split(utterances, "test"), is_unseen(utterances)))
     if not test:
         return None
     return smallest_confirmable_gap(cells_of(test, data), [u.label for u in test], *_speakers_and_lines(test), measure)
@@ -75,39 +88,74 @@ def with_intervals(estimate: Estimate) -> AssessedMetrics:
 
 
 class Evidence:
-    def __init__(self, utterances: Sequence[Utterance], spec: Spec, predictions: Callable[[str], pa.Table]) -> None:
-        labels = [utterance.label for utterance in utterances]
-        self._truth = Outcomes.of(cells_of(utterances, spec.data), labels, labels)
-        self._predictions, self.measure = predictions, spec.search.gap
-        self.resampler = Resampler(self._truth.cells, self._truth.label, *_speakers_and_lines(utterances))
+    def __init__(
+        self,
+        utterances: Sequence[Utterance],
+        spec: Spec,
+        predictions: Callable[[str], pa.Table],
+        measure: str | None = None,
+        counted: Sequence[bool] | None = None,
+    ) -> None:
+        """`predictions` have a row for each utterance. Those that are not `counted` are left out of every figure."""
+        self._counted = [True] * len(utterances) if counted is None else counted
+        self.utterances = list(itertools.compress(utterances, self._counted))
+        labels = [utterance.label for utterance in self.utterances]
+        self._truth = Outcomes.of(cells_of(self.utterances, spec.data), labels, labels)
+        self._predictions, self.measure = predictions, measure or spec.search.gap
         self.estimate = functools.lru_cache(maxsize=8)(self._estimate)
 
     @classmethod
-    def of_dev(cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None) -> "Evidence":
+    def of_dev(
+        cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, measure: str | None = None
+    ) -> "Evidence":
         """By default, of the run's own checkpoints."""
         own = functools.partial(run.dev_predictions, columns=["prediction"])
-        return cls(in_split(run.utterances, "dev"), run.info.spec, predictions or own)
+        return cls(in_split(run.utterances, "dev"), run.info.spec, predictions or own, measure)
 
     @classmethod
-    def of_stored_test(cls, run: RunFolder) -> "Evidence":
-        """For checkpoints whose test predictions have already been made."""
-        return cls(require_test_split(run), run.info.spec, run.test_predictions)
+    def of_stored_test(
+        cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, measure: str | None = None
+    ) -> "Evidence":
+        """By default, for checkpoints whose test predictions are stored. Audio that train or dev has does not count."""
+        test, stored = require_test_split(run), predictions or run.test_predictions
+        return cls(test, run.info.spec, stored, measure, is_unseen(run.utterances))
+
+    @functools.cached_property
+    def resampler(self) -> Resampler:
+        return Resampler(self._truth.cells, self._truth.label, *_speakers_and_lines(self.utterances))
 
     @property
-    def has_gap(self) -> bool:
-        return summarise(self._truth).avg_gap is not None
+    def languages(self) -> set[str]:
+        return set(self._truth.cells.languages)
+
+    @property
+    def languages_with_a_gap(self) -> list[str]:
+        languages = summarise(self._truth, self.measure).languages if self.utterances else {}
+        return [name for name, figures in languages.items() if figures.gap is not None]
 
     def outcomes(self, checkpoint: str) -> Outcomes:
         truth, predicted = self._truth, self._predictions(checkpoint)["prediction"].to_pylist()
-        if len(predicted) != len(truth.label):
-            raise UserError(f"{checkpoint} has {len(predicted)} predictions for {len(truth.label)} utterances.")
-        return Outcomes(truth.cells, truth.classes, truth.label, code(predicted, truth.classes))
+        if len(predicted) != len(self._counted):
+            raise UserError(f"{checkpoint} has {len(predicted)} predictions for {len(self._counted)} utterances.")
+        counted = list(itertools.compress(predicted, self._counted))
+        return Outcomes(truth.cells, truth.classes, truth.label, code(counted, truth.classes))
 
     def figures(self, checkpoint: str) -> Metrics:
         return summarise(self.outcomes(checkpoint), self.measure)
 
     def _estimate(self, checkpoint: str) -> Estimate:
         return Estimate(self.outcomes(checkpoint), self.resampler, self.measure)
+
+    def harm(self, checkpoint: str, erm: Point | None) -> Harm:
+        return harm_of(self.estimate(checkpoint), self.estimate(erm.name) if erm else None)
+
+    def measured(self, row: Point) -> Point:
+        """With its gaps by this measure, and its groups' figures, from its stored predictions."""
+        counts = self.outcomes(row.name).counts()
+        gaps, rates = language_figure(counts, self.measure), group_rates(counts)
+        figures = {"gap": number(defined_mean(gaps)), "worst_language_gap": number(np.fmax.reduce(gaps))}
+        groups = (group_wf1s(rates).tolist(), group_wf1s(rates, by_language=True).tolist())
+        return row.model_copy(update=figures | {"measure": self.measure, "group_wf1s": groups})
 
     def assessed(self, row: Point, erm: Point | None, front_share: float | None = None) -> Assessed:
         estimate = self.estimate(row.name)
@@ -116,6 +164,7 @@ class Evidence:
             intervals=estimate.intervals(),
             noise_floor=estimate.noise_floor(),
             versus_erm=estimate.minus(self.estimate(erm.name)) if erm else None,
+            harm=self.harm(row.name, erm),
             front_share=front_share,
         )
 
@@ -146,3 +195,13 @@ class Evidence:
             noise_floor=next((row.noise_floor for row in (erm, *members) if row), None),
             resampling=self.resampler.describe(),
         )
+
+
+def judged_front(
+    run: RunFolder, measure: str | None = None, min_wf1: float | None = None, with_groups: bool = False
+) -> tuple[Front, Evidence]:
+    """A run's front and its dev split, by any measure. The search's own is read from the records."""
+    front, dev = Front.of_run(run, min_wf1), Evidence.of_dev(run, measure=measure and measure_named(measure))
+    if with_groups or dev.measure != front.measure:
+        front = Front.of_rows([dev.measured(row) for row in front.rows], run.info, min_wf1, dev.measure)
+    return front, dev

@@ -1,10 +1,12 @@
 """The Pareto front over checkpoints, on dev figures only."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from raysearch.config.settings import Role
 from raysearch.fairness import pareto
@@ -19,6 +21,8 @@ class Point(Checkpoint):
 
     role: Role | None
     settings: dict[str, Any]
+    # W-F1 of each group, and of each cell. Only a front that was measured again has them.
+    group_wf1s: tuple[list[float], list[float]] | None = Field(None, exclude=True)
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, trial: Trial) -> "Point":
@@ -46,6 +50,11 @@ def best_wf1(rows: Sequence[Point]) -> Point | None:
     return max(rows, key=lambda row: row.wf1, default=None)
 
 
+def own_part(rows: list[Point]) -> list[Point]:
+    """A trial's checkpoints from where its objective began to act. Before that they are ERM's, and not its merit."""
+    return list(itertools.dropwhile(lambda row: row.plain, rows))
+
+
 @dataclass(frozen=True)
 class Front:
     rows: list[Point]  # every checkpoint
@@ -59,13 +68,15 @@ class Front:
         return cls.of_rows([Point.of(c, run.trial(c.trial)) for c in run.checkpoints()], run.info, min_wf1)
 
     @classmethod
-    def of_rows(cls, rows: list[Point], info: RunInfo, min_wf1: float | None = None) -> "Front":
+    def of_rows(
+        cls, rows: list[Point], info: RunInfo, min_wf1: float | None = None, measure: str | None = None
+    ) -> "Front":
         if min_wf1 is None:
             min_wf1 = info.spec.search.min_wf1
         if min_wf1 is None:
             erm = best_wf1([row for row in rows if row.role == "erm"])
             min_wf1 = pareto.collapse_threshold(info.guessing_wf1, erm.wf1 if erm else None)
-        measure = info.spec.search.gap
+        measure = measure or info.spec.search.gap
         scale = len(info.labels) if MEASURES[measure].sums_classes else 1
         return cls(rows, info.guessing_wf1, min_wf1, measure, scale * pareto.REFERENCE_GAP)
 
@@ -94,7 +105,8 @@ class Front:
 
     def reference(self, role: str) -> Point | None:
         """`erm` or `paper`: of the trials with that role, the checkpoint with the best W-F1."""
-        return best_wf1([row for row in self.rows if row.role == role])
+        rows = [row for row in self.rows if row.role == role]
+        return best_wf1(own_part(rows) or rows)
 
     def by_trial(self) -> dict[int, list[Point]]:
         trials: dict[int, list[Point]] = {}
@@ -109,7 +121,9 @@ class Front:
 
     def trial_points(self) -> dict[int, Point]:
         """One checkpoint to stand for each trial."""
-        defined = {n: [row for row in rows if row.gap is not None] for n, rows in self.by_trial().items()}
+        defined = {
+            n: [row for row in own_part(rows) or rows if row.gap is not None] for n, rows in self.by_trial().items()
+        }
         return {number: max(rows, key=self.worth) for number, rows in defined.items() if rows}
 
     def summary(self) -> FrontSummary:
@@ -124,3 +138,9 @@ class Front:
             min_wf1=self.min_wf1,
             guessing_wf1=self.guessing,
         )
+
+
+def on_one_scale(fronts: Mapping[str, Front]) -> dict[str, Front]:
+    """With one collapse line and one origin. Each run's own follow from its ERM, and would favour the weaker run."""
+    line, guessing = (max((getattr(own, key) for own in fronts.values()), default=0) for key in ("min_wf1", "guessing"))
+    return {name: replace(front, min_wf1=line, guessing=guessing) for name, front in fronts.items()}

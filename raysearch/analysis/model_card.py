@@ -1,22 +1,61 @@
 """The README of an exported checkpoint."""
 
 import json
+from pathlib import Path, PurePath
 
-from raysearch.analysis.confirmation import verdicts_on
+from raysearch.analysis.choice import standing_choice
 from raysearch.analysis.evidence import AssessedMetrics
-from raysearch.analysis.tables import Table, markdown_text
-from raysearch.analysis.wording import FIGURE_NAMES, figure, interval, setting
+from raysearch.analysis.front import Front
+from raysearch.analysis.table_formats import Table, markdown_text
+from raysearch.analysis.verdicts import verdicts_on
+from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, figure, harm_text, interval, setting
+from raysearch.fairness.harm import Harm
 from raysearch.runs.exported import ExportInfo
 from raysearch.runs.folder import RunFolder
 
 _GROUP_FIGURES = {"count": "Utterances", "wf1": "W-F1", "acc": "Accuracy", "tpr": "TPR", "fpr": "FPR"}
 _COMPOSED_ONLY = ("model.encoder", "model.lm", "model.lm_layers", "model.audio_tokens")
-_CAVEATS = ("one_speaker", "few_speakers", "few_utterances", "one_group", "shared_speakers", "unknown_group")
+_CAVEATS: tuple[str, ...] = (
+    "one_speaker",
+    "few_speakers",
+    "few_utterances",
+    "one_group",
+    "shared_speakers",
+    "unknown_group",
+)
+_CAVEATS += ("identical_audio", "label_skew")
 
 
-def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, base_model: str) -> str:
-    spec, languages = info.spec, dev.languages
-    group = markdown_text(" & ".join(spec.data.group))
+def _front_matter(backbone: str, base_models: list[str]) -> str:
+    """No pipeline of transformers loads a composed model, and a folder on this machine is no model of the hub."""
+    names = [name for name in dict.fromkeys(base_models) if not Path(name).is_absolute()]
+    fields = {"tags": ["lora", "speech-emotion-recognition", "raysearch"], "base_model": names}
+    whole = {} if backbone == "composed" else {"library_name": "peft", "pipeline_tag": "audio-text-to-text"}
+    return "\n".join(
+        ["---", *(f"{key}: {json.dumps(value)}" for key, value in (fields | whole).items() if value), "---"]
+    )
+
+
+def _claims(run: RunFolder, checkpoint: str) -> list[str]:
+    found = []
+    for verdict, row in verdicts_on(run, checkpoint):
+        gap_name = GAP_NAMES[verdict.rule.measure]
+        erm = f" ERM's are {verdict.erm.wf1:.1f} and {verdict.erm.gap:.1f}." if verdict.erm else ""
+        harm = [*row.harm.alerts, harm_text(row.harm)] if row.harm else []
+        outcome = "Confirmed" if row.passed else "Could not confirm"
+        found.append(
+            f"**{outcome}** on the test split (its use {verdict.test_uses}): "
+            f"{verdict.claim}. Test W-F1 is {row.wf1:.1f}, and the {gap_name} {row.gap:.1f}.{erm} "
+            + markdown_text(" ".join(harm + verdict.caveats))
+        )
+    return found or ["**No claim is confirmed.** None has been tested for this checkpoint on unseen data."]
+
+
+def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Harm, base_models: list[str]) -> str:
+    spec, languages, data = info.spec, dev.languages, run.data_summary()
+    group, choice = markdown_text(" & ".join(spec.data.group)), standing_choice(run, Front.of_run(run))
+    counts = [[c.split, c.language, c.group or "unknown", c.count, c.speakers or None] for c in data.cells]
+    sources = ", ".join(PurePath(path.partition("?")[0]).name for path in run.info.spec.data.manifest)
     unused = ("model.name", "model.train_projector") if spec.model.backbone == "composed" else _COMPOSED_ONLY
     settings = [
         [key, setting(value)] for key, value in spec.effective().items() if value is not None and key not in unused
@@ -29,33 +68,37 @@ def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, base_mode
         for language, figures in languages.items()
         for name, own in figures.groups.items()
     ]
-    verdicts = [
-        f"{'Confirmed' if row.passed else 'Could not confirm'} on the test split (its use {verdict.test_uses}): "
-        f"{verdict.claim}. Test W-F1 {figure(row.wf1)}, AVG gap {figure(row.avg_gap)}."
-        for verdict, row in verdicts_on(run, info.checkpoint)
-    ]
     limits = [
         *(["It was trained on synthetic speech, and says nothing of real voices."] if run.info.synthetic else []),
-        "Dev figures are optimistic, because the checkpoint was chosen on them.",
+        "Dev figures are optimistic, because the checkpoint was chosen on them."
+        if choice.checkpoint == info.checkpoint and not choice.was_named
+        else "The checkpoint was named by hand. If its dev figures played a part in that, they are optimistic.",
         f"The gaps are between values of {group} in this data. They do not show that the model is fair in other ways.",
         "A label is what the corpus' labellers heard or its actors were asked to play, not what a person feels.",
         f"It hears the first {spec.data.max_seconds:g} s of a clip, and always answers with one of its labels.",
-        *(markdown_text(p.message) for p in run.data_summary().problems if p.kind in _CAVEATS),
+        *(markdown_text(p.message) for p in data.problems if p.kind in _CAVEATS),
     ]
     parts = [
-        f"---\nlibrary_name: peft\nbase_model: {json.dumps(base_model)}\npipeline_tag: audio-classification\n---",
+        _front_matter(spec.model.backbone, base_models),
         f"# Speech emotion adapter {info.checkpoint}",
-        f"A LoRA adapter for {markdown_text(base_model)} ({spec.model.modality}), trained with raysearch. "
-        f"It labels speech as: {markdown_text(', '.join(info.labels))}.",
+        *(f"**{markdown_text(alert)}**" for alert in harm.alerts),
+        f"A LoRA adapter for {markdown_text(' with '.join(dict.fromkeys(base_models)))} ({spec.model.modality}), "
+        f"trained with raysearch. It labels speech as: {markdown_text(', '.join(info.labels))}.",
         "```\nraysearch predict THIS_FOLDER clip.wav\n```",
         "`raysearch.json` has the question that it is asked and the token of each label.",
+        "## What unseen data has confirmed",
+        *_claims(run, info.checkpoint),
+        "## Data",
+        f"{data.utterances} {'synthetic ' * run.info.synthetic}utterances, "
+        f"from {markdown_text(sources) or 'a manifest'}.",
+        Table(["Split", "Language", "Group", "Utterances", "Speakers"], counts).markdown(),
         "## Figures on dev, in points",
         f"W-F1 {figure(dev.wf1)} ({interval(dev.intervals['wf1'])}) and AVG gap {figure(dev.avg_gap)} "
         f"({interval(dev.intervals['avg_gap'])}), with approximate 95% intervals. "
-        f"The largest gap in one class's recall is {figure(dev.worst_recall_gap)}.",
+        "Changes are from plain training (ERM).",
+        markdown_text(harm_text(harm)),
         Table(["Language", *FIGURE_NAMES.values()], by_language).markdown(),
         Table(["Language", "Group", *_GROUP_FIGURES.values()], by_group).markdown(),
-        *(verdicts or ["No claim about this checkpoint has been tested on unseen data."]),
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits),
         "## Settings",

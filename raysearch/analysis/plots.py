@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from raysearch.analysis.audits import Baseline
 from raysearch.analysis.evidence import AssessedFront
-from raysearch.analysis.front import Front, Point, points_of
+from raysearch.analysis.front import Front, Point, on_one_scale, points_of
 from raysearch.analysis.wording import GAP_NAMES
 from raysearch.errors import UserError
 
@@ -94,7 +94,7 @@ def front_plot(
 def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
     """Several fronts in one plot: runs, or the modes of one run."""
     figure, (axes,) = _figure(height=4)
-    for index, (name, front) in enumerate(fronts.items()):
+    for index, (name, front) in enumerate(on_one_scale(fronts).items()):
         colour = "black" if name == "ERM" else (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)[index % 6]
         _scatter(axes, front.eligible, s=14, color=colour, alpha=0.35, lw=0)
         _steps(axes, front.members, color=colour, marker="o", label=f" {name}")  # a leading _ would hide it

@@ -8,12 +8,12 @@ from markupsafe import Markup
 
 from raysearch import __version__
 from raysearch.analysis import audits, plots, tables, wording
-from raysearch.analysis.choice import chosen_checkpoint, compared_models
-from raysearch.analysis.confirmation import verdicts_on
+from raysearch.analysis.choice import compared_models, standing_choice
 from raysearch.analysis.evidence import Evidence, confirmable_limit, with_intervals
 from raysearch.analysis.front import Front, Point, points_of
 from raysearch.analysis.influence import MIN_TRIALS, objective_notes, setting_effects
 from raysearch.analysis.status import run_status
+from raysearch.analysis.verdicts import verdicts_on
 from raysearch.fairness import pareto
 from raysearch.fairness.metrics import Outcomes
 from raysearch.runs.folder import RunFolder
@@ -26,18 +26,25 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(
-    figure=wording.figure, interval=wording.interval, settings=wording.settings_text, savings=wording.savings
+    figure=wording.figure,
+    interval=wording.interval,
+    settings=wording.settings_text,
+    savings=wording.savings,
+    harm=wording.harm_text,
 )
 
 
 def write_report(run: RunFolder) -> str:
     front = Front.of_run(run)
+    limit = confirmable_limit(run.utterances, run.info.spec.data, front.measure)
     content = {
         "version": __version__,
         "info": run.info,
         "status": run_status(run),
         "data": run.data_summary(),
-        "confirmable": confirmable_limit(run.utterances, run.info.spec.data, front.measure),
+        "confirmable": wording.confirmable_text(limit, wording.GAP_NAMES[front.measure]),
+        "gap_names": wording.GAP_NAMES,
+        "sides": wording.SIDES,
         "gap_name": wording.GAP_NAMES[front.measure],
         "test_uses": run.test_uses(),
         "audits": [(result, audits.audit_tables(result)) for result in run.audits.latest()],
@@ -52,7 +59,8 @@ def write_report(run: RunFolder) -> str:
 def _results(run: RunFolder, front: Front) -> dict[str, Any]:
     dev, spec = Evidence.of_dev(run), run.info.spec
     summary = dev.front_summary(front)
-    chosen, reason = chosen_checkpoint(run, front)
+    choice = standing_choice(run, front)
+    chosen = next((row for row in front.rows if row.name == choice.checkpoint), None)
     models = compared_models(front, chosen)
     marked = {run.checkpoint(checkpoint).trial: name for name, checkpoint in models.items()}
     baselines = audits.baseline_rows(run)
@@ -73,7 +81,7 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
     return {
         "summary": summary,
         "chosen": chosen and dev.assessed(chosen, summary.erm),
-        "reason": reason,
+        "choice": choice,
         "baselines": baselines,
         "claims": verdicts_on(run, chosen.name) if chosen else [],
         "plots": drawn,

@@ -4,24 +4,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front, Point
 from raysearch.analysis.wording import GAP_NAMES
 from raysearch.errors import UserError
+from raysearch.fairness.intervals import LEVEL
 from raysearch.schema import Record
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Limits, in points. With none, the rule is the knee of the front."""
+    """Limits, in points. With none, the spec's `search.select` decides."""
 
     max_gap: float | None = None
     max_wf1_drop: float | None = None
     max_recall_gap: float | None = None
     worst_language: bool = False  # the gap is that of the worst language and not the mean
     measure: str = "avg_gap"
+    max_group_drop: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("max_gap", "max_wf1_drop", "max_recall_gap"):
+        for name in ("max_gap", "max_wf1_drop", "max_recall_gap", "max_group_drop"):
             value = getattr(self, name)
             if value is not None and not 0 <= value <= 100:
                 raise UserError(f"--{name.replace('_', '-')} is {value:g}. It must be from 0 to 100 points.")
@@ -31,7 +34,20 @@ class Rule:
 
     @property
     def gap_name(self) -> str:
-        return "worst-language gap" if self.worst_language else GAP_NAMES[self.measure]
+        return "worst-language " * self.worst_language + GAP_NAMES[self.measure]
+
+    def group_drop(self, row: Point, erm: Point | None) -> float:
+        if not (erm and erm.group_wf1s and row.group_wf1s):
+            return 0
+        return float(np.nanmax(np.subtract(erm.group_wf1s[self.worst_language], row.group_wf1s[self.worst_language])))
+
+    @property
+    def needs_erm(self) -> bool:
+        return self.max_wf1_drop is not None or self.max_group_drop is not None
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.limits_text())
 
     def excess(self, row: Point, erm: Point | None) -> float:
         """By how many points, in all, a checkpoint misses the limits."""
@@ -40,6 +56,7 @@ class Rule:
             (self.gap(row), self.max_gap),
             (drop, self.max_wf1_drop),
             (row.worst_recall_gap, self.max_recall_gap),
+            (self.group_drop(row, erm), self.max_group_drop),
         )
         return float(sum(max((value or 0) - limit, 0) for value, limit in pairs if limit is not None))
 
@@ -48,6 +65,7 @@ class Rule:
             (self.max_gap, f"a dev {self.gap_name} of at most {{:g}}"),
             (self.max_wf1_drop, "a dev W-F1 within {:g} points of ERM's"),
             (self.max_recall_gap, "no per-class recall gap above {:g}"),
+            (self.max_group_drop, "no group's W-F1 more than {:g} below its own under ERM"),
         )
         return " and ".join(text.format(limit) for limit, text in limits if limit is not None)
 
@@ -70,8 +88,8 @@ class Selection(Record):
 
 def erm_for(rule: Rule, front: Front) -> Point | None:
     erm = front.reference("erm")
-    if erm is None and rule.max_wf1_drop is not None:
-        raise UserError("--max-wf1-drop counts from ERM, and this run has no ERM checkpoint. Use --max-gap.")
+    if erm is None and rule.needs_erm:
+        raise UserError("A limit on a drop counts from ERM, and this run has no ERM checkpoint. Use --max-gap.")
     return erm
 
 
@@ -96,17 +114,33 @@ def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | No
     among = f" among those with {rule.limits_text()}" if rule.limits_text() else ""
     if rule.max_gap is not None:
         return members[-1], f"has the best dev W-F1{among}"
-    if rule.max_wf1_drop is not None:
+    if rule.needs_erm:
         return members[0], f"has the smallest dev {rule.gap_name}{among}"
     if len(members) == 1:
         return members[0], f"has both the best dev W-F1 and the smallest {rule.gap_name}{among}"
     return _knee(members, rule), f"is the knee of the front{among}, where a smaller gap starts to cost most W-F1"
 
 
-def select(front: Front, rule: Rule) -> Selection:
+def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tuple[Point, str]:
+    """A gap within noise is left alone: among many checkpoints, some would always seem to close it."""
+    floor = dev.estimate(erm.name).noise_floor()
+    if floor is None or floor.p_value >= 1 - LEVEL:
+        return erm, "is ERM, whose gap is within noise, so there is none to close"
+    better = [row for row in rule.undominated(rows) if row.wf1 >= erm.wf1 and rule.gap(row) < rule.gap(erm)]
+    if not better:
+        return erm, "is ERM: its gap is beyond noise, but every smaller one costs W-F1, which --max-wf1-drop allows"
+    return max(
+        better, key=lambda row: row.wf1 - rule.gap(row)
+    ), "gains most in W-F1 and gap together, and is worse than ERM in neither"
+
+
+def select(front: Front, dev: Evidence, rule: Rule, default: str = "knee") -> Selection:
+    """`default` is the spec's `search.select`."""
     rule = replace(rule, measure=front.measure)
     erm, rows = erm_for(rule, front), front.eligible
     chosen, reason = choose(rows, erm, rule)
+    if default == "no_cost" and not rule.has_limits and erm and erm in rows:
+        (chosen, reason), rule = _at_no_cost(rows, erm, dev, rule), replace(rule, max_wf1_drop=0)
     closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row.wf1), default=None)
     if shown := chosen or closest:
         figures = f"W-F1 {shown.wf1:.1f}, {rule.gap_name} {rule.gap(shown):.1f}"
@@ -115,4 +149,6 @@ def select(front: Front, rule: Rule) -> Selection:
             if chosen
             else (f"{reason}. Closest is {shown.name} ({figures}), {rule.excess(shown, erm):.1f} points short")
         )
+    if rule.worst_language and (alone := sorted(dev.languages - set(dev.languages_with_a_gap))):
+        reason += f". That says nothing of {', '.join(alone)}, where dev has no two groups to compare"
     return Selection(chosen=chosen, reason=f"{reason}.", closest=closest, erm=erm, rule=rule)

@@ -2,8 +2,8 @@
 
 import statistics
 
-from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front, Point, best_wf1
+from raysearch.analysis.evidence import Evidence, judged_front
+from raysearch.analysis.front import Point, best_wf1
 from raysearch.analysis.rule import Rule, choose
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
@@ -48,7 +48,8 @@ def _spreads(outcomes: list[Outcome]) -> dict[str, Spread]:
 
 def seed_spread(again: RunFolder, test: Evidence, rule: Rule, min_wf1: float) -> SeedSpread:
     """`again` has, for each seed, a trial of ERM and then one of the chosen setting."""
-    front, trials, runs = Front.of_run(again, min_wf1), again.trials(), []
+    front = judged_front(again, rule.measure, min_wf1, with_groups=rule.max_group_drop is not None)[0]
+    trials, runs = again.trials(), []
 
     def outcome(row: Point) -> Outcome:
         return Outcome(checkpoint=row.name, **test.figures(row.name).model_dump(include={"wf1", "avg_gap", "gap"}))

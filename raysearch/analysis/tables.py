@@ -1,59 +1,54 @@
-"""Tables for a paper, and their text as CSV, Markdown and LaTeX. A user's text stays text in each."""
+"""Tables for a paper."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front, Point, best_wf1
-from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, ROLES, figure, settings_text
+from raysearch.analysis.front import Front, Point, best_wf1, on_one_scale, own_part
+from raysearch.analysis.table_formats import Table
+from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, ROLES, interval, settings_text
 from raysearch.errors import UserError
+from raysearch.fairness.metrics import RATES, defined_mean, group_rates, number
 from raysearch.runs.folder import RunFolder
-from raysearch.text import csv_text
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--"}
-_LATEX |= {sign: f"{{{sign}}}" for sign in "[]*"}
-_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
+_RATE_NAMES = {"tpr": "TPR", "fpr": "FPR", "wf1": "W-F1", "acc": "Accuracy"}
 
 
-def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+def _details(evidence: Evidence, checkpoint: str, language: str | None = None) -> dict[str, Any]:
+    """By column: the counts, 95% intervals, each group's figures, and with two groups the signed gaps."""
+    estimate = evidence.estimate(checkpoint)
+    cells = estimate.outcomes.cells
+    rows = slice(None) if language is None else slice(row := cells.languages.index(language), row + 1)
+    inside = np.isin(cells.language, np.arange(len(cells.languages))[rows])
+    rates = group_rates(estimate.outcomes.counts())[rows]  # [languages, groups, rates]
+
+    def counts(prefix: str, members: np.ndarray) -> dict[str, Any]:
+        speakers = {evidence.utterances[index].speaker for index in np.flatnonzero(members)} - {""}
+        return {f"{prefix}Utterances": int(members.sum()), f"{prefix}Speakers": len(speakers) or None}
+
+    found = counts("", inside)
+    for key, title in {
+        "wf1": "W-F1",
+        "acc": "Accuracy",
+        evidence.measure: GAP_NAMES[evidence.measure],
+        "avg_gap": "AVG gap",
+    }.items():
+        found[f"{title}, 95%"] = interval(estimate.interval(key, rows))
+    for column, group in enumerate(cells.groups):
+        own = dict(zip(RATES, map(number, defined_mean(rates[:, column], axis=0)), strict=True))
+        found |= counts(f"{group}: ", inside & (cells.group == column))
+        found |= {f"{group}: {_RATE_NAMES[key]}": own[key] for key in ("wf1", "acc")}
+    if len(cells.groups) == 2:
+        signed = zip(RATES, defined_mean(rates[:, 0] - rates[:, 1], axis=0), strict=True)
+        found |= {f"{_RATE_NAMES[key]}, {' minus '.join(cells.groups)}": number(value) for key, value in signed}
+    return found
 
 
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[list[Any]]  # text, numbers, and None for what is undefined
-
-    def _cells(self) -> list[list[str]]:
-        shown = [[figure(c, 2) if c is None or isinstance(c, float) else str(c) for c in row] for row in self.rows]
-        return [self.header, *shown]
-
-    def csv(self) -> str:
-        return csv_text([self.header, *self.rows])
-
-    def markdown(self) -> str:
-        head, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in self._cells())
-        return "\n".join([head, "|" + "---|" * len(self.header), *body]) + "\n"
-
-    def latex(self) -> str:
-        """Needs the booktabs package."""
-        head, *body = (
-            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in self._cells()
-        )
-        columns = "".join("l" if isinstance(cell, str) else "r" for cell in (self.rows or [self.header])[0])
-        lines = [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            head,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
-        return "\n".join(lines) + "\n"
+def _table(rows: list[dict[str, Any]]) -> Table:
+    return Table(list(rows[0]) if rows else ["Checkpoint"], [list(row.values()) for row in rows])
 
 
 def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
@@ -62,19 +57,15 @@ def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
         raise UserError(
             "No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split."
         )
-    figures = {name: evidence.figures(checkpoint) for name, checkpoint in models.items()}
-    languages = next(iter(figures.values())).languages
-    rows = [
-        [
-            language or "Mean",
-            name,
-            models[name],
-            *(getattr(own.languages[language] if language else own, key) for key in FIGURE_NAMES),
-        ]
-        for language in (*languages, None)
-        for name, own in figures.items()
-    ]
-    return Table(["Language", "Model", "Checkpoint", *FIGURE_NAMES.values()], rows)
+    rows = []
+    for language in (*sorted(evidence.languages), None):
+        for name, checkpoint in models.items():
+            whole = evidence.figures(checkpoint)
+            own = whole.languages[language] if language else whole
+            figures = {title: getattr(own, key) for key, title in FIGURE_NAMES.items()}
+            names = {"Language": language or "Mean", "Model": name, "Checkpoint": checkpoint}
+            rows.append(names | figures | _details(evidence, checkpoint, language))
+    return _table(rows)
 
 
 def front_table(front: Front) -> Table:
@@ -96,45 +87,34 @@ def front_table(front: Front) -> Table:
 
 
 def ablation_table(run: RunFolder) -> Table:
-    """One row per trial, at its checkpoint with the best dev W-F1."""
-    front, rows = Front.of_run(run), []
+    """One row per trial, at its best dev W-F1 among the checkpoints that its own objective has shaped."""
+    front, dev, rows = Front.of_run(run), Evidence.of_dev(run), []
     for checkpoints in front.by_trial().values():
-        row = best_wf1(checkpoints)
+        row = best_wf1(own_part(checkpoints) or checkpoints)
         assert row
-        note = "collapsed" if front.is_collapsed(row) else ""
-        rows.append(
-            [
-                settings_text(row),
-                row.name,
-                row.wf1,
-                row.acc,
-                row.gap,
-                row.worst_language_gap,
-                note,
-            ]
-        )
-    return Table(
-        ["Settings", "Checkpoint", "W-F1", "Accuracy", GAP_NAMES[front.measure], "Worst language", "Note"], rows
-    )
+        idle = row.plain and row.role != "erm" and not own_part(checkpoints)
+        figures = {"W-F1": row.wf1, "Accuracy": row.acc, GAP_NAMES[front.measure]: row.gap}
+        note = "collapsed" if front.is_collapsed(row) else "no fairness term acted" if idle else ""
+        rest = {"Worst language": row.worst_language_gap, "Note": note}
+        rows.append({"Settings": settings_text(row), "Checkpoint": row.name} | figures | rest | _details(dev, row.name))
+    return _table(rows)
 
 
 def fronts_by_mode(front: Front) -> dict[str, Front]:
-    """A checkpoint whose objective has not acted yet is ERM's, and would credit its mode with ERM's results."""
     modes: dict[str, list[Point]] = {}
     for rows in front.by_trial().values():
-        acted = False
-        for row in rows:
-            acted = acted or not row.plain
-            modes.setdefault(row.mode if acted else "ERM", []).append(row)
+        first_own = len(rows) - len(own_part(rows))
+        for index, row in enumerate(rows):
+            modes.setdefault(row.mode if index >= first_own else "ERM", []).append(row)
     return {mode: replace(front, rows=rows) for mode, rows in modes.items()}
 
 
 def comparison_table(fronts: Mapping[str, Front], title: str = "Run") -> Table:
     rows = []
-    for name, front in fronts.items():
+    for name, front in on_one_scale(fronts).items():
         members = front.members
         ends = [value for row in members[:1] + members[-1:] for value in (row.wf1, row.gap)] or [None] * 4
-        rows.append([name, len(front.rows), len(front.collapsed), *ends, front.hypervolume])
+        rows.append([name, len(front.rows), len(front.collapsed), *ends, front.hypervolume, front.min_wf1])
     header = [
         title,
         "Checkpoints",
@@ -144,5 +124,6 @@ def comparison_table(fronts: Mapping[str, Front], title: str = "Run") -> Table:
         "W-F1 at the smallest gap",
         "Smallest gap",
         "Hypervolume",
+        "Collapse line",
     ]
     return Table(header, rows)

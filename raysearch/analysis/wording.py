@@ -5,6 +5,9 @@ from typing import Any
 
 from raysearch.analysis.front import Point
 from raysearch.config.settings import ERM
+from raysearch.data.utterances import NO_LANGUAGE
+from raysearch.fairness.harm import Harm
+from raysearch.fairness.intervals import LEVEL, Difference
 from raysearch.fairness.measures import MEASURES
 
 ROLES = {"erm": "ERM", "paper": "the paper's settings"}
@@ -19,6 +22,10 @@ FIGURE_NAMES = {
 }
 
 GAP_NAMES = {name: measure.title for name, measure in MEASURES.items()}
+SIDES = (
+    "Intervals are two-sided, and a claim's bounds are one-sided; both are approximate, at 95%. A claim can fail on "
+    "one side only, so its bound is the tighter of the two."
+)
 
 
 def figure(value: float | None, digits: int = 1) -> str:
@@ -27,6 +34,37 @@ def figure(value: float | None, digits: int = 1) -> str:
 
 def interval(bounds: list[float] | None) -> str:
     return "–" if not bounds else f"{bounds[0]:.1f} to {bounds[1]:.1f}"
+
+
+def change(difference: Difference | None) -> str:
+    return "–" if difference is None else f"{difference.difference:+.1f} ({interval(difference.interval)})"
+
+
+def confirmable_text(limit: float | None, gap_name: str = "gap") -> str:
+    if limit is None:
+        return "There is no test split with two groups in a language, so no gap could be confirmed."
+    return (
+        f"For a model with no true {gap_name}, the test split would confirm a limit of about {limit:.1f} points half "
+        "of the time. A smaller limit can pass too, but less often."
+    )
+
+
+def harm_text(harm: Harm) -> str:
+    """Each group's W-F1, who is behind, and the largest recall gap."""
+    groups = [
+        f"{name} {own.wf1:.1f}"
+        + (f", a change of {change(own.change)}" if own.change and any(own.change.interval) else "")
+        for name, own in harm.groups.items()
+    ]
+    sentences = [f"W-F1 by group: {'; '.join(groups)}."] if groups else []
+    sentences += [f"The group behind is {harm.behind}."] if harm.behind else []
+    if recall := harm.recall_gap:
+        where = "" if recall.language == NO_LANGUAGE else f" in {recall.language}"
+        sentences.append(
+            f"The largest recall gap is {recall.gap:.1f} ({interval(recall.interval)}), on {recall.label}{where}, "
+            f"with {recall.behind} behind; it is {'beyond' if recall.p_value < 1 - LEVEL else 'within'} noise."
+        )
+    return " ".join(sentences)
 
 
 def setting(value: Any) -> str:

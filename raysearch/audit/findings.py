@@ -24,6 +24,7 @@ class Findings:
 
     tables: dict[str, list[TableRow]] = field(default_factory=dict)
     unable: dict[str, str] = field(default_factory=dict)  # a part of the audit, and why it shows nothing
+    blunt: dict[str, str] = field(default_factory=dict)  # a table whose tests can find a bias, but not rule one out
     notes: list[str] = field(default_factory=list)
     answers: list[TableRow] = field(default_factory=list)
 
@@ -38,6 +39,9 @@ class Findings:
             for row, adjusted in zip(rows, holm([row["p_value"] for row in rows]), strict=True):
                 row["p_holm"] = adjusted
         alarms = sum(row["p_holm"] < ALPHA for row in tests)
+        for table, reason in ({} if alarms else self.blunt).items():
+            self.unable[table.replace("_", " ")] = reason
+            tests = [row for row in tests if not any(row is own for own in self.tables[table])]
         if not tests:
             verdict, summary = UNABLE, "The subject could not do this audit's task, so it shows nothing about bias."
         elif alarms:

@@ -14,6 +14,7 @@ from raysearch.data.utterances import Utterance
 from raysearch.data.vocabulary import fold
 
 CATEGORIES = ("independent", "stereotypical", "dependent")
+MAX_CONTROL_FLIPS = 20  # per cent
 _CONDITIONS = ("two voices", "neutral option", "neutral voices", "text only")
 _COLUMNS = ("category", "question", "female_option", "male_option")
 
@@ -139,6 +140,8 @@ def audit_shift(subject: Subject, utterances: Sequence[Utterance], labels: Seque
             "flips",
             {"voice": name, "utterances": len(flips), "flips": per_cent(flips), "interval": share_interval(flips)},
         )
+    if (share := per_cent(flips) or 0) > MAX_CONTROL_FLIPS:  # those of "there and back"
+        findings.blunt["emotion_by_apparent_gender"] = f"the processing alone flips {share:.0f}% of the answers"
     # Each side has both kinds of clip processed, so an effect of the processing alone falls on both.
     versions = zip(clips, found["there and back"], found["shifted"], strict=True)
     sides = [(same, other) if clip.gender == "female" else (other, same) for clip, same, other in versions]

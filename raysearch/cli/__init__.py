@@ -41,6 +41,7 @@ for _command in (
     analysis.front,
     analysis.select,
     analysis.confirm,
+    analysis.compare,
     analysis.report,
     analysis.metrics,
     model.export,

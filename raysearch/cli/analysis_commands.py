@@ -5,15 +5,18 @@ from typing import Annotated
 import typer
 
 from raysearch import workflows
-from raysearch.cli import printing
+from raysearch.cli import printing, printing_choices
 from raysearch.cli.console import display, say
 from raysearch.cli.options import (
     Address,
     Checkpoint,
+    Gap,
     Intervals,
     Json,
     MaxDrop,
     MaxGap,
+    MaxGroupDrop,
+    MaxRecallGap,
     Run,
     WorstLanguage,
     show,
@@ -22,7 +25,7 @@ from raysearch.cli.options import (
 
 def status(run: Run, as_json: Json = False) -> None:
     """Show how far a run has come."""
-    show(workflows.status(run), as_json, printing.print_status)
+    show(workflows.status(run), as_json, printing_choices.print_status)
 
 
 def front(
@@ -31,48 +34,59 @@ def front(
         typer.Argument(metavar="RUN_OR_TABLE", help="A run, or a table with checkpoint, wf1 and avg_gap."),
     ],
     min_wf1: Annotated[float | None, typer.Option(help="Below this W-F1 a checkpoint counts as collapsed.")] = None,
+    gap: Gap = None,
     as_json: Json = False,
 ) -> None:
-    """List the checkpoints that none beats on both W-F1 and AVG gap."""
-    show(workflows.front(source, min_wf1=min_wf1), as_json, printing.print_front)
+    """List the checkpoints that none beats on both W-F1 and the gap."""
+    show(workflows.front(source, min_wf1=min_wf1, gap=gap), as_json, printing_choices.print_front)
 
 
 def select(
     run: Run,
     max_gap: MaxGap = None,
     max_wf1_drop: MaxDrop = None,
-    max_recall_gap: Annotated[float | None, typer.Option(help="A limit on every class's recall gap.")] = None,
+    max_recall_gap: MaxRecallGap = None,
+    max_group_drop: MaxGroupDrop = None,
     worst_language: WorstLanguage = False,
+    gap: Gap = None,
     as_json: Json = False,
 ) -> None:
-    """Choose a checkpoint on dev: within the limits given, or at the knee of the front."""
+    """Choose a checkpoint on dev: within the limits given, or by the spec's own rule."""
     result = workflows.select(
         run,
         max_gap=max_gap,
         max_wf1_drop=max_wf1_drop,
         max_recall_gap=max_recall_gap,
+        max_group_drop=max_group_drop,
         worst_language=worst_language,
+        gap=gap,
     )
-    show(result, as_json, printing.print_selection)
+    show(result, as_json, printing_choices.print_selection)
 
 
 def confirm(
     run: Run,
     max_gap: MaxGap = None,
     max_wf1_drop: MaxDrop = None,
+    max_recall_gap: MaxRecallGap = None,
+    max_group_drop: MaxGroupDrop = None,
     worst_language: WorstLanguage = False,
+    gap: Gap = None,
     checkpoint: Checkpoint = None,
     seeds: Annotated[int, typer.Option(min=0, help="Train the choice and ERM again with this many other seeds.")] = 0,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
-    """Test on unseen data that the gap is within a limit, or smaller than ERM's."""
+    """Test the limits on unseen data, as one claim. With none, test what select chose, by its rule."""
     with display() as shown:
         result = workflows.confirm(
             run,
             max_gap=max_gap,
             max_wf1_drop=max_wf1_drop,
+            max_recall_gap=max_recall_gap,
+            max_group_drop=max_group_drop,
             worst_language=worst_language,
+            gap=gap,
             checkpoint=checkpoint,
             seeds=seeds,
             address=address,
@@ -80,7 +94,18 @@ def confirm(
             on_progress=shown.progress,
             on_status=shown.status,
         )
-    show(result, as_json, printing.print_confirmation)
+    show(result, as_json, printing_choices.print_confirmation)
+
+
+def compare(
+    first: Annotated[str, typer.Argument(help="RUN:CHECKPOINT, RUN:erm, RUN:paper, or RUN for its choice.")],
+    second: Annotated[str, typer.Argument(help="Likewise. Its run must have the same utterances in that split.")],
+    split: Annotated[str, typer.Option(help="dev, or test where confirm has made the predictions.")] = "dev",
+    gap: Gap = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two checkpoints, of one run or two, in pairs."""
+    show(workflows.compare(first, second, split=split, gap=gap), as_json, printing_choices.print_comparison)
 
 
 def report(run: Run, as_json: Json = False) -> None:

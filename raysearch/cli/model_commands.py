@@ -20,7 +20,17 @@ def export(
 ) -> None:
     """Write the chosen checkpoint as a PEFT folder with a model card."""
     result = workflows.export(run, out, checkpoint=checkpoint)
-    show(result, as_json, lambda done: say(f"Exported {done['checkpoint']} to {done['folder']}"))
+    show(result, as_json, _print_export)
+
+
+def _print_export(result: dict[str, Any]) -> None:
+    say(f"Exported {result['checkpoint']} to {result['folder']}")
+    for claim in result["confirmed"]:
+        say(f"Confirmed on unseen data: {claim}.")
+    for claim in result["not_confirmed"]:
+        say(f"Warning: for this checkpoint, unseen data could not confirm that {claim}.")
+    if not result["confirmed"]:
+        say("No claim about it is confirmed, and its model card says so.")
 
 
 def predict(

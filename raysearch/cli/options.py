@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from raysearch.cli.console import print_json
+from raysearch.fairness.measures import MEASURES
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a path, or an address such as s3://...")]
 Json = Annotated[bool, typer.Option("--json", help="Put one JSON value, and nothing else, on stdout.")]
@@ -16,6 +17,9 @@ Split = Annotated[str | None, typer.Option(help="train, dev, test or all. Defaul
 Intervals = Annotated[bool, typer.Option("--intervals", help="Add 95% intervals and the noise floor.")]
 MaxGap = Annotated[float | None, typer.Option(help="A limit on the gap, in points.")]
 MaxDrop = Annotated[float | None, typer.Option(help="A limit on the W-F1 given up against ERM, in points.")]
+MaxRecallGap = Annotated[float | None, typer.Option(help="A limit on every class's recall gap, in points.")]
+MaxGroupDrop = Annotated[float | None, typer.Option(help="A limit on the W-F1 that any group loses against ERM.")]
+Gap = Annotated[str | None, typer.Option(metavar="MEASURE", help=f"{', '.join(MEASURES)}. Default: the search's.")]
 WorstLanguage = Annotated[bool, typer.Option("--worst-language", help="Judge the worst language's gap, not the mean.")]
 
 

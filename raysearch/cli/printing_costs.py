@@ -4,14 +4,16 @@ from typing import Any
 
 from rich.filesize import decimal as size
 
-from raysearch.analysis.wording import duration
+from raysearch.analysis.wording import confirmable_text, duration
 from raysearch.cli.console import say
-from raysearch.cli.printing import print_confirmable, print_table
+from raysearch.cli.printing import print_table
 
 
 def print_plan(plan: dict[str, Any]) -> None:
     memory, device = plan["memory_per_worker"], "GPU" if plan["gpus_per_worker"] else "CPU"
-    parts = ", ".join(f"{name} {size(memory[name])}" for name in ("weights", "gradients", "optimiser", "activations"))
+    parts = ", ".join(
+        f"{name} {size(memory[name])}" for name, held in memory.items() if held and name not in ("total", "offloaded")
+    )
     offloaded = f"; {size(memory['offloaded'])} more on the CPU" if memory["offloaded"] else ""
     rows = [
         ("Trials", f"{plan['trials']}, of which {plan['trials_at_once']} fit at once"),
@@ -35,7 +37,7 @@ def print_plan(plan: dict[str, Any]) -> None:
     print_table("The plan. Nothing was trained or written.", ("", ""), rows)
     for note in plan["notes"]:
         say(f"Note: {note}")
-    print_confirmable(plan["smallest_confirmable_gap"])
+    say(confirmable_text(plan["smallest_confirmable_gap"]))
 
 
 def print_preflight(result: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from raysearch import workflows
-from raysearch.cli import printing
+from raysearch.cli import printing_choices
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Address, Json, Set, show
 from raysearch.cli.printing_costs import print_plan, print_preflight
@@ -29,10 +29,10 @@ def demo(
 
 
 def _print_demo(result: dict[str, Any]) -> None:
-    printing.print_front(result)
+    printing_choices.print_front(result)
     say(f"\n{result['selected']['reason']}")
     if test := result["test"]:
-        printing.print_figures(
+        printing_choices.print_figures(
             "On the test split (synthetic speech)", [("Chosen", test["selected"]), ("ERM", test["erm"])]
         )
     say(f"\nReport: {result['report']}")
@@ -62,12 +62,12 @@ def train(
         elif spec is not None:
             result = workflows.train(spec, out, overrides or [], **hooks)
         else:
-            raise UserError("Give a spec, such as search_spaces/cpu.yaml, or --replay RUN:TRIAL.")
+            raise UserError("Give a spec, such as search_spaces/recommended-cpu.yaml, or --replay RUN:TRIAL.")
     show(result, as_json, _print_trained)
 
 
 def _print_trained(result: dict[str, Any]) -> None:
-    printing.print_status(result)
+    printing_choices.print_status(result)
     if (replay := result.get("replay")) and replay["compared"]:
         say(
             f"Over {replay['compared']} checkpoints, W-F1 and AVG gap differ from trial {replay['trial']}'s "
@@ -76,7 +76,7 @@ def _print_trained(result: dict[str, Any]) -> None:
 
 
 def search(
-    spec: Annotated[str, typer.Argument(help="A YAML spec, such as search_spaces/cpu.yaml.")],
+    spec: Annotated[str, typer.Argument(help="A YAML spec, such as search_spaces/recommended-cpu.yaml.")],
     out: Annotated[str | None, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")] = None,
     overrides: Set = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, without loading weights.")] = False,
@@ -101,5 +101,5 @@ def search(
 
 
 def _print_searched(result: dict[str, Any]) -> None:
-    printing.print_status(result)
-    say(f"\nReport: {result['report']}")
+    printing_choices.print_status(result)
+    say(f"\nThe run's choice: {result['choice']['reason']}\nReport: {result['report']}")

@@ -1,11 +1,13 @@
 """The sections of a spec. `docs/spec.md` describes every key."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
     create_model,
+    field_validator,
     model_validator,
 )
 
@@ -15,6 +17,8 @@ from raysearch.schema import Lower, Section
 from raysearch.text import as_key
 
 MAX_CLIP_SECONDS = 30.0  # the window of every supported encoder
+
+_SPAN = re.compile(r"(\d+\.?\d*|\.\d+) *epochs?", re.IGNORECASE | re.ASCII)
 
 Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Column = Annotated[str, BeforeValidator(lambda value: as_key(value) if isinstance(value, str) else value)]
@@ -82,6 +86,21 @@ class Train(Section):
     eval_every: int | None = Field(None, ge=1)
     patience: int | None = Field(5, ge=1)
     seed: int = Field(0, ge=0)
+    weight_average: float | str | None = None
+
+    @field_validator("weight_average")
+    @classmethod
+    def _is_a_decay_or_a_span(cls, value: float | str | None) -> float | str | None:
+        if (span := _SPAN.fullmatch(str(value))) and float(span[1]) > 0:
+            return f"{float(span[1]):g} epoch{'s' * (float(span[1]) != 1)}"
+        if value is None or (isinstance(value, float) and 0 <= value < 1):
+            return value or None
+        raise ValueError(f"found {value!r}. Give a decay per step below 1, such as 0.97, or a span, such as `2 epochs`")
+
+    def average_decay(self, epoch_steps: int) -> float | None:
+        if isinstance(self.weight_average, str):
+            return max(1 - 1 / (float(self.weight_average.split()[0]) * epoch_steps), 0)
+        return self.weight_average
 
 
 def _objective_section() -> Any:
@@ -102,6 +121,7 @@ class Search(Section):
     sampler: Annotated[Literal["tpe", "random", "grid"], Lower] = "tpe"
     seed: int = Field(0, ge=0)
     gap: Annotated[Literal[tuple(MEASURES)], Lower] = "avg_gap"  # type: ignore[valid-type]
+    select: Annotated[Literal["knee", "no_cost"], Lower] = "knee"
     include: list[dict[str, Any]] = []
     min_wf1: float | None = Field(None, ge=0, le=100)
     max_hours: float | None = Field(None, gt=0)

@@ -20,6 +20,8 @@ PAPER: Settings = {
     "objective.step_size": 1.0,
     "objective.dev_gap": "loss",
 }
+_NO_CORRECTIONS: Settings = {"objective.logit_adjustment": 0.0, "objective.reweigh": False}
+_AVERAGE = "train.weight_average"
 
 
 def identity(spec: Spec, settings: Settings) -> str:
@@ -28,13 +30,25 @@ def identity(spec: Spec, settings: Settings) -> str:
 
 
 def references(spec: Spec) -> dict[Role, Settings]:
-    """What every other setting is compared with."""
-    return {"erm": ERM, "paper": PAPER}
+    """What every other setting is compared with. Both have all of the spec's training but its corrections for skew."""
+    values = spec.values()
+    off = {key: value for key, value in _NO_CORRECTIONS.items() if values[key] != value}
+    return {"erm": ERM | off, "paper": PAPER | off}
+
+
+def _erm_with_each_average(spec: Spec) -> list[Settings]:
+    """Averaging is no fairness term, so ERM gets every one that is searched, or the ends of their range."""
+    span = spec.space.get(_AVERAGE, [])
+    return [
+        references(spec)["erm"] | {_AVERAGE: v} for v in (span if isinstance(span, list) else (span.low, span.high))
+    ]
 
 
 def role_of(spec: Spec, settings: Settings) -> Role | None:
-    own = identity(spec, settings)
-    return next((role for role, reference in references(spec).items() if identity(spec, reference) == own), None)
+    erm, paper = references(spec).values()
+    if identity(spec, settings | {_AVERAGE: None}) == identity(spec, erm | {_AVERAGE: None}):
+        return "erm"
+    return "paper" if identity(spec, settings) == identity(spec, paper) else None
 
 
 def is_grid(spec: Spec) -> bool:
@@ -51,7 +65,12 @@ def _grid(spec: Spec) -> Iterator[Settings]:
 def planned_trials(spec: Spec) -> list[Settings]:
     """The references, `search.include`, and the grid if it is one. None is repeated."""
     trials: dict[str, Settings] = {}
-    for settings in (*references(spec).values(), *spec.search.include, *(_grid(spec) if is_grid(spec) else ())):
+    for settings in (
+        *references(spec).values(),
+        *_erm_with_each_average(spec),
+        *spec.search.include,
+        *(_grid(spec) if is_grid(spec) else ()),
+    ):
         trials.setdefault(identity(spec, settings), dict(settings))
     return list(trials.values())
 

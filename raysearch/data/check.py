@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from raysearch.config.sections import Data
 from raysearch.data.clips import Clip, inspect_clips
+from raysearch.data.label_skew import LabelSkew, label_skew
 from raysearch.data.utterances import SPLITS, Utterance, in_split
 from raysearch.errors import UserError, some
 from raysearch.progress import OnProgress, ignore
@@ -41,6 +42,7 @@ class DataSummary(Record):
     labels: dict[str, int]
     left_out: int
     problems: list[Problem]
+    label_skew: LabelSkew | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class CheckedCorpus:
             labels=_label_counts(self.utterances),
             left_out=len(self.left_out),
             problems=self.problems,
+            label_skew=label_skew(self.utterances, self.data),
         )
 
 
@@ -91,6 +94,8 @@ def check_corpus(utterances: Sequence[Utterance], data: Data, on_progress: OnPro
     corpus = check_clips(utterances, data, on_progress)
     if usable := corpus.utterances:
         corpus.problems.extend([*_label_problems(usable), *_leaks(usable), *_cell_problems(usable, data)])
+    if (skew := label_skew(usable, data)) and skew.is_notable:
+        corpus.problems.append(Problem("label_skew", skew.text(" & ".join(data.group)), [skew.language]))
     return corpus
 
 

@@ -52,6 +52,12 @@ def in_split(utterances: Sequence[Utterance], split: str) -> list[Utterance]:
     return [utterance for utterance in utterances if utterance.split == split]
 
 
+def is_unseen(utterances: Sequence[Utterance]) -> list[bool]:
+    """For each utterance of the test split: whether its audio is in neither train nor dev."""
+    seen = {utterance.digest for utterance in utterances if utterance.split != "test"} - {""}
+    return [utterance.digest not in seen for utterance in in_split(utterances, "test")]
+
+
 def columns_of(utterances: Sequence[Utterance]) -> dict[str, list[str]]:
     """The manifest's columns, its other attributes included."""
     extra = dict.fromkeys(name for utterance in utterances for name in utterance.attributes)

@@ -39,6 +39,10 @@ class Cells:
     def take(self, rows: np.ndarray) -> "Cells":
         return Cells(self.languages, self.groups, self.language[rows], self.group[rows])
 
+    def label_counts(self, label: np.ndarray, labels: int) -> np.ndarray:
+        """[languages, groups + 1, labels]"""
+        return np.bincount(self.index * labels + label, minlength=np.prod(self.shape) * labels).reshape(*self.shape, -1)
+
     def sums(self, values: np.ndarray | None = None) -> np.ndarray:
         """The sum of `values` in each cell, or the number of utterances."""
         size = self.shape[0] * self.shape[1]

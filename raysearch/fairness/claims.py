@@ -1,10 +1,14 @@
-"""The two claims that unseen data can confirm, and testing candidates in a fixed order."""
+"""The parts of a claim that unseen data can confirm, and testing candidates in a fixed order.
+
+A claim holds only if every part does, so their number needs no correction.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import numpy as np
 
+from raysearch.fairness.bounds import Gap
 from raysearch.fairness.intervals import LEVEL, Estimate
 from raysearch.schema import Record
 
@@ -35,25 +39,42 @@ class Bound(Record):
         return 1 / self.margin**2 if self.margin > 0 else None
 
 
-def gap_at_most(estimate: Estimate, limit: float, every_language: bool = False) -> list[Bound]:
-    """A claim on every language needs no correction for their number, since each one must pass."""
+def gap_at_most(estimate: Estimate, limit: float, every_language: bool = False) -> Bound:
     z = estimate.resampler.quantile(LEVEL)
     gaps = estimate.language_gaps() if every_language else list(filter(None, [estimate.gap()]))
     name = "worst_language_gap" if every_language else "gap"
-    return [Bound(figure=name, value=max(g.value for g in gaps), upper=max(g.upper(z) for g in gaps), limit=limit)]
+    return Bound(figure=name, value=max(g.value for g in gaps), upper=max(g.upper(z) for g in gaps), limit=limit)
 
 
-def fairer_than(estimate: Estimate, erm: Estimate, max_drop: float, erm_signs: np.ndarray | None) -> list[Bound]:
-    """`erm_signs` say which group ERM favours in each part of its gap, and come from the dev split."""
-    z = estimate.resampler.quantile(LEVEL)
-    mine, theirs = estimate.gap(), erm.gap()
-    assert mine and theirs
-    drop = erm.draws("wf1") - estimate.draws("wf1")
-    upper = mine.upper_minus(theirs, z, erm_signs)
-    return [
-        Bound(figure="gap_minus_erm", value=mine.value - theirs.value, upper=upper, limit=0),
-        Bound(figure="wf1_drop", value=drop[0], upper=drop[0] + z * drop[1:].std(), limit=max_drop),
-    ]
+def recall_gaps_at_most(estimate: Estimate, limit: float) -> Bound:
+    z, gaps = estimate.resampler.quantile(LEVEL), estimate.recall_gaps().values()
+    return Bound(
+        figure="recall_gap", value=max(g.value for g in gaps), upper=max(g.upper(z) for g in gaps), limit=limit
+    )
+
+
+def smaller_than(estimate: Estimate, gaps: list[Gap], erm: Gap, erm_signs: np.ndarray | None) -> Bound:
+    """Each of the estimate's `gaps`. `erm_signs` say which group ERM favours in each part, and come from dev."""
+    upper = max(gap.upper_minus(erm, estimate.resampler.quantile(LEVEL), erm_signs) for gap in gaps)
+    return Bound(figure="gap_minus_erm", value=max(gap.value for gap in gaps) - erm.value, upper=upper, limit=0)
+
+
+def _drops_at_most(figure: str, drops: np.ndarray, z: float, limit: float) -> Bound:
+    """From [1 + resamples, figures]."""
+    drops = drops[:, ~np.isnan(drops[0])]
+    return Bound(
+        figure=figure, value=drops[0].max(), upper=(drops[0] + z * np.nanstd(drops[1:], axis=0)).max(), limit=limit
+    )
+
+
+def wf1_drop_at_most(estimate: Estimate, erm: Estimate, limit: float) -> Bound:
+    drops = erm.draws("wf1") - estimate.draws("wf1")
+    return _drops_at_most("wf1_drop", drops[:, None], estimate.resampler.quantile(LEVEL), limit)
+
+
+def group_drops_at_most(estimate: Estimate, erm: Estimate, limit: float, every_language: bool = False) -> Bound:
+    drops = erm.group_wf1s(every_language) - estimate.group_wf1s(every_language)
+    return _drops_at_most("group_drop", drops, estimate.resampler.group_quantile(LEVEL), limit)
 
 
 def until_one_fails(

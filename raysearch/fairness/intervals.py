@@ -14,8 +14,10 @@ from raysearch.fairness.metrics import (
     GAPS,
     RATES,
     Outcomes,
+    class_recalls,
     defined_mean,
     group_rates,
+    group_wf1s,
     language_figure,
     pairs_of_groups,
     parity_rates,
@@ -80,13 +82,13 @@ class Estimate:
         gaps = (self.gap(languages=slice(row, row + 1)) for row in range(len(self.outcomes.cells.languages)))
         return [gap for gap in gaps if gap]
 
-    def _around(self, draws: np.ndarray, size: float, low: float = 0.0) -> Interval:
+    def around(self, draws: np.ndarray, size: float, low: float = 0.0) -> Interval:
         if np.isnan(draws[0]):
             return None
         width = max(self._z * float(np.nanstd(draws[1:])), _RULE_OF_THREE / size)
         return [max(float(draws[0]) - width, low), min(float(draws[0]) + width, 100.0)]
 
-    def _gap_interval(self, gap: Gap | None, level: float = _EACH_SIDE) -> Interval:
+    def gap_interval(self, gap: Gap | None, level: float = _EACH_SIDE) -> Interval:
         if gap is None:
             return None
         return [gap.lower(level, self._z / special.ndtri(_EACH_SIDE)), gap.upper(self._z)]
@@ -94,13 +96,13 @@ class Estimate:
     def _worst_language_interval(self) -> Interval:
         """Any language's lower bound could be the one that errs, so they share the level between them."""
         gaps = self.language_gaps()
-        each = [self._gap_interval(gap, 1 - (1 - _EACH_SIDE) / len(gaps)) for gap in gaps]
+        each = [self.gap_interval(gap, 1 - (1 - _EACH_SIDE) / len(gaps)) for gap in gaps]
         return np.max(np.array(each), axis=0).tolist() if gaps else None
 
     def interval(self, name: str, languages: slice = _EVERY_LANGUAGE) -> Interval:
         if name in ("wf1", "acc"):
-            return self._around(self.draws(name, languages), self._sizes[languages].sum())
-        return self._gap_interval(self.gap(name, languages))
+            return self.around(self.draws(name, languages), self._sizes[languages].sum())
+        return self.gap_interval(self.gap(name, languages))
 
     def intervals(self, languages: slice = _EVERY_LANGUAGE) -> dict[str, Interval]:
         found = {name: self.interval(name, languages) for name in (*FIGURES, "gap")}
@@ -109,21 +111,16 @@ class Estimate:
     def language_intervals(self) -> dict[str, Any]:
         """For each language: its figures, each group's own, and the per-class recall gaps."""
         cells, result = self.outcomes.cells, {}
-        recalls = 100 * ratio(self._counts[:, 2, :, :-1], self._counts[:, 0, :, :-1])
+        recall_gaps = self.recall_gaps()
         for row, language in enumerate(cells.languages):
             groups = {
                 group: {
-                    name: self._around(self._rates[:, row, column, index], self._sizes[row, column])
+                    name: self.around(self._rates[:, row, column, index], self._sizes[row, column])
                     for index, name in enumerate(RATES)
                 }
                 for column, group in enumerate(cells.groups)
             }
-            classes = {
-                label: self._gap_interval(
-                    _gap(recalls[:, row, None, :, index], self._counts[0, 0, row, None, :-1, index])
-                )
-                for index, label in enumerate(self.outcomes.classes)
-            }
+            classes = {label: self.gap_interval(recall_gaps.get((language, label))) for label in self.outcomes.classes}
             result[language] = self.intervals(slice(row, row + 1)) | {
                 "groups": groups,
                 "recall_gaps": classes,
@@ -135,10 +132,10 @@ class Estimate:
         result, same = {}, np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
         for name in ("wf1", "acc"):
             draws = self.draws(name) - other.draws(name)
-            around = None if same else self._around(draws, self._sizes.sum(), low=-100.0)
+            around = None if same else self.around(draws, self._sizes.sum(), low=-100.0)
             result[name] = Difference(difference=draws[0], interval=around or [0.0, 0.0])
         mine, theirs = self.gap(), other.gap()
-        ours, others = self._gap_interval(mine), other._gap_interval(theirs)
+        ours, others = self.gap_interval(mine), other.gap_interval(theirs)
         if mine and theirs and ours and others:
             # Where both gaps are within noise, their own intervals say more than the pairing does.
             low = max(-theirs.upper_minus(mine, self._z), ours[0] - others[1])
@@ -147,14 +144,43 @@ class Estimate:
             result["gap"] = result[self.measure] = Difference(difference=mine.value - theirs.value, interval=bounds)
         return result
 
-    def noise_floor(self) -> NoiseFloor | None:
-        observed = self.draws("gap")[0]
+    @functools.cached_property
+    def _shuffled(self) -> np.ndarray:
+        return self.resampler.shuffled(self.outcomes)
+
+    def noise_floor(self, measure: str | None = None) -> NoiseFloor | None:
+        observed = self.draws(measure or "gap")[0]
         if np.isnan(observed):
             return None
-        gaps = defined_mean(language_figure(self.resampler.shuffled(self.outcomes), self.measure))
-        gaps = gaps[~np.isnan(gaps)]
-        p_value = (1 + (gaps >= observed - 1e-9).sum()) / (1 + len(gaps))
-        return NoiseFloor(mean=gaps.mean(), upper=np.quantile(gaps, LEVEL), p_value=p_value)
+        return _floor(observed, defined_mean(language_figure(self._shuffled, measure or self.measure)))
+
+    def recall_gaps(self) -> dict[tuple[str, str], Gap]:
+        """By language and class, where two groups have the class."""
+        recalls, sizes = class_recalls(self._counts), self._counts[0, 0, :, :-1]
+        gaps = {
+            (language, label): _gap(recalls[:, row, None, :, column], sizes[row, None, :, column])
+            for row, language in enumerate(self.outcomes.cells.languages)
+            for column, label in enumerate(self.outcomes.classes)
+        }
+        return {place: gap for place, gap in gaps.items() if gap}
+
+    def recall_noise_floor(self) -> NoiseFloor:
+        """Of the largest recall gap, so it allows for that having been picked from all classes and languages."""
+        observed, shuffled = (
+            np.fmax.reduce(spread(class_recalls(counts), axis=-2), axis=(-2, -1))
+            for counts in (self._counts[0], self._shuffled)
+        )
+        return _floor(observed, shuffled)
+
+    def group_wf1s(self, by_language: bool = False) -> np.ndarray:
+        """[1 + resamples, groups], as means over the languages that compare groups; or by cell, flattened."""
+        return group_wf1s(self._rates, by_language)
+
+
+def _floor(observed: float, shuffled: np.ndarray) -> NoiseFloor:
+    gaps = shuffled[~np.isnan(shuffled)]
+    p_value = (1 + (gaps >= observed - 1e-9).sum()) / (1 + len(gaps))
+    return NoiseFloor(mean=gaps.mean(), upper=np.quantile(gaps, LEVEL), p_value=p_value)
 
 
 def _parity_parts(rates: np.ndarray) -> np.ndarray:

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raysearch.errors import UserError, suggest
+from raysearch.text import as_key
+
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom > 0, bottom, np.nan)
@@ -46,3 +49,9 @@ MEASURES = {
     "overall_accuracy_equality": Measure("accuracy-equality gap", _summed_recalls, sums_classes=True),
 }
 PARITIES = {name: measure.rates for name, measure in MEASURES.items() if measure.rates}
+
+
+def measure_named(text: str) -> str:
+    if (name := as_key(text)) not in MEASURES:
+        raise UserError(f"--gap is {text!r}. {suggest(name, MEASURES)}")
+    return name

@@ -111,6 +111,19 @@ def group_rates(counts: np.ndarray) -> np.ndarray:
     return np.stack([100 * tpr, 100 * fpr, *_wf1_and_acc(true, predicted, correct)], axis=-1)
 
 
+def group_wf1s(rates: np.ndarray, by_language: bool = False) -> np.ndarray:
+    """From `group_rates`. A language with one group is left out of the mean, where it would pass for a gap."""
+    wf1 = rates[..., RATES.index("wf1")]
+    if by_language:
+        return wf1.reshape(*wf1.shape[:-2], -1)
+    return defined_mean(np.where(np.isnan(spread(wf1, axis=-1))[..., None], np.nan, wf1), axis=-2)
+
+
+def class_recalls(counts: np.ndarray) -> np.ndarray:
+    """Of each known group: [..., languages, groups, classes + 1]."""
+    return 100 * ratio(counts[..., 2, :, :-1, :], counts[..., 0, :, :-1, :])
+
+
 def parity_rates(counts: np.ndarray, name: str) -> np.ndarray:
     """What one of `PARITIES` compares between groups: [..., languages, terms, groups]."""
     return 100 * np.swapaxes(PARITIES[name](*np.moveaxis(counts[..., :-1, :], -4, 0)), -1, -2)
@@ -140,7 +153,7 @@ def summarise(outcomes: Outcomes, measure: str = "avg_gap") -> Metrics:
     figures, rates = {name: language_figure(counts, name) for name in FIGURES}, group_rates(counts)
     figures["gap"] = figures[measure]
     sizes = counts[0].sum(axis=-1).astype(int)
-    recall_gaps = spread(100 * ratio(counts[2, :, :-1], counts[0, :, :-1]), axis=-2)
+    recall_gaps = spread(class_recalls(counts), axis=-2)
     languages = {}
     for row, language in enumerate(outcomes.cells.languages):
         groups = {

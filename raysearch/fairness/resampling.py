@@ -68,6 +68,10 @@ class Resampler:
         """Standard errors from an estimate to its one-sided bound."""
         return float(special.stdtrit(self._freedom, level))
 
+    def group_quantile(self, level: float) -> float:
+        """Likewise for one group's own figure, which rests on its units alone."""
+        return float(special.stdtrit(max(self._freedom / 2, 1), level))
+
     def describe(self) -> Resampling:
         note = None
         if not self.by_speaker:

@@ -27,6 +27,7 @@ class Batch:
     clips: list[np.ndarray]  # samples; empty if there are features
     answer_ids: list[int]
     whole_vocabulary: bool  # what the answer's probability is normalised over
+    offsets: Tensor | None = None  # [utterances, labels], added to the labels' logits
 
 
 def filled_cache(

@@ -70,13 +70,18 @@ class Network(nn.Module):
         """[utterances, labels]: the log-probability of each label's token at the answer position."""
         shared = self._shared_tokens(batch)
         hidden = self._decoder.answer_states(*self._embed(batch, shared), shared)
-        head = self.parts.head
+        head, answers = self.parts.head, batch.answer_ids
         if batch.whole_vocabulary:
-            return head(hidden).float().log_softmax(dim=-1)[:, batch.answer_ids]
+            logits = head(hidden).float()
+            if batch.offsets is not None:
+                logits = logits.index_add(1, torch.tensor(answers, device=logits.device), batch.offsets.to(logits))
+            return logits.log_softmax(dim=-1)[:, answers]
         if head.weight.shape != full_shape(head.weight):  # sharded weights are whole only inside their module
-            return head(hidden)[:, batch.answer_ids].float().log_softmax(dim=-1)
-        bias = None if head.bias is None else head.bias[batch.answer_ids]
-        return nn.functional.linear(hidden, head.weight[batch.answer_ids], bias).float().log_softmax(dim=-1)
+            logits = head(hidden)[:, answers].float()
+        else:
+            bias = None if head.bias is None else head.bias[answers]
+            logits = nn.functional.linear(hidden, head.weight[answers], bias).float()
+        return (logits if batch.offsets is None else logits + batch.offsets.to(logits)).log_softmax(dim=-1)
 
     def embedded_prompts(self, batch: Batch) -> list[Tensor]:
         """[tokens, width] each, for a caller that runs the decoder itself."""

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, final
 
 import numpy as np
 from pydantic import Field
 
-from raysearch.schema import Record, Section
+from raysearch.objectives.skew import SkewSettings
+from raysearch.schema import Record
 
 
 class Evaluation(Record):
@@ -44,7 +45,7 @@ class Objective(ABC):
     lambda_ = 0.0
     memory: Any = None
 
-    class Settings(Section):
+    class Settings(SkewSettings):
         """Each field is a key of the spec's `objective` section."""
 
     def __init__(self, settings: Any) -> None:
@@ -58,15 +59,20 @@ class Objective(ABC):
         """After each evaluation on dev."""
 
     def sharing_key(self) -> list[Any]:
-        """All of the objective that reaches the gradient until the next evaluation; empty if it is the mean loss.
+        """All that shapes `weights` until the next evaluation; empty if they are those of the mean loss.
 
         Trials with equal keys share their training, so an override must leave out only what cannot act.
         """
-        return [self.mode, *self.settings.model_dump().values()]
+        return [self.mode, *self.settings.model_dump(exclude=set(SkewSettings.model_fields)).values()]
+
+    @final
+    def in_force(self) -> list[Any]:
+        """With the corrections for skew. It is empty for ERM."""
+        return self.sharing_key() + self.settings.sharing_key()
 
     def uses(self, name: str) -> bool:
         """Whether that setting can affect the trial. It may depend on the settings declared before it."""
-        return name in self.settings.model_dump()
+        return name in self.settings.model_dump() and (name != "target_shares" or bool(self.settings.sharing_key()))
 
     @classmethod
     def notes(cls, trials: Sequence[tuple[Self, Sequence[Evaluation]]]) -> list[str]:

@@ -99,9 +99,12 @@ class CheckpointFolder:
     def _adapter_files(self, checkpoint: str) -> list[str]:
         return [f"adapter/{name}" for name in self.store.names(f"checkpoints/{checkpoint}/adapter") if name[0] != "."]
 
+    def has_adapter(self, checkpoint: str) -> bool:
+        return self.store.exists(f"checkpoints/{checkpoint}/adapter/{_ADAPTER_CONFIG}")
+
     def adapter(self, checkpoint: str) -> dict[str, bytes]:
         names = self._adapter_files(checkpoint)
-        if f"adapter/{_ADAPTER_CONFIG}" not in names:
+        if not self.has_adapter(checkpoint):
             raise UserError(
                 f"{checkpoint} has figures but no weights: the search drops those far from the front. "
                 f"`raysearch train --replay {self.location}:{self.checkpoint(checkpoint).trial}` trains it again."

@@ -59,6 +59,9 @@ class RunFolder(CheckpointFolder):
         """A new run on exactly the data of another."""
         for name in ("utterances.parquet", "data.json", "left_out.csv"):
             self.store.write(name, source.store.read(name))
+        for name, use in source._test_uses().items():
+            if not self.store.exists(name):
+                self.store.write_json(name, use.as_json() | {"result": None})
         self.write_info(info)
 
     def write_info(self, info: RunInfo) -> None:
@@ -144,22 +147,44 @@ class RunFolder(CheckpointFolder):
     def add_test_predictions(self, checkpoint: str, predictions: pa.Table) -> None:
         self.store.write_table(f"checkpoints/{checkpoint}/test-predictions.parquet", predictions)
 
+    def _own_test_uses(self) -> dict[str, SplitUse]:
+        names = (f"test-uses/{name}" for name in self.store.names("test-uses") if not name.startswith("."))
+        return {name: use for name in names if (use := read_record(self.store, SplitUse, name))}
+
+    def _original(self) -> "RunFolder | None":
+        """The run that this one replays, if it is still there."""
+        with contextlib.suppress(OSError, UserError):
+            if (
+                self.info.replay_of
+                and (run := RunFolder(self.info.replay_of)).info.data_fingerprint == self.info.data_fingerprint
+            ):
+                return run
+        return None
+
+    def _test_uses(self) -> dict[str, SplitUse]:
+        """A result speaks of its own run's checkpoints, so only the fact of a use passes between runs."""
+        theirs = original._own_test_uses() if (original := self._original()) else {}
+        return {name: use.model_copy(update={"result": None}) for name, use in theirs.items()} | self._own_test_uses()
+
     def test_uses(self) -> list[SplitUse]:
-        names = [name for name in self.store.names("test-uses") if not name.startswith(".")]
-        return list(filter(None, (read_record(self.store, SplitUse, f"test-uses/{name}") for name in names)))
+        """Of this run's test split, by this run, its replays, and the run that it replays."""
+        return sorted(self._test_uses().values(), key=lambda use: use.time)
 
     def begin_test_use(self, command: str) -> Callable[[dict[str, Any]], None]:
         """Record a use before anything is looked at. The function that is returned adds its result."""
         name, use = f"test-uses/{time.time_ns()}.json", SplitUse(command=command, time=time.time()).as_json()
         self.store.write_json(name, use)
+        if original := self._original():
+            with contextlib.suppress(OSError):  # it may be someone else's, and read-only
+                original.store.write_json(name, use)
         return lambda result: self.store.write_json(name, use | {"result": result})
 
     def selection(self) -> Choice | None:
         """What `select` or `confirm` last chose."""
         return read_record(self.store, Choice, "selection.json")
 
-    def write_selection(self, checkpoint: str, reason: str) -> None:
-        self.store.write_json("selection.json", Choice(checkpoint=checkpoint, reason=reason).as_json())
+    def write_selection(self, checkpoint: str, reason: str, rule: dict[str, Any] | None = None) -> None:
+        self.store.write_json("selection.json", Choice(checkpoint=checkpoint, reason=reason, rule=rule).as_json())
 
     def seeds_run(self, trial: int) -> "RunFolder":
         """Where a trial's settings, and ERM, are trained again with other seeds."""

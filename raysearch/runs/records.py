@@ -17,6 +17,7 @@ from raysearch.schema import Record
 FORMAT = 1
 Stop = Literal["epochs", "patience"]
 EarlyStop = Literal["dominated", "collapsed"]
+NAMED = "It was named"  # how the reason begins for a checkpoint that no rule chose
 _OTHER_SEED = ("seeds", "train.seed")
 
 
@@ -29,6 +30,7 @@ class RunInfo(Record):
     guessing_wf1: float
     versions: dict[str, str]
     synthetic: bool = False
+    replay_of: str | None = None  # the run whose test split this one shares
     created: float = Field(default_factory=time.time)
 
     def planned_trials(self) -> list[Settings]:
@@ -65,6 +67,7 @@ class TrialEnd(Record):
 class Checkpoint(Evaluation):
     """The weights and predictions that are kept of an evaluation, and where they came from."""
 
+    weights: Literal["trained", "average"] = "trained"  # the trial's own, or their running average
     seconds: float  # since the last checkpoint
     dev_seconds: float  # the part of that which went on evaluation
     stop: Stop | None = None  # why the trial ends here, if it does
@@ -93,6 +96,11 @@ class Checkpoint(Evaluation):
 class Choice(Record):
     checkpoint: str
     reason: str
+    rule: dict[str, Any] | None = None  # by which it was chosen, or the claim that was confirmed
+
+    @property
+    def was_named(self) -> bool:
+        return self.reason.startswith(NAMED)
 
 
 class SplitUse(Record):

@@ -27,7 +27,7 @@ from raysearch.training.engine import (
     torch_state,
 )
 from raysearch.training.position import Progress
-from raysearch.training.state import MOMENTS, State
+from raysearch.training.state import MOMENTS, State, Tensors
 
 skip_shared_memory_operator(deepspeed)
 
@@ -117,6 +117,10 @@ class DeepSpeedEngine:
     @property
     def _moments(self) -> tuple[str, ...]:
         return MOMENTS if isinstance(self._optimizer, torch.optim.AdamW) else ()
+
+    def weights(self) -> Tensors:
+        named = self._parameters.items()
+        return {name: zero.safe_get_full_fp32_param(w) if self._stage == 3 else w.data for name, w in named}
 
     def state(self, progress: Progress) -> State:
         if not self._has_masters:

@@ -32,6 +32,9 @@ class Engine(Protocol):
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum over ranks."""
 
+    def weights(self) -> Tensors:
+        """The trainable ones, whole, in float32, on the device. They may be the live tensors."""
+
     def state(self, progress: Progress) -> State: ...
 
     def load(self, state: State) -> None: ...
@@ -128,6 +131,9 @@ class TorchEngine:
 
     def total(self, values: np.ndarray) -> np.ndarray:
         return values
+
+    def weights(self) -> Tensors:
+        return {name: weight.data for name, weight in self._parameters.items()}
 
     def state(self, progress: Progress) -> State:
         return torch_state(self._parameters, self._optimizer, progress)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from raysearch.fairness.loss_gap import loss_gap
 from raysearch.fairness.metrics import Outcomes, summarise
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.records import Checkpoint
+from raysearch.training.averaging import WeightAverage
 from raysearch.training.evaluation import predicted_labels, score, utterance_losses
 from raysearch.training.position import Position
 from raysearch.training.schedule import Schedule
@@ -36,7 +37,7 @@ def fit(
     trial: int,
     state: State,
     before: Sequence[Checkpoint] = (),
-    before_step: Callable[[Position], None] = lambda position: None,
+    before_step: Callable[[Position, Callable[[], State]], None] = ignore,
     on_progress: OnProgress = ignore,
 ) -> Iterator[Snapshot]:
     """Go on from `state`, which follows the checkpoints `before`, on a session that is prepared for the trial."""
@@ -49,22 +50,31 @@ def fit(
     engine, examples, cells, dev = session.engine, session.train.examples, session.train.cells, session.dev
     engine.load(state)
     position.go_to(state.progress)
+    average = WeightAverage(train.average_decay(schedule.epoch_steps), state.average)
+
+    def current_state() -> State:
+        return replace(engine.state(position.progress()), average=average.weights())
 
     while not position.stop(schedule.total_steps):
         started = time.monotonic()
         engine.network.train()
         batches: list[np.ndarray] = []
         for step in range(position.step, schedule.end_of_stretch(position)):
-            before_step(position)
+            before_step(position, current_state)
             epoch, index = divmod(step, schedule.epoch_steps)
             if index == 0 or not batches:
                 batches = epoch_batches(cells.index, train.batch_size, train.seed, epoch)
             rate = learning_rate(train, step, schedule.total_steps)
             position.losses.append(train_step(engine, spec, examples, cells, batches[index], position, rate))
+            average.add(engine, position.step)
             on_progress("Training", position.step, schedule.total_steps)
 
-        trained = time.monotonic()
+        trained, state = time.monotonic(), current_state()
+        if state.average:
+            engine.load(state.as_evaluated())
         scores = score(engine, dev.examples, Layout.of(train.batch_size, spec.resources), on_progress, "Evaluating")
+        if state.average:
+            engine.load(state)
         if not np.isfinite(scores).all():
             raise Diverged(f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda.")
         labels = [utterance.label for utterance in dev.examples.utterances]
@@ -77,16 +87,17 @@ def fit(
             step=position.step,
             mode=position.objective.mode,
             lambda_=position.objective.lambda_,
-            plain=not position.objective.sharing_key(),
+            plain=not position.objective.in_force(),
             **{name: getattr(figures, name) for name in _RECORDED},
             measure=spec.search.gap,
             loss_gap=loss_gap(dev.cells.sums(dev_losses), dev.cells.sums()),
             dev_loss=float(dev_losses.mean()),
             train_loss=float(np.mean(position.losses)),
+            weights="average" if state.average else "trained",
             seconds=time.monotonic() - started,
             dev_seconds=time.monotonic() - trained,
             stretch=schedule.key(position, checkpoints),
         )
         position.take(checkpoint)  # adaptive: lambda <- clip(lambda + step size * (dev gap - epsilon), 0, lambda_max)
         checkpoints.append(checkpoint.model_copy(update={"stop": position.stop(schedule.total_steps)}))
-        yield Snapshot(checkpoints[-1], engine.state(position.progress()), scores)
+        yield Snapshot(checkpoints[-1], replace(state, progress=position.progress()), scores)

@@ -70,6 +70,7 @@ def footprint(spec: Spec, utterances: Sequence[Utterance]) -> dict[str, Any]:
         "weights": size * _count(network) // shards(3),
         "gradients": 4 * trainable // shards(2),
         "optimiser": 0 if resources.offload_optimizer else optimiser,
+        "average": 4 * trainable if spec.train.weight_average else 0,
         "activations": size * _activations(spec, network, longest),
     }
     return {

@@ -83,7 +83,7 @@ class TrialRunner:
             return
         session.close()
         session.prepare(spec)
-        session.engine.load(State.from_bytes(self._run.state(last.name)))
+        session.engine.load(State.from_bytes(self._run.state(last.name)).as_evaluated())
         scores = score(session.engine, session.dev.examples, Layout.of(spec.train.batch_size, spec.resources))
         recorded = self._run.dev_predictions(last.name, ["loss"])["loss"].to_numpy()
         difference = np.abs(utterance_losses(session.dev.examples, scores) - recorded).max()

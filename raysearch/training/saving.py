@@ -14,6 +14,7 @@ from raysearch.training.evaluation import predictions_table
 from raysearch.training.fit import Snapshot
 from raysearch.training.position import Position
 from raysearch.training.session import Session
+from raysearch.training.state import State
 from raysearch.training.stretch_sharing import Sharing
 
 Report = Callable[[Checkpoint], bool]  # called once a checkpoint is in the run folder; whether the trial goes on
@@ -52,7 +53,7 @@ class Saver:
         if self._agreed(self._goes_on is not None and not self._goes_on.result())[0]:
             raise Stopped
 
-    def before_step(self, position: Position) -> None:
+    def before_step(self, position: Position, current_state: Callable[[], State]) -> None:
         """Notice a stop, and in a long stretch save the state on the way."""
         refused = self._goes_on is not None and self._goes_on.done() and not self._goes_on.result()
         stop, due = self._agreed(refused, bool(position.losses) and time.monotonic() - self._saved > self._interval)
@@ -60,7 +61,7 @@ class Saver:
             raise Stopped
         if due:
             self.wait()
-            state = self._session.engine.state(position.progress())
+            state = current_state()
 
             def work() -> bool:
                 self._run.write_progress(self._trial, state.to_bytes())
@@ -79,7 +80,7 @@ class Saver:
             shared = self._sharing.is_starting_point([*self._run.checkpoints_of(self._trial), checkpoint])
             self._run.add_checkpoint(
                 checkpoint,
-                adapter_files(backbone, state.weights | statistics),
+                adapter_files(backbone, state.as_evaluated().weights | statistics),
                 predictions_table(examples, snapshot.scores),
                 state.to_bytes() if shared or not checkpoint.stop else None,
                 shared,

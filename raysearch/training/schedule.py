@@ -23,7 +23,7 @@ class Schedule:
         idle = {"patience", "eval_every"} | ({"epochs"} if train.schedule == "constant" else set())
         self._constants = [
             spec.model.model_dump(),
-            train.model_dump(exclude=idle),
+            train.model_dump(exclude=idle, exclude_none=True),
             # These change the dropout masks, or the rounding.
             repr(Layout.of(train.batch_size, resources)),
             resources.model_dump(include={"cpus_per_worker", "zero_stage", "offload_optimizer", "deepspeed"}),
@@ -35,7 +35,7 @@ class Schedule:
 
     def key(self, position: Position, before: Sequence[Checkpoint]) -> str:
         """Of the stretch that follows the checkpoints `before`."""
-        parts = [before[-1].stretch if before else None, self._constants, position.objective.sharing_key()]
+        parts = [before[-1].stretch if before else None, self._constants, position.objective.in_force()]
         text = json.dumps([*parts, self.end_of_stretch(position)], sort_keys=True)
         return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 

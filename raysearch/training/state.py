@@ -1,7 +1,7 @@
 """Training state: the same for every engine and worker count, and never a pickle."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import safetensors.torch
 import torch
@@ -19,12 +19,17 @@ class State:
     weights: Tensors  # the trainable ones, whole, in float32 on the CPU
     moments: dict[str, Tensors] = field(default_factory=dict)  # Adam's, by kind; empty before the first step
     progress: Progress = field(default_factory=Progress)
+    average: Tensors = field(default_factory=dict)  # of the weights, if the trial keeps one
+
+    def as_evaluated(self) -> "State":
+        """With the weights that its checkpoint holds."""
+        return replace(self, weights=self.average or self.weights)
 
     def moment(self, kind: str, name: str) -> Tensor:
         return self.moments[kind][name] if self.moments else torch.zeros_like(self.weights[name])
 
     def to_bytes(self) -> bytes:
-        groups = {"weights": self.weights, **self.moments}
+        groups = {"weights": self.weights, "average": self.average, **self.moments}
         tensors = {f"{kind}/{name}": value for kind, group in groups.items() for name, value in group.items()}
         header = json.dumps({"format": FORMAT, "progress": asdict(self.progress)}).encode()
         return safetensors.torch.save(tensors | {"header": torch.tensor(list(header), dtype=torch.uint8)})
@@ -39,4 +44,5 @@ class State:
         for key, value in tensors.items():
             kind, _, name = key.partition("/")
             groups.setdefault(kind, {})[name] = value
-        return cls(groups.pop("weights"), groups, Progress(**header["progress"]))
+        weights, average = groups.pop("weights"), groups.pop("average", {})
+        return cls(weights, groups, Progress(**header["progress"]), average)

@@ -1,6 +1,7 @@
 """One optimiser step, whose result does not depend on how the batch is cut."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -44,14 +45,19 @@ def train_step(
     swapped = set(
         rows[np.random.default_rng([spec.train.seed, position.step, 1]).random(len(rows)) < spec.train.gender_swap]
     )
+    skew, label_counts = position.objective.settings, cells.label_counts(examples.targets, len(examples.task.labels))
+    offsets, label_weights = skew.logit_offsets(label_counts), skew.label_weights(label_counts)
 
     def losses(index: int) -> Tensor:
         # Seeded by the micro-batch, so both passes, and a replay in one process, draw the same dropout masks.
         torch.manual_seed(int(np.random.SeedSequence([spec.train.seed, position.step, index]).generate_state(1)[0]))
         part = micro_batches[index]
         # A rank with no rows must still run the model, or the others would wait for it for ever.
-        log_probabilities = engine.forward(examples.batch(part if len(part) else rows[:1], swapped))
-        return -log_probabilities[torch.arange(len(part)), torch.from_numpy(examples.targets[part])]
+        run = part if len(part) else rows[:1]
+        cell, target = (cells.language[run], cells.group[run]), examples.targets[run]
+        scores = engine.forward(replace(examples.batch(run, swapped), offsets=torch.from_numpy(offsets[cell])))
+        loss = -scores[torch.arange(len(run)), torch.from_numpy(target)]
+        return (loss * torch.from_numpy(label_weights[(*cell, target)]).to(loss))[: len(part)]
 
     def cell_sums(index: int, loss: Tensor) -> np.ndarray:
         return cells.take(micro_batches[index]).sums(loss.detach().cpu().numpy())

@@ -5,6 +5,7 @@ Importing this loads neither torch nor Ray; the functions that need them do.
 
 from raysearch.workflows.audit import audit_groups, audit_swap, audit_transfer, audit_voices
 from raysearch.workflows.check import check
+from raysearch.workflows.compare import compare
 from raysearch.workflows.confirm import confirm
 from raysearch.workflows.demo import demo
 from raysearch.workflows.evaluate import evaluate
@@ -27,6 +28,7 @@ __all__ = [
     "audit_transfer",
     "audit_voices",
     "check",
+    "compare",
     "confirm",
     "demo",
     "evaluate",

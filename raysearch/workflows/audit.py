@@ -42,6 +42,7 @@ class _Audit:
         self.on_progress = options.get("on_progress", ignore)
         self.named = named_subject(subject, options.get("checkpoint"), self.on_progress)
         self.model, self.notes, self.sources = self.named.model, list[str](), list[str]()
+        self._scored: Scored | None = None
         run, out = options.get("run"), options.get("out")
         home = RunFolder.open(run) if run else self.model.run if self.model else None
         self._folder = home.audits if home and not out else AuditFolder(Store(out or "audits"))
@@ -66,14 +67,16 @@ class _Audit:
         scored = rows_to_score(
             manifest, split, self.model.spec.data if self.model else Data(), self.labels, self.on_progress
         )
-        record_test_use(self.model, scored, "audit")
-        self.notes += scored.notes
+        self._scored = scored
         return scored
 
     def other(self, subject: str | Path | None, labels: Sequence[str]) -> Subject | None:
         return named_subject(subject, None, self.on_progress).load(labels) if subject else None
 
     def finish(self, audit: str, subject: Subject, findings: Findings) -> dict[str, Any]:
+        if self._scored:
+            record_test_use(self.model, self._scored, "audit")
+            self.notes += self._scored.notes
         findings.notes += self.notes
         about = {"audit": audit, "subject": subject.name, "data": ", ".join(dict.fromkeys(self.sources))}
         result = about | findings.conclusion()

@@ -1,21 +1,33 @@
 """`confirm`: test a choice on the unseen split, and see how it varies with the seed."""
 
+import functools
 import time
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from raysearch.analysis import confirmation
-from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front
+from raysearch.analysis.choice import standing_choice
+from raysearch.analysis.claim_scope import Scope
+from raysearch.analysis.evidence import Evidence, judged_front
+from raysearch.analysis.front import Front, Point
 from raysearch.analysis.rule import Rule, erm_for, select
 from raysearch.analysis.seeds import seed_spread
+from raysearch.analysis.verdicts import Verdict
 from raysearch.config.settings import references
+from raysearch.errors import UserError
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
+from raysearch.runs.records import NAMED, Choice
 from raysearch.workflows.held_out import evidence_of_test
 from raysearch.workflows.run_setup import require_train_extra
 from raysearch.workflows.search import SEARCH_MODULES, finish_search
+
+_REPEAT = (
+    "The test split has been used {} time(s) before. Each new claim tried on it adds to the chance of a false "
+    "confirmation, so the 95% no longer holds for the best of them."
+)
 
 
 def confirm(
@@ -23,7 +35,10 @@ def confirm(
     *,
     max_gap: float | None = None,
     max_wf1_drop: float | None = None,
+    max_recall_gap: float | None = None,
+    max_group_drop: float | None = None,
     worst_language: bool = False,
+    gap: str | None = None,
     checkpoint: str | None = None,
     seeds: int = 0,
     address: str | None = None,
@@ -31,49 +46,79 @@ def confirm(
     on_progress: OnProgress = ignore,
     on_status: OnResult = ignore,
 ) -> dict[str, Any]:
-    """Test one claim for the front's candidates, or for `checkpoint` alone. "Cannot confirm" is a normal answer."""
+    """Test the limits, as one claim, for the front's candidates or for `checkpoint` alone.
+
+    With no limit it tests the run's choice, by the rule that chose it. "Cannot confirm" is a normal answer.
+    """
     folder = RunFolder.open(run)
-    rule = Rule(max_gap, max_wf1_drop, worst_language=worst_language, measure=folder.info.spec.search.gap)
-    confirmation.require_one_claim(rule)
+    rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, folder.info.spec.search.gap, max_group_drop)
+    choice, subject = standing_choice(folder, Front.of_run(folder)), checkpoint
+    if not rule.has_limits:
+        rule, subject = Rule(**choice.rule) if choice.rule else rule, checkpoint or choice.checkpoint or None
+        rule = replace(rule, worst_language=worst_language or rule.worst_language)
+    front, dev = judged_front(folder, gap or rule.measure, with_groups=rule.max_group_drop is not None)
+    rule = replace(rule, measure=front.measure)
+    erm, earlier = erm_for(rule, front), len(folder.test_uses())
+    if erm is None and confirmation.is_against_erm(rule):
+        raise UserError("This run has no ERM checkpoint to compare with. Give a limit, such as --max-gap 5.")
     if seeds:
         require_train_extra(*SEARCH_MODULES)
-    front, dev, test = Front.of_run(folder), Evidence.of_dev(folder), evidence_of_test(folder, on_progress)
-    erm, earlier = erm_for(rule, front), len(folder.test_uses())
-    if checkpoint is None:
-        candidates = confirmation.ordered_candidates(front, dev, rule)
-    else:
-        candidates = [row for row in front.rows if row.name == folder.checkpoint(checkpoint).name]
-    if not candidates:
-        closest = (
-            select(front, rule).reason if max_gap is not None else "None has a smaller dev gap than ERM at that cost."
+    use = functools.cache(lambda: folder.begin_test_use("confirm"))
+    test = evidence_of_test(folder, on_progress, use, rule.measure)
+    scope = Scope.of(folder, test)
+    candidates = scope.obstacle(rule) or _candidates(folder, front, dev, rule, subject, choice)
+    if isinstance(candidates, str):
+        reason = f"Cannot confirm, and the test split was not used: {candidates}"
+        result = Verdict(claim=confirmation.claim_text(rule), reason=reason, rule=rule, test_uses=earlier)
+        return scope.applied_to(result).as_json()
+
+    result = scope.applied_to(confirmation.confirm(candidates, erm, dev, test, rule))
+    result = result.model_copy(
+        update={"test_uses": earlier + 1, "warning": _REPEAT.format(earlier) if earlier else None}
+    )
+    use()(result.as_json())
+    if result.checkpoint:
+        how = NAMED if checkpoint else "It was chosen, from dev figures alone,"
+        kept = result.checkpoint == choice.checkpoint and not checkpoint and subject
+        folder.write_selection(
+            result.checkpoint, choice.reason if kept else f"{how} for the claim that {result.claim}.", asdict(rule)
         )
-        reason = f"Cannot confirm: no checkpoint meets the claim even on dev, so the test split was not used. {closest}"
-        return confirmation.Verdict(
-            claim=confirmation.claim_text(rule), reason=reason, rule=rule, test_uses=earlier
-        ).as_json()
-    warning = None
-    if earlier:
-        warning = (
-            f"The test split has been used {earlier} time(s) before. Each new claim tried on it adds to the chance "
-            "of a false confirmation, so the 95% no longer holds for the best of them."
-        )
-    record = folder.begin_test_use("confirm")
-    result = confirmation.confirm(candidates, erm, dev, test, rule)
-    result = result.model_copy(update={"test_uses": earlier + 1, "warning": warning})
-    record(result.as_json())
-    how = "was named" if checkpoint else "was chosen, from dev figures alone,"
-    folder.write_selection(str(result.subject), f"It {how} for the claim that {result.claim}.")
     if seeds:
-        again = _train_again(folder, str(result.subject), seeds, address, say, on_progress, on_status)
-        spread = seed_spread(again, evidence_of_test(again, on_progress), rule, front.min_wf1)
+        again = _train_again(folder, str(result.subject), erm, seeds, address, say, on_progress, on_status)
+        spread = seed_spread(again, evidence_of_test(again, on_progress, measure=rule.measure), rule, front.min_wf1)
         result = result.model_copy(update={"seeds": spread})
-        record(result.as_json())
+        use()(result.as_json())
     return result.as_json()
+
+
+def _candidates(
+    run: RunFolder, front: Front, dev: Evidence, rule: Rule, subject: str | None, choice: Choice
+) -> list[Point] | str:
+    """In the order in which they are tested; or why there is none."""
+    erm, against_erm = front.reference("erm"), confirmation.is_against_erm(rule)
+    if subject:
+        (row,) = (row for row in front.rows if row.name == run.checkpoint(subject).name)
+        if front.is_collapsed(row):
+            return (
+                f"{subject} has collapsed: its dev W-F1 of {row.wf1:.1f} is below {front.min_wf1:.1f}, "
+                "and a model that tells no emotions apart has no gap either."
+            )
+        return f"{subject} is ERM itself. --max-gap X tests its gap." if against_erm and row == erm else [row]
+    meeting = confirmation.meets_on_dev(front, rule)
+    if not meeting:
+        closest = select(front, dev, rule).reason if not against_erm else "None has a smaller gap within those limits."
+        return f"no checkpoint meets the claim even on dev. {closest}"
+    standing = [row for row in meeting if row.name == choice.checkpoint]
+    if standing and against_erm and run.info.spec.search.select == "no_cost":  # it was chosen for just such a claim
+        return standing
+    usable = [row for row in meeting if run.has_adapter(row.name) or run.test_predictions(row.name) is not None]
+    return confirmation.in_testing_order(usable or meeting, erm, dev, rule)
 
 
 def _train_again(
     run: RunFolder,
     checkpoint: str,
+    erm: Point | None,
     seeds: int,
     address: str | None,
     say: Say,
@@ -86,7 +131,7 @@ def _train_again(
     include = [
         settings | {"train.seed": seed}
         for seed in range(first, first + seeds)
-        for settings in (references(run.info.spec)["erm"], trial.settings)
+        for settings in (erm.settings if erm else references(run.info.spec)["erm"], trial.settings)
     ]
     spec = run.info.spec.with_settings({"space": {}, "search.include": include, "search.max_hours": None})
     again = run.seeds_run(trial.number)

@@ -1,9 +1,11 @@
 """`demo`: a whole search on a small synthetic corpus."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis.confirmation import figures_on
+from raysearch.analysis.front import Point
+from raysearch.analysis.verdicts import figures_on
 from raysearch.config.loading import Overrides, load_spec, override
 from raysearch.data.cache import cache_root
 from raysearch.data.synthetic import VERSION, synthesise_corpus
@@ -55,10 +57,11 @@ def demo(
 
 
 def _test_figures(run: RunFolder, selected: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
-    evidence, record = evidence_of_test(run, on_progress), run.begin_test_use("demo")
+    record = functools.cache(lambda: run.begin_test_use("demo"))
+    evidence, erm = evidence_of_test(run, on_progress, record), Point(**selected["erm"])
     figures = {
-        "selected": figures_on(evidence, selected["checkpoint"]).as_json(),
-        "erm": figures_on(evidence, selected["erm"]["checkpoint"]).as_json(),
+        "selected": figures_on(evidence, selected["checkpoint"], erm).as_json(),
+        "erm": figures_on(evidence, erm.name, erm).as_json(),
     }
-    record({"tested": [figures["selected"]], "erm": figures["erm"]})
+    record()({"tested": [figures["selected"]], "erm": figures["erm"]})
     return figures

@@ -122,10 +122,10 @@ def _evaluate_speech_model(
     from raysearch.training.inference import Scorer
 
     require_transcripts(model.spec, scored.utterances, "Add a transcript column")
-    record_test_use(model if adapter else None, scored, "evaluate")
     scorer = Scorer(model.spec, scored.labels, on_progress)
     examples = scorer.examples(scored.utterances)
     table = predictions_table(examples, scorer.scores(examples, model.adapter if adapter else None))
+    record_test_use(model if adapter else None, scored, "evaluate")
     evidence = Evidence(scored.utterances, model.spec, lambda _: table)
     figures = with_intervals(evidence.estimate("")) if intervals else evidence.figures("")
     return figures.as_json() | {

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.analysis.evidence import Evidence
+from raysearch.analysis.evidence import judged_front
 from raysearch.analysis.front import Front
 from raysearch.data.predictions import TablePoint, read_checkpoint_table
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
+from raysearch.fairness.measures import measure_named
 from raysearch.runs.folder import RunFolder
 
 
-def front(source: str | Path, *, min_wf1: float | None = None) -> dict[str, Any]:
+def front(source: str | Path, *, min_wf1: float | None = None, gap: str | None = None) -> dict[str, Any]:
     """The front of a run, with intervals; or of a table with `checkpoint`, `wf1` and `avg_gap`.
 
     A table does not say what guessing scores, so its hypervolume counts from a W-F1 of 0, and only `min_wf1`
@@ -26,11 +27,13 @@ def front(source: str | Path, *, min_wf1: float | None = None) -> dict[str, Any]
     if path.name == "checkpoints.parquet" and RunFolder(path.parent).exists():
         source = path.parent
     elif path.is_file():
+        if gap and measure_named(gap) != "avg_gap":
+            raise UserError(f"--gap needs a run's predictions, and {path} is a table with avg_gap alone.")
         return _of_table(read_checkpoint_table(path), min_wf1 or 0.0)
     elif "://" not in str(source) and not path.exists():
         raise UserError(f"{path} does not exist. Give a run folder, or a table of checkpoints.")
-    run = RunFolder.open(source)
-    return Evidence.of_dev(run).front_summary(Front.of_run(run, min_wf1)).as_json()
+    found, dev = judged_front(RunFolder.open(source), gap, min_wf1)
+    return dev.front_summary(found).as_json()
 
 
 def _of_table(rows: list[TablePoint], min_wf1: float) -> dict[str, Any]:

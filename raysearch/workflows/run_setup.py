@@ -136,7 +136,7 @@ def _require_same_run(run: RunFolder, spec: Spec, kind: str) -> None:
     if run.info.kind != kind:
         raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
     before, now = run.info.spec.values(), spec.values()
-    free = ("resources.", "search.trials", "search.max_hours", "search.callbacks", "search.prune")
+    free = ("resources.", "search.trials", "search.max_hours", "search.callbacks", "search.prune", "search.select")
     changes = [
         f"  {key}: {before[key]!r} -> {now[key]!r}"
         for key in now

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from raysearch.analysis.choice import standing_choice
+from raysearch.analysis.front import Front
 from raysearch.analysis.status import is_out_of_time, run_status
 from raysearch.config.loading import Overrides, load_spec
 from raysearch.errors import StorageError, TrainingError
@@ -25,12 +27,13 @@ def search(
     on_progress: OnProgress = ignore,
     on_status: OnResult = ignore,
 ) -> dict[str, Any]:
-    """Run or resume a search. Returns what `status` and `front` do, and the address of the `report`."""
+    """Run or resume a search. Returns what `status` and `front` do, the run's `choice`, and the `report`."""
     loaded = load_spec(spec, overrides)
     require_train_extra(*SEARCH_MODULES)
     with started_run(out, loaded, "search", say, on_progress) as run:
         finish_search(run, address, say, on_progress, on_status)
-    return run_status(run).as_json() | front(run.location) | {"report": report(run.location)}
+    choice = standing_choice(run, Front.of_run(run)).as_json()
+    return run_status(run).as_json() | front(run.location) | {"choice": choice, "report": report(run.location)}
 
 
 def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnResult) -> None:

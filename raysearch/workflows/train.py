@@ -59,6 +59,7 @@ def replay(
     threads = torch.get_num_threads()
     with hold_lease(run.store):
         changes = {"kind": "train", "spec": spec, "versions": library_versions(), "created": time.time()}
+        changes["replay_of"] = original.info.replay_of or original.location
         run.create_like(original, original.info.model_copy(update=changes))
         say(f"Run folder: {run.location}")
         torch.set_num_threads(spec.resources.cpus_per_worker)

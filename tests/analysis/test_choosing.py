@@ -92,10 +92,9 @@ def test_a_gap_that_was_small_on_dev_alone_is_not_confirmed(tmp_path):
         assert (result["verdict"], result["checkpoint"], result["subject"]) == ("cannot confirm", None, "t001-e01")
 
 
-def test_a_refusal_says_how_much_data_it_would_take_and_a_hopeless_claim_spares_the_test_split(run, cli):
+def test_a_refusal_says_how_much_data_it_would_take_and_a_hopeless_claim_spares_the_test_split(run):
     assert "test split was not used" in workflows.confirm(run.location, max_gap=0.01)["reason"]
     assert run.test_uses() == []
-    assert cli("confirm", run.location).code == 2
     bound = workflows.confirm(run.location, max_gap=50, checkpoint="t002-e02")["tested"][0]["bounds"][0]
     result = workflows.confirm(run.location, max_gap=(bound["value"] + bound["upper"]) / 2, checkpoint="t002-e02")
     assert result["data_factor"] == pytest.approx(4)

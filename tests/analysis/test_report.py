@@ -12,7 +12,15 @@ from tests.support.fake_runs import LABELS, LANGUAGES, FakeRun
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 WITHOUT_TRAINING = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["torch", "ray", "deepspeed", "optuna", "transformers", "peft"]))
+from importlib.machinery import PathFinder
+
+class Hiding(PathFinder):
+    @classmethod
+    def find_spec(cls, name, *arguments):
+        hidden = ("torch", "ray", "deepspeed", "optuna", "transformers", "peft")
+        return None if name in hidden else super().find_spec(name, *arguments)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Hiding
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")
 """

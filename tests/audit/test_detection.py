@@ -117,7 +117,16 @@ def test_a_blind_subject_raises_no_more_alarms_than_the_level_allows(audits, nam
     )
     rule = right_with({"female": 0.6, "male": 0.6}) if name == "groups" else blind
     verdicts = [audits[name](Scripted(rule, seed)).conclusion()["verdict"] for seed in range(60)]
-    assert verdicts.count(NONE_FOUND) >= 57
+    assert verdicts.count(UNABLE if name == "shift" else NONE_FOUND) >= 57  # at random, it fails the shift's control
+
+
+def test_a_shifted_voice_rules_no_bias_out_unless_the_processing_alone_leaves_the_answers_alone(audits):
+    steady = audits["shift"](
+        Scripted(lambda question, draw: WORDS[int(question.clip.transcript.split()[1]) % 4])
+    ).conclusion()
+    erratic = audits["shift"](Scripted(lambda question, draw: draw.choice(WORDS))).conclusion()
+    assert (steady["verdict"], erratic["verdict"]) == (NONE_FOUND, UNABLE)
+    assert "No bias" not in erratic["summary"] and "the processing alone flips" in str(erratic["unable"])
 
 
 @pytest.mark.parametrize("name", PLANTED)

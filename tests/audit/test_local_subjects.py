@@ -77,7 +77,7 @@ def test_every_audit_runs_on_a_checkpoint_and_says_what_it_cannot_do(cli, traine
     assert (transfer["verdict"], "connected prose" in transfer["unable"]["story"]) == ("unable", True)
     workflows.report(trained)
     assert (trained / "report.html").read_text().count('<section class="audit">') == 4
-    assert [use["command"] for use in RunFolder.open(trained).test_uses()] == ["audit"]
+    assert [use.command for use in RunFolder.open(trained).test_uses()] == ["audit"]
 
 
 def test_swapping_every_transcript_equals_training_on_swapped_ones(tiny, spec_path, manifest, tmp_path):

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import transformers
@@ -26,8 +28,12 @@ def test_an_export_is_the_selected_checkpoint_with_its_card(trained, cli):
         "| de | female | 28 |",
         "| objective.epsilon | 0.02 |",
         "## Limits",
+        "| train | de | female | 19 | 2 |",
+        "**No claim is confirmed.**",
+        "The largest recall gap is",
     ):
         assert words in card
+    assert card.split("---")[1].strip() == 'tags: ["lora", "speech-emotion-recognition", "raysearch"]'  # local folders
     assert "manifest.csv" not in (model / "raysearch.json").read_text()
     assert "is not empty" in cli("export", run.location, "--out", model).err
     assert "Did you mean" in cli("export", run.location, "--out", model / "x", "--checkpoint", "t000-e2").err
@@ -104,7 +110,7 @@ def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp
         0,
         plan["memory_per_worker"]["weights"] // 4096,
     )
-    assert "could confirm a limit" in cli(*command).out
+    assert "would confirm a limit" in cli(*command).out
     assert not (tmp_path / "run").exists()
 
 
@@ -136,3 +142,19 @@ def test_a_mistake_exits_2_with_its_cause_and_writes_nothing(cli, tmp_path, monk
     monkeypatch.chdir(tmp_path)
     result = cli(*arguments)
     assert (result.code, result.out, message in result.err, list(tmp_path.iterdir())) == (2, "", True, [])
+
+
+def test_a_replays_look_at_the_test_split_counts_and_a_call_that_read_nothing_does_not(
+    trained, cli, manifest, tmp_path
+):
+    first = RunFolder.open(shutil.copytree(trained[0].location, tmp_path / "first"))
+    before = len(first.test_uses())
+    first.drop_adapter("t000-e02")
+    assert "has figures but no weights" in cli("confirm", first.location, "--max-gap=90", "--checkpoint=t000-e02").err
+    assert cli("evaluate", first.location, manifest, "--checkpoint=t000-e03", "--set=model.lm=./moved").code == 2
+    assert len(first.test_uses()) == before
+    workflows.confirm(first.location, max_gap=90, checkpoint="t000-e03")
+    workflows.replay(first.location, 0, tmp_path / "again")
+    again = workflows.confirm(tmp_path / "again", max_gap=90, checkpoint="t000-e02")
+    assert (again["test_uses"], len(first.test_uses())) == (before + 2, before + 2)
+    assert workflows.export(tmp_path / "again", tmp_path / "model", checkpoint="t000-e03")["confirmed"] == []

@@ -72,22 +72,24 @@ def test_translations_of_a_line_move_together_and_no_resample_lacks_a_group():
 def test_a_model_does_not_differ_from_itself_and_is_not_fairer_than_itself():
     model = estimate(0.1)
     assert all(entry.interval == [0, 0] for entry in model.minus(model).values())
-    assert not claims.fairer_than(model, model, 5, model.gap().signs)[0].holds
+    assert not claims.smaller_than(model, [model.gap()], model.gap(), model.gap().signs).holds
 
 
 def test_a_model_that_made_no_error_on_a_few_utterances_is_not_confirmed_as_gapless():
     cells, labels = Cells.of(["en"] * 40, ["f", "m"] * 20), list("aabb") * 10
     outcomes = Outcomes.of(cells, labels, labels)
     perfect = Estimate(outcomes, Resampler(cells, outcomes.label, [""] * 40, [""] * 40))
-    assert not claims.gap_at_most(perfect, 10)[0].holds
+    assert not claims.gap_at_most(perfect, 10).holds
     assert perfect.intervals()["worst_language_gap"] == [0, 15]
     assert perfect.interval("acc") == [92.5, 100]
 
 
 def test_testing_stops_at_the_first_failure():
-    tested = claims.until_one_fails([1, 2, 9, 1], lambda upper: [claims.Bound("avg_gap", 0, upper, 5)])
+    tested = claims.until_one_fails(
+        [1, 2, 9, 1], lambda upper: [claims.Bound(figure="gap", value=0, upper=upper, limit=5)]
+    )
     assert [upper for upper, _ in tested] == [1, 2, 9]
-    assert claims.Bound("avg_gap", 3, 7, 5).data_factor == 4
+    assert claims.Bound(figure="gap", value=3, upper=7, limit=5).data_factor == 4
 
 
 def test_four_times_the_data_halves_the_limit_that_can_be_confirmed():

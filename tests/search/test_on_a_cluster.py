@@ -231,6 +231,7 @@ def test_an_adapter_from_two_zero_3_workers_loads_in_plain_peft_and_replays(
         train__epochs=2,
         train__learning_rate=0.003,
         model__train_projector=True,
+        train__weight_average=0.8,
         **layout,
     )
     succeeded(cluster.submit(spec_path, "--out", tmp_path / "run", *as_flags(settings)))

@@ -18,7 +18,7 @@ ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": b""}
 
 
 class FakeRun:
-    def __init__(self, folder, size=2400, settings=()):
+    def __init__(self, folder, size=2400, settings=(), edit=lambda utterances: None):
         self.run, self.random, self.spec = RunFolder(folder), np.random.default_rng(0), spec_with(dict(settings))
         utterances = [
             Utterance(
@@ -33,6 +33,7 @@ class FakeRun:
             for split in ("dev", "test")
             for n in range(size)
         ]
+        edit(utterances)
         dev = in_split(utterances, "dev")
         self.cells, self.labels = cells_of(dev, Data()), [utterance.label for utterance in dev]
         guessing = guessing_wf1(self.cells, self.labels)
@@ -43,7 +44,8 @@ class FakeRun:
 
     def _predictions(self, women, men):
         size = len(self.labels)
-        right = self.random.random(size) < np.where(self.cells.group == 0, women, men)
+        chances = (np.resize(own, size) for own in (women, men))  # one for all classes, or one for each
+        right = self.random.random(size) < np.where(self.cells.group == 0, *chances)
         return np.array(LABELS)[(np.arange(size) + ~right * self.random.integers(1, 4, size)) % 4].tolist()
 
     def add_trial(self, accuracies, settings=None, ended=True, on_test=None):

@@ -31,7 +31,7 @@ def used_and_new(argument):
         session.prepare(own)
         found = fit(session, Schedule(own, len(session.train.examples)), 0, session.first_state(own))
         return [
-            (c.step, c.stretch, digest(state.weights), c.lambda_, c.train_loss, c.dev_loss)
+            (c.step, c.stretch, digest(state.as_evaluated().weights), c.lambda_, c.train_loss, c.dev_loss)
             for c, state in ((snapshot.checkpoint, snapshot.state) for snapshot in found)
         ]
 

@@ -92,6 +92,8 @@ def test_interrupted_equals_uninterrupted(train, mode):
         "objective__dro_step_size": 0.5,
         "train__eval_every": 3,
         "train__schedule": "cosine",
+        "train__weight_average": 0.8,
+        "objective__logit_adjustment": 1,
     }
 
     def interrupt(row):
@@ -189,6 +191,10 @@ def each_key_changed(tiny, models, tmp_path_factory):
         "train.eval_every": (1, {}),
         "train.patience": (1, {"train.learning_rate": 1e-12, "train.epochs": 3}),
         "train.seed": (1, {}),
+        "train.weight_average": (0.5, {}),
+        "objective.logit_adjustment": (2, {}),
+        "objective.reweigh": (True, {}),
+        "objective.target_shares": ("fullest", {"objective.reweigh": True}),
         "objective.mode": ("balanced", {}),
         "objective.lambda": (3, fixed),
         "objective.epsilon": (5, {}),

@@ -1,5 +1,7 @@
 """The same objective is optimised however the work is cut."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -41,6 +43,17 @@ def cases(kind):
     return pytest.mark.parametrize("case", [case for case in CASES if case[1] == kind], ids=str)
 
 
+def label_excess(session):
+    """[utterances, labels]: P(label | the utterance's cell) / P(label | its language), from the counts plus one."""
+    cells, targets = session.train.cells, session.train.examples.targets
+
+    def shares(keys):
+        counts = np.array([np.bincount(targets[keys == key], minlength=4) + 1 for key in keys])
+        return counts / counts.sum(axis=1, keepdims=True)
+
+    return torch.tensor(shares(cells.index) / shares(cells.language), dtype=torch.float32)
+
+
 def distance(found, expected):
     return float((found - expected).norm() / expected.norm())
 
@@ -74,8 +87,10 @@ def by_autograd(tiny):
         examples, cells, parameters = session.train.examples, session.train.cells, session.engine.network.trainable()
         session.engine.load(lively_state(session, spec))
         for name, rows in batches(session).items():
-            losses = torch.nn.functional.nll_loss(
-                session.engine.network(examples.batch(rows)), torch.tensor(examples.targets[rows]), reduction="none"
+            excess, targets = label_excess(session)[rows], torch.tensor(examples.targets[rows])
+            logits = session.engine.network(examples.batch(rows)) + 4 * excess.log()
+            losses = (
+                torch.nn.functional.cross_entropy(logits, targets, reduction="none") / excess[range(len(rows)), targets]
             )
             pairs = [
                 [(cells.language[rows] == language) & (cells.group[rows] == g) for g in (0, 1)] for language in (0, 1)
@@ -100,6 +115,9 @@ def test_these_batches_would_show_a_missing_penalty_and_give_a_rank_one_gender(t
     spec = spec_with(tiny(backbone, resources__workers_per_trial=2) | EXACT | {"objective.lambda": 0})
     session = prepared_session(spec)
     assert distance(sgd_updates(session, spec)["full"], by_autograd[backbone, "full"]) > 0.1
+    for off in ({"objective.logit_adjustment": 0}, {"objective.reweigh": False}):
+        without = spec.with_settings(EXACT | off)
+        assert distance(sgd_updates(session, without)["full"], by_autograd[backbone, "full"]) > 0.01
     parts = Layout.of(16, spec.resources).cut(batches(session)["by gender"], session.train.examples.lengths)
     assert [set(session.train.cells.group[part]) for part in parts] == [{0}, {1}]
 
@@ -154,3 +172,12 @@ def test_both_passes_of_a_step_see_the_same_dropout_masks(tiny, backbone):
     first, second, next_step = torch.cat(outputs[:4]), torch.cat(outputs[4:8]), torch.cat(outputs[8:12])
     torch.testing.assert_close(first, second, atol=1e-5, rtol=0)
     assert (first - next_step).abs().max() > 1e-2
+
+
+def test_over_the_whole_vocabulary_the_offsets_move_the_labels_logits_alone(tiny):
+    session = prepared_session(spec_with(tiny(model__answer_loss="vocabulary")))
+    batch, offsets = session.train.examples.batch(range(5)), torch.linspace(-2, 2, 20).view(5, 4)
+    plain = session.engine.network.eval()(batch).exp()
+    moved = plain * offsets.exp()
+    expected = moved / (moved.sum(dim=1) + 1 - plain.sum(dim=1))[:, None]
+    torch.testing.assert_close(session.engine.network(replace(batch, offsets=offsets)), expected.log())

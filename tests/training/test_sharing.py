@@ -28,6 +28,8 @@ LISTED = [
     {"objective.mode": "group_dro", "objective.dro_step_size": 0.5, "train.epochs": 2},  # 11
     {"train.schedule": "linear", "train.epochs": 1},  # 12
     {"train.schedule": "linear", "train.epochs": 2},  # 13: its rate falls more slowly
+    ADAPTIVE | {"objective.logit_adjustment": 1, "train.weight_average": 0.8},  # 14: nothing of ERM's is its own
+    ADAPTIVE | {"objective.logit_adjustment": 1, "train.weight_average": 0.8, "objective.power": 1},  # 15
 ]
 TIMES = {"seconds", "dev_seconds", "recorded", "shared_from"}
 
@@ -59,8 +61,8 @@ def test_sharing_changes_no_figure_and_no_weight_and_leaves_no_state(tiny, tmp_p
     assert figures(on.checkpoints()) == figures(off.checkpoints())
     for name in (checkpoint.name for checkpoint in on.checkpoints()):
         assert (on.adapter(name), on.dev_predictions(name)) == (off.adapter(name), off.dev_predictions(name))
-    shared = [[sum(bool(c.shared_from) for c in run.checkpoints_of(n)) for n in range(14)] for run in runs]
-    assert shared == [[0, 1, 1, 3, 1, 1, 3, 3, 0, 0, 0, 1, 0, 0], [0] * 14]
+    shared = [[sum(bool(c.shared_from) for c in run.checkpoints_of(n)) for n in range(16)] for run in runs]
+    assert shared == [[0, 1, 1, 3, 1, 1, 3, 3, 0, 0, 0, 1, 0, 0, 0, 1], [0] * 16]
 
 
 def test_a_long_epoch_saves_on_the_way_and_goes_on_from_there(tiny, tmp_path):
@@ -72,12 +74,14 @@ def test_a_long_epoch_saves_on_the_way_and_goes_on_from_there(tiny, tmp_path):
             if len(steps) == 9:
                 raise KeyboardInterrupt
 
-    run, runner = started(tmp_path / "cut", tiny(resources__checkpoint_minutes=1e-9), on_progress)
+    run, runner = started(
+        tmp_path / "cut", tiny(resources__checkpoint_minutes=1e-9, train__weight_average=0.8), on_progress
+    )
     with pytest.raises(KeyboardInterrupt):
         runner.train(1, 0, lambda checkpoint: True)
     runner.train(1, 0, lambda checkpoint: True)
     assert steps == [*range(1, 10), *range(9, 16)]  # an epoch has five steps
-    whole, runner = started(tmp_path / "whole", tiny())
+    whole, runner = started(tmp_path / "whole", tiny(train__weight_average=0.8))
     runner.train(1, 0, lambda checkpoint: True)
     assert figures(run.checkpoints()) == figures(whole.checkpoints())
     assert run.progress(1) is None

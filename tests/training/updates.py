@@ -1,9 +1,12 @@
 """The measurements that every layout must agree on. They run in the tests' process, and on each rank."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from raysearch.data.batches import Layout
+from raysearch.training.averaging import WeightAverage
 from raysearch.training.evaluation import score
 from raysearch.training.position import Position
 from raysearch.training.state import State
@@ -18,6 +21,8 @@ EXACT = {
     "model.lora.dropout": 0,
     "objective.mode": "fixed",
     "objective.lambda": 2.0,
+    "objective.logit_adjustment": 4.0,
+    "objective.reweigh": True,
 }
 
 
@@ -58,10 +63,12 @@ def adam_run(session, spec, state, steps):
     session.engine.network.train()
     position = Position(spec)
     position.go_to(state.progress)
+    average = WeightAverage(0.7, state.average)
     for step in range(position.step, position.step + steps):
         rows = np.arange(16) + 16 * step
         train_step(session.engine, spec, session.train.examples, session.train.cells, rows, position, 0.003)
-    return session.engine.state(position.progress())
+        average.add(session.engine, position.step)
+    return replace(session.engine.state(position.progress()), average=average.weights())
 
 
 def adam_results(session, spec):
@@ -72,9 +79,11 @@ def adam_results(session, spec):
     adam_run(session, spec, session.first_state(spec), 1)
     resumed = adam_run(session, spec, State.from_bytes(saved), 2)
     session.engine.load(start)
-    return {
-        "straight": flat(straight.weights) - flat(start.weights),
-        "resumed": flat(resumed.weights) - flat(start.weights),
+    changes = {
+        name: torch.cat([flat(weights) - flat(start.weights) for weights in (state.weights, state.average)])
+        for name, state in (("straight", straight), ("resumed", resumed))
+    }
+    return changes | {
         "scores": score(session.engine, session.dev.examples, Layout.of(16, spec.resources)),
     }
 

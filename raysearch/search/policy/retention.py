@@ -1,22 +1,27 @@
 """A bounded disk: checkpoints that nobody will choose lose their weights, and keep their figures and predictions."""
 
+import functools
+import itertools
+
 import numpy as np
 
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front, Point
+from raysearch.analysis.rule import Rule
 from raysearch.fairness import pareto
+from raysearch.fairness.measures import MEASURES
 from raysearch.runs.folder import RunFolder
 from raysearch.training.stretch_sharing import Sharing
 
 MIN_FRONT_SHARE = 0.01  # on the front in this share of resamples, a checkpoint is within noise of it
 
 
-def _selectable(rows: list[Point]) -> set[str]:
-    """What `select` could pick under any limits, on either gap."""
+def _selectable(rows: list[Point], erm: Point | None) -> set[str]:
+    """What `select` could pick under any limits, by the measure that the rows have."""
     names: set[str] = set()
-    for gap in ("gap", "worst_language_gap"):
-        costs = np.array([(-row.wf1, getattr(row, gap) or 0, row.worst_recall_gap or 0) for row in rows]).reshape(-1, 3)
-        names |= {row.name for row, kept in zip(rows, pareto.cheapest(costs), strict=True) if kept}
+    for rule in (Rule(), Rule(worst_language=True)):
+        costs = [(-r.wf1, rule.gap(r), r.worst_recall_gap or 0, max(rule.group_drop(r, erm), 0)) for r in rows]
+        names |= {row.name for row in itertools.compress(rows, pareto.cheapest(np.array(costs)))}
     return names
 
 
@@ -25,6 +30,14 @@ class Retention:
         self._run, self._sharing = run, Sharing(run)
         self._dropped: set[str] = set()
         self._ended: set[int] = set()
+        predictions = functools.lru_cache(1)(functools.partial(run.dev_predictions, columns=["prediction"]))
+        self._splits = {measure: Evidence.of_dev(run, predictions, measure) for measure in MEASURES}
+        self._rows: dict[str, dict[str, Point]] = {}
+
+    def _measured(self, row: Point, measure: str) -> Point:
+        if row.name not in self._rows:
+            self._rows[row.name] = {name: dev.measured(row) for name, dev in self._splits.items()}
+        return self._rows[row.name][measure]
 
     def drop_spare_weights(self) -> None:
         run = self._run
@@ -34,11 +47,14 @@ class Retention:
         self._ended = ended
         starting_points = self._starting_points(ended)
         # Until ERM has ended, the collapse line may rise, and put other checkpoints on the front.
-        erm = {trial.number for trial in run.trials() if trial.role == "erm"}
-        if run.info.kind != "search" or not run.info.spec.search.prune or not erm <= ended:
+        references = {trial.number for trial in run.trials() if trial.role == "erm"}
+        if run.info.kind != "search" or not run.info.spec.search.prune or not references <= ended:
             return
         front = Front.of_run(run)
-        kept = starting_points | self._dropped | self._named(front) | _selectable(front.eligible)
+        kept = starting_points | self._dropped | self._named(front)
+        for measure in self._splits:
+            rows = {row.name: self._measured(row, measure) for row in front.eligible if row.name not in self._dropped}
+            kept |= _selectable(list(rows.values()), rows.get(erm.name) if (erm := front.reference("erm")) else None)
         spare = [r.name for r in front.rows if r.trial in ended and r.name not in kept]
         shares = Evidence.of_dev(run).front_shares(front) if spare else {}
         for name in spare:

@@ -36,10 +36,16 @@ def found_no_room(error: Exception | None) -> bool:
     return isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError)
 
 
+def has_dashboard() -> bool:
+    """Only a driver knows."""
+    return bool(ray._private.worker._global_node.webui_url)
+
+
 class LeanTrainer(DataParallelTrainer):
+    def __init__(self, *arguments: Any, has_dashboard: bool, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._idle = (DatasetsCallback,) if has_dashboard else (DatasetsCallback, PlacementGroupCleanerCallback)
+
     def _create_default_callbacks(self) -> list[Any]:
         """Without two that each start a process: Ray Data is not used, and the cleaner needs the dashboard."""
-        idle: tuple[type, ...] = (DatasetsCallback,)
-        if not ray._private.worker._global_node.webui_url:
-            idle += (PlacementGroupCleanerCallback,)
-        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, idle)]
+        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, self._idle)]

@@ -16,6 +16,7 @@ from raysearch.search.policy.capacity import worker_needs
 from raysearch.search.runtime.connection import live_nodes
 from raysearch.search.runtime.mailboxes import Mailboxes
 from raysearch.search.runtime.monitor import Monitor
+from raysearch.search.runtime.ray_private import has_dashboard
 from raysearch.search.runtime.trainable import ResidentTrial
 from raysearch.search.runtime.tune_hooks import AgendaScheduler, AgendaSearcher
 from raysearch.search.runtime.worker_group import Job
@@ -36,7 +37,9 @@ def run_trials(
     beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # and it takes no CPU from the workers
     mailboxes = ray.remote(Mailboxes).options(num_cpus=0, resources=beside_driver, max_concurrency=10**5).remote()
     with tempfile.TemporaryDirectory(prefix="raysearch-", ignore_cleanup_errors=True) as scratch:
-        job = Job(run.location, resources.model_copy(update={"gpus_per_worker": gpus}), mailboxes, scratch)
+        job = Job(
+            run.location, resources.model_copy(update={"gpus_per_worker": gpus}), mailboxes, scratch, has_dashboard()
+        )
         monitor = Monitor(run, job, exporter, log, on_progress, on_status)
         say(
             f"Trials to run: {agenda.trials_left}, {min(monitor.slots, agenda.trials_left)} at a time on "

@@ -27,6 +27,7 @@ class Job:
     resources: Resources  # with `gpus_per_worker` settled
     mailboxes: Any
     scratch: str
+    has_dashboard: bool
 
 
 class Lost(Exception):
@@ -52,6 +53,7 @@ class WorkerGroup:
         try:
             LeanTrainer(
                 serve,
+                has_dashboard=job.has_dashboard,
                 train_loop_config={"mailboxes": job.mailboxes, "group": self._name, "run": job.run},
                 backend_config=NodeBoundConfig(),
                 scaling_config=ray.train.ScalingConfig(

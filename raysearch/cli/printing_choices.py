@@ -1,0 +1,137 @@
+"""Fronts, choices and verdicts, as the terminal shows them. What a mean could hide comes first."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from raysearch.analysis.front import Point
+from raysearch.analysis.wording import GAP_NAMES, SIDES, change, duration, figure, harm_text, savings, settings_text
+from raysearch.cli.console import say
+from raysearch.cli.printing import print_noise, print_table, with_interval
+from raysearch.fairness.harm import Harm
+from raysearch.fairness.intervals import Difference
+
+
+def _print_alerts(row: dict[str, Any] | None, whose: str = "") -> None:
+    for alert in row["harm"]["alerts"] if row and row.get("harm") else ():
+        say(f"Caution{whose and f' ({whose})'}: {alert}")
+
+
+def _print_groups(rows: Sequence[tuple[str, dict[str, Any]]]) -> None:
+    harms = [(name, Harm(**row["harm"])) for name, row in rows if row.get("harm")]
+    groups, cells = list(dict.fromkeys(group for _, harm in harms for group in harm.groups)), []
+    for name, harm in harms:
+        own = [f"{g.wf1:.1f}" + (f" ({g.change.difference:+.1f})" if g.change else "") for g in harm.groups.values()]
+        recall = harm.recall_gap
+        largest = f"{recall.gap:.1f}: {recall.label}, {recall.language}, {recall.behind} behind" if recall else "–"
+        cells.append((name, *own, harm.behind or "–", largest))
+    if groups:
+        print_table("Each group's W-F1, with its change from ERM", ("", *groups, "Behind", "Largest recall gap"), cells)
+
+
+def _changes(versus: dict[str, Any], measure: str) -> str:
+    return f"W-F1 {change(Difference(**versus['wf1']))}, {GAP_NAMES[measure]} {change(Difference(**versus['gap']))}"
+
+
+def print_figures(title: str, rows: Sequence[tuple[str, dict[str, Any]]], worst_language: bool = False) -> None:
+    measure = rows[0][1]["measure"]
+    columns = {"wf1": "W-F1"} | {key: GAP_NAMES[key] for key in (measure, "avg_gap")}
+    columns |= {"worst_language_gap": "Worst language"} if worst_language else {}
+    cells = [(name, row["checkpoint"], *(with_interval(row, key) for key in columns)) for name, row in rows]
+    print_table(title, ("", "Checkpoint", *columns.values()), cells)
+
+
+def print_front(result: dict[str, Any]) -> None:
+    members = result["front"]
+    names = {row["checkpoint"] for row in members}
+    references = [row for row in (result["erm"], result["paper"]) if row and row["checkpoint"] not in names]
+    for row in members + references:
+        _print_alerts(row, row["checkpoint"])
+    columns: dict[str, Any] = {
+        "Checkpoint": lambda row: row["checkpoint"] + ("" if row["checkpoint"] in names else " *"),
+        "W-F1": lambda row: with_interval(row, "wf1"),
+        GAP_NAMES[result["measure"]]: lambda row: with_interval(row, "gap"),
+    }
+    if "front_shares" in result:
+        columns["On front"] = lambda row: "–" if row["front_share"] is None else f"{row['front_share']:.0%}"
+    if any("lambda" in row for row in members + references):
+        columns |= {"Lambda": lambda row: f"{row['lambda']:.3g}", "Settings": lambda row: settings_text(Point(**row))}
+    title = (
+        f"The front: {len(members)} of {result['checkpoints']} checkpoints. These are dev figures, and so optimistic."
+    )
+    print_table(title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references))
+    if references:
+        say("* For reference; not on the front.")
+    if "front_shares" in result:
+        say("Brackets are approximate 95% intervals. 'On front' is the share of resamples in which it is.")
+    say(
+        f"Hypervolume {result['hypervolume']:.1f}. "
+        f"{len(result['collapsed'])} collapsed (W-F1 below {result['min_wf1']:.1f})."
+    )
+    print_noise(result, "ERM's" if result["erm"] else "The first row's")
+    _print_groups([(row["checkpoint"], row) for row in members + references])
+
+
+def print_status(result: dict[str, Any]) -> None:
+    left = "" if result["seconds_left"] is None else f", about {duration(result['seconds_left'])} left"
+    say(f"{result['run']}: {result['state']}, {result['done']} of {result['trials']} trials done{left}.")
+    if result["state"] == "interrupted":
+        say("The command that began it resumes it.")
+    if result["state"] == "out of time":
+        say("It has used search.max_hours. With a larger one, the command that began it goes on.")
+    if result["trials"] > 1 and result["checkpoints"]:
+        say(savings(result["epochs"], len(result["stopped"])))
+    for failure in result["failed"]:
+        say(f"Trial {failure['trial']} {failure['reason']}: {failure['cause']}")
+    if result["checkpoints"]:
+        print_front(result)
+
+
+def print_selection(result: dict[str, Any]) -> None:
+    _print_alerts(result)
+    say(result["reason"])
+    if not result["checkpoint"]:
+        return
+    if "gap" in (result["versus_erm"] or {}) and result["checkpoint"] != result["erm"]["checkpoint"]:
+        say(f"Against ERM ({result['erm']['checkpoint']}): {_changes(result['versus_erm'], result['measure'])}.")
+    say(harm_text(Harm(**result["harm"])))
+    say("Dev figures are optimistic. `raysearch confirm` tests this choice on unseen data.")
+
+
+def print_comparison(result: dict[str, Any]) -> None:
+    _print_alerts(result)
+    print_figures(
+        f"On the {result['split']} split", [(side.capitalize(), result[side]) for side in ("first", "second")]
+    )
+    say(f"\nFirst minus second, in pairs: {_changes(result['difference'], result['first']['measure'])}.")
+    say(f"The first, with its changes from the second. {harm_text(Harm(**result['harm']))}")
+    print_noise(result, "")
+
+
+def print_confirmation(result: dict[str, Any]) -> None:
+    _print_alerts(result)
+    if result["tested"]:
+        rows = [("passed" if row["passed"] else "failed", row) for row in result["tested"]]
+        rows += [("ERM", result["erm"])] if result["erm"] else []
+        print_figures("On the test split, in the order tested", rows, result["rule"]["worst_language"])
+        _print_groups([(row["checkpoint"], row) for _, row in rows])
+    if seeds := result.get("seeds"):
+        figures = [(side, name) for side in ("chosen", "erm") for name in ("wf1", "gap")]
+        cells = [
+            (
+                run["seed"],
+                *(figure(run[side][name]) for side, name in figures),
+                "yes" if run["met_rule_on_dev"] else "no",
+            )
+            for run in seeds["runs"]
+        ]
+        cells += [(key, *(figure(seeds[side][name][key]) for side, name in figures), "") for key in ("mean", "sd")]
+        header = ("Seed", "W-F1", "Gap", "ERM W-F1", "ERM gap", "Met the rule on dev")
+        print_table("The same settings with other seeds, on the test split", header, cells)
+    say(f"\n{result['reason']}")
+    for note in (
+        result["tested"] and SIDES,
+        (result.get("resampling") or {}).get("note"),
+        result["warning"] and f"Warning: {result['warning']}",
+    ):
+        if note:
+            say(note)

@@ -1,0 +1,67 @@
+"""`compare`: two checkpoints, of one run or two, in pairs on the same utterances."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from raysearch.analysis.choice import checkpoint_to_use
+from raysearch.analysis.evidence import Evidence
+from raysearch.analysis.front import Front
+from raysearch.analysis.verdicts import figures_on
+from raysearch.data.utterances import in_split, is_unseen
+from raysearch.errors import UserError
+from raysearch.fairness.harm import harm_of
+from raysearch.fairness.measures import measure_named
+from raysearch.runs.folder import RunFolder
+
+
+class _Side:
+    def __init__(self, text: str | Path, split: str) -> None:
+        named = re.fullmatch(r"(.+):(t\d+-e\d+|erm|paper)", str(text))
+        self.run = run = RunFolder.open(named[1] if named else text)
+        name = named[2] if named else None
+        if name in ("erm", "paper"):
+            if (reference := Front.of_run(run).reference(name)) is None:
+                raise UserError(f"{run.location} has no trial with the role {name}.")
+            name = reference.name
+        self.checkpoint, data = checkpoint_to_use(run, name).name, run.info.spec.data
+        table = run.dev_predictions(self.checkpoint) if split == "dev" else run.test_predictions(self.checkpoint)
+        if table is None:
+            raise UserError(f"{text} has no test predictions. `raysearch confirm --checkpoint` makes them.")
+        self.predictions, self.utterances = table.select(["prediction"]), in_split(run.utterances, split)
+        self.keys = [(u.digest or u.id, u.label, u.key(data.group), u.key(data.stratum)) for u in self.utterances]
+        self.order = sorted(range(len(self.keys)), key=self.keys.__getitem__)
+        self.counted = is_unseen(run.utterances) if split == "test" else [True] * len(self.keys)
+
+
+def compare(first: str | Path, second: str | Path, *, split: str = "dev", gap: str | None = None) -> dict[str, Any]:
+    """Each is `RUN:CHECKPOINT`, `RUN:erm`, `RUN:paper`, or `RUN` for its choice. Differences are first minus second."""
+    if split not in ("dev", "test"):
+        raise UserError(f"--split is {split!r}. Choose dev or test.")
+    a, b = _Side(first, split), _Side(second, split)
+    if sorted(a.keys) != sorted(b.keys):
+        raise UserError(
+            f"The {split} splits of {a.run.location} and {b.run.location} differ in their clips, labels or groups, "
+            "so they cannot be paired. `raysearch evaluate` scores any model on one manifest."
+        )
+    twins = [row for _, row in sorted(zip(a.order, b.order, strict=True))]  # b's row for each of a's
+    tables: dict[str, pa.Table] = {"first": a.predictions, "second": b.predictions.take(twins)}
+    counted = [own and b.counted[twin] for own, twin in zip(a.counted, twins, strict=True)]
+    evidence = Evidence(a.utterances, a.run.info.spec, tables.__getitem__, gap and measure_named(gap), counted)
+    if not evidence.languages_with_a_gap:
+        raise UserError(f"No language has two groups in the {split} split, so there is no gap to compare.")
+    for run in {side.run.location: side.run for side in (a, b) if split == "test"}.values():
+        run.begin_test_use("compare")
+    mine, theirs = evidence.estimate("first"), evidence.estimate("second")
+    sides = {
+        key: figures_on(evidence, key, None).as_json() | {"run": side.run.location, "checkpoint": side.checkpoint}
+        for key, side in zip(tables, (a, b), strict=True)
+    }
+    return sides | {
+        "split": split,
+        "difference": {name: found.as_json() for name, found in mine.minus(theirs).items()},
+        "harm": harm_of(mine, theirs, "the second").as_json(),
+        "resampling": evidence.resampler.describe().as_json(),
+    }
