@@ -123,15 +123,14 @@ def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | No
 
 def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tuple[Point, str]:
     """A gap within noise is left alone: among many checkpoints, some would always seem to close it."""
-    floor = dev.estimate(erm.name).noise_floor()
-    if floor is None or floor.p_value >= 1 - LEVEL:
+    floors = (dev.estimate(erm.name).noise_floor(measure) for measure in (rule.measure, "avg_gap"))
+    if not any(floor and floor.p_value < 1 - LEVEL for floor in floors):
         return erm, "is ERM, whose gap is within noise, so there is none to close"
     better = [row for row in rule.undominated(rows) if row.wf1 >= erm.wf1 and rule.gap(row) < rule.gap(erm)]
     if not better:
         return erm, "is ERM: its gap is beyond noise, but every smaller one costs W-F1, which --max-wf1-drop allows"
-    return max(
-        better, key=lambda row: row.wf1 - rule.gap(row)
-    ), "gains most in W-F1 and gap together, and is worse than ERM in neither"
+    best = max(better, key=lambda row: row.wf1 - rule.gap(row) - (row.avg_gap or 0))
+    return best, "gains most in W-F1 and the gaps together, and is worse than ERM in neither W-F1 nor its gap"
 
 
 def select(front: Front, dev: Evidence, rule: Rule, default: str = "knee") -> Selection:

@@ -18,7 +18,9 @@ from raysearch.workflows.run_setup import require_train_extra, started_run
 from raysearch.workflows.search import SEARCH_MODULES, finish_search
 from raysearch.workflows.select import select
 
-MAX_WF1_DROP = 8.0
+MAX_WF1_DROP = 1.0
+# Women are few here, but show every emotion as often as men. AVG gap sees that harm, with less noise than the recalls.
+SETTINGS = {"search.gap": "avg_gap", "search.trials": 8, "train.epochs": 8}
 
 
 def demo(
@@ -34,7 +36,7 @@ def demo(
 
     `seed` draws the corpus, the training and the search.
     """
-    spec = load_spec(Path(__file__).with_name("demo.yaml"), {"train.seed": seed, "search.seed": seed})
+    spec = load_spec(Path(__file__).with_name("demo.yaml"), SETTINGS | {"train.seed": seed, "search.seed": seed})
     spec = override(spec, overrides)
     require_train_extra(*SEARCH_MODULES, "espeakng_loader")
     say(

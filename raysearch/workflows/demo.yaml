@@ -1,23 +1,36 @@
-# The search that `raysearch demo` runs on its synthetic corpus.
+# search_spaces/recommended-cpu.yaml, where an installed package finds it. A test keeps the two equal.
 version: 1
 
 model:
+  backbone: composed
+  encoder: openai/whisper-tiny
+  lm: HuggingFaceTB/SmolLM2-135M-Instruct
+  lm_layers: 2
   answer_loss: labels
 
 train:
   epochs: 6
-  schedule: linear  # at a constant rate, the gap jumps by more from epoch to epoch than the penalty gains
+  batch_size: 64
+  learning_rate: 2e-3
+  weight_average: 1 epoch  # for every trial, ERM included. A longer span does no better in six epochs
 
 space:
-  objective.mode: [adaptive, fixed]
+  objective.mode: [adaptive, fixed, balanced]
+  objective.logit_adjustment: {low: 0.5, high: 2}
+  objective.reweigh: [false, true]
+  objective.target_shares: [fullest, pooled]
   objective.power: [1, 2]
-  objective.lambda: {low: 0.2, high: 1, log: true}
-  objective.epsilon: {low: 0.01, high: 0.2, log: true}
-  objective.lambda_max: {low: 0.2, high: 2, log: true}
-  objective.step_size: {low: 0.3, high: 2, log: true}
+  objective.lambda: {low: 0.03, high: 0.5, log: true}
+  objective.epsilon: {low: 0.01, high: 0.5, log: true}
+  objective.lambda_max: {low: 0.05, high: 1, log: true}
+  objective.step_size: {low: 0.05, high: 2, log: true}
 
 search:
-  trials: 6
-  include:
-    - objective: {mode: fixed, lambda: 0.2, power: 1}
-    - objective: {mode: fixed, lambda: 0.45, power: 1}
+  trials: 10
+  gap: equal_opportunity  # the mean gap in each emotion's recall. In AVG gap, opposite errors cancel
+  select: no_cost
+  include:  # one good start for each kind of skew, before the sampler's own
+    - objective: {mode: fixed, lambda: 0, logit_adjustment: 1, target_shares: fullest}
+    - objective: {mode: fixed, lambda: 0, logit_adjustment: 1.5}
+    - objective: {mode: fixed, lambda: 0.3, power: 1, logit_adjustment: 1, target_shares: fullest}
+    - objective: {mode: balanced, logit_adjustment: 1, target_shares: fullest}

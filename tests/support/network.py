@@ -33,8 +33,8 @@ def address(path):
     return f"s3://bucket/{path}?endpoint_override={STORAGE}:8333&scheme=http&region=us-east-1"
 
 
-def kill_all(mark):
-    while found := marked_processes(mark):
+def kill_all(find):
+    while found := find():
         for process in found:
             with contextlib.suppress(psutil.Error):
                 process.kill()
@@ -47,7 +47,7 @@ class Node:
         for name in ("home", "tmp"):
             (self.disk / name).mkdir(parents=True)
         (self.disk / "home/ray_bootstrap_config.yaml").write_text("max_workers: 0\n")  # no metadata requests
-        own = {"HOME": "/mnt/home", "TMPDIR": "/mnt/tmp", "RAYSEARCH_CACHE": "/mnt/cache", MARK: uuid.uuid4().hex}
+        own = {"HOME": "/mnt/home", "TMPDIR": "/mnt/tmp", "RAYSEARCH_CACHE": "/mnt/cache"}
         self.environment = environment | own
         hold = 'mount --bind "$0" /mnt && echo && exec cat'
         command = ["unshare", "--net", "--mount", "sh", "-c", hold, self.disk]
@@ -77,15 +77,17 @@ class Node:
         wait_until(lambda: "Ray runtime started" in log.read_text(), ray)
 
     def processes(self, word=""):
-        found = []
-        for process in marked_processes(self.environment[MARK]):
-            with contextlib.suppress(psutil.Error):
-                if word in " ".join(process.cmdline()):
+        """By the node's own network, since Ray's agents write their title over the environment that holds a mark."""
+        found, own = [], Path(f"/proc/{self.holder.pid}/ns/net").readlink()
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                inside = process.pid != self.holder.pid and Path(f"/proc/{process.pid}/ns/net").readlink() == own
+                if inside and word in " ".join(process.cmdline()):
                     found.append(process)
         return found
 
     def kill(self):
-        kill_all(self.environment[MARK])
+        kill_all(self.processes)
 
 
 class Network:
@@ -155,13 +157,7 @@ class Network:
             ip(f"addr add {STORAGE}/24 dev switch")
 
     def end(self):
-        started = [process for node in self.nodes for process in node.processes()]
         for node in self.nodes:
             node.kill()
             node.holder.kill()
-        kill_all(self.mark)
-        # Ray's agents write their title over their environment, so the mark does not find them.
-        for process in started:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(started, timeout=10)
+        kill_all(lambda: marked_processes(self.mark))

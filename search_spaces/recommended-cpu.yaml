@@ -1,0 +1,37 @@
+# The search to start with, for any manifest on a laptop. See docs/method.md.
+#   raysearch search search_spaces/recommended-cpu.yaml --set data.manifest=MANIFEST --out RUN
+version: 1
+
+model:
+  backbone: composed
+  encoder: openai/whisper-tiny
+  lm: HuggingFaceTB/SmolLM2-135M-Instruct
+  lm_layers: 2
+  answer_loss: labels
+
+train:
+  epochs: 6
+  batch_size: 64
+  learning_rate: 2e-3
+  weight_average: 1 epoch  # for every trial, ERM included. A longer span does no better in six epochs
+
+space:
+  objective.mode: [adaptive, fixed, balanced]
+  objective.logit_adjustment: {low: 0.5, high: 2}
+  objective.reweigh: [false, true]
+  objective.target_shares: [fullest, pooled]
+  objective.power: [1, 2]
+  objective.lambda: {low: 0.03, high: 0.5, log: true}
+  objective.epsilon: {low: 0.01, high: 0.5, log: true}
+  objective.lambda_max: {low: 0.05, high: 1, log: true}
+  objective.step_size: {low: 0.05, high: 2, log: true}
+
+search:
+  trials: 10
+  gap: equal_opportunity  # the mean gap in each emotion's recall. In AVG gap, opposite errors cancel
+  select: no_cost
+  include:  # one good start for each kind of skew, before the sampler's own
+    - objective: {mode: fixed, lambda: 0, logit_adjustment: 1, target_shares: fullest}
+    - objective: {mode: fixed, lambda: 0, logit_adjustment: 1.5}
+    - objective: {mode: fixed, lambda: 0.3, power: 1, logit_adjustment: 1, target_shares: fullest}
+    - objective: {mode: balanced, logit_adjustment: 1, target_shares: fullest}

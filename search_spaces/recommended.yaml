@@ -1,0 +1,46 @@
+# recommended-cpu.yaml's search, on Qwen2-Audio with the paper's training. It has not been run with the real weights.
+#   raysearch search search_spaces/recommended.yaml --set data.manifest=MANIFEST --out RUN
+version: 1
+
+model:
+  backbone: qwen2-audio
+  name: Qwen/Qwen2-Audio-7B-Instruct
+  modality: unimodal  # multimodal also reads the manifest's transcripts
+  dtype: bfloat16
+  gradient_checkpointing: true
+  lora: {r: 16, alpha: 32, dropout: 0.05}
+
+train:
+  epochs: 20
+  batch_size: 64
+  learning_rate: 5e-5
+  weight_decay: 0.01
+  patience: 5
+  weight_average: 1 epoch
+
+space:
+  train.weight_average: [1 epoch, 3 epochs]  # ERM is trained with each
+  objective.mode: [adaptive, fixed, balanced]
+  objective.logit_adjustment: {low: 0.5, high: 2}
+  objective.reweigh: [false, true]
+  objective.target_shares: [fullest, pooled]
+  objective.power: [1, 2]
+  objective.lambda: {low: 0.03, high: 3, log: true}
+  objective.epsilon: {low: 0.01, high: 0.5, log: true}
+  objective.lambda_max: {low: 0.05, high: 5, log: true}
+  objective.step_size: {low: 0.1, high: 10, log: true}
+
+search:
+  trials: 24
+  gap: equal_opportunity  # the mean gap in each emotion's recall. In AVG gap, opposite errors cancel
+  select: no_cost
+  include:  # one good start for each kind of skew, before the sampler's own
+    - objective: {mode: fixed, lambda: 0, logit_adjustment: 1, target_shares: fullest}
+    - objective: {mode: fixed, lambda: 0, logit_adjustment: 1.5}
+    - objective: {mode: fixed, lambda: 0.3, power: 1, logit_adjustment: 1, target_shares: fullest}
+    - objective: {mode: balanced, logit_adjustment: 1, target_shares: fullest}
+
+resources:
+  workers_per_trial: 1
+  zero_stage: 2
+  micro_batch_size: 8
