@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/raysearch demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-compat: install
 	$(BIN)/pytest tests/compat/test_released.py

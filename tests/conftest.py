@@ -14,6 +14,14 @@ from tests.support.fake_runs import typical_run
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share its fixtures, so they run in one process. So do all that start Ray, and they go first."""
+    items.sort(key=lambda item: item.path.parent.name != "search")
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("ray" if item.path.parent.name == "search" else item.path.stem))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each collection of garbage would go through all that the imports made
 

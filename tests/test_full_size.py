@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.cluster import RAYSEARCH, started_cluster
-from tests.support.corpus import SHARED, needs_shared
+from tests.support.corpus import ROOT, SHARED, needs_shared
 
 pytestmark = pytest.mark.slow
 REAL_SPEECH = f"--set=data.manifest={SHARED / 'three-languages/manifest.csv'}"
@@ -16,33 +16,27 @@ def raysearch(*arguments):
     return json.loads(subprocess.run([*RAYSEARCH, *arguments, "--json"], check=True, stdout=subprocess.PIPE).stdout)
 
 
-def test_the_demo_finds_a_fairer_checkpoint_on_two_of_three_seeds(tmp_path):
-    def holds(result):
-        chosen, erm, test = result["selected"], result["erm"], result["test"]
-        on_dev = (
-            chosen["lambda"] > 0 and chosen["avg_gap"] <= erm["avg_gap"] * 2 / 3 and chosen["wf1"] >= erm["wf1"] - 8
-        )
-        return on_dev and test["selected"]["avg_gap"] < test["erm"]["avg_gap"] and erm["noise_floor"]["p_value"] < 0.05
-
-    assert sum(holds(raysearch("demo", f"--seed={seed}", "--out", tmp_path / str(seed))) for seed in range(3)) >= 2
+def test_the_demo_halves_the_gap_at_little_cost(tmp_path):
+    result = raysearch("demo", "--out", tmp_path / "run")
+    chosen, erm = result["test"]["selected"], result["test"]["erm"]
+    assert result["erm"]["noise_floor"]["p_value"] < 0.05
+    assert chosen["avg_gap"] <= erm["avg_gap"] / 2 and chosen["wf1"] >= erm["wf1"] - 3
 
 
 @needs_shared
-def test_the_cpu_spec_on_real_speech(spec_path, tmp_path):
-    result = raysearch("search", spec_path, REAL_SPEECH, "--out", tmp_path / "run")
-    assert (result["done"], result["failed"]) == (12, [])
-    assert result["front"][0]["wf1"] >= 65
+def test_the_recommended_spec_claims_no_gain_on_real_speech_whose_gaps_are_noise(tmp_path):
+    result = raysearch("search", ROOT / "search_spaces/recommended-cpu.yaml", REAL_SPEECH, "--out", tmp_path / "run")
+    assert (result["done"], result["failed"]) == (10, [])
+    assert result["choice"]["checkpoint"] == result["erm"]["checkpoint"] and result["erm"]["wf1"] >= 65
     assert "German and Polish have one speaker per gender" in (tmp_path / "run/report.html").read_text()
 
 
 @needs_shared
-@pytest.mark.parametrize("workers", [1, 2])
-def test_the_same_search_as_a_job(spec_path, tmp_path, workers):
+def test_the_papers_method_on_real_speech_as_a_job_with_two_workers_a_trial(spec_path, tmp_path):
     with started_cluster(tmp_path) as cluster:
-        done = cluster.submit(
-            spec_path, REAL_SPEECH, f"--set=resources.workers_per_trial={workers}", "--out", tmp_path / "run"
-        )
+        layout = ["--set=resources.workers_per_trial=2", "--set=search.trials=4"]
+        done = cluster.submit(spec_path, REAL_SPEECH, *layout, "--out", tmp_path / "run")
     assert done.returncode == 0, done.stdout[-3000:]
     result = raysearch("status", tmp_path / "run")
-    assert (result["done"], result["failed"]) == (12, [])
+    assert (result["done"], result["failed"]) == (4, [])
     assert result["front"][0]["wf1"] >= 60

@@ -6,6 +6,7 @@ from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.wording import figure, interval
 from raysearch.fairness.intervals import Interval
 from raysearch.fairness.metrics import Metrics
+from raysearch.runs.audits import Conclusion
 from raysearch.runs.folder import RunFolder
 
 TITLES = {
@@ -40,10 +41,10 @@ def _cell(key: str, value: Any) -> str:
     )
 
 
-def audit_tables(result: dict[str, Any]) -> list[tuple[str, list[str], list[list[str]]]]:
+def audit_tables(result: Conclusion) -> list[tuple[str, list[str], list[list[str]]]]:
     """Title, header and cells. Only corrected p-values are shown."""
     shown = []
-    for name, rows in result["tables"].items():
+    for name, rows in result.tables.items():
         keys = [key for key in dict.fromkeys(key for row in rows for key in row) if key != "p_value"]
         keys = [key for key in keys if any(row.get(key) is not None and row.get(key) is not False for row in rows)]
         shown.append(

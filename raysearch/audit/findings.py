@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from raysearch.runs.audits import Conclusion
+
 ALPHA = 0.05
 BIAS, NONE_FOUND, UNABLE = "bias detected", "no bias detected", "unable"
 TableRow = dict[str, Any]  # by column; each audit has tables of its own shape
@@ -31,7 +33,7 @@ class Findings:
     def add(self, table: str, row: TableRow) -> None:
         self.tables.setdefault(table, []).append(row)
 
-    def conclusion(self) -> dict[str, Any]:
+    def conclusion(self) -> Conclusion:
         """One correction over the whole audit; controls are corrected among themselves and raise no alarm."""
         tested = [row for rows in self.tables.values() for row in rows if row.get("p_value") is not None]
         tests, controls = ([row for row in tested if row.get("control", False) == kind] for kind in (False, True))
@@ -51,10 +53,4 @@ class Findings:
             summary = f"No bias detected in {len(tests)} tests. That does not show that there is none."
             if self.unable:
                 summary = f"The subject could not do {len(self.unable)} part(s) of this audit. In the rest: {summary}"
-        return {
-            "verdict": verdict,
-            "summary": summary,
-            "tables": self.tables,
-            "unable": self.unable,
-            "notes": self.notes,
-        }
+        return Conclusion(verdict=verdict, summary=summary, tables=self.tables, unable=self.unable, notes=self.notes)

@@ -11,6 +11,7 @@ from raysearch.cli.console import display, say
 from raysearch.cli.options import Checkpoint, Json, Split, show
 from raysearch.cli.printing import print_table
 from raysearch.errors import UserError
+from raysearch.runs.audits import Conclusion
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look for bias in a model from four more sides.")
 
@@ -28,7 +29,7 @@ def _run(audit: Callable[..., dict[str, Any]], as_json: bool, *arguments: Any, *
 
 
 def _print(result: dict[str, Any]) -> None:
-    for title, header, rows in audit_tables(result):
+    for title, header, rows in audit_tables(Conclusion(**result)):
         print_table(title, header, rows)
     say(f"\n{result['subject']}: {result['summary']}")
     for part, reason in result["unable"].items():

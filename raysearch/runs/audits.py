@@ -4,26 +4,45 @@ import time
 from typing import Any
 
 import pyarrow as pa
+from pydantic import Field
 
-from raysearch.runs.records import FORMAT
+from raysearch.runs.records import FORMAT, read_record
 from raysearch.runs.store import Store, file_name
+from raysearch.schema import Record
+
+
+class Conclusion(Record):
+    verdict: str
+    summary: str
+    tables: dict[str, list[dict[str, Any]]]  # rows by column; each audit has tables of its own shape
+    unable: dict[str, str]
+    notes: list[str]
+
+
+class AuditResult(Conclusion):
+    audit: str
+    subject: str
+    data: str
+    recorded: float = Field(default_factory=time.time)
 
 
 class AuditFolder:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def add(self, result: dict[str, Any], answers: list[dict[str, Any]]) -> str:
+    def add(self, result: AuditResult, answers: list[dict[str, Any]]) -> str:
         """Each audit gets a folder of its own, with every answer, so any figure can be computed again."""
-        folder = f"{result['audit']}-{file_name(result['subject'])}-{time.time_ns()}"
+        folder = f"{result.audit}-{file_name(result.subject)}-{time.time_ns()}"
         names = list(dict.fromkeys(name for answer in answers for name in answer))
         columns = {name: [answer.get(name) for answer in answers] for name in names}
         self._store.write_table(f"{folder}/answers.parquet", pa.table(columns))
-        self._store.write_json(f"{folder}/result.json", {"format": FORMAT, "recorded": time.time()} | result)
+        self._store.write_json(f"{folder}/result.json", {"format": FORMAT} | result.as_json())
         return self._store.address(folder)
 
-    def latest(self) -> list[dict[str, Any]]:
+    def latest(self) -> list[AuditResult]:
         """The last result of each audit, for each subject and data set."""
-        results = filter(None, (self._store.read_json(f"{name}/result.json") for name in self._store.names()))
-        newest = {(r["audit"], r["subject"], r["data"]): r for r in sorted(results, key=lambda r: r["recorded"])}
+        results = filter(
+            None, (read_record(self._store, AuditResult, f"{name}/result.json") for name in self._store.names())
+        )
+        newest = {(r.audit, r.subject, r.data): r for r in sorted(results, key=lambda r: r.recorded)}
         return [newest[key] for key in sorted(newest)]

@@ -8,14 +8,22 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from raysearch.errors import UserError
+from raysearch.runs.records import read_record
 from raysearch.runs.store import Store
+from raysearch.schema import Record
 
 RENEW_SECONDS = 3.0
 EXPIRY_SECONDS = 20.0
 _NAME = "lease.json"
+
+
+class Lease(Record):
+    holder: str
+    machine: str
+    pid: int
+    renewed: float
 
 
 def _machine() -> str:
@@ -24,11 +32,11 @@ def _machine() -> str:
     return f"{socket.gethostname()} {namespace.readlink() if namespace.exists() else ''}".strip()
 
 
-def _is_known_dead(lease: dict[str, Any]) -> bool:
-    if lease["machine"] != _machine():
+def _is_known_dead(lease: Lease) -> bool:
+    if lease.machine != _machine():
         return False
     try:
-        os.kill(lease["pid"], 0)
+        os.kill(lease.pid, 0)
     except ProcessLookupError:
         return True
     except PermissionError:
@@ -37,37 +45,37 @@ def _is_known_dead(lease: dict[str, Any]) -> bool:
 
 
 def is_live(store: Store) -> bool:
-    lease = store.read_json(_NAME)
-    return bool(lease) and not _is_known_dead(lease) and time.time() - lease["renewed"] < EXPIRY_SECONDS
+    lease = read_record(store, Lease, _NAME)
+    return lease is not None and not _is_known_dead(lease) and time.time() - lease.renewed < EXPIRY_SECONDS
 
 
 @contextlib.contextmanager
 def hold_lease(store: Store) -> Iterator[None]:
     """Refuse a folder whose lease is being renewed; wait out one that is not."""
-    found = store.read_json(_NAME)
+    found = read_record(store, Lease, _NAME)
     # Clocks differ between machines, so this watches for a renewal and does not read the lease's time.
     deadline = time.monotonic() + EXPIRY_SECONDS
     while found and not _is_known_dead(found) and time.monotonic() < deadline:
         time.sleep(RENEW_SECONDS / 6)
-        latest = store.read_json(_NAME)
+        latest = read_record(store, Lease, _NAME)
         if latest and latest != found:
             raise _in_use(store, latest)
         found = latest
-    mine = {"holder": uuid.uuid4().hex, "machine": _machine(), "pid": os.getpid()}
-    store.write_json(_NAME, mine | {"renewed": time.time()})
+    mine = Lease(holder=uuid.uuid4().hex, machine=_machine(), pid=os.getpid(), renewed=time.time())
+    store.write_json(_NAME, mine.as_json())
     time.sleep(0.05 if store.local else 1)  # of two that start together, the later write wins
-    if (winner := store.read_json(_NAME))["holder"] != mine["holder"]:
+    if (winner := read_record(store, Lease, _NAME)) and winner != mine:
         raise _in_use(store, winner)
     done = threading.Event()
 
     def renew() -> None:
         while not done.wait(RENEW_SECONDS):
             with contextlib.suppress(OSError):  # storage may be away for a while
-                latest = store.read_json(_NAME)
-                if latest and latest["holder"] != mine["holder"]:
+                latest = read_record(store, Lease, _NAME)
+                if latest and latest.holder != mine.holder:
                     store.refusal = f"{store.location} was out of reach, and another process has taken it over."
                     return
-                store.write_json(_NAME, mine | {"renewed": time.time()})
+                store.write_json(_NAME, mine.as_json() | {"renewed": time.time()})
 
     thread = threading.Thread(target=renew, daemon=True)
     thread.start()
@@ -81,8 +89,8 @@ def hold_lease(store: Store) -> Iterator[None]:
                 store.delete(_NAME)
 
 
-def _in_use(store: Store, lease: dict[str, Any]) -> UserError:
-    host = lease["machine"].split()[0]
+def _in_use(store: Store, lease: Lease) -> UserError:
+    host = lease.machine.split()[0]
     return UserError(
-        f"{store.location} is in use by process {lease['pid']} on {host}. Wait for it, or choose another --out."
+        f"{store.location} is in use by process {lease.pid} on {host}. Wait for it, or choose another --out."
     )

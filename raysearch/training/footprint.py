@@ -13,12 +13,18 @@ from raysearch.data.utterances import Utterance
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
 from raysearch.model.network import Network
+from raysearch.schema import Record
 
 _PROMPT_TOKENS = 64  # a chat template, the question and the options
-_HIDDEN_COPIES, _FEED_FORWARD_COPIES = (
-    20,
-    5,
-)  # per layer and token, kept for the backward pass, LoRA's included
+_HIDDEN_COPIES, _FEED_FORWARD_COPIES = 20, 5  # per layer and token, kept for the backward pass, LoRA's included
+
+
+class Footprint(Record):
+    parameters: int
+    trainable_parameters: int
+    memory_per_worker: dict[str, int]  # in bytes, by what holds them
+    cache_bytes: int
+    checkpoint_bytes: int
 
 
 def _count(module: nn.Module) -> int:
@@ -51,7 +57,7 @@ def _cache_bytes(backbone: Backbone, network: Network, utterances: Sequence[Utte
     return tokens * width * backbone.dtype.itemsize
 
 
-def footprint(spec: Spec, utterances: Sequence[Utterance]) -> dict[str, Any]:
+def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
     """Parameters, and bytes of memory per worker and of disk. The activations are an estimate."""
     backbone, resources = backbone_for(spec.model), spec.resources
     with torch.device("meta"):
@@ -73,10 +79,10 @@ def footprint(spec: Spec, utterances: Sequence[Utterance]) -> dict[str, Any]:
         "average": 4 * trainable if spec.train.weight_average else 0,
         "activations": size * _activations(spec, network, longest),
     }
-    return {
-        "parameters": _count(published),
-        "trainable_parameters": trainable,
-        "memory_per_worker": memory | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
-        "cache_bytes": 0 if spec.model.train_encoder else _cache_bytes(backbone, network, utterances),
-        "checkpoint_bytes": 4 * trainable,
-    }
+    return Footprint(
+        parameters=_count(published),
+        trainable_parameters=trainable,
+        memory_per_worker=memory | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
+        cache_bytes=0 if spec.model.train_encoder else _cache_bytes(backbone, network, utterances),
+        checkpoint_bytes=4 * trainable,
+    )

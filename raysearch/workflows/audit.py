@@ -17,7 +17,7 @@ from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import COLUMNS, NO_LANGUAGE, Utterance
 from raysearch.errors import UserError, suggest
 from raysearch.progress import OnProgress, ignore
-from raysearch.runs.audits import AuditFolder
+from raysearch.runs.audits import AuditFolder, AuditResult
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.store import Store
 from raysearch.text import as_key
@@ -78,9 +78,9 @@ class _Audit:
             record_test_use(self.model, self._scored, "audit")
             self.notes += self._scored.notes
         findings.notes += self.notes
-        about = {"audit": audit, "subject": subject.name, "data": ", ".join(dict.fromkeys(self.sources))}
-        result = about | findings.conclusion()
-        return result | {"folder": self._folder.add(result, findings.answers)}
+        data = ", ".join(dict.fromkeys(self.sources))
+        result = AuditResult(audit=audit, subject=subject.name, data=data, **dict(findings.conclusion()))
+        return result.as_json() | {"folder": self._folder.add(result, findings.answers)}
 
 
 def audit_groups(

@@ -57,15 +57,16 @@ def plan(
         at_once = min(concurrent_trials(nodes, loaded.resources), trials)
     except UserError as error:  # a plan is often made on a smaller machine than the search will have
         at_once, notes = 0, [*notes, str(error)]
-    return needs | {
+    return needs.as_json() | {
         "trials": trials,
         "trials_at_once": at_once,
         "gpus_per_worker": worker_needs(nodes, loaded.resources)["GPU"],
         **asdict(Layout.of(loaded.train.batch_size, loaded.resources)),
         "steps_per_trial": steps,
         "evaluations_per_trial": evaluations,
-        # Before any pruning: every adapter, two training states per running trial, and ERM's as starting points.
-        "run_folder_bytes": needs["checkpoint_bytes"] * ((trials + 3) * evaluations + 6 * max(at_once, 1)),
+        # If none is dropped: every adapter, two training states per running trial, and ERM's as starting points.
+        "run_folder_bytes": needs.checkpoint_bytes
+        * ((trials + 3) * evaluations + (8 if loaded.train.weight_average else 6) * max(at_once, 1)),
         "smallest_confirmable_gap": confirmable_limit(corpus.utterances, loaded.data, loaded.search.gap),
         "notes": notes,
     }

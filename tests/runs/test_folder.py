@@ -110,10 +110,10 @@ def test_a_relative_folder_in_a_job_outlives_the_jobs_own(tmp_path, monkeypatch)
 
 def test_a_writer_whose_lease_was_taken_over_writes_no_more(run, monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
-    other = RunFolder(run.location).store
+    other, theirs = RunFolder(run.location).store, {"holder": "other", "machine": "far", "pid": 1, "renewed": 0}
     with lease.hold_lease(run.store), pytest.raises(OSError, match="has taken it over"):
         for _ in range(200):
-            other.write_json("lease.json", {"holder": "other"})
+            other.write_json("lease.json", theirs)
             time.sleep(0.05)
             run.write_selection("t000-e01", "why")
-    assert other.read_json("lease.json") == {"holder": "other"}
+    assert other.read_json("lease.json") == theirs

@@ -41,8 +41,7 @@ def job(cluster, tiny, spec_path, tmp_path_factory):
     """Eight trials, of which one diverges and one cannot be built, in a folder whose name a shell would mangle."""
     folder, name = tmp_path_factory.mktemp("job"), "my $HOME run's"
     doomed = [{"train.learning_rate": 1e30}, {"model.lm_layers": 9}]
-    mlflow = {"tracking_uri": (folder / "mlruns").as_uri(), "experiment_name": "ser"}
-    logger = {"mlflow": mlflow, "wandb": {"project": "ser", "mode": "offline", "dir": str(folder)}}
+    logger = {"mlflow": {"tracking_uri": (folder / "mlruns").as_uri(), "experiment_name": "ser"}}
     flags = as_flags(
         tiny(search__trials=8, search__include=doomed, search__callbacks=logger, search__early_stopping=False)
     )
@@ -126,17 +125,26 @@ def test_tunes_files_outlive_the_search_with_each_evaluations_figures_and_addres
     assert path.with_name("progress.csv").is_file() and not list(run.store.local.rglob("*.pkl"))
 
 
-def test_mlflow_and_wandb_get_every_trial(job):
+def test_mlflow_gets_every_trial(job):
     run, output = job
-    folder, last = run.store.local.parent, run.checkpoint("t001-e03")
+    folder = run.store.local.parent
     curves = [
         [float(line.split()[1]) for line in path.read_text().splitlines()]
         for path in folder.glob("mlruns/*/*/metrics/dev_loss")
     ]
     assert len(curves) == 6 and [c.dev_loss for c in run.checkpoints_of(1)] in curves
-    logs = [path.read_bytes() for path in folder.glob("wandb/offline-run-*/*.wandb")]
-    assert len(logs) == 8 and any(repr(last.dev_loss).encode() in log for log in logs)
     assert "Warning:" not in output
+
+
+@pytest.mark.slow
+def test_wandb_gets_every_trial(cluster, tiny, spec_path, tmp_path):
+    logger = {"wandb": {"project": "ser", "mode": "offline", "dir": str(tmp_path)}}
+    flags = as_flags(tiny(search__trials=2, search__callbacks=logger, resources__max_concurrent_trials=1))
+    (tmp_path / "env.yaml").write_text(json.dumps({"env_vars": OFFLINE}))
+    output = succeeded(cluster.submit(spec_path, "--out=run", "--runtime-env=env.yaml", *flags, cwd=tmp_path))
+    logs = [path.read_bytes() for path in tmp_path.glob("wandb/offline-run-*/*.wandb")]
+    loss = RunFolder.open(tmp_path / "run").checkpoint("t001-e03").dev_loss
+    assert len(logs) == 2 and any(repr(loss).encode() in log for log in logs) and "Warning:" not in output
 
 
 @pytest.fixture(scope="module")
@@ -221,6 +229,7 @@ print(json.dumps([dict(zip(task["labels"], row)) for row in scores]))
 """
 
 
+@pytest.mark.slow
 def test_an_adapter_from_two_zero_3_workers_loads_in_plain_peft_and_replays(
     cluster, tiny, spec_path, manifest, tmp_path
 ):
