@@ -129,8 +129,8 @@ def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tup
     better = [row for row in rule.undominated(rows) if row.wf1 >= erm.wf1 and rule.gap(row) < rule.gap(erm)]
     if not better:
         return erm, "is ERM: its gap is beyond noise, but every smaller one costs W-F1, which --max-wf1-drop allows"
-    best = max(better, key=lambda row: row.wf1 - rule.gap(row) - (row.avg_gap or 0))
-    return best, "gains most in W-F1 and the gaps together, and is worse than ERM in neither W-F1 nor its gap"
+    best = max(better, key=lambda row: row.wf1 - (rule.gap(row) + (row.avg_gap or 0)) / 2)
+    return best, "gains most in W-F1 and the gap together, and is worse than ERM in neither"
 
 
 def select(front: Front, dev: Evidence, rule: Rule, default: str = "knee") -> Selection:

@@ -77,10 +77,11 @@ def settings_text(row: Point) -> str:
         return ROLES[row.role]
     is_erm = row.plain and ERM.items() <= row.settings.items()
     hidden = "objective." if is_erm else "objective.mode"
-    shown = [
-        f"{key.partition('.')[2]} {setting(value)}" for key, value in row.settings.items() if not key.startswith(hidden)
-    ]
-    return ", ".join(["ERM" if is_erm else row.mode, *shown])
+    own = {key: value for key, value in row.settings.items() if not key.startswith(hidden)}
+    name = "ERM" if is_erm else row.mode
+    if not is_erm and ERM.items() <= row.settings.items():
+        name, own = "no penalty", {key: value for key, value in own.items() if key not in ERM}
+    return ", ".join([name, *(f"{key.partition('.')[2]} {setting(value)}" for key, value in own.items())])
 
 
 def savings(epochs: Mapping[str, float], stopped: int) -> str:
