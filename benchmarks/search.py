@@ -1,37 +1,49 @@
-"""Wall time of whole searches, start-up included, against a careful script that follows Ray's guide.
+"""Wall time of whole searches, start-up included, against the usual script and a careful one.
 
     python -m benchmarks.search MANIFEST [--seeds 3] [--trials 24] [--work FOLDER] [--json]
 
-For each seed: the baseline's search; raysearch on exactly the baseline's trials with no early stopping; and raysearch
-as shipped, until it has the baseline's final hypervolume. All read the same warm feature cache. It takes about 25
-minutes a seed on two cores. With --work, an interrupted benchmark goes on from the searches that it had finished.
+For each seed: the search of each rival in `search_baseline.py`; raysearch on exactly the careful one's trials, with no
+early stopping; and raysearch as shipped, for as long as the careful one took. A search's held-out score is the
+hypervolume, on the test split, of the front that it has picked on dev. It is measured off the clock. All read the same
+warm feature cache. With --work, an interrupted benchmark goes on from the searches that it had finished.
 """
 
 import argparse
+import contextlib
+import functools
 import itertools
 import json
 import shutil
-import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from raysearch.analysis.front import Front
 from raysearch.config.loading import load_spec
 from raysearch.config.settings import ERM, PAPER
 from raysearch.config.spec import Spec
+from raysearch.data.folds import SCORED
 from raysearch.fairness import pareto
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
+from raysearch.workflows.held_out import evidence_of_test
 from raysearch.workflows.run_setup import prepared
 
 SPEC = Path(__file__).parents[1] / "search_spaces" / "cpu.yaml"
+SPEEDUPS = {
+    "careful_same_trials_speedup": "The careful script's trials",
+    "careful_same_quality_speedup": "The careful script's held-out score",
+    "same_trials_speedup": "As many trials as the usual script",
+    "same_hypervolume_speedup": "The usual script's dev hypervolume",
+}
 Figures = dict[str, Any]
 
 
@@ -42,19 +54,22 @@ def prepare_baseline(spec: Spec, folder: Path) -> float:
     from raysearch.training.session import Session
 
     info, corpus = prepared(spec, "search", ignore, ignore)
-    session = Session(corpus.utterances, info.labels, TorchEngine)
+    session = Session(
+        [replace(u, split=SCORED) if u.split == "test" else u for u in corpus.utterances], info.labels, TorchEngine
+    )
     session.prepare(spec)
     projector, data = session.engine.network.parts.projector, {}
-    for name, split in (("train", session.train), ("dev", session.dev)):
-        batch, utterances = split.examples.batch(range(len(split.examples))), split.examples.utterances
+    for name, examples in (("train", session.train.examples), ("dev", session.dev.examples), ("test", session.fold)):
+        batch, utterances = examples.batch(range(len(examples))), examples.utterances
         data[f"{name}_features"] = np.stack([(clip - projector.mean) / projector.deviation for clip in batch.features])
-        data[f"{name}_targets"] = split.examples.targets.astype(np.int64)
+        data[f"{name}_targets"] = examples.targets.astype(np.int64)
         data[f"{name}_languages"] = np.array([utterance.language for utterance in utterances])
         data[f"{name}_genders"] = np.array([utterance.gender for utterance in utterances])
     lora = spec.model.lora
     job = spec.train.model_dump() | {
         "lm": str(model_folder(spec.model.lm)),
         "layers": spec.model.lm_layers,
+        "dtype": spec.model.dtype,
         "lora": {"r": lora.r, "lora_alpha": lora.alpha, "lora_dropout": lora.dropout},
         "question": list(batch.prompts[0].after),
         "answers": batch.answer_ids,
@@ -68,22 +83,40 @@ def prepare_baseline(spec: Spec, folder: Path) -> float:
     return info.guessing_wf1
 
 
-def run_baseline(spec: Spec, folder: Path) -> Figures:
+def run_rival(spec: Spec, kind: str, folder: Path) -> Figures:
     guessing = prepare_baseline(spec, folder)
     started = time.time()
     with (folder / "log").open("w") as log:
-        command = [sys.executable, "-m", "benchmarks.search_baseline", str(folder)]
+        command = [sys.executable, "-m", "benchmarks.search_baseline", str(folder), kind]
         subprocess.run(command, stdout=log, stderr=log, check=True)
     seconds = time.time() - started
     trials = [json.loads(path.read_text()) for path in sorted(folder.glob("trial-*.json"))]
-    points = np.array([(point["wf1"], point["gap"]) for trial in trials for point in trial["points"]])
     min_wf1 = pareto.collapse_threshold(guessing, max(point["wf1"] for point in trials[0]["points"]))
-    return {
+    sound = [point for trial in trials for point in trial["points"] if point["wf1"] >= min_wf1]
+    points = np.array([(point["wf1"], point["gap"]) for point in sound])
+    figures = {
         "seconds": seconds,
-        "hypervolume": pareto.hypervolume(points[points[:, 0] >= min_wf1], guessing, pareto.REFERENCE_GAP),
+        "hypervolume": pareto.hypervolume(points, guessing, pareto.REFERENCE_GAP),
         "min_wf1": min_wf1,
         "settings": [trial["settings"] for trial in trials],
     }
+    if kind == "careful":
+        held_out = on_the_test_split(folder, itertools.compress(sound, pareto.on_front(points)))
+        figures["held_out"] = pareto.hypervolume(held_out, guessing, pareto.REFERENCE_GAP)
+    return figures
+
+
+def on_the_test_split(folder: Path, points: Iterable[Figures]) -> np.ndarray:
+    import torch
+
+    from benchmarks.search_training import Model
+
+    model, found = Model(folder), []
+    for point in points:
+        model.load_state_dict(torch.load(point["weights"]), strict=False)
+        figures = model.evaluate("test")
+        found.append((figures["wf1"], figures["gap"]))
+    return np.array(found)
 
 
 def start_search(spec: Spec, folder: Path) -> subprocess.Popen[bytes]:
@@ -120,23 +153,31 @@ def run_same_trials(spec: Spec, baseline: Figures, folder: Path) -> Figures:
     }
 
 
-def run_to_hypervolume(spec: Spec, baseline: Figures, folder: Path) -> Figures:
-    """It has up to four times the trials, and half the baseline's time. `seconds` is None if that is too little."""
-    started, run = time.time(), RunFolder(folder / "run")
-    search = start_search(spec.with_settings({"search.trials": 4 * len(baseline["settings"])}), folder)
-    seconds, reached = None, 0.0
-    while seconds is None and search.poll() is None and time.time() - started < baseline["seconds"] / 2:
-        time.sleep(3)
-        sound = sorted((c for c in run.checkpoints() if c.wf1 >= baseline["min_wf1"]), key=lambda c: c.recorded)
-        points = np.array([(checkpoint.wf1, checkpoint.gap) for checkpoint in sound])
-        for count, checkpoint in enumerate(sound, 1):
-            reached = pareto.hypervolume(points[:count], run.info.guessing_wf1, pareto.REFERENCE_GAP)
-            if reached >= baseline["hypervolume"]:
-                seconds = checkpoint.recorded - started
-                break
-    search.send_signal(signal.SIGTERM)
+def run_as_shipped(spec: Spec, careful: Figures, folder: Path) -> Figures:
+    """After each checkpoint: the seconds so far, the dev hypervolume, and the held-out score."""
+    started = time.time()
+    search = start_search(
+        spec.with_settings({"search.trials": 4 * len(careful["settings"]), "search.prune": False}), folder
+    )
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        search.wait(careful["seconds"])
+    search.terminate()
     search.wait()
-    return {"seconds": seconds, "hypervolume": reached, "trials": len(run.trials())}
+    run = RunFolder.open(folder / "run")
+    rows, test = sorted(Front.of_run(run).rows, key=lambda row: row.recorded), evidence_of_test(run, ignore)
+    history, measured = [], functools.cache(lambda name: (test.figures(name).wf1, test.figures(name).gap))
+    for count, row in enumerate(rows, 1):
+        front = Front.of_rows(rows[:count], run.info, careful["min_wf1"])
+        held_out = np.array([measured(member.name) for member in front.members]).reshape(-1, 2)
+        score = pareto.hypervolume(held_out, front.guessing, front.reference_gap)
+        history.append({"seconds": row.recorded - started, "hypervolume": front.hypervolume, "held_out": score})
+    return {"history": history, "trials": len(run.trials())}
+
+
+def sooner(history: list[Figures], rival: Figures, figure: str) -> float:
+    """How many times sooner the rival's final figure was reached for good; 0 if it was not."""
+    kept = list(itertools.takewhile(lambda entry: entry[figure] >= rival[figure], reversed(history)))
+    return rival["seconds"] / kept[-1]["seconds"] if kept else 0.0
 
 
 def once(folder: Path, measure: Callable[..., Figures], *arguments: Any) -> Figures:
@@ -153,20 +194,22 @@ def benchmark(manifest: str, seeds: int, trials: int, work: Path) -> Figures:
     for seed in range(seeds):
         settings = {"data.manifest": manifest, "search.trials": trials, "train.seed": seed, "search.seed": seed}
         spec = load_spec(SPEC, settings)
-        baseline = once(work / f"baseline-{seed}", run_baseline, spec)
-        same = once(work / f"same-trials-{seed}", run_same_trials, spec, baseline)
-        race = once(work / f"same-hypervolume-{seed}", run_to_hypervolume, spec, baseline)
+        usual, careful = (once(work / f"{kind}-{seed}", run_rival, spec, kind) for kind in ("usual", "careful"))
+        same = once(work / f"same-trials-{seed}", run_same_trials, spec, careful)
+        race = once(work / f"as-shipped-{seed}", run_as_shipped, spec, careful)
         found.append(
             {
-                "same_trials_speedup": baseline["seconds"] / same["seconds"],
-                "same_hypervolume_speedup": baseline["seconds"] / race["seconds"] if race["seconds"] else 0.0,
-                "baseline": {name: baseline[name] for name in ("seconds", "hypervolume")},
+                "same_trials_speedup": usual["seconds"] / same["seconds"],
+                "careful_same_trials_speedup": careful["seconds"] / same["seconds"],
+                "same_hypervolume_speedup": sooner(race["history"], usual, "hypervolume"),
+                "careful_same_quality_speedup": sooner(race["history"], careful, "held_out"),
+                "baseline": {name: usual[name] for name in ("seconds", "hypervolume")},
+                "careful": {name: careful[name] for name in ("seconds", "hypervolume", "held_out")},
                 "same_trials": same,
-                "same_hypervolume": race,
+                "same_hypervolume": race["history"][-1] | {"trials": race["trials"]},
             }
         )
-    names = ("same_trials_speedup", "same_hypervolume_speedup")
-    return {name: statistics.median(entry[name] for entry in found) for name in names} | {"seeds": found}
+    return {name: statistics.median(entry[name] for entry in found) for name in SPEEDUPS} | {"seeds": found}
 
 
 def main() -> None:
@@ -183,8 +226,8 @@ def main() -> None:
     if arguments.json:
         print(json.dumps(found, indent=1))
         return
-    print(f"Same trials: {found['same_trials_speedup']:.1f} times as fast (median of {arguments.seeds} seeds).")
-    print(f"Same hypervolume: {found['same_hypervolume_speedup']:.1f} times as fast (0: not reached).")
+    for name, words in SPEEDUPS.items():
+        print(f"{words}: {found[name]:.2f} times as fast (the median of {arguments.seeds} seeds; 0 is not reached).")
 
 
 if __name__ == "__main__":

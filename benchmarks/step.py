@@ -2,8 +2,9 @@
 
     python -m benchmarks.step [--size scaled|full] [--steps 4] [--parts] [--json]
 
-Both sides train the same LoRA on the same batches, each in a process of its own. raysearch has the penalty on, and
-pays a twentieth of its cache fill. The baseline's processor runs outside its clock, as a data loader's workers would.
+All sides train the same LoRA on the same clips, each in a process of its own. raysearch has the penalty on, and pays a
+twentieth of its cache fill. The plain loop's processor runs outside its clock, as a data loader's workers would. The
+careful loop has its features cached for nothing, sorts its batches by length, and takes logits at the answer only.
 The size is `full` in bfloat16 on a GPU, and otherwise `scaled` in float32. --parts also measures raysearch with one
 technique off at a time.
 """
@@ -17,7 +18,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,34 +107,75 @@ def measure(job: Job, model: torch.nn.Module, step: Callable[[int], object], los
     return figures
 
 
-def baseline(job: Job) -> dict[str, Any]:
-    backbone = backbone_for(job.spec().model)
-    task, utterances = Task.of(backbone, LABELS), read_manifest(job.folder / "manifest.csv")
-    processor = transformers.AutoProcessor.from_pretrained(job.folder)
-    processor.tokenizer.padding_side = "left"
-    model = transformers.Qwen2AudioForConditionalGeneration.from_pretrained(job.folder, dtype=DTYPE).to(DEVICE)
-    parameters = sum(weight.numel() for weight in model.parameters())
-    config = LoraConfig(r=16, lora_alpha=32, lora_dropout=0.05, target_modules=backbone.lora_targets)
-    model = get_peft_model(model, config)
-    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=1e-4)
-    turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": task.question}]}
-    prompt = processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)
-    batches = []
-    for rows in job.batches:
-        texts = [prompt + task.answers[LABELS.index(utterances[row].label)] for row in rows]
-        clips = [decode(utterances[row].audio, 30) for row in rows]
-        inputs = processor(text=texts, audio=clips, sampling_rate=SAMPLE_RATE, padding=True, return_tensors="pt")
+class Plain:
+    """The model, the optimiser and the inputs as transformers and PEFT make them."""
+
+    def __init__(self, job: Job) -> None:
+        backbone = backbone_for(job.spec().model)
+        self._task, self._utterances = Task.of(backbone, LABELS), read_manifest(job.folder / "manifest.csv")
+        self._processor = transformers.AutoProcessor.from_pretrained(job.folder)
+        self._processor.tokenizer.padding_side = "left"
+        self.base = transformers.Qwen2AudioForConditionalGeneration.from_pretrained(job.folder, dtype=DTYPE).to(DEVICE)
+        self.parameters = sum(weight.numel() for weight in self.base.parameters())
+        config = LoraConfig(r=16, lora_alpha=32, lora_dropout=0.05, target_modules=backbone.lora_targets)
+        self.model = get_peft_model(self.base, config)
+        self._trained = [weight for weight in self.model.parameters() if weight.requires_grad]
+        self._optimizer = torch.optim.AdamW(self._trained, lr=1e-4)
+
+    def inputs(self, rows: Iterable[int]) -> Any:
+        turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": self._task.question}]}
+        prompt = self._processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)
+        own = [self._utterances[row] for row in rows]
+        texts = [prompt + self._task.answers[LABELS.index(utterance.label)] for utterance in own]
+        clips = [decode(utterance.audio, 30) for utterance in own]
+        inputs = self._processor(text=texts, audio=clips, sampling_rate=SAMPLE_RATE, padding=True, return_tensors="pt")
         inputs["labels"] = inputs["input_ids"].clone()
         inputs["labels"][:, :-1] = -100
-        batches.append(inputs.to(DEVICE))
+        return inputs.to(DEVICE)
 
-    def step(number: int) -> None:
-        model(**batches[number], use_cache=False).loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+    def step(self, loss: torch.Tensor) -> None:
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self._trained, 1.0)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
 
-    return measure(job, model, step, lambda: float(model(**batches[0]).loss)) | {"parameters": parameters}
+
+def baseline(job: Job) -> dict[str, Any]:
+    plain = Plain(job)
+    batches = [plain.inputs(rows) for rows in job.batches]
+
+    def loss(number: int) -> torch.Tensor:
+        return plain.model(**batches[number], use_cache=False).loss
+
+    figures = measure(job, plain.model, lambda number: plain.step(loss(number)), lambda: float(loss(0)))
+    return figures | {"parameters": plain.parameters}
+
+
+def careful(job: Job) -> dict[str, Any]:
+    plain, prompts, answers = Plain(job), [], []
+    decoder = plain.base.model.language_model
+
+    def keep(module: torch.nn.Module, arguments: Any, options: dict[str, Any]) -> None:
+        """The prompt as the decoder gets it, with the audio encoded and projected, and without the answer."""
+        prompts.append(options["inputs_embeds"][0, :-1].clone())
+
+    with torch.no_grad(), decoder.register_forward_pre_hook(keep, with_kwargs=True):
+        plain.model.eval()
+        for row in range(job.steps * job.batch_size):
+            inputs = plain.inputs([row])
+            answers.append(inputs.pop("labels")[0, -1])
+            plain.base.model(**inputs)
+    lengths = np.array([len(prompt) for prompt in prompts])
+    batches = np.split(np.argsort(lengths), job.steps)
+
+    def loss(rows: np.ndarray) -> torch.Tensor:
+        padded = torch.nn.utils.rnn.pad_sequence([prompts[row] for row in rows], batch_first=True)  # so, no mask
+        hidden = decoder(inputs_embeds=padded, use_cache=False).last_hidden_state[range(len(rows)), lengths[rows] - 1]
+        logits = plain.base.lm_head(hidden).float()
+        return torch.nn.functional.cross_entropy(logits, torch.stack([answers[row] for row in rows]))
+
+    figures = measure(job, plain.model, lambda n: plain.step(loss(batches[n])), lambda: float(loss(job.batches[0])))
+    return figures | {"padding_share": 1 - lengths.sum() / sum(len(rows) * lengths[rows].max() for rows in batches)}
 
 
 def ours(job: Job, without: str = "") -> dict[str, Any]:
@@ -183,16 +225,19 @@ def benchmark(size: str, batch_size: int, steps: int, parts: bool) -> dict[str, 
         job = Job(Path(folder), batch_size, steps)
         apart(save_model, job.folder, size, DEVICE, DTYPE)
         write_corpus(job.folder, batch_size * steps)
-        plain, own = apart(baseline, job), apart(ours, job)
+        plain, rival, own = (apart(side, job) for side in (baseline, careful, ours))
         variants = {name: apart(ours, job, name) for name in PARTS if parts}
-    for figures in (plain, own, *variants.values()):
+    for figures in (plain, rival, own, *variants.values()):
         figures["utterances_per_second"] = batch_size * steps / figures["seconds"]
     return {
         "speedup": plain["seconds"] / own["seconds"],
+        "careful_speedup": rival["seconds"] / own["seconds"],
+        "careful_memory_ratio": own["peak_bytes"] / rival["peak_bytes"],
         "memory_ratio": own["peak_bytes"] / plain["peak_bytes"],
-        "loss_difference": abs(own["loss"] - plain["loss"]),
+        "loss_difference": max(abs(own["loss"] - other["loss"]) for other in (plain, rival)),
         "device": DEVICE,
         "baseline": plain,
+        "careful": rival,
         "raysearch": own,
         "speedup_with": {name: plain["seconds"] / figures["seconds"] for name, figures in variants.items()},
     }
@@ -211,7 +256,8 @@ def main() -> None:
         print(json.dumps(found, indent=1))
         return
     print(
-        f"{found['speedup']:.1f} times the baseline's speed in {found['memory_ratio']:.0%} of its memory. "
+        f"{found['careful_speedup']:.1f} times the careful loop's speed, and {found['speedup']:.1f} times the plain "
+        f"loop's in {found['memory_ratio']:.0%} of its memory. "
         f"The losses differ by {found['loss_difference']:.1g}."
     )
     for name, speedup in found["speedup_with"].items():

@@ -51,7 +51,7 @@ def main() -> int:
         )
         print("Follow:", shlex.join(["ray", "job", "logs", "--follow", *cluster, job]))
         print("Stop:  ", shlex.join(["ray", "job", "stop", *cluster, job]))
-        print("Status:", shlex.join(["raysearch", "status", out]))
+        print("Status:", shlex.join(["raysearch", "status", "--follow", out]))
         print("Sending the same command again resumes the search.", flush=True)
         submit = ["job", "submit", *cluster, "--submission-id", job, "--working-dir", folder]
         submit += ["--runtime-env", arguments.runtime_env] if arguments.runtime_env else []

@@ -5,8 +5,10 @@ from dataclasses import asdict
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front, Point
 from raysearch.analysis.rule import Rule, select
+from raysearch.data.folds import REFIT
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Checkpoint, Choice
 
 
@@ -45,3 +47,13 @@ def checkpoint_to_use(run: RunFolder, named: str | None) -> Checkpoint:
     if chosen is None:
         raise UserError(f"{run.location}: {reason} Name one with --checkpoint.")
     return run.checkpoint(chosen.name)
+
+
+def missing_refits(run: RunFolder) -> dict[int, int]:
+    """With folds, what `confirm` would need and is not trained yet: by trial, the last evaluation that is wanted."""
+    if not run.has_folds or run.info.kind != "search":
+        return {}
+    front, refit = Front.of_run(run), FoldRun(run, REFIT)
+    rows = filter(None, (front.reference("erm"), chosen_checkpoint(run, front)[0]))
+    wanted = sorted((row.trial, row.evaluation) for row in rows)
+    return {trial: evaluation for trial, evaluation in wanted if len(refit.checkpoints_of(trial)) < evaluation}

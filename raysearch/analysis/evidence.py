@@ -11,7 +11,7 @@ import pyarrow as pa
 from raysearch.analysis.front import Front, FrontSummary, Point, points_of
 from raysearch.config.sections import Data
 from raysearch.config.spec import Spec
-from raysearch.data.utterances import Utterance, cells_of, in_split, is_unseen
+from raysearch.data.utterances import Utterance, cells_of, in_split, is_unseen, judging
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
@@ -110,7 +110,7 @@ class Evidence:
     ) -> "Evidence":
         """By default, of the run's own checkpoints."""
         own = functools.partial(run.dev_predictions, columns=["prediction"])
-        return cls(in_split(run.utterances, "dev"), run.info.spec, predictions or own, measure)
+        return cls(judging(run.utterances), run.info.spec, predictions or own, measure)
 
     @classmethod
     def of_stored_test(

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from raysearch.config.settings import Role
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import MEASURES
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Checkpoint, RunInfo, Trial
+from raysearch.runs.records import Checkpoint, RunInfo, Trial, checkpoint_name
 from raysearch.schema import Record
 
 
@@ -23,6 +23,14 @@ class Point(Checkpoint):
     settings: dict[str, Any]
     # W-F1 of each group, and of each cell. Only a front that was measured again has them.
     group_wf1s: tuple[list[float], list[float]] | None = Field(None, exclude=True)
+
+    source: str | None = Field(None, exclude=True)  # its run, in a front over several
+
+    @computed_field(alias="checkpoint")  # type: ignore[prop-decorator]
+    @property
+    def name(self) -> str:
+        own = checkpoint_name(self.trial, self.evaluation)
+        return f"{self.source}:{own}" if self.source else own
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, trial: Trial) -> "Point":

@@ -8,7 +8,7 @@ from raysearch.analysis.evidence import AssessedMetrics
 from raysearch.analysis.front import Front
 from raysearch.analysis.table_formats import Table, markdown_text
 from raysearch.analysis.verdicts import verdicts_on
-from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, figure, harm_text, interval, setting
+from raysearch.analysis.wording import FIGURE_NAMES, FOLDS, GAP_NAMES, figure, harm_text, interval, setting
 from raysearch.fairness.harm import Harm
 from raysearch.runs.exported import ExportInfo
 from raysearch.runs.folder import RunFolder
@@ -70,6 +70,7 @@ def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Har
     ]
     limits = [
         *(["It was trained on synthetic speech, and says nothing of real voices."] if run.info.synthetic else []),
+        *([FOLDS] if run.has_folds else []),
         "Dev figures are optimistic, because the checkpoint was chosen on them."
         if choice.checkpoint == info.checkpoint and not choice.was_named
         else "The checkpoint was named by hand. If its dev figures played a part in that, they are optimistic.",

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from raysearch.analysis.audits import Baseline
+from raysearch.analysis.convergence import Convergence
 from raysearch.analysis.evidence import AssessedFront
 from raysearch.analysis.front import Front, Point, on_one_scale, points_of
 from raysearch.analysis.wording import GAP_NAMES
@@ -122,9 +123,10 @@ def history_plot(trials: Mapping[int, Sequence[Point]], marked: Mapping[int, str
 
 
 @_styled
-def hypervolume_plot(minutes: Sequence[float], volumes: Sequence[float]) -> Figure:
+def hypervolume_plot(convergence: Convergence) -> Figure:
     figure, (axes,) = _figure(height=2.6)
-    axes.step(minutes, volumes, where="post", color=BLUE)
+    axes.step(convergence.minutes, convergence.volumes, where="post", color=BLUE)
+    axes.axvline(convergence.settled_minutes, color=GREY, lw=0.8, ls=":")
     axes.set(xlabel="Minutes of training, summed over trials", ylabel="Hypervolume")
     axes.set_xlim(left=0)
     return figure

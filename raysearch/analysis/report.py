@@ -9,12 +9,12 @@ from markupsafe import Markup
 from raysearch import __version__
 from raysearch.analysis import audits, plots, tables, wording
 from raysearch.analysis.choice import compared_models, standing_choice
+from raysearch.analysis.convergence import Convergence
 from raysearch.analysis.evidence import Evidence, confirmable_limit, with_intervals
-from raysearch.analysis.front import Front, Point, points_of
+from raysearch.analysis.front import Front
 from raysearch.analysis.influence import MIN_TRIALS, objective_notes, setting_effects
 from raysearch.analysis.status import run_status
 from raysearch.analysis.verdicts import verdicts_on
-from raysearch.fairness import pareto
 from raysearch.fairness.metrics import Outcomes
 from raysearch.runs.folder import RunFolder
 
@@ -45,6 +45,7 @@ def write_report(run: RunFolder) -> str:
         "confirmable": wording.confirmable_text(limit, wording.GAP_NAMES[front.measure]),
         "gap_names": wording.GAP_NAMES,
         "sides": wording.SIDES,
+        "folds": run.has_folds and wording.FOLDS,
         "gap_name": wording.GAP_NAMES[front.measure],
         "test_uses": run.test_uses(),
         "audits": [(result, audits.audit_tables(result)) for result in run.audits.latest()],
@@ -63,13 +64,13 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
     chosen = next((row for row in front.rows if row.name == choice.checkpoint), None)
     models = compared_models(front, chosen)
     marked = {run.checkpoint(checkpoint).trial: name for name, checkpoint in models.items()}
-    baselines = audits.baseline_rows(run)
+    baselines, convergence = audits.baseline_rows(run), Convergence.of(front)
     front_plot, modes = plots.front_plot(front, summary, chosen, baselines), tables.fronts_by_mode(front)
     figures = {
         "front": front_plot,
         "history": plots.history_plot(front.by_trial(), marked),
         "modes": plots.fronts_plot(modes),
-        "hypervolume": plots.hypervolume_plot(*_hypervolume_over_time(front)),
+        "hypervolume": plots.hypervolume_plot(convergence),
     }
     drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
     # Later ones lie on top, so those that matter are the ones that the pointer finds.
@@ -94,6 +95,7 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
         "figure_names": wording.FIGURE_NAMES,
         "modes": tables.comparison_table(modes, "Mode"),
         "effects": setting_effects(front, spec),
+        "convergence": convergence,
         "min_trials": MIN_TRIALS,
         "idle": objective_notes(front, spec),
     }
@@ -111,14 +113,3 @@ def _confusion(outcomes: Outcomes) -> dict[str, dict[str, list[float | None]]]:
         }
         for index, group in enumerate(cells.groups)
     }
-
-
-def _hypervolume_over_time(front: Front) -> tuple[list[float], list[float]]:
-    """By training time, since the clock also runs while a search is stopped."""
-    rows: list[Point] = sorted(front.rows, key=lambda row: row.recorded)
-    points = points_of(rows)
-    points[points[:, 0] < front.min_wf1] = np.nan
-    minutes = np.cumsum([row.seconds / 60 for row in rows]).tolist()
-    return minutes, [
-        pareto.hypervolume(points[: count + 1], front.guessing, front.reference_gap) for count in range(len(rows))
-    ]

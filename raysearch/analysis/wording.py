@@ -22,6 +22,10 @@ FIGURE_NAMES = {
 }
 
 GAP_NAMES = {name: measure.title for name, measure in MEASURES.items()}
+FOLDS = (
+    "Dev figures are from cross-validation: each utterance outside the test split was labelled by a model that had "
+    "not been trained on its fold. What is tested and exported is the same setting, refitted on all folds."
+)
 SIDES = (
     "Intervals are two-sided, and a claim's bounds are one-sided; both are approximate, at 95%. A claim can fail on "
     "one side only, so its bound is the tighter of the two."

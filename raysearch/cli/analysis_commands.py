@@ -23,15 +23,25 @@ from raysearch.cli.options import (
 )
 
 
-def status(run: Run, as_json: Json = False) -> None:
+def status(
+    run: Run,
+    follow: Annotated[bool, typer.Option("--follow", help="Print each new checkpoint until the run ends.")] = False,
+    as_json: Json = False,
+) -> None:
     """Show how far a run has come."""
-    show(workflows.status(run), as_json, printing_choices.print_status)
+    with display("Stopped following. The run is not affected.") as shown:
+        result = workflows.status(
+            run, follow=follow, say=shown.say, on_status=shown.status, on_checkpoint=shown.checkpoint
+        )
+    show(result, as_json, printing_choices.print_status)
 
 
 def front(
     source: Annotated[
-        str,
-        typer.Argument(metavar="RUN_OR_TABLE", help="A run, or a table with checkpoint, wf1 and avg_gap."),
+        list[str],
+        typer.Argument(
+            metavar="RUN_OR_TABLE", help="A run, several on the same data, or a table with checkpoint, wf1 and avg_gap."
+        ),
     ],
     min_wf1: Annotated[float | None, typer.Option(help="Below this W-F1 a checkpoint counts as collapsed.")] = None,
     gap: Gap = None,

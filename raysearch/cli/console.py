@@ -15,6 +15,7 @@ from raysearch.analysis.wording import duration, figure
 
 _SECONDS_BETWEEN_LINES = 15
 _FRONT_SHOWN = 5
+_RESUMES = "Interrupted. What was finished is kept, and the same command goes on from there."
 
 
 def console(file: TextIO | None = None) -> Console:
@@ -82,7 +83,7 @@ class Display:
             self.bars.stop()
 
     def progress(self, task: str, done: int, total: int) -> None:
-        if self._live and task not in ("Training", "Evaluating"):
+        if self._live and not task.startswith(("Training", "Evaluating")):
             self._bar(task, task, done, total)
         elif done < total and self._is_due(task, done, False):
             self.say(f"{task}: {done}/{total}")
@@ -101,7 +102,7 @@ class Display:
 
 
 @contextlib.contextmanager
-def display() -> Iterator[Display]:
+def display(interrupted: str = _RESUMES) -> Iterator[Display]:
     """It writes to a copy of stderr, which stays the user's while a search sends its own to the log."""
     with contextlib.ExitStack() as stack:
         file: TextIO = sys.stderr
@@ -111,7 +112,7 @@ def display() -> Iterator[Display]:
         try:
             yield shown
         except KeyboardInterrupt:
-            shown.say("Interrupted. What was finished is kept, and the same command goes on from there.")
+            shown.say(interrupted)
             raise
         finally:
             if shown.bars.live.is_started:

@@ -19,7 +19,8 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the chosen checkpoint as a PEFT folder with a model card."""
-    result = workflows.export(run, out, checkpoint=checkpoint)
+    with display() as shown:
+        result = workflows.export(run, out, checkpoint=checkpoint, on_progress=shown.progress)
     show(result, as_json, _print_export)
 
 

@@ -43,6 +43,7 @@ def train(
     spec: Annotated[str | None, typer.Argument(help="A YAML spec. A replay needs none.")] = None,
     overrides: Set = None,
     replay: Annotated[str | None, typer.Option(metavar="RUN:TRIAL", help="Repeat one trial of a run.")] = None,
+    fold: Annotated[int | None, typer.Option(help="Which fold to repeat, if that run has folds.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train one trial in this process, without Ray or DeepSpeed."""
@@ -58,7 +59,9 @@ def train(
                 raise UserError(f"--replay takes RUN:TRIAL, such as runs/demo:3, but got {replay!r}.")
             if spec is not None:
                 shown.say(f"Note: a replay takes its settings from {source}, so {spec} is not read.")
-            result = workflows.replay(source, int(trial.removeprefix("t")), out, overrides or [], **hooks)
+            result = workflows.replay(source, int(trial.removeprefix("t")), out, overrides or [], fold=fold, **hooks)
+        elif fold is not None:
+            raise UserError("--fold goes with --replay. A single trial trains on the train split.")
         elif spec is not None:
             result = workflows.train(spec, out, overrides or [], **hooks)
         else:

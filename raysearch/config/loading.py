@@ -18,6 +18,7 @@ _FREE_FORM = (
     "resources.deepspeed",
     "search.callbacks",
 )  # the user chooses their keys
+_PATHS = ("data.manifest", "search.warm_start")
 _MODEL_PATHS = ("model.name", "model.encoder", "model.lm")
 
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -67,6 +68,8 @@ def _build(values: Settings, overrides: Overrides) -> Spec:
     include = [_included(spec, entry) for entry in spec.search.include]
     if spec.search.sampler == "grid" and (ranges := [k for k, v in checked.items() if isinstance(v, Range)]):
         raise UserError(f"search.sampler is grid, but space.{ranges[0]} is a range. List its values instead.")
+    if spec.data.folds and (spec.train.eval_every or any("train.eval_every" in own for own in (checked, *include))):
+        raise UserError("With data.folds, the folds are pooled after each epoch. Remove train.eval_every.")
     return spec.with_settings({"space": checked, "search.include": include})
 
 
@@ -79,7 +82,7 @@ def _parse_overrides(overrides: Overrides) -> Settings:
         if not equals:
             raise UserError(f"--set takes KEY=VALUE, such as train.epochs=3, but got {item!r}.")
         # A path or a prompt may hold ` #` or `: `, which YAML would read as a comment or a mapping.
-        verbatim = as_key(key) in ("data.manifest", "model.prompt", *_MODEL_PATHS)
+        verbatim = as_key(key) in ("model.prompt", *_PATHS, *_MODEL_PATHS)
         try:
             value = text if verbatim and text != "null" and not text.startswith("[") else parse_yaml(text)
             values |= _dotted({key: value})
@@ -139,8 +142,8 @@ def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
         return locate(value, may_be_hub_name)
 
     return {
-        key: each(value, not key.startswith("data."))
-        if key.removeprefix("space.") in ("data.manifest", *_MODEL_PATHS) or key.startswith("data.swap_words")
+        key: each(value, key.removeprefix("space.") in _MODEL_PATHS)
+        if key.removeprefix("space.") in (*_PATHS, *_MODEL_PATHS) or key.startswith("data.swap_words")
         else value
         for key, value in values.items()
     }

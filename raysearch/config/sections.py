@@ -25,6 +25,17 @@ Column = Annotated[str, BeforeValidator(lambda value: as_key(value) if isinstanc
 Label = Annotated[str, Lower]
 
 
+class SplitShares(Section):
+    dev: float = Field(0.15, gt=0, le=0.5)
+    test: float = Field(0.15, ge=0, le=0.5)
+
+    @model_validator(mode="after")
+    def _leaves_enough_to_train_on(self) -> Self:
+        if self.dev + self.test > 0.8:
+            raise ValueError(f"dev and test take {self.dev + self.test:.0%} together. Leave at least 20% to train on")
+        return self
+
+
 class Data(Section):
     manifest: Annotated[list[str], Listed] = []
     group: Annotated[list[Column], Listed, Field(min_length=1)] = ["gender"]
@@ -34,10 +45,28 @@ class Data(Section):
     train_group: Label | None = None
     swap_words: dict[Label, str] = {}
     split_seed: int = Field(0, ge=0)
+    split_shares: SplitShares = SplitShares()
+    folds: int | Column | None = None  # how many to draw, or the column that gives them
     min_seconds: float = Field(0.1, ge=0.05)
     max_seconds: float = Field(MAX_CLIP_SECONDS, ge=1, le=MAX_CLIP_SECONDS)
     long_clips: Annotated[Literal["truncate", "skip"], Lower] = "truncate"
     max_unusable: float = Field(0.05, ge=0, le=1)
+
+    @field_validator("folds")
+    @classmethod
+    def _is_a_count_or_a_column(cls, value: int | str | None) -> int | str | None:
+        if value is None or (value >= 2 if isinstance(value, int) else any(map(str.isalpha, value))):
+            return value
+        raise ValueError(f"found {value!r}. Give a number of folds from 2, or a column such as speaker or session")
+
+    @model_validator(mode="after")
+    def _lengths_are_ordered(self) -> Self:
+        if self.min_seconds > self.max_seconds:
+            raise ValueError(
+                f"data.min_seconds ({self.min_seconds:g}) is above data.max_seconds ({self.max_seconds:g}), "
+                "so no clip could be used"
+            )
+        return self
 
 
 class Lora(Section):
@@ -123,6 +152,7 @@ class Search(Section):
     gap: Annotated[Literal[tuple(MEASURES)], Lower] = "avg_gap"  # type: ignore[valid-type]
     select: Annotated[Literal["knee", "no_cost"], Lower] = "knee"
     include: list[dict[str, Any]] = []
+    warm_start: Annotated[list[str], Listed] = []
     min_wf1: float | None = Field(None, ge=0, le=100)
     max_hours: float | None = Field(None, gt=0)
     early_stopping: bool | None = None  # unset: of sampled trials, and not of listed ones

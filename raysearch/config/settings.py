@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterator
 from typing import Literal
 
-from raysearch.config.space import Settings, is_used
-from raysearch.config.spec import Spec
+from raysearch.config.space import Settings, draw, is_used
+from raysearch.config.spec import Spec, takes
 
 DEFAULT_TRIALS = 24
 
@@ -75,7 +75,36 @@ def planned_trials(spec: Spec) -> list[Settings]:
     return list(trials.values())
 
 
+class _Unpicked(Exception):
+    """Carries the key that a partial point lacks."""
+
+
+def _countable_points(spec: Spec, base: Settings, picked: Settings) -> Iterator[Settings | None]:
+    """Every point of the space that has these picks. None stands for the points of a range of real numbers."""
+
+    def pick(key: str) -> object:
+        if key not in picked:
+            raise _Unpicked(key)
+        return picked[key]
+
+    try:
+        yield draw(spec.space, base, pick)
+    except _Unpicked as unpicked:
+        span = spec.space[key := unpicked.args[0]]
+        if not isinstance(span, list) and not takes(key, int):
+            yield None
+            return
+        for value in span if isinstance(span, list) else range(int(span.low), int(span.high) + 1):
+            yield from _countable_points(spec, base, picked | {key: value})
+
+
 def trial_budget(spec: Spec) -> int:
-    if not is_grid(spec):
-        return spec.search.trials or DEFAULT_TRIALS
-    return len(planned_trials(spec)[: spec.search.trials])
+    """No setting is trained twice, so a space with fewer settings than `search.trials` gives fewer trials."""
+    if is_grid(spec):
+        return len(planned_trials(spec)[: spec.search.trials])
+    wanted, distinct = spec.search.trials or DEFAULT_TRIALS, set()
+    for point in _countable_points(spec, spec.values(), {}):
+        if point is None or len(distinct) >= wanted:
+            return wanted
+        distinct.add(identity(spec, point))
+    return min(wanted, len(distinct | {identity(spec, settings) for settings in planned_trials(spec)}))

@@ -34,6 +34,7 @@ def decode(path: str | Path, max_seconds: float) -> np.ndarray:
     limit = round(max_seconds * SAMPLE_RATE)
     # The channels are kept through the resampler, whose own downmix is not normalised and clips.
     resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE)
+    waiting = av.AudioFifo()  # a call of the resampler for each 20 ms would take longer than decoding does
     blocks: list[np.ndarray] = []
     length = 0
 
@@ -51,9 +52,14 @@ def decode(path: str | Path, max_seconds: float) -> np.ndarray:
             if not media.streams.audio:
                 raise AudioError("it has no audio stream")
             for frame in media.decode(media.streams.audio[0]):
-                length += keep(frame)
-                if length >= limit:
-                    break
+                frame.pts = None
+                waiting.write(frame)
+                if length + waiting.samples * SAMPLE_RATE // frame.sample_rate >= limit:
+                    length += keep(waiting.read())
+                    if length >= limit:
+                        break
+            if waiting.samples:
+                keep(waiting.read())
             keep(None)  # the resampler holds back its last samples until it is flushed
     except StorageError:
         raise

@@ -3,10 +3,11 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from raysearch.config.sections import Data
 from raysearch.data.clips import Clip, inspect_clips
+from raysearch.data.folds import assign_folds
 from raysearch.data.label_skew import LabelSkew, label_skew
 from raysearch.data.utterances import SPLITS, Utterance, in_split
 from raysearch.errors import UserError, some
@@ -93,7 +94,12 @@ def check_corpus(utterances: Sequence[Utterance], data: Data, on_progress: OnPro
     """The audio, and whether the splits can be trained on and show a gap."""
     corpus = check_clips(utterances, data, on_progress)
     if usable := corpus.utterances:
-        corpus.problems.extend([*_label_problems(usable), *_leaks(usable), *_cell_problems(usable, data)])
+        judged = usable
+        if data.folds:
+            assign_folds(usable, data)
+            judged = [replace(utterance, split="dev") if utterance.fold else utterance for utterance in usable]
+        corpus.problems.extend([*_label_problems(usable), *_leaks(judged), *_cell_problems(judged, data)])
+        corpus.problems.extend(_fold_problems(usable, data))
     if (skew := label_skew(usable, data)) and skew.is_notable:
         corpus.problems.append(Problem("label_skew", skew.text(" & ".join(data.group)), [skew.language]))
     return corpus
@@ -208,3 +214,24 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
     if few := [f"{' '.join(cell)} ({count})" for cell, count in speakers.items() if 0 < count < MIN_CELL_SPEAKERS]:
         message = f"Fewer than {MIN_CELL_SPEAKERS} speakers, so a gap holds for these speakers only, in: {some(few)}."
         yield Problem("few_speakers", message, few)
+
+
+def _fold_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
+    folds = defaultdict(set)
+    for utterance in utterances:
+        folds[utterance.speaker] |= {utterance.fold} - {0}
+    if shared := sorted(name for name, own in folds.items() if name and len(own) > 1):
+        message = f"The folds share speakers, so figures may not hold for new voices: {some(shared)}."
+        yield Problem("shared_speakers", message, shared)
+    cells = _by_cell(utterances, data)
+    thin = [
+        (len(_speakers(members)), len(_speakers(members + cells.get(("train", language, group), []))))
+        for (split, language, group), members in cells.items()
+        if split == "dev" and group and 0 < len(_speakers(members)) < MIN_CELL_SPEAKERS
+    ]
+    if thin and not data.folds and (fewest := min(thin))[1] > fewest[0]:
+        yield Problem(
+            "use_folds",
+            f"In dev, a cell has only {fewest[0]} speaker(s). With --set data.folds=5, all {fewest[1]} of its speakers "
+            "outside the test split would judge each setting, for about five times the training.",
+        )

@@ -1,16 +1,15 @@
 """Manifests: the tables that list a corpus' utterances."""
 
-import contextlib
-import gc
 import hashlib
 import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from raysearch.collector import collector_paused
 from raysearch.config.sections import Data
 from raysearch.data import vocabulary
 from raysearch.data.splits import with_splits
@@ -24,19 +23,7 @@ from raysearch.remote import beside, checked, is_address
 _DRIVE = re.compile(r"[A-Za-z]:/|//")
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Python's cycle collector would walk every utterance made so far, again and again, and find nothing."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def read_manifest(path: str | Path) -> list[Utterance]:
     headers = {name: others for name, others in vocabulary.HEADERS.items() if name != "prediction"}
     table = read_table(path, ("audio", "label", "gender"), headers)
@@ -73,7 +60,8 @@ def _absolute(file: str, folder: str) -> str:
 
 def require_columns(utterances: Sequence[Utterance], data: Data) -> None:
     columns = {*COLUMNS, *(name for utterance in utterances for name in utterance.attributes)}
-    for key, names in (("data.group", data.group), ("data.stratum", data.stratum)):
+    folds = [data.folds] if isinstance(data.folds, str) else []
+    for key, names in (("data.group", data.group), ("data.stratum", data.stratum), ("data.folds", folds)):
         for name in set(names) - columns:
             raise UserError(f"{key} is {name!r}, but the manifest has no such column. {suggest(name, columns)}")
 
@@ -83,9 +71,7 @@ def read_corpus(data: Data) -> list[Utterance]:
     if not data.manifest:
         raise UserError("The spec names no data. Add --set data.manifest=PATH, or `manifest:` under `data:`.")
     utterances = [
-        utterance
-        for path in dict.fromkeys(data.manifest)
-        for utterance in with_splits(read_manifest(path), data.split_seed)
+        utterance for path in dict.fromkeys(data.manifest) for utterance in with_splits(read_manifest(path), data)
     ]
     require_columns(utterances, data)
     seen: Counter[str] = Counter()

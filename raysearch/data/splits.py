@@ -4,12 +4,11 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
+from raysearch.config.sections import Data
 from raysearch.data.utterances import Utterance
 
-HELD_OUT_SHARE = 0.15  # of each cell, for dev and again for test
 
-
-def with_splits(utterances: list[Utterance], seed: int) -> list[Utterance]:
+def with_splits(utterances: list[Utterance], data: Data) -> list[Utterance]:
     """Fill in what each language lacks, keeping speakers apart and every gender in every split.
 
     A cell with fewer speakers than splits cannot have both. It keeps its place in every split, and a speaker
@@ -24,13 +23,15 @@ def with_splits(utterances: list[Utterance], seed: int) -> list[Utterance]:
             cells[utterance.language, utterance.gender].append(utterance)
     placed: dict[str, str] = {}  # a speaker of two languages stays in one split
     for (language, gender), members in sorted(cells.items()):
-        held_out = ["dev", "test"] if present[language] == {""} else ["dev"]
-        _split_cell(members, held_out, placed, random.Random(f"{seed} {language} {gender}"), bool(gender))
+        held_out = {"dev": data.split_shares.dev}
+        if present[language] == {""} and data.split_shares.test:
+            held_out["test"] = data.split_shares.test
+        _split_cell(members, held_out, placed, random.Random(f"{data.split_seed} {language} {gender}"), bool(gender))
     return utterances
 
 
 def _split_cell(
-    members: list[Utterance], held_out: list[str], placed: dict[str, str], draw: random.Random, needed: bool
+    members: list[Utterance], held_out: dict[str, float], placed: dict[str, str], draw: random.Random, needed: bool
 ) -> None:
     units: dict[str, list[Utterance]] = defaultdict(list)
     for utterance in sorted(members, key=lambda member: member.id):
@@ -44,11 +45,10 @@ def _split_cell(
     if free and not sizes["train"]:
         largest = max(free, key=lambda name: len(units[name]))
         free.insert(0, free.pop(free.index(largest) if len(units[largest]) > len(members) / 2 else 0))
-    target = HELD_OUT_SHARE * len(members)
     for name in free:
         empty = [split for split, size in sizes.items() if not size]
-        short = [split for split in held_out if sizes[split] + len(units[name]) / 2 <= target]
-        placed[name] = (empty or sorted(short, key=sizes.__getitem__) or ["train"])[0]
+        short = [split for split in held_out if sizes[split] + len(units[name]) / 2 <= held_out[split] * len(members)]
+        placed[name] = (empty or sorted(short, key=lambda split: sizes[split] / held_out[split]) or ["train"])[0]
         sizes[placed[name]] += len(units[name])
     for name, unit in units.items():
         for utterance in unit:
@@ -56,7 +56,7 @@ def _split_cell(
     for split in held_out:
         if needed and not sizes[split]:
             donor = "dev" if sizes["dev"] else "train"
-            share = 0.5 if donor == "dev" else HELD_OUT_SHARE
+            share = 0.5 if donor == "dev" else held_out[split]
             _move([member for member in members if member.split == donor], split, share, draw)
 
 

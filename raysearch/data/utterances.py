@@ -27,6 +27,7 @@ class Utterance:
     attributes: dict[str, str] = field(default_factory=dict)  # the manifest's other columns
     digest: str = ""  # of the decoded audio, once it is checked
     seconds: float = 0.0
+    fold: int = 0  # from 1, where `data.folds` is set and the utterance is outside the test split
 
     def value(self, column: str) -> str:
         return str(getattr(self, column)) if column in COLUMNS else self.attributes.get(column, "")
@@ -36,7 +37,7 @@ class Utterance:
         return intersection([self.value(column) for column in columns])
 
 
-COLUMNS = tuple(f.name for f in fields(Utterance) if f.name not in ("attributes", "digest", "seconds"))
+COLUMNS = tuple(f.name for f in fields(Utterance) if f.name not in ("attributes", "digest", "seconds", "fold"))
 
 
 def intersection(parts: Sequence[str]) -> str:
@@ -50,6 +51,11 @@ def cells_of(utterances: Sequence[Utterance], data: Data) -> Cells:
 
 def in_split(utterances: Sequence[Utterance], split: str) -> list[Utterance]:
     return [utterance for utterance in utterances if utterance.split == split]
+
+
+def judging(utterances: Sequence[Utterance]) -> list[Utterance]:
+    """Those that dev figures are measured on: the dev split, or all folds together."""
+    return [utterance for utterance in utterances if utterance.fold] or in_split(utterances, "dev")
 
 
 def is_unseen(utterances: Sequence[Utterance]) -> list[bool]:
@@ -66,7 +72,8 @@ def columns_of(utterances: Sequence[Utterance]) -> dict[str, list[str]]:
 
 def to_arrow(utterances: Sequence[Utterance]) -> pa.Table:
     clips = {"_digest": [u.digest for u in utterances], "_seconds": [u.seconds for u in utterances]}
-    return pa.table({**columns_of(utterances), **clips})
+    folds = {"_fold": [u.fold for u in utterances]} if any(u.fold for u in utterances) else {}
+    return pa.table({**columns_of(utterances), **clips, **folds})
 
 
 def from_arrow(table: pa.Table) -> list[Utterance]:
@@ -75,6 +82,7 @@ def from_arrow(table: pa.Table) -> list[Utterance]:
             **{name: row.pop(name) for name in COLUMNS},
             digest=row.pop("_digest"),
             seconds=row.pop("_seconds"),
+            fold=row.pop("_fold", 0),
             attributes=row,
         )
         for row in table.to_pylist()

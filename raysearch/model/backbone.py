@@ -107,10 +107,6 @@ class Backbone(ABC):
         weights = weights_identity(model_folder(self.encoder_name))
         return {"backbone": self.settings.backbone, "weights": weights, "dtype": self.settings.dtype}
 
-    def stage_weights(self) -> None:
-        model_folder(self.encoder_name)
-        model_folder(self.lm_name)
-
     def mel_frames(self, samples: int) -> int:
         """The frames of a clip that count; the rest is padding."""
         return min(-(-samples // HOP), WINDOW_FRAMES)

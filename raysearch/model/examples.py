@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from raysearch.data.audio import SAMPLE_RATE
-from raysearch.data.cache import Exchange, FeatureCache, read_clip
+from raysearch.data.cache import FeatureCache, read_clip
 from raysearch.data.utterances import Utterance
 from raysearch.fairness.cells import code
 from raysearch.model.backbone import Backbone, Prompt
@@ -35,10 +35,9 @@ def filled_cache(
     utterances: Sequence[Utterance],
     device: torch.device,
     on_progress: OnProgress = ignore,
-    exchange: Exchange | None = None,
 ) -> FeatureCache:
     cache = FeatureCache(backbone.encoder_identity())
-    cache.fill(utterances, lambda: frozen_encoder(backbone, device), on_progress, exchange)
+    cache.fill(utterances, lambda: frozen_encoder(backbone, device), on_progress)
     return cache
 
 

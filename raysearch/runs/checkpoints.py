@@ -12,6 +12,7 @@ from raysearch.runs.records import Checkpoint, checkpoint_name, read_record
 from raysearch.runs.store import Store
 
 _STATE = "state.safetensors"
+_FOLD_PREDICTIONS = "fold-predictions.parquet"
 _ADAPTER_CONFIG = "adapter_config.json"
 
 
@@ -32,10 +33,13 @@ class CheckpointFolder:
         predictions: pa.Table,
         state: bytes | None,
         is_starting_point: bool = False,
+        fold_predictions: pa.Table | None = None,
     ) -> None:
         """The record is written last: a checkpoint without one does not exist, and is written over."""
         files = {f"adapter/{name}": content for name, content in adapter.items()}
         files["predictions.parquet"] = parquet_bytes(predictions)
+        if fold_predictions is not None:
+            files[_FOLD_PREDICTIONS] = parquet_bytes(fold_predictions)
         if state is not None:
             files[_STATE] = state
         for name, content in files.items():
@@ -47,7 +51,8 @@ class CheckpointFolder:
     def add_shared_checkpoint(self, checkpoint: Checkpoint) -> None:
         """The state stays with the checkpoint that it is shared from."""
         source = str(checkpoint.shared_from)
-        for name in (*self._adapter_files(source), "predictions.parquet"):
+        tables = {"predictions.parquet", _FOLD_PREDICTIONS}.intersection(self.store.names(f"checkpoints/{source}"))
+        for name in (*self._adapter_files(source), *tables):
             self.store.copy(f"checkpoints/{source}/{name}", f"checkpoints/{checkpoint.name}/{name}")
         self._record(checkpoint)
 
@@ -118,6 +123,9 @@ class CheckpointFolder:
 
     def dev_predictions(self, checkpoint: str, columns: list[str] | None = None) -> pa.Table:
         return self.store.read_table(f"checkpoints/{checkpoint}/predictions.parquet", columns)
+
+    def fold_predictions(self, checkpoint: str) -> pa.Table:
+        return self.store.read_table(f"checkpoints/{checkpoint}/{_FOLD_PREDICTIONS}")
 
     def _drop_state_of(self, trial: int, evaluation: int) -> None:
         """The trial needs neither that evaluation's state any more, nor what it saved on the way from there."""

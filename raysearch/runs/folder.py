@@ -55,9 +55,10 @@ class RunFolder(CheckpointFolder):
         self.store.write("left_out.csv", csv_text([[*header, "fault", "detail"], *rows]).encode())
         self.write_info(info)
 
-    def create_like(self, source: "RunFolder", info: RunInfo) -> None:
-        """A new run on exactly the data of another."""
-        for name in ("utterances.parquet", "data.json", "left_out.csv"):
+    def create_like(self, source: "RunFolder", info: RunInfo, utterances: list[Utterance] | None = None) -> None:
+        """A new run on the data of another, or on these of its utterances."""
+        self.store.write_table("utterances.parquet", to_arrow(utterances or source.utterances))
+        for name in ("data.json", "left_out.csv"):
             self.store.write(name, source.store.read(name))
         for name, use in source._test_uses().items():
             if not self.store.exists(name):
@@ -78,6 +79,10 @@ class RunFolder(CheckpointFolder):
     @functools.cached_property
     def utterances(self) -> list[Utterance]:
         return from_arrow(self.store.read_table("utterances.parquet"))
+
+    @property
+    def has_folds(self) -> bool:
+        return any(utterance.fold for utterance in self.utterances)
 
     def data_summary(self) -> DataSummary:
         return DataSummary.model_validate(self.store.read_json("data.json"))
@@ -194,9 +199,12 @@ class RunFolder(CheckpointFolder):
         """A new one each time, on the storage that the search itself will use."""
         return self._inner(f"preflight/{time.strftime('%Y%m%d-%H%M%S')}")
 
-    def _inner(self, name: str) -> "RunFolder":
+    def inner_location(self, name: str) -> str:
         query = "".join(self.location.partition("?")[1:]) if self.store.local is None else ""
-        return RunFolder(self.store.address(name) + query)
+        return self.store.address(name) + query
+
+    def _inner(self, name: str) -> "RunFolder":
+        return RunFolder(self.inner_location(name))
 
     @functools.cached_property
     def features(self) -> Store:

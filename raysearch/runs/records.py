@@ -67,7 +67,8 @@ class TrialEnd(Record):
 class Checkpoint(Evaluation):
     """The weights and predictions that are kept of an evaluation, and where they came from."""
 
-    weights: Literal["trained", "average"] = "trained"  # the trial's own, or their running average
+    # The trial's own, or their running average. A refit's figures are those of its setting's folds.
+    weights: Literal["trained", "average", "refit"] = "trained"
     seconds: float  # since the last checkpoint
     dev_seconds: float  # the part of that which went on evaluation
     stop: Stop | None = None  # why the trial ends here, if it does

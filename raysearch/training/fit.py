@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from raysearch.data.batches import Layout, epoch_batches
-from raysearch.fairness.loss_gap import loss_gap
-from raysearch.fairness.metrics import Outcomes, summarise
 from raysearch.progress import OnProgress, ignore
+from raysearch.runs.figures import recorded_figures
 from raysearch.runs.records import Checkpoint
 from raysearch.training.averaging import WeightAverage
 from raysearch.training.evaluation import predicted_labels, score, utterance_losses
@@ -19,8 +18,6 @@ from raysearch.training.session import Session
 from raysearch.training.state import State
 from raysearch.training.step import Diverged, learning_rate, train_step
 
-_RECORDED = ("wf1", "acc", "avg_gap", "gap", "worst_language_gap", "worst_recall_gap")
-
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -29,6 +26,7 @@ class Snapshot:
     checkpoint: Checkpoint
     state: State
     scores: np.ndarray
+    fold_scores: np.ndarray | None
 
 
 def fit(
@@ -50,6 +48,7 @@ def fit(
     engine, examples, cells, dev = session.engine, session.train.examples, session.train.cells, session.dev
     engine.load(state)
     position.go_to(state.progress)
+    layout = Layout.of(train.batch_size, spec.resources)
     average = WeightAverage(train.average_decay(schedule.epoch_steps), state.average)
 
     def current_state() -> State:
@@ -72,14 +71,14 @@ def fit(
         trained, state = time.monotonic(), current_state()
         if state.average:
             engine.load(state.as_evaluated())
-        scores = score(engine, dev.examples, Layout.of(train.batch_size, spec.resources), on_progress, "Evaluating")
+        scores = score(engine, dev.examples, layout, on_progress, "Evaluating")
+        fold_scores = score(engine, session.fold, layout, on_progress, "Evaluating") if session.fold else None
         if state.average:
             engine.load(state)
         if not np.isfinite(scores).all():
             raise Diverged(f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda.")
         labels = [utterance.label for utterance in dev.examples.utterances]
-        figures = summarise(Outcomes.of(dev.cells, labels, predicted_labels(dev.examples, scores)), spec.search.gap)
-        dev_losses = utterance_losses(dev.examples, scores)
+        answers = predicted_labels(dev.examples, scores), utterance_losses(dev.examples, scores)
         checkpoint = Checkpoint(
             trial=trial,
             evaluation=len(checkpoints) + 1,
@@ -88,10 +87,7 @@ def fit(
             mode=position.objective.mode,
             lambda_=position.objective.lambda_,
             plain=not position.objective.in_force(),
-            **{name: getattr(figures, name) for name in _RECORDED},
-            measure=spec.search.gap,
-            loss_gap=loss_gap(dev.cells.sums(dev_losses), dev.cells.sums()),
-            dev_loss=float(dev_losses.mean()),
+            **recorded_figures(dev.cells, labels, *answers, spec.search.gap),
             train_loss=float(np.mean(position.losses)),
             weights="average" if state.average else "trained",
             seconds=time.monotonic() - started,
@@ -100,4 +96,4 @@ def fit(
         )
         position.take(checkpoint)  # adaptive: lambda <- clip(lambda + step size * (dev gap - epsilon), 0, lambda_max)
         checkpoints.append(checkpoint.model_copy(update={"stop": position.stop(schedule.total_steps)}))
-        yield Snapshot(checkpoints[-1], replace(state, progress=position.progress()), scores)
+        yield Snapshot(checkpoints[-1], replace(state, progress=position.progress()), scores, fold_scores)

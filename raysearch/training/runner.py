@@ -32,6 +32,7 @@ class TrialRunner:
         """Rank 0 reports each checkpoint past evaluation `after`. Only a divergence is returned."""
         session, spec = self._session, self._run.spec_of(self._run.trial(trial))
         try:
+            session.use(self._run.utterances)
             session.prepare(spec)
             schedule = Schedule(spec, len(session.train.examples))
             while self._catch_up(trial, schedule, after, report):

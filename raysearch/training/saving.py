@@ -72,7 +72,7 @@ class Saver:
     def save(self, snapshot: Snapshot, worker: str | None) -> None:
         self.wait()  # so that no checkpoint follows the one at which a trial was stopped
         session, state = self._session, snapshot.state
-        backbone, examples = session.backbone, session.dev.examples
+        backbone, examples, fold = session.backbone, session.dev.examples, session.fold
         statistics = {name: copy_out(value) for name, value in session.engine.network.statistics().items()}
 
         def work() -> bool:
@@ -80,10 +80,11 @@ class Saver:
             shared = self._sharing.is_starting_point([*self._run.checkpoints_of(self._trial), checkpoint])
             self._run.add_checkpoint(
                 checkpoint,
-                adapter_files(backbone, state.as_evaluated().weights | statistics),
+                {} if fold else adapter_files(backbone, state.as_evaluated().weights | statistics),  # the refit's ships
                 predictions_table(examples, snapshot.scores),
                 state.to_bytes() if shared or not checkpoint.stop else None,
                 shared,
+                predictions_table(fold, snapshot.fold_scores) if fold and snapshot.fold_scores is not None else None,
             )
             return self._report(checkpoint)
 

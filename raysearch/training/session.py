@@ -1,5 +1,6 @@
 """A loaded model and its data, kept from one trial to the next."""
 
+import functools
 import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +10,15 @@ import torch
 
 from raysearch.config.spec import Spec
 from raysearch.data.cache import Exchange, FeatureCache
+from raysearch.data.folds import SCORED
 from raysearch.data.gendered_words import WordLists
 from raysearch.data.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.cells import Cells
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
 from raysearch.model.composed import Composed
-from raysearch.model.encoding import from_cache
-from raysearch.model.examples import Examples, filled_cache
+from raysearch.model.encoding import from_cache, frozen_encoder
+from raysearch.model.examples import Examples
 from raysearch.model.network import Network
 from raysearch.model.task import Task
 from raysearch.progress import OnProgress, ignore
@@ -41,6 +43,7 @@ class Session:
     backbone: Backbone
     train: Split
     dev: Split
+    fold: Examples | None  # that cross-validation leaves out, and scores
 
     def __init__(
         self,
@@ -50,12 +53,17 @@ class Session:
         on_progress: OnProgress = ignore,
         exchange: Exchange | None = None,
     ) -> None:
-        self._splits = {name: in_split(utterances, name) for name in ("train", "dev")}
+        self._utterances, self._is_split = utterances, False
         self._labels, self._make_engine, self._on_progress = labels, make_engine, on_progress
         self._exchange = exchange
         self._model: Any = None
         self._shape: Any = None
         self._pretrained: Tensors = {}
+
+    def use(self, utterances: Sequence[Utterance]) -> None:
+        """Other splits, from the next `prepare` on."""
+        if utterances is not self._utterances:
+            self._utterances, self._is_split = utterances, False
 
     def prepare(self, spec: Spec) -> None:
         """Only a change of the model's shape, or of the optimiser, loads the model again."""
@@ -64,12 +72,18 @@ class Session:
         if shape != self._shape:
             self.close()
         if spec.model != self._model:
-            self._prepare_data(spec)
+            self._model, self._is_split = None, False
+            self.backbone = backbone_for(spec.model)
+            self._task = Task.of(self.backbone, self._labels)
+            self._features, self._model = FeatureCache(self.backbone.encoder_identity()), spec.model
+        if not self._is_split:
+            self._split(spec)
         if shape != self._shape:
-            statistics = self._feature_statistics(spec)
-            self.engine = self._make_engine(spec, lambda: self._build(statistics), self.train.examples.batch([0]))
+            self.engine = self._make_engine(spec, lambda: Network(self.backbone), self.train.examples.batch([0]))
             self._shape = shape
             self._pretrained = self.engine.state(Progress()).weights
+        for name, value in self._statistics.items():
+            self.engine.network.parts.projector.get_buffer(name).copy_(value)
         self.engine.network.apply_lora(spec.model.lora)
 
     def first_state(self, spec: Spec) -> State:
@@ -85,34 +99,27 @@ class Session:
             gc.collect()
             torch.cuda.empty_cache()
 
-    def _prepare_data(self, spec: Spec) -> None:
-        self._model = None
-        self.backbone = backbone_for(spec.model)
-        task = Task.of(self.backbone, self._labels)
-        swap, cache = WordLists(spec.data.swap_words).swapped_transcript, None
-        if not spec.model.train_encoder:
-            cache = self._cache(spec, [*self._splits["train"], *self._splits["dev"]])
+    def _split(self, spec: Spec) -> None:
+        train, dev, fold = (in_split(self._utterances, name) for name in ("train", "dev", SCORED))
+        swap = WordLists(spec.data.swap_words).swapped_transcript
+        cache = None if spec.model.train_encoder else self._filled(spec, [*train, *dev, *fold])
         self.train, self.dev = (
-            Split(Examples(self.backbone, task, members, cache, swap), cells_of(members, spec.data))
-            for members in self._splits.values()
+            Split(Examples(self.backbone, self._task, members, cache, swap), cells_of(members, spec.data))
+            for members in (train, dev)
         )
-        self._model = spec.model
+        self.fold = Examples(self.backbone, self._task, fold, cache) if fold else None
+        self._statistics, self._is_split = self._feature_statistics(spec, train), True
 
-    def _cache(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:
-        return filled_cache(self.backbone, utterances, device_for(spec), self._on_progress, self._exchange)
+    def _filled(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:
+        encoder = functools.partial(frozen_encoder, self.backbone, device_for(spec))
+        self._features.fill(utterances, encoder, self._on_progress, self._exchange)
+        return self._features
 
-    def _feature_statistics(self, spec: Spec) -> Tensors:
+    def _feature_statistics(self, spec: Spec, train: Sequence[Utterance]) -> Tensors:
         """What a composed model standardises by: the pretrained encoder's features on training clips."""
         if not isinstance(self.backbone, Composed):
             return {}
-        train = self._splits["train"]
         sample = train[:: -(-len(train) // STATISTICS_CLIPS)]
-        cache = self._cache(spec, sample)
+        cache = self._filled(spec, sample)
         features = torch.cat([from_cache(cache.get(utterance)) for utterance in sample]).double()
         return {"mean": features.mean(dim=0).float(), "deviation": features.std(dim=0).float() + 1e-5}
-
-    def _build(self, statistics: Tensors) -> Network:
-        network = Network(self.backbone)
-        for name, value in statistics.items():
-            network.parts.projector.get_buffer(name).copy_(value)
-        return network

@@ -9,8 +9,9 @@ import pyarrow as pa
 from raysearch.analysis.choice import checkpoint_to_use
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front
+from raysearch.analysis.several_runs import twin_rows, utterances_in
 from raysearch.analysis.verdicts import figures_on
-from raysearch.data.utterances import in_split, is_unseen
+from raysearch.data.utterances import is_unseen
 from raysearch.errors import UserError
 from raysearch.fairness.harm import harm_of
 from raysearch.fairness.measures import measure_named
@@ -26,14 +27,12 @@ class _Side:
             if (reference := Front.of_run(run).reference(name)) is None:
                 raise UserError(f"{run.location} has no trial with the role {name}.")
             name = reference.name
-        self.checkpoint, data = checkpoint_to_use(run, name).name, run.info.spec.data
+        self.checkpoint = checkpoint_to_use(run, name).name
         table = run.dev_predictions(self.checkpoint) if split == "dev" else run.test_predictions(self.checkpoint)
         if table is None:
             raise UserError(f"{text} has no test predictions. `raysearch confirm --checkpoint` makes them.")
-        self.predictions, self.utterances = table.select(["prediction"]), in_split(run.utterances, split)
-        self.keys = [(u.digest or u.id, u.label, u.key(data.group), u.key(data.stratum)) for u in self.utterances]
-        self.order = sorted(range(len(self.keys)), key=self.keys.__getitem__)
-        self.counted = is_unseen(run.utterances) if split == "test" else [True] * len(self.keys)
+        self.predictions, self.utterances = table.select(["prediction"]), utterances_in(run, split)
+        self.counted = is_unseen(run.utterances) if split == "test" else [True] * len(self.utterances)
 
 
 def compare(first: str | Path, second: str | Path, *, split: str = "dev", gap: str | None = None) -> dict[str, Any]:
@@ -41,12 +40,7 @@ def compare(first: str | Path, second: str | Path, *, split: str = "dev", gap: s
     if split not in ("dev", "test"):
         raise UserError(f"--split is {split!r}. Choose dev or test.")
     a, b = _Side(first, split), _Side(second, split)
-    if sorted(a.keys) != sorted(b.keys):
-        raise UserError(
-            f"The {split} splits of {a.run.location} and {b.run.location} differ in their clips, labels or groups, "
-            "so they cannot be paired. `raysearch evaluate` scores any model on one manifest."
-        )
-    twins = [row for _, row in sorted(zip(a.order, b.order, strict=True))]  # b's row for each of a's
+    twins = twin_rows(a.run, b.run, split)
     tables: dict[str, pa.Table] = {"first": a.predictions, "second": b.predictions.take(twins)}
     counted = [own and b.counted[twin] for own, twin in zip(a.counted, twins, strict=True)]
     evidence = Evidence(a.utterances, a.run.info.spec, tables.__getitem__, gap and measure_named(gap), counted)

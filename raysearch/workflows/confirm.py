@@ -112,7 +112,7 @@ def _candidates(
     if standing and against_erm and run.info.spec.search.select == "no_cost":  # it was chosen for just such a claim
         return standing
     usable = [row for row in meeting if run.has_adapter(row.name) or run.test_predictions(row.name) is not None]
-    return confirmation.in_testing_order(usable or meeting, erm, dev, rule)
+    return confirmation.in_testing_order(usable if usable and not run.has_folds else meeting, erm, dev, rule)
 
 
 def _train_again(

@@ -15,7 +15,7 @@ from raysearch.data import vocabulary
 from raysearch.data.check import check_clips
 from raysearch.data.manifest import read_manifest, require_columns
 from raysearch.data.table_writing import table_bytes, table_format
-from raysearch.data.utterances import SPLITS, Utterance, in_split
+from raysearch.data.utterances import SPLITS, Utterance, in_split, judging
 from raysearch.errors import UserError, some
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
@@ -95,7 +95,7 @@ def evaluate(
     subjects = zero_shot_subjects(model)
     if subjects and run and not manifest and split in (None, "dev"):
         folder = RunFolder.open(run)
-        dev, info = in_split(folder.utterances, "dev"), folder.info
+        dev, info = judging(folder.utterances), folder.info
         result, table = evaluate_baselines(subjects, dev, info.labels, info.spec, folder, on_progress)
         result |= {"split": "dev", "notes": []}
     elif run or not manifest:

@@ -8,12 +8,18 @@ from raysearch.analysis.evidence import Evidence, with_intervals
 from raysearch.analysis.front import Front
 from raysearch.analysis.model_card import model_card
 from raysearch.analysis.verdicts import verdicts_on
+from raysearch.progress import OnProgress, ignore
 from raysearch.runs.exported import ExportInfo, write_export
 from raysearch.runs.folder import RunFolder
+from raysearch.workflows.refit import adapter_of
 from raysearch.workflows.run_setup import require_train_extra
 
+_NO_SEARCH: dict[str, Any] = {"search.include": [], "search.warm_start": [], "search.callbacks": {}}
 
-def export(run: str | Path, out: str | Path, *, checkpoint: str | None = None) -> dict[str, Any]:
+
+def export(
+    run: str | Path, out: str | Path, *, checkpoint: str | None = None, on_progress: OnProgress = ignore
+) -> dict[str, Any]:
     """Write a PEFT folder with a model card. By default, of the checkpoint that was last chosen."""
     folder = RunFolder.open(run)
     record = checkpoint_to_use(folder, checkpoint)
@@ -29,7 +35,7 @@ def export(run: str | Path, out: str | Path, *, checkpoint: str | None = None) -
     info = ExportInfo(
         checkpoint=record.name,
         # Without the data's paths, and without logger settings, which may hold a key.
-        spec=spec.with_settings({"data.manifest": [], "space": {}, "search.include": [], "search.callbacks": {}}),
+        spec=spec.with_settings({"data.manifest": [], "space": {}} | _NO_SEARCH),
         labels=task.labels,
         question=task.question,
         answers=task.answers,
@@ -39,7 +45,8 @@ def export(run: str | Path, out: str | Path, *, checkpoint: str | None = None) -
     )
     harm = evidence.harm(record.name, Front.of_run(folder).reference("erm"))
     card = model_card(folder, info, dev, harm, [backbone.lm_name, backbone.encoder_name])
-    location, verdicts = write_export(out, info, folder.adapter(record.name), card), verdicts_on(folder, record.name)
+    location = write_export(out, info, adapter_of(folder, record.name, on_progress), card)
+    verdicts = verdicts_on(folder, record.name)
     return {
         "folder": location,
         "checkpoint": record.name,

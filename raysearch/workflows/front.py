@@ -1,6 +1,7 @@
 """`front`: the checkpoints that none beats on both accuracy and the gap."""
 
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from raysearch.analysis.evidence import judged_front
 from raysearch.analysis.front import Front
+from raysearch.analysis.several_runs import joint_front
 from raysearch.data.predictions import TablePoint, read_checkpoint_table
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
@@ -15,14 +17,22 @@ from raysearch.fairness.measures import measure_named
 from raysearch.runs.folder import RunFolder
 
 
-def front(source: str | Path, *, min_wf1: float | None = None, gap: str | None = None) -> dict[str, Any]:
-    """The front of a run, with intervals; or of a table with `checkpoint`, `wf1` and `avg_gap`.
+def front(
+    source: str | Path | Sequence[str | Path], *, min_wf1: float | None = None, gap: str | None = None
+) -> dict[str, Any]:
+    """The front of a run, of several on the same data, or of a table with `checkpoint`, `wf1` and `avg_gap`.
 
     A table does not say what guessing scores, so its hypervolume counts from a W-F1 of 0, and only `min_wf1`
     marks a row as collapsed.
     """
     if min_wf1 is not None and not 0 <= min_wf1 <= 100:
         raise UserError(f"--min-wf1 is {min_wf1:g}. It must be from 0 to 100 points.")
+    if not isinstance(source, str | Path):
+        runs = {RunFolder(own).location: own for own in source}
+        if len(runs) != 1:
+            found, dev = joint_front([(str(own), RunFolder.open(own)) for own in runs.values()], gap, min_wf1)
+            return dev.front_summary(found).as_json()
+        source = source[0]
     path = Path(source).expanduser()
     if path.name == "checkpoints.parquet" and RunFolder(path.parent).exists():
         source = path.parent

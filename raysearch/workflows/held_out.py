@@ -9,6 +9,7 @@ from raysearch.analysis.evidence import Evidence, require_test_split
 from raysearch.config.sections import Model
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
+from raysearch.workflows.refit import adapter_of
 from raysearch.workflows.run_setup import require_train_extra
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def evidence_of_test(
         if (stored := run.test_predictions(checkpoint)) is not None:
             on_reading()
             return stored
-        adapter = run.adapter(checkpoint)
+        adapter = adapter_of(run, checkpoint, on_progress)
         require_train_extra()
         from raysearch.training.evaluation import predictions_table
         from raysearch.training.inference import Scorer

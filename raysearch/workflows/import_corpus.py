@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from raysearch.config.sections import Data
 from raysearch.data.importers import IMPORTERS
 from raysearch.data.importers.source import Source, read_genders
 from raysearch.data.manifest import write_manifest
@@ -38,7 +39,7 @@ def import_corpus(
         language,
         published_splits,
     )
-    utterances = with_splits(IMPORTERS[name](source), seed)
+    utterances = with_splits(IMPORTERS[name](source), Data(split_seed=seed))
     path = Path(out).expanduser().absolute()
     write_manifest(utterances, path, overwrite)
     return {

@@ -11,6 +11,7 @@ from raysearch.config.loading import Overrides, load_spec
 from raysearch.config.settings import trial_budget
 from raysearch.config.spec import Spec
 from raysearch.data.batches import Layout
+from raysearch.data.folds import splits_for_fold
 from raysearch.data.utterances import Utterance, in_split
 from raysearch.errors import UserError
 from raysearch.progress import OnProgress, ignore
@@ -19,10 +20,14 @@ from raysearch.workflows.run_setup import checked_corpus, require_train_extra
 
 
 def steps_and_evaluations(spec: Spec, utterances: list[Utterance]) -> tuple[int, int]:
-    """The most steps and evaluations that a trial can take."""
-    epoch = math.ceil(len(in_split(utterances, "train")) / spec.train.batch_size)
-    steps = spec.train.epochs * epoch
-    return steps, math.ceil(steps / (spec.train.eval_every or epoch))
+    """The most steps and evaluations that a trial can take, in all of its folds together."""
+    folds = sorted({utterance.fold for utterance in utterances} - {0})
+    steps = evaluations = 0
+    for own in (splits_for_fold(utterances, fold, spec.data) for fold in folds) if folds else [utterances]:
+        epoch = math.ceil(len(in_split(own, "train")) / spec.train.batch_size)
+        steps += spec.train.epochs * epoch
+        evaluations += math.ceil(spec.train.epochs * epoch / (spec.train.eval_every or epoch))
+    return steps, evaluations
 
 
 def _nodes(spec: Spec, address: str | None) -> list[Node]:
@@ -54,7 +59,8 @@ def plan(
     steps, evaluations = steps_and_evaluations(loaded, corpus.utterances)
     notes = [problem.message for problem in corpus.problems]
     try:
-        at_once = min(concurrent_trials(nodes, loaded.resources), trials)
+        folds = max(utterance.fold for utterance in corpus.utterances)
+        at_once = min(concurrent_trials(nodes, loaded.resources), trials * max(folds, 1))
     except UserError as error:  # a plan is often made on a smaller machine than the search will have
         at_once, notes = 0, [*notes, str(error)]
     return needs.as_json() | {

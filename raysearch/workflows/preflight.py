@@ -52,7 +52,7 @@ def preflight(
     dev = in_split(corpus.utterances, "dev")
     few_dev = _sample(dev, batch)
     few = replace(corpus, utterances=_sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch) + few_dev)
-    run.create(info, few)
+    run.create(info, replace(few, utterances=[replace(utterance, fold=0) for utterance in few.utterances]))
     with run.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
         trials = trial_budget(loaded)
         slots = min(concurrent_trials(live_nodes(), loaded.resources), trials)

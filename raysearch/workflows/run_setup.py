@@ -14,7 +14,7 @@ from raysearch.config.spec import Spec
 from raysearch.data.check import CheckedCorpus, check_corpus
 from raysearch.data.gendered_words import WordLists
 from raysearch.data.manifest import fingerprint, read_corpus
-from raysearch.data.utterances import cells_of, in_split
+from raysearch.data.utterances import cells_of, judging
 from raysearch.errors import UserError
 from raysearch.fairness.metrics import guessing_wf1
 from raysearch.progress import OnProgress, Say, ignore
@@ -66,9 +66,10 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
         if "multimodal" not in modalities:
             raise UserError("train.gender_swap changes transcripts, but model.modality is unimodal. Use multimodal.")
         WordLists(spec.data.swap_words).require({utterance.language for utterance in listed})
-    corpus = check_corpus(listed, spec.data, on_progress)
+    data = spec.data if kind == "search" else spec.data.model_copy(update={"folds": None})
+    corpus = check_corpus(listed, data, on_progress)
     corpus.require_sound()
-    dev = cells_of(in_split(corpus.utterances, "dev"), spec.data)
+    dev = cells_of(judging(corpus.utterances), spec.data)
     if kind == "search" and not ((dev.sums()[:, :-1] > 0).sum(axis=1) >= 2).any():
         raise UserError(
             f"No language has two values of {' & '.join(spec.data.group)} in the dev split, "
@@ -84,14 +85,11 @@ def prepared(
     corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
     for problem in corpus.problems:
         say(f"Note: {problem.message}")
-    from raysearch.model.backbones import backbone_for
-    from raysearch.model.task import Task
+    from raysearch.model.staging import stage
 
     labels = list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
-    backbone = backbone_for(spec.model)
-    Task.of(backbone, labels)
-    backbone.stage_weights()
-    dev = in_split(corpus.utterances, "dev")
+    stage(spec.model, labels)
+    dev = judging(corpus.utterances)
     info = RunInfo(
         kind=kind,
         spec=spec,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis.choice import standing_choice
+from raysearch.analysis.choice import missing_refits, standing_choice
 from raysearch.analysis.front import Front
 from raysearch.analysis.status import is_out_of_time, run_status
 from raysearch.config.loading import Overrides, load_spec
@@ -42,7 +42,7 @@ def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: On
     from raysearch.search.runtime.output_capture import output_to
 
     waiting = run.unfinished_trials()
-    if (waiting or len(run.trials()) < run.info.trial_budget()) and not is_out_of_time(run):
+    if (waiting or len(run.trials()) < run.info.trial_budget() or missing_refits(run)) and not is_out_of_time(run):
         try:
             with run.log_file() as log, output_to(log), ray_cluster(address, run.info.spec.resources):
                 from raysearch.search.runtime.tuning import run_trials  # imports Ray, which must first see its settings

@@ -13,6 +13,7 @@ from raysearch.errors import UserError, suggest
 from raysearch.progress import OnProgress
 from raysearch.runs.exported import read_export
 from raysearch.runs.folder import RunFolder
+from raysearch.workflows.refit import adapter_of
 from raysearch.workflows.run_setup import require_train_extra
 
 
@@ -40,7 +41,7 @@ def open_model(model: str | Path, checkpoint: str | None, overrides: Overrides) 
     elif (run := RunFolder(model)).exists():
         record = checkpoint_to_use(run, checkpoint)
         spec = override(run.spec_of(run.trial(record.trial)), overrides)
-        found = SpeechModel(spec, run.info.labels, run.adapter(record.name), record.name, run)
+        found = SpeechModel(spec, run.info.labels, adapter_of(run, record.name), record.name, run)
     else:
         raise UserError(f"{model} is neither an exported folder, a run folder nor a spec.")
     if checkpoint not in (None, found.checkpoint):

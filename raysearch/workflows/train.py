@@ -1,15 +1,18 @@
 """`train`: one trial in this process, with neither Ray nor DeepSpeed."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from raysearch.analysis.status import run_status
 from raysearch.config.loading import Overrides, load_spec, override
 from raysearch.config.settings import Role, role_of
+from raysearch.data.folds import SCORED
 from raysearch.errors import TrainingError, UserError
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import folds_of
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
 from raysearch.workflows.run_setup import library_versions, require_train_extra, run_folder_at, started_run
@@ -38,12 +41,19 @@ def replay(
     out: str | Path,
     overrides: Overrides = (),
     *,
+    fold: int | None = None,
     say: Say = ignore,
     on_progress: OnProgress = ignore,
     on_checkpoint: OnResult = ignore,
 ) -> dict[str, Any]:
     """Train one trial of a run again, with its data, batches, dropout masks and thread count."""
-    original = RunFolder.open(source)
+    whole = original = RunFolder.open(source)
+    if folds := folds_of(whole):
+        if fold is None or not 1 <= fold <= len(folds):
+            raise UserError(f"{whole.location} has folds. Say which to repeat, with --fold from 1 to {len(folds)}.")
+        original = folds[fold - 1]
+    elif fold is not None:
+        raise UserError(f"--fold is for a run with data.folds, and {whole.location} has none.")
     recorded = original.spec_of(original.trial(trial))
     spec = override(recorded, overrides)
     if spec.data != recorded.data:
@@ -59,8 +69,9 @@ def replay(
     threads = torch.get_num_threads()
     with hold_lease(run.store):
         changes = {"kind": "train", "spec": spec, "versions": library_versions(), "created": time.time()}
-        changes["replay_of"] = original.info.replay_of or original.location
-        run.create_like(original, original.info.model_copy(update=changes))
+        changes["replay_of"] = whole.info.replay_of or whole.location
+        trained = [replace(u, fold=0) for u in original.utterances if u.split != SCORED] if folds else None
+        run.create_like(whole, whole.info.model_copy(update=changes), trained)
         say(f"Run folder: {run.location}")
         torch.set_num_threads(spec.resources.cpus_per_worker)
         try:

@@ -108,19 +108,21 @@ def corpus(sizes, split=""):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.integers(8, 60), min_size=1, max_size=9), st.integers(0, 99))
 def test_a_split_has_every_gender_everywhere_and_keeps_speakers_apart_where_it_can(sizes, seed):
-    found = with_splits(corpus(sizes), seed)
+    found = with_splits(corpus(sizes), Data(split_seed=seed))
     assert len({(u.split, u.language, u.gender) for u in found}) == 12
     in_train, held_out = ({u.speaker for u in found if (u.split == "train") == side} for side in (True, False))
     assert in_train.isdisjoint(held_out) == (len(sizes) >= 2)
     assert (len({(u.speaker, u.split) for u in found}) == 4 * len(sizes)) == (len(sizes) >= 3)
-    assert with_splits(corpus(sizes)[::-1], seed)[::-1] == found
+    assert with_splits(corpus(sizes)[::-1], Data(split_seed=seed))[::-1] == found
 
 
 def test_dev_is_taken_from_train_when_only_it_is_missing_and_the_seed_matters():
     def splits(seed):
         return [
             u.split
-            for u in with_splits([*corpus([10] * 7, "train"), Utterance("t", "", "a", "male", "de", "", "test")], seed)
+            for u in with_splits(
+                [*corpus([10] * 7, "train"), Utterance("t", "", "a", "male", "de", "", "test")], Data(split_seed=seed)
+            )
         ]
 
     assert (splits(0).count("dev"), splits(0).count("test")) == (40, 1)

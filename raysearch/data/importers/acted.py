@@ -133,7 +133,10 @@ def iemocap_clip(source: Source, path: Path) -> Utterance | None:
     """Without its label. The speaker's gender is in the last field; the first names who wore the markers."""
     if not (match := re.fullmatch(r"ses(\d\d)[fm]_\w+_([fm])\d+", path.stem.lower())):
         return None
-    return _utterance(source, "iemocap", path, "", "en", f"{match[1]}{match[2].upper()}", vocabulary.gender(match[2]))
+    speaker, gender = f"{match[1]}{match[2].upper()}", vocabulary.gender(match[2])
+    utterance = _utterance(source, "iemocap", path, "", "en", speaker, gender)
+    utterance.attributes["session"] = match[1]
+    return utterance
 
 
 RULES: dict[str, Rule] = {  # by EmoBox's name for the corpus, in letters and digits

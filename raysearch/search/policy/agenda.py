@@ -1,8 +1,11 @@
 """Which trial runs next, and how each one ends. Only this writes trials into the run folder."""
 
+from collections import deque
+
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
 from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.orders import Order
 from raysearch.search.policy.sampler import Sampler
 from raysearch.search.policy.stopping import Stopper
 
@@ -12,30 +15,47 @@ class Agenda:
         for trial in waiting:
             run.add_trial(trial.model_copy(update={"resources": run.info.spec.resources}))
         self.ledger = Ledger.of_run(run)
-        self.waiting = list(waiting)  # begun earlier, and not running now
         self._run, self._planned, self._budget = run, run.info.planned_trials(), run.info.trial_budget()
         self._sampler, self._stopper = Sampler(self.ledger), Stopper(self.ledger)
+        self._ready: deque[tuple[int, int | None]] = deque()  # trials, each with its fold
+        self._unbegun = deque(trial.number for trial in waiting)
 
     @property
     def trials_left(self) -> int:
-        return len(self.waiting) + max(self._budget - len(self.ledger.trials), 0)
+        return len(self._unbegun) + max(self._budget - len(self.ledger.trials), 0)
 
-    def next_trial(self) -> Trial:
-        if self.waiting:
-            return self.waiting.pop(0)
+    def next_order(self) -> Order | None:
+        """None if there is nothing to train, or nothing until a running trial has ended."""
+        while not self._ready and self.trials_left:
+            self._begin(self._unbegun.popleft() if self._unbegun else self._new_trial())
+        if not self._ready:
+            return None
+        number, fold = self._ready.popleft()
+        return Order(number, self._reported(number, fold), fold)
+
+    def _new_trial(self) -> int:
         number = len(self.ledger.trials)
         settings = self._planned[number] if number < len(self._planned) else self._sampler.sample(number)
         trial = self._run.info.new_trial(number, settings)
         self._run.add_trial(trial)
         self.ledger.add_trial(trial)
-        return trial
+        return number
 
-    def goes_on_after(self, checkpoint: Checkpoint) -> bool:
+    def _begin(self, trial: int) -> None:
+        self._ready.append((trial, None))
+
+    def _reported(self, trial: int, fold: int | None) -> int:
+        return len(self.ledger.rows[trial])
+
+    def postpone(self, trial: int, fold: int | None) -> None:
+        self._ready.append((trial, fold))
+
+    def goes_on_after(self, checkpoint: Checkpoint, fold: int | None = None) -> bool:
         self.ledger.add_checkpoint(checkpoint)
         if reason := checkpoint.stop or self._stopper.verdict(checkpoint.trial):
             self.end(checkpoint.trial, TrialEnd(reason=reason))
         return not reason
 
-    def end(self, trial: int, end: TrialEnd) -> None:
+    def end(self, trial: int, end: TrialEnd, fold: int | None = None) -> None:
         self._run.end_trial(trial, end)
         self.ledger.ended.add(trial)

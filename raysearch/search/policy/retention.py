@@ -11,6 +11,7 @@ from raysearch.analysis.rule import Rule
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import MEASURES
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import folds_of
 from raysearch.training.stretch_sharing import Sharing
 
 MIN_FRONT_SHARE = 0.01  # on the front in this share of resamples, a checkpoint is within noise of it
@@ -25,9 +26,22 @@ def _selectable(rows: list[Point], erm: Point | None) -> set[str]:
     return names
 
 
+def _starting_points(run: RunFolder, sharing: Sharing, ended: set[int]) -> set[str]:
+    """Those that are still needed. The others lose their training state."""
+    unfinished = (run.checkpoints_of(trial.number) for trial in run.trials() if trial.number not in ended)
+    stood_on, kept = {own[-1].shared_from or own[-1].name for own in unfinished if own}, set()
+    for point in run.starting_points():
+        chain = run.checkpoints_of(point.trial)[: point.evaluation]
+        if point.trial not in ended or point.name in stood_on or sharing.is_starting_point(chain, ended):
+            kept.add(point.name)
+        else:
+            run.drop_starting_point(point)
+    return kept
+
+
 class Retention:
     def __init__(self, run: RunFolder) -> None:
-        self._run, self._sharing = run, Sharing(run)
+        self._run, self._sharing = run, {part: Sharing(part) for part in folds_of(run) or [run]}
         self._dropped: set[str] = set()
         self._ended: set[int] = set()
         predictions = functools.lru_cache(1)(functools.partial(run.dev_predictions, columns=["prediction"]))
@@ -45,7 +59,9 @@ class Retention:
         if ended == self._ended:
             return
         self._ended = ended
-        starting_points = self._starting_points(ended)
+        starting_points = {name for part, own in self._sharing.items() for name in _starting_points(part, own, ended)}
+        if run.has_folds:  # they keep no adapters
+            return
         # Until ERM has ended, the collapse line may rise, and put other checkpoints on the front.
         references = {trial.number for trial in run.trials() if trial.role == "erm"}
         if run.info.kind != "search" or not run.info.spec.search.prune or not references <= ended:
@@ -61,19 +77,6 @@ class Retention:
             if shares.get(name, 0) < MIN_FRONT_SHARE and run.test_predictions(name) is None:
                 run.drop_adapter(name)
                 self._dropped.add(name)
-
-    def _starting_points(self, ended: set[int]) -> set[str]:
-        """Those that are still needed. The others lose their training state."""
-        run, kept = self._run, set()
-        unfinished = (run.checkpoints_of(trial.number) for trial in run.trials() if trial.number not in ended)
-        stood_on = {own[-1].shared_from or own[-1].name for own in unfinished if own}
-        for point in run.starting_points():
-            chain = run.checkpoints_of(point.trial)[: point.evaluation]
-            if point.trial not in ended or point.name in stood_on or self._sharing.is_starting_point(chain, ended):
-                kept.add(point.name)
-            else:
-                run.drop_starting_point(point)
-        return kept
 
     def _named(self, front: Front) -> set[str]:
         """The references, the best of each trial that the spec lists, and the one that was selected."""

@@ -25,11 +25,15 @@ class Stopper:
         wanted = info.spec.search.early_stopping if info.kind == "search" else False
         self._first = np.inf if wanted is False else 0 if wanted else len(info.planned_trials())
 
+    def may_stop(self, trial: int) -> bool:
+        """A reference always runs to its end."""
+        return not self._ledger.trials[trial].role and trial >= self._first
+
     def verdict(self, trial: int) -> EarlyStop | None:
         """After the trial's latest evaluation, against what the others had reached by the same epoch."""
         ledger, own = self._ledger, self._ledger.rows[trial]
         epochs = ledger.trials[trial].settings.get("train.epochs", ledger.info.spec.train.epochs)
-        if ledger.trials[trial].role or trial < self._first:  # a reference always runs to its end
+        if not self.may_stop(trial):
             return None
         if _own_epochs(own, ledger.front(()).rows) < GRACE * epochs:
             return None

@@ -15,16 +15,8 @@ CLAIM_SECONDS = 60  # after which another worker may encode the same shard, in c
 
 
 @dataclass(frozen=True)
-class Order:
-    """Train this trial, and report each evaluation past `after`."""
-
-    trial: int
-    after: int
-
-
-@dataclass(frozen=True)
 class Answer:
-    trial: int
+    order: str  # its name
     content: Checkpoint | TrialEnd
     address: str | None = None  # of the checkpoint
 
@@ -39,13 +31,13 @@ class Mailboxes:
     def __init__(self) -> None:
         self._boxes: dict[str, asyncio.Queue[Any]] = defaultdict(asyncio.Queue)
         self._claims: dict[str, float] = {}
-        self._activity: tuple[str, int, int] | None = None
+        self._activities: dict[str, tuple[str, int, int]] = {}
         self._closed = False
 
     async def send(self, box: str, message: Any) -> None:
         self._boxes[box].put_nowait(message)
-        if isinstance(message, Heartbeat):
-            self._activity = message.activity
+        if isinstance(message, Heartbeat) and message.activity:
+            self._activities[message.activity[0]] = message.activity
 
     async def receive(self, box: str, seconds: float | None = None) -> tuple[Any, bool]:
         """The next message, or None if none came in time; and whether the search has been halted."""
@@ -60,8 +52,10 @@ class Mailboxes:
             self._claims[shard] = time.monotonic()
         return free
 
-    async def activity(self) -> tuple[str, int, int] | None:
-        return self._activity
+    async def activities(self) -> list[tuple[str, int, int]]:
+        """The latest progress of each task, since the last call."""
+        found, self._activities = list(self._activities.values()), {}
+        return found
 
     async def close(self) -> None:
         self._closed = True

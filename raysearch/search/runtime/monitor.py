@@ -28,7 +28,7 @@ class Monitor:
         self._run, self._job, self._exporter, self._log = run, job, exporter, log
         self._on_progress, self._on_status = on_progress, on_status
         self._began, self._retention = time.monotonic() - run.seconds_spent(), Retention(run)
-        self._seen, self._activity, self._done = (-1, -1), None, threading.Event()
+        self._seen, self._done = (-1, -1), threading.Event()
         self.slots = concurrent_trials(live_nodes(), job.resources)
         self.halted = False
         self.fault: Exception | None = None
@@ -44,10 +44,9 @@ class Monitor:
             self.slots = concurrent_trials(live_nodes(), self._job.resources)
         except UserError:
             self.slots = 1  # one trial waits for nodes to come back
-        activity = ray.get(self._job.mailboxes.activity.remote())
-        if activity and activity != self._activity and activity[0] != "Evaluating":
-            self._activity = activity
-            self._on_progress(*activity)
+        for activity in ray.get(self._job.mailboxes.activities.remote()):
+            if activity[0] != "Evaluating":
+                self._on_progress(*activity)
         hours = self._run.info.spec.search.max_hours
         if hours and time.monotonic() - self._began > 3600 * hours:
             self.halt()

@@ -15,6 +15,8 @@ import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 
+from raysearch.collector import collector_paused
+
 _store: Any = None
 _TIMEOUT = datetime.timedelta(minutes=30)
 
@@ -61,8 +63,9 @@ def _interface_of(address: str) -> str | None:
 
 
 def _join(place: str | tuple[str, int]) -> None:
-    import ray.train.torch
-    import torch.distributed as dist
+    with collector_paused():
+        import ray.train.torch
+        import torch.distributed as dist
 
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()

@@ -3,14 +3,15 @@
 Tune destroys the actor of a trial that raises. So every fault is a result, whose `stop` names it.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from ray import tune
 
 from raysearch.errors import StorageError, TrainingError
 from raysearch.runs.records import TrialEnd
+from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.connection import live_node_ids
-from raysearch.search.runtime.mailboxes import Order
 from raysearch.search.runtime.ray_private import found_no_room
 from raysearch.search.runtime.worker_group import Halted, Job, Lost, WorkerGroup
 
@@ -30,7 +31,7 @@ class ResidentTrial(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._decide(False)
-        self._order = Order(new_config["trial"], new_config["after_evaluation"])
+        self._order = Order(new_config["trial"], new_config["after_evaluation"], new_config.get("fold"))
         if self._group:
             self._group.order(self._order)
         return True
@@ -58,7 +59,7 @@ class ResidentTrial(tune.Trainable):
                 self._group.order(self._order)
             group = self._group
             try:
-                answer = group.answer(self._order.trial)
+                answer = group.answer(self._order)
                 break
             except Lost as lost:
                 self.cleanup()
@@ -72,7 +73,7 @@ class ResidentTrial(tune.Trainable):
             if found.reason == "failed" and self._job.resources.workers_per_trial > 1:  # the other ranks are waiting
                 self.cleanup()
             return {"stop": found.reason, "cause": found.cause}
-        self._order, self._awaits_decision = Order(found.trial, found.evaluation), found.stop is None
+        self._order, self._awaits_decision = replace(self._order, after=found.evaluation), found.stop is None
         return found.as_json() | {"checkpoint_address": answer.address}
 
     def _without_workers(self, stop: str, cause: str | None = None) -> dict[str, Any]:

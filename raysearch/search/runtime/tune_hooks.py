@@ -29,18 +29,24 @@ class AgendaSearcher(Searcher):
         """The run folder already has everything."""
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        if self._monitor.halted or not (self._agenda.trials_left or self._running):  # a running one may be postponed
+        if self._monitor.halted:
             return str(Searcher.FINISHED)
-        # A trial exists only once there is room for it, so it is sampled from the latest results.
-        if not self._agenda.trials_left or self._running >= self._monitor.slots:
+        if self._running >= self._monitor.slots:  # so a trial is sampled from the latest results
             return None
         try:
-            trial = self._agenda.next_trial()
+            order = self._agenda.next_order()
         except OSError as error:
             self._monitor.halt(error)
             return None
+        if order is None:
+            return None if self._running else str(Searcher.FINISHED)
         self._running += 1
-        return trial.settings | {"trial": trial.number, "after_evaluation": len(self._agenda.ledger.rows[trial.number])}
+        place = {"trial": order.trial, "after_evaluation": order.after, "name": order.name}
+        return (
+            self._agenda.ledger.trials[order.trial].settings
+            | place
+            | ({} if order.fold is None else {"fold": order.fold})
+        )
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         self._running -= 1
@@ -69,17 +75,17 @@ class AgendaScheduler(FIFOScheduler):
         return self._new[-1] if self._new else None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        agenda, number, stop = self._agenda, trial.config["trial"], result["stop"]
+        agenda, number, fold, stop = self._agenda, trial.config["trial"], trial.config.get("fold"), result["stop"]
         try:
             if "checkpoint" in result:
-                if agenda.goes_on_after(Checkpoint.model_validate(result)):
+                if agenda.goes_on_after(Checkpoint.model_validate(result), fold):
                     return str(self.CONTINUE)
             elif stop == POSTPONED:
-                agenda.waiting.append(agenda.ledger.trials[number])
+                agenda.postpone(number, fold)
             elif stop in FAULTS:
                 self._monitor.halt(FAULTS[stop](result["cause"]))
             elif stop != HALTED:
-                agenda.end(number, TrialEnd(reason=stop, cause=result["cause"]))
+                agenda.end(number, TrialEnd(reason=stop, cause=result["cause"]), fold)
         except OSError as error:
             self._monitor.halt(error)
         return str(self.STOP)

@@ -9,10 +9,12 @@ from ray import tune
 
 from raysearch.progress import OnProgress, OnResult, Say
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import folds_of
 from raysearch.runs.records import Trial
 from raysearch.search.exports.exporter import Exporter
 from raysearch.search.policy.agenda import Agenda
 from raysearch.search.policy.capacity import worker_needs
+from raysearch.search.policy.cross_validation import CrossValidation
 from raysearch.search.runtime.connection import live_nodes
 from raysearch.search.runtime.mailboxes import Mailboxes
 from raysearch.search.runtime.monitor import Monitor
@@ -32,7 +34,8 @@ def run_trials(
     trainable: type[ResidentTrial] = ResidentTrial,
 ) -> None:
     """Run the `waiting` trials and then new ones, up to the budget or as many as the wall time allows."""
-    exporter, agenda, resources = Exporter(run, say), Agenda(run, waiting), run.info.spec.resources
+    exporter, resources, folds = Exporter(run, say), run.info.spec.resources, len(folds_of(run))
+    agenda = CrossValidation(run, waiting) if folds else Agenda(run, waiting)
     gpus = worker_needs(live_nodes(), resources)["GPU"]
     beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # and it takes no CPU from the workers
     mailboxes = ray.remote(Mailboxes).options(num_cpus=0, resources=beside_driver, max_concurrency=10**5).remote()
@@ -42,7 +45,8 @@ def run_trials(
         )
         monitor = Monitor(run, job, exporter, log, on_progress, on_status)
         say(
-            f"Trials to run: {agenda.trials_left}, {min(monitor.slots, agenda.trials_left)} at a time on "
+            f"Trials to run: {agenda.trials_left}{f', each in {folds} folds' if folds else ''}, "
+            f"{min(monitor.slots, max(agenda.trials_left * max(folds, 1), 1))} at a time on "
             f"{'GPUs' if gpus else 'CPUs'}. Ray and DeepSpeed log to {run.log_address}"
         )
         tuner = tune.Tuner(
@@ -52,8 +56,8 @@ def run_trials(
                 scheduler=AgendaScheduler(agenda, monitor),
                 num_samples=-1,
                 reuse_actors=True,
-                trial_name_creator=lambda trial: f"t{trial.config['trial']:03d}",
-                trial_dirname_creator=lambda trial: f"t{trial.config['trial']:03d}-{trial.trial_id}",
+                trial_name_creator=lambda trial: trial.config["name"],
+                trial_dirname_creator=lambda trial: f"{trial.config['name']}-{trial.trial_id}",
             ),
             run_config=tune.RunConfig(
                 name=Path(scratch).name,

@@ -1,6 +1,7 @@
 """The loop of a resident worker: load the model once, then take orders until the search ends."""
 
 import errno
+import functools
 import re
 import time
 import traceback
@@ -10,11 +11,14 @@ import ray
 import ray.train
 
 from raysearch import remote
+from raysearch.collector import collector_paused
 from raysearch.errors import StorageError, TrainingError, UserError
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Checkpoint, TrialEnd
+from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.connection import live_node_ids
-from raysearch.search.runtime.mailboxes import Answer, Heartbeat, Order
+from raysearch.search.runtime.mailboxes import Answer, Heartbeat
 
 # Gloo reports a rank that has gone as a plain RuntimeError.
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)", re.IGNORECASE)
@@ -33,6 +37,8 @@ class Link:
 
     def __init__(self, mailboxes: Any, group: str, rank: int, run: RunFolder) -> None:
         self._mailboxes, self._group, self._rank, self._run = mailboxes, group, rank, run
+        self._order = Order(0, 0)
+        self.folder = functools.cache(lambda fold: run if fold is None else FoldRun(run, fold))
         self._node, self._reported = ray.get_runtime_context().get_node_id(), 0.0
         self.send(Heartbeat(self._node))
 
@@ -40,16 +46,18 @@ class Link:
         ray.get(self._mailboxes.send.remote(self._group, message))
 
     def next_order(self) -> Order:
-        return ray.get(self._mailboxes.receive.remote(f"{self._group}/{self._rank}"))[0]
+        self._order = ray.get(self._mailboxes.receive.remote(f"{self._group}/{self._rank}"))[0]
+        return self._order
 
     def report(self, checkpoint: Checkpoint) -> bool:
         """Whether the trial goes on. That is known once Tune's scheduler has seen the checkpoint."""
-        self.send(Answer(checkpoint.trial, checkpoint, self._run.address_of(checkpoint.name)))
+        self.send(Answer(self._order.name, checkpoint, self.folder(self._order.fold).address_of(checkpoint.name)))
         return not checkpoint.stop and ray.get(self._mailboxes.receive.remote(f"{self._group}/decision"))[0]
 
     def on_progress(self, task: str, done: int, total: int) -> None:
         if done == total or time.monotonic() - self._reported > 1:
-            self._mailboxes.send.remote(self._group, Heartbeat(self._node, (task, done, total)))
+            named = f"{task} {self._order.name}" if task == "Training" else task
+            self._mailboxes.send.remote(self._group, Heartbeat(self._node, (named, done, total)))
             self._reported = time.monotonic()
 
     # The feature cache's exchange between nodes
@@ -74,9 +82,10 @@ def serve(config: dict[str, Any]) -> None:
         context.get_world_size() == 1,
     )
     try:
-        from raysearch.training.deepspeed_engine import DeepSpeedEngine
-        from raysearch.training.runner import TrialRunner
-        from raysearch.training.session import Session
+        with collector_paused(freeze=True):
+            from raysearch.training.deepspeed_engine import DeepSpeedEngine
+            from raysearch.training.runner import TrialRunner
+            from raysearch.training.session import Session
 
         for manifest in run.info.spec.data.manifest:
             remote.expect(manifest)
@@ -85,19 +94,20 @@ def serve(config: dict[str, Any]) -> None:
         session = Session(run.utterances, run.info.labels, DeepSpeedEngine, link.on_progress, exchange)
     except (ImportError, UserError, StorageError) as error:  # a restart would meet the same
         return link.send(TrainingError(f"Workers cannot start. {describe(error)}"))
-    runner = TrialRunner(session, run, link.on_progress, f"{ray.util.get_node_ip_address()}/{config['group']}")
+    name = f"{ray.util.get_node_ip_address()}/{config['group']}"
+    runner = functools.cache(lambda fold: TrialRunner(session, link.folder(fold), link.on_progress, name))
 
     while True:
         order = link.next_order()
         try:
-            if diverged := runner.train(order.trial, order.after, link.report):
-                link.send(Answer(order.trial, diverged))
+            if diverged := runner(order.fold).train(order.trial, order.after, link.report):
+                link.send(Answer(order.name, diverged))
         except Exception as error:
             if is_storage_fault(error):
                 return link.send(StorageError(str(error)))
             if not alone and (isinstance(error, torch.distributed.DistError) or _LOST_PEER.search(str(error))):
                 raise
-            link.send(Answer(order.trial, TrialEnd(reason="failed", cause=describe(error))))
+            link.send(Answer(order.name, TrialEnd(reason="failed", cause=describe(error))))
             if not alone:  # the others may be waiting for this rank
                 raise
             traceback.print_exc()

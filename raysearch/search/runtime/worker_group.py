@@ -11,7 +11,8 @@ import ray
 import ray.train
 
 from raysearch.config.sections import Resources
-from raysearch.search.runtime.mailboxes import Answer, Heartbeat, Order
+from raysearch.search.policy.orders import Order
+from raysearch.search.runtime.mailboxes import Answer, Heartbeat
 from raysearch.search.runtime.ray_private import ControllerHandover, LeanTrainer, abort
 from raysearch.search.runtime.rendezvous import NodeBoundConfig
 from raysearch.search.runtime.worker import describe, serve
@@ -80,12 +81,12 @@ class WorkerGroup:
         """After each checkpoint but a trial's last."""
         self._job.mailboxes.send.remote(f"{self._name}/decision", goes_on)
 
-    def answer(self, trial: int) -> Answer:
+    def answer(self, order: Order) -> Answer:
         heard = time.monotonic()
         while True:
             is_alive = self._thread.is_alive()
             message, halted = ray.get(self._job.mailboxes.receive.remote(self._name, 1))
-            if isinstance(message, Answer) and message.trial == trial:  # and not a stopped trial's last words
+            if isinstance(message, Answer) and message.order == order.name:  # and not a stopped trial's last words
                 return message
             if isinstance(message, Exception):
                 raise message

@@ -1,0 +1,72 @@
+"""The folds of a cross-validated run. Each is a run of its own inside it, with the same trials and other splits."""
+
+import functools
+import statistics
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from raysearch.config.spec import Spec
+from raysearch.data.folds import REFIT, splits_for_fold
+from raysearch.data.utterances import Utterance, cells_of, judging
+from raysearch.runs.figures import recorded_figures
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.records import Checkpoint, RunInfo, Trial
+
+_TO_THE_END = {"train.patience": None}  # or the folds would end at different epochs
+
+
+class FoldRun(RunFolder):
+    """Its records hold the figures that steered the objective. The fold's own answers lie beside them."""
+
+    def __init__(self, whole: RunFolder, fold: int) -> None:
+        super().__init__(whole.inner_location("refit" if fold == REFIT else f"folds/f{fold:02d}"))
+        self._whole, self.fold = whole, fold
+
+    @functools.cached_property
+    def info(self) -> RunInfo:
+        info = self._whole.info
+        changes = _TO_THE_END | ({"search.share": False} if self.fold == REFIT else {})
+        return info.model_copy(update={"spec": info.spec.with_settings(changes)})
+
+    @functools.cached_property
+    def utterances(self) -> list[Utterance]:
+        return splits_for_fold(self._whole.utterances, self.fold, self.info.spec.data)
+
+    def trial(self, number: int) -> Trial:
+        return self._whole.trial(number)
+
+    def trials(self) -> list[Trial]:
+        return self._whole.trials()
+
+    def spec_of(self, trial: Trial) -> Spec:
+        return super().spec_of(trial).with_settings(_TO_THE_END)
+
+
+def folds_of(run: RunFolder) -> list[FoldRun]:
+    """Empty if the run is not cross-validated."""
+    return [FoldRun(run, fold) for fold in sorted({utterance.fold for utterance in run.utterances} - {0})]
+
+
+def pooled(run: RunFolder, folds: Sequence[FoldRun], name: str) -> tuple[Checkpoint, pa.Table]:
+    """That checkpoint of each fold as one, with the figures and the predictions of the utterances that it left out."""
+    numbers, spec = {fold.fold for fold in folds}, run.info.spec
+    utterances = [utterance for utterance in judging(run.utterances) if utterance.fold in numbers]
+    table = pa.concat_tables((fold.fold_predictions(name) for fold in folds), promote_options="default")
+    places = {own: place for place, own in enumerate(table["id"].to_pylist())}
+    table, parts = table.take([places[u.id] for u in utterances]), [fold.checkpoint(name) for fold in folds]
+    labels, predictions = (table[column].to_pylist() for column in ("label", "prediction"))
+    losses = table["loss"].to_numpy().astype(np.float64)
+    changes = recorded_figures(cells_of(utterances, spec.data), labels, predictions, losses, spec.search.gap)
+    changes |= {key: statistics.fmean(getattr(part, key) for part in parts) for key in ("lambda_", "train_loss")}
+    changes |= {key: sum(getattr(part, key) for part in parts) for key in ("seconds", "dev_seconds")}
+    changes |= {
+        "plain": all(part.plain for part in parts),
+        "shared_from": parts[0].shared_from if all(part.shared_from for part in parts) else None,
+        "weights": "refit",
+        "worker": None,
+        "recorded": time.time(),
+    }
+    return parts[0].model_copy(update=changes), table

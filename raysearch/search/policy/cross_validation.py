@@ -1,0 +1,94 @@
+"""The agenda of a search with folds. Each fold of a setting is a Tune trial, and their answers are pooled."""
+
+from collections import deque
+
+from raysearch.analysis.choice import missing_refits
+from raysearch.data.folds import REFIT
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import FoldRun, folds_of, pooled
+from raysearch.runs.records import Checkpoint, Trial, TrialEnd
+from raysearch.search.policy.agenda import Agenda
+from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.orders import Order
+from raysearch.search.policy.stopping import Stopper
+
+
+class CrossValidation(Agenda):
+    def __init__(self, run: RunFolder, waiting: list[Trial]) -> None:
+        super().__init__(run, waiting)
+        self._folds = folds_of(run)
+        self._parts = {fold.fold: fold for fold in (*self._folds, FoldRun(run, REFIT))}
+        self._first = Ledger(run.info)  # of each setting's figures on the first fold
+        self._screen = Stopper(self._first)
+        self._left: dict[int, set[int]] = {}  # each begun setting's folds that have not ended
+        self._refits: dict[int, int] | None = None  # up to which evaluation each trial is refitted
+        self._unfinished = {fold.fold: {trial.number for trial in fold.unfinished_trials()} for fold in self._folds}
+        self._known = len(self.ledger.trials)
+        for number in self.ledger.trials:
+            self._add_first_fold(number)
+
+    def _add_first_fold(self, trial: int) -> None:
+        self._first.add_trial(self.ledger.trials[trial])
+        for checkpoint in self._folds[0].checkpoints_of(trial):
+            self._first.add_checkpoint(pooled(self._run, self._folds[:1], checkpoint.name)[0])
+
+    def next_order(self) -> Order | None:
+        order = super().next_order()
+        if order is None and self._refits is None and self.ledger.ended >= self.ledger.trials.keys():
+            self._refits = missing_refits(self._run)
+            self._ready.extend((trial, REFIT) for trial in self._refits)
+            return super().next_order()
+        return order
+
+    def _begin(self, trial: int) -> None:
+        self._first.add_trial(self.ledger.trials[trial])
+        self._left[trial] = {fold for fold, own in self._unfinished.items() if trial in own or trial >= self._known}
+        if 1 in self._left[trial] and self._screen.may_stop(trial):
+            self._ready.append((trial, 1))
+        elif self._left[trial]:
+            self._release(trial)
+        else:
+            self._pool(trial)
+
+    def _release(self, trial: int) -> None:
+        """All of a setting's folds at once, unless the first has shown that it is hopeless."""
+        is_new = not any(fold.checkpoints_of(trial) for fold in self._folds[1:])
+        if is_new and self._first.rows[trial] and (reason := self._screen.verdict(trial)):
+            super().end(trial, TrialEnd(reason=reason))
+        else:
+            self._ready.extend((trial, fold) for fold in sorted(self._left[trial]))
+
+    def _reported(self, trial: int, fold: int | None) -> int:
+        """The last checkpoint is reported again, in case it is the one that ends the order."""
+        return max(len(self._parts[fold or REFIT].checkpoints_of(trial)) - 1, 0)
+
+    def goes_on_after(self, checkpoint: Checkpoint, fold: int | None = None) -> bool:
+        if fold == REFIT:
+            return checkpoint.evaluation < (self._refits or {})[checkpoint.trial]
+        if checkpoint.stop:
+            self.end(checkpoint.trial, TrialEnd(reason=checkpoint.stop), fold)
+        return not checkpoint.stop and checkpoint.trial not in self.ledger.ended
+
+    def end(self, trial: int, end: TrialEnd, fold: int | None = None) -> None:
+        assert fold is not None
+        if not end.cause:  # a fold that failed stays open, and its setting's end has the cause
+            self._parts[fold].end_trial(trial, end)
+        if fold == REFIT or trial in self.ledger.ended:
+            return
+        self._left[trial].discard(fold)
+        if fold == 1:
+            self._add_first_fold(trial)
+        if end.cause:
+            self._ready = deque(entry for entry in self._ready if entry[0] != trial)
+            super().end(trial, end.model_copy(update={"cause": f"In fold {fold}: {end.cause}"}))
+        elif not self._left[trial]:
+            self._pool(trial)
+        elif fold == 1 and self._screen.may_stop(trial):
+            self._release(trial)
+
+    def _pool(self, trial: int) -> None:
+        for part in self._folds[0].checkpoints_of(trial)[len(self.ledger.rows[trial]) :]:
+            checkpoint, predictions = pooled(self._run, self._folds, part.name)
+            self._run.add_checkpoint(checkpoint, {}, predictions, None)
+            self.ledger.add_checkpoint(checkpoint)
+        super().end(trial, TrialEnd(reason="epochs"))
