@@ -1,18 +1,18 @@
-# Learning curves for benchmarks/sampler.py: 100 random settings, each trained to its end.
-#   raysearch search benchmarks/curves.yaml --set data.manifest=MANIFEST --out RUN
+# The space and the training of benchmarks/curves.py.
 version: 1
 
 model:
-  lm_layers: 1  # a fraction of the arithmetic of two
+  lm_layers: 1
   answer_loss: labels
 
 train:
   epochs: 6
+  learning_rate: 3e-3
   patience: null
   weight_average: 1 epoch
 
 space:
-  train.learning_rate: {low: 2e-4, high: 2e-2, log: true}
+  train.learning_rate: {low: 3e-4, high: 3e-2, log: true}
   objective.mode: [adaptive, fixed, balanced]
   objective.logit_adjustment: {low: 0, high: 2}
   objective.reweigh: [false, true]
@@ -24,8 +24,4 @@ space:
   objective.step_size: {low: 0.05, high: 2, log: true}
 
 search:
-  trials: 102  # with ERM and the paper's settings
-  sampler: random
   gap: equal_opportunity
-  early_stopping: false
-  prune: false

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 from collections.abc import Iterator
 from typing import Literal
 
@@ -108,3 +109,15 @@ def trial_budget(spec: Spec) -> int:
             return wanted
         distinct.add(identity(spec, point))
     return min(wanted, len(distinct | {identity(spec, settings) for settings in planned_trials(spec)}))
+
+
+def random_settings(spec: Spec, count: int, seed: int = 0) -> list[Settings]:
+    base, chance = spec.values(), random.Random(seed)
+
+    def pick(key: str) -> object:
+        if isinstance(span := spec.space[key], list):
+            return chance.choice(span)
+        value = span.at(chance.random())
+        return round(value) if takes(key, int) else value
+
+    return [draw(spec.space, base, pick) for _ in range(count)]

@@ -24,6 +24,10 @@ class Range(Section):
             raise ValueError(f"a log range must start above 0, but low is {self.low:g}")
         return self
 
+    def at(self, share: float) -> float:
+        """The value that lies this far from `low` to `high`."""
+        return self.low * (self.high / self.low) ** share if self.log else self.low + share * (self.high - self.low)
+
 
 def _objective_in(values: Mapping[str, Any]) -> Objective:
     return objective_for({key.removeprefix("objective."): value for key, value in values.items()})

@@ -1,18 +1,22 @@
 """Frozen encoder features, computed once and found again by audio content and encoder.
 
 One file per clip, put in place whole. So an interrupted fill goes on where it stopped, and several
-processes can fill one cache together without a lock.
+processes can fill one cache together without a lock. A file is NumPy's format, followed by its checksum.
 """
 
+import contextlib
 import functools
 import hashlib
 import io
 import json
+import math
 import os
 import random
 import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, Protocol
 
 import numpy as np
@@ -56,24 +60,54 @@ def read_clip(utterance: Utterance) -> np.ndarray:
     return samples
 
 
+@functools.lru_cache(maxsize=1024)
+def _layout(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    """Parsing a header takes longer than reading a small file does."""
+    shape, _, kind = np.lib.format.read_array_header_1_0(io.BytesIO(header))
+    return shape, kind
+
+
+def _unpacked(content: bytes) -> np.ndarray:
+    start = 10 + int.from_bytes(content[8:10], "little")
+    shape, kind = _layout(content[8:start])
+    features = np.frombuffer(content, kind, math.prod(shape), start).reshape(shape)
+    body, checksum = content[: start + features.nbytes], content[start + features.nbytes :]
+    # Earlier releases wrote no checksum. No token's features are all 0, as a block that was never written is.
+    if checksum != zlib.crc32(body).to_bytes(4) if checksum else not features.any(axis=-1).all():
+        raise ValueError("its content has changed")
+    return features
+
+
+def _packed(features: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), np.ascontiguousarray(features))
+    return buffer.getvalue() + zlib.crc32(buffer.getvalue()).to_bytes(4)
+
+
 class FeatureCache:
     def __init__(self, encoder: Mapping[str, Any]) -> None:
         """`encoder` holds everything that the features depend on, besides the audio."""
         key = hashlib.blake2b(json.dumps(encoder, sort_keys=True).encode(), digest_size=8).hexdigest()
         self.folder = cache_root() / f"features-{FORMAT}" / key
+        self._sound: set[str] = set()
 
     def _path(self, utterance: Utterance) -> Path:
         return self.folder / utterance.digest[:2] / f"{utterance.digest}.npy"
 
     def get(self, utterance: Utterance) -> np.ndarray:
-        return np.load(self._path(utterance), mmap_mode="r")
+        try:
+            return _unpacked(self._path(utterance).read_bytes())
+        except (OSError, ValueError, SyntaxError, TokenError) as error:
+            self._sound.discard(utterance.digest)
+            raise UserError(
+                f"{self._path(utterance)} is missing or damaged ({error}). The same command computes it again."
+            ) from None
 
     def _has(self, utterance: Utterance) -> bool:
-        try:
-            self.get(utterance)
-        except (OSError, ValueError, EOFError):  # absent, or cut short by a power failure
-            return False
-        return True
+        if utterance.digest not in self._sound:
+            with contextlib.suppress(UserError):
+                self.get(utterance)
+                self._sound.add(utterance.digest)
+        return utterance.digest in self._sound
 
     def fill(
         self,
@@ -135,8 +169,4 @@ class FeatureCache:
         return True
 
     def _put(self, utterance: Utterance, features: np.ndarray) -> None:
-        def save(partial: Path) -> None:
-            with partial.open("wb") as file:  # given the name, numpy would add a suffix to it
-                np.save(file, features)
-
-        put_whole(self._path(utterance), save)
+        put_whole(self._path(utterance), lambda partial: partial.write_bytes(_packed(features)))

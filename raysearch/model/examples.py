@@ -17,7 +17,7 @@ from raysearch.model.encoding import from_cache, frozen_encoder
 from raysearch.model.task import Task
 from raysearch.progress import OnProgress, ignore
 
-HELD_BYTES = 16 * 2**20  # where features are this small, opening their files would be a tenth of a step
+HELD_BYTES = 32 * 2**20  # where features are this small, opening their files would be a tenth of a step
 
 
 @dataclass(frozen=True)

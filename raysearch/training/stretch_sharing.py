@@ -1,12 +1,11 @@
 """No training done twice: a trial takes over the stretches that another has trained."""
 
 import functools
-import random
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from raysearch.config.space import Settings, draw
-from raysearch.config.spec import takes
+from raysearch.config.settings import random_settings
+from raysearch.config.space import Settings
 from raysearch.data.utterances import in_split
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
@@ -32,15 +31,7 @@ class Sharing:
     @functools.cached_property
     def _likely(self) -> list[Schedule]:
         """Random points of the space, which stand for the trials that the sampler has yet to draw."""
-        space, chance = self._spec.space, random.Random(0)
-
-        def pick(key: str) -> object:
-            if isinstance(span := space[key], list):
-                return chance.choice(span)
-            value = chance.uniform(span.low, span.high)
-            return round(value) if takes(key, int) else value
-
-        return self._schedules(draw(space, self._spec.values(), pick) for _ in range(_LIKELY_TRIALS))
+        return self._schedules(random_settings(self._spec, _LIKELY_TRIALS))
 
     def is_starting_point(self, checkpoints: Sequence[Checkpoint], ended: Collection[int] = ()) -> bool:
         """Whether a trial that has not ended could go on from the last of these checkpoints of another."""
