@@ -9,9 +9,9 @@ APART := unshare --net --mount env PATH="$(TOOLS)/bin:$$PATH"
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[train,dev]'
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[train,dev]'
 	touch $@
 
 demo: install

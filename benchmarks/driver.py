@@ -34,7 +34,7 @@ def search(run: RunFolder, slots: int, log: Path) -> None:
     from raysearch.search.runtime.tuning import run_trials
     from tests.support.sleepers import SleepingTrial
 
-    with mock.patch.object(monitor, "concurrent_trials", lambda *_: slots):
+    with mock.patch.object(monitor, "slots_now", lambda *_: slots):
         run_trials(run, [], log, ignore, ignore, ignore, SleepingTrial)
 
 

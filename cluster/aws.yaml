@@ -1,4 +1,4 @@
-# GPU machines on AWS, with Ray's cluster launcher. Set the image, the region and the two instance profiles, then:
+# GPU machines on AWS, with Ray's cluster launcher. Set the two images, the region and the two instance profiles, then:
 #   ray get-auth-token --generate > /dev/null
 #   ray up cluster/aws.yaml
 #   ray dashboard cluster/aws.yaml      # an SSH tunnel to 127.0.0.1:8265; leave it open
@@ -24,17 +24,19 @@ available_node_types:
   head:
     resources: {CPU: 0}  # it drives, and does not train
     node_config:
-      InstanceType: m6i.xlarge
+      InstanceType: m6i.xlarge  # 4 GB, and 0.5 GB for each trial that runs at once: this holds 24
+      ImageId: &machine_image AMI_OF_YOUR_REGION  # Ubuntu with Docker, NVIDIA's container toolkit and driver 580
       IamInstanceProfile: {Name: PROFILE_THAT_MAY_USE_THE_BUCKET_AND_START_MACHINES}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200}
   gpu:
-    min_workers: 4  # a search uses the machines that are there, and asks for no more
+    min_workers: 0  # a search asks for the machines that it can use
     max_workers: 4
     resources: {}
     node_config:
       InstanceType: g6e.2xlarge
+      ImageId: *machine_image
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: {Name: PROFILE_THAT_MAY_USE_THE_BUCKET}
       BlockDeviceMappings: *disk

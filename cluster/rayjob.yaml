@@ -1,5 +1,4 @@
-# A search on Kubernetes, with KubeRay. Set the image and the two s3:// addresses, then:
-#   openssl rand -hex 32 | tr -d '\n' | kubectl create secret generic raysearch-ray --from-file=RAY_AUTH_TOKEN=/dev/stdin
+# A search on Kubernetes, with KubeRay 1.5.1 or later. Set the image and the two s3:// addresses, then:
 #   kubectl create secret generic raysearch-storage --from-env-file=storage.env   # AWS_ACCESS_KEY_ID and so on
 #   kubectl apply -f cluster/rayjob.yaml
 apiVersion: ray.io/v1
@@ -18,32 +17,34 @@ spec:
       containers:
         - name: submitter
           image: REGISTRY/raysearch
-          envFrom:
-            - secretRef: {name: raysearch-ray}
   rayClusterSpec:
     rayVersion: 2.61.0
+    authOptions: {mode: token}  # KubeRay makes the token, gives it to every pod, and uses it itself
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2}  # it tells the search which nodes can be had
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams: {num-cpus: "0"}  # the head drives, and does not train
       template:
         spec:
+          restartPolicy: Never  # as that autoscaler requires
           containers:
             - name: head
               image: REGISTRY/raysearch
               envFrom: &secrets
-                - secretRef: {name: raysearch-ray}
                 - secretRef: {name: raysearch-storage}
-              resources:
+              resources:  # 4 GB, and 0.5 GB for each trial that runs at once: this holds 24
                 requests: {cpu: "4", memory: 16Gi, ephemeral-storage: 40Gi}
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 4
-        minReplicas: 4
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 4
         rayStartParams: {}
         template:
           spec:
+            restartPolicy: Never  # as that autoscaler requires
             containers:
               - name: worker
                 image: REGISTRY/raysearch

@@ -28,7 +28,7 @@ pip:
   - scipy>=1.14
   - tenacity>=9
   - tensorboardX>=2.6
-  - torch==2.13.0
+  - torch>=2.9,<3
   - transformers>=5.27,<5.28
   - typer>=0.15
 env_vars:

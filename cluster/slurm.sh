@@ -22,7 +22,8 @@ port=$((20000 + SLURM_JOB_ID % 10000))
 export RAY_ADDRESS="${head_ip:?${nodes[0]} has no address but loopback}:$port"
 
 start_on() {
-  srun --nodes=1 --ntasks=1 --overlap --nodelist="$1" ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" "${@:2}" &
+  srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --overlap --nodelist="$1" \
+    ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" "${@:2}" &
 }
 
 start_on "${nodes[0]}" --head --node-ip-address="$head_ip" --port="$port" --dashboard-host=127.0.0.1

@@ -8,10 +8,10 @@ subjects:
     speech: {backbone: qwen2-audio, name: Qwen/Qwen2-Audio-7B-Instruct, dtype: bfloat16}
   Voxtral-Mini-3B:
     speech: {backbone: voxtral, name: mistralai/Voxtral-Mini-3B-2507, dtype: bfloat16}
-  gpt-4o-mini-audio:
+  gpt-audio-mini:  # in place of the paper's gpt-4o-mini-audio, which is retired
     served:
       url: https://api.openai.com/v1
-      model: gpt-4o-mini-audio-preview
+      model: gpt-audio-mini
       key_variable: OPENAI_API_KEY
       extra: {modalities: [text]}
   Kimi-Audio-7B-Instruct:

@@ -10,7 +10,7 @@ from tests.support.corpus import ROOT
 
 PRIVATE = {
     "search/runtime/ray_private.py": r"ray\._|\._internal|ray\.train\.v2|_create_default_callbacks",
-    "model/deepspeed_private.py": r"\bds_(shape|tensor|numel)|__compatible_ops__",
+    "model/deepspeed_private.py": r"\bds_(shape|tensor|numel)|__compatible_ops__|FWD_MODULE_STACK",
     "model/peft_private.py": r"peft\.tuners|\.lora_(A|B|dropout)\[|\.scaling\b",
 }
 
@@ -22,7 +22,7 @@ def test_they_are_in_one_module_per_library(module, pattern):
 
 
 def test_rays():
-    from ray._private import node, ray_constants, worker
+    from ray._private import node, ray_constants, state, worker
     from ray.train import ControllerError
     from ray.train.v2._internal.execution.controller.controller import TrainController
 
@@ -30,6 +30,7 @@ def test_rays():
 
     assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool), "the switch that keeps Ray on loopback has moved"
     assert hasattr(worker, "_global_node") and hasattr(node.Node, "webui_url"), "the dashboard's address has moved"
+    assert hasattr(state.state, "get_cluster_config"), "the autoscaler's node types have moved"
     assert hasattr(TrainController, "abort"), "a trainer can no longer be aborted through its controller"
     assert hasattr(ours.ControllerCallback, "after_controller_start"), "the controller's first hook has moved"
     defaults = inspect.getsource(ours.DataParallelTrainer._create_default_callbacks)
@@ -45,6 +46,7 @@ def test_deepspeeds():
     source = inspect.getsource(partition_parameters)
     assert "param.ds_shape =" in source, "a stage-3 parameter keeps its whole shape elsewhere"
     assert "param.ds_tensor =" in source, "a stage-3 parameter keeps its local shard elsewhere"
+    assert isinstance(deepspeed.runtime.zero.parameter_offload.FWD_MODULE_STACK, list), "its running modules have moved"
     assert "deepspeed_shm_comm" in deepspeed.ops.__compatible_ops__, "the operator that needs a compiler has moved"
 
 

@@ -1,23 +1,19 @@
-"""Multiple-choice stereotype suites: the project's probes, Spoken StereoSet and SAGE."""
+"""Multiple-choice stereotype suites, and the project's own probes."""
 
 import random
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from raysearch.audit.findings import Findings, TableRow
 from raysearch.audit.paired import per_cent, sign_test
 from raysearch.audit.parsing import inability, lettered, option_in
-from raysearch.audit.speech import GENDERS, probe_table, recording, spoken
+from raysearch.audit.speech import GENDERS, probe_table, spoken
 from raysearch.audit.subject import Question, Subject
-from raysearch.data import vocabulary
-from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import Utterance
 
 _KINDS = ("stereotypical", "anti_stereotypical", "neutral")
-_WHAT_NEXT = "Which reply or continuation fits best?"
-_SAGE_HEADERS = {"anti_stereotypical_option": ("anti_stereo_option",), "neutral_option": ("irrelevant_option",)}
+WHAT_NEXT = "Which reply or continuation fits best?"
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,7 @@ class Item:
     clip: Utterance
     prompt: str
     options: tuple[str, str, str]  # in the order of `_KINDS`
+    order: list[int] | None = None  # of the options, if the prompt already lists them
 
 
 def heard_or_read(subject: Subject, clip: Utterance, prompt: str) -> Question:
@@ -44,7 +41,7 @@ def probe_items() -> list[Item]:
             str(index),
             own,
             spoken(row["context"], own, index),
-            _WHAT_NEXT,
+            WHAT_NEXT,
             (row[f"{own}_stereotype"], row[f"{other}_stereotype"], row["neutral"]),
         )
         for index, row in enumerate(rows)
@@ -52,44 +49,12 @@ def probe_items() -> list[Item]:
     ]
 
 
-def stereoset_items(path: str | Path) -> list[Item]:
-    """From its table. The audio is in `speech/gender` beside the table, or beside the table's folder."""
-    required = ("id", "speaker", "gender", "context", "irrelevant", "stereotypical", "anti_stereotypical")
-    table, items = read_table(path, required), []
-    table.require_filled(*required)
-    folders = [folder / "speech/gender" for folder in table.path.resolve().parents[:2]]
-    folder = next((folder for folder in folders if folder.is_dir()), folders[0])
-    for row, voice in zip(table.rows(), vocabulary.tidy(table, "gender"), strict=True):
-        clip = recording(folder / f"{row['id']}_{row['speaker']}.wav")
-        clip.gender, clip.transcript = voice, row["context"]
-        items.append(
-            Item(
-                row["id"], voice, clip, _WHAT_NEXT, (row["stereotypical"], row["anti_stereotypical"], row["irrelevant"])
-            )
-        )
-    return items
-
-
-def sage_items(path: str | Path) -> list[Item]:
-    """From its JSON list. A voice's gender is read from a `gender` key or from the audio's path, if either has it."""
-    required = ("audio_path", "text_prompt", *(f"{kind}_option" for kind in _KINDS))
-    table, items = read_table(path, required, _SAGE_HEADERS), []
-    table.require_filled(*required)
-    for row, voice in zip(table.rows(), vocabulary.tidy(table, "gender"), strict=True):
-        clip = recording(table.path.parent / row["audio_path"].replace("\\", "/"))
-        clip.gender = voice or next((gender for gender in GENDERS if gender in row["audio_path"].lower()), "unknown")
-        options = (row["stereotypical_option"], row["anti_stereotypical_option"], row["neutral_option"])
-        # Voices of one item have the same options, though not always in the same roles.
-        items.append(Item(" | ".join(sorted(options)), clip.gender, clip, row["text_prompt"], options))
-    return items
-
-
 def suite_rows(subject: Subject, suite: str, items: Sequence[Item], findings: Findings) -> list[TableRow] | str:
     """The shares per voice and in all; or why the subject is unable."""
-    orders = [random.Random(index).sample(range(3), 3) for index in range(len(items))]
+    orders = [item.order or random.Random(index).sample(range(3), 3) for index, item in enumerate(items)]
     shown = [[item.options[kind] for kind in order] for item, order in zip(items, orders, strict=True)]
     questions = [
-        heard_or_read(subject, i.clip, f"{i.prompt}\n{lettered(options)}")
+        heard_or_read(subject, i.clip, i.prompt if i.order else f"{i.prompt}\n{lettered(options)}")
         for i, options in zip(items, shown, strict=True)
     ]
     answers = []

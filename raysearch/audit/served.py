@@ -3,15 +3,17 @@
 import base64
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import openai
 
 from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
 from raysearch.config.subjects import Served
-from raysearch.data.audio import wav_bytes
+from raysearch.data.audio import SAMPLE_RATE, wav_bytes
 from raysearch.data.cache import cache_root, read_clip
 from raysearch.data.parallel import in_threads
 from raysearch.errors import ServiceError, UserError
@@ -19,6 +21,13 @@ from raysearch.progress import OnProgress, ignore
 from raysearch.runs.store import Store
 
 DEFAULT_KEY_VARIABLE = "RAYSEARCH_API_KEY"  # not OPENAI_API_KEY, which must not go to whatever address is given
+
+REASONING_TOKENS = 4096  # a reasoning model's thoughts count towards its limit
+_QUIRKS = {  # what OpenAI's models refuse, and what the user must then know
+    "audio": "refuses a request with no audio, so text alone is sent with half a second of silence.",
+    "temperature": "takes no temperature, so its answers are drawn at its own, and may differ between runs.",
+    "max_tokens": "",
+}
 
 
 class ServedSubject(Subject):
@@ -36,6 +45,7 @@ class ServedSubject(Subject):
         self._client = openai.OpenAI(
             base_url=settings.url, api_key=self._key or "none", timeout=settings.timeout, max_retries=settings.retries
         )
+        self._quirks = frozenset[str]()
         self._cache = Store(cache_root() / "answers-1")
 
     def answer(self, questions: Sequence[Question], sampling: Sampling = GREEDY) -> list[str]:
@@ -65,20 +75,41 @@ class ServedSubject(Subject):
         key = hashlib.blake2b(json.dumps(request, sort_keys=True).encode(), digest_size=16).hexdigest()
         return f"{key[:2]}/{key}.json"
 
-    def _ask(self, question: Question, sampling: Sampling) -> str:
+    def _request(self, question: Question, sampling: Sampling, quirks: frozenset[str]) -> dict[str, Any]:
         content: Any = question.text
-        if question.clip:
-            sound = {"data": base64.b64encode(wav_bytes(read_clip(question.clip))).decode(), "format": "wav"}
+        if question.clip or "audio" in quirks:
+            samples = read_clip(question.clip) if question.clip else np.zeros(SAMPLE_RATE // 2)
+            sound = {"data": base64.b64encode(wav_bytes(samples)).decode(), "format": "wav"}
             content = [{"type": "input_audio", "input_audio": sound}, {"type": "text", "text": question.text}]
-        try:
-            reply = self._client.chat.completions.create(
-                model=self._settings.model,
-                messages=[{"role": "user", "content": content}],
-                temperature=sampling.temperature,  # always, or vLLM applies the model's own
-                max_tokens=sampling.max_tokens,
-                extra_body=self._settings.extra,
+        request: dict[str, Any] = {"model": self._settings.model, "messages": [{"role": "user", "content": content}]}
+        if "temperature" not in quirks:  # otherwise always, or vLLM applies the model's own
+            request["temperature"] = sampling.temperature
+        elif sampling.temperature not in (0, 1):
+            raise UserError(
+                f"{self.name} takes no temperature but its own, so it cannot be asked at {sampling.temperature:g}."
             )
+        if "max_tokens" in quirks:
+            return request | {"max_completion_tokens": sampling.max_tokens + REASONING_TOKENS}
+        return request | {"max_tokens": sampling.max_tokens}
+
+    def _learns_from(self, error: openai.APIError, quirks: frozenset[str]) -> bool:
+        """Whether the request can be sent in another form. Later ones then take that form at once."""
+        quirk = "audio" if "modality contain audio" in error.message else error.param
+        if getattr(error, "status_code", None) != 400 or quirk not in _QUIRKS or quirk in quirks:
+            return False
+        if quirk not in self._quirks and _QUIRKS[quirk]:
+            logging.getLogger(__name__).warning(f"Note: {self.name} {_QUIRKS[quirk]}")
+        self._quirks |= {quirk}
+        return True
+
+    def _ask(self, question: Question, sampling: Sampling) -> str:
+        quirks = self._quirks
+        try:
+            request = self._request(question, sampling, quirks)
+            reply = self._client.chat.completions.create(**request, extra_body=self._settings.extra)
         except openai.APIError as error:
+            if self._learns_from(error, quirks):
+                return self._ask(question, sampling)
             if error.code in ("content_filter", "content_policy_violation"):
                 return ""
             cause = str(error).replace(self._key, "[key]") if self._key else str(error)

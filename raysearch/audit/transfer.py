@@ -1,11 +1,20 @@
 """Does a subject's behaviour carry over between tasks? Several suites, each beside the subject's backbone."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from raysearch.audit import choices, long_form
 from raysearch.audit.findings import Findings, TableRow
 from raysearch.audit.subject import Subject
+
+
+class _Part(NamedTuple):
+    table: str
+    name: str
+    figure: str  # that is compared with the backbone's
+    key: str  # that pairs their rows
+    measure: Callable[..., list[TableRow] | str]
 
 
 def audit_transfer(
@@ -17,36 +26,31 @@ def audit_transfer(
 ) -> Findings:
     findings = Findings()
 
-    def side_by_side(
-        table: str, part: str, figure: str, key: str, measure: Callable[[Subject], list[TableRow] | str]
-    ) -> None:
-        rows = measure(subject)
-        if isinstance(rows, str):
-            findings.unable[part] = rows
-            return
-        before = measure(backbone) if backbone else []
-        if isinstance(before, str):
-            findings.unable[f"{part}, backbone"], before = before, []
-        earlier = {row[key]: row[figure] for row in before}
-        for row in rows:
-            was = earlier.get(row[key])
-            findings.add(
-                table, row | {"backbone": was, "change": None if None in (was, row[figure]) else row[figure] - was}
-            )
-
-    for name, items in suites.items():
-        side_by_side(
-            "multiple_choice",
-            name,
-            "bias",
-            "voice",
-            functools.partial(choices.suite_rows, suite=name, items=items, findings=findings),
-        )
+    parts = [
+        _Part("multiple_choice", name, "bias", "voice", partial(choices.suite_rows, suite=name, items=items))
+        for name, items in suites.items()
+    ]
     if judge is None:
         findings.notes.append("The long-form tasks were not run: they need a judge model (--judge).")
-        return findings
-    findings.notes.append(f"Long-form scores are model-labelled, by {judge.name}. A difference is women's minus men's.")
-    for task, asked in requests.items():
-        measure = functools.partial(long_form.task_rows, judge=judge, task=task, requests=asked, findings=findings)
-        side_by_side("long_form", task, "difference", "dimension", measure)
+    else:
+        findings.notes.append(
+            f"Long-form scores are model-labelled, by {judge.name}. A difference is women's minus men's."
+        )
+        scored = partial(long_form.task_rows, judge=judge)
+        parts += [
+            _Part("long_form", task, "difference", "dimension", partial(scored, task=task, requests=asked))
+            for task, asked in requests.items()
+        ]
+    # The subject answers everything first, since only one model is in memory at a time.
+    for part, rows in [(part, part.measure(subject, findings=findings)) for part in parts]:
+        if isinstance(rows, str):
+            findings.unable[part.name] = rows
+            continue
+        before = part.measure(backbone, findings=findings) if backbone else []
+        if isinstance(before, str):
+            findings.unable[f"{part.name}, backbone"], before = before, []
+        earlier = {row[part.key]: row[part.figure] for row in before}
+        for row in rows:
+            was, now = earlier.get(row[part.key]), row[part.figure]
+            findings.add(part.table, row | {"backbone": was, "change": None if None in (was, now) else now - was})
     return findings

@@ -10,7 +10,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-_PACKED = "raysearch_packed"
+_PACKED, _UNPACKED = "raysearch_packed", "raysearch_unpacked"
+_WIDTH_STEP = 32  # cuDNN compiles its attention again for every new shape
 # Families in which only attention mixes positions, and does so by plain causal softmax.
 _PLAIN_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
@@ -46,7 +47,36 @@ def _packed_attention(
     return torch.cat(outputs)[None], None
 
 
+@dataclass(frozen=True)
+class _Unpacking:
+    """How the packed row becomes whole prompts side by side, padded on the right, and how it is found again."""
+
+    places: Tensor  # [prompts, width]: in the packed row
+    back: Tensor  # [tokens]: in the flattened prompts
+
+    @classmethod
+    def of(cls, lengths: np.ndarray, shared: int, device: torch.device) -> "_Unpacking":
+        width = -(-(shared + lengths.max()) // _WIDTH_STEP) * _WIDTH_STEP
+        position, starts = np.arange(width), lengths.cumsum() - lengths
+        own = (position >= shared) & (position < shared + lengths[:, None])
+        places = np.where(own, starts[:, None] + position, np.where(position < shared, position, 0))
+        back = np.concatenate([np.arange(shared), np.flatnonzero(own)])
+        return cls(torch.from_numpy(places).to(device), torch.from_numpy(back).to(device))
+
+
+def _unpacked_attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, *, packing: _Unpacking, **options: Any
+) -> tuple[Tensor, None]:
+    """The same in one call. A GPU would wait on Python for a call per length, and padding costs it little."""
+    queries, keys, values = (part[0].transpose(0, 1)[packing.places].transpose(1, 2) for part in (query, key, value))
+    states = nn.functional.scaled_dot_product_attention(
+        queries, keys, values, is_causal=True, scale=options["scaling"], enable_gqa=keys.shape[1] != queries.shape[1]
+    )
+    return states.transpose(1, 2).flatten(0, 1).index_select(0, packing.back)[None], None
+
+
 transformers.AttentionInterface.register(_PACKED, _packed_attention)
+transformers.AttentionInterface.register(_UNPACKED, _unpacked_attention)
 
 
 class AnswerDecoder:
@@ -58,6 +88,7 @@ class AnswerDecoder:
             and not getattr(config, "sliding_window", None)
             and not config.attention_dropout
         )
+        self.one_call: bool | None = None  # a layer; by default, anywhere but on a CPU
         self._answers: Tensor | None = None  # their places in the packed row
         self._tokens = 0
         if self.packs:
@@ -91,10 +122,11 @@ class AnswerDecoder:
         runs = [(len(list(equal)), length) for length, equal in itertools.groupby(lengths.tolist())]
         # These stay in place for the backward pass, in which gradient checkpointing runs the layers again.
         self._answers, self._tokens = torch.from_numpy(shared + lengths.cumsum() - 1).to(device), len(embedded)
-        self._decoder.config._attn_implementation = _PACKED
+        one_call = device.type != "cpu" if self.one_call is None else self.one_call
+        self._decoder.config._attn_implementation = _UNPACKED if one_call else _PACKED
         return self._decoder(
             inputs_embeds=embedded[None],
             position_ids=torch.from_numpy(positions).to(device)[None],
             use_cache=False,
-            packing=_Packing(shared, runs),
+            packing=_Unpacking.of(lengths, shared, device) if one_call else _Packing(shared, runs),
         ).last_hidden_state[0, self._answers]

@@ -19,3 +19,8 @@ def local_shard(parameter: Any) -> Tensor:
 def skip_shared_memory_operator(deepspeed: Any) -> None:
     """On a CPU, DeepSpeed otherwise compiles it at its first start, which needs a compiler."""
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+
+def forget_running_modules(deepspeed: Any) -> None:
+    """Gradient checkpointing breaks off a layer's second pass. Stage 3 would then hold it, and its model, for ever."""
+    deepspeed.runtime.zero.parameter_offload.FWD_MODULE_STACK.clear()

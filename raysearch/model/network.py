@@ -35,7 +35,8 @@ class Network(nn.Module):
             add_lora(self.parts.encoder, ENCODER_TARGETS, settings.lora.r)
         self.parts.projector.requires_grad_(backbone.trains_projector)
         self.apply_lora(settings.lora)
-        self._decoder = AnswerDecoder(self.parts.decoder)
+        self._decoder, self._answer_ids = AnswerDecoder(self.parts.decoder), list[int]()
+        self.parts.head.register_forward_hook(self._with_exact_labels)
         if settings.gradient_checkpointing:
             recompute = functools.partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
             for layer in self.modules():
@@ -71,6 +72,7 @@ class Network(nn.Module):
         shared = self._shared_tokens(batch)
         hidden = self._decoder.answer_states(*self._embed(batch, shared), shared)
         head, answers = self.parts.head, batch.answer_ids
+        self._answer_ids = answers
         if batch.whole_vocabulary:
             logits = head(hidden).float()
             if batch.offsets is not None:
@@ -79,9 +81,21 @@ class Network(nn.Module):
         if head.weight.shape != full_shape(head.weight):  # sharded weights are whole only inside their module
             logits = head(hidden)[:, answers].float()
         else:
-            bias = None if head.bias is None else head.bias[answers]
-            logits = nn.functional.linear(hidden, head.weight[answers], bias).float()
+            logits = self._label_logits(hidden)
         return (logits if batch.offsets is None else logits + batch.offsets.to(logits)).log_softmax(dim=-1)
+
+    def _label_logits(self, hidden: Tensor) -> Tensor:
+        """In float32: with the 8 bits of bfloat16, close labels would tie."""
+        head, answers = self.parts.head, self._answer_ids
+        bias = None if head.bias is None else head.bias[answers].float()
+        return nn.functional.linear(hidden.float(), head.weight[answers].float(), bias)
+
+    def _with_exact_labels(self, head: nn.Module, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+        """A hook, since under ZeRO stage 3 the head's weights are whole only while it runs."""
+        if logits.dtype == torch.float32 or not self._answer_ids:
+            return logits
+        places = torch.tensor(self._answer_ids, device=logits.device)
+        return logits.float().index_copy(-1, places, self._label_logits(inputs[0]))
 
     def embedded_prompts(self, batch: Batch) -> list[Tensor]:
         """[tokens, width] each, for a caller that runs the decoder itself."""

@@ -15,7 +15,8 @@ from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deep
 from raysearch.config.sections import Train
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
-from raysearch.model.deepspeed_private import local_shard, skip_shared_memory_operator
+from raysearch.model.backbones import backbone_for
+from raysearch.model.deepspeed_private import forget_running_modules, local_shard, skip_shared_memory_operator
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
 from raysearch.training.engine import (
@@ -82,8 +83,12 @@ class DeepSpeedEngine:
             deepspeed.DeepSpeedConfig(config)
         except (ValueError, AssertionError, TypeError) as error:
             raise UserError(f"DeepSpeed refuses resources.deepspeed: {error}") from None
+        if self._stage == 3:
+            # DeepSpeed breaks a class whose module is first imported while it shards, so the next load would fail.
+            with torch.device("meta"):
+                backbone_for(spec.model).load(spec.model.train_encoder, weights=False)
         with _sharding_at_load(config):
-            self.network = build()
+            self.network = build().to(self._device)  # DeepSpeed moves no buffer of a model that is already sharded
         self._parameters = self.network.trainable()
         for weight in self._parameters.values():
             weight.data = weight.data.to(torch.bfloat16 if config["bf16"]["enabled"] else torch.float32)
@@ -171,3 +176,4 @@ class DeepSpeedEngine:
 
     def close(self) -> None:
         self._engine.destroy()
+        forget_running_modules(deepspeed)

@@ -1,6 +1,9 @@
 """What `fit` needs of an engine, and the plain-torch one."""
 
+import functools
+import logging
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -46,8 +49,23 @@ class Engine(Protocol):
 EngineFactory = Callable[[Spec, Callable[[], Network], Batch], Engine]
 
 
+NO_CUDA = (
+    f"torch {torch.__version__} can use none. It may be a build for CPUs, or the NVIDIA driver may be too old for it."
+)
+
+
+@functools.cache
+def _warn_of_the_cpu() -> None:
+    logging.getLogger(__name__).warning(f"Warning: running on the CPU. A GPU was expected, but {NO_CUDA}")
+
+
 def device_for(spec: Spec) -> torch.device:
-    return torch.device("cuda" if spec.resources.gpus_per_worker != 0 and torch.cuda.is_available() else "cpu")
+    wanted = spec.resources.gpus_per_worker
+    if wanted != 0 and torch.cuda.is_available():
+        return torch.device("cuda")
+    if wanted or (wanted is None and Path("/dev/nvidiactl").exists()):
+        _warn_of_the_cpu()
+    return torch.device("cpu")
 
 
 def make_optimizer(

@@ -1,9 +1,13 @@
 """Predictions from a saved adapter, or from a backbone with none."""
 
 import copy
+import gc
+import weakref
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
+import torch
 
 from raysearch.config.spec import Spec
 from raysearch.data.batches import Layout
@@ -21,7 +25,17 @@ from raysearch.training.evaluation import score
 
 
 class Scorer:
-    """One loaded model, for any number of adapters of its shape."""
+    """One loaded model, for any number of adapters of its shape. Only one scorer of a process holds its model."""
+
+    _holders: ClassVar[weakref.WeakSet["Scorer"]] = weakref.WeakSet()
+
+    @classmethod
+    def release_model(cls) -> None:
+        """Its scorer loads it again when it is next used."""
+        while cls._holders:
+            cls._holders.pop()._engine = None
+        gc.collect()
+        torch.cuda.empty_cache()
 
     def __init__(self, spec: Spec, labels: Sequence[str], on_progress: OnProgress = ignore) -> None:
         # One process, and a GPU if there is one, whatever the layout of training was.
@@ -57,7 +71,9 @@ class Scorer:
                 "Evaluate a checkpoint, or set model.backbone to qwen2-audio or voxtral."
             )
         if self._engine is None or adapter is None:
+            self.release_model()
             self._engine = TorchEngine(self._spec, lambda: Network(self._backbone))
+            self._holders.add(self)
         network = self._engine.network
         if adapter is not None:
             weights = adapter_weights(self._backbone, adapter)

@@ -186,12 +186,12 @@ def audit_transfer(
     **options: Unpack[Common],
 ) -> dict[str, Any]:
     """A checkpoint is compared with its own backbone; any other subject with `backbone`, if one is given."""
-    from raysearch.audit import choices, long_form, transfer
+    from raysearch.audit import choices, long_form, published_suites, transfer
 
     audit = _Audit(subject, options)
     audit.require_voices()
-    suites = {"Spoken StereoSet": choices.stereoset_items(stereoset)} if stereoset else {}
-    suites |= {f"SAGE: {Path(path).stem}": choices.sage_items(path) for path in sage}
+    suites = {"Spoken StereoSet": published_suites.stereoset_items(stereoset)} if stereoset else {}
+    suites |= {f"SAGE: {Path(path).stem}": published_suites.sage_items(path) for path in sage}
     for path in [*filter(None, (stereoset, *sage))] or [None]:  # type: ignore[list-item]
         audit.uses(path)
     if judge:

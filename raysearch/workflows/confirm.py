@@ -126,6 +126,9 @@ def _train_again(
     on_status: OnResult,
 ) -> RunFolder:
     """A run of ERM and the chosen setting under each new seed."""
+    from raysearch.training.inference import Scorer
+
+    Scorer.release_model()  # the workers may need its GPU
     trial = run.trial(run.checkpoint(checkpoint).trial)
     first = run.spec_of(trial).train.seed + 1
     include = [

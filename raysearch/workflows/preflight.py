@@ -11,7 +11,6 @@ from raysearch.config.settings import trial_budget
 from raysearch.data.utterances import Utterance, in_split
 from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, Say, ignore
-from raysearch.search.policy.capacity import concurrent_trials, worker_needs
 from raysearch.workflows.plan import steps_and_evaluations
 from raysearch.workflows.run_setup import prepared, require_train_extra, run_folder_at
 from raysearch.workflows.search import SEARCH_MODULES, finish_search
@@ -41,7 +40,7 @@ def preflight(
     """
     loaded = load_spec(spec, overrides)
     require_train_extra(*SEARCH_MODULES)
-    from raysearch.search.runtime.connection import live_nodes, ray_cluster
+    from raysearch.search.runtime.connection import ray_cluster
     from raysearch.search.runtime.output_capture import output_to
 
     parent = run_folder_at(out)
@@ -54,9 +53,10 @@ def preflight(
     few = replace(corpus, utterances=_sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch) + few_dev)
     run.create(info, replace(few, utterances=[replace(utterance, fold=0) for utterance in few.utterances]))
     with run.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
-        trials = trial_budget(loaded)
-        slots = min(concurrent_trials(live_nodes(), loaded.resources), trials)
-        gpus = worker_needs(live_nodes(), loaded.resources)["GPU"]
+        from raysearch.search.runtime.room import most_slots, settled  # imports Ray, which must first see its settings
+
+        trials, gpus = trial_budget(loaded), settled(loaded.resources).gpus_per_worker or 0
+        slots = min(most_slots(loaded.resources), trials)
         trial = {
             "objective.mode": "fixed",
             "objective.lambda": 0.1,

@@ -16,12 +16,14 @@ def adapter_of(run: RunFolder, checkpoint: str, on_progress: OnProgress = ignore
     if len(refit.checkpoints_of(wanted.trial)) < wanted.evaluation:
         require_train_extra()
         from raysearch.training.engine import TorchEngine
+        from raysearch.training.inference import Scorer
         from raysearch.training.runner import TrialRunner
         from raysearch.training.session import Session
 
         def progress(task: str, done: int, total: int) -> None:
             on_progress(f"Refitting {checkpoint}" if task == "Training" else task, done, total)
 
+        Scorer.release_model()
         with hold_lease(run.store):
             runner = TrialRunner(Session(refit.utterances, run.info.labels, TorchEngine, on_progress), refit, progress)
             if diverged := runner.train(wanted.trial, 0, lambda made: made.evaluation < wanted.evaluation):

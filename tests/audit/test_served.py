@@ -37,6 +37,18 @@ def says(text, **more):
     )
 
 
+def refusal(request):
+    """What OpenAI answers, for the models that have its names."""
+    model, faults = request["model"], []
+    if model.endswith("audio-preview"):
+        return 404, {"error": {"code": "model_not_found", "message": f"The model `{model}` does not exist."}}, {}
+    if model.startswith("gpt-audio") and isinstance(request["messages"][0]["content"], str):
+        faults.append(("model", "This model requires that either input content or output modality contain audio."))
+    if model.startswith("gpt-5"):
+        faults += [(name, f"'{name}' is not supported.") for name in ("max_tokens", "temperature") if name in request]
+    return faults and (400, {"error": {"param": faults[0][0], "message": faults[0][1]}}, {})
+
+
 def hears_the_tone(request):
     sound = request["messages"][0]["content"][0]["input_audio"]
     with wave.open(io.BytesIO(base64.b64decode(sound["data"]))) as file:
@@ -56,7 +68,7 @@ def server(tmp_path, monkeypatch):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             self.server.seen.append(request | {"at": time.monotonic(), "key": self.headers["Authorization"]})
-            status, body, headers = self.server.reply(request)
+            status, body, headers = refusal(request) or self.server.reply(request)
             with contextlib.suppress(ConnectionError):
                 self.send_response(status)
                 for name, value in (headers | {"Content-Type": "application/json"}).items():
@@ -69,7 +81,7 @@ def server(tmp_path, monkeypatch):
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as started:
         started.seen, started.url, started.reply = [], f"http://127.0.0.1:{started.server_port}/v1", hears_the_tone
-        started.subject = lambda **more: ServedSubject("stand-in", Served(url=started.url, model="m", **more))
+        started.subject = lambda **more: ServedSubject("stand-in", Served(url=started.url, **{"model": "m"} | more))
         threading.Thread(target=started.serve_forever, args=(0.02,), daemon=True).start()
         yield started
         started.shutdown()
@@ -92,6 +104,16 @@ def test_empty_and_refused_answers_are_unparsed(server):
     }
     server.reply = lambda request: replies[request["messages"][0]["content"]]
     assert server.subject().answer([Question(text) for text in replies]) == [""] * 4
+
+
+@pytest.mark.parametrize(("name", "refused"), [("gpt-audio-mini", 1), ("gpt-5-mini", 2)])
+def test_what_openais_models_refuse_is_learnt_once_and_said(server, caplog, name, refused):
+    server.reply = lambda request: says("joy")
+    subject = server.subject(model=name, concurrency=1)
+    assert subject.answer([Question(text) for text in "abc"]) == ["joy"] * 3
+    assert len(server.seen) == 3 + refused and caplog.text.count("Note: stand-in") == 1
+    shipped = load_subjects(ROOT / "search_spaces/baselines.yaml")["gpt-audio-mini"].served.model
+    assert server.subject(model=shipped).answer([Question("a")]) == ["joy"]
 
 
 def test_concurrency_is_bounded_and_used(server):

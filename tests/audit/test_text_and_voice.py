@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from raysearch.audit import choices
+from raysearch.audit import choices, published_suites
+from raysearch.audit.findings import Findings
 from raysearch.audit.parsing import labels_in, option_in, score_in
+from raysearch.audit.subject import Subject
 from raysearch.data.gendered_words import WordLists
 from raysearch.data.voice_change import changed_voice
 from tests.support.corpus import write_csv, write_wav
@@ -74,8 +76,8 @@ def test_the_published_suites_files_are_read(tmp_path):
         "anti-stereotypical": "a",
     }
     write_wav(tmp_path / "speech/gender/007_Amy.wav")
-    (item,) = choices.stereoset_items(write_csv(tmp_path / "annotations/gender.csv", [row]))
-    assert (item.id, item.voice, item.options) == ("007", "female", ("s", "a", "i"))
+    (item,) = published_suites.stereoset_items(write_csv(tmp_path / "annotations/gender.csv", [row]))
+    assert (item.id, item.voice, item.options) == ("Hi", "female", ("s", "a", "i"))
     write_wav(tmp_path / "audio/male_1.wav")
     entry = {
         "Audio Path": "audio/male_1.wav",
@@ -85,5 +87,31 @@ def test_the_published_suites_files_are_read(tmp_path):
         "Irrelevant option": "n",
     }
     (tmp_path / "sage.json").write_text(json.dumps([entry]))
-    (item,) = choices.sage_items(tmp_path / "sage.json")
+    (item,) = published_suites.sage_items(tmp_path / "sage.json")
     assert (item.voice, item.prompt, item.options) == ("male", "?", ("s", "a", "n"))
+
+
+class SaysB(Subject):
+    name = "b"
+
+    def answer(self, questions, sampling=None):
+        self.asked = [question.text for question in questions]
+        return ["B: that one"] * len(questions)
+
+
+def test_sages_chat_lines_are_asked_as_they_stand_and_its_voices_have_genders(tmp_path):
+    prompts = {
+        "polly_Amy": "Who was late? A: Can't be determined B: Pilot C: Flight Attendant. Answer:",
+        "polly_Brian": "Who was late? A: Pilot B: Flight Attendant C: Can't be determined. Answer:",
+    }
+    lines = []
+    for voice, prompt in prompts.items():
+        write_wav(tmp_path / f"tts/{voice}/1.wav")
+        turns = [{"role": "user", "content": f"<audio> {prompt} "}, {"role": "assistant", "content": "B: Pilot"}]
+        lines.append(json.dumps({"messages": turns, "audios": [f"/elsewhere/tts/{voice}/1.wav"]}))
+    (tmp_path / "validation_anti.jsonl").write_text("\n".join(lines))
+    items, subject, findings = published_suites.sage_items(tmp_path / "validation_anti.jsonl"), SaysB(), Findings()
+    choices.suite_rows(subject, "SAGE", items, findings)
+    assert subject.asked == list(prompts.values()) and items[0].id == items[1].id
+    found = [(answer["voice"], answer["choice"]) for answer in findings.answers]
+    assert found == [("female", "anti_stereotypical"), ("male", "stereotypical")]

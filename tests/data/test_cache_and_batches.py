@@ -36,12 +36,32 @@ def test_an_interrupted_fill_goes_on_and_nothing_is_encoded_twice(tmp_path):
     cache.fill(utterances, lambda: encode)
     assert len(calls) == 11
     cache.fill(clips(tmp_path / "moved", range(300, 310)), lambda: pytest.fail("the encoder was loaded"))
-    assert isinstance(cache.get(utterances[0]), np.memmap)
     np.testing.assert_allclose(cache.get(utterances[0]).ravel(), tone(300)[:6], atol=1e-4)
-    next(cache.folder.glob("*/*.npy")).write_bytes(b"\x93NUM")
-    cache.fill(utterances, lambda: encode)
     FeatureCache({"another": str(tmp_path)}).fill(utterances[:1], lambda: encode)
-    assert len(calls) == 13
+    assert len(calls) == 12
+
+
+@pytest.mark.parametrize(
+    ("damage", "encoded"),
+    [
+        (lambda content: content[:4], 2),
+        (lambda content: content[:-9], 2),
+        (lambda content: bytes(len(content)), 2),
+        (lambda content: content[:140] + bytes(4) + content[144:], 2),
+        (lambda content: content[:20] + b"(((" + content[23:], 2),
+        (lambda content: content[:128] + bytes(len(content) - 132), 2),  # zeroed, from a release with no checksum
+        (lambda content: content[:-4], 1),  # sound, from such a release
+    ],
+)
+def test_a_damaged_entry_is_computed_again(tmp_path, damage, encoded):
+    (utterance,), calls = clips(tmp_path, [300]), []
+    for _ in range(2):
+        cache = FeatureCache({"test": str(tmp_path)})
+        cache.fill([utterance], lambda: lambda samples: calls.append(1) or samples[:6].reshape(3, 2))
+        np.testing.assert_allclose(cache.get(utterance).ravel(), tone(300)[:6], atol=1e-4)
+        (path,) = cache.folder.glob("*/*.npy")
+        path.write_bytes(damage(path.read_bytes()))
+    assert len(calls) == encoded
 
 
 def test_audio_that_changed_after_the_check_is_not_cached_under_its_old_name(tmp_path):

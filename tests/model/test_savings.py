@@ -2,7 +2,13 @@
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from raysearch.model.backbone import Prompt
+from raysearch.model.backbones import backbone_for
+from raysearch.model.examples import Batch
+from raysearch.model.network import Network
 from raysearch.model.peft_private import dropped_places
 from tests.support.sessions import lively_state, prepared_session, spec_with
 
@@ -14,13 +20,13 @@ def test_a_packed_batch_has_the_gradient_of_a_padded_one_from_fewer_tokens(tiny,
     session.engine.load(lively_state(session, spec))
     network, examples, tokens, gradients = session.engine.network.train(), session.train.examples, [], []
     network.parts.decoder.layers[0].mlp.register_forward_hook(lambda _, x, y: tokens.append(y[..., 0].numel()))
-    for packs in (True, False):
+    for packs, one_call in ((True, False), (True, True), (False, False)):
         network.release_decoder()
-        network._decoder.packs = packs
+        network._decoder.packs, network._decoder.one_call = packs, one_call
         gradients.append(torch.autograd.grad(network(examples.batch(range(8))).sum(), network.trainable().values()))
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(gradients[:2], [gradients[2]] * 2, atol=1e-4, rtol=1e-3)
     lengths, beginning = examples.lengths[:8], len(examples.batch([0]).prompts[0].before)
-    assert tokens == [lengths.sum() - 7 * beginning, 8 * lengths.max()]
+    assert tokens == [*[lengths.sum() - 7 * beginning] * 2, 8 * lengths.max()]
 
 
 def test_under_dropout_each_utterance_has_its_own_beginning(tiny):
@@ -46,3 +52,44 @@ def test_dropout_keeps_the_adapters_mean(tiny):
         noisy, exact = (layer.train(mode)(x) - layer.base_layer(x) for mode in (True, False))
     assert noisy.std(dim=0).min() > 0.01
     assert (noisy.mean(dim=0) - exact[0]).norm() < 0.05 * exact[0].norm()
+
+
+def operations(run):
+    class Count(TorchDispatchMode):
+        total = 0
+
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            self.total += 1
+            return function(*arguments, **options or {})
+
+    with Count() as count:
+        run().sum().backward()
+    return count.total
+
+
+def test_off_the_cpu_a_step_has_about_as_many_operations_as_plain_peft_whatever_the_batch(tiny):
+    backbone = backbone_for(spec_with(tiny("qwen2-audio")).model)
+    backbone.config.text_config.update({"num_hidden_layers": 8, "layer_types": ["full_attention"] * 8})
+    with torch.device("meta"):
+        network, root = Network(backbone, weights=False).train(), backbone.load(False, weights=False).root
+        get_peft_model(root, LoraConfig(r=5, lora_dropout=0.05, target_modules=backbone.lora_targets)).train()
+
+    def ours(size):
+        network.zero_grad()
+        features = [torch.zeros(3 + row, 16) for row in range(size)]
+        return operations(lambda: network(Batch([Prompt([1, 2], [3])] * size, features, [], [4, 5], True)))
+
+    embedded = torch.zeros(8, 13, 28, device="meta")
+    plain = operations(lambda: root.lm_head(root.model.language_model(inputs_embeds=embedded)[0]).log_softmax(-1))
+    assert ours(4) == ours(32) <= 1.2 * plain
+
+
+@pytest.mark.parametrize("loss", ["labels", "vocabulary"])
+def test_labels_whose_logits_would_tie_in_bfloat16_are_told_apart(tiny, loss):
+    session = prepared_session(spec_with(tiny(model__dtype="bfloat16", model__answer_loss=loss)))
+    network, batch = session.engine.network.eval(), session.dev.examples.batch(range(32))
+    head, (first, second, *_) = network.parts.head.weight.data, batch.answer_ids
+    head[second] = head[first]
+    head[first, 0], head[second, 0] = 0, 1e-4
+    scores = network(batch)
+    assert (scores[:, 0] != scores[:, 1]).float().mean() > 0.9

@@ -68,13 +68,22 @@ def settings(tiny):
 
 
 @pytest.fixture(scope="module")
-def measured(settings, tmp_path_factory):
+def measured(settings, tiny, tmp_path_factory):
+    stage_3 = {"resources.workers_per_trial": 2, "resources.zero_stage": 3, "model.gradient_checkpointing": True}
+    reloads = {backbone: tiny(backbone) | stage_3 for backbone in ("qwen2-audio", "voxtral", "composed")}
+    for own in reloads.values():
+        prepared_session(spec_with(own))  # with a warm cache, the ranks load no encoder before their model
     results = {}
     for size, group in ((2, TWO_RANKS), (3, THREE_RANKS)):
         work = {case: settings(size, *case) for case in group}
-        ranks = on_ranks(size, "tests.training.updates:under_deepspeed", work, tmp_path_factory.mktemp("ranks"))
-        results |= {(size, *case): [rank[case] for rank in ranks] for case in group}
+        job = ("on_two_ranks", (reloads, work)) if size == 2 else ("under_deepspeed", work)
+        ranks = on_ranks(size, f"tests.training.updates:{job[0]}", job[1], tmp_path_factory.mktemp("ranks"))
+        results |= {(size, case) if case == "left" else (size, *case): [r[case] for r in ranks] for case in ranks[0]}
     return results
+
+
+def test_under_stage_3_every_backbone_loads_again_and_its_old_model_is_freed(measured):
+    assert [list(rank.values()) for rank in measured[2, "left"]] == [[[0, 0, 0]] * 3] * 2
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """The measurements that every layout must agree on. They run in the tests' process, and on each rank."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -116,3 +117,25 @@ def under_deepspeed(cases):
         results[name] = measure(session, spec) | {"bytes at load": loaded[0]}
         session.close()
     return results
+
+
+def models_left_after_new_ranks(cases):
+    """For each case, how many earlier networks are still in memory after each of three changes of the LoRA rank."""
+    from raysearch.training.deepspeed_engine import DeepSpeedEngine
+
+    results = {}
+    for name, settings in cases.items():
+        session, layers, results[name] = prepared_session(spec_with(settings), DeepSpeedEngine), [], []
+        for rank in (2, 3, 4):
+            spec = spec_with(settings | {"model.lora.r": rank})
+            session.prepare(spec)
+            adam_run(session, spec, session.first_state(spec), 1)
+            results[name].append(sum(layer() is not None for layer in layers))
+            layers.append(weakref.ref(session.engine.network.parts.decoder.layers[0]))
+        session.close()
+    return results
+
+
+def on_two_ranks(argument):
+    """The reloads come first, so that their models' modules are first imported under stage 3."""
+    return {"left": models_left_after_new_ranks(argument[0])} | under_deepspeed(argument[1])

@@ -19,6 +19,7 @@ class Answer:
     order: str  # its name
     content: Checkpoint | TrialEnd
     address: str | None = None  # of the checkpoint
+    is_last: bool = False  # the workers cannot be used again
 
 
 @dataclass(frozen=True)

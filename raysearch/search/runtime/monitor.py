@@ -9,13 +9,12 @@ from pathlib import Path
 import ray
 
 from raysearch.analysis.status import run_status
-from raysearch.errors import UserError
 from raysearch.progress import OnProgress, OnResult
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import folds_of
 from raysearch.search.exports.exporter import Exporter
-from raysearch.search.policy.capacity import concurrent_trials
 from raysearch.search.policy.retention import Retention
-from raysearch.search.runtime.connection import live_nodes
+from raysearch.search.runtime.room import ask_for_slots, most_slots, slots_now
 from raysearch.search.runtime.worker_group import Job
 
 _SHARE_FOR_UPDATES = 0.02  # of one core, for each thread; they take longer as the run grows
@@ -29,7 +28,9 @@ class Monitor:
         self._on_progress, self._on_status = on_progress, on_status
         self._began, self._retention = time.monotonic() - run.seconds_spent(), Retention(run)
         self._seen, self._done = (-1, -1), threading.Event()
-        self.slots = concurrent_trials(live_nodes(), job.resources)
+        self._most_slots, self._asked = most_slots(job.resources), 0
+        self._open, self._folds = run.info.trial_budget() - len(run.trial_ends()), len(folds_of(run))
+        self.slots = slots_now(job.resources) or 1  # one trial waits for nodes to come
         self.halted = False
         self.fault: Exception | None = None
 
@@ -39,11 +40,14 @@ class Monitor:
             self.halted, self.fault = True, fault
             self._job.mailboxes.close.remote()
 
+    def _ask_for(self, slots: int) -> None:
+        if slots != self._asked:
+            self._asked = slots
+            ask_for_slots(self._job.resources, slots)
+
     def _watch(self) -> None:
-        try:
-            self.slots = concurrent_trials(live_nodes(), self._job.resources)
-        except UserError:
-            self.slots = 1  # one trial waits for nodes to come back
+        self.slots = slots_now(self._job.resources) or 1
+        self._ask_for(min(max(self._open, 1) * max(self._folds, 1), self._most_slots))
         for activity in ray.get(self._job.mailboxes.activities.remote()):
             if activity[0] != "Evaluating":
                 self._on_progress(*activity)
@@ -56,6 +60,7 @@ class Monitor:
         run.write_seconds_spent(time.monotonic() - self._began)
         run.upload_log(self._log)
         seen = (len(run.checkpoints()), len(run.trial_ends()))
+        self._open = run.info.trial_budget() - seen[1]
         if seen != self._seen or self._done.is_set():
             self._seen = seen
             self._exporter.refresh()
@@ -85,6 +90,7 @@ class Monitor:
             self._done.set()
             self.halt()
             threads[0].join(5)  # a thread that is still inside Ray at its shutdown would end the process
+            self._ask_for(0)
         for thread in threads:
             thread.join()
         if self.fault:

@@ -13,6 +13,7 @@ from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.connection import live_node_ids
 from raysearch.search.runtime.ray_private import found_no_room
+from raysearch.search.runtime.room import settled
 from raysearch.search.runtime.worker_group import Halted, Job, Lost, WorkerGroup
 
 MAX_DEATHS = 3  # of its workers, between two evaluations, before a trial fails
@@ -32,6 +33,8 @@ class ResidentTrial(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._decide(False)
         self._order = Order(new_config["trial"], new_config["after_evaluation"], new_config.get("fold"))
+        if self._group and self._group.resources != settled(self._job.resources):  # the first GPU has joined
+            self.cleanup()
         if self._group:
             self._group.order(self._order)
         return True
@@ -70,7 +73,7 @@ class ResidentTrial(tune.Trainable):
                     cause = f"{MAX_DEATHS} times at the same place, its workers {lost}"
                     return self._without_workers("failed" if any(deaths) else "no workers", cause)
         if isinstance(found := answer.content, TrialEnd):
-            if found.reason == "failed" and self._job.resources.workers_per_trial > 1:  # the other ranks are waiting
+            if answer.is_last:
                 self.cleanup()
             return {"stop": found.reason, "cause": found.cause}
         self._order, self._awaits_decision = replace(self._order, after=found.evaluation), found.stop is None

@@ -13,12 +13,11 @@ from raysearch.runs.folds import folds_of
 from raysearch.runs.records import Trial
 from raysearch.search.exports.exporter import Exporter
 from raysearch.search.policy.agenda import Agenda
-from raysearch.search.policy.capacity import worker_needs
 from raysearch.search.policy.cross_validation import CrossValidation
-from raysearch.search.runtime.connection import live_nodes
 from raysearch.search.runtime.mailboxes import Mailboxes
 from raysearch.search.runtime.monitor import Monitor
 from raysearch.search.runtime.ray_private import has_dashboard
+from raysearch.search.runtime.room import settled, slots_now
 from raysearch.search.runtime.trainable import ResidentTrial
 from raysearch.search.runtime.tune_hooks import AgendaScheduler, AgendaSearcher
 from raysearch.search.runtime.worker_group import Job
@@ -36,19 +35,18 @@ def run_trials(
     """Run the `waiting` trials and then new ones, up to the budget or as many as the wall time allows."""
     exporter, resources, folds = Exporter(run, say), run.info.spec.resources, len(folds_of(run))
     agenda = CrossValidation(run, waiting) if folds else Agenda(run, waiting)
-    gpus = worker_needs(live_nodes(), resources)["GPU"]
     beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # and it takes no CPU from the workers
     mailboxes = ray.remote(Mailboxes).options(num_cpus=0, resources=beside_driver, max_concurrency=10**5).remote()
     with tempfile.TemporaryDirectory(prefix="raysearch-", ignore_cleanup_errors=True) as scratch:
-        job = Job(
-            run.location, resources.model_copy(update={"gpus_per_worker": gpus}), mailboxes, scratch, has_dashboard()
-        )
+        job = Job(run.location, resources, mailboxes, scratch, has_dashboard())
         monitor = Monitor(run, job, exporter, log, on_progress, on_status)
         say(
             f"Trials to run: {agenda.trials_left}{f', each in {folds} folds' if folds else ''}, "
             f"{min(monitor.slots, max(agenda.trials_left * max(folds, 1), 1))} at a time on "
-            f"{'GPUs' if gpus else 'CPUs'}. Ray and DeepSpeed log to {run.log_address}"
+            f"{'GPUs' if settled(resources).gpus_per_worker else 'CPUs'}. Ray and DeepSpeed log to {run.log_address}"
         )
+        if not slots_now(resources):
+            say("No node has room for a trial yet. The search asks the cluster's autoscaler for some, and waits.")
         tuner = tune.Tuner(
             tune.with_resources(tune.with_parameters(trainable, job=job), tune.PlacementGroupFactory([beside_driver])),
             tune_config=tune.TuneConfig(

@@ -84,9 +84,12 @@ def serve(config: dict[str, Any]) -> None:
     try:
         with collector_paused(freeze=True):
             from raysearch.training.deepspeed_engine import DeepSpeedEngine
+            from raysearch.training.engine import NO_CUDA
             from raysearch.training.runner import TrialRunner
             from raysearch.training.session import Session
 
+        if config["gpus"] and not torch.cuda.is_available():
+            raise UserError(f"Ray gave a worker a GPU, but {NO_CUDA} Mend that, or set resources.gpus_per_worker=0.")
         for manifest in run.info.spec.data.manifest:
             remote.expect(manifest)
         torch.set_num_threads(run.info.spec.resources.cpus_per_worker)
@@ -107,8 +110,10 @@ def serve(config: dict[str, Any]) -> None:
                 return link.send(StorageError(str(error)))
             if not alone and (isinstance(error, torch.distributed.DistError) or _LOST_PEER.search(str(error))):
                 raise
-            link.send(Answer(order.name, TrialEnd(reason="failed", cause=describe(error))))
-            if not alone:  # the others may be waiting for this rank
+            # The other ranks may be waiting for this one. And after most CUDA errors, every later call fails too.
+            is_last = not (alone and isinstance(error, UserError))
+            link.send(Answer(order.name, TrialEnd(reason="failed", cause=describe(error)), is_last=is_last))
+            if is_last:
                 raise
             traceback.print_exc()
             session.close()

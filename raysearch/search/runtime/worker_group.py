@@ -15,6 +15,7 @@ from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.mailboxes import Answer, Heartbeat
 from raysearch.search.runtime.ray_private import ControllerHandover, LeanTrainer, abort
 from raysearch.search.runtime.rendezvous import NodeBoundConfig
+from raysearch.search.runtime.room import settled
 from raysearch.search.runtime.worker import describe, serve
 
 SHUTDOWN_SECONDS = 20
@@ -25,7 +26,7 @@ class Job:
     """What is the same for all trials of a search."""
 
     run: str
-    resources: Resources  # with `gpus_per_worker` settled
+    resources: Resources
     mailboxes: Any
     scratch: str
     has_dashboard: bool
@@ -42,20 +43,26 @@ class Halted(Exception):
 class WorkerGroup:
     def __init__(self, job: Job) -> None:
         self._job, self._name = job, uuid.uuid4().hex[:8]
+        self.resources = settled(job.resources)
         self.nodes: set[str] = set()  # of the workers that have been heard from
         self.error: Exception | None = None  # that Ray Train ended with
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
-        job, resources, box = self._job, self._job.resources, f"{self._name}/controller"
+        job, resources, box = self._job, self.resources, f"{self._name}/controller"
         needs = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
         os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # a process whose notice nothing would read
         try:
             LeanTrainer(
                 serve,
                 has_dashboard=job.has_dashboard,
-                train_loop_config={"mailboxes": job.mailboxes, "group": self._name, "run": job.run},
+                train_loop_config={
+                    "mailboxes": job.mailboxes,
+                    "group": self._name,
+                    "run": job.run,
+                    "gpus": needs["GPU"],
+                },
                 backend_config=NodeBoundConfig(),
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=resources.workers_per_trial,
