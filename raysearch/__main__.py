@@ -1,3 +1,18 @@
-from raysearch.cli import main
+"""The entry point. It imports nothing else until it can answer Ctrl-C and SIGTERM."""
 
-main()
+import signal
+import sys
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from raysearch import cli
+
+        cli.main()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -21,10 +21,20 @@ class ServiceError(OSError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the closest choice, or lists them all."""
-    options = sorted(choices)
-    close = difflib.get_close_matches(word, options, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {some(options, 20)}."
+    """A sentence that names the closest choice, or lists them. Of dotted keys, a shared section is no likeness."""
+    options, (section, _, name) = sorted(choices), word.rpartition(".")
+
+    def likeness(option: str) -> float:
+        own = option.rpartition(".")[2] if section else option
+        initials = "".join(part[:1] for part in own.split("_"))
+        is_short_for = len(name) > 1 and (name == initials or name in own.split("_") or own in name.split("_"))
+        return max(difflib.SequenceMatcher(None, name, own).ratio(), 0.7 * is_short_for)
+
+    beside = [option for option in options if section and option.startswith(f"{section}.")]
+    best = max(options, key=lambda option: (likeness(option), option in beside), default=None)
+    if best is not None and likeness(best) >= 0.7:
+        return f"Did you mean {best!r}?"
+    return f"Choose from: {some(beside or options, 20)}."
 
 
 def some(items: Sequence[object], limit: int = 5) -> str:

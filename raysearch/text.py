@@ -17,12 +17,12 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-def require_file(path: Path, limit_bytes: int) -> None:
+def require_file(path: Path, limit_bytes: float) -> None:
     if not path.is_file():
         raise UserError(f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist.")
     size = path.stat().st_size
     if size > limit_bytes:
-        raise UserError(f"{path} is {size / 2**20:,.0f} MiB; the limit is {limit_bytes / 2**20:,.0f} MiB.")
+        raise UserError(f"{path} has {size:,} bytes; the limit is {limit_bytes:,} ({limit_bytes / 2**20:,.0f} MiB).")
 
 
 def read_text(path: Path) -> str:

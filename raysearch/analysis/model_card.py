@@ -23,7 +23,7 @@ _CAVEATS: tuple[str, ...] = (
     "shared_speakers",
     "unknown_group",
 )
-_CAVEATS += ("identical_audio", "label_skew")
+_CAVEATS += ("identical_audio", "label_skew", "no_speakers", "no_agreement")
 
 
 def _front_matter(backbone: str, base_models: list[str]) -> str:
@@ -61,7 +61,8 @@ def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Har
         [key, setting(value)] for key, value in spec.effective().items() if value is not None and key not in unused
     ]
     by_language = [
-        [name, *(getattr(own, key) for key in FIGURE_NAMES)] for name, own in (*languages.items(), ("Mean", dev))
+        [name, *(getattr(own, key) for key in FIGURE_NAMES)]
+        for name, own in (*languages.items(), *[("Mean", dev)] * (len(languages) > 1))
     ]
     by_group = [
         [language, name, *(getattr(own, key) for key in _GROUP_FIGURES)]

@@ -22,6 +22,7 @@ class Status(FrontSummary):
     done: int
     unfinished: list[int]
     failed: list[Ending]
+    earlier_failures: list[Ending]  # of trials that a resume has tried again
     stopped: list[Ending]
     epochs: dict[str, float]
     seconds_left: float | None
@@ -70,6 +71,7 @@ def run_status(run: RunFolder) -> Status:
         done=len(ends),
         unfinished=[trial.number for trial in unfinished],
         failed=[ending for ending in endings if ending.cause],
+        earlier_failures=[Ending(trial=n, reason=end.reason, cause=end.cause) for n, end in run.earlier_failures()],
         stopped=[ending for ending in endings if ending.reason in get_args(EarlyStop)],
         epochs=epochs,
         seconds_left=seconds_left,

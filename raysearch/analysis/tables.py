@@ -58,7 +58,7 @@ def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
             "No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split."
         )
     rows = []
-    for language in (*sorted(evidence.languages), None):
+    for language in (*sorted(evidence.languages), *[None] * (len(evidence.languages) > 1)):
         for name, checkpoint in models.items():
             whole = evidence.figures(checkpoint)
             own = whole.languages[language] if language else whole

@@ -1,5 +1,6 @@
 """The commands that read a run or a table."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from raysearch.cli.console import display, say
 from raysearch.cli.options import (
     Address,
     Checkpoint,
+    Columns,
     Gap,
     Intervals,
     Json,
@@ -17,8 +19,10 @@ from raysearch.cli.options import (
     MaxGap,
     MaxGroupDrop,
     MaxRecallGap,
+    Root,
     Run,
     WorstLanguage,
+    pairs,
     show,
 )
 
@@ -59,6 +63,7 @@ def select(
     max_group_drop: MaxGroupDrop = None,
     worst_language: WorstLanguage = False,
     gap: Gap = None,
+    no_save: Annotated[bool, typer.Option("--no-save", help="Only show the choice, and write nothing.")] = False,
     as_json: Json = False,
 ) -> None:
     """Choose a checkpoint on dev: within the limits given, or by the spec's own rule."""
@@ -70,6 +75,7 @@ def select(
         max_group_drop=max_group_drop,
         worst_language=worst_language,
         gap=gap,
+        save=not no_save,
     )
     show(result, as_json, printing_choices.print_selection)
 
@@ -84,6 +90,7 @@ def confirm(
     gap: Gap = None,
     checkpoint: Checkpoint = None,
     seeds: Annotated[int, typer.Option(min=0, help="Train the choice and ERM again with this many other seeds.")] = 0,
+    root: Root = None,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
@@ -99,6 +106,7 @@ def confirm(
             gap=gap,
             checkpoint=checkpoint,
             seeds=seeds,
+            root=root,
             address=address,
             say=shown.say,
             on_progress=shown.progress,
@@ -128,10 +136,19 @@ def metrics(
     intervals: Intervals = False,
     group: Annotated[list[str] | None, typer.Option(help="The group's column; repeat it for an intersection.")] = None,
     stratum: Annotated[list[str] | None, typer.Option(help="The column within which groups are compared.")] = None,
+    column: Columns = None,
+    label_map: Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a label.")] = None,
     as_json: Json = False,
 ) -> None:
     """Compute accuracy and gaps from a table of predictions."""
     result = workflows.metrics(
-        predictions, group=group or ["gender"], stratum=stratum or ["language"], intervals=intervals
+        predictions,
+        group=group or ["gender"],
+        stratum=stratum or ["language"],
+        intervals=intervals,
+        columns=pairs(column, "--column"),
+        label_map=pairs(label_map, "--map"),
     )
     show(result, as_json, printing.print_metrics)
+    for note in result["notes"]:
+        print(f"Note: {note}", file=sys.stderr)

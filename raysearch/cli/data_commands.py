@@ -1,5 +1,6 @@
 """The commands that prepare data."""
 
+import json
 from typing import Annotated, Any
 
 import typer
@@ -7,7 +8,7 @@ import typer
 from raysearch import workflows
 from raysearch.cli import printing
 from raysearch.cli.console import display, say
-from raysearch.cli.options import Json, Set, show
+from raysearch.cli.options import Columns, Json, Set, pairs, show
 from raysearch.data.importers import IMPORTERS
 
 
@@ -52,10 +53,12 @@ def _print_import(result: dict[str, Any]) -> None:
 
 def check(
     manifests: Annotated[list[str], typer.Argument(metavar="MANIFEST...", help="Several are checked as one corpus.")],
+    column: Columns = None,
     overrides: Set = None,
     as_json: Json = False,
 ) -> None:
     """Count what is in a manifest, and list what is wrong with it."""
+    named = [f"data.columns.{name}={json.dumps(header)}" for name, header in pairs(column, "--column").items()]
     with display() as shown:
-        result = workflows.check(manifests, overrides or [], on_progress=shown.progress)
+        result = workflows.check(manifests, [*(overrides or []), *named], on_progress=shown.progress)
     show(result, as_json, printing.print_check)

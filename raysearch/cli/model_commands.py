@@ -7,7 +7,7 @@ import typer
 from raysearch import workflows
 from raysearch.cli import printing
 from raysearch.cli.console import display, say
-from raysearch.cli.options import Checkpoint, Intervals, Json, Run, Set, Split, show
+from raysearch.cli.options import Checkpoint, Intervals, Json, Root, Run, Set, Split, show
 
 Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
 
@@ -16,11 +16,12 @@ def export(
     run: Run,
     out: Annotated[str, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
     checkpoint: Checkpoint = None,
+    root: Root = None,
     as_json: Json = False,
 ) -> None:
     """Write the chosen checkpoint as a PEFT folder with a model card."""
     with display() as shown:
-        result = workflows.export(run, out, checkpoint=checkpoint, on_progress=shown.progress)
+        result = workflows.export(run, out, checkpoint=checkpoint, root=root, on_progress=shown.progress)
     show(result, as_json, _print_export)
 
 
@@ -74,6 +75,7 @@ def evaluate(
     ] = None,
     intervals: Intervals = False,
     out: Annotated[str | None, typer.Option(metavar="TABLE", help="Write each utterance's prediction here.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that evaluate did not write.")] = False,
     overrides: Set = None,
     as_json: Json = False,
 ) -> None:
@@ -87,6 +89,7 @@ def evaluate(
             split=split,
             intervals=intervals,
             out=out,
+            overwrite=overwrite,
             run=run,
             overrides=overrides or [],
             on_progress=shown.progress,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from raysearch.cli.console import print_json
+from raysearch.errors import UserError
 from raysearch.fairness.measures import MEASURES
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a path, or an address such as s3://...")]
@@ -13,6 +14,10 @@ Json = Annotated[bool, typer.Option("--json", help="Put one JSON value, and noth
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: the job's, or a new local one.")]
 Checkpoint = Annotated[str | None, typer.Option(help="A checkpoint of the run, such as t003-e05.")]
+Columns = Annotated[
+    list[str] | None, typer.Option("--column", metavar="NAME=HEADER", help="Take this header for that column.")
+]
+Root = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where the run's audio is now, if it has moved.")]
 Split = Annotated[str | None, typer.Option(help="train, dev, test or all. Default: test, if there is one.")]
 Intervals = Annotated[bool, typer.Option("--intervals", help="Add 95% intervals and the noise floor.")]
 MaxGap = Annotated[float | None, typer.Option(help="A limit on the gap, in points.")]
@@ -25,3 +30,10 @@ WorstLanguage = Annotated[bool, typer.Option("--worst-language", help="Judge the
 
 def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
     (print_json if as_json else for_people)(result)
+
+
+def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+    found = dict(item.partition("=")[::2] for item in items or [])
+    if not all((*found, *found.values())):
+        raise UserError(f"{flag} takes two names with = between them, but got {items}.")
+    return found

@@ -16,6 +16,7 @@ from raysearch.analysis.wording import (
 )
 from raysearch.cli.console import console, say
 from raysearch.data.label_skew import LabelSkew
+from raysearch.text import as_key
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -49,12 +50,13 @@ def print_metrics(result: dict[str, Any]) -> None:
     columns = {
         name: (figures, intervals.get("languages", {}).get(name)) for name, figures in result["languages"].items()
     }
-    every = [*columns.values(), (result, intervals)]
+    if len(columns) > 1:
+        columns = columns | {"Mean": (result, intervals)}
     rows = [
-        [title, *(with_interval(figures, name, bounds) for figures, bounds in every)]
+        [title, *(with_interval(figures, name, bounds) for figures, bounds in columns.values())]
         for name, title in (FIGURE_NAMES | GAP_NAMES).items()
     ]
-    print_table(f"{result['count']} utterances, in points", ["", *columns, "Mean"], rows)
+    print_table(f"{result['count']} utterances, in points", ["", *columns], rows)
     groups = [
         (language, group, own["count"], *(figure(own[name]) for name in ("wf1", "acc", "tpr", "fpr")))
         for language, figures in result["languages"].items()
@@ -67,7 +69,7 @@ def print_metrics(result: dict[str, Any]) -> None:
         ("Language", *next(iter(result["languages"].values()))["recall_gaps"]),
         recalls,
     )
-    if result["worst_language"]:
+    if result["worst_language"] and len(result["languages"]) > 1:
         say(f"Worst language: {result['worst_language']}, with a gap of {result['worst_language_gap']:.1f}.")
     if any(figures["avg_gap"] is None for figures in result["languages"].values()):
         say("A dash is undefined: that language has fewer than two groups, or they share no class.")
@@ -94,6 +96,10 @@ def print_baselines(result: dict[str, Any]) -> None:
 
 
 def print_check(result: dict[str, Any]) -> None:
+    for file, columns in result["columns"].items():
+        taken = ", ".join(name if as_key(own) == name else f"{name} from {own}" for name, own in columns.items())
+        unused = result["unused_columns"][file]
+        say(f"Read from {file}: {taken}." + (f" Not used: {', '.join(unused)}." if unused else ""))
     labels = list(result["labels"])
     rows = [
         (

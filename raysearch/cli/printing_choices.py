@@ -7,6 +7,7 @@ from raysearch.analysis.front import Point
 from raysearch.analysis.wording import GAP_NAMES, SIDES, change, duration, figure, harm_text, savings, settings_text
 from raysearch.cli.console import say
 from raysearch.cli.printing import print_noise, print_table, with_interval
+from raysearch.errors import some
 from raysearch.fairness.harm import Harm
 from raysearch.fairness.intervals import Difference
 
@@ -59,6 +60,8 @@ def print_front(result: dict[str, Any]) -> None:
         f"The front: {len(members)} of {result['checkpoints']} checkpoints. These are dev figures, and so optimistic."
     )
     print_table(title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references))
+    if left_out := result.get("left_out"):
+        say(f"Left out, since a figure is blank: {some(left_out, 20)}.")
     if references:
         say("* For reference; not on the front.")
     if "front_shares" in result:
@@ -82,6 +85,8 @@ def print_status(result: dict[str, Any]) -> None:
         say(savings(result["epochs"], len(result["stopped"])))
     for failure in result["failed"]:
         say(f"Trial {failure['trial']} {failure['reason']}: {failure['cause']}")
+    for failure in result["earlier_failures"]:
+        say(f"Trial {failure['trial']} had failed before, and was tried again: {failure['cause']}")
     if result["checkpoints"]:
         print_front(result)
 

@@ -14,11 +14,12 @@ from raysearch.text import as_key, read_text, require_file
 MAX_SPEC_BYTES = 2**20
 _FREE_FORM = (
     "data.label_map",
+    "data.columns",
     "data.swap_words",
     "resources.deepspeed",
     "search.callbacks",
 )  # the user chooses their keys
-_PATHS = ("data.manifest", "search.warm_start")
+_PATHS = ("data.manifest", "data.root", "search.warm_start")
 _MODEL_PATHS = ("model.name", "model.encoder", "model.lm")
 
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -125,28 +126,36 @@ def _with_entry(tree: Any, path: list[str], value: Any) -> Any:
 def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
     """Workers run in other folders. A path counts from `folder`, or failing that from the current one."""
 
-    def locate(text: Any, may_be_hub_name: bool) -> Any:
+    def locate(text: Any, key: str) -> Any:
         if not isinstance(text, str):
             return text
         if is_address(text.strip()):
             return checked(text.strip())
         path = Path(text.strip().replace("\\", "/")).expanduser()
         found = next((place for place in (folder / path, path) if place.exists()), None)
-        return text if found is None and may_be_hub_name else str((found or folder / path).resolve())
+        if found is None and key == "data.manifest" and _is_a_datasets_name(path, folder):
+            return f"hf://datasets/{path}"
+        return text if found is None and key in _MODEL_PATHS else str((found or folder / path).resolve())
 
-    def each(value: Any, may_be_hub_name: bool) -> Any:
+    def each(value: Any, key: str) -> Any:
         if isinstance(value, dict):
-            return {name: locate(item, may_be_hub_name) for name, item in value.items()}
+            return {name: locate(item, key) for name, item in value.items()}
         if isinstance(value, list):
-            return [locate(item, may_be_hub_name) for item in value]
-        return locate(value, may_be_hub_name)
+            return [locate(item, key) for item in value]
+        return locate(value, key)
 
     return {
-        key: each(value, key.removeprefix("space.") in _MODEL_PATHS)
+        key: each(value, key.removeprefix("space."))
         if key.removeprefix("space.") in (*_PATHS, *_MODEL_PATHS) or key.startswith("data.swap_words")
         else value
         for key, value in values.items()
     }
+
+
+def _is_a_datasets_name(path: Path, folder: Path) -> bool:
+    """OWNER/NAME, where there is no folder called OWNER."""
+    is_local = path.is_absolute() or len(path.parts) != 2 or path.suffix[1:].isalpha()
+    return not is_local and not any((place / path.parent).exists() for place in (folder, Path()))
 
 
 def _dimension(spec: Spec, key: str, value: Any) -> Range | list[Any]:

@@ -38,6 +38,8 @@ class SplitShares(Section):
 
 class Data(Section):
     manifest: Annotated[list[str], Listed] = []
+    root: str | None = None
+    columns: dict[Column, str | None] = {}  # by what a column is taken for, its header; None drops the column
     group: Annotated[list[Column], Listed, Field(min_length=1)] = ["gender"]
     stratum: Annotated[list[Column], Listed, Field(min_length=1)] = ["language"]
     labels: Annotated[list[Label], Field(min_length=2)] | None = None

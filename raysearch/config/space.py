@@ -1,5 +1,6 @@
 """The search space: which keys vary, over what, and in which modes they matter."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self
 
@@ -23,6 +24,12 @@ class Range(Section):
         if self.log and self.low <= 0:
             raise ValueError(f"a log range must start above 0, but low is {self.low:g}")
         return self
+
+    def share(self, value: float) -> float:
+        """The inverse of `at`. A value that no log range has, such as ERM's lambda of 0, is below every other."""
+        if not self.log:
+            return (value - self.low) / (self.high - self.low)
+        return math.log(value / self.low) / math.log(self.high / self.low) if value > 0 else -0.5
 
     def at(self, share: float) -> float:
         """The value that lies this far from `low` to `high`."""

@@ -51,13 +51,15 @@ def cache_root() -> Path:
 
 def read_clip(utterance: Utterance) -> np.ndarray:
     """The samples that were checked when the run began."""
-    try:
-        samples = audio.decode(utterance.audio, utterance.seconds)
-    except audio.AudioError as error:
-        raise UserError(f"{utterance.audio} can no longer be read: {error}.") from None
-    if audio.digest(samples) != utterance.digest:
-        raise UserError(f"{utterance.audio} has changed since the run began. Restore it, or start a new run.")
-    return samples
+    for as_first_released in (False, True):
+        try:
+            samples = audio.listen(utterance.audio, utterance.seconds, utterance.start, as_first_released).samples
+        except audio.AudioError as error:
+            remedy = " If the corpus has moved, give its folder with --root." * isinstance(error, audio.MissingAudio)
+            raise UserError(f"{utterance.audio} can no longer be read: {error}.{remedy}") from None
+        if audio.digest(samples) == utterance.digest:
+            return samples
+    raise UserError(f"{utterance.audio} has changed since the run began. Restore it, or start a new run.")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -3,28 +3,24 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from raysearch.config.sections import Data
 from raysearch.data.clips import Clip, inspect_clips
 from raysearch.data.folds import assign_folds
 from raysearch.data.label_skew import LabelSkew, label_skew
+from raysearch.data.problems import Problem, Reading
 from raysearch.data.utterances import SPLITS, Utterance, in_split
+from raysearch.data.vocabulary import marks_no_emotion
 from raysearch.errors import UserError, some
 from raysearch.progress import OnProgress, ignore
 from raysearch.schema import Record
 
 MIN_CELL_UTTERANCES = 30  # below this, a cell's accuracy is uncertain by more than 18 points
 MIN_CELL_SPEAKERS = 5
+_PATHS = "Paths count from the manifest's folder, or from data.root."
+_TIMES = "Times are seconds within the audio file. If they are not, add --set data.columns.COLUMN=null for each."
 _LANGUAGE_NAMES = {"de": "German", "en": "English", "ja": "Japanese", "pl": "Polish"}  # those of the importers
-
-
-@dataclass(frozen=True)
-class Problem:
-    kind: str
-    message: str
-    items: list[str] = field(default_factory=list)  # every file, speaker or cell that it concerns
-    fatal: bool = False
 
 
 class CellCount(Record):
@@ -90,9 +86,12 @@ def check_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProg
     return CheckedCorpus(data, usable, left_out, list(_clip_problems(clips, data)))
 
 
-def check_corpus(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> CheckedCorpus:
+def check_corpus(
+    utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore, reading: Reading | None = None
+) -> CheckedCorpus:
     """The audio, and whether the splits can be trained on and show a gap."""
     corpus = check_clips(utterances, data, on_progress)
+    corpus.problems[:0] = reading.fallbacks if reading else []
     if usable := corpus.utterances:
         judged = usable
         if data.folds:
@@ -129,10 +128,13 @@ def _clip_problems(clips: Sequence[Clip], data: Data) -> Iterator[Problem]:
         "silent": "silent, and left out",
         "short": f"shorter than {data.min_seconds:g} s, and left out",
         "long": f"longer than {data.max_seconds:g} s, and {long_fate}",
+        "outside": "past the end of the recording, and left out",
+        "damaged": "damaged in places, and used without them",
+        "rescaled": "stored as floats at the scale of whole numbers, and scaled down",
     }
     for fault, description in descriptions.items():
         if found := [clip for clip in clips if clip.fault == fault]:
-            names = [clip.utterance.audio + (f" ({clip.detail})" if clip.detail else "") for clip in found]
+            names = [clip.utterance.place + (f" ({clip.detail})" if clip.detail else "") for clip in found]
             counts = Counter(f"{c.utterance.split} {c.utterance.key(data.group) or 'unknown'}" for c in found)
             tally = ", ".join(f"{count} {cell}" for cell, count in sorted(counts.items()))
             subject = "1 clip is" if len(found) == 1 else f"{len(found)} clips are"
@@ -143,7 +145,7 @@ def _clip_problems(clips: Sequence[Clip], data: Data) -> Iterator[Problem]:
         message = (
             f"{len(unusable)} of {len(clips)} clips are unusable ({faults}), such as {unusable[0].utterance.audio}. "
             f"That is more than data.max_unusable ({data.max_unusable:.0%}): mend them, or raise it. "
-            "Paths count from the manifest's folder."
+            + (_TIMES if any(clip.fault == "outside" for clip in unusable) else _PATHS)
         )
         yield Problem("too_many_unusable", message, fatal=True)
 
@@ -152,6 +154,12 @@ def _label_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
     for split in ("train", "dev"):
         if not in_split(utterances, split):
             yield Problem("no_split", f"The {split} split has no usable utterance.", [split], fatal=True)
+    counts = _label_counts(utterances)
+    for label, count in counts.items():
+        if meaning := marks_no_emotion(label, counts):
+            rest = ", ".join(other for other in counts if not marks_no_emotion(other, counts))
+            message = f"{count} utterances are labelled {label}, which is {meaning} and no emotion."
+            yield Problem("no_agreement", f"{message} Leave them out with --set 'data.labels=[{rest}]'.", [label])
     trained = {utterance.label for utterance in in_split(utterances, "train")}
     if len(trained) == 1:
         yield Problem(
@@ -175,8 +183,19 @@ def _leaks(utterances: Sequence[Utterance]) -> Iterator[Problem]:
         (False, "repeated_audio", "within a split, so it counts twice"),
     ):
         found = [members for members in copies if (len({u.split for u in members}) > 1) == across]
-        if names := [" = ".join(f"{u.audio} ({u.split})" for u in members) for members in found]:
+        if names := [" = ".join(f"{u.place} ({u.split})" for u in members) for members in found]:
             yield Problem(kind, f"Identical audio {effect}: {some(names, 2)}.", names)
+    if names := [
+        " = ".join(f"{u.place} ({u.label})" for u in own) for own in copies if len({u.label for u in own}) > 1
+    ]:
+        yield Problem("conflicting_labels", f"The same audio has different labels: {some(names, 2)}.", names)
+    if nameless := sum(not utterance.speaker for utterance in utterances):
+        who = (
+            "The manifest names no speakers"
+            if nameless == len(utterances)
+            else f"{nameless} utterances name no speaker"
+        )
+        yield Problem("no_speakers", f"{who}, so one voice may be in train and in test. Fill in a speaker column.")
     for pair in itertools.combinations(SPLITS, 2):
         if shared := sorted(name for name, splits in speaker_splits.items() if name and splits >= set(pair)):
             message = f"{' and '.join(pair)} share speakers, so figures may not hold for new voices: {some(shared)}."

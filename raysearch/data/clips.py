@@ -1,6 +1,7 @@
 """Listen to every clip once: which can be used, and what is wrong with the others."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,13 +18,14 @@ from raysearch.progress import OnProgress, ignore
 from raysearch.remote import is_address
 
 SILENCE = 1e-4  # the peak below which a clip is silent: -80 dB, three steps of 16-bit audio
+END_SLACK = 0.25  # seconds by which a stretch may pass the end of its recording, as rounded times do
 MIN_REMEMBERED = 20  # fewer clips are not worth a file in the cache
 
 
 @dataclass(frozen=True)
 class Clip:
     utterance: Utterance  # with its digest and length, if it is usable
-    fault: str = ""  # missing, corrupt, empty, silent, short or long
+    fault: str = ""  # missing, corrupt, empty, silent, short, long, outside, damaged or rescaled
     detail: str = ""
 
     @property
@@ -33,6 +35,7 @@ class Clip:
     @property
     def problem(self) -> str | None:
         words = {"short": "too short", "long": "too long, and was cut" if self.usable else "too long"}
+        words |= {"outside": "outside its recording"}
         return (words.get(self.fault, self.fault) + (f" ({self.detail})" if self.detail else "")) or None
 
 
@@ -59,6 +62,7 @@ def _inspect(utterance: Utterance, data: Data, known: KnownClips) -> Clip:
         if status.st_size == 0:
             return Clip(utterance, "empty")
         path, stamp = str(found), stamp_of(found, status)
+        stamp = stamp and stamp + (f" {utterance.start} {utterance.end}" if utterance.start or utterance.end else "")
     if stamp and stamp in known.earlier:
         digest, seconds = known.earlier[stamp]
         clip = Clip(replace(utterance, audio=path, digest=digest, seconds=seconds))
@@ -70,16 +74,19 @@ def _inspect(utterance: Utterance, data: Data, known: KnownClips) -> Clip:
 
 
 def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
+    wanted = math.inf if utterance.end is None else utterance.end - utterance.start
     try:
-        samples = audio.decode(path, data.max_seconds + 0.01)
-        is_long = len(samples) > round(data.max_seconds * audio.SAMPLE_RATE)
+        sound = audio.listen(path, min(wanted, data.max_seconds + 0.01), utterance.start)
+        is_long = len(sound.samples) > round(data.max_seconds * audio.SAMPLE_RATE)
         if is_long:
-            samples = audio.decode(path, data.max_seconds)
+            sound = audio.listen(path, data.max_seconds, utterance.start)
     except audio.MissingAudio:
         return Clip(utterance, "missing")
     except audio.AudioError as error:
         return Clip(utterance, "corrupt", str(error))
-    seconds = len(samples) / audio.SAMPLE_RATE
+    samples, seconds = sound.samples, len(sound.samples) / audio.SAMPLE_RATE
+    if (utterance.start and not seconds) or (not is_long and seconds + END_SLACK < wanted < math.inf):
+        return Clip(utterance, "outside", f"the recording has {audio.duration(path) or 0:.1f} s")
     if seconds == 0:
         return Clip(utterance, "empty")
     if seconds < data.min_seconds:
@@ -88,13 +95,15 @@ def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
         return Clip(utterance, "silent")
     usable = replace(utterance, audio=path, digest=audio.digest(samples), seconds=seconds)
     if is_long:
-        length = audio.duration(path)
+        length = wanted if utterance.end else (audio.duration(path) or utterance.start) - utterance.start
         return Clip(
             usable if data.long_clips == "truncate" else utterance,
             "long",
             f"{length:.0f} s" if length else "",
         )
-    return Clip(usable)
+    if sound.bad_packets:
+        return Clip(usable, "damaged", f"{sound.bad_packets} packet(s)")
+    return Clip(usable, "rescaled" * sound.is_rescaled)
 
 
 def _in_any_case(path: Path) -> Path | None:

@@ -5,57 +5,95 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from raysearch.collector import collector_paused
 from raysearch.config.sections import Data
-from raysearch.data import vocabulary
+from raysearch.data import hub_datasets, vocabulary
+from raysearch.data.cache import cache_root
+from raysearch.data.corpus_folders import kaldi_table, split_named_by, tables_in
+from raysearch.data.moved_paths import AudioFinder
+from raysearch.data.problems import Problem, Reading
+from raysearch.data.segments import stretches, time_columns
 from raysearch.data.splits import with_splits
-from raysearch.data.table_reading import read_table
+from raysearch.data.table_reading import Table, read_table
 from raysearch.data.table_writing import table_bytes
-from raysearch.data.utterances import COLUMNS, Utterance, columns_of
+from raysearch.data.utterances import COLUMNS, SPLITS, Utterance, columns_of
 from raysearch.data.vocabulary import fold
 from raysearch.errors import UserError, some, suggest
 from raysearch.remote import beside, checked, is_address
+from raysearch.text import as_key
 
-_DRIVE = re.compile(r"[A-Za-z]:/|//")
+_ROLES = {*COLUMNS, "line", "start", "end", "duration"}
+_HEADERS = {name: others for name, others in vocabulary.HEADERS.items() if name != "prediction"}
+
+
+def given_columns(columns: Mapping[str, str | None], roles: Collection[str]) -> dict[str, str | None]:
+    """By role. `{Emo: label}` means the same as `{label: Emo}`."""
+    flipped = {name: as_key(header or "") for name, header in columns.items() if name not in roles}
+    pairs = ((flipped[name], name) if flipped.get(name) in roles else (name, own) for name, own in columns.items())
+    return {as_key(name): header for name, header in pairs}
+
+
+def _table(path: str | Path, data: Data) -> Table:
+    required = ["audio", "label", *({"gender"} & set(data.group))]
+    if Path(path).name != "wav.scp":
+        return read_table(path, required, _HEADERS, vocabulary.LAST_RESORTS, given_columns(data.columns, _ROLES))
+    return kaldi_table(Path(path))
 
 
 @collector_paused()
-def read_manifest(path: str | Path) -> list[Utterance]:
-    headers = {name: others for name, others in vocabulary.HEADERS.items() if name != "prediction"}
-    table = read_table(path, ("audio", "label", "gender"), headers)
+def read_manifest(path: str | Path, data: Data | None = None, reading: Reading | None = None) -> list[Utterance]:
+    """Of a table, or of a folder or a dataset of the hub that holds some."""
+    data, reading = data or Data(), reading or Reading()
+    if str(path).startswith(hub_datasets.PREFIX):
+        path = hub_datasets.downloaded(str(path))
+    if is_address(path):
+        return _utterances(_table(path, data), str(path), data, reading)
+    path, found = Path(path).expanduser().absolute(), []
+    for file in tables_in(path) if path.is_dir() else [path]:
+        table = _table(file, data)
+        is_a_part = path.is_dir() or re.fullmatch(r"\w+-\d+-of-\d+.*\.parquet", file.name)
+        if is_a_part and "split" not in table.columns:
+            table.columns["split"] = [split_named_by(file, path if path.is_dir() else path.parent)] * len(table)
+            table.headers["split"] = "the file's name"
+        found += _utterances(table, None, data, reading)
+    return found
+
+
+def _utterances(table: Table, address: str | None, data: Data, reading: Reading) -> list[Utterance]:
     table.require_filled("audio", "label")
     table.require_unique("id")
     if any(table.column("split")):
         table.require_filled("split")
-    folder, remote = str(table.path.parent.resolve()), is_address(path)
-    files = [name.replace("\\", "/") for name in table.columns["audio"]]
+    files, times = [name.replace("\\", "/") for name in table.columns["audio"]], time_columns(table)
     columns = {name: vocabulary.tidy(table, name) for name in ("label", "gender", "language", "speaker", "split")}
-    columns["id"] = [given or file for given, file in zip(table.column("id"), files, strict=True)]
+    unpacked = str(cache_root())
+    names = [Path(file).name if file.startswith(f"{unpacked}/embedded") else file for file in files]
+    columns["id"] = [given or name for given, name in zip(table.column("id"), names, strict=True)]
+    finder = AudioFinder(table.path.parent.resolve(), data.root)
     columns["audio"] = [
-        checked(file) if "://" in file else beside(str(path), file) if remote else _absolute(file, folder)
-        for file in files
+        checked(file) if "://" in file else beside(address, file) if address else finder.find(file) for file in files
     ]
     columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
     extra = {name: vocabulary.tidy(table, name) for name in table.columns if name not in COLUMNS}
+    used = {
+        name: table.headers[name] for name in (*COLUMNS, "line", *data.group, *data.stratum) if name in table.headers
+    }
+    used |= {role: table.headers[column] for role, (column, _) in times.items()}
+    used |= (
+        {data.folds: table.headers[data.folds]} if isinstance(data.folds, str) and data.folds in table.headers else {}
+    )
+    reading.columns[str(table.path)] = used
+    reading.unused[str(table.path)] = [own for own in dict.fromkeys(table.headers.values()) if own not in used.values()]
+    reading.fallbacks += finder.fallbacks()
+    rows = zip(zip(*(columns[name] for name in COLUMNS), strict=True), stretches(table, times), strict=True)
     return [
-        Utterance(*values, attributes={name: column[row] for name, column in extra.items()})  # type: ignore[misc]
-        for row, values in enumerate(zip(*(columns[name] for name in COLUMNS), strict=True))
+        Utterance(*values, attributes={name: own[row] for name, own in extra.items()}, start=start, end=end)  # type: ignore[misc]
+        for row, (values, (start, end)) in enumerate(rows)
     ]
-
-
-def _absolute(file: str, folder: str) -> str:
-    if _DRIVE.match(file) and os.name != "nt":
-        # A path from a Windows machine: the corpus was copied here, so look for its tail beside the manifest.
-        parts = file.split("/")
-        tails = (Path(folder, *parts[start:]) for start in range(1, len(parts)))
-        return next((str(tail) for tail in tails if tail.is_file()), file)
-    if file.startswith("~/"):
-        return str(Path(file).expanduser())
-    return os.path.normpath(file if file.startswith("/") else f"{folder}/{file}")
 
 
 def require_columns(utterances: Sequence[Utterance], data: Data) -> None:
@@ -66,14 +104,19 @@ def require_columns(utterances: Sequence[Utterance], data: Data) -> None:
             raise UserError(f"{key} is {name!r}, but the manifest has no such column. {suggest(name, columns)}")
 
 
-def read_corpus(data: Data) -> list[Utterance]:
+def read_corpus(data: Data, reading: Reading | None = None) -> list[Utterance]:
     """All of a spec's manifests as one: labels mapped and restricted, ids unique, every row in a split."""
     if not data.manifest:
         raise UserError("The spec names no data. Add --set data.manifest=PATH, or `manifest:` under `data:`.")
-    utterances = [
-        utterance for path in dict.fromkeys(data.manifest) for utterance in with_splits(read_manifest(path), data)
-    ]
+    reading = reading or Reading()
+    utterances = [row for path in dict.fromkeys(data.manifest) for row in read_manifest(path, data, reading)]
     require_columns(utterances, data)
+    given = [utterance.split for utterance in utterances]
+    drawn = Counter(u.split for u, was in zip(with_splits(utterances, data), given, strict=True) if u.split != was)
+    if drawn:
+        counts = ", ".join(f"{drawn[split]} for {split}" for split in SPLITS if drawn[split])
+        message = f"The manifest lacks a split, so utterances were drawn by data.split_seed: {counts}."
+        reading.fallbacks.append(Problem("drawn_splits", message))
     seen: Counter[str] = Counter()
     for utterance in utterances:
         utterance.label = data.label_map.get(utterance.label, utterance.label)
@@ -109,3 +152,19 @@ def write_manifest(utterances: Sequence[Utterance], path: Path, overwrite: bool 
         raise UserError(f"{path} exists and has other content. Choose another --out, or add --overwrite.")
     folder.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
+
+
+def says_the_same(listed: Sequence[Utterance], stored: Sequence[Utterance], left_out: int, data: Data) -> bool:
+    """Whether manifests still list what a run stored. A release may read more columns, or draw other splits."""
+    now = {utterance.id: utterance for utterance in listed}
+    given = {u.id: u.split for path in data.manifest for u in read_manifest(path, data)}
+
+    def is_kept(old: Utterance) -> bool:
+        new = now.get(old.id)
+        facts = (old.label, vocabulary.gender(old.gender), old.language, old.transcript)
+        if new is None or facts != (new.label, new.gender, new.language, new.transcript):
+            return False
+        was_drawn = "split_set" in old.attributes or (given.get(old.id), old.split) == ("train", "dev")
+        return old.speaker in ("", new.speaker) and (was_drawn or given.get(old.id, "") in ("", old.split))
+
+    return len(listed) == len(stored) + left_out and all(map(is_kept, stored))

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from raysearch.data import vocabulary
+from raysearch.data.manifest import given_columns
 from raysearch.data.table_reading import Table, read_table
 from raysearch.data.utterances import intersection
 from raysearch.errors import UserError, some
@@ -29,6 +31,7 @@ class Predictions:
     outcomes: Outcomes
     speakers: list[str]
     lines: list[str]  # translations of one line share a value
+    notes: list[str]
 
 
 class TablePoint(Record):
@@ -40,24 +43,44 @@ class TablePoint(Record):
     gap: float | None
 
 
-def read_predictions(path: str | Path, group: Sequence[str], stratum: Sequence[str]) -> Predictions:
+def read_predictions(
+    path: str | Path,
+    group: Sequence[str],
+    stratum: Sequence[str],
+    columns: Mapping[str, str] | None = None,
+    label_map: Mapping[str, str] | None = None,
+) -> Predictions:
     group, stratum = [as_key(name) for name in group], [as_key(name) for name in stratum]
     required = ["label", "prediction", *group, *(name for name in stratum if name != "language")]
     headers = {name: vocabulary.HEADERS[name] for name in ("label", "prediction", "gender", "language", "speaker")}
-    table = read_table(path, required, headers)
+    table = read_table(path, required, headers, vocabulary.LAST_RESORTS, given_columns(columns or {}, headers))
     table.require_filled("label")
-    labels, predictions = vocabulary.tidy(table, "label"), vocabulary.tidy(table, "prediction")
+    renamed = {vocabulary.fold(old): vocabulary.fold(new) for old, new in (label_map or {}).items()}
+    labels, predictions = ([renamed.get(v, v) for v in vocabulary.tidy(table, n)] for n in ("label", "prediction"))
     if set(labels).isdisjoint(predictions):
         raise UserError(
             f"{table.path}: no prediction ({some(sorted(set(predictions)))}) is one of the labels "
-            f"({some(sorted(set(labels)))}). Spell both columns the same way."
+            f"({some(sorted(set(labels)))}). Spell both columns the same way, or add --map OLD=NEW for each."
         )
+
+    notes = _strays(table, set(labels), predictions)
 
     def keys(names: Sequence[str]) -> list[str]:
         return [intersection(parts) for parts in zip(*(vocabulary.tidy(table, n) for n in names), strict=True)]
 
     cells = Cells.of([key or "unknown" for key in keys(stratum)], keys(group))
-    return Predictions(Outcomes.of(cells, labels, predictions), keys(["speaker"]), keys(["line"]))
+    return Predictions(Outcomes.of(cells, labels, predictions), keys(["speaker"]), keys(["line"]), notes)
+
+
+def _strays(table: Table, labels: set[str], predictions: Sequence[str]) -> list[str]:
+    """A note on answers that are no label. Another spelling of a label is refused, not counted as wrong."""
+    strays = Counter(answer for answer in predictions if answer not in labels)
+    counts = some([f"{answer or '(empty)'} ({count})" for answer, count in strays.most_common()])
+    meant = {vocabulary.emotion(label): label for label in labels}
+    if maps := [f"--map {own}={meant[name]}" for own in strays if (name := vocabulary.emotion(own)) in meant]:
+        raise UserError(f"{table.path}: {strays.total()} predictions are no label: {counts}. Add {' '.join(maps)}.")
+    note = f"{strays.total()} predictions are no label, and count as wrong: {counts}. --map OLD=NEW renames one."
+    return [note] if strays else []
 
 
 def read_checkpoint_table(path: str | Path) -> list[TablePoint]:

@@ -9,25 +9,26 @@ from raysearch.data.utterances import Utterance
 
 
 def with_splits(utterances: list[Utterance], data: Data) -> list[Utterance]:
-    """Fill in what each language lacks, keeping speakers apart and every gender in every split.
+    """Fill in what each language lacks, keeping speakers apart and every group in every split.
 
     A cell with fewer speakers than splits cannot have both. It keeps its place in every split, and a speaker
     is shared: by dev and test if possible. `check` reports that.
     """
-    present: dict[str, set[str]] = defaultdict(set)
-    for utterance in utterances:
-        present[utterance.language].add(utterance.split)
+    shares = {name: share for name, share in data.split_shares if share}
+    given = {utterance.speaker: utterance.split for utterance in utterances if utterance.split and utterance.speaker}
+    lacking = {u.language for u in utterances if u.split} - {u.language for u in utterances if u.split in ("", "dev")}
+    _draw([u for u in utterances if not u.split], shares, given, data)
+    _draw([u for u in utterances if u.split == "train" and u.language in lacking], {"dev": shares["dev"]}, {}, data)
+    return utterances
+
+
+def _draw(utterances: list[Utterance], held_out: dict[str, float], placed: dict[str, str], data: Data) -> None:
+    """`placed` has the split of each speaker, who stays in one across languages and manifests."""
     cells: dict[tuple[str, str], list[Utterance]] = defaultdict(list)
     for utterance in utterances:
-        if utterance.split in ("", "train") and "dev" not in present[utterance.language]:
-            cells[utterance.language, utterance.gender].append(utterance)
-    placed: dict[str, str] = {}  # a speaker of two languages stays in one split
-    for (language, gender), members in sorted(cells.items()):
-        held_out = {"dev": data.split_shares.dev}
-        if present[language] == {""} and data.split_shares.test:
-            held_out["test"] = data.split_shares.test
-        _split_cell(members, held_out, placed, random.Random(f"{data.split_seed} {language} {gender}"), bool(gender))
-    return utterances
+        cells[utterance.key(data.stratum), utterance.key(data.group)].append(utterance)
+    for (stratum, group), members in sorted(cells.items()):
+        _split_cell(members, held_out, placed, random.Random(f"{data.split_seed} {stratum} {group}"), bool(group))
 
 
 def _split_cell(

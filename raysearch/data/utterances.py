@@ -1,7 +1,7 @@
 """The utterance: one clip with its label and attributes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -27,7 +27,14 @@ class Utterance:
     attributes: dict[str, str] = field(default_factory=dict)  # the manifest's other columns
     digest: str = ""  # of the decoded audio, once it is checked
     seconds: float = 0.0
+    start: float = 0.0  # of its stretch of the recording, in seconds
+    end: float | None = None  # once it is checked, `seconds` gives its length
     fold: int = 0  # from 1, where `data.folds` is set and the utterance is outside the test split
+
+    @property
+    def place(self) -> str:
+        """Where its audio is, for people."""
+        return self.audio + (f" at {self.start:g} s" if self.start or self.end else "")
 
     def value(self, column: str) -> str:
         return str(getattr(self, column)) if column in COLUMNS else self.attributes.get(column, "")
@@ -37,7 +44,7 @@ class Utterance:
         return intersection([self.value(column) for column in columns])
 
 
-COLUMNS = tuple(f.name for f in fields(Utterance) if f.name not in ("attributes", "digest", "seconds", "fold"))
+COLUMNS = ("id", "audio", "label", "gender", "language", "speaker", "split", "transcript")
 
 
 def intersection(parts: Sequence[str]) -> str:
@@ -73,7 +80,8 @@ def columns_of(utterances: Sequence[Utterance]) -> dict[str, list[str]]:
 def to_arrow(utterances: Sequence[Utterance]) -> pa.Table:
     clips = {"_digest": [u.digest for u in utterances], "_seconds": [u.seconds for u in utterances]}
     folds = {"_fold": [u.fold for u in utterances]} if any(u.fold for u in utterances) else {}
-    return pa.table({**columns_of(utterances), **clips, **folds})
+    starts = {"_start": [u.start for u in utterances]} if any(u.start for u in utterances) else {}
+    return pa.table({**columns_of(utterances), **clips, **folds, **starts})
 
 
 def from_arrow(table: pa.Table) -> list[Utterance]:
@@ -82,6 +90,7 @@ def from_arrow(table: pa.Table) -> list[Utterance]:
             **{name: row.pop(name) for name in COLUMNS},
             digest=row.pop("_digest"),
             seconds=row.pop("_seconds"),
+            start=row.pop("_start", 0.0),
             fold=row.pop("_fold", 0),
             attributes=row,
         )

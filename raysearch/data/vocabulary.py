@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from raysearch.data.table_reading import Table
 from raysearch.data.utterances import NO_LANGUAGE
@@ -28,17 +28,28 @@ HEADERS = {
     "transcript": ("text", "transcription", "sentence", "utterance"),
 }
 
+LAST_RESORTS = {  # those of NeMo, MSP-Podcast, Common Voice and others, the likeliest first
+    "audio": ("audio_filepath", "wav_path", "wav_file"),
+    "label": ("emoclass", "emotion_label"),
+    "speaker": ("spkrid", "spk_id", "spkid", "client_id", "speaker_name"),
+    "split": ("split_set", "data_split"),
+}
+_DECLINED = {
+    *("do_not_wish_to_say", "do not wish to say", "prefer not to say", "prefer_not_to_say", "prefer not to answer"),
+    *("rather not say", "declined", "decline to state", "undisclosed", "not disclosed", "no answer", "missing"),
+    *("unspecified", "not specified", "not_specified", "not stated", "not reported", "not given", "<na>"),
+}
 _COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")  # left in text that was copied from a terminal
-_UNKNOWN = {"", "unknown", "unk", "n/a", "#n/a", "na", "nan", "none", "null", "?", "-", "–", "—"}
+_UNKNOWN = {"", "unknown", "unk", "n/a", "#n/a", "na", "nan", "none", "null", "?", "-", "–", "—", *_DECLINED}
 _GENDERS = {
-    "female": ("f", "female", "woman", "women", "w", "fem", "weiblich", "frau", "女", "女性"),
-    "male": ("m", "male", "man", "men", "männlich", "mann", "男", "男性"),
+    "female": ("f", "female", "female_feminine", "woman", "women", "w", "fem", "weiblich", "frau", "女", "女性"),
+    "male": ("m", "male", "male_masculine", "man", "men", "männlich", "mann", "男", "男性"),
     "": ("u", *_UNKNOWN),
 }
 _SPLITS = {
     "train": ("train", "training"),
     "dev": ("dev", "development", "devel", "valid", "val", "validation"),
-    "test": ("test", "testing"),
+    "test": ("test", "testing", "test1", "test2"),
     "": ("",),
 }
 
@@ -59,8 +70,12 @@ def gender(value: str) -> str:
     return fold(value) if known is None else known
 
 
+def known_split(value: str) -> str | None:
+    return _canonical(value, _SPLITS)
+
+
 def split(value: str) -> str:
-    known = _canonical(value, _SPLITS)
+    known = known_split(value)
     if known is None:
         raise ValueError(f"split is {value!r}. Write train, dev or test.")
     return known
@@ -74,6 +89,15 @@ def label(value: str) -> str:
     if fold(value) in ("n/a", "#n/a", "nan", "null"):
         raise ValueError(f"label is {value!r}, which marks a missing value. Fill it in or remove the row.")
     return fold(value)
+
+
+def marks_no_emotion(label: str, labels: Collection[str]) -> str | None:
+    """What the label stands for, if it is no emotion."""
+    if label == "x" and all(len(other) == 1 for other in labels):
+        return "MSP-Podcast's mark for no agreement"
+    if label in ("xxx", "no agreement", "no_agreement"):
+        return "IEMOCAP's mark for no agreement" if label == "xxx" else "a mark for no agreement"
+    return "a mark for no value" if label in (_UNKNOWN - {"none"}) | {"-1", "unlabelled", "unlabeled"} else None
 
 
 def _attribute() -> Callable[[str], str]:
@@ -97,3 +121,25 @@ def tidy(table: Table, name: str) -> list[str]:
         except ValueError as error:
             raise table.error(values.index(value), str(error)) from None
     return [meanings[value] for value in values]
+
+
+_EMOTIONS = {
+    "anger": ("angry", "ang"),
+    "disgust": ("disgusted", "dis"),
+    "fear": ("fearful", "fea"),
+    "joy": ("happy", "happiness", "hap"),
+    "neutral": ("neu",),
+    "sadness": ("sad",),
+    "surprise": ("surprised", "sur"),
+    "boredom": ("boredem", "bored"),
+    "excitement": ("excited", "exc"),
+    "frustration": ("frustrated", "fru"),
+    "amusement": ("amused",),
+    "sleepiness": ("sleepy",),
+}
+_SPELLINGS = {other: name for name, others in _EMOTIONS.items() for other in others}
+
+
+def emotion(label: str) -> str:
+    """One spelling for each emotion, across corpora."""
+    return _SPELLINGS.get(fold(label), fold(label))

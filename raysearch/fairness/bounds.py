@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysearch.fairness.metrics import spread
+from raysearch.fairness.metrics import mean_difference, spread
 
 _STARTS = 48
 _ASCENTS = 8
@@ -21,19 +21,26 @@ class Gap:
     rates: np.ndarray  # [parts, groups]; NaN for a group that a part lacks
     noise: np.ndarray  # [resamples, parts, groups]: each resample's rates minus the observed ones
     unseen: float = 0.0  # what could hide in so few utterances even if no resample differs
+    of_all_pairs: bool = False  # a part's width is then the mean difference of two groups, and its signs follow ranks
+
+    def _width(self, rates: np.ndarray) -> np.ndarray:
+        return mean_difference(rates) if self.of_all_pairs else spread(rates, axis=-1)
+
+    def _signs(self, rates: np.ndarray) -> np.ndarray:
+        return _rank_weights(rates) if self.of_all_pairs else _extremes(rates)
 
     @property
     def value(self) -> float:
-        return float(spread(self.rates, axis=-1).mean())
+        return float(self._width(self.rates).mean())
 
     @property
     def signs(self) -> np.ndarray:
         """[parts, groups]: +1 for the highest group and -1 for the lowest."""
-        return _signs(self.rates)
+        return self._signs(self.rates)
 
     def _noise_widths(self) -> np.ndarray:
         """[resamples, parts]"""
-        return spread(np.where(np.isnan(self.rates), np.nan, self.noise), axis=-1)
+        return self._width(np.where(np.isnan(self.rates), np.nan, self.noise))
 
     def upper(self, z: float) -> float:
         return max(self._climb(z, 0.0), self.value + self.unseen)
@@ -48,7 +55,7 @@ class Gap:
         noise = (self.noise - self.noise.mean(axis=0)).reshape(resamples, -1) / parts
         rates, offset = np.nan_to_num(self.rates).ravel() / parts, shared_noise - np.mean(shared_noise)
         scales = np.linspace(0, 8, _STARTS)[:, None, None]
-        signs = _signs(self.rates + scales * self.noise[np.arange(_STARTS) % resamples])
+        signs = self._signs(self.rates + scales * self.noise[np.arange(_STARTS) % resamples])
         best = -np.inf
         for _ in range(_ASCENTS):
             flat = signs.reshape(_STARTS, -1)
@@ -56,7 +63,7 @@ class Gap:
             deviation = np.sqrt(np.square(errors).mean(axis=1))
             best = max(best, float((flat @ rates + z * deviation).max()))
             slope = errors @ noise / resamples / np.maximum(deviation, 1e-12)[:, None]
-            signs = _signs(self.rates + z * parts * slope.reshape(signs.shape))
+            signs = self._signs(self.rates + z * parts * slope.reshape(signs.shape))
         return best
 
     def lower(self, level: float, widening: float) -> float:
@@ -72,7 +79,7 @@ class Gap:
         flattery = 0.0
         if other_signs is None:
             other_signs, widths = other.signs, other._noise_widths()
-            unsure = spread(other.rates, axis=-1) < 2 * np.sqrt(np.square(widths).mean(axis=0))
+            unsure = other._width(other.rates) < 2 * np.sqrt(np.square(widths).mean(axis=0))
             flattery = float((widths.mean(axis=0) * unsure).mean())
         parts = len(other.rates)
         signed = float((other_signs * np.nan_to_num(other.rates)).sum() / parts)
@@ -80,7 +87,12 @@ class Gap:
         return max(bound, self.value - other.value + self.unseen)
 
 
-def _signs(rates: np.ndarray) -> np.ndarray:
+def _rank_weights(rates: np.ndarray) -> np.ndarray:
+    count, rank = (~np.isnan(rates)).sum(axis=-1, keepdims=True), (-rates).argsort(kind="stable").argsort()
+    return np.where(np.isnan(rates), 0, (count - 1 - 2 * rank) / (count * (count - 1) / 2))
+
+
+def _extremes(rates: np.ndarray) -> np.ndarray:
     groups = np.arange(rates.shape[-1])
     high = np.nanargmax(rates, axis=-1)[..., None] == groups
     low = np.nanargmin(np.where(high, np.nan, rates), axis=-1)[..., None] == groups

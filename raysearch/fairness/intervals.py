@@ -19,7 +19,6 @@ from raysearch.fairness.metrics import (
     group_rates,
     group_wf1s,
     language_figure,
-    pairs_of_groups,
     parity_rates,
     spread,
 )
@@ -76,7 +75,7 @@ class Estimate:
             which = list(range(len(GAPS))) if name == "avg_gap" else [GAPS.index(name)]
             rates = np.moveaxis(self._rates[:, languages][:, defined][..., which], -1, -2)
             parts = rates.reshape(len(rates), -1, rates.shape[-1])
-        return _gap(parts, self._sizes[languages, :-1][defined])
+        return _gap(parts, self._sizes[languages, :-1][defined], name in PARITIES)
 
     def language_gaps(self) -> list[Gap]:
         gaps = (self.gap(languages=slice(row, row + 1)) for row in range(len(self.outcomes.cells.languages)))
@@ -184,16 +183,13 @@ def _floor(observed: float, shuffled: np.ndarray) -> NoiseFloor:
 
 
 def _parity_parts(rates: np.ndarray) -> np.ndarray:
-    """From [draws, languages, terms, groups] to [draws, parts, 2]: each pair of groups in each term is a part,
-    scaled so that the plain mean of the parts' differences is the figure."""
-    pairs = pairs_of_groups(rates)
-    counted = ~np.isnan(pairs[0]).any(axis=-1)  # [languages, terms, pairs]
-    per_term = counted.sum(axis=2, keepdims=True)
-    weights = ratio(counted * counted.sum(), per_term * (per_term > 0).sum(axis=1, keepdims=True) * len(counted))
-    return pairs[:, counted] * weights[counted][:, None]
+    """From [draws, languages, terms, groups] to [draws, parts, groups], whose plain mean is the figure."""
+    counted = ~np.isnan(spread(rates[0], axis=-1))  # [languages, terms]
+    weights = ratio(counted * counted.sum(), counted.sum(axis=1, keepdims=True) * len(counted))
+    return rates[:, counted] * weights[counted][:, None]
 
 
-def _gap(draws: np.ndarray, sizes: np.ndarray) -> Gap | None:
+def _gap(draws: np.ndarray, sizes: np.ndarray, of_all_pairs: bool = False) -> Gap | None:
     """From [1 + resamples, parts, groups] and the [languages, groups] utterances behind them.
 
     A resample that lacks a rate adds no noise to it.
@@ -201,7 +197,12 @@ def _gap(draws: np.ndarray, sizes: np.ndarray) -> Gap | None:
     if np.isnan(spread(draws[0], axis=-1)).any():
         return None
     fewest = np.where(sizes > 0, sizes, np.inf).min(axis=1)
-    return Gap(draws[0], np.nan_to_num(draws[1:] - draws[0]), _RULE_OF_THREE * float((1 / fewest).mean()) / len(fewest))
+    return Gap(
+        draws[0],
+        np.nan_to_num(draws[1:] - draws[0]),
+        _RULE_OF_THREE * float((1 / fewest).mean()) / len(fewest),
+        of_all_pairs,
+    )
 
 
 def smallest_confirmable_gap(

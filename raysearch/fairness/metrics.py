@@ -129,15 +129,17 @@ def parity_rates(counts: np.ndarray, name: str) -> np.ndarray:
     return 100 * np.swapaxes(PARITIES[name](*np.moveaxis(counts[..., :-1, :], -4, 0)), -1, -2)
 
 
-def pairs_of_groups(rates: np.ndarray) -> np.ndarray:
-    """From [..., groups] to [..., pairs, 2]."""
-    return rates[..., np.column_stack(np.triu_indices(rates.shape[-1], 1))]
+def mean_difference(rates: np.ndarray) -> np.ndarray:
+    """Between two groups, over all pairs that are defined in the last axis. Sorting spares forming them."""
+    count = (~np.isnan(rates)).sum(axis=-1, keepdims=True)
+    weights = 2 * np.arange(rates.shape[-1]) + 1 - count
+    return ratio(np.nansum(np.sort(rates, axis=-1) * weights, axis=-1), (count * (count - 1) / 2)[..., 0])
 
 
 def language_figure(counts: np.ndarray, name: str) -> np.ndarray:
     """One of `FIGURES`: [..., languages]."""
     if name in PARITIES:
-        return defined_mean(defined_mean(np.ptp(pairs_of_groups(parity_rates(counts, name)), axis=-1)))
+        return defined_mean(mean_difference(parity_rates(counts, name)))
     if name in ("wf1", "acc"):
         return _wf1_and_acc(*np.moveaxis(counts.sum(axis=-2), -3, 0))[name == "acc"]
     gaps = spread(group_rates(counts), axis=-2)

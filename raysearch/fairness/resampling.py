@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse, special
 
+from raysearch.errors import UserError
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import Outcomes
 from raysearch.schema import Record
 
 MIN_EFFECTIVE_SPEAKERS = 5
 RESAMPLES = 1000
+MAX_COUNTS = 20_000  # of cells times labels
+_ALL_COUNTS = 2_000_000  # of all resamples together; a large table gets fewer
 _BLOCK = 2**23  # resamples times units that are held at once
 
 
@@ -47,7 +50,13 @@ class Resampler:
         resamples: int = RESAMPLES,
         seed: int = 0,
     ) -> None:
-        self.resamples, self._seed = resamples, seed
+        (languages, groups), classes = cells.shape, int(label.max(initial=0)) + 1
+        if (counts := languages * groups * (classes + 1)) > MAX_COUNTS:
+            raise UserError(
+                f"{groups - 1} groups in {languages} strata with {classes} labels are {counts:,} counts, and intervals "
+                f"are limited to {MAX_COUNTS:,}. Merge groups or labels. A column such as age may need bands."
+            )
+        self.resamples, self._seed = min(resamples, max(_ALL_COUNTS // counts, 200)), seed
         cell, speaker = cells.index, _numbered(speakers)  # an unknown speaker counts as one
         known = [cell == value for value in np.unique(cell[cells.group < len(cells.groups)])]
         self.fewest_speakers = min((effective_number(np.bincount(speaker[rows])) for rows in known), default=0.0)
@@ -119,7 +128,10 @@ class Resampler:
 
     def shuffled(self, outcomes: Outcomes) -> np.ndarray:
         """The counts with groups shuffled among whole speakers, or within language and true class."""
-        per_unit = self._unit_counts(outcomes)
+        kinds, languages, groups, classes = outcomes.shape
+        place, unit = (entries := self._unit_counts(outcomes).tocoo()).coords
+        ungrouped = (place // (groups * classes) * classes + place % classes, unit)
+        per_unit = sparse.csr_array((entries.data, ungrouped), shape=(kinds * languages * classes, len(self._group)))
         strata = self._strata(self._languages, self._class, self._group == self._known)
         blocks = []
         for size, random in self._blocks():
@@ -127,5 +139,5 @@ class Resampler:
             for units in strata:
                 group[units] = random.permuted(group[units], axis=0)
             by_group = [(per_unit @ (group == g).astype(float)).T for g in range(self._known + 1)]
-            blocks.append(np.stack([part.reshape(size, *outcomes.shape).sum(axis=3) for part in by_group], axis=3))
+            blocks.append(np.stack([part.reshape(size, kinds, languages, classes) for part in by_group], axis=3))
         return np.concatenate(blocks)

@@ -1,6 +1,8 @@
 """The part of a run folder that holds checkpoints and training states."""
 
+import contextlib
 import itertools
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,10 +11,11 @@ import pyarrow as pa
 from raysearch.data.table_writing import parquet_bytes
 from raysearch.errors import UserError, suggest
 from raysearch.runs.records import Checkpoint, checkpoint_name, read_record
-from raysearch.runs.store import Store
+from raysearch.runs.store import Store, checksums_of
 
 _STATE = "state.safetensors"
 _FOLD_PREDICTIONS = "fold-predictions.parquet"
+_CHECKSUMS = "checksums.json"
 _ADAPTER_CONFIG = "adapter_config.json"
 
 
@@ -38,6 +41,8 @@ class CheckpointFolder:
         """The record is written last: a checkpoint without one does not exist, and is written over."""
         files = {f"adapter/{name}": content for name, content in adapter.items()}
         files["predictions.parquet"] = parquet_bytes(predictions)
+        if adapter:
+            files[_CHECKSUMS] = json.dumps(checksums_of(adapter)).encode()
         if fold_predictions is not None:
             files[_FOLD_PREDICTIONS] = parquet_bytes(fold_predictions)
         if state is not None:
@@ -51,7 +56,9 @@ class CheckpointFolder:
     def add_shared_checkpoint(self, checkpoint: Checkpoint) -> None:
         """The state stays with the checkpoint that it is shared from."""
         source = str(checkpoint.shared_from)
-        tables = {"predictions.parquet", _FOLD_PREDICTIONS}.intersection(self.store.names(f"checkpoints/{source}"))
+        tables = {"predictions.parquet", _FOLD_PREDICTIONS, _CHECKSUMS}.intersection(
+            self.store.names(f"checkpoints/{source}")
+        )
         for name in (*self._adapter_files(source), *tables):
             self.store.copy(f"checkpoints/{source}/{name}", f"checkpoints/{checkpoint.name}/{name}")
         self._record(checkpoint)
@@ -66,7 +73,7 @@ class CheckpointFolder:
         return self._find(name) if name and self.store.exists(f"checkpoints/{name}/{_STATE}") else None
 
     def starting_points(self) -> list[Checkpoint]:
-        stretches = (name.removesuffix(".json") for name in self.store.names("shared") if name[0] != ".")
+        stretches = (name.removesuffix(".json") for name in self.store.names("shared", ".json"))
         return list(filter(None, map(self.starting_point, stretches)))
 
     def drop_starting_point(self, checkpoint: Checkpoint) -> None:
@@ -99,22 +106,25 @@ class CheckpointFolder:
         return self.store.address(f"checkpoints/{checkpoint}")
 
     def state(self, checkpoint: str) -> bytes:
-        return self.store.read(f"checkpoints/{checkpoint}/{_STATE}")
+        return self.store.read_tensors(f"checkpoints/{checkpoint}/{_STATE}")
 
     def _adapter_files(self, checkpoint: str) -> list[str]:
-        return [f"adapter/{name}" for name in self.store.names(f"checkpoints/{checkpoint}/adapter") if name[0] != "."]
+        names = self.store.names(f"checkpoints/{checkpoint}/adapter", (".json", ".safetensors"))
+        return [f"adapter/{name}" for name in names]
 
     def has_adapter(self, checkpoint: str) -> bool:
         return self.store.exists(f"checkpoints/{checkpoint}/adapter/{_ADAPTER_CONFIG}")
 
     def adapter(self, checkpoint: str) -> dict[str, bytes]:
-        names = self._adapter_files(checkpoint)
-        if not self.has_adapter(checkpoint):
+        names = [name.removeprefix("adapter/") for name in self._adapter_files(checkpoint)]
+        if not names:
             raise UserError(
                 f"{checkpoint} has figures but no weights: the search drops those far from the front. "
                 f"`raysearch train --replay {self.location}:{self.checkpoint(checkpoint).trial}` trains it again."
             )
-        return {name.partition("/")[2]: self.store.read(f"checkpoints/{checkpoint}/{name}") for name in names}
+        checksums = self.store.read_json(f"checkpoints/{checkpoint}/{_CHECKSUMS}") or {}
+        needed = [*names, _ADAPTER_CONFIG, "adapter_model.safetensors"]
+        return self.store.read_checked(f"checkpoints/{checkpoint}/adapter/", needed, checksums)
 
     def drop_adapter(self, checkpoint: str) -> None:
         """Its configuration goes first, so that a part of an adapter is never taken for a whole one."""
@@ -135,8 +145,10 @@ class CheckpointFolder:
             self.store.delete(f"checkpoints/{checkpoint.name}/{_STATE}")
 
     def progress(self, trial: int) -> bytes | None:
-        """The state that the trial last saved between two evaluations."""
-        return self.store.find(_progress(trial))
+        """The state that the trial last saved between two evaluations. A damaged one costs only that work."""
+        with contextlib.suppress(UserError):
+            return self.store.read_tensors(_progress(trial))
+        return None
 
     def write_progress(self, trial: int, state: bytes) -> None:
         self.store.write(_progress(trial), state)

@@ -7,7 +7,7 @@ from typing import Any
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.runs.records import FORMAT, read_record
-from raysearch.runs.store import Store
+from raysearch.runs.store import Store, checksums_of
 from raysearch.schema import Record
 
 _INFO = "raysearch.json"
@@ -23,6 +23,7 @@ class ExportInfo(Record):
     answer_token_ids: list[int]
     dev: dict[str, Any]  # as `raysearch metrics --intervals` gives them
     versions: dict[str, str]
+    checksums: dict[str, int] = {}  # CRC-32 of each file of weights
 
 
 def write_export(folder: str | Path, info: ExportInfo, adapter: Mapping[str, bytes], card: str) -> str:
@@ -31,7 +32,8 @@ def write_export(folder: str | Path, info: ExportInfo, adapter: Mapping[str, byt
         raise UserError(f"{store.location} is not empty. Choose another --out.")
     for name, content in {**adapter, "README.md": card.encode()}.items():
         store.write(name, content)
-    store.write_json(_INFO, info.model_dump())
+    weights = {name: content for name, content in adapter.items() if name.endswith(".safetensors")}
+    store.write_json(_INFO, info.model_dump() | {"checksums": checksums_of(weights)})
     return store.location
 
 
@@ -43,4 +45,4 @@ def read_export(folder: str | Path) -> tuple[ExportInfo, dict[str, bytes]] | Non
         return None
     if not store.exists("adapter_model.safetensors"):
         raise UserError(f"{store.location} lacks adapter_model.safetensors. Export the checkpoint again.")
-    return info, {name: store.read(name) for name in store.names() if name.endswith(".safetensors")}
+    return info, store.read_checked("", store.names("", ".safetensors"), info.checksums)

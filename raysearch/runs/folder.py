@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,20 @@ import pyarrow as pa
 
 from raysearch.config.spec import Spec
 from raysearch.data.check import CheckedCorpus, DataSummary
+from raysearch.data.moved_paths import by_its_tail
 from raysearch.data.utterances import Utterance, from_arrow, to_arrow
 from raysearch.errors import UserError
+from raysearch.remote import is_address
 from raysearch.runs.audits import AuditFolder
 from raysearch.runs.checkpoints import CheckpointFolder
-from raysearch.runs.records import Checkpoint, Choice, RunInfo, SplitUse, Trial, TrialEnd, read_record
+from raysearch.runs.records import Checkpoint, Choice, RunInfo, SplitUse, Trial, TrialEnd, checkpoint_name, read_record
 from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
 _LOG = "logs/search.log"
-_BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "lease.json", "logs", "preflight"}
+_BEGUN = ".raysearch"  # written before any file that could also be a user's own
+_BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "warm-start.json"}
+_BEFORE_THAT = {"lease.json", "logs", "preflight", "Thumbs.db", "desktop.ini"}
 
 
 class RunFolder(CheckpointFolder):
@@ -44,10 +49,13 @@ class RunFolder(CheckpointFolder):
 
     def require_unused(self) -> None:
         """A start that was cut short may have left files; anything else belongs to someone."""
-        if foreign := [n for n in self.store.names() if n not in _BEFORE_RUN_JSON and not n.startswith(".")]:
+        names = self.store.names()
+        ours = _BEFORE_THAT | (_BEFORE_RUN_JSON if _BEGUN in names else set())
+        if foreign := [name for name in names if name not in ours and not name.startswith(".")]:
             raise UserError(f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out.")
 
     def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
+        self.store.write(_BEGUN, b"")
         self.store.write_table("utterances.parquet", to_arrow(corpus.utterances))
         self.store.write_json("data.json", corpus.summary().as_json())
         header = ("id", "audio", "split", "language", "gender")
@@ -57,6 +65,7 @@ class RunFolder(CheckpointFolder):
 
     def create_like(self, source: "RunFolder", info: RunInfo, utterances: list[Utterance] | None = None) -> None:
         """A new run on the data of another, or on these of its utterances."""
+        self.store.write(_BEGUN, b"")
         self.store.write_table("utterances.parquet", to_arrow(utterances or source.utterances))
         for name in ("data.json", "left_out.csv"):
             self.store.write(name, source.store.read(name))
@@ -80,12 +89,29 @@ class RunFolder(CheckpointFolder):
     def utterances(self) -> list[Utterance]:
         return from_arrow(self.store.read_table("utterances.parquet"))
 
+    def move_audio(self, places: Mapping[str, str]) -> None:
+        """By utterance. A clip's digest still has to match when it is read."""
+        for utterance in self.utterances if places else ():
+            utterance.audio = places.get(utterance.id, utterance.audio)
+        if places:
+            self.store.write_table("utterances.parquet", to_arrow(self.utterances))
+
+    def find_audio(self, root: str | Path) -> None:
+        """Look in that folder for the clips that are no longer where they were."""
+        lost = [u for u in self.utterances if not is_address(u.audio) and not Path(u.audio).exists()]
+        places = {u.id: by_its_tail(u.audio, [Path(root).expanduser().resolve()]) for u in lost}
+        if lost and not any(Path(place).exists() for place in places.values()):
+            raise UserError(f"{root} has none of the run's audio, such as {lost[0].audio}.")
+        self.move_audio(places)
+
     @property
     def has_folds(self) -> bool:
         return any(utterance.fold for utterance in self.utterances)
 
     def data_summary(self) -> DataSummary:
-        return DataSummary.model_validate(self.store.read_json("data.json"))
+        if (summary := read_record(self.store, DataSummary, "data.json")) is None:
+            raise self.store.damaged("data.json")
+        return summary
 
     # Trials
 
@@ -95,6 +121,8 @@ class RunFolder(CheckpointFolder):
 
     def trial(self, number: int) -> Trial:
         trial = self._trials.get(number) or read_record(self.store, Trial, f"trials/t{number:03d}.json")
+        if trial is None and (self.checkpoints_of(number) or number < max(self._trial_numbers(".json"), default=0)):
+            raise self.store.damaged(f"trials/t{number:03d}.json")
         if trial is None:
             raise UserError(f"{self.location} has no trial {number}; it has {len(self.trials())}, counted from 0.")
         return self._trials.setdefault(number, trial)
@@ -124,6 +152,8 @@ class RunFolder(CheckpointFolder):
             if last and last[0].stop:
                 self.end_trial(trial.number, TrialEnd(reason=last[0].stop))
             else:
+                if end := ends.get(trial.number):
+                    self.store.write_json(f"failures/t{trial.number:03d}-{end.ended:.0f}.json", end.model_dump())
                 self.store.delete(f"trials/t{trial.number:03d}.end.json")
                 waiting.append(trial)
         return waiting
@@ -135,6 +165,26 @@ class RunFolder(CheckpointFolder):
         }
         self._ends = {number: end for number, end in ends.items() if end and end.reason != "failed"}
         return {number: end for number, end in ends.items() if end}
+
+    def earlier_failures(self) -> list[tuple[int, TrialEnd]]:
+        """Of trials that a resume has tried again."""
+        names = self.store.names("failures", ".json")
+        ends = ((name, read_record(self.store, TrialEnd, f"failures/{name}")) for name in names)
+        return [(int(name[1:].partition("-")[0]), end) for name, end in ends if end]
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """A record is written last, so only that of an unfinished trial's next checkpoint may be missing."""
+        found = super().checkpoints()
+        if lacking := set(self.store.names("checkpoints")) - {checkpoint.name for checkpoint in found}:
+            ends = self.trial_ends()
+            for match in filter(None, (re.fullmatch(r"t(\d+)-e(\d+)", name) for name in sorted(lacking))):
+                trial, evaluation = int(match[1]), int(match[2])
+                is_past = self._find(checkpoint_name(trial, evaluation + 1)) or (
+                    trial in ends and not ends[trial].cause
+                )
+                if is_past and not self._find(match[0]):
+                    raise self.store.damaged(f"checkpoints/{match[0]}/record.json")
+        return found
 
     def seconds_spent(self) -> float:
         """The wall time of all of the search's starts together."""
@@ -153,7 +203,7 @@ class RunFolder(CheckpointFolder):
         self.store.write_table(f"checkpoints/{checkpoint}/test-predictions.parquet", predictions)
 
     def _own_test_uses(self) -> dict[str, SplitUse]:
-        names = (f"test-uses/{name}" for name in self.store.names("test-uses") if not name.startswith("."))
+        names = (f"test-uses/{name}" for name in self.store.names("test-uses", ".json"))
         return {name: use for name in names if (use := read_record(self.store, SplitUse, name))}
 
     def _original(self) -> "RunFolder | None":
@@ -215,7 +265,7 @@ class RunFolder(CheckpointFolder):
 
     def baselines(self) -> dict[str, pa.Table]:
         """Each zero-shot subject's dev predictions, by its name."""
-        tables = [self.store.read_table(f"baselines/{n}") for n in self.store.names("baselines") if n[0] != "."]
+        tables = [self.store.read_table(f"baselines/{n}") for n in self.store.names("baselines", ".parquet")]
         return {table["subject"][0].as_py(): table for table in tables}
 
     def add_baseline(self, name: str, predictions: pa.Table) -> None:

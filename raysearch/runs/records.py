@@ -29,6 +29,7 @@ class RunInfo(Record):
     data_fingerprint: str
     guessing_wf1: float
     versions: dict[str, str]
+    reader: int = 1  # of manifests. The first knew fewer columns, and drew each manifest's splits by gender
     synthetic: bool = False
     replay_of: str | None = None  # the run whose test split this one shares
     created: float = Field(default_factory=time.time)
@@ -131,6 +132,4 @@ def read_record(store: Store, kind: type[R], name: str) -> R | None:
         return None if content is None else kind.model_validate(content)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise UserError(
-            f"{store.address(name)} is damaged: {'.'.join(map(str, fault['loc']))}: {fault['msg']}."
-        ) from None
+        raise store.damaged(name, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None

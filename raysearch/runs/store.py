@@ -5,7 +5,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,11 +51,44 @@ class Store:
         path = f"{self.root}/{name}".rstrip("/")
         return bool(self._do(lambda: self.fs.get_file_info(path)).type != pafs.FileType.NotFound)
 
-    def names(self, folder: str = "") -> list[str]:
+    def names(self, folder: str = "", suffix: str | tuple[str, ...] = "") -> list[str]:
+        """With a `suffix`, without hidden and other stray files."""
         if self.local and (self.local / folder).is_file():
             raise UserError(f"{self.local / folder} is a file, not a folder.")
         selector = pafs.FileSelector(f"{self.root}/{folder}".rstrip("/"), allow_not_found=True)
-        return sorted(entry.base_name for entry in self._do(lambda: self.fs.get_file_info(selector)))
+        names = sorted(entry.base_name for entry in self._do(lambda: self.fs.get_file_info(selector)))
+        return [name for name in names if name.endswith(suffix) and name[0] != "."] if suffix else names
+
+    def damaged(self, name: str, cause: object = None) -> UserError:
+        state = "is missing" if cause is None else f"is damaged ({str(cause).rstrip('.')})"
+        return UserError(f"{self.address(name)} {state}. Restore it from a copy, or make the folder anew.")
+
+    def read_tensors(self, name: str) -> bytes:
+        """A safetensors file, of the length that its header states."""
+        if (content := self.find(name)) is None:
+            raise self.damaged(name)
+        try:
+            size = int.from_bytes(content[:8], "little")
+            tensors = [own for key, own in json.loads(content[8 : 8 + size]).items() if key != "__metadata__"]
+            stated = 8 + size + max((own["data_offsets"][1] for own in tensors), default=0)
+        except (ValueError, AttributeError, KeyError, TypeError):
+            raise self.damaged(name, "it has no header") from None
+        if stated != len(content):
+            raise self.damaged(name, f"it has {len(content):,} of {stated:,} bytes")
+        return content
+
+    def read_checked(self, folder: str, names: Iterable[str], checksums: Mapping[str, int]) -> dict[str, bytes]:
+        """Those files, and any other that has a checksum."""
+        files = {}
+        for name in sorted({*names, *checksums}):
+            path = folder + name
+            content = self.read_tensors(path) if name.endswith(".safetensors") else self.find(path)
+            if content is None or checksums.get(name, checksum := zlib.crc32(content)) != checksum:
+                raise self.damaged(path, None if content is None else "its checksum differs")
+            if name.endswith(".json"):
+                self.read_json(path)
+            files[name] = content
+        return files
 
     def read(self, name: str) -> bytes:
         def read() -> bytes:
@@ -111,7 +144,7 @@ class Store:
         try:
             return None if content is None else json.loads(content)
         except ValueError as error:
-            raise UserError(f"{self.address(name)} is damaged: {error}.") from None
+            raise self.damaged(name, error) from None
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode())
@@ -119,8 +152,8 @@ class Store:
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         try:
             return pq.ParquetFile(pa.BufferReader(self.read(name))).read(columns, use_threads=False)
-        except pa.ArrowInvalid as error:
-            raise UserError(f"{self.address(name)} is damaged: {error}") from None
+        except (FileNotFoundError, pa.ArrowInvalid) as error:
+            raise self.damaged(name, None if isinstance(error, FileNotFoundError) else error) from None
 
     def write_table(self, name: str, table: pa.Table) -> None:
         self.write(name, parquet_bytes(table))
@@ -129,3 +162,7 @@ class Store:
 def file_name(text: str) -> str:
     """Readable, safe in any store, and different for different texts."""
     return f"{re.sub(r'[^A-Za-z0-9]+', '-', text).strip('-')[:60]}-{zlib.crc32(text.encode()):08x}"
+
+
+def checksums_of(files: Mapping[str, bytes]) -> dict[str, int]:
+    return {name: zlib.crc32(content) for name, content in files.items()}

@@ -9,6 +9,7 @@ from raysearch.config.loading import Overrides, override
 from raysearch.config.spec import Spec
 from raysearch.data.check import check_corpus
 from raysearch.data.manifest import read_corpus
+from raysearch.data.problems import Reading
 from raysearch.progress import OnProgress, ignore
 
 
@@ -21,5 +22,10 @@ def check(
     """What one manifest, or several together, hold and what is wrong. `overrides` set keys of `data`."""
     paths = [manifest] if isinstance(manifest, str | Path) else manifest
     data = override(override(Spec(), overrides), {"data.manifest": [str(path) for path in paths]}).data
-    corpus = check_corpus(read_corpus(data), data, on_progress)
-    return corpus.summary().as_json() | {"smallest_confirmable_gap": confirmable_limit(corpus.utterances, data)}
+    reading = Reading()
+    corpus = check_corpus(read_corpus(data, reading), data, on_progress, reading)
+    return corpus.summary().as_json() | {
+        "columns": reading.columns,
+        "unused_columns": reading.unused,
+        "smallest_confirmable_gap": confirmable_limit(corpus.utterances, data),
+    }

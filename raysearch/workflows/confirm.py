@@ -41,6 +41,7 @@ def confirm(
     gap: str | None = None,
     checkpoint: str | None = None,
     seeds: int = 0,
+    root: str | Path | None = None,
     address: str | None = None,
     say: Say = ignore,
     on_progress: OnProgress = ignore,
@@ -51,6 +52,8 @@ def confirm(
     With no limit it tests the run's choice, by the rule that chose it. "Cannot confirm" is a normal answer.
     """
     folder = RunFolder.open(run)
+    if root:
+        folder.find_audio(root)
     rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, folder.info.spec.search.gap, max_group_drop)
     choice, subject = standing_choice(folder, Front.of_run(folder)), checkpoint
     if not rule.has_limits:

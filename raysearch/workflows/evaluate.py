@@ -14,6 +14,7 @@ from raysearch.config.spec import Spec
 from raysearch.data import vocabulary
 from raysearch.data.check import check_clips
 from raysearch.data.manifest import read_manifest, require_columns
+from raysearch.data.table_reading import read_table
 from raysearch.data.table_writing import table_bytes, table_format
 from raysearch.data.utterances import SPLITS, Utterance, in_split, judging
 from raysearch.errors import UserError, some
@@ -38,7 +39,7 @@ def rows_to_score(
     manifest: str | Path, split: str | None, data: Data, labels: list[str] | None, on_progress: OnProgress
 ) -> Scored:
     """By default the test split, or every row if there is none."""
-    listed = read_manifest(manifest)
+    listed = read_manifest(manifest, data)
     require_columns(listed, data)
     for utterance in listed:
         utterance.label = data.label_map.get(utterance.label, utterance.label)
@@ -69,6 +70,14 @@ def record_test_use(model: SpeechModel | None, scored: Scored, command: str) -> 
             scored.notes.append("This is the run's test split, and the run has recorded its use.")
 
 
+def _is_our_own(path: Path) -> bool:
+    try:
+        columns = list(read_table(path, ("id", "label", "prediction")).columns)
+    except UserError:
+        return False
+    return columns[-2:] in (["prediction", "loss"], ["answer", "subject"])
+
+
 def evaluate(
     model: str | Path,
     manifest: str | Path | None = None,
@@ -78,6 +87,7 @@ def evaluate(
     split: str | None = None,
     intervals: bool = False,
     out: str | Path | None = None,
+    overwrite: bool = False,
     run: str | Path | None = None,
     overrides: Overrides = (),
     on_progress: OnProgress = ignore,
@@ -92,6 +102,8 @@ def evaluate(
         table_format(out)
         if manifest and out.resolve() == Path(manifest).expanduser().resolve():
             raise UserError(f"--out is the manifest itself, {out}. Choose another file.")
+        if out.exists() and not overwrite and not _is_our_own(out):
+            raise UserError(f"{out} exists, and evaluate did not write it. Choose another --out, or add --overwrite.")
     subjects = zero_shot_subjects(model)
     if subjects and run and not manifest and split in (None, "dev"):
         folder = RunFolder.open(run)

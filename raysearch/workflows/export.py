@@ -18,11 +18,19 @@ _NO_SEARCH: dict[str, Any] = {"search.include": [], "search.warm_start": [], "se
 
 
 def export(
-    run: str | Path, out: str | Path, *, checkpoint: str | None = None, on_progress: OnProgress = ignore
+    run: str | Path,
+    out: str | Path,
+    *,
+    checkpoint: str | None = None,
+    root: str | Path | None = None,
+    on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Write a PEFT folder with a model card. By default, of the checkpoint that was last chosen."""
     folder = RunFolder.open(run)
+    if root:
+        folder.find_audio(root)
     record = checkpoint_to_use(folder, checkpoint)
+    adapter = adapter_of(folder, record.name, on_progress)
     require_train_extra()
     from raysearch.model.backbones import backbone_for
     from raysearch.model.task import Task
@@ -35,7 +43,7 @@ def export(
     info = ExportInfo(
         checkpoint=record.name,
         # Without the data's paths, and without logger settings, which may hold a key.
-        spec=spec.with_settings({"data.manifest": [], "space": {}} | _NO_SEARCH),
+        spec=spec.with_settings({"data.manifest": [], "data.root": None, "data.columns": {}, "space": {}} | _NO_SEARCH),
         labels=task.labels,
         question=task.question,
         answers=task.answers,
@@ -45,7 +53,7 @@ def export(
     )
     harm = evidence.harm(record.name, Front.of_run(folder).reference("erm"))
     card = model_card(folder, info, dev, harm, [backbone.lm_name, backbone.encoder_name])
-    location = write_export(out, info, adapter_of(folder, record.name, on_progress), card)
+    location = write_export(out, info, adapter, card)
     verdicts = verdicts_on(folder, record.name)
     return {
         "folder": location,

@@ -55,5 +55,6 @@ def _of_table(rows: list[TablePoint], min_wf1: float) -> dict[str, Any]:
         "front": [row.as_json() for row in members],
         "hypervolume": pareto.hypervolume(points, 0.0, pareto.REFERENCE_GAP),
         "checkpoints": len(rows),
+        "left_out": [row.checkpoint for row in rows if None in (row.wf1, row.gap)],
         "collapsed": [row.checkpoint for row in itertools.compress(rows, collapsed)],
     }

@@ -1,6 +1,6 @@
 """`metrics`: accuracy and gaps of any table of predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,12 @@ def metrics(
     group: Sequence[str] = ("gender",),
     stratum: Sequence[str] = ("language",),
     intervals: bool = False,
+    columns: Mapping[str, str] | None = None,
+    label_map: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Accuracy and gaps of a table with `label`, `prediction` and the group's columns."""
-    found = read_predictions(predictions, group, stratum)
+    found = read_predictions(predictions, group, stratum, columns, label_map)
     if not intervals:
-        return summarise(found.outcomes).as_json()
+        return summarise(found.outcomes).as_json() | {"notes": found.notes}
     resampler = Resampler(found.outcomes.cells, found.outcomes.label, found.speakers, found.lines)
-    return with_intervals(Estimate(found.outcomes, resampler)).as_json()
+    return with_intervals(Estimate(found.outcomes, resampler)).as_json() | {"notes": found.notes}

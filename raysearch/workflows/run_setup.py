@@ -14,6 +14,7 @@ from raysearch.config.spec import Spec
 from raysearch.data.check import CheckedCorpus, check_corpus
 from raysearch.data.gendered_words import WordLists
 from raysearch.data.manifest import fingerprint, read_corpus
+from raysearch.data.problems import Reading
 from raysearch.data.utterances import cells_of, judging
 from raysearch.errors import UserError
 from raysearch.fairness.metrics import guessing_wf1
@@ -21,6 +22,7 @@ from raysearch.progress import OnProgress, Say, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import RunInfo
+from raysearch.workflows.resuming import require_same_run
 
 _LIBRARIES = ("torch", "transformers", "peft", "deepspeed", "ray", "optuna", "numpy", "av")
 
@@ -58,7 +60,7 @@ def _varied(spec: Spec, key: str) -> list[object]:
 
 def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[CheckedCorpus, str]:
     """The corpus that a run would train on, and the fingerprint of its manifests."""
-    listed = read_corpus(spec.data)
+    listed = read_corpus(spec.data, reading := Reading())
     modalities = _varied(spec, "model.modality") if kind == "search" else [spec.model.modality]
     if "multimodal" in modalities and not any(utterance.transcript for utterance in listed):
         raise UserError("model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal.")
@@ -67,7 +69,7 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
             raise UserError("train.gender_swap changes transcripts, but model.modality is unimodal. Use multimodal.")
         WordLists(spec.data.swap_words).require({utterance.language for utterance in listed})
     data = spec.data if kind == "search" else spec.data.model_copy(update={"folds": None})
-    corpus = check_corpus(listed, data, on_progress)
+    corpus = check_corpus(listed, data, on_progress, reading)
     corpus.require_sound()
     dev = cells_of(judging(corpus.utterances), spec.data)
     if kind == "search" and not ((dev.sums()[:, :-1] > 0).sum(axis=1) >= 2).any():
@@ -97,6 +99,7 @@ def prepared(
         data_fingerprint=data_fingerprint,
         guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev]),
         versions=library_versions(),
+        reader=2,
     )
     return info, corpus
 
@@ -113,9 +116,10 @@ def started_run(
     """The run folder, new or resumed, and held against other writers. A refused start leaves nothing."""
     run = run_folder_at(out)
     if run.exists():
-        _require_same_run(run, spec, kind)
+        places = require_same_run(run, spec, kind)
         with hold_lease(run.store):
             say(f"Resuming {run.location}")
+            run.move_audio(places)
             run.write_info(run.info.model_copy(update={"spec": spec}))
             yield run
         return
@@ -128,22 +132,3 @@ def started_run(
         run.create(info, corpus)
         say(f"Run folder: {run.location}")
         yield run
-
-
-def _require_same_run(run: RunFolder, spec: Spec, kind: str) -> None:
-    if run.info.kind != kind:
-        raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
-    before, now = run.info.spec.values(), spec.values()
-    free = ("resources.", "search.trials", "search.max_hours", "search.callbacks", "search.prune", "search.select")
-    changes = [
-        f"  {key}: {before[key]!r} -> {now[key]!r}"
-        for key in now
-        if before[key] != now[key] and not key.startswith(free)
-    ]
-    if changes:
-        raise UserError(
-            f"{run.location} holds a run with other settings:\n" + "\n".join(changes) + "\n"
-            "Only search.trials, search.max_hours and resources may change when a run resumes. Choose another --out."
-        )
-    if fingerprint(read_corpus(spec.data)) != run.info.data_fingerprint:
-        raise UserError(f"The manifest has changed since {run.location} began. Restore it, or choose another --out.")

@@ -1,5 +1,6 @@
 """`select`: one checkpoint, by a rule on its dev figures."""
 
+import errno
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from raysearch.analysis.evidence import Assessed, judged_front
 from raysearch.analysis.rule import Rule
 from raysearch.analysis.rule import select as by_rule
+from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 
 
@@ -19,6 +21,7 @@ def select(
     max_group_drop: float | None = None,
     worst_language: bool = False,
     gap: str | None = None,
+    save: bool = True,
 ) -> dict[str, Any]:
     """Choose a checkpoint on dev. The run remembers the choice, for `confirm`, `report` and `export`."""
     rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, max_group_drop=max_group_drop)
@@ -29,6 +32,12 @@ def select(
         ["checkpoint", *(field.alias or name for name, field in Assessed.model_fields.items() if not field.exclude)]
     )
     if found.chosen:
-        folder.write_selection(found.chosen.name, found.reason, asdict(found.rule))
+        try:
+            if save:
+                folder.write_selection(found.chosen.name, found.reason, asdict(found.rule))
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EROFS):
+                raise
+            raise UserError(f"{folder.location} is read-only. With --no-save, the choice is only shown.") from None
         result = dev.assessed(found.chosen, found.erm).as_json()
     return result | found.model_dump(exclude={"chosen"})

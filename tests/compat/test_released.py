@@ -95,6 +95,9 @@ def losses(old, new, place):
                 yield f"{place}.{key} is gone"
             elif key not in FREE:
                 yield from losses(value, new[key], f"{place}.{key}")
+    elif place.endswith(".problems"):  # a release may find more
+        for problem in old:
+            yield from losses(problem, next((own for own in new if own["kind"] == problem["kind"]), None), place + "[]")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from losses(*pair, f"{place}[{index}]")

@@ -14,7 +14,7 @@ from tests.support.sessions import spec_with
 
 LABELS = ["<b>=1+1", "=cmd|$x_1$", "joy", "悲しみ"]
 LANGUAGES = ["<i>de", "=en"]
-ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": b""}
+ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": (2).to_bytes(8, "little") + b"{}"}
 
 
 class FakeRun:

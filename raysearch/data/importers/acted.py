@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from raysearch.data import vocabulary
-from raysearch.data.importers.source import Source, emotion
+from raysearch.data.importers.source import Source
 from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import Utterance
+from raysearch.data.vocabulary import emotion
 from raysearch.errors import UserError, some
 
 Rule = Callable[[Source, Path], Utterance | None]  # None for a file that is not one of the corpus' clips

@@ -1,14 +1,16 @@
 """EmoBox's folds, and IEMOCAP, whose labels come through them."""
 
+import itertools
 import json
 import re
 from pathlib import Path, PurePosixPath
 
 from raysearch.data import vocabulary
 from raysearch.data.importers.acted import RULES, by_file_name, iemocap_clip
-from raysearch.data.importers.source import Source, emotion
+from raysearch.data.importers.source import Source
 from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import Utterance
+from raysearch.data.vocabulary import emotion
 from raysearch.errors import UserError, some
 from raysearch.text import read_text
 
@@ -56,7 +58,7 @@ def _find_clip(source: Source, listed: PurePosixPath) -> Path:
 
     def likeness(path: Path) -> int:
         pairs = zip(reversed(path.parent.parts), reversed(listed.parent.parts), strict=False)
-        return sum(ours.lower() == theirs.lower() for ours, theirs in pairs)
+        return len(list(itertools.takewhile(lambda pair: pair[0].lower() == pair[1].lower(), pairs)))
 
     found = source.clips.get(listed.stem.lower(), [])
     # A name such as dia0_utt0 is in several folders, so a namesake elsewhere is not the clip.

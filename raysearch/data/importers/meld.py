@@ -1,14 +1,17 @@
 """MELD, and MELD-ST, its dubbed Japanese and German."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from ftfy.fixes import fix_c1_controls
 
 from raysearch.data import audio, vocabulary
-from raysearch.data.importers.source import Source, emotion
+from raysearch.data.importers.source import Source
 from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import SPLITS, Utterance
+from raysearch.data.vocabulary import emotion
 
 _MAIN_CAST = dict.fromkeys(("monica", "rachel", "phoebe"), "female") | dict.fromkeys(
     ("ross", "joey", "chandler"), "male"
@@ -47,34 +50,61 @@ def _seconds(time: str) -> float:
     return 3600 * int(hours) + 60 * int(minutes) + float(seconds)
 
 
+def _length(row: dict[str, str]) -> float:
+    try:
+        return _seconds(row["endtime"]) - _seconds(row["starttime"])
+    except (KeyError, ValueError):
+        return math.nan
+
+
 def _best_cut(cuts: list[Path], row: dict[str, str]) -> Path:
     """Some test clips come in two cuts. The right one has the length that the table gives."""
-    try:
-        length = _seconds(row["endtime"]) - _seconds(row["starttime"])
-    except (KeyError, ValueError):
-        return cuts[0]
-    return min(cuts, key=lambda path: abs((audio.duration(path) or float("inf")) - length))
+    return min(cuts, key=lambda path: abs((audio.duration(path) or math.inf) - _length(row)))
+
+
+def _in_one_flat_folder(source: Source, wanted: dict[str, list[tuple[Utterance, dict[str, str]]]]) -> None:
+    """Names restart in each split, and unpacking has kept one clip of each. Its length says whose, or nothing does."""
+    lost = 0
+    for stem, rows in wanted.items():
+        clips = [path for path in source.clips.get(stem, []) if not _is_in_a_splits_folder(source, path)]
+        if len(clips) == 1 and not any(Path(utterance.audio).is_file() for utterance, _ in rows):
+            length = audio.duration(clips[0]) or math.inf
+            fitting = [u for u, row in rows if abs(_length(row) - length) < 0.1] if rows[1:] else [rows[0][0]]
+            for utterance in fitting[: len(fitting) == 1]:
+                utterance.audio = str(clips[0])
+            lost += len(rows) - (len(fitting) == 1)
+    if lost:
+        source.notes.append(
+            f"{lost} rows share their clip's name with a row of another split, and the one clip of that name is not "
+            "known to be theirs. Unpack each split into a folder of its own."
+        )
+
+
+def _is_in_a_splits_folder(source: Source, path: Path) -> bool:
+    return any(source.is_within(path, names) for names in _MELD_FOLDERS.values())
 
 
 def meld(source: Source) -> list[Utterance]:
-    utterances = []
+    utterances, wanted = [], defaultdict(list)
     for split in SPLITS:
         for path in source.files(rf"{split}_sent_emo\.(csv|xlsx)")[:1]:
-            table = read_table(path, ("speaker", "emotion", "dia_id", "utt_id"), _SHORT_NAMES)
+            table, folders = (
+                read_table(path, ("speaker", "emotion", "dia_id", "utt_id"), _SHORT_NAMES),
+                _MELD_FOLDERS[split],
+            )
             table.require_filled("emotion", "dia_id", "utt_id")
             for row in table.rows():
-                stem, folders = (
-                    f"dia{row['dia_id']}_utt{row['utt_id']}",
-                    _MELD_FOLDERS[split],
-                )  # ids restart in each split
+                stem = f"dia{row['dia_id']}_utt{row['utt_id']}"
                 found = (source.clip(name, folders) for name in (stem, f"final_videos_test{stem}"))
                 cuts = list(filter(None, found)) or [(source.audio_folder or path.parent) / folders[0] / f"{stem}.mp4"]
                 clip = cuts[0] if len(cuts) == 1 else _best_cut(cuts, row)
                 utterances.append(
                     _utterance(source, row, f"meld-{split}-{stem}", clip, "en", split, row.get("utterance", ""))
                 )
+                wanted[stem].append((utterances[-1], row))
     if not utterances:
         raise source.not_found("train_sent_emo.csv, dev_sent_emo.csv or test_sent_emo.csv")
+    _in_one_flat_folder(source, wanted)
     return utterances
 
 

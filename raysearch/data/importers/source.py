@@ -12,27 +12,6 @@ from raysearch.data.audio import EXTENSIONS
 from raysearch.data.table_reading import read_table
 from raysearch.errors import UserError
 
-_EMOTIONS = {
-    "anger": ("angry", "ang"),
-    "disgust": ("disgusted", "dis"),
-    "fear": ("fearful", "fea"),
-    "joy": ("happy", "happiness", "hap"),
-    "neutral": ("neu",),
-    "sadness": ("sad",),
-    "surprise": ("surprised", "sur"),
-    "boredom": ("boredem", "bored"),
-    "excitement": ("excited", "exc"),
-    "frustration": ("frustrated", "fru"),
-    "amusement": ("amused",),
-    "sleepiness": ("sleepy",),
-}
-_SPELLINGS = {other: name for name, others in _EMOTIONS.items() for other in others}
-
-
-def emotion(label: str) -> str:
-    """One spelling for each emotion, across corpora."""
-    return _SPELLINGS.get(vocabulary.fold(label), vocabulary.fold(label))
-
 
 def read_genders(path: str | Path) -> dict[str, str]:
     """A `speaker,gender` table, by speaker in lower case."""
@@ -101,11 +80,13 @@ class Source:
 
     def clip(self, stem: str, *within: tuple[str, ...]) -> Path | None:
         """The file of this name that has, for each of `within`, a folder above it that is one of those."""
-        for path in self.clips.get(stem.lower(), []):
-            folders = {part.lower() for part in path.parent.parts[-3:]}
-            if all(folders.intersection(names) for names in within):
-                return path
-        return None
+        found = self.clips.get(stem.lower(), [])
+        return next((path for path in found if all(self.is_within(path, names) for names in within)), None)
+
+    def is_within(self, path: Path, names: tuple[str, ...]) -> bool:
+        """Folders above the corpus' own do not count: one may be called `test` for any reason."""
+        inside = path.parent.relative_to((self.audio_folder or self.folder).parent).parts
+        return any(part.lower() in names for part in inside[-3:])
 
     def gender(self, speaker: str, default: str = "") -> str:
         """The user's table wins. It may name a speaker as the corpus does, or as the manifest does."""

@@ -3,7 +3,11 @@
 import contextlib
 import os
 import secrets
+import signal
+import subprocess
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +15,7 @@ import psutil
 
 from raysearch.config.sections import Resources
 from raysearch.errors import UserError
+from raysearch.search.runtime import watchdog
 from raysearch.search.runtime.loopback import loopback_environment
 
 _QUIET = {
@@ -73,7 +78,8 @@ def _joined_cluster(address: str) -> Iterator[None]:
         yield
         return
     try:
-        ray.init(address)  # with no runtime environment, which would collide with the job's
+        with _sigterm_kept():
+            ray.init(address)  # with no runtime environment, which would collide with the job's
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise UserError(f"Cannot join the Ray cluster at {address}: {error}") from None
     try:
@@ -86,7 +92,7 @@ def _joined_cluster(address: str) -> Iterator[None]:
 def _local_cluster(resources: Resources) -> Iterator[None]:
     me = psutil.Process()
     others = set(me.children(recursive=True))
-    with tempfile.TemporaryDirectory(prefix="raysearch-", ignore_cleanup_errors=True) as home:
+    with _watched(), tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as home:
         settings = loopback_environment(Path(home)) | {"RAY_AUTH_TOKEN": _TOKEN}
         real_home, scratch_home = str(Path.home()), settings.pop("HOME")
         with _environment(settings):
@@ -99,7 +105,7 @@ def _local_cluster(resources: Resources) -> Iterator[None]:
                 return
             listen_on_loopback_only()
             try:
-                with _environment({"HOME": scratch_home}):
+                with _environment({"HOME": scratch_home}), _sigterm_kept():
                     ray.init(
                         "local",
                         include_dashboard=False,
@@ -113,12 +119,35 @@ def _local_cluster(resources: Resources) -> Iterator[None]:
                 try:
                     ray.shutdown()
                 finally:
-                    _end(started)
+                    watchdog.end(started)
 
 
-def _end(processes: set[psutil.Process]) -> None:
-    """Ray leaves its workers to notice that the cluster has gone, which one busy in torch does not."""
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
+def scratch_prefix() -> str:
+    return f"raysearch-{os.getpid()}-"
+
+
+@contextlib.contextmanager
+def _watched() -> Iterator[None]:
+    command = [sys.executable, "-P", watchdog.__file__, str(os.getpid()), scratch_prefix()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as process:
+        assert process.stdout
+        process.stdout.readline()  # it has seen which processes were there before
+        try:
+            yield
+        finally:
             process.kill()
-    psutil.wait_procs(list(processes), timeout=3)
+
+
+@contextlib.contextmanager
+def _sigterm_kept() -> Iterator[None]:
+    """`ray.init` puts in a handler of its own, which exits with 15."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code == signal.SIGTERM and before is signal.default_int_handler:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)

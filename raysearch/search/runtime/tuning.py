@@ -14,6 +14,7 @@ from raysearch.runs.records import Trial
 from raysearch.search.exports.exporter import Exporter
 from raysearch.search.policy.agenda import Agenda
 from raysearch.search.policy.cross_validation import CrossValidation
+from raysearch.search.runtime.connection import scratch_prefix
 from raysearch.search.runtime.mailboxes import Mailboxes
 from raysearch.search.runtime.monitor import Monitor
 from raysearch.search.runtime.ray_private import has_dashboard
@@ -37,7 +38,7 @@ def run_trials(
     agenda = CrossValidation(run, waiting) if folds else Agenda(run, waiting)
     beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # and it takes no CPU from the workers
     mailboxes = ray.remote(Mailboxes).options(num_cpus=0, resources=beside_driver, max_concurrency=10**5).remote()
-    with tempfile.TemporaryDirectory(prefix="raysearch-", ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as scratch:
         job = Job(run.location, resources, mailboxes, scratch, has_dashboard())
         monitor = Monitor(run, job, exporter, log, on_progress, on_status)
         say(

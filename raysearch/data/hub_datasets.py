@@ -1,0 +1,51 @@
+"""Hugging Face datasets: Parquet with its audio inside and its labels as numbers, and names on the hub."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from raysearch.data.cache import cache_root
+from raysearch.data.whole_files import put_whole
+from raysearch.errors import UserError
+
+PREFIX = "hf://datasets/"
+
+
+def _unpacked(audio: dict[str, Any] | None) -> str | None:
+    """The clip as a file in the cache, named by its content."""
+    if not audio or not (content := audio["bytes"]):
+        return audio and audio.get("path")
+    path = cache_root() / "embedded-1" / hashlib.blake2b(content, digest_size=16).hexdigest()
+    if not path.is_file() or path.read_bytes() != content:
+        put_whole(path, lambda partial: partial.write_bytes(content))
+    return str(path)
+
+
+def column_reader(schema: pa.Schema, name: str) -> Callable[[Any], Any]:
+    kind = schema.field(name).type
+    if pa.types.is_struct(kind) and "bytes" in kind.names:
+        return _unpacked
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    feature = features.get(name)
+    if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+        return dict(enumerate(feature["names"])).get  # -1 stands for no label
+    return lambda value: value
+
+
+def downloaded(address: str) -> Path:
+    """`hf://datasets/OWNER/NAME`, and perhaps a folder in it."""
+    if not (match := re.fullmatch(r"([\w.-]+/[\w.-]+)/?(.*)", address.removeprefix(PREFIX))):
+        raise UserError(f"{address} is no dataset's address. Write {PREFIX}OWNER/NAME.")
+    name, inner = match.groups()
+    try:
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=f"{inner}*")) / inner
+    except Exception as error:  # the hub client has no common base for its errors and its HTTP library's
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{name} is no file here, and could not be downloaded as a dataset: {cause}") from None

@@ -1,0 +1,49 @@
+"""Whether a spec and its data are still those of the run that is to go on."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from raysearch.config.spec import Spec
+from raysearch.data.manifest import fingerprint, read_corpus, says_the_same
+from raysearch.errors import UserError
+from raysearch.remote import is_address
+from raysearch.runs.folder import RunFolder
+
+_FREE = ("resources.", "search.trials", "search.max_hours", "search.callbacks", "search.prune", "search.select")
+_PLACES = ("data.manifest", "data.root", "data.columns", "search.warm_start")  # what they lead to is what counts
+
+
+def _differences(key: str, before: Any, now: Any) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        for name in before | now:
+            yield from _differences(f"{key}.{name}", before.get(name), now.get(name))
+    elif isinstance(before, list) and isinstance(now, list) and any(isinstance(own, dict) for own in before + now):
+        yield from _differences(key, dict(enumerate(before, 1)), dict(enumerate(now, 1)))
+    elif before != now:
+        was, is_now = ("not set" if own is None else json.dumps(own, ensure_ascii=False) for own in (before, now))
+        yield f"  {key} was {was}, and is now {is_now}"
+
+
+def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
+    """Returns the place of each utterance's audio that is no longer where the run has it."""
+    if run.info.kind != kind:
+        raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
+    before, now = run.info.spec.values(), spec.values()
+    fixed = [key for key in now if not key.startswith(_FREE + _PLACES)]
+    if changes := [line for key in fixed for line in _differences(key, before[key], now[key])]:
+        raise UserError(
+            f"{run.location} holds a run with other settings:\n" + "\n".join(changes) + "\n"
+            "Only search.trials, search.max_hours and resources may change when a run resumes. Choose another --out."
+        )
+    listed = read_corpus(spec.data)
+    if fingerprint(listed) != run.info.data_fingerprint and not (
+        run.info.reader == 1 and says_the_same(listed, run.utterances, run.data_summary().left_out, spec.data)
+    ):
+        raise UserError(f"The manifest has changed since {run.location} began. Restore it, or choose another --out.")
+    places = {utterance.id: utterance.audio for utterance in listed}
+    moved = (
+        u for u in run.utterances if places[u.id] != u.audio and (is_address(u.audio) or not Path(u.audio).exists())
+    )
+    return {utterance.id: places[utterance.id] for utterance in moved}
