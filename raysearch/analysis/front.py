@@ -122,10 +122,13 @@ class Front:
             trials.setdefault(row.trial, []).append(row)
         return trials
 
+    def area(self, row: Point) -> float:
+        """The hypervolume of this checkpoint alone."""
+        return max(row.wf1 - self.guessing, 0) * max(self.reference_gap - (row.gap or 0), 0)
+
     def worth(self, row: Point) -> tuple[bool, float, float]:
-        """Orders checkpoints by the hypervolume of each alone, the collapsed ones last."""
-        area = max(row.wf1 - self.guessing, 0) * max(self.reference_gap - (row.gap or 0), 0)
-        return not self.is_collapsed(row), 0 if self.is_collapsed(row) else area, row.wf1
+        """Orders checkpoints by their area, the collapsed ones last."""
+        return not self.is_collapsed(row), 0 if self.is_collapsed(row) else self.area(row), row.wf1
 
     def trial_points(self) -> dict[int, Point]:
         """One checkpoint to stand for each trial."""

@@ -5,9 +5,9 @@ import functools
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import pyarrow as pa
 
@@ -19,7 +19,19 @@ from raysearch.errors import UserError
 from raysearch.remote import is_address
 from raysearch.runs.audits import AuditFolder
 from raysearch.runs.checkpoints import CheckpointFolder
-from raysearch.runs.records import Checkpoint, Choice, RunInfo, SplitUse, Trial, TrialEnd, checkpoint_name, read_record
+from raysearch.runs.records import (
+    Checkpoint,
+    Choice,
+    EarlierTrial,
+    RunInfo,
+    SplitUse,
+    Stop,
+    Trial,
+    TrialEnd,
+    WarmStart,
+    checkpoint_name,
+    read_record,
+)
 from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
@@ -54,8 +66,10 @@ class RunFolder(CheckpointFolder):
         if foreign := [name for name in names if name not in ours and not name.startswith(".")]:
             raise UserError(f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out.")
 
-    def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
+    def create(self, info: RunInfo, corpus: CheckedCorpus, earlier: Sequence[EarlierTrial] = ()) -> None:
         self.store.write(_BEGUN, b"")
+        if earlier:
+            self.store.write_json("warm-start.json", WarmStart(trials=list(earlier)).as_json())
         self.store.write_table("utterances.parquet", to_arrow(corpus.utterances))
         self.store.write_json("data.json", corpus.summary().as_json())
         header = ("id", "audio", "split", "language", "gender")
@@ -166,6 +180,12 @@ class RunFolder(CheckpointFolder):
         self._ends = {number: end for number, end in ends.items() if end and end.reason != "failed"}
         return {number: end for number, end in ends.items() if end}
 
+    def earlier_trials(self) -> list[EarlierTrial]:
+        found = read_record(self.store, WarmStart, "warm-start.json")
+        if found is None and self.info.spec.search.warm_start and self.info.kind == "search":
+            raise self.store.damaged("warm-start.json")
+        return found.trials if found else []
+
     def earlier_failures(self) -> list[tuple[int, TrialEnd]]:
         """Of trials that a resume has tried again."""
         names = self.store.names("failures", ".json")
@@ -176,12 +196,10 @@ class RunFolder(CheckpointFolder):
         """A record is written last, so only that of an unfinished trial's next checkpoint may be missing."""
         found = super().checkpoints()
         if lacking := set(self.store.names("checkpoints")) - {checkpoint.name for checkpoint in found}:
-            ends = self.trial_ends()
+            whole = {trial for trial, end in self.trial_ends().items() if end.reason in get_args(Stop)}
             for match in filter(None, (re.fullmatch(r"t(\d+)-e(\d+)", name) for name in sorted(lacking))):
                 trial, evaluation = int(match[1]), int(match[2])
-                is_past = self._find(checkpoint_name(trial, evaluation + 1)) or (
-                    trial in ends and not ends[trial].cause
-                )
+                is_past = trial in whole or self._find(checkpoint_name(trial, evaluation + 1))
                 if is_past and not self._find(match[0]):
                     raise self.store.damaged(f"checkpoints/{match[0]}/record.json")
         return found

@@ -12,7 +12,7 @@ from raysearch.remote import is_address
 from raysearch.runs.folder import RunFolder
 
 _FREE = ("resources.", "search.trials", "search.max_hours", "search.callbacks", "search.prune", "search.select")
-_PLACES = ("data.manifest", "data.root", "data.columns", "search.warm_start")  # what they lead to is what counts
+_PLACES = ("data.manifest", "data.root", "data.columns")  # what they lead to is what counts
 
 
 def _differences(key: str, before: Any, now: Any) -> Iterator[str]:

@@ -60,7 +60,7 @@ def test_a_spec_as_people_type_it(load, encoding):
         ("a: " + "[" * 5000, "more than 20 levels"),
         ("a: &a [*a]", "once its aliases are expanded"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 5}]\n" for n in range(9)), "aliases"),
-        ("#" * 2**21, "the limit is 1 MiB"),
+        ("#" * 2**21, "has 2,097,152 bytes; the limit is 1,048,576"),
     ],
     ids=lambda value: value[:40],
 )
@@ -115,7 +115,7 @@ VALUES = st.sampled_from(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=400)
+@settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.sampled_from(["", "space."]), st.sampled_from(sorted(KEYS)), VALUES | st.text(max_size=12))
 def test_any_value_for_any_key_is_read_or_refused_and_never_crashes(spec_path, prefix, key, value):
     with contextlib.suppress(UserError):

@@ -91,6 +91,7 @@ def test_any_worker_count_gets_equally_many_micro_batches_within_the_limit(worke
         assert max(map(len, parts)) <= layout.micro_batch_size <= (limit or 64)
 
 
+@pytest.mark.slow
 def test_women_are_a_tenth_of_the_demos_training_data_and_half_of_the_rest(tmp_path):
     utterances = read_manifest(synthesise_corpus(tmp_path, seed=0))
     for split, share in (("train", 0.1), ("dev", 0.5), ("test", 0.5)):

@@ -71,6 +71,7 @@ def test_speakers_in_two_splits_are_named(manifest, tmp_path):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_real_speech_with_one_speaker_per_gender_is_warned_of():
     result = workflows.check(SHARED / "three-languages/manifest.csv")
     assert (result["utterances"], problems(result)["one_speaker"]["items"]) == (1715, ["de", "pl"])

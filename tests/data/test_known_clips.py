@@ -22,8 +22,8 @@ def corpus(tmp_path, monkeypatch):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    paths, decode = [], audio.decode
-    monkeypatch.setattr(audio, "decode", lambda path, seconds: paths.append(path) or decode(path, seconds))
+    paths, listen = [], audio.listen
+    monkeypatch.setattr(audio, "listen", lambda path, *stretch: paths.append(path) or listen(path, *stretch))
     return paths
 
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raysearch.data import table_reading
+from raysearch.data import table_formats
 from raysearch.data.manifest import read_manifest, write_manifest
 from raysearch.data.predictions import read_checkpoint_table, read_predictions
 from raysearch.data.utterances import Utterance
@@ -135,12 +135,12 @@ def test_a_fault_is_named(folder, content, message):
 
 
 def test_a_table_past_a_limit_is_refused(folder, monkeypatch):
-    monkeypatch.setattr(table_reading, "MAX_ROWS", 2)
+    monkeypatch.setattr(table_formats, "MAX_ROWS", 2)
     with pytest.raises(UserError, match="more than 2 rows"):
         read(folder, text_of([HEADER, *ROWS]))
     with (folder / "huge.csv").open("wb") as file:
-        file.truncate(table_reading.MAX_BYTES + 2**20)
-    with pytest.raises(UserError, match="the limit is 512 MiB"):
+        file.truncate(table_formats.MAX_BYTES + 2**20)
+    with pytest.raises(UserError, match="the limit is 536,870,912"):
         read_manifest(folder / "huge.csv")
 
 

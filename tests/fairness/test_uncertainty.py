@@ -1,8 +1,12 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
 
+from raysearch import workflows
+from raysearch.data.predictions import read_predictions
+from raysearch.errors import UserError
 from raysearch.fairness import claims
 from raysearch.fairness.bounds import Gap
 from raysearch.fairness.cells import Cells
@@ -98,3 +102,23 @@ def test_four_times_the_data_halves_the_limit_that_can_be_confirmed():
         return smallest_confirmable_gap(cells, list("aabbccdd") * (size // 8), [""] * size, [""] * size)
 
     assert limit(800) / limit(3200) == pytest.approx(2, rel=0.3)
+
+
+def test_many_groups_take_little_memory_and_too_many_are_refused_at_once(tmp_path):
+    def table(groups):
+        columns = np.random.default_rng(0).integers([30, 30, groups, 10], size=(30_000, 4))
+        rows = (f"l{label},l{answer},g{group},s{language}" for label, answer, group, language in columns)
+        (tmp_path / "p.csv").write_text("\n".join(["label,prediction,gender,language", *rows]))
+        return tmp_path / "p.csv"
+
+    with pytest.raises(UserError, match="intervals are limited to 20,000"):
+        workflows.metrics(table(100), intervals=True)
+    found = read_predictions(table(40), ["gender"], ["language"])
+    tracemalloc.start()
+    estimate = Estimate(
+        found.outcomes, Resampler(found.outcomes.cells, found.outcomes.label, found.speakers, found.lines)
+    )
+    (low, high), floor = estimate.interval("equal_opportunity"), estimate.noise_floor("equal_opportunity")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**30 and low <= floor.mean <= high

@@ -6,7 +6,9 @@ import pyarrow.fs
 import pytest
 
 from raysearch import workflows
+from raysearch.analysis.choice import missing_refits
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import FoldRun, folds_of
 from tests.support.cluster import wait_until
 from tests.support.network import address
 
@@ -69,3 +71,17 @@ def test_no_secret_reaches_a_log_or_the_run_folder(run, network):
     assert logs and b"TrainController" in run.store.read("logs/search.log")
     for content in (*contents, network.output().encode(), *(path.read_bytes() for path in logs)):
         assert not any(secret.encode() in content for secret in network.secrets.values())
+
+
+def test_a_search_with_folds_loses_a_worker_and_ends_as_if_undisturbed(run, search, network, tmp_path):
+    job, folded = search("folds", data__folds=3, search__trials=3, train__batch_size=4), RunFolder(address("folds"))
+    wait_until(lambda: folded.exists() and FoldRun(folded, 2).checkpoints_of(1), job)
+    network.workers[0].processes("RayTrainWorker")[0].kill()
+    network.finish(job)
+    assert [end.cause for end in folded.trial_ends().values()] == [None] * 3 and not missing_refits(folded)
+    assert {c.worker.partition("/")[0] for f in folds_of(folded) for c in f.checkpoints_of(0)} == {
+        n.ip for n in network.workers
+    }
+    for fold in folds_of(folded):
+        again = workflows.replay(folded.location, 1, tmp_path / str(fold.fold), fold=fold.fold)["evaluations"]
+        assert [row["dev_loss"] for row in again] == [checkpoint.dev_loss for checkpoint in fold.checkpoints_of(1)]

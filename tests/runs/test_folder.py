@@ -16,11 +16,9 @@ from tests.support.fake_runs import typical_run
 from tests.support.sessions import as_flags
 
 
-def test_a_checkpoint_without_its_record_does_not_exist(run):
-    (run.store.local / "checkpoints/t002-e03/record.json").unlink()
-    assert [
-        checkpoint.evaluation for checkpoint in RunFolder.open(run.location).checkpoints() if checkpoint.trial == 2
-    ] == [1, 2]
+def test_an_unfinished_trials_next_checkpoint_does_not_exist_without_its_record(run):
+    (run.store.local / "checkpoints/t004-e01/record.json").unlink()
+    assert {checkpoint.trial for checkpoint in RunFolder.open(run.location).checkpoints()} == {0, 1, 2, 3}
 
 
 def test_a_moved_folder_reads_the_same_by_path_and_by_address(run, tmp_path):
@@ -91,7 +89,7 @@ def test_only_resources_and_the_budget_may_change_on_resuming(cli, tiny, spec_pa
     settings = tiny(train__epochs=1, data__manifest=str(write_csv(tmp_path / "m.csv", rows)))
     command = ["train", spec_path, "--out", tmp_path / "run", *as_flags(settings)]
     assert [cli(*command).code, cli(*command, "--set=resources.micro_batch_size=2").code] == [0, 0]
-    assert "train.seed: 0 -> 1" in cli(*command, "--set=train.seed=1").err
+    assert "train.seed was 0, and is now 1" in cli(*command, "--set=train.seed=1").err
     assert "was made by `raysearch train`" in cli("search", *command[1:]).err
     write_csv(tmp_path / "m.csv", rows[1:])
     assert "The manifest has changed" in cli(*command).err

@@ -5,7 +5,10 @@ import re
 import shutil
 import signal
 import subprocess
+import tempfile
+from pathlib import Path
 
+import psutil
 import pytest
 
 from raysearch import workflows
@@ -96,3 +99,18 @@ def test_it_contacts_nothing_but_loopback_and_listens_only_there(story):
     assert any("bind(" in line for line in calls) and any("connect(" in line for line in calls)
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert not any("htons(53)" in line for line in calls)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("signal_", "code"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+def test_a_driver_that_is_ended_while_ray_starts_leaves_nothing_behind(tiny, spec_path, tmp_path, signal_, code):
+    command = [*RAYSEARCH, "search", spec_path, "--out", tmp_path / "run", *as_flags(tiny())]
+    with marked_environment() as environment:
+        search = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+        wait_until(lambda: RunFolder(tmp_path / "run").trials(), search)
+        started = psutil.Process(search.pid).children(recursive=True)
+        search.send_signal(signal_)
+        assert "Traceback" not in search.communicate(timeout=120)[1] and search.returncode == code
+        alive = psutil.wait_procs(started, timeout=15)[1]
+        assert len(started) > 3 and [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+        assert not list(Path(tempfile.gettempdir()).glob(f"raysearch-{search.pid}-*"))

@@ -40,7 +40,7 @@ def test_it_keeps_both_the_most_accurate_trial_and_the_one_with_the_smallest_gap
 
 
 def test_it_stops_a_trial_that_is_behind_by_more_than_noise(fate):
-    assert fate([*FIELD, [(wf1 - 6, 14) for wf1, _ in ERM]]) == ("dominated", 1)
+    assert fate([*FIELD, [(wf1 - 6, 16) for wf1, _ in ERM]]) == ("dominated", 1)
     assert fate([*FIELD, [(wf1 - 2, 10) for wf1, _ in ERM]]) is None
 
 

@@ -1,4 +1,5 @@
 import itertools
+import shutil
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import torch
 from raysearch import workflows
 from raysearch.config.spec import SEARCHABLE_KEYS
 from raysearch.data.batches import epoch_batches
-from raysearch.errors import TrainingError
+from raysearch.errors import TrainingError, UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.training.step import learning_rate
 from tests.support.ranks import on_ranks
@@ -228,3 +229,20 @@ def test_whichever_key_is_changed_other_weights_have_another_sharing_key(each_ke
                 assert outcome == other_outcome, key
                 shared.add(key)
     assert {"objective.epsilon", "train.epochs"} <= shared and "objective.lambda" not in shared
+
+
+def test_a_run_whose_corpus_has_moved_is_resumed_and_confirmed(tiny, spec_path, manifest, tmp_path, monkeypatch):
+    def interrupt(task, done, total):
+        if task == "Evaluating":
+            raise KeyboardInterrupt
+
+    corpus, run = shutil.copytree(manifest.parent, tmp_path / "first"), tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        workflows.train(spec_path, run, tiny(data__manifest=corpus / manifest.name), on_progress=interrupt)
+    monkeypatch.setenv("RAYSEARCH_CACHE", str(tmp_path / "cold"))
+    corpus = corpus.rename(tmp_path / "second")
+    assert workflows.train(spec_path, run, tiny(data__manifest=corpus / manifest.name))["state"] == "finished"
+    corpus = corpus.rename(tmp_path / "third")
+    with pytest.raises(UserError, match="give its folder with --root"):
+        workflows.confirm(run, max_gap=99)
+    assert workflows.confirm(run, max_gap=99, root=corpus)["tested"]

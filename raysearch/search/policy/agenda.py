@@ -16,7 +16,7 @@ class Agenda:
             run.add_trial(trial.model_copy(update={"resources": run.info.spec.resources}))
         self.ledger = Ledger.of_run(run)
         self._run, self._planned, self._budget = run, run.info.planned_trials(), run.info.trial_budget()
-        self._sampler, self._stopper = Sampler(self.ledger), Stopper(self.ledger)
+        self._sampler, self._stopper = Sampler(self.ledger, run.earlier_trials()), Stopper(self.ledger)
         self._ready: deque[tuple[int, int | None]] = deque()  # trials, each with its fold
         self._unbegun = deque(trial.number for trial in waiting)
 
@@ -58,4 +58,4 @@ class Agenda:
 
     def end(self, trial: int, end: TrialEnd, fold: int | None = None) -> None:
         self._run.end_trial(trial, end)
-        self.ledger.ended.add(trial)
+        self.ledger.end(trial, end)

@@ -1,10 +1,11 @@
 """What the driver knows of a search, in memory: no question about it reads the run folder."""
 
 from collections.abc import Iterable
+from typing import get_args
 
 from raysearch.analysis.front import Front, Point
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Checkpoint, RunInfo, Trial
+from raysearch.runs.records import Checkpoint, EarlyStop, RunInfo, Trial, TrialEnd
 
 
 class Ledger:
@@ -13,6 +14,7 @@ class Ledger:
         self.trials: dict[int, Trial] = {}
         self.rows: dict[int, list[Point]] = {}
         self.ended: set[int] = set()
+        self.stopped: set[int] = set()  # early
         self.erm: set[int] = set()  # the trials with that role
 
     @classmethod
@@ -22,7 +24,9 @@ class Ledger:
             ledger.add_trial(trial)
         for checkpoint in checkpoints:
             ledger.add_checkpoint(checkpoint)
-        ledger.ended = set(run.trial_ends()) & ledger.trials.keys()
+        for number, end in run.trial_ends().items():
+            if number in ledger.trials:
+                ledger.end(number, end)
         return ledger
 
     def add_trial(self, trial: Trial) -> None:
@@ -35,6 +39,11 @@ class Ledger:
         rows = self.rows[checkpoint.trial]
         if checkpoint.evaluation > len(rows):  # a trial's actor that Tune has restarted reports again
             rows.append(Point.of(checkpoint, self.trials[checkpoint.trial]))
+
+    def end(self, trial: int, end: TrialEnd) -> None:
+        self.ended.add(trial)
+        if end.reason in get_args(EarlyStop):
+            self.stopped.add(trial)
 
     def front(self, numbers: Iterable[int]) -> Front:
         """Of these trials. ERM is always among them, since it sets the collapse line."""

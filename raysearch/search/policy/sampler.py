@@ -4,7 +4,6 @@ The study is built anew for every question. So a resumed search has its history,
 by what ERM has reached by now.
 """
 
-import json
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -17,13 +16,13 @@ from optuna.trial import TrialState
 from raysearch.config.settings import identity, trial_budget
 from raysearch.config.space import Range, Settings, draw, is_used
 from raysearch.config.spec import Spec, takes
+from raysearch.runs.records import EarlierTrial
 from raysearch.search.policy.ledger import Ledger
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 MAX_HISTORY = 80
-_ATTEMPTS = 20  # to find settings that have not been tried; only a space of few choices needs more than one
 
 
 def _distribution(key: str, dimension: Range | list[Any]) -> BaseDistribution:
@@ -40,24 +39,37 @@ def _holds(dimension: Range | list[Any], value: Any) -> bool:
     return value is not None and dimension.low <= value <= dimension.high
 
 
-def build_study(ledger: Ledger, numbers: Sequence[int], **options: Any) -> optuna.Study:
-    spec, front, ends = ledger.info.spec, ledger.front(numbers), ledger.ended
-    points, base = front.trial_points(), spec.values()
+def frozen_trial(spec: Spec, values: Settings, /, **outcome: Any) -> optuna.trial.FrozenTrial:
+    """A trial may lie outside the space: ERM's lambda of 0 is in no log range, and an earlier run had another space."""
+    params = {
+        key: values[key] for key, span in spec.space.items() if is_used(key, values) and _holds(span, values[key])
+    }
+    distributions = {key: _distribution(key, spec.space[key]) for key in params}
+    return optuna.trial.create_trial(params=params, distributions=distributions, **outcome)
+
+
+def build_study(
+    ledger: Ledger, numbers: Sequence[int], earlier: Sequence[EarlierTrial] = (), **options: Any
+) -> optuna.Study:
+    spec, front = ledger.info.spec, ledger.front(numbers)
+    points, base, erm = front.trial_points(), spec.values(), front.reference("erm")
     study = optuna.create_study(study_name="raysearch", directions=["maximize", "minimize"], **options)
     study.set_metric_names(["wf1", spec.search.gap])
-    for trial in map(ledger.trials.__getitem__, numbers):
-        values = base | trial.settings
-        # A reference trial may lie outside the space: ERM's lambda of 0 is in no log range.
-        params = {k: values[k] for k, span in spec.space.items() if is_used(k, values) and _holds(span, values[k])}
-        outcome: dict[str, Any] = {"state": TrialState.FAIL if trial.number in ends else TrialState.RUNNING}
-        if trial.number in ends and (point := points.get(trial.number)):
+    for old in earlier:
+        figures = [old.wf1_change + (erm.wf1 if erm else 0), old.gap_change + ((erm and erm.gap) or 0)]
+        constraints = {"collapse": 1.0 if old.is_collapsed else -1.0}
+        study.add_trial(frozen_trial(spec, base | old.settings, values=figures, constraints=constraints))
+    for number in numbers:
+        outcome: dict[str, Any] = {"state": TrialState.FAIL if number in ledger.ended else TrialState.RUNNING}
+        if number in ledger.ended and (point := points.get(number)):
             outcome = {
                 "values": [point.wf1, point.gap],
                 "constraints": {"collapse": front.min_wf1 - point.wf1},  # or TPE would chase gapless models
                 "user_attrs": {"checkpoint": point.name},
             }
-        distributions = {key: _distribution(key, spec.space[key]) for key in params}
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, **outcome))
+        elif number in ledger.stopped:  # after its first fold, so it has no pooled figures
+            outcome = {"values": [front.guessing, front.reference_gap], "constraints": {"collapse": 1.0}}
+        study.add_trial(frozen_trial(spec, base | ledger.trials[number].settings, **outcome))
     return study
 
 
@@ -75,19 +87,18 @@ def ask(study: optuna.Study, spec: Spec) -> Settings:
 
 
 class Sampler:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._spec = ledger, ledger.info.spec
-        self._planned = {identity(self._spec, settings) for settings in ledger.info.planned_trials()}
+    def __init__(self, ledger: Ledger, earlier: Sequence[EarlierTrial] = ()) -> None:
+        self._ledger, self._spec, self._earlier = ledger, ledger.info.spec, earlier[-MAX_HISTORY:]
+        self._tried = {identity(self._spec, settings) for settings in ledger.info.planned_trials()}
         self._history: list[int] = []
         self._seen = 0
-        self._tried: set[str] = set()
 
     def _remember(self) -> None:
         """A long search forgets its worst trials, so that a question takes no longer as it goes on."""
         ledger = self._ledger
         for number in range(self._seen, len(ledger.trials)):
             self._history.append(number)
-            self._tried.add(json.dumps(ledger.trials[number].settings, sort_keys=True))
+            self._tried.add(identity(self._spec, ledger.trials[number].settings))
         self._seen = len(ledger.trials)
         ended = [number for number in self._history if number in ledger.ended]
         if len(ended) > MAX_HISTORY:
@@ -106,13 +117,8 @@ class Sampler:
         # Optuna's ten random first trials would be most of a small budget.
         startup = min(10, max(4, trial_budget(spec) // 4))
         tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
-        study = build_study(self._ledger, self._history, sampler=tpe if spec.search.sampler == "tpe" else at_random)
-        for _ in range(_ATTEMPTS):
-            settings = ask(study, spec)
-            if (
-                json.dumps(settings, sort_keys=True) not in self._tried
-                and identity(spec, settings) not in self._planned
-            ):
-                break
+        sampler = tpe if spec.search.sampler == "tpe" else at_random
+        study = build_study(self._ledger, self._history, self._earlier, sampler=sampler)
+        while identity(spec, settings := ask(study, spec)) in self._tried:  # the budget is at most the space's size
             study.sampler = at_random
         return settings

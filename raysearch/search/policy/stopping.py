@@ -1,5 +1,7 @@
 """Which trials cannot reach the front. Tune's own schedulers take a single metric."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from raysearch.analysis.front import Front, Point, points_of
@@ -8,9 +10,8 @@ from raysearch.runs.records import EarlyStop
 from raysearch.search.policy.ledger import Ledger
 
 GRACE = 1 / 6  # of its epochs that a trial trains under its own objective before it can be stopped
-MIN_PEERS, MAX_PEERS = 4, 100
-KEPT_SHARE = 0.3  # a trial is stopped once this share of its peers has a better rank
-MARGIN = 3.0  # points of both figures that a trial is given, since one evaluation is noisy
+MAX_PEERS = 100
+KEPT_SHARE = 0.5  # of the leader's hypervolume. One evaluation is noisy, so only a clear loser is stopped
 
 
 def _own_epochs(rows: list[Point], erm: list[Point]) -> float:
@@ -47,14 +48,7 @@ class Stopper:
             return None
         if front.is_collapsed(own[-1]):
             return "collapsed"
-        eligible = front.eligible
-        points = points_of(eligible)
-        points[[row.trial == trial for row in eligible]] += (MARGIN, -MARGIN)
-        best: dict[int, int] = {}
-        for row, rank in zip(eligible, pareto.ranks(points), strict=True):
-            best[row.trial] = min(rank, best.get(row.trial, rank))
-        if len(best) < MIN_PEERS or trial not in best:
+        latest = replace(front, rows=[rows[-1] for rows in front.by_trial().values()]).eligible
+        if own[-1].gap is None or pareto.on_front(points_of(latest))[latest.index(own[-1])]:
             return None
-        # Nothing is ahead of rank 0, which holds the most accurate trial and the one with the smallest gap.
-        ahead = sum(rank < best[trial] for rank in best.values())
-        return "dominated" if ahead >= KEPT_SHARE * len(best) else None
+        return "dominated" if front.area(own[-1]) < KEPT_SHARE * max(map(front.area, latest)) else None
