@@ -1,6 +1,6 @@
 """Wall time of whole searches, start-up included, against the usual script and a careful one.
 
-    python -m benchmarks.search MANIFEST [--seeds 3] [--trials 24] [--work FOLDER] [--json]
+    python -m benchmarks.search MANIFEST [--seeds 3] [--trials 24] [--work FOLDER] [--set KEY=VALUE] [--json]
 
 For each seed: the search of each rival in `search_baseline.py`; raysearch on exactly the careful one's trials, with no
 early stopping; and raysearch as shipped, for as long as the careful one took. A search's held-out score is the
@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 
 from raysearch.analysis.front import Front
-from raysearch.config.loading import load_spec
+from raysearch.config.loading import load_spec, override
 from raysearch.config.settings import ERM, PAPER
 from raysearch.config.spec import Spec
 from raysearch.data.folds import SCORED
@@ -189,11 +189,11 @@ def once(folder: Path, measure: Callable[..., Figures], *arguments: Any) -> Figu
     return json.loads(kept.read_text())
 
 
-def benchmark(manifest: str, seeds: int, trials: int, work: Path) -> Figures:
+def benchmark(manifest: str, seeds: int, trials: int, work: Path, overrides: list[str]) -> Figures:
     found = []
     for seed in range(seeds):
         settings = {"data.manifest": manifest, "search.trials": trials, "train.seed": seed, "search.seed": seed}
-        spec = load_spec(SPEC, settings)
+        spec = override(load_spec(SPEC, settings), overrides)
         usual, careful = (once(work / f"{kind}-{seed}", run_rival, spec, kind) for kind in ("usual", "careful"))
         same = once(work / f"same-trials-{seed}", run_same_trials, spec, careful)
         race = once(work / f"as-shipped-{seed}", run_as_shipped, spec, careful)
@@ -218,11 +218,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--trials", type=int, default=24)
     parser.add_argument("--work", type=Path)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for every side")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         work = (arguments.work or Path(scratch)).resolve()
-        found = benchmark(arguments.manifest, arguments.seeds, arguments.trials, work)
+        found = benchmark(arguments.manifest, arguments.seeds, arguments.trials, work, arguments.set)
     if arguments.json:
         print(json.dumps(found, indent=1))
         return

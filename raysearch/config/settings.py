@@ -103,7 +103,7 @@ def trial_budget(spec: Spec) -> int:
     """No setting is trained twice, so a space with fewer settings than `search.trials` gives fewer trials."""
     if is_grid(spec):
         return len(planned_trials(spec)[: spec.search.trials])
-    wanted, distinct = spec.search.trials or DEFAULT_TRIALS, set()
+    wanted, distinct = spec.search.trials or DEFAULT_TRIALS, set[str]()
     for point in _countable_points(spec, spec.values(), {}):
         if point is None or len(distinct) >= wanted:
             return wanted

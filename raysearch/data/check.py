@@ -236,7 +236,7 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
 
 
 def _fold_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
-    folds = defaultdict(set)
+    folds: dict[str, set[int]] = defaultdict(set)
     for utterance in utterances:
         folds[utterance.speaker] |= {utterance.fold} - {0}
     if shared := sorted(name for name, own in folds.items() if name and len(own) > 1):

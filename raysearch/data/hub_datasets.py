@@ -19,7 +19,7 @@ PREFIX = "hf://datasets/"
 def _unpacked(audio: dict[str, Any] | None) -> str | None:
     """The clip as a file in the cache, named by its content."""
     if not audio or not (content := audio["bytes"]):
-        return audio and audio.get("path")
+        return audio.get("path") if audio else None
     path = cache_root() / "embedded-1" / hashlib.blake2b(content, digest_size=16).hexdigest()
     if not path.is_file() or path.read_bytes() != content:
         put_whole(path, lambda partial: partial.write_bytes(content))

@@ -41,7 +41,8 @@ def _starting_points(run: RunFolder, sharing: Sharing, ended: set[int]) -> set[s
 
 class Retention:
     def __init__(self, run: RunFolder) -> None:
-        self._run, self._sharing = run, {part: Sharing(part) for part in folds_of(run) or [run]}
+        parts: list[RunFolder] = [*folds_of(run)] or [run]
+        self._run, self._sharing = run, {part: Sharing(part) for part in parts}
         self._dropped: set[str] = set()
         self._ended: set[int] = set()
         predictions = functools.lru_cache(1)(functools.partial(run.dev_predictions, columns=["prediction"]))
