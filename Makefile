@@ -5,7 +5,7 @@ TOOLS := $(CURDIR)/.venv/tools
 # A network of its own, with no way out. It needs root.
 APART := unshare --net --mount env PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo test test-compat test-slow test-cluster test-faults lint lint-cluster
+.PHONY: install demo test test-thorough test-compat test-slow test-cluster test-faults lint lint-cluster
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+
+test-thorough: install
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m thorough
 
 test-compat: install
 	$(BIN)/pytest tests/compat/test_released.py

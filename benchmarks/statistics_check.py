@@ -1,6 +1,6 @@
 """Do the intervals, the noise floor and `confirm` keep their promises? A simulation with known true gaps.
 
-    python benchmarks/statistics_check.py [--runs 500] [--json]
+    python benchmarks/statistics_check.py [--runs 500] [--other-claims] [--json]
 
 A classifier is right with a probability that depends on the speaker and, if it has a gap, on the gender;
 otherwise it answers with any other class. Classes are as unequal as MELD's. Its true gap is the AVG gap of
@@ -100,6 +100,11 @@ def lead_for(gap: float) -> float:
     return optimize.brentq(lambda lead: true_gap(lead) - gap, 0, 0.5) if gap else 0.0
 
 
+def samples(world: World, random: np.random.Generator) -> tuple[Sample, Sample]:
+    dev = Sample(world, random)
+    return dev, Sample(world, random, dev.effects if world.few else None)
+
+
 def confirms(dev: Sample, test: Sample, lead: float) -> tuple[bool, bool]:
     """Whether the best of the dev gaps is within the limit, and whether the test split confirms any candidate."""
     on_dev = sorted(gap for _ in range(CANDIDATES) if (gap := avg_gap(dev.outcomes(lead).counts())) <= LIMIT)
@@ -107,8 +112,9 @@ def confirms(dev: Sample, test: Sample, lead: float) -> tuple[bool, bool]:
     return bool(on_dev), any(bounds[0].holds for _, bounds in tested)
 
 
-def other_claims(dev: Sample, test: Sample) -> dict[str, bool]:
+def other_claims(world: World, seed: int) -> dict[str, bool]:
     """Each false claim misses its limit by a tenth of a point, in one figure alone, which is the hardest to refuse."""
+    dev, test = samples(world, np.random.default_rng(seed))
     erm, drop = test.estimate(0), (LIMIT + 0.1) / 100
     men = test.cells.group == 1
     # A group's W-F1 is not quite its accuracy, so the limit is set from the true drop.
@@ -140,8 +146,7 @@ def other_claims(dev: Sample, test: Sample) -> dict[str, bool]:
 
 def one_run(world: World, seed: int) -> dict[str, bool]:
     random = np.random.default_rng(seed)
-    dev = Sample(world, random)
-    test = Sample(world, random, dev.effects if world.few else None)
+    dev, test = samples(world, random)
     found, estimates = {}, {gap: dev.estimate(lead_for(gap)) for gap in TRUE_GAPS}
     for gap, estimate in estimates.items():
         low, high = estimate.interval("avg_gap")
@@ -166,7 +171,6 @@ def one_run(world: World, seed: int) -> dict[str, bool]:
     found["true gap 0 against ERM's 7: confirmed as smaller"] = claims.smaller_than(
         blind, [blind.gap()], erm.gap(), signs
     ).holds
-    found |= other_claims(dev, test)
 
     found["true gap 1, limit 5: confirm passes"] = confirms(dev, test, lead_for(1.0))[1]
     larger = World(world.speakers * (1 if world.few else 5), 5 * world.utterances)
@@ -186,12 +190,14 @@ def one_run(world: World, seed: int) -> dict[str, bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=500)
+    parser.add_argument("--other-claims", action="store_true", help="costs, recall gaps and other measures")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     rates = {}
     with ProcessPoolExecutor() as pool:
         for name, world in WORLDS.items():
-            runs = list(pool.map(one_run, [world] * arguments.runs, range(arguments.runs), chunksize=10))
+            simulate = other_claims if arguments.other_claims else one_run
+            runs = list(pool.map(simulate, [world] * arguments.runs, range(arguments.runs), chunksize=10))
             rates[name] = {key: 100 * float(np.mean([run[key] for run in runs])) for key in runs[0]}
     if arguments.json:
         print(json.dumps({"runs": arguments.runs, "per_cent": rates}, indent=1))

@@ -19,6 +19,8 @@ def pytest_collection_modifyitems(items):
     """A file's tests share its fixtures, so they run in one process. So do all that start Ray, and they go first."""
     items.sort(key=lambda item: item.path.parent.name != "search")
     for item in items:
+        if {"measured", "each_key_changed", "story"} & set(item.fixturenames):  # each takes minutes to set up
+            item.add_marker(pytest.mark.thorough)
         item.add_marker(pytest.mark.xdist_group("ray" if item.path.parent.name == "search" else item.path.stem))
 
 

@@ -36,7 +36,7 @@ from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
 _LOG = "logs/search.log"
-_BEGUN = ".raysearch"  # written before any file that could also be a user's own
+_BEGUN = ".raysearch"  # there from before any file that could also be a user's own, until run.json is
 _BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "warm-start.json"}
 _BEFORE_THAT = {"lease.json", "logs", "preflight", "Thumbs.db", "desktop.ini"}
 
@@ -90,6 +90,7 @@ class RunFolder(CheckpointFolder):
 
     def write_info(self, info: RunInfo) -> None:
         self.store.write_json("run.json", info.model_dump())
+        self.store.delete(_BEGUN)
         self.__dict__["info"] = info
 
     @functools.cached_property

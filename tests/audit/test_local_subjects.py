@@ -59,6 +59,7 @@ def test_free_text_equals_plain_generate_with_and_without_audio(tiny, name):
     assert found == expected != ["", ""]
 
 
+@pytest.mark.thorough
 def test_every_audit_runs_on_a_checkpoint_and_says_what_it_cannot_do(cli, trained, manifest, models, monkeypatch):
     monkeypatch.setattr("raysearch.audit.long_form.ANSWER_TOKENS", 40)
     groups = cli(

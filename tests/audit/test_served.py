@@ -154,6 +154,7 @@ def test_the_key_comes_from_the_environment_and_reaches_no_message(server, monke
     assert KEY not in server.seen[-1]["key"]
 
 
+@pytest.mark.thorough
 def test_baselines_and_audits_join_the_report(server, cli, tiny, models, spec_path, tmp_path):
     run = tmp_path / "run"
     workflows.train(spec_path, run, tiny())
@@ -221,6 +222,7 @@ def test_groups_on_crema_ds_real_demographics_equal_a_direct_calculation(server,
     assert (len(rows), [row["value"] for row in result["tables"]["parity"]]) == (364, pytest.approx(expected))
 
 
+@pytest.mark.thorough
 def test_a_real_server_answers_as_the_same_model_does_here(tmp_path, monkeypatch):
     from raysearch.audit.local import TextSubject
 

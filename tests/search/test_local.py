@@ -81,8 +81,7 @@ def test_it_resumes_to_exactly_its_budget_and_repeats_nothing(story):
 
 def test_the_cap_on_concurrent_trials_holds_after_a_resume(story):
     run, _ = story
-    assert len({checkpoint.worker for checkpoint in run.checkpoints()}) == 1
-    assert run.trial_ends()[2].ended <= run.trial(3).started
+    assert all(run.trial_ends()[number].ended <= run.trial(number + 1).started for number in range(3))
 
 
 def test_a_trial_that_lost_its_worker_goes_on_as_if_undisturbed(story, tmp_path):

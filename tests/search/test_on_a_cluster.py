@@ -93,7 +93,7 @@ def test_on_one_slot_the_wall_time_ends_a_search_and_a_stopped_trial_makes_way(c
     early = json.loads(succeeded(cluster.raysearch(*command, "--set=search.max_hours=0.0001")))
     assert (early["state"], early["done"]) == ("out of time", 0)
     result = json.loads(succeeded(cluster.raysearch(*command)))
-    assert result["stopped"] == [{"trial": trial, "reason": "collapsed"} for trial in (2, 3)]
+    assert result["stopped"] == [{"trial": trial, "reason": "collapsed", "cause": None} for trial in (2, 3)]
     assert sum(result["epochs"].values()) == 32 and result["epochs"]["stopped"] >= 4
 
 
@@ -182,18 +182,18 @@ def test_a_logger_the_journal_and_tensorboard_each_warn_once_when_they_fail(trou
 
 def test_confirm_predicts_the_test_split_with_the_checkpoints_own_weights(job, manifest, tmp_path):
     moved = shutil.copytree(job[0].location, tmp_path / "moved")
-    result = workflows.confirm(moved, max_gap=90, checkpoint="t001-e03")
+    result = workflows.confirm(moved, max_gap=90, checkpoint="t000-e03")
     for row in (result["tested"][0], result["erm"]):
         direct = workflows.evaluate(moved, manifest, checkpoint=row["checkpoint"], split="test")
         assert (row["wf1"], row["avg_gap"]) == (direct["wf1"], direct["avg_gap"])
-    assert result["tested"][0]["wf1"] != job[0].checkpoint("t001-e03").wf1
+    assert result["tested"][0]["wf1"] != job[0].checkpoint("t000-e03").wf1
 
 
 @pytest.mark.slow
 def test_confirm_trains_other_seeds_in_a_run_that_was_moved(job, cluster, tmp_path):
     moved = shutil.copytree(job[0].location, tmp_path / "moved")
     result = json.loads(
-        succeeded(cluster.raysearch("confirm", moved, "--max-gap=60", "--checkpoint=t001-e03", "--seeds=2", "--json"))
+        succeeded(cluster.raysearch("confirm", moved, "--max-gap=60", "--checkpoint=t001-e01", "--seeds=2", "--json"))
     )
     seeds, again = result["seeds"], RunFolder.open(result["seeds"]["run"])
     assert [trial.settings for trial in again.trials()] == [s | {"train.seed": n} for n in (1, 2) for s in (ERM, PAPER)]

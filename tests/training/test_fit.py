@@ -134,6 +134,7 @@ def test_schedules():
     assert rates("cosine") == pytest.approx([0.5, 1, 1, 0.854, 0.5, 0.146], abs=1e-3)
 
 
+@pytest.mark.thorough
 def test_train_stops_at_a_breakpoint_and_imports_neither_ray_nor_deepspeed(tiny, spec_path, tmp_path):
     program = """
 import sys

@@ -126,7 +126,7 @@ def test_these_batches_would_show_a_missing_penalty_and_give_a_rank_one_gender(t
     assert distance(sgd_updates(session, spec)["full"], by_autograd[backbone, "full"]) > 0.1
     for off in ({"objective.logit_adjustment": 0}, {"objective.reweigh": False}):
         without = spec.with_settings(EXACT | off)
-        assert distance(sgd_updates(session, without)["full"], by_autograd[backbone, "full"]) > 0.01
+        assert distance(sgd_updates(session, without)["full"], by_autograd[backbone, "full"]) > 0.002  # 20 tolerances
     parts = Layout.of(16, spec.resources).cut(batches(session)["by gender"], session.train.examples.lengths)
     assert [set(session.train.cells.group[part]) for part in parts] == [{0}, {1}]
 

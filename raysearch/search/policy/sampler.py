@@ -48,6 +48,15 @@ def frozen_trial(spec: Spec, values: Settings, /, **outcome: Any) -> optuna.tria
     return optuna.trial.create_trial(params=params, distributions=distributions, **outcome)
 
 
+def _inside(spec: Spec, earlier: Sequence[EarlierTrial]) -> list[EarlierTrial]:
+    """Without those that a narrower space leaves out. A key in which none of them is inside leaves out none."""
+    kept = list(earlier)
+    for key, span in spec.space.items():
+        if any(_holds(span, old.settings[key]) for old in earlier if key in old.settings):
+            kept = [old for old in kept if key not in old.settings or _holds(span, old.settings[key])]
+    return kept
+
+
 def build_study(
     ledger: Ledger, numbers: Sequence[int], earlier: Sequence[EarlierTrial] = (), **options: Any
 ) -> optuna.Study:
@@ -55,7 +64,7 @@ def build_study(
     points, base, erm = front.trial_points(), spec.values(), front.reference("erm")
     study = optuna.create_study(study_name="raysearch", directions=["maximize", "minimize"], **options)
     study.set_metric_names(["wf1", spec.search.gap])
-    for old in earlier:
+    for old in _inside(spec, earlier):
         figures = [old.wf1_change + (erm.wf1 if erm else 0), old.gap_change + ((erm and erm.gap) or 0)]
         constraints = {"collapse": 1.0 if old.is_collapsed else -1.0}
         study.add_trial(frozen_trial(spec, base | old.settings, values=figures, constraints=constraints))
