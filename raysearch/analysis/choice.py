@@ -36,7 +36,11 @@ def chosen_checkpoint(run: RunFolder, front: Front) -> tuple[Point | None, str]:
 
 
 def compared_models(front: Front, chosen: Point | None) -> dict[str, str]:
-    rows = {"ERM": front.reference("erm"), "The paper's settings": front.reference("paper"), "Chosen": chosen}
+    rows = {
+        "ERM": front.reference("erm"),
+        "The paper's settings": front.reference("paper", own_merit=True),
+        "Chosen": chosen,
+    }
     return {name: row.name for name, row in rows.items() if row}
 
 

@@ -111,10 +111,10 @@ class Front:
     def hypervolume(self) -> float:
         return pareto.hypervolume(points_of(self.eligible), self.guessing, self.reference_gap)
 
-    def reference(self, role: str) -> Point | None:
+    def reference(self, role: str, own_merit: bool = False) -> Point | None:
         """`erm` or `paper`: of the trials with that role, the checkpoint with the best W-F1."""
         rows = [row for row in self.rows if row.role == role]
-        return best_wf1(own_part(rows) or rows)
+        return best_wf1((own_part(rows) if own_merit else None) or rows)
 
     def by_trial(self) -> dict[int, list[Point]]:
         trials: dict[int, list[Point]] = {}
