@@ -42,7 +42,7 @@ def ask():
         "select within a cost": workflows.select("runs/a", max_wf1_drop=5, max_recall_gap=100, worst_language=True),
         "select nothing": workflows.select("runs/a", max_gap=0),
         "confirm": workflows.confirm("runs/a", max_gap=99),
-        "confirm against ERM": workflows.confirm("runs/a", max_wf1_drop=0, checkpoint="t001-e03"),
+        "confirm against ERM": workflows.confirm("runs/a", max_wf1_drop=0, checkpoint="t001-e01"),
         "confirm nothing": workflows.confirm("runs/a", max_gap=0),
         "metrics": workflows.metrics(predictions, intervals=True),
         "check": workflows.check("corpus.csv"),
