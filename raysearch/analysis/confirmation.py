@@ -124,6 +124,8 @@ def _reason(row: Point, bounds: list[Bound], rule: Rule, factor: float | None) -
     if all(bound.holds for bound in bounds):
         return f"Confirmed for {row.name} on the test split: {claim_text(rule)} ({measured})."
     outlook = "The test figure itself misses the limit."
-    if factor is not None:
+    if factor is not None and factor > 100:
+        outlook = "The test figure is so close to the limit that no likely amount of data would settle it."
+    elif factor is not None:
         outlook = f"If its figures stayed as measured, it would take about {factor:.1f} times the test data."
     return f"Cannot confirm for {row.name} that {claim_text(rule)} (on the test split: {measured}). {outlook}"
