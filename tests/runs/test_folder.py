@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import time
@@ -47,7 +48,8 @@ def bucket(monkeypatch):
 def test_a_run_in_an_object_store_reads_as_on_a_disk_and_each_file_is_one_request(run, bucket, caplog):
     with caplog.at_level("INFO", "werkzeug"):
         remote = typical_run(bucket)
-    writes = [line for line in caplog.messages if "PUT " in line]
+    # The mark of a run that is being made is gone again, and deleting it made pyarrow write the folder's own entry.
+    writes = [line for line in caplog.messages if "PUT " in line and not re.search(r"run/(\.raysearch)? HTTP", line)]
     assert len(writes) == len(set(writes)) == sum(path.is_file() for path in run.store.local.rglob("*"))
     figures = [
         [(row["checkpoint"], row["intervals"]) for row in workflows.front(own.location)["front"]]
