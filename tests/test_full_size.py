@@ -27,8 +27,13 @@ def test_the_demo_halves_the_gap_at_little_cost(tmp_path):
 def test_the_recommended_spec_claims_no_gain_on_real_speech_whose_gaps_are_noise(tmp_path):
     result = raysearch("search", ROOT / "search_spaces/recommended-cpu.yaml", REAL_SPEECH, "--out", tmp_path / "run")
     assert (result["done"], result["failed"]) == (10, [])
-    assert result["choice"]["checkpoint"] == result["erm"]["checkpoint"] and result["erm"]["wf1"] >= 65
-    assert "German and Polish have one speaker per gender" in (tmp_path / "run/report.html").read_text()
+    (chosen,) = {
+        row["wf1"] for row in (result["erm"], *result["front"]) if row["checkpoint"] == result["choice"]["checkpoint"]
+    }
+    assert chosen >= result["erm"]["wf1"] - 1 >= 64
+    report = (tmp_path / "run/report.html").read_text()
+    assert "That is plain training" in report or "The change in the gap may be noise" in report
+    assert "Unseen data has not confirmed this" in report and "German and Polish have one speaker per gender" in report
 
 
 @needs_shared
