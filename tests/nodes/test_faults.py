@@ -10,13 +10,15 @@ import pytest
 import safetensors.numpy
 
 from raysearch import workflows
+from raysearch.analysis.choice import missing_refits
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import folds_of
 from tests.support.cluster import RAYSEARCH, wait_until
 from tests.support.network import address, ip
 from tests.support.sessions import as_flags
 
-SEED = int(os.environ.get("FAULT_SEED", "0"))
+SEED, KILLS = int(os.environ.get("FAULT_SEED", "0")), int(os.environ.get("FAULT_KILLS", "100"))
 FIGURES = ("step", "lambda", "wf1", "avg_gap", "loss_gap", "train_loss", "dev_loss", "stop")
 # A state is saved every few steps, so that kills also meet states from the middle of an epoch.
 SMALL = {"train__epochs": 4, "train__batch_size": 4, "resources__checkpoint_minutes": 0.002}
@@ -33,12 +35,12 @@ class Story:
     def __init__(self, network, search, name, **settings):
         self.network, self.run, self.random = network, RunFolder(address(name)), random.Random(f"{SEED} {name}")
         self.submit = lambda: search(name, **SMALL | settings)
-        self.job = self.submit()
+        self.job, self.caught_saving = self.submit(), 0
 
     def wait_for_progress(self):
         """False once the search has finished."""
-        wanted, deadline = len(self.run.checkpoints()) + self.random.randint(1, 3), time.monotonic() + 400
-        while len(self.run.checkpoints()) < wanted and self.job.poll() is None:
+        wanted, deadline = len(self.recorded()) + self.random.randint(1, 3), time.monotonic() + 400
+        while len(self.recorded()) < wanted and self.job.poll() is None:
             assert time.monotonic() < deadline, self.network.output()[-4000:]
             time.sleep(0.3)
         time.sleep(self.random.uniform(0, 0.5))
@@ -46,13 +48,38 @@ class Story:
         return self.job.poll() is None and len(self.run.trial_ends()) < self.run.info.trial_budget()
 
     def a_worker(self):
-        return self.random.choice([p for node in self.network.workers for p in node.processes("RayTrainWorker")])
+        """The one that saved last. Any other may be starting, and three deaths at one place rightly fail a trial."""
+        address = max(self.recorded(), key=lambda checkpoint: checkpoint.recorded).worker.partition("/")[0]
+        nodes = sorted(self.network.workers, key=lambda node: node.ip != address)
+        return [process for node in nodes for process in node.processes("RayTrainWorker")][:1]
+
+    def recorded(self):
+        parts = folds_of(self.run) if self.run.exists() else []
+        return [checkpoint for part in parts or [self.run] for checkpoint in part.checkpoints()]
+
+    def half_saved(self):
+        return set(self.run.store.names("checkpoints")) - {checkpoint.name for checkpoint in self.run.checkpoints()}
+
+    def save(self):
+        """Freeze a worker again and again, and kill it once it is caught between the files of a checkpoint."""
+        deadline, workers = time.monotonic() + 5, self.a_worker()
+        while workers and time.monotonic() < deadline:
+            before = self.half_saved()
+            time.sleep(self.random.uniform(0, 0.05))
+            workers[0].suspend()
+            if (begun := self.half_saved() - before) and (time.sleep(0.5) or begun & self.half_saved()):
+                self.caught_saving += 1
+                break
+            workers[0].resume()
+        for worker in workers:
+            worker.kill()
+        return bool(workers)
 
     def worker(self):
-        self.a_worker().kill()
+        return bool([process.kill() for process in self.a_worker()])
 
     def hang(self):
-        self.a_worker().suspend()
+        return bool([process.suspend() for process in self.a_worker()])
 
     def node(self):
         node = self.random.choice(self.network.workers)
@@ -112,14 +139,16 @@ def cluster(network):
 
 
 def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
-    faults = ["worker"] * 11 + ["node"] * 4 + ["driver"] * 3 + ["head"] * 2 + ["link", "storage", "hang"]
+    kills = ["worker"] * 58 + ["save"] * 24 + ["node"] * 11 + ["driver"] * 5 + ["head"] * 2
+    faults, caught_saving = [*kills[:: 100 // KILLS], "link", "storage", "hang"], 0
     random.Random(SEED).shuffle(faults)
     for number in itertools.count():
         story = Story(cluster, search, f"faults-{number}", search__trials=40, resources__hang_minutes=1)
         while faults and story.wait_for_progress():
-            print(time.strftime("%X"), faults[-1], len(story.run.checkpoints()), flush=True)
-            getattr(story, faults.pop())()
-        run = story.finish()
+            print(time.strftime("%X"), len(faults), faults[-1], story.caught_saving, flush=True)
+            if getattr(story, faults[-1])() is not False:  # or there was no worker to hit
+                faults.pop()
+        run, caught_saving = story.finish(), caught_saving + story.caught_saving
         for trial in run.trials():
             own = [checkpoint.as_json() for checkpoint in run.checkpoints_of(trial.number)]
             again = workflows.replay(run.location, trial.number, tmp_path / f"{number}-{trial.number}")["evaluations"]
@@ -127,6 +156,22 @@ def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
             assert figures(own) == figures(again[: len(own)] if stopped else again)
         if not faults:
             break
+    assert caught_saving >= KILLS / 20
+
+
+def test_a_search_with_folds_ends_as_if_undisturbed(cluster, search, tmp_path):
+    story = Story(cluster, search, "folds", data__folds=3, search__trials=4)
+    for fault in (story.worker, story.driver, story.node, story.worker):
+        assert story.wait_for_progress()
+        fault()
+    cluster.finish(story.job)
+    run = RunFolder.open(story.run.location)
+    assert [end.cause for end in run.trial_ends().values()] == [None] * 4 and not missing_refits(run)
+    for fold, trial in itertools.product(folds_of(run), range(4)):
+        if own := [checkpoint.as_json() for checkpoint in fold.checkpoints_of(trial)]:
+            again = workflows.replay(run.location, trial, tmp_path / f"{fold.fold}-{trial}", fold=fold.fold)
+            assert figures(own) == figures(again["evaluations"])
+        assert own or run.trial_ends()[trial].reason in ("dominated", "collapsed")
 
 
 def test_a_zero_3_trial_across_nodes_ends_as_if_undisturbed(cluster, search):
