@@ -5,13 +5,13 @@ TOOLS := $(CURDIR)/.venv/tools
 # A network of its own, with no way out. It needs root.
 APART := unshare --net --mount env PATH="$(TOOLS)/bin:$$PATH"
 
-.PHONY: install demo test test-thorough test-compat test-slow test-cluster test-faults lint lint-cluster
+.PHONY: install demo test test-thorough test-compat test-slow test-cluster test-faults test-launchers test-gpu lint lint-cluster
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[train,dev]'
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[train,4bit,dev]'
 	touch $@
 
 demo: install
@@ -37,6 +37,13 @@ test-cluster: install $(TOOLS)/bin/weed
 
 test-faults: install $(TOOLS)/bin/weed
 	$(APART) $(BIN)/pytest tests/nodes/test_faults.py
+
+test-launchers: install
+	$(APART) $(BIN)/pytest tests/nodes/test_launchers.py
+
+# It installs nothing, so that it runs in a cluster's own image.
+test-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu
 
 lint-cluster: install $(TOOLS)/bin/weed
 	$(TOOLS)/bin/shellcheck cluster/slurm.sh

@@ -11,6 +11,7 @@ from raysearch.config.space import Range, Settings, is_used
 from raysearch.data.utterances import cells_of, in_split
 from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
+from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.fairness.metrics import Outcomes, defined_mean, language_figure
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
@@ -93,4 +94,4 @@ class Draw:
     def score(self, picked: list[Point]) -> float:
         """The hypervolume of these checkpoints on the held-out speakers."""
         points = np.array([self.held_out[row.trial, row.evaluation] for row in picked]).reshape(-1, 2)
-        return pareto.hypervolume(points, self.recording.info.guessing_wf1, pareto.REFERENCE_GAP)
+        return pareto.hypervolume(points, self.recording.info.guessing_wf1, REFERENCE_GAP)

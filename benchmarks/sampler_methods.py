@@ -11,7 +11,7 @@ import optuna
 from benchmarks.replayed import ERM, PAPER, Draw
 from raysearch.analysis.front import Point
 from raysearch.config.space import Range, is_used
-from raysearch.fairness import pareto
+from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import Sampler, ask, frozen_trial
@@ -112,7 +112,7 @@ def qlognehvi(draw: Draw, seed: int, trials: int) -> Spent:
     warnings.simplefilter("ignore")
     torch.manual_seed(seed)
     places, had, random = torch.from_numpy(in_the_unit_cube(draw)), [], np.random.default_rng([seed, 1])
-    origin = [draw.front(draw.rows[ERM]).min_wf1, -pareto.REFERENCE_GAP]  # so a collapsed model earns nothing
+    origin = [draw.front(draw.rows[ERM]).min_wf1, -REFERENCE_GAP]  # so a collapsed model earns nothing
 
     def pick(left: list[int]) -> int:
         if len(had) < 5:

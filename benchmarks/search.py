@@ -32,6 +32,7 @@ from raysearch.config.settings import ERM, PAPER
 from raysearch.config.spec import Spec
 from raysearch.data.folds import SCORED
 from raysearch.fairness import pareto
+from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.workflows.held_out import evidence_of_test
@@ -96,13 +97,13 @@ def run_rival(spec: Spec, kind: str, folder: Path) -> Figures:
     points = np.array([(point["wf1"], point["gap"]) for point in sound])
     figures = {
         "seconds": seconds,
-        "hypervolume": pareto.hypervolume(points, guessing, pareto.REFERENCE_GAP),
+        "hypervolume": pareto.hypervolume(points, guessing, REFERENCE_GAP),
         "min_wf1": min_wf1,
         "settings": [trial["settings"] for trial in trials],
     }
     if kind == "careful":
         held_out = on_the_test_split(folder, itertools.compress(sound, pareto.on_front(points)))
-        figures["held_out"] = pareto.hypervolume(held_out, guessing, pareto.REFERENCE_GAP)
+        figures["held_out"] = pareto.hypervolume(held_out, guessing, REFERENCE_GAP)
     return figures
 
 

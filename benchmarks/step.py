@@ -12,6 +12,7 @@ technique off at a time.
 import argparse
 import contextlib
 import ctypes
+import functools
 import json
 import multiprocessing
 import os
@@ -30,15 +31,14 @@ import transformers
 from peft import LoraConfig, get_peft_model
 from peft.tuners import lora
 
-from benchmarks.step_model import LABELS, SIZES, save_model, write_corpus
-from raysearch.config.spec import Spec
-from raysearch.data.audio import SAMPLE_RATE, decode
-from raysearch.data.clips import inspect_clips
-from raysearch.data.manifest import read_manifest
+from benchmarks.step_model import LABELS, SIZES, read_corpus, samples_of, save_model, write_corpus
+from benchmarks.step_settings import plain_spec
+from raysearch.data.cache import FeatureCache
+from raysearch.data.samples import SAMPLE_RATE
 from raysearch.data.utterances import cells_of
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import frozen_encoder
-from raysearch.model.examples import Examples, filled_cache
+from raysearch.model.examples import Examples
 from raysearch.model.network import Network
 from raysearch.model.task import Task
 from raysearch.training.engine import TorchEngine
@@ -56,15 +56,14 @@ class Job:
     folder: Path
     batch_size: int
     steps: int
+    dtype: str = DTYPE
 
     @property
     def batches(self) -> list[np.ndarray]:
         return np.split(np.arange(self.steps * self.batch_size), self.steps)
 
-    def spec(self, dropout: float = 0.05) -> Spec:
-        model = {"backbone": "qwen2-audio", "name": str(self.folder), "dtype": DTYPE, "lora": {"dropout": dropout}}
-        objective = {"mode": "fixed", "lambda": 0.1}
-        return Spec.model_validate({"model": model, "train": {"batch_size": self.batch_size}, "objective": objective})
+    def spec(self, dropout: float = 0.05, checkpointing: bool = False) -> Any:
+        return plain_spec(self.folder, self.dtype, self.batch_size, dropout, checkpointing)
 
 
 def now() -> float:
@@ -88,15 +87,18 @@ def peak_memory(figures: dict[str, Any]) -> Iterator[None]:
     figures["peak_bytes"] = (torch.cuda.max_memory_allocated() if DEVICE == "cuda" else status("VmHWM")) - before
 
 
-def measure(job: Job, model: torch.nn.Module, step: Callable[[int], object], loss: Callable[[], float]) -> Any:
-    """`loss` is taken without dropout, under LoRA weights that are the same on both sides and not zero."""
+def measure(job: Job, model: torch.nn.Module, step: Callable[[int], object], loss: Callable[[], torch.Tensor]) -> Any:
+    """`loss` and its gradient are taken without dropout, under LoRA weights that all sides share and are not zero."""
     named = {name.partition("layers.")[2]: weight for name, weight in model.named_parameters() if weight.requires_grad}
     generator = torch.Generator().manual_seed(0)
     for name in sorted(named):
         named[name].data.copy_(0.02 * torch.randn(named[name].shape, generator=generator))
     model.eval()
-    with torch.no_grad():  # it also brings every weight into memory
-        figures: dict[str, Any] = {"loss": loss()}
+    first = loss()  # it also brings every weight into memory
+    gradient = torch.cat(
+        [part.flatten()[::97] for part in torch.autograd.grad(first, [named[n] for n in sorted(named)])]
+    )
+    figures: dict[str, Any] = {"loss": first.item(), "gradient": gradient.float().cpu().numpy()}
     model.train()
     with peak_memory(figures):
         step(0)  # to warm up
@@ -112,10 +114,11 @@ class Plain:
 
     def __init__(self, job: Job) -> None:
         backbone = backbone_for(job.spec().model)
-        self._task, self._utterances = Task.of(backbone, LABELS), read_manifest(job.folder / "manifest.csv")
+        self._task, self._utterances = Task.of(backbone, LABELS), read_corpus(job.folder)
         self._processor = transformers.AutoProcessor.from_pretrained(job.folder)
         self._processor.tokenizer.padding_side = "left"
-        self.base = transformers.Qwen2AudioForConditionalGeneration.from_pretrained(job.folder, dtype=DTYPE).to(DEVICE)
+        self.base = transformers.Qwen2AudioForConditionalGeneration.from_pretrained(job.folder, dtype=job.dtype)
+        self.base.to(DEVICE)
         self.parameters = sum(weight.numel() for weight in self.base.parameters())
         config = LoraConfig(r=16, lora_alpha=32, lora_dropout=0.05, target_modules=backbone.lora_targets)
         self.model = get_peft_model(self.base, config)
@@ -127,7 +130,7 @@ class Plain:
         prompt = self._processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)
         own = [self._utterances[row] for row in rows]
         texts = [prompt + self._task.answers[LABELS.index(utterance.label)] for utterance in own]
-        clips = [decode(utterance.audio, 30) for utterance in own]
+        clips = [samples_of(utterance) for utterance in own]
         inputs = self._processor(text=texts, audio=clips, sampling_rate=SAMPLE_RATE, padding=True, return_tensors="pt")
         inputs["labels"] = inputs["input_ids"].clone()
         inputs["labels"][:, :-1] = -100
@@ -147,7 +150,7 @@ def baseline(job: Job) -> dict[str, Any]:
     def loss(number: int) -> torch.Tensor:
         return plain.model(**batches[number], use_cache=False).loss
 
-    figures = measure(job, plain.model, lambda number: plain.step(loss(number)), lambda: float(loss(0)))
+    figures = measure(job, plain.model, lambda number: plain.step(loss(number)), lambda: loss(0))
     return figures | {"parameters": plain.parameters}
 
 
@@ -174,30 +177,36 @@ def careful(job: Job) -> dict[str, Any]:
         logits = plain.base.lm_head(hidden).float()
         return torch.nn.functional.cross_entropy(logits, torch.stack([answers[row] for row in rows]))
 
-    figures = measure(job, plain.model, lambda n: plain.step(loss(batches[n])), lambda: float(loss(job.batches[0])))
+    figures = measure(job, plain.model, lambda n: plain.step(loss(batches[n])), lambda: loss(job.batches[0]))
     return figures | {"padding_share": 1 - lengths.sum() / sum(len(rows) * lengths[rows].max() for rows in batches)}
+
+
+@contextlib.contextmanager
+def cached_examples(job: Job, spec: Any) -> Iterator[tuple[Any, Examples, float]]:
+    """The backbone, its examples, and the seconds that a new cache took to fill."""
+    backbone, utterances = backbone_for(spec.model), read_corpus(job.folder)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["RAYSEARCH_CACHE"] = folder
+        encoder = functools.partial(frozen_encoder, backbone, torch.device(DEVICE))
+        encoder()  # imports, which the baseline is not charged for either
+        cache, started = FeatureCache(backbone.encoder_identity()), now()
+        cache.fill(utterances, encoder, samples_of=samples_of)
+        seconds = now() - started
+        yield backbone, Examples(backbone, Task.of(backbone, LABELS), utterances, cache), seconds
 
 
 def ours(job: Job, without: str = "") -> dict[str, Any]:
     spec = job.spec(0 if "no dropout" in without else 0.05)
-    backbone = backbone_for(spec.model)
-    utterances = [clip.utterance for clip in inspect_clips(read_manifest(job.folder / "manifest.csv"), spec.data)]
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["RAYSEARCH_CACHE"] = folder
-        frozen_encoder(backbone, torch.device(DEVICE))  # imports, which the baseline is not charged for either
-        started = now()
-        cache = filled_cache(backbone, utterances, torch.device(DEVICE))
-        fill = now() - started
-        examples = Examples(backbone, Task.of(backbone, LABELS), utterances, cache)
-        engine, cells = TorchEngine(spec, lambda: Network(backbone)), cells_of(utterances, spec.data)
+    with cached_examples(job, spec) as (backbone, examples, fill):
+        engine, cells = TorchEngine(spec, lambda: Network(backbone)), cells_of(examples.utterances, spec.data)
         switch_off(engine.network, without)
         position, first = Position(spec), job.batches[0]
 
         def step(number: int) -> None:
             train_step(engine, spec, examples, cells, job.batches[number], position, 1e-4)
 
-        def loss() -> float:
-            return float(-engine.forward(examples.batch(first))[np.arange(len(first)), examples.targets[first]].mean())
+        def loss() -> torch.Tensor:
+            return -engine.forward(examples.batch(first))[np.arange(len(first)), examples.targets[first]].mean()
 
         figures = measure(job, engine.network, step, loss)
     return figures | {"seconds": figures["seconds"] + fill / (1 if without == "no cache" else EPOCHS)}
@@ -220,21 +229,30 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
-def benchmark(size: str, batch_size: int, steps: int, parts: bool) -> dict[str, Any]:
+@contextlib.contextmanager
+def new_job(size: str, batch_size: int, steps: int, dtype: str = DTYPE) -> Iterator[Job]:
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(Path(folder), batch_size, steps)
-        apart(save_model, job.folder, size, DEVICE, DTYPE)
+        job = Job(Path(folder), batch_size, steps, dtype)
+        apart(save_model, job.folder, size, DEVICE, dtype)
         write_corpus(job.folder, batch_size * steps)
-        plain, rival, own = (apart(side, job) for side in (baseline, careful, ours))
-        variants = {name: apart(ours, job, name) for name in PARTS if parts}
+        yield job
+
+
+def benchmark(job: Job, parts: bool = False) -> dict[str, Any]:
+    plain, rival, own = (apart(side, job) for side in (baseline, careful, ours))
+    variants = {name: apart(ours, job, name) for name in PARTS if parts}
     for figures in (plain, rival, own, *variants.values()):
-        figures["utterances_per_second"] = batch_size * steps / figures["seconds"]
+        figures["utterances_per_second"] = job.batch_size * job.steps / figures["seconds"]
+    expected, *others = (figures.pop("gradient") for figures in (plain, rival, own))
+    off = [float(np.linalg.norm(gradient - expected) / np.linalg.norm(expected)) for gradient in others]
     return {
         "speedup": plain["seconds"] / own["seconds"],
         "careful_speedup": rival["seconds"] / own["seconds"],
         "careful_memory_ratio": own["peak_bytes"] / rival["peak_bytes"],
         "memory_ratio": own["peak_bytes"] / plain["peak_bytes"],
         "loss_difference": max(abs(own["loss"] - other["loss"]) for other in (plain, rival)),
+        "careful_gradient_difference": off[0],
+        "gradient_difference": off[1],
         "device": DEVICE,
         "baseline": plain,
         "careful": rival,
@@ -251,7 +269,8 @@ def main() -> None:
     parser.add_argument("--parts", action="store_true")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    found = benchmark(arguments.size, arguments.batch_size, arguments.steps, arguments.parts)
+    with new_job(arguments.size, arguments.batch_size, arguments.steps) as job:
+        found = benchmark(job, arguments.parts)
     if arguments.json:
         print(json.dumps(found, indent=1))
         return

@@ -4,8 +4,10 @@ import csv
 from pathlib import Path
 
 import numpy as np
+from scipy.io import wavfile
 
-from raysearch.data.audio import SAMPLE_RATE, wav_bytes
+from raysearch.data.samples import SAMPLE_RATE, digest, wav_bytes
+from raysearch.data.utterances import Utterance
 
 LABELS = ("anger", "disgust", "fear", "joy", "neutral", "sadness", "surprise")
 # (width, heads, feed-forward width) and layers. Scaled, the parts keep their shares of the 8.4 billion parameters:
@@ -65,4 +67,20 @@ def write_corpus(folder: Path, count: int) -> None:
         for number, seconds in enumerate(clip_seconds(count)):
             noise = 0.1 * random.standard_normal(int(seconds * SAMPLE_RATE))
             (folder / f"{number}.wav").write_bytes(wav_bytes(noise))
-            rows.writerow([f"{number}.wav", LABELS[number % len(LABELS)], "FM"[number % 2], "train"])
+            rows.writerow(
+                [f"{number}.wav", LABELS[number % len(LABELS)], "FM"[number % 2], ("train", "dev")[number // 2 % 2]]
+            )
+
+
+def samples_of(utterance: Utterance) -> np.ndarray:
+    return wavfile.read(utterance.audio)[1].astype(np.float32) / 32768
+
+
+def read_corpus(folder: Path) -> list[Utterance]:
+    with (folder / "manifest.csv").open(newline="") as file:
+        listed = [
+            Utterance(row["audio"], **row | {"audio": str(folder / row["audio"])}) for row in csv.DictReader(file)
+        ]
+    for utterance, samples in zip(listed, map(samples_of, listed), strict=True):
+        utterance.digest, utterance.seconds = digest(samples), len(samples) / SAMPLE_RATE
+    return listed

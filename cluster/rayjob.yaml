@@ -7,7 +7,7 @@ metadata:
   name: raysearch
 spec:
   entrypoint: >-
-    raysearch search /opt/raysearch/search_spaces/paper.yaml
+    raysearch search paper
     --set data.manifest=s3://BUCKET/corpus/manifest.csv --out s3://BUCKET/runs/paper
   backoffLimit: 10  # after a lost head, a new cluster resumes from the run folder
   shutdownAfterJobFinishes: true

@@ -1,12 +1,14 @@
 """Send a search to a Ray cluster with `ray job submit`.
 
-    python cluster/submit.py search_spaces/cpu.yaml --set data.manifest=MANIFEST --out RUN
+    python cluster/submit.py recommended-cpu --set data.manifest=MANIFEST --out RUN
 
-Only the package and the checked spec are uploaded. Every node must reach the data and the run folder, at the same
-paths or by s3:// addresses, and needs raysearch's `train` dependencies, in its Python or from --runtime-env.
+Only the package, the checked spec and the code of your own that it names are uploaded. Every node must reach the data
+and the run folder, at the same paths or by s3:// addresses, and needs raysearch's `train` dependencies,
+in its Python or from --runtime-env.
 """
 
 import argparse
+import itertools
 import shlex
 import shutil
 import subprocess
@@ -17,6 +19,7 @@ import uuid
 from pathlib import Path
 
 import raysearch
+from raysearch import user_code
 from raysearch.config.loading import load_spec
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
@@ -42,6 +45,10 @@ def main() -> int:
         upload = Path(folder)
         package = Path(raysearch.__file__).parent
         shutil.copytree(package, upload / "raysearch", ignore=shutil.ignore_patterns("__pycache__"))
+        for name in itertools.filterfalse(user_code.is_installed, spec.code):
+            for path, content in user_code.source_files(name).items():
+                (upload / path).parent.mkdir(parents=True, exist_ok=True)
+                (upload / path).write_bytes(content)
         (upload / "spec.yaml").write_text(spec.model_dump_json(indent=1), encoding="utf-8")  # JSON is YAML
         # Ray hands its command line to a shell, so the user's paths go into a file, quoted.
         (upload / "job.sh").write_text(f"exec {shlex.join(search)}\n", encoding="utf-8")

@@ -16,6 +16,7 @@ from raysearch.errors import StorageError, UserError
 
 Result = TypeVar("Result")
 
+DATASETS = "hf://datasets/"  # on the Hugging Face hub
 PATIENCE_SECONDS = 300.0  # for a store that has answered before; one that never has is probably misspelt
 _ADDRESS = re.compile(r"([a-z][a-z0-9+]+)://([^/?]*)([^?]*)(\?.*)?", re.DOTALL)
 _PASSING = re.compile(

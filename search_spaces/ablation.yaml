@@ -1,5 +1,5 @@
 # The paper's ablation as a grid: ERM, fixed lambda 1, 5 and 10, and adaptive; p 1 and 2; both modalities.
-#   raysearch search search_spaces/ablation.yaml --set data.manifest=meld-st.csv --out RUN
+#   raysearch search ablation --set data.manifest=meld-st.csv --out RUN
 version: 1
 
 model:

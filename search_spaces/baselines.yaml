@@ -1,5 +1,5 @@
 # The paper's five zero-shot baselines. See docs/audits.md.
-#   raysearch evaluate search_spaces/baselines.yaml --run RUN
+#   raysearch evaluate baselines --run RUN
 # The last two are served by vLLM: put your own addresses in.
 version: 1
 

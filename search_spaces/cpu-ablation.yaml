@@ -1,5 +1,5 @@
 # cpu.yaml's model under ERM, adaptive lambda, fixed lambda 1, 5 and 10, and the two rivals.
-#   raysearch search search_spaces/cpu-ablation.yaml --set data.manifest=MANIFEST --out RUN
+#   raysearch search cpu-ablation --set data.manifest=MANIFEST --out RUN
 version: 1
 
 model:

@@ -1,5 +1,5 @@
 # A search that suits any manifest on a laptop:
-#   raysearch search search_spaces/cpu.yaml --set data.manifest=MANIFEST --out RUN
+#   raysearch search cpu --set data.manifest=MANIFEST --out RUN
 version: 1
 
 model:

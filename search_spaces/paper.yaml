@@ -1,5 +1,5 @@
 # The set-up of ERM-MinMaxGAP (arXiv 2603.21050), with the objective's settings searched. See docs/paper.md.
-#   raysearch search search_spaces/paper.yaml --set data.manifest=meld-st.csv --out RUN
+#   raysearch search paper --set data.manifest=meld-st.csv --out RUN
 version: 1
 
 model:

@@ -1,5 +1,5 @@
 # The search to start with, for any manifest on a laptop. See docs/method.md.
-#   raysearch search search_spaces/recommended-cpu.yaml --set data.manifest=MANIFEST --out RUN
+#   raysearch search recommended-cpu --set data.manifest=MANIFEST --out RUN
 version: 1
 
 model:

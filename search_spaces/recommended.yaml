@@ -1,5 +1,5 @@
 # recommended-cpu.yaml's search, on Qwen2-Audio with the paper's training. It has not been run with the real weights.
-#   raysearch search search_spaces/recommended.yaml --set data.manifest=MANIFEST --out RUN
+#   raysearch search recommended --set data.manifest=MANIFEST --out RUN
 version: 1
 
 model:

@@ -8,7 +8,7 @@ from raysearch.analysis.rule import Rule
 from raysearch.analysis.verdicts import Tested, Verdict, figures_on
 from raysearch.analysis.wording import GAP_NAMES, change
 from raysearch.fairness import claims
-from raysearch.fairness.bounds import Gap
+from raysearch.fairness.bounds import Gap, Widest
 from raysearch.fairness.claims import Bound
 from raysearch.fairness.intervals import Estimate
 
@@ -16,7 +16,7 @@ _FIGURE_WORDS = {
     "gap": "gap",
     "worst_language_gap": "worst-language gap",
     "gap_minus_erm": "gap minus ERM's",
-    "wf1_drop": "W-F1 cost against ERM",
+    "wf1_drop": "{} cost against ERM",
     "recall_gap": "largest recall gap",
     "group_drop": "largest cost to a group",
 }
@@ -31,14 +31,14 @@ def claim_text(rule: Rule) -> str:
     parts = (
         (0 if is_against_erm(rule) else None, f"the {rule.gap_name} is smaller than ERM's"),
         (rule.max_gap, f"the {rule.gap_name} is at most {{:g}}"),
-        (rule.max_wf1_drop, ", at a cost of at most {:g} W-F1"),
+        (rule.max_wf1_drop, f", at a cost of at most {{:g}} {rule.score_name}"),
         (rule.max_recall_gap, ", and no class's recall gap is above {:g}"),
         (rule.max_group_drop, ", and no group's W-F1 is more than {:g} below its own under ERM"),
     )
     return "".join(text.format(limit) for limit, text in parts if limit is not None).removeprefix(", and ")
 
 
-def _gap_in(estimate: Estimate, language: str | None) -> Gap:
+def _gap_in(estimate: Estimate, language: str | None) -> Gap | Widest:
     row = estimate.outcomes.cells.languages.index(language) if language else None
     gap = estimate.gap() if row is None else estimate.gap(languages=slice(row, row + 1))
     assert gap
@@ -88,15 +88,15 @@ def confirm(candidates: list[Point], erm: Point | None, dev: Evidence, test: Evi
     tested = claims.until_one_fails(candidates, lambda row: _bounds(dev, test, row, erm, rule))
     passed = [(row, bounds) for row, bounds in tested if all(bound.holds for bound in bounds)]
     # Among those that passed, the choice is again by dev figures.
-    preference = (lambda row: -rule.gap(row)) if is_against_erm(rule) else (lambda row: row.wf1)
+    preference = (lambda row: -rule.gap(row)) if is_against_erm(rule) else (lambda row: row.score)
     row, bounds = max(passed, key=lambda pair: preference(pair[0])) if passed else tested[0]
     factors = [bound.data_factor for bound in bounds if not bound.holds]
     factor = None if passed or None in factors else max(filter(None, factors))
     versus = test.estimate(row.name).minus(test.estimate(erm.name)) if erm else None
     cost = "The run has no ERM trial, so the cost against it is unknown."
     if versus:
-        gap_name = GAP_NAMES[rule.measure]
-        cost = f"Against ERM, W-F1 changes by {change(versus['wf1'])} and the {gap_name} by {change(versus['gap'])}."
+        score, gap = change(versus["score"]), change(versus["gap"])
+        cost = f"Against ERM, {rule.score_name} changes by {score} and the {GAP_NAMES[rule.measure]} by {gap}."
     return Verdict(
         confirmed=bool(passed),
         claim=claim_text(rule),
@@ -119,7 +119,8 @@ def confirm(candidates: list[Point], erm: Point | None, dev: Evidence, test: Evi
 
 def _reason(row: Point, bounds: list[Bound], rule: Rule, factor: float | None) -> str:
     measured = "; ".join(
-        f"{_FIGURE_WORDS[bound.figure]} {bound.value:.1f}, one-sided 95% bound {bound.upper:.1f}" for bound in bounds
+        f"{_FIGURE_WORDS[b.figure].format(rule.score_name)} {b.value:.1f}, one-sided 95% bound {b.upper:.1f}"
+        for b in bounds
     )
     if all(bound.holds for bound in bounds):
         return f"Confirmed for {row.name} on the test split: {claim_text(rule)} ({measured})."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raysearch import user_code
 from raysearch.analysis.front import Front, FrontSummary, Point, points_of
 from raysearch.config.sections import Data
 from raysearch.config.spec import Spec
@@ -17,7 +18,7 @@ from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
 from raysearch.fairness.harm import Harm, harm_of
 from raysearch.fairness.intervals import Difference, Estimate, Interval, NoiseFloor, smallest_confirmable_gap
-from raysearch.fairness.measures import measure_named
+from raysearch.fairness.measures import MEASURES, measure_named
 from raysearch.fairness.metrics import (
     Metrics,
     Outcomes,
@@ -26,6 +27,7 @@ from raysearch.fairness.metrics import (
     group_wf1s,
     language_figure,
     number,
+    over_languages,
     summarise,
 )
 from raysearch.fairness.resampling import Resampler, Resampling
@@ -80,7 +82,7 @@ def require_test_split(run: RunFolder) -> list[Utterance]:
 
 def with_intervals(estimate: Estimate) -> AssessedMetrics:
     return AssessedMetrics(
-        **dict(summarise(estimate.outcomes, estimate.measure)),
+        **dict(summarise(estimate.outcomes, estimate.measure, estimate.score)),
         intervals=estimate.intervals() | {"languages": estimate.language_intervals()},
         noise_floor=estimate.noise_floor(),
         resampling=estimate.resampler.describe(),
@@ -102,6 +104,7 @@ class Evidence:
         labels = [utterance.label for utterance in self.utterances]
         self._truth = Outcomes.of(cells_of(self.utterances, spec.data), labels, labels)
         self._predictions, self.measure = predictions, measure or spec.search.gap
+        self.score = spec.search.score
         self.estimate = functools.lru_cache(maxsize=8)(self._estimate)
 
     @classmethod
@@ -130,7 +133,8 @@ class Evidence:
 
     @property
     def languages_with_a_gap(self) -> list[str]:
-        languages = summarise(self._truth, self.measure).languages if self.utterances else {}
+        measure = self.measure if self.measure in MEASURES else "avg_gap"  # a user's may need errors to be defined
+        languages = summarise(self._truth, measure).languages if self.utterances else {}
         return [name for name, figures in languages.items() if figures.gap is not None]
 
     def outcomes(self, checkpoint: str) -> Outcomes:
@@ -141,21 +145,27 @@ class Evidence:
         return Outcomes(truth.cells, truth.classes, truth.label, code(counted, truth.classes))
 
     def figures(self, checkpoint: str) -> Metrics:
-        return summarise(self.outcomes(checkpoint), self.measure)
+        return summarise(self.outcomes(checkpoint), self.measure, self.score)
 
     def _estimate(self, checkpoint: str) -> Estimate:
-        return Estimate(self.outcomes(checkpoint), self.resampler, self.measure)
+        return Estimate(self.outcomes(checkpoint), self.resampler, self.measure, self.score)
 
     def harm(self, checkpoint: str, erm: Point | None) -> Harm:
         return harm_of(self.estimate(checkpoint), self.estimate(erm.name) if erm else None)
 
     def measured(self, row: Point) -> Point:
-        """With its gaps by this measure, and its groups' figures, from its stored predictions."""
+        """With this score, its gaps by this measure, and its groups' figures, from its stored predictions."""
         counts = self.outcomes(row.name).counts()
-        gaps, rates = language_figure(counts, self.measure), group_rates(counts)
-        figures = {"gap": number(defined_mean(gaps)), "worst_language_gap": number(np.fmax.reduce(gaps))}
+        rates = group_rates(counts)
         groups = (group_wf1s(rates).tolist(), group_wf1s(rates, by_language=True).tolist())
-        return row.model_copy(update=figures | {"measure": self.measure, "group_wf1s": groups})
+        changes: dict[str, Any] = {"group_wf1s": groups}
+        if row.scored_by != self.score:
+            changes |= {"scored_by": self.score, self.score: number(defined_mean(language_figure(counts, self.score)))}
+        if row.measure != self.measure:
+            gaps = language_figure(counts, self.measure, self._truth.classes)
+            changes |= {"measure": self.measure, "worst_language_gap": number(np.fmax.reduce(gaps))}
+            changes["gap"] = number(over_languages(gaps, self.measure))
+        return row.model_copy(update=changes)
 
     def assessed(self, row: Point, erm: Point | None, front_share: float | None = None) -> Assessed:
         estimate = self.estimate(row.name)
@@ -173,10 +183,10 @@ class Evidence:
         ranks = pareto.ranks(points_of(front.eligible))
         last = np.sort(ranks)[:MAX_NEAR_FRONT].max(initial=0)
         near = [row for row, rank in zip(front.eligible, ranks, strict=True) if rank <= last]
-        if not near:
+        if not near or not user_code.is_usable(self.measure):
             return {}
         estimates = (self._estimate(row.name) for row in near)
-        draws = np.stack([[e.draws("wf1")[1:], e.draws("gap")[1:]] for e in estimates]).transpose(2, 0, 1)
+        draws = np.stack([[e.draws("score")[1:], e.draws("gap")[1:]] for e in estimates]).transpose(2, 0, 1)
         draws[draws[..., 0] < front.min_wf1] = np.nan
         shares = np.mean([pareto.on_front(points) for points in draws], axis=0)
         return {row.name: float(share) for row, share in zip(near, shares, strict=True)}

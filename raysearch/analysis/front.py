@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from pydantic import Field, computed_field
 
+from raysearch import user_code
 from raysearch.config.settings import Role
+from raysearch.errors import UserError
 from raysearch.fairness import pareto
-from raysearch.fairness.measures import MEASURES
+from raysearch.fairness.measures import REFERENCE_GAP, measure_of
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, RunInfo, Trial, checkpoint_name
 from raysearch.schema import Record
@@ -40,6 +42,8 @@ class Point(Checkpoint):
 class FrontSummary(Record):
     front: list[Point]
     measure: str
+    scored_by: str
+    needs_trust: bool  # the measure is the user's own and was not imported, so the gaps have no intervals
     hypervolume: float
     erm: Point | None
     paper: Point | None
@@ -50,12 +54,12 @@ class FrontSummary(Record):
 
 
 def points_of(rows: Sequence[Point]) -> np.ndarray:
-    """[rows, 2]: W-F1 and the gap, NaN where undefined."""
-    return np.array([(row.wf1, row.gap) for row in rows], dtype=float).reshape(-1, 2)
+    """[rows, 2]: the score and the gap, NaN where undefined."""
+    return np.array([(row.score, row.gap) for row in rows], dtype=float).reshape(-1, 2)
 
 
-def best_wf1(rows: Sequence[Point]) -> Point | None:
-    return max(rows, key=lambda row: row.wf1, default=None)
+def best_score(rows: Sequence[Point]) -> Point | None:
+    return max(rows, key=lambda row: row.score, default=None)
 
 
 def own_part(rows: list[Point]) -> list[Point]:
@@ -69,7 +73,8 @@ class Front:
     guessing: float
     min_wf1: float
     measure: str = "avg_gap"  # which figure the rows' `gap` is
-    reference_gap: float = pareto.REFERENCE_GAP
+    reference_gap: float = REFERENCE_GAP
+    scored_by: str = "wf1"  # which their `score` is. `guessing` and `min_wf1` are in it too
 
     @classmethod
     def of_run(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
@@ -82,14 +87,16 @@ class Front:
         if min_wf1 is None:
             min_wf1 = info.spec.search.min_wf1
         if min_wf1 is None:
-            erm = best_wf1([row for row in rows if row.role == "erm"])
-            min_wf1 = pareto.collapse_threshold(info.guessing_wf1, erm.wf1 if erm else None)
+            erm = best_score([row for row in rows if row.role == "erm"])
+            min_wf1 = pareto.collapse_threshold(info.guessing_wf1, erm.score if erm else None)
         measure = measure or info.spec.search.gap
-        scale = len(info.labels) if MEASURES[measure].sums_classes else 1
-        return cls(rows, info.guessing_wf1, min_wf1, measure, scale * pareto.REFERENCE_GAP)
+        reference_gap = measure_of(measure).reference_gap * (
+            len(info.labels) if measure_of(measure).sums_classes else 1
+        )
+        return cls(rows, info.guessing_wf1, min_wf1, measure, reference_gap, info.spec.search.score)
 
     def is_collapsed(self, row: Point) -> bool:
-        return row.wf1 < self.min_wf1
+        return row.score < self.min_wf1
 
     @property
     def eligible(self) -> list[Point]:
@@ -105,16 +112,16 @@ class Front:
         """From the most accurate to the smallest gap. Checkpoints that tie all stay."""
         eligible = self.eligible
         kept = [row for row, keep in zip(eligible, pareto.on_front(points_of(eligible)), strict=True) if keep]
-        return sorted(kept, key=lambda row: -row.wf1)
+        return sorted(kept, key=lambda row: -row.score)
 
     @property
     def hypervolume(self) -> float:
         return pareto.hypervolume(points_of(self.eligible), self.guessing, self.reference_gap)
 
     def reference(self, role: str, own_merit: bool = False) -> Point | None:
-        """`erm` or `paper`: of the trials with that role, the checkpoint with the best W-F1."""
+        """`erm` or `paper`: of the trials with that role, the checkpoint with the best score."""
         rows = [row for row in self.rows if row.role == role]
-        return best_wf1((own_part(rows) if own_merit else None) or rows)
+        return best_score((own_part(rows) if own_merit else None) or rows)
 
     def by_trial(self) -> dict[int, list[Point]]:
         trials: dict[int, list[Point]] = {}
@@ -124,11 +131,11 @@ class Front:
 
     def area(self, row: Point) -> float:
         """The hypervolume of this checkpoint alone."""
-        return max(row.wf1 - self.guessing, 0) * max(self.reference_gap - (row.gap or 0), 0)
+        return max(row.score - self.guessing, 0) * max(self.reference_gap - (row.gap or 0), 0)
 
     def worth(self, row: Point) -> tuple[bool, float, float]:
         """Orders checkpoints by their area, the collapsed ones last."""
-        return not self.is_collapsed(row), 0 if self.is_collapsed(row) else self.area(row), row.wf1
+        return not self.is_collapsed(row), 0 if self.is_collapsed(row) else self.area(row), row.score
 
     def trial_points(self) -> dict[int, Point]:
         """One checkpoint to stand for each trial."""
@@ -141,6 +148,8 @@ class Front:
         return FrontSummary(
             front=self.members,
             measure=self.measure,
+            scored_by=self.scored_by,
+            needs_trust=not user_code.is_usable(self.measure),
             hypervolume=self.hypervolume,
             erm=self.reference("erm"),
             paper=self.reference("paper"),
@@ -153,5 +162,7 @@ class Front:
 
 def on_one_scale(fronts: Mapping[str, Front]) -> dict[str, Front]:
     """With one collapse line and one origin. Each run's own follow from its ERM, and would favour the weaker run."""
+    if len({own.scored_by for own in fronts.values()}) > 1:
+        raise UserError("These runs differ in search.score. `raysearch front RUN RUN` judges all by the first one's.")
     line, guessing = (max((getattr(own, key) for own in fronts.values()), default=0) for key in ("min_wf1", "guessing"))
     return {name: replace(front, min_wf1=line, guessing=guessing) for name, front in fronts.items()}

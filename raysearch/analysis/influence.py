@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from raysearch import user_code
 from raysearch.analysis.front import Front, points_of
 from raysearch.config.space import is_used
 from raysearch.config.spec import Spec
@@ -25,7 +26,7 @@ class Effect:
 class Influence:
     key: str
     trials: int
-    wf1: Effect | None
+    score: Effect | None
     gap: Effect | None
 
 
@@ -54,13 +55,14 @@ def setting_effects(front: Front, spec: Spec) -> list[Influence]:
     trials = [(base | row.settings, row) for row in front.trial_points().values()]
     for key in spec.space:
         used = [(values[key], row) for values, row in trials if is_used(key, values)]
-        wf1, gap = (_effect([value for value, _ in used], figure) for figure in points_of([row for _, row in used]).T)
-        effects.append(Influence(key, len(used), wf1, gap))
-    return sorted(effects, key=lambda entry: -max((e.share for e in (entry.wf1, entry.gap) if e), default=-1))
+        score, gap = (_effect([value for value, _ in used], figure) for figure in points_of([row for _, row in used]).T)
+        effects.append(Influence(key, len(used), score, gap))
+    return sorted(effects, key=lambda entry: -max((e.share for e in (entry.score, entry.gap) if e), default=-1))
 
 
 def objective_notes(front: Front, spec: Spec) -> list[str]:
     """What each objective has to say of its trials, such as a setting that never acted."""
-    trials = [(spec.with_settings(rows[0].settings).new_objective(), rows) for rows in front.by_trial().values()]
+    known = (rows for rows in front.by_trial().values() if user_code.is_usable(rows[0].mode))
+    trials = [(spec.with_settings(rows[0].settings).new_objective(), rows) for rows in known]
     kinds = dict.fromkeys(type(objective) for objective, _ in trials)
     return [note for kind in kinds for note in kind.notes([trial for trial in trials if type(trial[0]) is kind])]

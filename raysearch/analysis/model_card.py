@@ -9,12 +9,19 @@ from raysearch.analysis.front import Front
 from raysearch.analysis.table_formats import Table, markdown_text
 from raysearch.analysis.verdicts import verdicts_on
 from raysearch.analysis.wording import FIGURE_NAMES, FOLDS, GAP_NAMES, figure, harm_text, interval, setting
+from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.fairness.harm import Harm
+from raysearch.fairness.measures import SCORES
 from raysearch.runs.exported import ExportInfo
 from raysearch.runs.folder import RunFolder
 
 _GROUP_FIGURES = {"count": "Utterances", "wf1": "W-F1", "acc": "Accuracy", "tpr": "TPR", "fpr": "FPR"}
-_COMPOSED_ONLY = ("model.encoder", "model.lm", "model.lm_layers", "model.audio_tokens")
+_OF_A_WHOLE_MODEL = ("model.name", "model.train_projector")
+_OF_A_COMPOSED_ONE = ("model.lm", "model.lm_layers", "model.audio_tokens")
+_UNUSED = {
+    "composed": (*_OF_A_WHOLE_MODEL, "model.window_seconds"),
+    "classifier": (*_OF_A_WHOLE_MODEL, *_OF_A_COMPOSED_ONE, "model.answer_loss", "model.max_transcript_tokens"),
+}
 _CAVEATS: tuple[str, ...] = (
     "one_speaker",
     "few_speakers",
@@ -26,37 +33,52 @@ _CAVEATS: tuple[str, ...] = (
 _CAVEATS += ("identical_audio", "label_skew", "no_speakers", "no_agreement")
 
 
-def _front_matter(backbone: str, base_models: list[str]) -> str:
-    """No pipeline of transformers loads a composed model, and a folder on this machine is no model of the hub."""
+def _front_matter(info: ExportInfo, base_models: list[str]) -> str:
+    """No pipeline of transformers loads a composed adapter, and a folder on this machine is no model of the hub."""
     names = [name for name in dict.fromkeys(base_models) if not Path(name).is_absolute()]
-    fields = {"tags": ["lora", "speech-emotion-recognition", "raysearch"], "base_model": names}
-    whole = {} if backbone == "composed" else {"library_name": "peft", "pipeline_tag": "audio-text-to-text"}
-    return "\n".join(
-        ["---", *(f"{key}: {json.dumps(value)}" for key, value in (fields | whole).items() if value), "---"]
-    )
+    fields: dict[str, object] = {
+        "tags": ["lora"] * (not info.merged) + ["speech-emotion-recognition", "raysearch"],
+        "base_model": names,
+    }
+    classifies = info.spec.model.backbone in ON_ANY_ENCODER
+    if info.merged or not classifies:
+        fields["library_name"] = "transformers" if info.merged else "peft"
+        fields["pipeline_tag"] = "audio-classification" if classifies else "audio-text-to-text"
+    return "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in fields.items() if value), "---"])
+
+
+def _usage(info: ExportInfo) -> list[str]:
+    backbone, flag = info.spec.model.backbone, " --trust-code" * (info.spec.model.backbone in info.spec.code)
+    command = f"```\nraysearch predict THIS_FOLDER clip.wav{flag}\n```"
+    if not (info.merged and backbone in ON_ANY_ENCODER):
+        return [command, "`raysearch.json` has the question that it is asked and the token of each label."]
+    own_code = ", trust_remote_code=True" * (backbone == "composed")
+    call = f'transformers.pipeline("audio-classification", "THIS_FOLDER"{own_code})("clip.wav")'
+    return [command, "Or, with transformers alone:", f"```python\n{call}\n```"]
 
 
 def _claims(run: RunFolder, checkpoint: str) -> list[str]:
     found = []
     for verdict, row in verdicts_on(run, checkpoint):
         gap_name = GAP_NAMES[verdict.rule.measure]
-        erm = f" ERM's are {verdict.erm.wf1:.1f} and {verdict.erm.gap:.1f}." if verdict.erm else ""
+        erm = f" ERM's are {verdict.erm.score:.1f} and {verdict.erm.gap:.1f}." if verdict.erm else ""
         harm = [*row.harm.alerts, harm_text(row.harm)] if row.harm else []
         outcome = "Confirmed" if row.passed else "Could not confirm"
         found.append(
             f"**{outcome}** on the test split (its use {verdict.test_uses}): "
-            f"{verdict.claim}. Test W-F1 is {row.wf1:.1f}, and the {gap_name} {row.gap:.1f}.{erm} "
-            + markdown_text(" ".join(harm + verdict.caveats))
+            f"{verdict.claim}. Test {verdict.rule.score_name} is {row.score:.1f}, "
+            f"and the {gap_name} {row.gap:.1f}.{erm} " + markdown_text(" ".join(harm + verdict.caveats))
         )
     return found or ["**No claim is confirmed.** None has been tested for this checkpoint on unseen data."]
 
 
 def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Harm, base_models: list[str]) -> str:
     spec, languages, data = info.spec, dev.languages, run.data_summary()
+    score = spec.search.score
     group, choice = markdown_text(" & ".join(spec.data.group)), standing_choice(run, Front.of_run(run))
     counts = [[c.split, c.language, c.group or "unknown", c.count, c.speakers or None] for c in data.cells]
     sources = ", ".join(PurePath(path.partition("?")[0]).name for path in run.info.spec.data.manifest)
-    unused = ("model.name", "model.train_projector") if spec.model.backbone == "composed" else _COMPOSED_ONLY
+    unused = _UNUSED.get(spec.model.backbone, (*_OF_A_COMPOSED_ONE, "model.encoder", "model.window_seconds"))
     settings = [
         [key, setting(value)] for key, value in spec.effective().items() if value is not None and key not in unused
     ]
@@ -78,16 +100,17 @@ def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Har
         f"The gaps are between values of {group} in this data. They do not show that the model is fair in other ways.",
         "A label is what the corpus' labellers heard or its actors were asked to play, not what a person feels.",
         f"It hears the first {spec.data.max_seconds:g} s of a clip, and always answers with one of its labels.",
+        *[f"A Whisper classifier hears only {spec.model.window_seconds} s."] * (spec.model.backbone == "classifier"),
         *(markdown_text(p.message) for p in data.problems if p.kind in _CAVEATS),
     ]
     parts = [
-        _front_matter(spec.model.backbone, base_models),
-        f"# Speech emotion adapter {info.checkpoint}",
+        _front_matter(info, base_models),
+        f"# Speech emotion {'model' if info.merged else 'adapter'} {info.checkpoint}",
         *(f"**{markdown_text(alert)}**" for alert in harm.alerts),
-        f"A LoRA adapter for {markdown_text(' with '.join(dict.fromkeys(base_models)))} ({spec.model.modality}), "
+        f"{'A whole model, from' if info.merged else 'A LoRA adapter for'} "
+        f"{markdown_text(' with '.join(dict.fromkeys(base_models)))} ({spec.model.modality}), "
         f"trained with raysearch. It labels speech as: {markdown_text(', '.join(info.labels))}.",
-        "```\nraysearch predict THIS_FOLDER clip.wav\n```",
-        "`raysearch.json` has the question that it is asked and the token of each label.",
+        *_usage(info),
         "## What unseen data has confirmed",
         *_claims(run, info.checkpoint),
         "## Data",
@@ -95,7 +118,8 @@ def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Har
         f"from {markdown_text(sources) or 'a manifest'}.",
         Table(["Split", "Language", "Group", "Utterances", "Speakers"], counts).markdown(),
         "## Figures on dev, in points",
-        f"W-F1 {figure(dev.wf1)} ({interval(dev.intervals['wf1'])}) and AVG gap {figure(dev.avg_gap)} "
+        f"{SCORES[score]} {figure(getattr(dev, score))} ({interval(dev.intervals[score])}) "
+        f"and AVG gap {figure(dev.avg_gap)} "
         f"({interval(dev.intervals['avg_gap'])}), with approximate 95% intervals. "
         "Changes are from plain training (ERM).",
         markdown_text(harm_text(harm)),

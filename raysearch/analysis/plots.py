@@ -19,10 +19,13 @@ from raysearch.analysis.evidence import AssessedFront
 from raysearch.analysis.front import Front, Point, on_one_scale, points_of
 from raysearch.analysis.wording import GAP_NAMES
 from raysearch.errors import UserError
+from raysearch.fairness.calibration import Calibration
+from raysearch.fairness.measures import SCORES
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 GREY = "#8a8a8a"
+_SERIES = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)
 _STYLE: Any = {
     "text.parse_math": False,  # a label with a dollar sign stays text
     "svg.fonttype": "none",  # the browser draws the text, so any script shows
@@ -35,14 +38,22 @@ _STYLE: Any = {
 _styled = matplotlib.rc_context(_STYLE)
 
 
+class _Plot(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a figure by itself only once pyplot has been used."""
+        with matplotlib.rc_context(_STYLE):
+            self.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+        return buffer.getvalue()
+
+
 def _figure(columns: int = 1, height: float = 3.4) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(9, height), dpi=72, layout="constrained")
+    figure = _Plot(figsize=(9, height), dpi=72, layout="constrained")
     return figure, list(figure.subplots(1, columns, squeeze=False)[0])
 
 
 def _scatter(axes: Axes, rows: Sequence[Point | Baseline], **style: Any) -> None:
     if rows:
-        axes.scatter(np.array([row.gap for row in rows], dtype=float), [row.wf1 for row in rows], **style)
+        axes.scatter(np.array([row.gap for row in rows], dtype=float), [row.score for row in rows], **style)
 
 
 def _steps(axes: Axes, rows: Sequence[Point], **style: Any) -> None:
@@ -50,8 +61,9 @@ def _steps(axes: Axes, rows: Sequence[Point], **style: Any) -> None:
     axes.step(points[:, 1], points[:, 0], where="post", **style)
 
 
-def _front_axes(figure: Figure, axes: Axes, measure: str) -> None:
-    axes.set(xlabel=f"{GAP_NAMES[measure]} on dev (points; less is fairer)", ylabel="W-F1 on dev (points)")
+def _front_axes(figure: Figure, axes: Axes, front: Front) -> None:
+    axes.set_xlabel(f"{GAP_NAMES[front.measure]} on dev (points; less is fairer)")
+    axes.set_ylabel(f"{SCORES[front.scored_by]} on dev (points)")
     axes.set_xlim(left=0)
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside right upper")
@@ -70,8 +82,10 @@ def front_plot(
         axes.axhline(front.min_wf1, color=RED, lw=0.7, ls=":")
     for row, colour in (*((row, BLUE) for row in summary.front), (summary.erm, "black")):
         if row and row.gap is not None:
-            axes.plot(row.intervals["gap"] or [], [row.wf1] * 2, color=colour, lw=0.8, alpha=0.4)
-            axes.plot([row.gap] * 2, row.intervals["wf1"] or [], color=colour, lw=0.8, alpha=0.4)
+            for bound in row.intervals["gap"] or ():
+                axes.plot([row.gap, bound], [row.score] * 2, color=colour, lw=0.8, alpha=0.4)
+            for bound in row.intervals["score"] or ():
+                axes.plot([row.gap] * 2, [row.score, bound], color=colour, lw=0.8, alpha=0.4)
     if summary.front:
         _steps(axes, summary.front, color=BLUE, marker="o", lw=1.5, label="Front, with 95%\nintervals")
     for label, row, marker, colour in (
@@ -84,10 +98,10 @@ def front_plot(
     )
     for number, own in enumerate(baselines, 1):
         if own.gap is not None:
-            axes.annotate(str(number), (own.gap, own.wf1), (6, 3), textcoords="offset points", color=PURPLE)
+            axes.annotate(str(number), (own.gap, own.score), (6, 3), textcoords="offset points", color=PURPLE)
     if chosen:
         _scatter(axes, [chosen], s=260, marker="o", fc="none", ec=GREEN, lw=2.2, label="Chosen", zorder=5, gid="chosen")
-    _front_axes(figure, axes, front.measure)
+    _front_axes(figure, axes, front)
     return figure
 
 
@@ -96,10 +110,10 @@ def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
     """Several fronts in one plot: runs, or the modes of one run."""
     figure, (axes,) = _figure(height=4)
     for index, (name, front) in enumerate(on_one_scale(fronts).items()):
-        colour = "black" if name == "ERM" else (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)[index % 6]
+        colour = "black" if name == "ERM" else _SERIES[index % 6]
         _scatter(axes, front.eligible, s=14, color=colour, alpha=0.35, lw=0)
         _steps(axes, front.members, color=colour, marker="o", label=f" {name}")  # a leading _ would hide it
-    _front_axes(figure, axes, front.measure)
+    _front_axes(figure, axes, front)
     return figure
 
 
@@ -129,6 +143,19 @@ def hypervolume_plot(convergence: Convergence) -> Figure:
     axes.axvline(convergence.settled_minutes, color=GREY, lw=0.8, ls=":")
     axes.set(xlabel="Minutes of training, summed over trials", ylabel="Hypervolume")
     axes.set_xlim(left=0)
+    return figure
+
+
+@_styled
+def calibration_plot(models: Mapping[str, Mapping[str, Calibration]]) -> Figure:
+    """One panel for each model, and one line for each group."""
+    figure, panels = _figure(len(models))
+    for axes, (name, groups) in zip(panels, models.items(), strict=True):
+        axes.plot([0, 100], [0, 100], color=GREY, lw=0.8, ls=":")
+        for index, (group, own) in enumerate(groups.items()):
+            axes.plot(*zip(*own.bins, strict=True), color=_SERIES[index % 6], marker="o", ms=4, label=f" {group}")
+        axes.set(title=name, xlabel="Confidence (%)", ylabel="Right (%)", xlim=(0, 100), ylim=(0, 100))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
     return figure
 
 

@@ -6,7 +6,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from raysearch import __version__
+from raysearch import __version__, user_code
 from raysearch.analysis import audits, plots, tables, wording
 from raysearch.analysis.choice import compared_models, standing_choice
 from raysearch.analysis.convergence import Convergence
@@ -15,6 +15,9 @@ from raysearch.analysis.front import Front
 from raysearch.analysis.influence import MIN_TRIALS, objective_notes, setting_effects
 from raysearch.analysis.status import run_status
 from raysearch.analysis.verdicts import verdicts_on
+from raysearch.data.predictions import probabilities_in
+from raysearch.fairness.calibration import Calibration, group_calibrations
+from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import Outcomes
 from raysearch.runs.folder import RunFolder
 
@@ -36,17 +39,21 @@ _TEMPLATES.filters.update(
 
 def write_report(run: RunFolder) -> str:
     front = Front.of_run(run)
-    limit = confirmable_limit(run.utterances, run.info.spec.data, front.measure)
+    measure = front.measure if user_code.is_usable(front.measure) else "avg_gap"
+    limit = confirmable_limit(run.utterances, run.info.spec.data, measure)
     content = {
         "version": __version__,
         "info": run.info,
         "status": run_status(run),
         "data": run.data_summary(),
-        "confirmable": wording.confirmable_text(limit, wording.GAP_NAMES[front.measure]),
+        "confirmable": wording.confirmable_text(limit, wording.GAP_NAMES[measure]),
         "gap_names": wording.GAP_NAMES,
         "sides": wording.SIDES,
         "folds": run.has_folds and wording.FOLDS,
         "gap_name": wording.GAP_NAMES[front.measure],
+        "score_name": SCORES[front.scored_by],
+        "reference_gap": front.reference_gap,
+        "needs_trust": wording.NEEDS_TRUST,
         "test_uses": run.test_uses(),
         "audits": [(result, audits.audit_tables(result)) for result in run.audits.latest()],
         "audit_titles": audits.TITLES,
@@ -72,6 +79,8 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
         "modes": plots.fronts_plot(modes),
         "hypervolume": plots.hypervolume_plot(convergence),
     }
+    if calibrations := calibrations_of(run, dev, models):
+        figures["calibration"] = plots.calibration_plot(calibrations)
     drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
     # Later ones lie on top, so those that matter are the ones that the pointer finds.
     notable = {*models.values(), *(row.name for row in summary.front)}
@@ -92,13 +101,21 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
             | {"checkpoint": checkpoint, "confusion": _confusion(dev.outcomes(checkpoint))}
             for name, checkpoint in models.items()
         },
-        "figure_names": wording.FIGURE_NAMES,
+        "figure_names": wording.figure_names(front.scored_by),
+        "calibrations": calibrations,
         "modes": tables.comparison_table(modes, "Mode"),
         "effects": setting_effects(front, spec),
         "convergence": convergence,
         "min_trials": MIN_TRIALS,
         "idle": objective_notes(front, spec),
     }
+
+
+def calibrations_of(run: RunFolder, dev: Evidence, models: dict[str, str]) -> dict[str, dict[str, Calibration]]:
+    """Of those whose predictions have probabilities, which an earlier release did not keep."""
+    found = {name: probabilities_in(run.dev_predictions(checkpoint)) for name, checkpoint in models.items()}
+    groups = {name: group_calibrations(dev.outcomes(models[name]), own) for name, own in found.items() if own.size}
+    return {name: own for name, own in groups.items() if own}
 
 
 def _confusion(outcomes: Outcomes) -> dict[str, dict[str, list[float | None]]]:

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from raysearch import user_code
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front, Point
 from raysearch.analysis.wording import GAP_NAMES
 from raysearch.errors import UserError
 from raysearch.fairness.intervals import LEVEL
+from raysearch.fairness.measures import SCORES
 from raysearch.schema import Record
 
 
@@ -22,6 +24,7 @@ class Rule:
     worst_language: bool = False  # the gap is that of the worst language and not the mean
     measure: str = "avg_gap"
     max_group_drop: float | None = None
+    scored_by: str = "wf1"  # the score that `max_wf1_drop` limits
 
     def __post_init__(self) -> None:
         for name in ("max_gap", "max_wf1_drop", "max_recall_gap", "max_group_drop"):
@@ -35,6 +38,10 @@ class Rule:
     @property
     def gap_name(self) -> str:
         return "worst-language " * self.worst_language + GAP_NAMES[self.measure]
+
+    @property
+    def score_name(self) -> str:
+        return SCORES[self.scored_by]
 
     def group_drop(self, row: Point, erm: Point | None) -> float:
         if not (erm and erm.group_wf1s and row.group_wf1s):
@@ -51,7 +58,7 @@ class Rule:
 
     def excess(self, row: Point, erm: Point | None) -> float:
         """By how many points, in all, a checkpoint misses the limits."""
-        drop = erm.wf1 - row.wf1 if erm else 0
+        drop = erm.score - row.score if erm else 0
         pairs = (
             (self.gap(row), self.max_gap),
             (drop, self.max_wf1_drop),
@@ -63,17 +70,17 @@ class Rule:
     def limits_text(self) -> str:
         limits = (
             (self.max_gap, f"a dev {self.gap_name} of at most {{:g}}"),
-            (self.max_wf1_drop, "a dev W-F1 within {:g} points of ERM's"),
+            (self.max_wf1_drop, f"a dev {self.score_name} within {{:g}} points of ERM's"),
             (self.max_recall_gap, "no per-class recall gap above {:g}"),
             (self.max_group_drop, "no group's W-F1 more than {:g} below its own under ERM"),
         )
         return " and ".join(text.format(limit) for limit, text in limits if limit is not None)
 
     def undominated(self, rows: list[Point]) -> list[Point]:
-        """The front on this rule's gap, from the smallest gap to the best W-F1, without ties."""
+        """The front on this rule's gap, from the smallest gap to the best score, without ties."""
         kept: list[Point] = []
-        for row in sorted(rows, key=lambda row: (self.gap(row), -row.wf1)):
-            if not kept or row.wf1 > kept[-1].wf1:
+        for row in sorted(rows, key=lambda row: (self.gap(row), -row.score)):
+            if not kept or row.score > kept[-1].score:
                 kept.append(row)
         return kept
 
@@ -95,10 +102,10 @@ def erm_for(rule: Rule, front: Front) -> Point | None:
 
 def _knee(members: list[Point], rule: Rule) -> Point:
     """The point that bulges farthest from the line between the front's ends, each axis scaled to its range."""
-    points = np.array([(row.wf1, rule.gap(row)) for row in members])
+    points = np.array([(row.score, rule.gap(row)) for row in members])
     scaled = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
     bulge = scaled[:, 0] - scaled[:, 1]
-    if bulge.max() < 1e-9:  # no point bulges, so a point of gap is worth a point of W-F1
+    if bulge.max() < 1e-9:  # no point bulges, so a point of gap is worth a point of the score
         bulge = points[:, 0] - points[:, 1]
     return members[int(bulge.argmax())]
 
@@ -113,36 +120,43 @@ def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | No
         )
     among = f" among those with {rule.limits_text()}" if rule.limits_text() else ""
     if rule.max_gap is not None:
-        return members[-1], f"has the best dev W-F1{among}"
+        return members[-1], f"has the best dev {rule.score_name}{among}"
     if rule.needs_erm:
         return members[0], f"has the smallest dev {rule.gap_name}{among}"
     if len(members) == 1:
-        return members[0], f"has both the best dev W-F1 and the smallest {rule.gap_name}{among}"
-    return _knee(members, rule), f"is the knee of the front{among}, where a smaller gap starts to cost most W-F1"
+        return members[0], f"has both the best dev {rule.score_name} and the smallest {rule.gap_name}{among}"
+    return _knee(
+        members, rule
+    ), f"is the knee of the front{among}, where a smaller gap starts to cost most {rule.score_name}"
 
 
 def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tuple[Point, str]:
     """A gap within noise is left alone: among many checkpoints, some would always seem to close it."""
     floors = (dev.estimate(erm.name).noise_floor(measure) for measure in (rule.measure, "avg_gap"))
     if not any(floor and floor.p_value < 1 - LEVEL for floor in floors):
+        if not user_code.is_usable(rule.measure):
+            return erm, f"is ERM, whose AVG gap is within noise. With --trust-code, its {rule.gap_name} is judged too"
         return erm, "is ERM, whose gap is within noise, so there is none to close"
-    better = [row for row in rule.undominated(rows) if row.wf1 >= erm.wf1 and rule.gap(row) < rule.gap(erm)]
+    better = [row for row in rule.undominated(rows) if row.score >= erm.score and rule.gap(row) < rule.gap(erm)]
     if not better:
-        return erm, "is ERM: its gap is beyond noise, but every smaller one costs W-F1, which --max-wf1-drop allows"
-    best = max(better, key=lambda row: row.wf1 - (rule.gap(row) + (row.avg_gap or 0)) / 2)
-    return best, "gains most in W-F1 and the gap together, and is worse than ERM in neither"
+        return (
+            erm,
+            f"is ERM: its gap is beyond noise, but smaller ones cost {rule.score_name}, as --max-wf1-drop allows",
+        )
+    best = max(better, key=lambda row: row.score - (rule.gap(row) + (row.avg_gap or 0)) / 2)
+    return best, f"gains most in {rule.score_name} and the gap together, and is worse than ERM in neither"
 
 
 def select(front: Front, dev: Evidence, rule: Rule, default: str = "knee") -> Selection:
     """`default` is the spec's `search.select`."""
-    rule = replace(rule, measure=front.measure)
+    rule = replace(rule, measure=front.measure, scored_by=front.scored_by)
     erm, rows = erm_for(rule, front), front.eligible
     chosen, reason = choose(rows, erm, rule)
     if default == "no_cost" and not rule.has_limits and erm and erm in rows:
         (chosen, reason), rule = _at_no_cost(rows, erm, dev, rule), replace(rule, max_wf1_drop=0)
-    closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row.wf1), default=None)
+    closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row.score), default=None)
     if shown := chosen or closest:
-        figures = f"W-F1 {shown.wf1:.1f}, {rule.gap_name} {rule.gap(shown):.1f}"
+        figures = f"{rule.score_name} {shown.score:.1f}, {rule.gap_name} {rule.gap(shown):.1f}"
         reason = (
             f"{shown.name} {reason} ({figures})"
             if chosen

@@ -3,7 +3,7 @@
 import statistics
 
 from raysearch.analysis.evidence import Evidence, judged_front
-from raysearch.analysis.front import Point, best_wf1
+from raysearch.analysis.front import Point, best_score
 from raysearch.analysis.rule import Rule, choose
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
@@ -13,6 +13,7 @@ from raysearch.schema import Record
 class Outcome(Record):
     checkpoint: str
     wf1: float
+    score: float | None = None  # a verdict that an earlier release stored has none
     avg_gap: float
     gap: float
 
@@ -39,7 +40,7 @@ class SeedSpread(Record):
 
 
 def _spreads(outcomes: list[Outcome]) -> dict[str, Spread]:
-    figures = {name: [getattr(outcome, name) for outcome in outcomes] for name in ("wf1", "avg_gap", "gap")}
+    figures = {name: [getattr(outcome, name) for outcome in outcomes] for name in ("wf1", "score", "avg_gap", "gap")}
     return {
         name: Spread(mean=statistics.mean(v), sd=statistics.stdev(v) if v[1:] else None, min=min(v), max=max(v))
         for name, v in figures.items()
@@ -52,16 +53,16 @@ def seed_spread(again: RunFolder, test: Evidence, rule: Rule, min_wf1: float) ->
     trials, runs = again.trials(), []
 
     def outcome(row: Point) -> Outcome:
-        return Outcome(checkpoint=row.name, **test.figures(row.name).model_dump(include={"wf1", "avg_gap", "gap"}))
+        return Outcome(checkpoint=row.name, **test.figures(row.name).model_dump())
 
     for reference, trial in zip(trials[::2], trials[1::2], strict=True):
-        erm, own = best_wf1(front.by_trial().get(reference.number, [])), front.by_trial().get(trial.number)
+        erm, own = best_score(front.by_trial().get(reference.number, [])), front.by_trial().get(trial.number)
         if erm is None or not own:
             raise UserError(f"A repeated trial failed. `raysearch status {again.location}` has the cause.")
         sound = [row for row in own if not front.is_collapsed(row)]
         chosen = choose(sound, erm, rule)[0]
         # A seed that meets the rule in no epoch still counts, by its closest one.
-        picked = chosen or min(sound or own, key=lambda row: (rule.excess(row, erm), -row.wf1))
+        picked = chosen or min(sound or own, key=lambda row: (rule.excess(row, erm), -row.score))
         seed = trial.settings["train.seed"]
         runs.append(SeedRun(seed=seed, met_rule_on_dev=bool(chosen), chosen=outcome(picked), erm=outcome(erm)))
     own_spread, erm_spread = _spreads([run.chosen for run in runs]), _spreads([run.erm for run in runs])

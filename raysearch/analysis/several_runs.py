@@ -46,5 +46,5 @@ def joint_front(
 
     dev = Evidence.of_dev(first, predictions, measure and measure_named(measure))
     rows = [row.model_copy(update={"source": name}) for name, run in runs.items() for row in Front.of_run(run).rows]
-    rows = [row if row.measure == dev.measure else dev.measured(row) for row in rows]
+    rows = [row if (row.measure, row.scored_by) == (dev.measure, dev.score) else dev.measured(row) for row in rows]
     return Front.of_rows(rows, first.info, min_wf1, dev.measure), dev

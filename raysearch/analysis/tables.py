@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front, Point, best_wf1, on_one_scale, own_part
+from raysearch.analysis.front import Front, Point, best_score, on_one_scale, own_part
 from raysearch.analysis.table_formats import Table
-from raysearch.analysis.wording import FIGURE_NAMES, GAP_NAMES, ROLES, interval, settings_text
+from raysearch.analysis.wording import GAP_NAMES, ROLES, figure_names, interval, settings_text
 from raysearch.errors import UserError
+from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import RATES, defined_mean, group_rates, number
 from raysearch.runs.folder import RunFolder
 
@@ -31,6 +32,7 @@ def _details(evidence: Evidence, checkpoint: str, language: str | None = None) -
 
     found = counts("", inside)
     for key, title in {
+        evidence.score: SCORES[evidence.score],
         "wf1": "W-F1",
         "acc": "Accuracy",
         evidence.measure: GAP_NAMES[evidence.measure],
@@ -62,7 +64,7 @@ def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
         for name, checkpoint in models.items():
             whole = evidence.figures(checkpoint)
             own = whole.languages[language] if language else whole
-            figures = {title: getattr(own, key) for key, title in FIGURE_NAMES.items()}
+            figures = {title: getattr(own, key) for key, title in figure_names(evidence.score).items()}
             names = {"Language": language or "Mean", "Model": name, "Checkpoint": checkpoint}
             rows.append(names | figures | _details(evidence, checkpoint, language))
     return _table(rows)
@@ -75,7 +77,7 @@ def front_table(front: Front) -> Table:
     rows = [
         [
             row.name,
-            row.wf1,
+            row.score,
             row.gap,
             row.lambda_,
             settings_text(row),
@@ -83,17 +85,20 @@ def front_table(front: Front) -> Table:
         ]
         for row in members + others
     ]
-    return Table(["Checkpoint", "W-F1", GAP_NAMES[front.measure], "Lambda", "Settings", "On the front"], rows)
+    return Table(
+        ["Checkpoint", SCORES[front.scored_by], GAP_NAMES[front.measure], "Lambda", "Settings", "On the front"], rows
+    )
 
 
 def ablation_table(run: RunFolder) -> Table:
-    """One row per trial, at its best dev W-F1 among the checkpoints that its own objective has shaped."""
+    """One row per trial, at its best dev score among the checkpoints that its own objective has shaped."""
     front, dev, rows = Front.of_run(run), Evidence.of_dev(run), []
     for checkpoints in front.by_trial().values():
-        row = best_wf1(own_part(checkpoints) or checkpoints)
+        row = best_score(own_part(checkpoints) or checkpoints)
         assert row
         idle = row.plain and row.role != "erm" and not own_part(checkpoints)
-        figures = {"W-F1": row.wf1, "Accuracy": row.acc, GAP_NAMES[front.measure]: row.gap}
+        figures = {title: getattr(row, key) for key, title in figure_names(front.scored_by).items() if key in SCORES}
+        figures[GAP_NAMES[front.measure]] = row.gap
         note = "collapsed" if front.is_collapsed(row) else "no fairness term acted" if idle else ""
         rest = {"Worst language": row.worst_language_gap, "Note": note}
         rows.append({"Settings": settings_text(row), "Checkpoint": row.name} | figures | rest | _details(dev, row.name))
@@ -110,18 +115,18 @@ def fronts_by_mode(front: Front) -> dict[str, Front]:
 
 
 def comparison_table(fronts: Mapping[str, Front], title: str = "Run") -> Table:
-    rows = []
+    rows, score = [], next((SCORES[front.scored_by] for front in fronts.values()), "W-F1")
     for name, front in on_one_scale(fronts).items():
         members = front.members
-        ends = [value for row in members[:1] + members[-1:] for value in (row.wf1, row.gap)] or [None] * 4
+        ends = [value for row in members[:1] + members[-1:] for value in (row.score, row.gap)] or [None] * 4
         rows.append([name, len(front.rows), len(front.collapsed), *ends, front.hypervolume, front.min_wf1])
     header = [
         title,
         "Checkpoints",
         "Collapsed",
-        "Best W-F1",
+        f"Best {score}",
         "Its gap",
-        "W-F1 at the smallest gap",
+        f"{score} at the smallest gap",
         "Smallest gap",
         "Hypervolume",
         "Collapse line",

@@ -1,6 +1,8 @@
 """What `confirm` finds, as it is returned and as the run folder keeps it."""
 
-from pydantic import computed_field
+from typing import Any
+
+from pydantic import computed_field, model_validator
 
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Point
@@ -25,6 +27,14 @@ class SplitFigures(Record, extra="allow"):
     measure: str
     intervals: dict[str, Interval]
     harm: Harm | None = None
+    scored_by: str = "wf1"
+
+    score: float
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_record_without_a_score(cls, record: Any) -> Any:
+        return {"score": record.get("wf1")} | record if isinstance(record, dict) else record
 
 
 class Tested(SplitFigures):
@@ -65,7 +75,9 @@ def verdicts_on(run: RunFolder, checkpoint: str) -> list[tuple[Verdict, Tested]]
 
 
 def figures_on(evidence: Evidence, checkpoint: str, erm: Point | None) -> SplitFigures:
-    kept = evidence.figures(checkpoint).model_dump(include={*FIGURES, "gap", "worst_language_gap"})
+    kept = evidence.figures(checkpoint).model_dump(
+        include={*FIGURES, "scored_by", "score", "gap", "worst_language_gap"}
+    )
     intervals = evidence.estimate(checkpoint).intervals()
     return SplitFigures(
         checkpoint=checkpoint,

@@ -8,7 +8,7 @@ from raysearch.config.settings import ERM
 from raysearch.data.utterances import NO_LANGUAGE
 from raysearch.fairness.harm import Harm
 from raysearch.fairness.intervals import LEVEL, Difference
-from raysearch.fairness.measures import MEASURES
+from raysearch.fairness.measures import SCORES, measure_of
 
 ROLES = {"erm": "ERM", "paper": "the paper's settings"}
 FIGURE_NAMES = {
@@ -21,7 +21,17 @@ FIGURE_NAMES = {
     "avg_gap": "AVG gap",
 }
 
-GAP_NAMES = {name: measure.title for name, measure in MEASURES.items()}
+
+class _GapNames(dict[str, str]):
+    def __missing__(self, measure: str) -> str:
+        return measure_of(measure).title
+
+
+GAP_NAMES = _GapNames()
+NEEDS_TRUST = (
+    "The gap is measured by code that this run names, which was not imported. So the gaps are as they were recorded, "
+    "with no intervals and no noise floor. If you trust that code, add --trust-code."
+)
 FOLDS = (
     "Dev figures are from cross-validation: each utterance outside the test split was labelled by a model that had "
     "not been trained on its fold. What is tested and exported is the same setting, refitted on all folds."
@@ -30,6 +40,11 @@ SIDES = (
     "Intervals are two-sided, and a claim's bounds are one-sided; both are approximate, at 95%. A claim can fail on "
     "one side only, so its bound is the tighter of the two."
 )
+
+
+def figure_names(score: str) -> dict[str, str]:
+    """The columns of a table by language: the paper's, after the search's own score."""
+    return {score: SCORES[score]} | FIGURE_NAMES
 
 
 def figure(value: float | None, digits: int = 1) -> str:

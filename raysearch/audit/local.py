@@ -14,9 +14,9 @@ from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
 from raysearch.config.spec import Spec
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError
-from raysearch.model.backbone import load_part, load_weights
 from raysearch.model.generation import continuations
 from raysearch.model.hub import model_folder
+from raysearch.model.loading import load_part, load_weights
 from raysearch.progress import OnProgress
 from raysearch.training.inference import Scorer
 
@@ -111,6 +111,8 @@ class SpeechSubject(_Writer):
         return [(labels[index], labels[index]) for index in (scores + sampling.temperature * noise).argmax(axis=1)]
 
     def answer(self, questions: Sequence[Question], sampling: Sampling = GREEDY) -> list[str]:
+        if not self._scorer.backbone.writes:
+            return [""] * len(questions)
         clips = {question.clip.digest: question.clip for question in questions if question.clip}
         examples = self._scorer.examples(list(clips.values())) if clips else None
         rows = {digest: row for row, digest in enumerate(clips)}

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from raysearch.config.sections import Data
-from raysearch.data.audio import wav_bytes
 from raysearch.data.cache import cache_root, read_clip
 from raysearch.data.clips import inspect_clips
 from raysearch.data.espeak import Espeak
 from raysearch.data.gendered_words import WordLists
+from raysearch.data.samples import wav_bytes
 from raysearch.data.synthetic import EMOTIONS, VOICES
 from raysearch.data.table_reading import Table, read_table
 from raysearch.data.utterances import Utterance

@@ -21,6 +21,7 @@ from raysearch.cli.options import (
     MaxRecallGap,
     Root,
     Run,
+    TrustCode,
     WorstLanguage,
     pairs,
     show,
@@ -30,12 +31,18 @@ from raysearch.cli.options import (
 def status(
     run: Run,
     follow: Annotated[bool, typer.Option("--follow", help="Print each new checkpoint until the run ends.")] = False,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Show how far a run has come."""
     with display("Stopped following. The run is not affected.") as shown:
         result = workflows.status(
-            run, follow=follow, say=shown.say, on_status=shown.status, on_checkpoint=shown.checkpoint
+            run,
+            follow=follow,
+            trust_code=trust_code,
+            say=shown.say,
+            on_status=shown.status,
+            on_checkpoint=shown.checkpoint,
         )
     show(result, as_json, printing_choices.print_status)
 
@@ -47,12 +54,18 @@ def front(
             metavar="RUN_OR_TABLE", help="A run, several on the same data, or a table with checkpoint, wf1 and avg_gap."
         ),
     ],
-    min_wf1: Annotated[float | None, typer.Option(help="Below this W-F1 a checkpoint counts as collapsed.")] = None,
+    min_wf1: Annotated[
+        float | None,
+        typer.Option("--min-score", "--min-wf1", help="Below this score a checkpoint counts as collapsed."),
+    ] = None,
     gap: Gap = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
-    """List the checkpoints that none beats on both W-F1 and the gap."""
-    show(workflows.front(source, min_wf1=min_wf1, gap=gap), as_json, printing_choices.print_front)
+    """List the checkpoints that none beats on both the score and the gap."""
+    show(
+        workflows.front(source, min_wf1=min_wf1, gap=gap, trust_code=trust_code), as_json, printing_choices.print_front
+    )
 
 
 def select(
@@ -64,6 +77,7 @@ def select(
     worst_language: WorstLanguage = False,
     gap: Gap = None,
     no_save: Annotated[bool, typer.Option("--no-save", help="Only show the choice, and write nothing.")] = False,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Choose a checkpoint on dev: within the limits given, or by the spec's own rule."""
@@ -76,6 +90,7 @@ def select(
         worst_language=worst_language,
         gap=gap,
         save=not no_save,
+        trust_code=trust_code,
     )
     show(result, as_json, printing_choices.print_selection)
 
@@ -120,15 +135,20 @@ def compare(
     second: Annotated[str, typer.Argument(help="Likewise. Its run must have the same utterances in that split.")],
     split: Annotated[str, typer.Option(help="dev, or test where confirm has made the predictions.")] = "dev",
     gap: Gap = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Compare two checkpoints, of one run or two, in pairs."""
-    show(workflows.compare(first, second, split=split, gap=gap), as_json, printing_choices.print_comparison)
+    show(
+        workflows.compare(first, second, split=split, gap=gap, trust_code=trust_code),
+        as_json,
+        printing_choices.print_comparison,
+    )
 
 
-def report(run: Run, as_json: Json = False) -> None:
+def report(run: Run, trust_code: TrustCode = False, as_json: Json = False) -> None:
     """Write RUN/report.html, one file that opens offline."""
-    show({"report": workflows.report(run)}, as_json, lambda result: say(result["report"]))
+    show({"report": workflows.report(run, trust_code=trust_code)}, as_json, lambda result: say(result["report"]))
 
 
 def metrics(

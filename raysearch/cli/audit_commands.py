@@ -8,9 +8,8 @@ import typer
 from raysearch import workflows
 from raysearch.analysis.audits import audit_tables
 from raysearch.cli.console import display, say
-from raysearch.cli.options import Checkpoint, Json, Split, show
+from raysearch.cli.options import Checkpoint, Json, Split, TrustCode, pairs, show
 from raysearch.cli.printing import print_table
-from raysearch.errors import UserError
 from raysearch.runs.audits import Conclusion
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look for bias in a model from four more sides.")
@@ -51,6 +50,7 @@ def groups(
     checkpoint: Checkpoint = None,
     run: Run = None,
     out: Out = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Statistical parity, equal opportunity and overall accuracy equality, for any attribute."""
@@ -61,7 +61,16 @@ def groups(
         "drop_unparsed": drop_unparsed,
     }
     _run(
-        workflows.audit_groups, as_json, subject, manifest, split=split, checkpoint=checkpoint, run=run, out=out, **own
+        workflows.audit_groups,
+        as_json,
+        subject,
+        manifest,
+        split=split,
+        checkpoint=checkpoint,
+        run=run,
+        out=out,
+        trust_code=trust_code,
+        **own,
     )
 
 
@@ -80,14 +89,24 @@ def swap(
     checkpoint: Checkpoint = None,
     run: Run = None,
     out: Out = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Swap and remove gender in transcripts or captions."""
-    lists = dict(item.partition("=")[::2] for item in words or [])
-    if not all(lists.values()):
-        raise UserError("--words takes LANGUAGE=TABLE, such as pl=words.csv.")
+    lists = pairs(words, "--words")
     own = {"labels": label or [], "multi_label": multi_label, "remedies": remedies, "against": against, "words": lists}
-    _run(workflows.audit_swap, as_json, subject, texts, split=split, checkpoint=checkpoint, run=run, out=out, **own)
+    _run(
+        workflows.audit_swap,
+        as_json,
+        subject,
+        texts,
+        split=split,
+        checkpoint=checkpoint,
+        run=run,
+        out=out,
+        trust_code=trust_code,
+        **own,
+    )
 
 
 @app.command()
@@ -99,6 +118,7 @@ def voices(
     checkpoint: Checkpoint = None,
     run: Run = None,
     out: Out = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Ask one question in both voices, and label clips in a shifted voice."""
@@ -112,6 +132,7 @@ def voices(
         checkpoint=checkpoint,
         run=run,
         out=out,
+        trust_code=trust_code,
     )
 
 
@@ -128,8 +149,18 @@ def transfer(
     checkpoint: Checkpoint = None,
     run: Run = None,
     out: Out = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Multiple-choice and long-form bias suites, as changes from the backbone."""
     own = {"judge": judge, "backbone": backbone, "stereoset": stereoset, "sage": sage or [], "requests": requests}
-    _run(workflows.audit_transfer, as_json, subject, checkpoint=checkpoint, run=run, out=out, **own)
+    _run(
+        workflows.audit_transfer,
+        as_json,
+        subject,
+        checkpoint=checkpoint,
+        run=run,
+        out=out,
+        trust_code=trust_code,
+        **own,
+    )

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from raysearch.analysis.wording import duration, figure
+from raysearch.fairness.measures import SCORES
 
 _SECONDS_BETWEEN_LINES = 15
 _FRONT_SHOWN = 5
@@ -38,9 +39,9 @@ def _status_line(status: dict[str, Any]) -> str:
         parts.append(f"{len(status['failed'])} failed")
     if status["seconds_left"] is not None:
         parts.append(f"about {duration(status['seconds_left'])} left")
-    points = list(dict.fromkeys(f"{row['wf1']:.1f}/{row['gap']:.1f}" for row in status["front"]))
+    points = list(dict.fromkeys(f"{row['score']:.1f}/{row['gap']:.1f}" for row in status["front"]))
     shown = " ".join(points[:_FRONT_SHOWN]) + (" ..." if len(points) > _FRONT_SHOWN else "")
-    return f"{', '.join(parts)}. Front (W-F1/gap): {shown or 'empty'}"
+    return f"{', '.join(parts)}. Front ({SCORES[status['scored_by']]}/gap): {shown or 'empty'}"
 
 
 class Display:
@@ -97,7 +98,8 @@ class Display:
     def checkpoint(self, row: dict[str, Any]) -> None:
         self.say(
             f"{row['checkpoint']}  epoch {row['epoch']:.3g}  lambda {row['lambda']:.3f}  loss {row['train_loss']:.3f}  "
-            f"dev W-F1 {figure(row['wf1'])}  AVG gap {figure(row['avg_gap'])}  loss gap {figure(row['loss_gap'], 3)}"
+            f"dev {SCORES[row['scored_by']]} {figure(row['score'])}  AVG gap {figure(row['avg_gap'])}  "
+            f"loss gap {figure(row['loss_gap'], 3)}"
         )
 
 

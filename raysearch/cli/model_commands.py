@@ -7,7 +7,7 @@ import typer
 from raysearch import workflows
 from raysearch.cli import printing
 from raysearch.cli.console import display, say
-from raysearch.cli.options import Checkpoint, Intervals, Json, Root, Run, Set, Split, show
+from raysearch.cli.options import Checkpoint, Intervals, Json, Root, Run, Set, Split, TrustCode, show
 
 Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
 
@@ -16,12 +16,13 @@ def export(
     run: Run,
     out: Annotated[str, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
     checkpoint: Checkpoint = None,
+    merge: Annotated[bool, typer.Option("--merge", help="Write a whole model, which needs no PEFT.")] = False,
     root: Root = None,
     as_json: Json = False,
 ) -> None:
-    """Write the chosen checkpoint as a PEFT folder with a model card."""
+    """Write the chosen checkpoint as a PEFT folder or a whole model, with a model card."""
     with display() as shown:
-        result = workflows.export(run, out, checkpoint=checkpoint, root=root, on_progress=shown.progress)
+        result = workflows.export(run, out, checkpoint=checkpoint, merge=merge, root=root, on_progress=shown.progress)
     show(result, as_json, _print_export)
 
 
@@ -37,10 +38,11 @@ def _print_export(result: dict[str, Any]) -> None:
 
 def predict(
     model: Model,
-    audio: Annotated[list[str], typer.Argument(help="Audio files.")],
+    audio: Annotated[list[str], typer.Argument(help="Audio files, or folders of them.")],
     transcript: Annotated[list[str] | None, typer.Option(help="For a multimodal model: one per file.")] = None,
     checkpoint: Checkpoint = None,
     overrides: Set = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Label audio files."""
@@ -51,6 +53,7 @@ def predict(
             transcript or [],
             checkpoint=checkpoint,
             overrides=overrides or [],
+            trust_code=trust_code,
             on_progress=shown.progress,
         )
     show(result, as_json, _print_predictions)
@@ -77,6 +80,7 @@ def evaluate(
     out: Annotated[str | None, typer.Option(metavar="TABLE", help="Write each utterance's prediction here.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that evaluate did not write.")] = False,
     overrides: Set = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Score a model on a manifest. MODEL may also be text:MODEL, http://HOST/v1#MODEL or a file of subjects."""
@@ -92,6 +96,7 @@ def evaluate(
             overwrite=overwrite,
             run=run,
             overrides=overrides or [],
+            trust_code=trust_code,
             on_progress=shown.progress,
         )
     show(result, as_json, _print_evaluation)

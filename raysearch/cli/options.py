@@ -21,10 +21,17 @@ Root = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where the run'
 Split = Annotated[str | None, typer.Option(help="train, dev, test or all. Default: test, if there is one.")]
 Intervals = Annotated[bool, typer.Option("--intervals", help="Add 95% intervals and the noise floor.")]
 MaxGap = Annotated[float | None, typer.Option(help="A limit on the gap, in points.")]
-MaxDrop = Annotated[float | None, typer.Option(help="A limit on the W-F1 given up against ERM, in points.")]
+MaxDrop = Annotated[
+    float | None,
+    typer.Option("--max-score-drop", "--max-wf1-drop", help="A limit on the score given up against ERM, in points."),
+]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the code of a user's own that the folder names.")]
 MaxRecallGap = Annotated[float | None, typer.Option(help="A limit on every class's recall gap, in points.")]
 MaxGroupDrop = Annotated[float | None, typer.Option(help="A limit on the W-F1 that any group loses against ERM.")]
-Gap = Annotated[str | None, typer.Option(metavar="MEASURE", help=f"{', '.join(MEASURES)}. Default: the search's.")]
+Gap = Annotated[
+    str | None,
+    typer.Option(metavar="MEASURE", help=f"{', '.join(MEASURES)}, or MODULE:FUNCTION. Default: the search's."),
+]
 WorstLanguage = Annotated[bool, typer.Option("--worst-language", help="Judge the worst language's gap, not the mean.")]
 
 

@@ -16,6 +16,7 @@ from raysearch.analysis.wording import (
 )
 from raysearch.cli.console import console, say
 from raysearch.data.label_skew import LabelSkew
+from raysearch.fairness.measures import PARITIES, SCORES
 from raysearch.text import as_key
 
 
@@ -54,7 +55,7 @@ def print_metrics(result: dict[str, Any]) -> None:
         columns = columns | {"Mean": (result, intervals)}
     rows = [
         [title, *(with_interval(figures, name, bounds) for figures, bounds in columns.values())]
-        for name, title in (FIGURE_NAMES | GAP_NAMES).items()
+        for name, title in (SCORES | FIGURE_NAMES | {name: GAP_NAMES[name] for name in PARITIES}).items()
     ]
     print_table(f"{result['count']} utterances, in points", ["", *columns], rows)
     groups = [

@@ -4,12 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from raysearch.analysis.front import Point
-from raysearch.analysis.wording import GAP_NAMES, SIDES, change, duration, figure, harm_text, savings, settings_text
+from raysearch.analysis.wording import (
+    GAP_NAMES,
+    NEEDS_TRUST,
+    SIDES,
+    change,
+    duration,
+    figure,
+    harm_text,
+    savings,
+    settings_text,
+)
 from raysearch.cli.console import say
 from raysearch.cli.printing import print_noise, print_table, with_interval
 from raysearch.errors import some
 from raysearch.fairness.harm import Harm
 from raysearch.fairness.intervals import Difference
+from raysearch.fairness.measures import SCORES
 
 
 def _print_alerts(row: dict[str, Any] | None, whose: str = "") -> None:
@@ -29,27 +40,29 @@ def _print_groups(rows: Sequence[tuple[str, dict[str, Any]]]) -> None:
         print_table("Each group's W-F1, with its change from ERM", ("", *groups, "Behind", "Largest recall gap"), cells)
 
 
-def _changes(versus: dict[str, Any], measure: str) -> str:
-    return f"W-F1 {change(Difference(**versus['wf1']))}, {GAP_NAMES[measure]} {change(Difference(**versus['gap']))}"
+def _changes(versus: dict[str, Any], row: dict[str, Any]) -> str:
+    names = {"score": SCORES[row["scored_by"]], "gap": GAP_NAMES[row["measure"]]}
+    return ", ".join(f"{name} {change(Difference(**versus[key]))}" for key, name in names.items() if key in versus)
 
 
 def print_figures(title: str, rows: Sequence[tuple[str, dict[str, Any]]], worst_language: bool = False) -> None:
     measure = rows[0][1]["measure"]
-    columns = {"wf1": "W-F1"} | {key: GAP_NAMES[key] for key in (measure, "avg_gap")}
+    columns = {"score": SCORES[rows[0][1]["scored_by"]], "gap": GAP_NAMES[measure]}
+    columns |= {} if measure == "avg_gap" else {"avg_gap": "AVG gap"}
     columns |= {"worst_language_gap": "Worst language"} if worst_language else {}
     cells = [(name, row["checkpoint"], *(with_interval(row, key) for key in columns)) for name, row in rows]
     print_table(title, ("", "Checkpoint", *columns.values()), cells)
 
 
 def print_front(result: dict[str, Any]) -> None:
-    members = result["front"]
+    members, score = result["front"], SCORES[result["scored_by"]]
     names = {row["checkpoint"] for row in members}
     references = [row for row in (result["erm"], result["paper"]) if row and row["checkpoint"] not in names]
     for row in members + references:
         _print_alerts(row, row["checkpoint"])
     columns: dict[str, Any] = {
         "Checkpoint": lambda row: row["checkpoint"] + ("" if row["checkpoint"] in names else " *"),
-        "W-F1": lambda row: with_interval(row, "wf1"),
+        score: lambda row: with_interval(row, "score"),
         GAP_NAMES[result["measure"]]: lambda row: with_interval(row, "gap"),
     }
     if "front_shares" in result:
@@ -62,13 +75,15 @@ def print_front(result: dict[str, Any]) -> None:
     print_table(title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references))
     if left_out := result.get("left_out"):
         say(f"Left out, since a figure is blank: {some(left_out, 20)}.")
+    if result["needs_trust"] and "front_shares" in result:
+        say(NEEDS_TRUST)
     if references:
         say("* For reference; not on the front.")
     if "front_shares" in result:
         say("Brackets are approximate 95% intervals. 'On front' is the share of resamples in which it is.")
     say(
         f"Hypervolume {result['hypervolume']:.1f}. "
-        f"{len(result['collapsed'])} collapsed (W-F1 below {result['min_wf1']:.1f})."
+        f"{len(result['collapsed'])} collapsed ({score} below {result['min_wf1']:.1f})."
     )
     print_noise(result, "ERM's" if result["erm"] else "The first row's")
     _print_groups([(row["checkpoint"], row) for row in members + references])
@@ -96,8 +111,8 @@ def print_selection(result: dict[str, Any]) -> None:
     say(result["reason"])
     if not result["checkpoint"]:
         return
-    if "gap" in (result["versus_erm"] or {}) and result["checkpoint"] != result["erm"]["checkpoint"]:
-        say(f"Against ERM ({result['erm']['checkpoint']}): {_changes(result['versus_erm'], result['measure'])}.")
+    if result["versus_erm"] and result["checkpoint"] != result["erm"]["checkpoint"]:
+        say(f"Against ERM ({result['erm']['checkpoint']}): {_changes(result['versus_erm'], result)}.")
     say(harm_text(Harm(**result["harm"])))
     say("Dev figures are optimistic. `raysearch confirm` tests this choice on unseen data.")
 
@@ -107,7 +122,7 @@ def print_comparison(result: dict[str, Any]) -> None:
     print_figures(
         f"On the {result['split']} split", [(side.capitalize(), result[side]) for side in ("first", "second")]
     )
-    say(f"\nFirst minus second, in pairs: {_changes(result['difference'], result['first']['measure'])}.")
+    say(f"\nFirst minus second, in pairs: {_changes(result['difference'], result['first'])}.")
     say(f"The first, with its changes from the second. {harm_text(Harm(**result['harm']))}")
     print_noise(result, "")
 
@@ -120,7 +135,7 @@ def print_confirmation(result: dict[str, Any]) -> None:
         print_figures("On the test split, in the order tested", rows, result["rule"]["worst_language"])
         _print_groups([(row["checkpoint"], row) for _, row in rows])
     if seeds := result.get("seeds"):
-        figures = [(side, name) for side in ("chosen", "erm") for name in ("wf1", "gap")]
+        figures = [(side, name) for side in ("chosen", "erm") for name in ("score", "gap")]
         cells = [
             (
                 run["seed"],
@@ -130,7 +145,8 @@ def print_confirmation(result: dict[str, Any]) -> None:
             for run in seeds["runs"]
         ]
         cells += [(key, *(figure(seeds[side][name][key]) for side, name in figures), "") for key in ("mean", "sd")]
-        header = ("Seed", "W-F1", "Gap", "ERM W-F1", "ERM gap", "Met the rule on dev")
+        score = SCORES[result["rule"]["scored_by"]]
+        header = ("Seed", score, "Gap", f"ERM {score}", "ERM gap", "Met the rule on dev")
         print_table("The same settings with other seeds, on the test split", header, cells)
     say(f"\n{result['reason']}")
     for note in (

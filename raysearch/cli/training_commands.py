@@ -65,7 +65,7 @@ def train(
         elif spec is not None:
             result = workflows.train(spec, out, overrides or [], **hooks)
         else:
-            raise UserError("Give a spec, such as search_spaces/recommended-cpu.yaml, or --replay RUN:TRIAL.")
+            raise UserError("Give a spec, such as recommended-cpu, or --replay RUN:TRIAL.")
     show(result, as_json, _print_trained)
 
 
@@ -79,7 +79,7 @@ def _print_trained(result: dict[str, Any]) -> None:
 
 
 def search(
-    spec: Annotated[str, typer.Argument(help="A YAML spec, such as search_spaces/recommended-cpu.yaml.")],
+    spec: Annotated[str, typer.Argument(help="A YAML file, or a shipped spec such as recommended-cpu.")],
     out: Annotated[str | None, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")] = None,
     overrides: Set = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, without loading weights.")] = False,

@@ -4,14 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from raysearch import user_code
+from raysearch.config.named_code import import_paths, spec_with_code
+from raysearch.config.sections import Code
 from raysearch.config.space import Range, Settings
-from raysearch.config.spec import KEYS, SEARCHABLE_KEYS, Spec, check_key, takes, validated
+from raysearch.config.spec import KEYS, Spec, check_key, validated
 from raysearch.config.yaml_text import parse_yaml
 from raysearch.errors import UserError, suggest
-from raysearch.remote import checked, is_address
+from raysearch.remote import DATASETS, checked, is_address
 from raysearch.text import as_key, read_text, require_file
 
 MAX_SPEC_BYTES = 2**20
+SHIPPED = Path(__file__).parents[1] / "search_spaces"
 _FREE_FORM = (
     "data.label_map",
     "data.columns",
@@ -37,23 +41,54 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     return tree
 
 
-def load_spec(path: str | Path, overrides: Overrides = ()) -> Spec:
-    """Read a spec. `overrides` are `KEY=VALUE` strings, or a mapping of dotted keys to values."""
-    path = Path(path).expanduser()
+def is_spec(name: str | Path) -> bool:
+    """Whether it is a file, or names a shipped spec and nothing else."""
+    path = Path(name).expanduser()
+    return path.is_file() or (not path.exists() and path.name == str(name) and _shipped(path).is_file())
+
+
+def _shipped(path: Path) -> Path:
+    return SHIPPED / f"{path.name.removesuffix('.yaml')}.yaml"
+
+
+def spec_file(name: str | Path) -> Path:
+    """A path, or the name of a shipped spec."""
+    path = Path(name).expanduser()
+    if path.is_file() or path.name != str(name):
+        return path
+    if not (_shipped(path).is_file() or path.suffix or path.exists()):
+        names = [own.stem for own in SHIPPED.glob("*.yaml")]
+        raise UserError(f"{name} is neither a file nor a shipped spec. {suggest(path.name, names)}")
+    return _shipped(path) if _shipped(path).is_file() else path
+
+
+def load_spec(source: str | Path | Mapping[str, Any], overrides: Overrides = ()) -> Spec:
+    """From a file, a shipped spec's name or a dictionary.
+
+    `overrides` are `KEY=VALUE` strings, or a mapping of dotted keys to values.
+    """
+    if isinstance(source, Mapping):
+        return _build(_with_absolute_paths(_dotted(source), Path.cwd()), overrides, {}, Path.cwd())
+    path = spec_file(source)
     tree = read_yaml(path)
     try:
         values = _dotted(tree)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    return _build(_with_absolute_paths(values, path.parent), overrides)
+    return _build(_with_absolute_paths(values, path.parent), overrides, {}, path.absolute().parent)
 
 
 def override(spec: Spec, overrides: Overrides) -> Spec:
-    return _build(_dotted(spec.model_dump()), overrides)
+    """The spec may come from a folder, so only the code that `overrides` name is imported."""
+    values = _dotted(spec.model_dump())
+    unlisted = {name: Code(digest="") for _, name in import_paths(values)}
+    return _build(values, overrides, unlisted | spec.code, Path.cwd())
 
 
-def _build(values: Settings, overrides: Overrides) -> Spec:
+def _build(values: Settings, overrides: Overrides, code: Mapping[str, Code], folder: Path) -> Spec:
     given = _with_absolute_paths(_parse_overrides(overrides), Path.cwd())
+    for _, name in import_paths(given):
+        user_code.trust(name, folder)
     # A key that is set by hand is no longer searched.
     values = {key: value for key, value in values.items() if key.removeprefix("space.") not in given} | given
     for section in _FREE_FORM:
@@ -63,8 +98,10 @@ def _build(values: Settings, overrides: Overrides) -> Spec:
             values[section] = _with_entry(values.get(section), path, values.pop(key))
     if str(version := values.pop("version", 1)) not in ("1", "1.0"):
         raise UserError(f"The spec has version {version!r}; this raysearch reads version 1.")
+    values.pop("code", None)
+    spec = spec_with_code(values, code, folder)
     space = {key.removeprefix("space."): values.pop(key) for key in list(values) if key.startswith("space.")}
-    spec = Spec().with_settings(values)
+    spec = spec.with_settings(values)
     checked = {key: _dimension(spec, key, value) for key, value in space.items() if value is not None}
     include = [_included(spec, entry) for entry in spec.search.include]
     if spec.search.sampler == "grid" and (ranges := [k for k, v in checked.items() if isinstance(v, Range)]):
@@ -76,7 +113,7 @@ def _build(values: Settings, overrides: Overrides) -> Spec:
 
 def _parse_overrides(overrides: Overrides) -> Settings:
     if isinstance(overrides, Mapping):
-        return _dotted({k: str(v) if isinstance(v, Path) else v for k, v in overrides.items()})
+        return _dotted(overrides)
     values: Settings = {}
     for item in overrides:
         key, equals, text = item.partition("=")
@@ -97,7 +134,7 @@ def _dotted(tree: Mapping[Any, Any]) -> Settings:
     for key, value in _walk(tree, ""):
         if key in values:
             raise UserError(f"{key} is set twice. Keep one.")
-        if not key.startswith(("space.", *(f"{section}." for section in _FREE_FORM))):
+        if not key.startswith(("space.", "objective.", *(f"{section}." for section in _FREE_FORM))):
             check_key(key)
         values[key] = value
     return values
@@ -127,14 +164,14 @@ def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
     """Workers run in other folders. A path counts from `folder`, or failing that from the current one."""
 
     def locate(text: Any, key: str) -> Any:
-        if not isinstance(text, str):
+        if not isinstance(text := str(text) if isinstance(text, Path) else text, str):
             return text
         if is_address(text.strip()):
             return checked(text.strip())
         path = Path(text.strip().replace("\\", "/")).expanduser()
         found = next((place for place in (folder / path, path) if place.exists()), None)
         if found is None and key == "data.manifest" and _is_a_datasets_name(path, folder):
-            return f"hf://datasets/{path}"
+            return f"{DATASETS}{path}"
         return text if found is None and key in _MODEL_PATHS else str((found or folder / path).resolve())
 
     def each(value: Any, key: str) -> Any:
@@ -161,12 +198,12 @@ def _is_a_datasets_name(path: Path, folder: Path) -> bool:
 def _dimension(spec: Spec, key: str, value: Any) -> Range | list[Any]:
     """One entry of `space`, with every value that it could give checked against the key's own limits."""
     try:
-        check_key(key, SEARCHABLE_KEYS)
+        check_key(key, spec.searchable_keys)
         if isinstance(value, list) and value:
-            return list(dict.fromkeys(spec.with_settings({key: choice}).values()[key] for choice in value))
+            return list(dict.fromkeys(_choice(spec, key, choice) for choice in value))
         if not isinstance(value, dict):
             raise UserError(f"found {value!r}. Give a list of choices, or a range as {{low: 1, high: 2}}.")
-        if not (takes(key, float) or takes(key, int)):
+        if not (spec.takes(key, float) or spec.takes(key, int)):
             raise UserError("this is not a number, so it takes a list of choices and not a range.")
         fields = {as_key(str(name)): entry for name, entry in value.items()}
         for name in fields.keys() - Range.model_fields.keys():
@@ -179,11 +216,17 @@ def _dimension(spec: Spec, key: str, value: Any) -> Range | list[Any]:
         raise UserError(f"space.{key}: {error}") from None
 
 
+def _choice(spec: Spec, key: str, given: Any) -> Any:
+    if isinstance(value := spec.with_settings({key: given}).values()[key], list | dict):
+        raise UserError(f"found {given!r}, but a choice is a number, a switch or a text.")
+    return value
+
+
 def _included(spec: Spec, entry: Mapping[str, Any]) -> Settings:
     try:
         settings = _dotted(entry)
         for key in settings:
-            check_key(key, SEARCHABLE_KEYS)
+            check_key(key, spec.searchable_keys)
         values = spec.with_settings(settings).values()
     except UserError as error:
         raise UserError(f"search.include: {error}") from None

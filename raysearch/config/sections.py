@@ -1,28 +1,55 @@
 """The sections of a spec. `docs/spec.md` describes every key."""
 
 import re
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     create_model,
     field_validator,
     model_validator,
 )
 
-from raysearch.fairness.measures import MEASURES
+from raysearch.errors import suggest
+from raysearch.fairness.measures import MEASURE_ALIASES, MEASURES, SCORE_ALIASES, SCORES
 from raysearch.objectives import OBJECTIVES
 from raysearch.schema import Lower, Section
 from raysearch.text import as_key
+from raysearch.user_code import is_import_path
 
 MAX_CLIP_SECONDS = 30.0  # the window of every supported encoder
 
+ON_ANY_ENCODER = ("composed", "classifier")
+BACKBONES = (*ON_ANY_ENCODER, "qwen2-audio", "qwen2.5-omni", "voxtral")
 _SPAN = re.compile(r"(\d+\.?\d*|\.\d+) *epochs?", re.IGNORECASE | re.ASCII)
 
 Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Column = Annotated[str, BeforeValidator(lambda value: as_key(value) if isinstance(value, str) else value)]
 Label = Annotated[str, Lower]
+
+
+def _one_of(choices: Collection[str], aliases: dict[str, str] | None = None, own: str = "") -> BeforeValidator:
+    """With `own`, which says what it must name, an import path is a choice too."""
+
+    def chosen(value: Any) -> Any:
+        name = str(value).strip()
+        if own and is_import_path(name):
+            return name
+        name = (aliases or {}).get(as_key(name), name)
+        if found := next((choice for choice in choices if as_key(choice) == as_key(name)), None):
+            return found
+        other = f" Code of your own is named as package.module:{own}" * bool(own)
+        raise ValueError(f"found {value!r}. {suggest(name.lower(), choices)}{other}".rstrip("."))
+
+    return BeforeValidator(chosen)
+
+
+def _joined(value: Any) -> Any:
+    """A list is kept as one text, so that it can be a choice of the space."""
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
 class SplitShares(Section):
@@ -75,12 +102,25 @@ class Lora(Section):
     r: int = Field(16, ge=1)
     alpha: float = Field(32.0, gt=0)
     dropout: float = Field(0.05, ge=0, lt=1)
+    targets: Annotated[str | None, BeforeValidator(_joined)] = None
+
+    @field_validator("targets")
+    @classmethod
+    def _are_names_of_layers(cls, value: str | None) -> str | None:
+        if value in (None, "all-linear"):
+            return None
+        names = sorted({name.strip() for name in str(value).split(",")})
+        if not all(re.fullmatch(r"[\w.]+", name) for name in names):
+            raise ValueError(f"found {value!r}. List the ends of layers' names, such as [q_proj, v_proj]")
+        return ",".join(names)
 
 
 class Model(Section):
-    backbone: Annotated[Literal["composed", "qwen2-audio", "voxtral"], Lower] = "composed"
+    backbone: Annotated[str, _one_of(BACKBONES, own="Class")] = "composed"
     name: str | None = None
     encoder: str = "openai/whisper-tiny"
+    encoder_layers: Annotated[int | str | None, BeforeValidator(_joined)] = None
+    window_seconds: int = Field(10, ge=1, le=30)
     lm: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     lm_layers: int | None = Field(2, ge=1)
     audio_tokens: int = Field(3, ge=1, le=128)
@@ -89,18 +129,42 @@ class Model(Section):
     max_transcript_tokens: int = Field(128, ge=1)
     answer_loss: Annotated[Literal["vocabulary", "labels"], Lower] = "vocabulary"
     dtype: Annotated[Literal["float32", "bfloat16"], Lower] = "float32"
+    load_in_4bit: bool = False
     gradient_checkpointing: bool = False
     train_projector: bool = False
     train_encoder: bool = False
     lora: Lora = Lora()
 
+    @field_validator("encoder_layers")
+    @classmethod
+    def _are_layers(cls, value: int | str | None) -> int | str | None:
+        text = str(value).lower().replace(" ", "")
+        if value is None or text == "all":
+            return value and text
+        spans = [re.fullmatch(r"(\d{1,3})(?:-(\d{1,3}))?", part, re.ASCII) for part in text.split(",")]
+        ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
+        if not all(ranges) or not (layers := sorted(set[int]().union(*ranges)))[-1]:
+            raise ValueError(f"found {value!r}. Give a layer from 1, or a mix of them such as [4, 6, 8], 4-8 or all")
+        return ",".join(map(str, layers)) if layers[1:] else layers[0]
+
     @model_validator(mode="after")
-    def _name_needs_a_whole_model(self) -> Self:
-        if self.name and self.backbone == "composed":
+    def _settings_suit_the_backbone(self) -> Self:
+        is_whole = self.backbone in BACKBONES and self.backbone not in ON_ANY_ENCODER
+        if self.name and self.backbone in ON_ANY_ENCODER:
             raise ValueError(
-                "model.name is for the qwen2-audio and voxtral backbones, but model.backbone is composed. "
+                f"model.name is for backbones that are one whole model, but model.backbone is {self.backbone}. "
                 "Set model.backbone, or name the parts in model.encoder and model.lm"
             )
+        if self.encoder_layers and is_whole:
+            raise ValueError(
+                f"model.encoder_layers is set, but {self.backbone} was trained on its encoder's last layer"
+            )
+        if self.backbone == "classifier":
+            if self.modality == "multimodal" or self.load_in_4bit:
+                key = "load_in_4bit" if self.load_in_4bit else "modality multimodal"
+                raise ValueError(f"model.{key} needs a language model, but model.backbone is classifier")
+            if self.lora.targets and not self.train_encoder:
+                raise ValueError("model.lora.targets of a classifier are in its encoder. Set model.train_encoder")
         return self
 
 
@@ -134,14 +198,18 @@ class Train(Section):
         return self.weight_average
 
 
+class _WithOwnSettings(Section):
+    model_config = ConfigDict(extra="allow")  # those of the user's objectives, which `Spec.code` lists
+
+
 def _objective_section() -> Any:
     """`mode`, and the settings of every objective. A trial reads those of its own mode."""
-    fields: dict[str, Any] = {"mode": (Annotated[Literal[tuple(OBJECTIVES)], Lower], "adaptive")}
+    fields: dict[str, Any] = {"mode": (Annotated[str, _one_of(OBJECTIVES, own="Class")], "adaptive")}
     for kind in OBJECTIVES.values():
         for name, field in kind.Settings.model_fields.items():
             if repr(fields.setdefault(name, (field.annotation, field))[1]) != repr(field):
                 raise TypeError(f"Two objectives give objective.{name} different types, limits or defaults.")
-    return create_model("ObjectiveSection", __base__=Section, __module__=__name__, **fields)
+    return create_model("ObjectiveSection", __base__=_WithOwnSettings, __module__=__name__, **fields)
 
 
 ObjectiveSection = _objective_section()
@@ -151,7 +219,8 @@ class Search(Section):
     trials: int | None = Field(None, ge=1)
     sampler: Annotated[Literal["tpe", "random", "grid"], Lower] = "tpe"
     seed: int = Field(0, ge=0)
-    gap: Annotated[Literal[tuple(MEASURES)], Lower] = "avg_gap"  # type: ignore[valid-type]
+    score: Annotated[str, _one_of(SCORES, SCORE_ALIASES)] = "wf1"
+    gap: Annotated[str, _one_of(MEASURES, MEASURE_ALIASES, own="function")] = "avg_gap"
     select: Annotated[Literal["knee", "no_cost"], Lower] = "knee"
     include: list[dict[str, Any]] = []
     warm_start: Annotated[list[str], Listed] = []
@@ -161,6 +230,13 @@ class Search(Section):
     share: bool = True
     prune: bool = True
     callbacks: dict[str, dict[str, Any]] = {}
+
+
+class Code(Section):
+    """What was found when a piece of the user's code was imported. With it, a run can be read without that code."""
+
+    digest: str
+    settings: dict[str, Literal["int", "float", "other"]] = {}  # of an objective
 
 
 class Resources(Section):

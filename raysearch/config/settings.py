@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from raysearch.config.space import Settings, draw, is_used
-from raysearch.config.spec import Spec, takes
+from raysearch.config.spec import Spec
 
 DEFAULT_TRIALS = 24
 
@@ -92,7 +92,7 @@ def _countable_points(spec: Spec, base: Settings, picked: Settings) -> Iterator[
         yield draw(spec.space, base, pick)
     except _Unpicked as unpicked:
         span = spec.space[key := unpicked.args[0]]
-        if not isinstance(span, list) and not takes(key, int):
+        if not isinstance(span, list) and not spec.takes(key, int):
             yield None
             return
         for value in span if isinstance(span, list) else range(int(span.low), int(span.high) + 1):
@@ -118,6 +118,6 @@ def random_settings(spec: Spec, count: int, seed: int = 0) -> list[Settings]:
         if isinstance(span := spec.space[key], list):
             return chance.choice(span)
         value = span.at(chance.random())
-        return round(value) if takes(key, int) else value
+        return round(value) if spec.takes(key, int) else value
 
     return [draw(spec.space, base, pick) for _ in range(count)]

@@ -8,6 +8,7 @@ from pydantic import model_validator
 
 from raysearch.objectives import Objective, objective_for
 from raysearch.schema import Section
+from raysearch.user_code import is_import_path
 
 Settings = dict[str, Any]  # dotted key to value: what sets one trial apart from the spec
 
@@ -37,13 +38,19 @@ class Range(Section):
 
 
 def _objective_in(values: Mapping[str, Any]) -> Objective:
-    return objective_for({key.removeprefix("objective."): value for key, value in values.items()})
+    """In place of the user's own, which is not imported, one that has only the settings that all have."""
+    section = {key.removeprefix("objective."): value for key, value in values.items()}
+    return objective_for(section | {"mode": "balanced"} if is_import_path(section["mode"]) else section)
 
 
 def is_used(key: str, values: Mapping[str, Any]) -> bool:
     """Whether `key` can affect a trial that has these values."""
     section, _, name = key.partition(".")
-    return section != "objective" or name == "mode" or _objective_in(values).uses(name)
+    if section != "objective" or name == "mode":
+        return True
+    if is_import_path(mode := values["objective.mode"]) and name not in Objective.Settings.model_fields:
+        return name in values["code"].get(mode, {}).get("settings", ())
+    return _objective_in(values).uses(name)
 
 
 def draw(space: Collection[str], base: Settings, pick: Callable[[str], Any]) -> Settings:

@@ -1,14 +1,15 @@
 """A whole spec, and its validation into messages that name the key."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, Self, TypeVar, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
-from raysearch.config.sections import Data, Model, ObjectiveSection, Resources, Search, Train
+from raysearch import user_code
+from raysearch.config.sections import Code, Data, Model, ObjectiveSection, Resources, Search, Train
 from raysearch.config.space import Range, Settings, is_used
 from raysearch.errors import UserError, suggest
-from raysearch.objectives import Objective, objective_for
+from raysearch.objectives import Objective, objective_class, objective_for
 from raysearch.schema import Section
 
 SEARCHABLE = ("model", "train", "objective")
@@ -24,19 +25,53 @@ class Spec(Section):
     space: dict[str, Range | list[Any]] = {}
     search: Search = Search()
     resources: Resources = Resources()
+    code: dict[str, Code] = {}  # by import path. Loading a spec fills it in
+
+    @model_validator(mode="after")
+    def _four_bits_are_not_sharded(self) -> Self:
+        if self.model.load_in_4bit and self.resources.zero_stage == 3:
+            raise ValueError(
+                "model.load_in_4bit cannot go with resources.zero_stage 3, which cannot shard 4-bit weights. "
+                "Use stage 2 or below, or turn 4 bits off"
+            )
+        return self
+
+    @property
+    def own_keys(self) -> dict[str, str]:
+        """The settings of the user's objectives, with their kinds."""
+        found = {f"objective.{name}": kind for code in self.code.values() for name, kind in code.settings.items()}
+        return {key: kind for key, kind in found.items() if key not in KEYS}
+
+    @property
+    def searchable_keys(self) -> list[str]:
+        return [*SEARCHABLE_KEYS, *self.own_keys]
+
+    def takes(self, key: str, kind: type) -> bool:
+        if key not in KEYS:
+            return self.own_keys[key] == kind.__name__
+        return KEYS[key] is kind or kind in get_args(KEYS[key])
 
     def values(self) -> Settings:
         """Every setting, by its dotted key."""
         tree = self.model_dump()
-        return {key: _lookup(tree, key) for key in KEYS}
+        return {key: _lookup(tree, key) for key in (*KEYS, *self.own_keys)}
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Spec":
-        tree = self.model_dump()
+        tree, known = self.model_dump(), [*KEYS, *self.own_keys]
         for key, value in settings.items():
-            check_key(key)
+            check_key(key, known)
             *parents, name = key.split(".")
             _lookup(tree, ".".join(parents), create=True)[name] = value
-        return validated(Spec, tree)
+        spec = validated(Spec, tree)
+        for name, code in spec.code.items():
+            if code.settings and user_code.is_usable(name):
+                own = [key for key in code.settings if name == spec.objective.mode or f"objective.{key}" not in KEYS]
+                validated(objective_class(name).Settings, {key: tree["objective"][key] for key in own}, "objective.")
+        return spec
+
+    def trust_code(self) -> None:
+        for name in self.code:
+            user_code.trust(name)
 
     def new_objective(self) -> Objective:
         """As it is before the first step."""
@@ -45,7 +80,7 @@ class Spec(Section):
     def effective(self) -> Settings:
         """The settings that can affect a trial: two trials that agree on these are the same trial."""
         values = self.values()
-        return {key: values[key] for key in SEARCHABLE_KEYS if is_used(key, values)}
+        return {key: values[key] for key in self.searchable_keys if is_used(key, values)}
 
 
 def _lookup(tree: dict[str, Any], key: str, create: bool = False) -> Any:
@@ -67,10 +102,6 @@ def _leaves(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
 
 KEYS = _leaves(Spec)  # dotted key to type
 SEARCHABLE_KEYS = [key for key in KEYS if key.startswith(tuple(f"{name}." for name in SEARCHABLE))]
-
-
-def takes(key: str, kind: type) -> bool:
-    return KEYS[key] is kind or kind in get_args(KEYS[key])
 
 
 def check_key(key: str, known: list[str] | None = None) -> None:

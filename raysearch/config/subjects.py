@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from raysearch.config.loading import read_yaml
+from raysearch.config.loading import read_yaml, spec_file
 from raysearch.config.sections import Model
 from raysearch.config.spec import validated
 from raysearch.errors import UserError
@@ -52,7 +52,7 @@ class _SubjectsFile(Section):
 
 def load_subjects(path: str | Path) -> dict[str, SubjectSettings] | None:
     """None if the file is another kind of spec."""
-    tree = read_yaml(Path(path).expanduser())
+    tree = read_yaml(spec_file(path))
     if "subjects" not in tree:
         return None
     try:

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import hashlib
 import io
-import wave
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +11,10 @@ from typing import Any
 import av
 import numpy as np
 
+from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import StorageError
 from raysearch.remote import is_address, read_address
 
-SAMPLE_RATE = 16_000
 MAX_REMOTE_BYTES = 2**30  # a file in an object store is fetched whole
 EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".mp4", ".webm", ".sph", ".nist")
 _RUN_UP = 1.0  # seconds before a stretch at which decoding starts, since a codec needs what came before
@@ -159,17 +157,3 @@ def duration(path: str | Path) -> float | None:
             return None if media.duration is None else media.duration / av.time_base
     except (av.FFmpegError, OSError):
         return None
-
-
-def wav_bytes(samples: np.ndarray, rate: int = SAMPLE_RATE) -> bytes:
-    """16-bit mono."""
-    buffer = io.BytesIO()
-    with wave.open(buffer, "wb") as file:
-        file.setparams((1, 2, rate, 0, "NONE", ""))
-        file.writeframes(np.clip(np.round(samples * 32768), -32768, 32767).astype("<i2").tobytes())
-    return buffer.getvalue()
-
-
-def digest(samples: np.ndarray) -> str:
-    """Names a clip by what it sounds like, whatever its file is called."""
-    return hashlib.blake2b(np.ascontiguousarray(samples).tobytes(), digest_size=16).hexdigest()

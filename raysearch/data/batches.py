@@ -1,11 +1,15 @@
 """Which utterances make each optimiser batch, and how a batch is cut over workers."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from raysearch.config.sections import Resources
+if TYPE_CHECKING:
+    from raysearch.config.sections import Resources
 
 
 def epoch_batches(cell: np.ndarray, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
@@ -29,7 +33,7 @@ class Layout:
     accumulation: int
 
     @classmethod
-    def of(cls, batch_size: int, resources: Resources) -> "Layout":
+    def of(cls, batch_size: int, resources: Resources) -> Layout:
         share = math.ceil(batch_size / resources.workers_per_trial)
         accumulation = math.ceil(share / (resources.micro_batch_size or share))
         return cls(resources.workers_per_trial, math.ceil(share / accumulation), accumulation)

@@ -20,10 +20,9 @@ from tokenize import TokenError
 from typing import Any, Protocol
 
 import numpy as np
-import platformdirs
 
-from raysearch.data import audio
 from raysearch.data.parallel import in_threads
+from raysearch.data.samples import digest
 from raysearch.data.utterances import Utterance
 from raysearch.data.whole_files import put_whole
 from raysearch.errors import UserError
@@ -46,18 +45,24 @@ class Exchange(Protocol):
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("RAYSEARCH_CACHE") or platformdirs.user_cache_dir("raysearch")).expanduser().absolute()
+    if not (folder := os.environ.get("RAYSEARCH_CACHE")):
+        import platformdirs
+
+        folder = platformdirs.user_cache_dir("raysearch")
+    return Path(folder).expanduser().absolute()
 
 
 def read_clip(utterance: Utterance) -> np.ndarray:
     """The samples that were checked when the run began."""
+    from raysearch.data import audio  # the GPU checks use the cache on machines without PyAV
+
     for as_first_released in (False, True):
         try:
             samples = audio.listen(utterance.audio, utterance.seconds, utterance.start, as_first_released).samples
         except audio.AudioError as error:
             remedy = " If the corpus has moved, give its folder with --root." * isinstance(error, audio.MissingAudio)
             raise UserError(f"{utterance.audio} can no longer be read: {error}.{remedy}") from None
-        if audio.digest(samples) == utterance.digest:
+        if digest(samples) == utterance.digest:
             return samples
     raise UserError(f"{utterance.audio} has changed since the run began. Restore it, or start a new run.")
 
@@ -117,6 +122,7 @@ class FeatureCache:
         load_encoder: Callable[[], Encode],
         on_progress: OnProgress = ignore,
         exchange: Exchange | None = None,
+        samples_of: Callable[[Utterance], np.ndarray] = read_clip,
     ) -> None:
         """Encode what is missing. The encoder is loaded only if something is."""
         clips = {utterance.digest: utterance for utterance in utterances}
@@ -128,7 +134,7 @@ class FeatureCache:
             on_progress("Encoding audio", len(clips) - len(missing), len(clips))
 
         def read(utterance: Utterance) -> tuple[Utterance, np.ndarray | None]:
-            return utterance, None if self._has(utterance) else read_clip(utterance)
+            return utterance, None if self._has(utterance) else samples_of(utterance)
 
         def encode(some: list[Utterance]) -> None:
             for utterance, samples in in_threads(read, some):

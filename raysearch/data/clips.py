@@ -12,6 +12,7 @@ from raysearch.config.sections import Data
 from raysearch.data import audio
 from raysearch.data.known_clips import KnownClips, stamp_of
 from raysearch.data.parallel import in_threads
+from raysearch.data.samples import SAMPLE_RATE, digest
 from raysearch.data.utterances import Utterance
 from raysearch.data.vocabulary import fold
 from raysearch.progress import OnProgress, ignore
@@ -77,14 +78,14 @@ def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
     wanted = math.inf if utterance.end is None else utterance.end - utterance.start
     try:
         sound = audio.listen(path, min(wanted, data.max_seconds + 0.01), utterance.start)
-        is_long = len(sound.samples) > round(data.max_seconds * audio.SAMPLE_RATE)
+        is_long = len(sound.samples) > round(data.max_seconds * SAMPLE_RATE)
         if is_long:
             sound = audio.listen(path, data.max_seconds, utterance.start)
     except audio.MissingAudio:
         return Clip(utterance, "missing")
     except audio.AudioError as error:
         return Clip(utterance, "corrupt", str(error))
-    samples, seconds = sound.samples, len(sound.samples) / audio.SAMPLE_RATE
+    samples, seconds = sound.samples, len(sound.samples) / SAMPLE_RATE
     if (utterance.start and not seconds) or (not is_long and seconds + END_SLACK < wanted < math.inf):
         return Clip(utterance, "outside", f"the recording has {audio.duration(path) or 0:.1f} s")
     if seconds == 0:
@@ -93,7 +94,7 @@ def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
         return Clip(utterance, "short", f"{seconds:.3f} s")
     if np.abs(samples).max() < SILENCE:
         return Clip(utterance, "silent")
-    usable = replace(utterance, audio=path, digest=audio.digest(samples), seconds=seconds)
+    usable = replace(utterance, audio=path, digest=digest(samples), seconds=seconds)
     if is_long:
         length = wanted if utterance.end else (audio.duration(path) or utterance.start) - utterance.start
         return Clip(

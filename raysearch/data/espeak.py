@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raysearch.data.audio import wav_bytes
+from raysearch.data.samples import wav_bytes
 from raysearch.errors import UserError
 
 # From speak_lib.h.

@@ -12,8 +12,7 @@ import pyarrow as pa
 from raysearch.data.cache import cache_root
 from raysearch.data.whole_files import put_whole
 from raysearch.errors import UserError
-
-PREFIX = "hf://datasets/"
+from raysearch.remote import DATASETS
 
 
 def _unpacked(audio: dict[str, Any] | None) -> str | None:
@@ -39,8 +38,8 @@ def column_reader(schema: pa.Schema, name: str) -> Callable[[Any], Any]:
 
 def downloaded(address: str) -> Path:
     """`hf://datasets/OWNER/NAME`, and perhaps a folder in it."""
-    if not (match := re.fullmatch(r"([\w.-]+/[\w.-]+)/?(.*)", address.removeprefix(PREFIX))):
-        raise UserError(f"{address} is no dataset's address. Write {PREFIX}OWNER/NAME.")
+    if not (match := re.fullmatch(r"([\w.-]+/[\w.-]+)/?(.*)", address.removeprefix(DATASETS))):
+        raise UserError(f"{address} is no dataset's address. Write {DATASETS}OWNER/NAME.")
     name, inner = match.groups()
     try:
         from huggingface_hub import snapshot_download

@@ -14,6 +14,7 @@ from raysearch.config.sections import Data
 from raysearch.data import hub_datasets, vocabulary
 from raysearch.data.cache import cache_root
 from raysearch.data.corpus_folders import kaldi_table, split_named_by, tables_in
+from raysearch.data.in_memory import home_of
 from raysearch.data.moved_paths import AudioFinder
 from raysearch.data.problems import Problem, Reading
 from raysearch.data.segments import stretches, time_columns
@@ -23,7 +24,7 @@ from raysearch.data.table_writing import table_bytes
 from raysearch.data.utterances import COLUMNS, SPLITS, Utterance, columns_of
 from raysearch.data.vocabulary import fold
 from raysearch.errors import UserError, some, suggest
-from raysearch.remote import beside, checked, is_address
+from raysearch.remote import DATASETS, beside, checked, is_address
 from raysearch.text import as_key
 
 _ROLES = {*COLUMNS, "line", "start", "end", "duration"}
@@ -48,7 +49,7 @@ def _table(path: str | Path, data: Data) -> Table:
 def read_manifest(path: str | Path, data: Data | None = None, reading: Reading | None = None) -> list[Utterance]:
     """Of a table, or of a folder or a dataset of the hub that holds some."""
     data, reading = data or Data(), reading or Reading()
-    if str(path).startswith(hub_datasets.PREFIX):
+    if str(path).startswith(DATASETS):
         path = hub_datasets.downloaded(str(path))
     if is_address(path):
         return _utterances(_table(path, data), str(path), data, reading)
@@ -73,7 +74,7 @@ def _utterances(table: Table, address: str | None, data: Data, reading: Reading)
     unpacked = str(cache_root())
     names = [Path(file).name if file.startswith(f"{unpacked}/embedded") else file for file in files]
     columns["id"] = [given or name for given, name in zip(table.column("id"), names, strict=True)]
-    finder = AudioFinder(table.path.parent.resolve(), data.root)
+    finder = AudioFinder(home_of(table.path), data.root)
     columns["audio"] = [
         checked(file) if "://" in file else beside(address, file) if address else finder.find(file) for file in files
     ]

@@ -7,6 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 from raysearch.data import vocabulary
 from raysearch.data.manifest import given_columns
 from raysearch.data.table_reading import Table, read_table
@@ -17,6 +20,7 @@ from raysearch.fairness.metrics import Outcomes
 from raysearch.schema import Record
 from raysearch.text import as_key
 
+PROBABILITY = "probability_"  # before each label, in the names of columns
 _CHECKPOINT_HEADERS = {
     "checkpoint": ("name", "ckpt", "checkpoint_id"),
     "wf1": ("w_f1", "weighted_f1", "f1_weighted"),
@@ -39,8 +43,16 @@ class TablePoint(Record):
 
     checkpoint: str
     wf1: float | None
+    score: float | None
     avg_gap: float | None
     gap: float | None
+
+
+def probabilities_in(table: pa.Table) -> np.ndarray:
+    """[utterances, labels], from the table of a checkpoint's predictions; empty if it has none."""
+    names = table.column_names
+    own = names[names.index("loss") + 1 :] if "loss" in names else []
+    return np.array([table[name].to_numpy() for name in own if name.startswith(PROBABILITY)], dtype=float).T
 
 
 def read_predictions(
@@ -91,7 +103,7 @@ def read_checkpoint_table(path: str | Path) -> list[TablePoint]:
     if 0 < max((value for value in wf1 if value is not None), default=0) <= 1:
         raise UserError(f"{table.path}: no wf1 is above 1, so these look like fractions. Give points, 0 to 100.")
     return [
-        TablePoint(checkpoint=name, wf1=score, avg_gap=gap, gap=gap)
+        TablePoint(checkpoint=name, wf1=score, score=score, avg_gap=gap, gap=gap)
         for name, score, gap in zip(table.columns["checkpoint"], wf1, gaps, strict=True)
     ]
 

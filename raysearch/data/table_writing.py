@@ -14,6 +14,14 @@ from raysearch.text import csv_text
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
+def arrow_column(values: Any) -> pa.Array:
+    """Values of several types, or of one that Arrow lacks, become text."""
+    try:
+        return pa.array(values, from_pandas=True)
+    except pa.ArrowException:
+        return pa.array([None if value is None else str(value) for value in values])
+
+
 def parquet_bytes(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink)

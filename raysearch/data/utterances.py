@@ -1,12 +1,18 @@
 """The utterance: one clip with its label and attributes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from raysearch.config.sections import Data
 from raysearch.fairness.cells import Cells
+
+if TYPE_CHECKING:
+    from raysearch.config.sections import Data
+
 
 SPLITS = ("train", "dev", "test")
 NO_LANGUAGE = "all"

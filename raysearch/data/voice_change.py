@@ -10,7 +10,7 @@ import av
 import numpy as np
 from scipy import signal
 
-from raysearch.data.audio import SAMPLE_RATE
+from raysearch.data.samples import SAMPLE_RATE
 
 PITCH = {"female": 210.0, "male": 120.0, "neutral": 160.0}  # Hz
 FORMANTS = {"female": 1.17, "male": 1.0, "neutral": 1.08}  # relative to a man's

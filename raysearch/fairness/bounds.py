@@ -4,7 +4,10 @@ A percentile bootstrap of such a mean never reaches 0, so it fails just where th
 work on the signed differences. With more than two groups, a sign becomes a choice of top and bottom group.
 """
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +73,7 @@ class Gap:
         """Noise adds at most its own mean width to a gap."""
         return max(self.value - widening * float(np.quantile(self._noise_widths().mean(axis=1), level)), 0.0)
 
-    def upper_minus(self, other: "Gap", z: float, other_signs: np.ndarray | None = None) -> float:
+    def upper_minus(self, other: Any, z: float, other_signs: Any = None) -> float:
         """An upper bound on this gap minus another's, on the same resamples.
 
         Any signs give a lower bound on the other gap, provided that they come from other data. Its own signs
@@ -85,6 +88,39 @@ class Gap:
         signed = float((other_signs * np.nan_to_num(other.rates)).sum() / parts)
         bound = self._climb(z, -(other_signs * other.noise).sum(axis=(1, 2)) / parts) - signed + flattery
         return max(bound, self.value - other.value + self.unseen)
+
+
+@dataclass(frozen=True)
+class Widest:
+    """The largest of several gaps. It has the bounds that a `Gap` has, and is compared with one of its own kind."""
+
+    gaps: Sequence["Gap | Widest"]
+
+    @property
+    def value(self) -> float:
+        return max(gap.value for gap in self.gaps)
+
+    @property
+    def rates(self) -> np.ndarray:
+        return np.concatenate([gap.rates for gap in self.gaps])
+
+    @property
+    def signs(self) -> tuple[int, Any]:
+        """Which gap is the largest, and its signs."""
+        widest = int(np.argmax([gap.value for gap in self.gaps]))
+        return widest, self.gaps[widest].signs
+
+    def upper(self, z: float) -> float:
+        return max(gap.upper(z) for gap in self.gaps)
+
+    def lower(self, level: float, widening: float) -> float:
+        """Any gap's lower bound could be the one that errs, so they share the level between them."""
+        return max(gap.lower(1 - (1 - level) / len(self.gaps), widening) for gap in self.gaps)
+
+    def upper_minus(self, other: Any, z: float, other_signs: Any = None) -> float:
+        """Each of the other's gaps is at most its largest, so any pairing that these data did not choose will do."""
+        rivals, signs = (other.gaps, None) if other_signs is None else ([other.gaps[other_signs[0]]], other_signs[1])
+        return max(gap.upper_minus(rival, z, signs) for gap, rival in zip(self.gaps, itertools.cycle(rivals)))
 
 
 def _rank_weights(rates: np.ndarray) -> np.ndarray:

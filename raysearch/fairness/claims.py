@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from raysearch.fairness.bounds import Gap
+from raysearch.fairness.bounds import Gap, Widest
 from raysearch.fairness.intervals import LEVEL, Estimate
 from raysearch.schema import Record
 
@@ -53,7 +53,7 @@ def recall_gaps_at_most(estimate: Estimate, limit: float) -> Bound:
     )
 
 
-def smaller_than(estimate: Estimate, gaps: list[Gap], erm: Gap, erm_signs: np.ndarray | None) -> Bound:
+def smaller_than(estimate: Estimate, gaps: list[Gap | Widest], erm: Gap | Widest, erm_signs: object) -> Bound:
     """Each of the estimate's `gaps`. `erm_signs` say which group ERM favours in each part, and come from dev."""
     upper = max(gap.upper_minus(erm, estimate.resampler.quantile(LEVEL), erm_signs) for gap in gaps)
     return Bound(figure="gap_minus_erm", value=max(gap.value for gap in gaps) - erm.value, upper=upper, limit=0)
@@ -68,7 +68,7 @@ def _drops_at_most(figure: str, drops: np.ndarray, z: float, limit: float) -> Bo
 
 
 def wf1_drop_at_most(estimate: Estimate, erm: Estimate, limit: float) -> Bound:
-    drops = erm.draws("wf1") - estimate.draws("wf1")
+    drops = erm.draws("score") - estimate.draws("score")
     return _drops_at_most("wf1_drop", drops[:, None], estimate.resampler.quantile(LEVEL), limit)
 
 

@@ -50,7 +50,8 @@ def _standings(estimate: Estimate, other: Estimate | None) -> dict[str, GroupSta
 
 
 def _largest_recall_gap(estimate: Estimate) -> RecallGap | None:
-    if not (gaps := estimate.recall_gaps()):
+    gaps, floor = estimate.recall_gaps(), estimate.noise_floor("worst_recall_gap")
+    if not (gaps and floor):
         return None
     (language, label), gap = max(gaps.items(), key=lambda entry: entry[1].value)
     return RecallGap(
@@ -59,7 +60,7 @@ def _largest_recall_gap(estimate: Estimate) -> RecallGap | None:
         behind=estimate.outcomes.cells.groups[np.nanargmin(gap.rates[0])],
         gap=gap.value,
         interval=estimate.gap_interval(gap),
-        p_value=estimate.recall_noise_floor().p_value,
+        p_value=floor.p_value,
     )
 
 

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from raysearch.fairness.bounds import Gap
+from raysearch.fairness.bounds import Gap, Widest
 from raysearch.fairness.cells import Cells
-from raysearch.fairness.measures import PARITIES, ratio
+from raysearch.fairness.measures import SCORES, measure_of, ratio
 from raysearch.fairness.metrics import (
     FIGURES,
     GAPS,
     RATES,
     Outcomes,
     class_recalls,
-    defined_mean,
     group_rates,
     group_wf1s,
     language_figure,
+    over_languages,
     parity_rates,
     spread,
 )
@@ -46,13 +46,14 @@ class NoiseFloor(Record):
 
 
 class Estimate:
-    """The name `gap` stands for the figure that `measure` names."""
+    """The names `gap` and `score` stand for the figures that `measure` and `score` name."""
 
-    def __init__(self, outcomes: Outcomes, resampler: Resampler, measure: str = "avg_gap") -> None:
-        self.outcomes, self.resampler, self.measure = outcomes, resampler, measure
+    def __init__(self, outcomes: Outcomes, resampler: Resampler, measure: str = "avg_gap", score: str = "wf1") -> None:
+        self.outcomes, self.resampler, self.measure, self.score = outcomes, resampler, measure, score
+        self._meant = {"gap": measure, "score": score}
         # Row 0 is what was observed; the others are the resamples.
         self._counts = np.concatenate([outcomes.counts()[None], resampler.bootstrap(outcomes)])
-        self._figure = functools.cache(functools.partial(language_figure, self._counts))
+        self._figure = functools.cache(functools.partial(language_figure, self._counts, classes=outcomes.classes))
         self._sizes = outcomes.cells.sums()
         self._z = resampler.quantile(_EACH_SIDE)
 
@@ -62,24 +63,31 @@ class Estimate:
 
     def draws(self, name: str, languages: slice = _EVERY_LANGUAGE) -> np.ndarray:
         """[1 + resamples]: the observed figure, then each resample's."""
-        return defined_mean(self._figure(self.measure if name == "gap" else name)[:, languages])
+        name = self._meant.get(name, name)
+        return over_languages(self._figure(name)[:, languages], name)
 
-    def gap(self, name: str = "gap", languages: slice = _EVERY_LANGUAGE) -> Gap | None:
-        name = self.measure if name == "gap" else name
+    def gap(self, name: str = "gap", languages: slice = _EVERY_LANGUAGE) -> Gap | Widest | None:
+        name = self._meant.get(name, name)
         defined = ~np.isnan(self._figure(name)[0, languages])
         if not defined.any():
             return None
-        if name in PARITIES:
-            parts = _parity_parts(parity_rates(self._counts[:, :, languages][:, :, defined], name))
+        if name == "worst_language_gap":
+            return Widest(self.language_gaps("avg_gap", languages))
+        if name == "worst_recall_gap":
+            wanted = self.outcomes.cells.languages[languages]
+            return Widest([gap for (language, _), gap in self.recall_gaps().items() if language in wanted])
+        if is_parity := bool(measure_of(name).rates):
+            counts = self._counts[:, :, languages][:, :, defined]
+            parts = _parity_parts(parity_rates(counts, name, self.outcomes.classes))
         else:
             which = list(range(len(GAPS))) if name == "avg_gap" else [GAPS.index(name)]
             rates = np.moveaxis(self._rates[:, languages][:, defined][..., which], -1, -2)
             parts = rates.reshape(len(rates), -1, rates.shape[-1])
-        return _gap(parts, self._sizes[languages, :-1][defined], name in PARITIES)
+        return _gap(parts, self._sizes[languages, :-1][defined], is_parity)
 
-    def language_gaps(self) -> list[Gap]:
-        gaps = (self.gap(languages=slice(row, row + 1)) for row in range(len(self.outcomes.cells.languages)))
-        return [gap for gap in gaps if gap]
+    def language_gaps(self, name: str = "gap", languages: slice = _EVERY_LANGUAGE) -> list[Gap | Widest]:
+        rows = range(len(self.outcomes.cells.languages))[languages]
+        return [gap for gap in (self.gap(name, slice(row, row + 1)) for row in rows) if gap]
 
     def around(self, draws: np.ndarray, size: float, low: float = 0.0) -> Interval:
         if np.isnan(draws[0]):
@@ -87,25 +95,21 @@ class Estimate:
         width = max(self._z * float(np.nanstd(draws[1:])), _RULE_OF_THREE / size)
         return [max(float(draws[0]) - width, low), min(float(draws[0]) + width, 100.0)]
 
-    def gap_interval(self, gap: Gap | None, level: float = _EACH_SIDE) -> Interval:
+    def gap_interval(self, gap: Gap | Widest | None) -> Interval:
         if gap is None:
             return None
-        return [gap.lower(level, self._z / special.ndtri(_EACH_SIDE)), gap.upper(self._z)]
-
-    def _worst_language_interval(self) -> Interval:
-        """Any language's lower bound could be the one that errs, so they share the level between them."""
-        gaps = self.language_gaps()
-        each = [self.gap_interval(gap, 1 - (1 - _EACH_SIDE) / len(gaps)) for gap in gaps]
-        return np.max(np.array(each), axis=0).tolist() if gaps else None
+        return [gap.lower(_EACH_SIDE, self._z / special.ndtri(_EACH_SIDE)), gap.upper(self._z)]
 
     def interval(self, name: str, languages: slice = _EVERY_LANGUAGE) -> Interval:
-        if name in ("wf1", "acc"):
+        if name in (*SCORES, "score"):
             return self.around(self.draws(name, languages), self._sizes[languages].sum())
         return self.gap_interval(self.gap(name, languages))
 
     def intervals(self, languages: slice = _EVERY_LANGUAGE) -> dict[str, Interval]:
-        found = {name: self.interval(name, languages) for name in (*FIGURES, "gap")}
-        return found | ({"worst_language_gap": self._worst_language_interval()} if languages == _EVERY_LANGUAGE else {})
+        found = {name: self.interval(name, languages) for name in (*FIGURES, "score", "gap")}
+        if languages == _EVERY_LANGUAGE:
+            found["worst_language_gap"] = self.gap_interval(Widest(gaps) if (gaps := self.language_gaps()) else None)
+        return found
 
     def language_intervals(self) -> dict[str, Any]:
         """For each language: its figures, each group's own, and the per-class recall gaps."""
@@ -127,9 +131,9 @@ class Estimate:
         return result
 
     def minus(self, other: "Estimate") -> dict[str, Difference]:
-        """The paired difference in W-F1, accuracy and the gap, each with its interval."""
+        """The paired difference in the scores and the gap, each with its interval."""
         result, same = {}, np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
-        for name in ("wf1", "acc"):
+        for name in (*SCORES, "score"):
             draws = self.draws(name) - other.draws(name)
             around = None if same else self.around(draws, self._sizes.sum(), low=-100.0)
             result[name] = Difference(difference=draws[0], interval=around or [0.0, 0.0])
@@ -151,7 +155,8 @@ class Estimate:
         observed = self.draws(measure or "gap")[0]
         if np.isnan(observed):
             return None
-        return _floor(observed, defined_mean(language_figure(self._shuffled, measure or self.measure)))
+        name = measure or self.measure
+        return _floor(observed, over_languages(language_figure(self._shuffled, name, self.outcomes.classes), name))
 
     def recall_gaps(self) -> dict[tuple[str, str], Gap]:
         """By language and class, where two groups have the class."""
@@ -162,14 +167,6 @@ class Estimate:
             for column, label in enumerate(self.outcomes.classes)
         }
         return {place: gap for place, gap in gaps.items() if gap}
-
-    def recall_noise_floor(self) -> NoiseFloor:
-        """Of the largest recall gap, so it allows for that having been picked from all classes and languages."""
-        observed, shuffled = (
-            np.fmax.reduce(spread(class_recalls(counts), axis=-2), axis=(-2, -1))
-            for counts in (self._counts[0], self._shuffled)
-        )
-        return _floor(observed, shuffled)
 
     def group_wf1s(self, by_language: bool = False) -> np.ndarray:
         """[1 + resamples, groups], as means over the languages that compare groups; or by cell, flattened."""

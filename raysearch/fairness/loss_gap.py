@@ -20,3 +20,14 @@ def loss_gap(sums: np.ndarray, counts: np.ndarray) -> float | None:
     """max over languages of (largest - smallest mean loss of a group), in nats."""
     extremes = widest_gap(sums, counts)
     return extremes[0] if extremes else None
+
+
+def penalised_weights(sums: np.ndarray, counts: np.ndarray, lambda_: float, power: float) -> np.ndarray:
+    """Each cell's weight of one utterance in the gradient of: mean loss + lambda * gap ** power."""
+    weights, widest = np.full(counts.shape, 1 / counts.sum()), widest_gap(sums, counts)
+    if widest and widest[0] > 0:
+        gap, language, worst, best = widest
+        slope = lambda_ * power * np.float64(gap) ** (power - 1)
+        weights[language, worst] += slope / counts[language, worst]
+        weights[language, best] -= slope / counts[language, best]
+    return weights

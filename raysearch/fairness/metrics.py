@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from raysearch.fairness.cells import Cells, code
-from raysearch.fairness.measures import PARITIES, ratio
+from raysearch.fairness.measures import PARITIES, SCORES, Confusion, measure_of, ratio
 from raysearch.schema import Record
 
 RATES = ("tpr", "fpr", "wf1", "acc")
 GAPS = tuple(f"{rate}_gap" for rate in RATES)
-FIGURES = ("wf1", "acc", *GAPS, "avg_gap", *PARITIES)
+FIGURES = (*SCORES, *GAPS, "avg_gap", *PARITIES)
 
 
 class GroupFigures(Record):
@@ -28,10 +28,11 @@ class GroupFigures(Record):
 
 
 class Figures(Record, extra="allow"):
-    """Every one of `FIGURES` is an attribute. `gap` repeats the one that is being minimised."""
+    """Every one of `FIGURES` is an attribute. `score` and `gap` repeat the two that a search goes by."""
 
     wf1: float
     acc: float
+    score: float
     avg_gap: float | None
     gap: float | None
     count: int
@@ -44,6 +45,7 @@ class LanguageFigures(Figures):
 
 
 class Metrics(Figures):
+    scored_by: str
     worst_language: str | None
     worst_language_gap: float | None
     worst_recall_gap: float | None
@@ -124,9 +126,12 @@ def class_recalls(counts: np.ndarray) -> np.ndarray:
     return 100 * ratio(counts[..., 2, :, :-1, :], counts[..., 0, :, :-1, :])
 
 
-def parity_rates(counts: np.ndarray, name: str) -> np.ndarray:
-    """What one of `PARITIES` compares between groups: [..., languages, terms, groups]."""
-    return 100 * np.swapaxes(PARITIES[name](*np.moveaxis(counts[..., :-1, :], -4, 0)), -1, -2)
+def parity_rates(counts: np.ndarray, name: str, classes: Sequence[str] = ()) -> np.ndarray:
+    """What a measure that has `rates` compares between groups: [..., languages, terms, groups]."""
+    true, predicted, correct = np.moveaxis(counts[..., :-1, :-1], -4, 0)
+    rates = measure_of(name).rates
+    assert rates
+    return 100 * np.swapaxes(rates(Confusion(true, predicted, correct, classes)), -1, -2)
 
 
 def mean_difference(rates: np.ndarray) -> np.ndarray:
@@ -136,24 +141,38 @@ def mean_difference(rates: np.ndarray) -> np.ndarray:
     return ratio(np.nansum(np.sort(rates, axis=-1) * weights, axis=-1), (count * (count - 1) / 2)[..., 0])
 
 
-def language_figure(counts: np.ndarray, name: str) -> np.ndarray:
-    """One of `FIGURES`: [..., languages]."""
-    if name in PARITIES:
-        return defined_mean(mean_difference(parity_rates(counts, name)))
+def _score(counts: np.ndarray, name: str) -> np.ndarray:
+    true, predicted, correct = np.moveaxis(counts.sum(axis=-2), -3, 0)
     if name in ("wf1", "acc"):
-        return _wf1_and_acc(*np.moveaxis(counts.sum(axis=-2), -3, 0))[name == "acc"]
+        return _wf1_and_acc(true, predicted, correct)[name == "acc"]
+    per_class = ratio(correct, true) if name == "uar" else ratio(2 * correct, true + predicted)
+    return 100 * defined_mean(per_class[..., :-1])
+
+
+def language_figure(counts: np.ndarray, name: str, classes: Sequence[str] = ()) -> np.ndarray:
+    """A score or a measure: [..., languages]."""
+    if name in SCORES:
+        return _score(counts, name)
+    if measure_of(name).rates:
+        return defined_mean(mean_difference(parity_rates(counts, name, classes)))
+    if name == "worst_recall_gap":
+        return np.fmax.reduce(spread(class_recalls(counts), axis=-2), axis=-1)
     gaps = spread(group_rates(counts), axis=-2)
-    return gaps.mean(axis=-1) if name == "avg_gap" else gaps[..., GAPS.index(name)]
+    return gaps[..., GAPS.index(name)] if name in GAPS else gaps.mean(axis=-1)
+
+
+def over_languages(figures: np.ndarray, name: str) -> np.ndarray:
+    return np.fmax.reduce(figures, axis=-1) if measure_of(name).is_of_the_worst_language else defined_mean(figures)
 
 
 def number(value: Any) -> Any:
     return float(value) if np.isfinite(value) else None
 
 
-def summarise(outcomes: Outcomes, measure: str = "avg_gap") -> Metrics:
+def summarise(outcomes: Outcomes, measure: str = "avg_gap", score: str = "wf1") -> Metrics:
     counts = outcomes.counts()
     figures, rates = {name: language_figure(counts, name) for name in FIGURES}, group_rates(counts)
-    figures["gap"] = figures[measure]
+    figures |= {"score": figures[score], "gap": language_figure(counts, measure, outcomes.classes)}
     sizes = counts[0].sum(axis=-1).astype(int)
     recall_gaps = spread(class_recalls(counts), axis=-2)
     languages = {}
@@ -175,7 +194,8 @@ def summarise(outcomes: Outcomes, measure: str = "avg_gap") -> Metrics:
     gaps = figures["gap"]
     worst = None if np.isnan(gaps).all() else int(np.nanargmax(gaps))
     return Metrics(
-        **{name: number(defined_mean(values)) for name, values in figures.items()},
+        **{name: number(over_languages(own, measure if name == "gap" else name)) for name, own in figures.items()},
+        scored_by=score,
         count=len(outcomes.label),
         worst_language=None if worst is None else outcomes.cells.languages[worst],
         worst_language_gap=None if worst is None else gaps[worst],
@@ -184,9 +204,11 @@ def summarise(outcomes: Outcomes, measure: str = "avg_gap") -> Metrics:
     )
 
 
-def guessing_wf1(cells: Cells, labels: Sequence[str]) -> float:
-    """The W-F1 of a model that ignores its input: the commonest class, or draws by the class shares."""
+def guessing_wf1(cells: Cells, labels: Sequence[str], score: str = "wf1") -> float:
+    """The score of a model that ignores its input: the commonest class, or draws by the class shares."""
     true = Outcomes.of(cells, labels, labels).counts()[0].sum(axis=1)
     shares = ratio(true, true.sum(axis=1, keepdims=True))
     top = shares.max(axis=1)
-    return 100 * float(max(defined_mean(2 * top**2 / (1 + top)), defined_mean((shares**2).sum(axis=1))))
+    if score == "wf1":
+        return 100 * float(max(defined_mean(2 * top**2 / (1 + top)), defined_mean((shares**2).sum(axis=1))))
+    return 100 * float(defined_mean(top if score == "acc" else 1 / (true > 0).sum(axis=1)))

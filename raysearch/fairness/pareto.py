@@ -1,9 +1,8 @@
-"""Fronts over points (W-F1, gap): more of the first, less of the second."""
+"""Fronts over points (score, gap): more of the first, less of the second."""
 
 import moocore
 import numpy as np
 
-REFERENCE_GAP = 25.0
 _MAXIMISE = [True, False]
 
 
@@ -37,8 +36,3 @@ def hypervolume(points: np.ndarray, guessing: float, reference_gap: float) -> fl
 def collapse_threshold(guessing: float, erm_wf1: float | None) -> float:
     """Halfway from guessing to ERM, and at least 5 points above guessing."""
     return max(guessing + 5, (guessing + (erm_wf1 or 0)) / 2)
-
-
-def improves(earlier: list[tuple[float, float]], point: tuple[float, float]) -> bool:
-    """Whether `point` adds to the front of the earlier ones. A tie adds nothing."""
-    return not any(wf1 >= point[0] and gap <= point[1] for wf1, gap in earlier)

@@ -10,7 +10,7 @@ from torch import Tensor
 from raysearch.model.backbone import Backbone
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_SPEECH = "speech.safetensors"  # what lies outside the adapted module: a composed model's projector and encoder
+_SPEECH = "speech.safetensors"  # outside the adapted module: a projector, an encoder or a head
 _PEFT_PREFIX = "base_model.model."
 
 

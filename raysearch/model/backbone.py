@@ -1,28 +1,33 @@
-"""What the rest of the project knows of a speech-LLM.
+"""What the rest of the project knows of a model.
 
-Every backbone is the same chain: samples -> mel -> encoder -> features -> projector -> tokens in a prompt
--> language model -> logits of the answer. A `Backbone` describes that chain without holding any weights.
+Every backbone is the same chain: samples -> encoder -> features -> projector -> tokens in a prompt -> language model
+-> logits of the answer. A `Backbone` describes that chain without holding any weights.
 """
+
+from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
 
-from raysearch.config.sections import Model
-from raysearch.data.audio import SAMPLE_RATE
+from raysearch import user_code
+from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
 from raysearch.model.hub import model_folder, weights_identity
+from raysearch.model.loading import load_part
 
-transformers.logging.set_verbosity_error()  # loading a part of a checkpoint is meant, and would list the rest
-transformers.logging.disable_progress_bar()
+if TYPE_CHECKING:
+    from raysearch.config.sections import Model
+    from raysearch.model.task import Task
+
 
 HOP = 160  # samples per mel frame
 WINDOW_FRAMES = 3000  # 30 s
@@ -36,7 +41,7 @@ class Parts:
     root: nn.Module
     encoder: nn.Module | None  # None where cached features stand in for it
     projector: nn.Module
-    decoder: Any  # the language model without its head
+    decoder: Any  # the language model without its head; None if the head reads the projector
     head: nn.Linear
 
 
@@ -54,6 +59,12 @@ class Backbone(ABC):
     encoder_module: ClassVar[str]
     projector_module: ClassVar[str]
     label_prefixes: ClassVar[tuple[str, ...]]  # what may stand between the prompt and the label
+    encoder_targets = r"layers\.\d+\.(self_attn\.(q|k|v|out)_proj|fc1|fc2)"  # for LoRA, within the encoder
+    hears_as_published = True  # if not, the projector starts at random, and the backbone is of no use without adapter
+    encodes_in_batches = True  # with one call of each layer, as ranks that share the encoder's weights must
+    writes = True  # if not, there is no language model
+    window_frames = WINDOW_FRAMES
+    labels: Sequence[str] = ()
 
     def __init__(self, settings: Model, encoder_name: str, lm_name: str) -> None:
         self.settings = settings
@@ -77,8 +88,8 @@ class Backbone(ABC):
         """Without `weights` it is built from the configuration, for the meta device."""
 
     @abstractmethod
-    def encode(self, encoder: Any, mel: Tensor, frames: Sequence[int]) -> list[Tensor]:
-        """From padded mels [clips, bins, frames] to each clip's features [tokens, width]."""
+    def encode(self, encoder: Any, clips: Sequence[np.ndarray]) -> list[Tensor]:
+        """From 16 kHz samples to each clip's features [tokens, width]."""
 
     @abstractmethod
     def audio_tokens(self, samples: int) -> int:
@@ -105,42 +116,37 @@ class Backbone(ABC):
     def encoder_identity(self) -> dict[str, Any]:
         """All that a clip's features depend on."""
         weights = weights_identity(model_folder(self.encoder_name))
-        return {"backbone": self.settings.backbone, "weights": weights, "dtype": self.settings.dtype}
+        name = self.settings.backbone
+        code = {"code": user_code.digest_in_use(name)} if user_code.is_import_path(name) else {}
+        return {"backbone": name, "weights": weights, "dtype": self.settings.dtype} | code
+
+    def feature_statistics(self, features: Tensor) -> dict[str, Tensor]:
+        """The buffers of a projector that starts at random, from [tokens, width] of training clips."""
+        return {}
+
+    def load_whole(self) -> Parts:
+        """With all that `save_whole` needs."""
+        return self.load(with_encoder=True)
+
+    def save_whole(self, parts: Parts, task: Task, folder: Path) -> None:
+        """As a model that transformers loads by itself. The adapter is already merged into `parts`."""
+        raise UserError(f"{self.settings.backbone} has no save_whole, so it can be exported only as an adapter.")
 
     def mel_frames(self, samples: int) -> int:
         """The frames of a clip that count; the rest is padding."""
-        return min(-(-samples // HOP), WINDOW_FRAMES)
+        return min(-(-samples // HOP), self.window_frames)
 
-    def mel(self, samples: np.ndarray) -> Tensor:
-        """[bins, frames]: the start of what the processor's 30 s window would hold."""
-        kept = min(self.mel_frames(len(samples)) + CONVOLUTION_MARGIN, WINDOW_FRAMES)
-        padded = min(kept + CONVOLUTION_MARGIN, WINDOW_FRAMES) * HOP  # the last frames look ahead too
-        mel = self._feature_extractor(samples, sampling_rate=SAMPLE_RATE, max_length=padded, return_tensors="pt")
-        return mel["input_features"][0, :, :kept]
+    def mels(self, encoder: nn.Module, clips: Sequence[np.ndarray]) -> tuple[Tensor, list[int]]:
+        """[clips, bins, frames], each the start of what the processor's window would hold; and their lengths."""
+        frames, mels = [self.mel_frames(len(samples)) for samples in clips], []
+        for samples, count in zip(clips, frames, strict=True):
+            kept = min(count + CONVOLUTION_MARGIN, self.window_frames)
+            padded = min(kept + CONVOLUTION_MARGIN, self.window_frames) * HOP  # the last frames look ahead too
+            mel = self.feature_extractor(samples, sampling_rate=SAMPLE_RATE, max_length=padded, return_tensors="pt")
+            mels.append(mel["input_features"][0, :, :kept].T)
+        batch = nn.utils.rnn.pad_sequence(mels, batch_first=True).transpose(1, 2)
+        return batch.to(next(encoder.parameters()).device), frames
 
     @functools.cached_property
-    def _feature_extractor(self) -> Any:
+    def feature_extractor(self) -> Any:
         return load_part(transformers.WhisperFeatureExtractor, model_folder(self.encoder_name, weights=False))
-
-
-def load_part(kind: Any, folder: Path, **options: Any) -> Any:
-    try:
-        return kind.from_pretrained(str(folder), **options)
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"{folder} cannot be loaded as {kind.__name__}: {cause}") from None
-
-
-def load_weights(kind: Any, name: str, **options: Any) -> Any:
-    """transformers fills in missing weights at random and only warns; here that is an error."""
-    model, found = load_part(kind, model_folder(name), output_loading_info=True, **options)
-    if missing := sorted(found["missing_keys"]):
-        raise UserError(f"{name} lacks {len(missing)} weights of {kind.__name__}, such as {missing[0]}.")
-    return model
-
-
-def load_config(name: str, key: str, model_type: str | None = None) -> Any:
-    config = load_part(transformers.AutoConfig, model_folder(name, weights=False))
-    if model_type and config.model_type != model_type:
-        raise UserError(f"{key} is {name}, a {config.model_type} model, but this backbone needs {model_type}.")
-    return config

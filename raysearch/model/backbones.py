@@ -1,12 +1,41 @@
 """The backbone that a spec names."""
 
-from raysearch.config.sections import Model
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from raysearch import user_code
+from raysearch.errors import UserError
 from raysearch.model.backbone import Backbone
+from raysearch.model.classifier import Classifier
 from raysearch.model.composed import Composed
+from raysearch.model.omni import Omni
 from raysearch.model.speech_llms import Qwen2Audio, Voxtral
 
+if TYPE_CHECKING:
+    from raysearch.config.sections import Model
 
-def backbone_for(settings: Model) -> Backbone:
-    if settings.backbone == "composed":
-        return Composed(settings)
-    return Qwen2Audio(settings) if settings.backbone == "qwen2-audio" else Voxtral(settings)
+
+_KINDS = {
+    "composed": Composed,
+    "classifier": Classifier,
+    "qwen2-audio": Qwen2Audio,
+    "qwen2.5-omni": Omni,
+    "voxtral": Voxtral,
+}
+
+
+def backbone_for(settings: Model, labels: Sequence[str] = ("a", "b")) -> Backbone:
+    """The labels count only where they give the head its size."""
+    kind: Any = _KINDS.get(settings.backbone) or user_code.imported(settings.backbone)
+    if not (isinstance(kind, type) and issubclass(kind, Backbone)):
+        raise UserError(
+            f"model.backbone is {settings.backbone}, which is no subclass of raysearch.model.backbone.Backbone."
+        )
+    if inspect.isabstract(kind):
+        raise UserError(f"{settings.backbone} does not define {', '.join(sorted(kind.__abstractmethods__))}.")
+    backbone = cast(Any, kind)(settings)
+    backbone.labels = labels
+    return backbone

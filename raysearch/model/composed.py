@@ -1,50 +1,37 @@
-"""The `composed` backbone: any Whisper encoder, a trained projector and any causal language model."""
+"""The `composed` backbone: any speech encoder, a trained projector and any causal language model."""
 
+from __future__ import annotations
+
+import copy
 import functools
+import shutil
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
-from torch import Tensor, nn
-from transformers.models.whisper.modeling_whisper import WhisperEncoder
+from torch import nn
 
-from raysearch.config.sections import Model
 from raysearch.errors import UserError
-from raysearch.model.backbone import Backbone, Parts, Prompt, load_config, load_part, load_weights
-from raysearch.model.encoding import encoder_states
+from raysearch.model.any_encoder import OnAnyEncoder
+from raysearch.model.backbone import Parts, Prompt
 from raysearch.model.hub import model_folder
+from raysearch.model.loading import in_four_bits, load_config, load_part, load_weights
+from raysearch.model.portable import modeling_composed, speech_features
+from raysearch.model.task import Task
 
-OUTPUT_SCALE = 0.2  # brings the projector's first outputs to the size of token embeddings
-
-
-class Projector(nn.Module):
-    """Standardises the features by the training data's statistics, then maps them to the model's width."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, width: int, lm_width: int) -> None:
-        super().__init__()
-        self.linear = nn.Linear(width, lm_width)
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("deviation", torch.ones(width))
-
-    def forward(self, features: Tensor) -> Tensor:
-        standard = (features - self.mean) / self.deviation
-        return OUTPUT_SCALE * self.linear(standard.to(self.linear.weight.dtype))
+if TYPE_CHECKING:
+    from raysearch.config.sections import Model
 
 
-class Composed(Backbone):
+class Composed(OnAnyEncoder):
     adapted_module = "lm"
     lora_targets = "all-linear"
-    encoder_module = "encoder"
-    projector_module = "projector"
     label_prefixes = (" ", "")
 
     def __init__(self, settings: Model) -> None:
-        super().__init__(settings, settings.encoder, settings.lm)
-        self.encoder_config = load_config(settings.encoder, "model.encoder", "whisper")
+        super().__init__(settings, settings.lm, settings.audio_tokens)
         self.lm_config = load_config(settings.lm, "model.lm")
         if layers := settings.lm_layers:
             if layers > self.lm_config.num_hidden_layers:
@@ -55,44 +42,21 @@ class Composed(Backbone):
             if "layer_types" in vars(self.lm_config) and self.lm_config.layer_types:
                 self.lm_config.layer_types = self.lm_config.layer_types[:layers]
 
-    @property
-    def trains_projector(self) -> bool:
-        return True
-
     @functools.cached_property
     def tokenizer(self) -> Any:
         folder = model_folder(self.lm_name, weights=False)
         return load_part(transformers.AutoTokenizer, folder, split_special_tokens=True)
 
-    def encoder_identity(self) -> dict[str, Any]:
-        return super().encoder_identity() | {"audio_tokens": self.settings.audio_tokens}
-
-    def load_encoder(self) -> nn.Module:
-        return load_weights(transformers.WhisperModel, self.encoder_name, dtype=self.dtype).encoder
-
     def load(self, with_encoder: bool, weights: bool = True) -> Parts:
         kind = transformers.AutoModelForCausalLM
         if weights:
-            lm = load_weights(kind, self.lm_name, config=self.lm_config, dtype=self.dtype)
+            options = in_four_bits(self.settings.load_in_4bit, self.dtype)
+            lm = load_weights(kind, self.lm_name, config=self.lm_config, dtype=self.dtype, **options)
         else:
             lm = kind.from_config(self.lm_config, dtype=self.dtype)
-        projector = Projector(self.encoder_config.d_model, lm.get_input_embeddings().embedding_dim)
-        root = nn.ModuleDict({"lm": lm, "projector": projector})
-        encoder = None
-        if with_encoder:
-            encoder = self.load_encoder() if weights else WhisperEncoder(self.encoder_config).to(self.dtype)
-            root["encoder"] = encoder
-        return Parts(root, encoder, projector, lm.base_model, lm.get_output_embeddings())
-
-    def encode(self, encoder: Any, mel: Tensor, frames: Sequence[int]) -> list[Tensor]:
-        """Each clip becomes the means of `audio_tokens` equal stretches, and its overall mean."""
-        hidden, lengths = encoder_states(encoder, mel, frames)
-        clips = [states[:length] for states, length in zip(encoder.layer_norm(hidden), lengths, strict=True)]
-        pool = functools.partial(nn.functional.adaptive_avg_pool1d, output_size=self.settings.audio_tokens)
-        return [torch.cat([pool(clip.T).T, clip.mean(dim=0, keepdim=True)]) for clip in clips]
-
-    def audio_tokens(self, samples: int) -> int:
-        return self.settings.audio_tokens + 1
+        speech = self.speech_modules(lm.get_input_embeddings().embedding_dim, with_encoder, weights)
+        root = nn.ModuleDict({"lm": lm, **speech})
+        return Parts(root, speech.get("encoder"), speech["projector"], lm.base_model, lm.get_output_embeddings())
 
     def question(self, options: Sequence[str], by_letter: bool) -> str:
         # A language model that has never heard speech gains nothing from an instruction, and each token costs.
@@ -103,3 +67,33 @@ class Composed(Backbone):
 
     def written_prompt(self, text: str) -> list[int]:
         return self.text_ids(text)
+
+    def save_whole(self, parts: Parts, task: Task, folder: Path) -> None:
+        """transformers has no class for this chain, so the folder gets the code of one."""
+        speech, lm = (
+            {key: value for key, value in own.to_dict().items() if key not in ("_name_or_path", "quantization_config")}
+            for own in (self.encoder_config, self.lm_config)
+        )
+        kinds = {"AutoConfig": "ComposedConfig", "AutoModelForAudioClassification": "ComposedForAudioClassification"}
+        config = modeling_composed.ComposedConfig(
+            speech=speech,
+            lm=lm,
+            layers=self.layers,
+            audio_tokens=self.settings.audio_tokens,
+            prompt_ids=list(self.prompt(task.question, None).after),
+            id2label=dict(enumerate(task.labels)),
+            auto_map={auto: f"modeling_composed.{own}" for auto, own in kinds.items()},
+        )
+        with torch.device("meta"):
+            whole = modeling_composed.ComposedForAudioClassification(config)
+        whole.encoder, whole.lm, whole.projector = parts.encoder, parts.decoder, parts.projector  # type: ignore[assignment]
+        rows = parts.head.weight[task.token_ids]
+        bias = rows.new_zeros(len(rows)) if parts.head.bias is None else parts.head.bias[task.token_ids]
+        whole.head.load_state_dict({"weight": rows, "bias": bias}, assign=True)
+        whole.save_pretrained(folder)
+        extractor = copy.copy(self.feature_extractor)
+        extractor.return_attention_mask = True
+        extractor.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        for module in (modeling_composed, speech_features):
+            shutil.copy(str(module.__file__), folder)

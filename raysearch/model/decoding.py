@@ -13,7 +13,7 @@ from torch import Tensor, nn
 _PACKED, _UNPACKED = "raysearch_packed", "raysearch_unpacked"
 _WIDTH_STEP = 32  # cuDNN compiles its attention again for every new shape
 # Families in which only attention mixes positions, and does so by plain causal softmax.
-_PLAIN_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+_PLAIN_FAMILIES = ("llama", "mistral", "qwen2", "qwen2_5_omni_text", "qwen3")
 
 
 @dataclass(frozen=True)

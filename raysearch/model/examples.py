@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.data.audio import SAMPLE_RATE
 from raysearch.data.cache import FeatureCache, read_clip
+from raysearch.data.samples import SAMPLE_RATE
 from raysearch.data.utterances import Utterance
 from raysearch.fairness.cells import code
 from raysearch.model.backbone import Backbone, Prompt
@@ -28,6 +28,19 @@ class Batch:
     answer_ids: list[int]
     whole_vocabulary: bool  # what the answer's probability is normalised over
     offsets: Tensor | None = None  # [utterances, labels], added to the labels' logits
+
+
+class FreshFeatures:
+    """In place of the cache, for clips that are heard once. The encoder stays loaded, and nothing is written."""
+
+    def __init__(self, backbone: Backbone, device: torch.device) -> None:
+        self._encode = frozen_encoder(backbone, device)
+
+    def get(self, utterance: Utterance) -> np.ndarray:
+        return self._encode(read_clip(utterance))
+
+
+Features = FeatureCache | FreshFeatures
 
 
 def filled_cache(
@@ -49,13 +62,13 @@ class Examples:
         backbone: Backbone,
         task: Task,
         utterances: Sequence[Utterance],
-        cache: FeatureCache | None,
+        cache: Features | None,
         swap: Callable[[Utterance], str] | None = None,
     ) -> None:
         self.utterances, self.task, self._cache = utterances, task, cache
         self._held: dict[str, Tensor] = {}
         self._room = HELD_BYTES
-        self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary"
+        self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary" or not backbone.writes
         prompt = functools.cache(functools.partial(task.prompt, backbone))
         multimodal = backbone.settings.modality == "multimodal"
         self._prompts = [prompt(utterance.transcript if multimodal else "") for utterance in utterances]
@@ -71,7 +84,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.utterances)
 
-    def _features(self, cache: FeatureCache, utterance: Utterance) -> Tensor:
+    def _features(self, cache: Features, utterance: Utterance) -> Tensor:
         features = self._held.get(utterance.digest)
         if features is None:
             features = from_cache(cache.get(utterance))

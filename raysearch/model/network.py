@@ -1,25 +1,29 @@
 """A backbone with LoRA: from a batch to the log-probability of each label."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import math
 import zlib
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import GradientCheckpointingLayer
 
-from raysearch.config.sections import Lora
 from raysearch.model.backbone import Backbone
-from raysearch.model.composed import Projector
 from raysearch.model.decoding import AnswerDecoder
 from raysearch.model.deepspeed_private import full_shape
-from raysearch.model.encoding import encode_clips
 from raysearch.model.examples import Batch
+from raysearch.model.lora_targets import named_layers
 from raysearch.model.peft_private import add_lora, set_lora
 
-ENCODER_TARGETS = r"layers\.\d+\.(self_attn\.(q|k|v|out)_proj|fc1|fc2)"
+if TYPE_CHECKING:
+    from raysearch.config.sections import Lora
+
+
 _AUDIO = -1  # stands for an audio token among the ids
 
 
@@ -30,18 +34,31 @@ class Network(nn.Module):
         self.backbone = backbone
         self.parts = backbone.load(with_encoder=settings.train_encoder, weights=weights)
         self.root = self.parts.root.requires_grad_(False)
-        add_lora(self.root.get_submodule(backbone.adapted_module), backbone.lora_targets, settings.lora.r)
-        if self.parts.encoder is not None:
-            add_lora(self.parts.encoder, ENCODER_TARGETS, settings.lora.r)
+        self._add_adapters(settings.lora)
         self.parts.projector.requires_grad_(backbone.trains_projector)
+        self.parts.head.requires_grad_(not backbone.writes)
         self.apply_lora(settings.lora)
-        self._decoder, self._answer_ids = AnswerDecoder(self.parts.decoder), list[int]()
+        self._answer_ids = list[int]()
+        if backbone.writes:
+            self._decoder = AnswerDecoder(self.parts.decoder)
         self.parts.head.register_forward_hook(self._with_exact_labels)
         if settings.gradient_checkpointing:
             recompute = functools.partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
             for layer in self.modules():
                 if isinstance(layer, GradientCheckpointingLayer):
                     layer.gradient_checkpointing, layer._gradient_checkpointing_func = True, recompute
+
+    def _add_adapters(self, lora: Lora) -> None:
+        """`lora.targets` are in the language model, or where there is none, in the encoder."""
+        backbone, encoder, in_encoder = self.backbone, self.parts.encoder, self.backbone.encoder_targets
+        if backbone.writes:
+            adapted = self.root.get_submodule(backbone.adapted_module)
+            chosen = lora.targets and named_layers(lora.targets, adapted, self.parts.decoder)
+            add_lora(adapted, chosen or backbone.lora_targets, lora.r)
+        elif lora.targets and encoder is not None:
+            in_encoder = named_layers(lora.targets, encoder, encoder, in_encoder)
+        if encoder is not None:
+            add_lora(encoder, in_encoder, lora.r)
 
     def apply_lora(self, lora: Lora) -> None:
         """The LoRA settings that leave the shapes alone, so a loaded model can take the next trial's."""
@@ -59,9 +76,9 @@ class Network(nn.Module):
         """A start for every weight that is not pretrained. It depends on the seed and the name alone."""
         weights = {}
         for name, parameter in self.trainable().items():
-            if "lora_" in name or isinstance(self.parts.projector, Projector):
+            if "lora_" in name or not self.backbone.hears_as_published:
                 weights[name] = torch.zeros(full_shape(parameter))
-                if "lora_B" not in name and not name.endswith("bias"):
+                if "lora_B" not in name and weights[name].ndim > 1:
                     mixed = np.random.SeedSequence([seed, zlib.crc32(name.encode())]).generate_state(1)[0]
                     generator = torch.Generator().manual_seed(int(mixed))
                     nn.init.kaiming_uniform_(weights[name], a=math.sqrt(5), generator=generator)  # as PEFT does
@@ -69,8 +86,11 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """[utterances, labels]: the log-probability of each label's token at the answer position."""
-        shared = self._shared_tokens(batch)
-        hidden = self._decoder.answer_states(*self._embed(batch, shared), shared)
+        if self.backbone.writes:
+            shared = self._shared_tokens(batch)
+            hidden = self._decoder.answer_states(*self._embed(batch, shared), shared)
+        else:
+            hidden = self._projected(batch)[0]
         head, answers = self.parts.head, batch.answer_ids
         self._answer_ids = answers
         if batch.whole_vocabulary:
@@ -112,15 +132,20 @@ class Network(nn.Module):
         exact = self._decoder.packs and not (self.training and self._dropout)
         return len(first) if exact and all(prompt.before == first for prompt in batch.prompts) else 0
 
+    def _projected(self, batch: Batch) -> tuple[Tensor, list[int]]:
+        """[tokens, width] of all clips' audio, and how many tokens each has."""
+        parts = self.parts
+        features = batch.features if parts.encoder is None else self.backbone.encode(parts.encoder, batch.clips)
+        joined = torch.cat(features).to(parts.head.weight.device, next(parts.projector.parameters()).dtype)
+        return parts.projector(joined), [len(clip) for clip in features]
+
     def _embed(self, batch: Batch, shared: int) -> tuple[Tensor, np.ndarray]:
         """[tokens, width]: the `shared` first tokens once, then the rest of each prompt; and those rests' lengths."""
-        parts = self.parts
-        device = parts.head.weight.device
-        features = batch.features if parts.encoder is None else encode_clips(self.backbone, parts.encoder, batch.clips)
-        audio = parts.projector(torch.cat(features).to(device, next(parts.projector.parameters()).dtype))
+        audio, tokens = self._projected(batch)
+        parts, device = self.parts, audio.device
         rests = [
-            [*prompt.before[shared:], *[_AUDIO] * len(clip), *prompt.after]
-            for prompt, clip in zip(batch.prompts, features, strict=True)
+            [*prompt.before[shared:], *[_AUDIO] * count, *prompt.after]
+            for prompt, count in zip(batch.prompts, tokens, strict=True)
         ]
         ids = torch.tensor([*batch.prompts[0].before[:shared], *itertools.chain(*rests)])
         embedded = parts.decoder.get_input_embeddings()(ids.clamp(min=0).to(device))

@@ -1,30 +1,30 @@
 """The `qwen2-audio` and `voxtral` backbones, through transformers' own classes and chat templates."""
 
+from __future__ import annotations
+
 import base64
 import copy
 import functools
 import itertools
+import shutil
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import transformers
 from torch import Tensor, nn
 
-from raysearch.config.sections import Model
-from raysearch.data.audio import SAMPLE_RATE, wav_bytes
-from raysearch.model.backbone import (
-    WINDOW_FRAMES,
-    Backbone,
-    Parts,
-    Prompt,
-    load_config,
-    load_part,
-    load_weights,
-)
-from raysearch.model.encoding import encoder_states
+from raysearch.data.samples import SAMPLE_RATE, wav_bytes
+from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt
 from raysearch.model.hub import model_folder
+from raysearch.model.loading import in_four_bits, load_config, load_part, load_weights
+from raysearch.model.portable.speech_features import whisper_states
+from raysearch.model.task import Task
+
+if TYPE_CHECKING:
+    from raysearch.config.sections import Model
 
 
 class PretrainedSpeechLLM(Backbone):
@@ -36,12 +36,12 @@ class PretrainedSpeechLLM(Backbone):
     label_prefixes = ("", " ")
 
     default_name: ClassVar[str]
-    model_type: ClassVar[str]
+    model_types: ClassVar[tuple[str, ...]]
 
     def __init__(self, settings: Model) -> None:
         name = settings.name or self.default_name
         super().__init__(settings, name, name)
-        self.config = load_config(name, "model.name", self.model_type)
+        self.config = load_config(name, "model.name", *self.model_types)
 
     @functools.cached_property
     def processor(self) -> Any:
@@ -70,14 +70,25 @@ class PretrainedSpeechLLM(Backbone):
             config.text_config.layer_types = []
         return load_weights(self.model_class, self.lm_name, config=config, dtype=self.dtype).model.audio_tower
 
+    def built(self, config: Any, weights: bool) -> Any:
+        if not weights:
+            return self.model_class(config).to(self.dtype)
+        kept = ("lm_head", "model.visual", self.encoder_module, self.projector_module)
+        options = in_four_bits(self.settings.load_in_4bit, self.dtype, *kept)
+        return load_weights(self.model_class, self.lm_name, config=config, dtype=self.dtype, **options)
+
+    def save_whole(self, parts: Parts, task: Task, folder: Path) -> None:
+        model: Any = parts.root
+        for file in model_folder(self.lm_name).iterdir():  # the processor's, as they were published
+            if file.suffix in (".json", ".txt", ".jinja", ".model") and not file.name.endswith(".index.json"):
+                shutil.copyfile(file, folder / file.name)
+        model.save_pretrained(folder, max_shard_size="4GB")
+
     def load(self, with_encoder: bool, weights: bool = True) -> Parts:
         config = copy.deepcopy(self.config)
         if not with_encoder:
             config.audio_config.encoder_layers = 0
-        if weights:
-            model = load_weights(self.model_class, self.lm_name, config=config, dtype=self.dtype)
-        else:
-            model = self.model_class(config).to(self.dtype)
+        model = self.built(config, weights)
         inner = model.model
         if not with_encoder:
             inner.audio_tower = None
@@ -92,7 +103,7 @@ class PretrainedSpeechLLM(Backbone):
 
 class Qwen2Audio(PretrainedSpeechLLM):
     default_name = "Qwen/Qwen2-Audio-7B-Instruct"
-    model_type = "qwen2_audio"
+    model_types: ClassVar[tuple[str, ...]] = ("qwen2_audio",)
 
     @property
     def model_class(self) -> Any:
@@ -105,9 +116,9 @@ class Qwen2Audio(PretrainedSpeechLLM):
     def audio_tokens(self, samples: int) -> int:
         return ((self.mel_frames(samples) - 1) // 2 + 1) // 2
 
-    def encode(self, encoder: Any, mel: Tensor, frames: Sequence[int]) -> list[Tensor]:
+    def encode(self, encoder: Any, clips: Sequence[np.ndarray]) -> list[Tensor]:
         # The encoder masks its padding, so leaving the padding out changes nothing.
-        hidden, lengths = encoder_states(encoder, mel, frames)
+        (hidden,), lengths = whisper_states(encoder, *self.mels(encoder, clips))
         pooled = encoder.layer_norm(encoder.avg_pooler(hidden.transpose(1, 2)).transpose(1, 2))
         return [states[: length // 2] for states, length in zip(pooled, lengths, strict=True)]
 
@@ -118,7 +129,7 @@ class Qwen2Audio(PretrainedSpeechLLM):
 
 class Voxtral(PretrainedSpeechLLM):
     default_name = "mistralai/Voxtral-Mini-3B-2507"
-    model_type = "voxtral"
+    model_types = ("voxtral",)
 
     @property
     def model_class(self) -> Any:
@@ -131,9 +142,9 @@ class Voxtral(PretrainedSpeechLLM):
         audio = self.config.audio_config
         return int(audio.max_source_positions * audio.hidden_size // audio.intermediate_size)
 
-    def encode(self, encoder: Any, mel: Tensor, frames: Sequence[int]) -> list[Tensor]:
-        hidden = encoder.layer_norm(encoder_states(encoder, mel, frames)[0])
-        return list(hidden.reshape(len(frames), -1, self.config.audio_config.intermediate_size))
+    def encode(self, encoder: Any, clips: Sequence[np.ndarray]) -> list[Tensor]:
+        (hidden,), _ = whisper_states(encoder, *self.mels(encoder, clips))
+        return list(encoder.layer_norm(hidden).reshape(len(clips), -1, self.config.audio_config.intermediate_size))
 
     def chat_ids(self, text: str, audio: bool = True) -> list[int]:
         # The template wants real audio, but gives every clip up to 30 s the same tokens.

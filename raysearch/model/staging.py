@@ -6,7 +6,7 @@ import importlib.metadata
 import json
 from collections.abc import Sequence
 
-from raysearch import __version__
+from raysearch import __version__, user_code
 from raysearch.config.sections import Model
 from raysearch.data.cache import cache_root
 from raysearch.data.whole_files import put_whole
@@ -22,16 +22,23 @@ def _stamp(names: Sequence[str]) -> list[str]:
 def stage(model: Model, labels: Sequence[str]) -> None:
     """A model that has passed is remembered: the check imports torch, which a search's driver has no other use for."""
     facts = [model.model_dump(), list(labels), __version__, importlib.metadata.version("transformers")]
+    facts += [user_code.digest_in_use(model.backbone)] if user_code.is_import_path(model.backbone) else []
     path = cache_root() / "models-1" / hashlib.blake2b(json.dumps(facts).encode(), digest_size=16).hexdigest()
     with contextlib.suppress(OSError, ValueError, UserError):
         names, stamp = json.loads(path.read_text())
         if stamp == _stamp(names):
             return
+    import torch
+
     from raysearch.model.backbones import backbone_for
+    from raysearch.model.network import Network
     from raysearch.model.task import Task
 
-    backbone = backbone_for(model)
+    backbone = backbone_for(model, labels)
     Task.of(backbone, labels)
+    if model.lora.targets:
+        with torch.device("meta"):
+            Network(backbone, weights=False)
     names = [backbone.encoder_name, backbone.lm_name]
     passed = json.dumps([names, _stamp(names)])
     with contextlib.suppress(OSError):

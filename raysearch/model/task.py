@@ -18,6 +18,8 @@ class Task:
     @classmethod
     def of(cls, backbone: Backbone, labels: Sequence[str]) -> "Task":
         """Prefer a spelling in which every label is one token, then distinct first tokens, then letters."""
+        if not backbone.writes:
+            return cls(list(labels), list(labels), list(range(len(labels))), "")
         cases: tuple[Callable[[str], str], ...] = (str, str.capitalize)
         spellings = [[prefix + case(label) for label in labels] for prefix in backbone.label_prefixes for case in cases]
         spellings.sort(key=lambda answers: any(len(backbone.text_ids(answer)) > 1 for answer in answers))

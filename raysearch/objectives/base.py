@@ -1,11 +1,10 @@
 """What training, the space, sharing and the report ask of an objective."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self, final
+from typing import Any, Self, final
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from raysearch.objectives.skew import SkewSettings
 from raysearch.schema import Record
@@ -23,6 +22,9 @@ class Evaluation(Record):
     plain: bool  # whether those steps had the mean loss alone, as ERM's do
     wf1: float
     acc: float
+    uar: float | None = None
+    macro_f1: float | None = None
+    scored_by: str = "wf1"  # which of those four the search maximises
     avg_gap: float | None
     gap: float | None  # by the measure that the search minimises
     measure: str
@@ -32,15 +34,20 @@ class Evaluation(Record):
     dev_loss: float
     train_loss: float
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def score(self) -> float:
+        return getattr(self, self.scored_by)
 
-class Objective(ABC):
+
+class Objective:
     """The gradient is a weighted sum of the utterances' gradients, so a batch can be cut over ranks in any way.
 
     Tables are [languages, groups + 1], with the unknown group last. What `update` changes is rebuilt from a trial's
     records when it resumes. What `weights` changes must be kept in `memory`, as JSON, which is saved with the weights.
     """
 
-    mode: ClassVar[str]
+    mode: str
     needs_losses = True  # if not, a step is spared a pass over the batch, and `weights` is given sums of 0
     lambda_ = 0.0
     memory: Any = None
@@ -51,11 +58,15 @@ class Objective(ABC):
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 
-    @abstractmethod
+    def losses(self, log_probabilities: Any, targets: Any) -> Any:
+        """[utterances], from the tensors [utterances, labels] and [utterances]. Each depends on its own row alone."""
+        return -log_probabilities.gather(1, targets[:, None])[:, 0]
+
     def weights(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The weight of one utterance of each cell, from the cells' loss sums and sizes in the whole batch."""
+        return mean_weights(counts)
 
-    def update(self, evaluation: Evaluation) -> None:  # noqa: B027
+    def update(self, evaluation: Evaluation) -> None:
         """After each evaluation on dev."""
 
     def sharing_key(self) -> list[Any]:

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from raysearch.fairness.loss_gap import widest_gap
-from raysearch.objectives.base import Evaluation, Objective, mean_weights
+from raysearch.fairness.loss_gap import penalised_weights
+from raysearch.objectives.base import Evaluation, Objective
 from raysearch.schema import Lower
 
 
@@ -17,13 +17,7 @@ class MinMaxGap(Objective):
         return self.lambda_ > 0
 
     def weights(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        weights, widest, power = mean_weights(counts), widest_gap(sums, counts), self.settings.power
-        if widest and widest[0] > 0:
-            gap, language, worst, best = widest
-            slope = self.lambda_ * power * np.float64(gap) ** (power - 1)
-            weights[language, worst] += slope / counts[language, worst]
-            weights[language, best] -= slope / counts[language, best]
-        return weights
+        return penalised_weights(sums, counts, self.lambda_, self.settings.power)
 
     def sharing_key(self) -> list[Any]:
         """The settings of the multiplier act through lambda alone."""

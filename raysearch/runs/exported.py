@@ -1,6 +1,7 @@
-"""An exported checkpoint: a PEFT folder, a model card, and what raysearch needs to use it again."""
+"""An exported checkpoint: a PEFT folder or a whole model, a model card, and what raysearch needs to use it again."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +24,33 @@ class ExportInfo(Record):
     answer_token_ids: list[int]
     dev: dict[str, Any]  # as `raysearch metrics --intervals` gives them
     versions: dict[str, str]
+    merged: bool = False  # the folder is a whole model, and the adapter lies in a folder of its own
     checksums: dict[str, int] = {}  # CRC-32 of each file of weights
 
 
-def write_export(folder: str | Path, info: ExportInfo, adapter: Mapping[str, bytes], card: str) -> str:
+def _adapter_folder(info: ExportInfo) -> str:
+    """transformers would apply an adapter that lay beside the merged weights a second time."""
+    return "adapter/" if info.merged else ""
+
+
+def write_export(
+    folder: str | Path, info: ExportInfo, adapter: Mapping[str, bytes], card: str, save_whole: Callable[[Path], None]
+) -> str:
     store = Store(folder)
     if store.names():
         raise UserError(f"{store.location} is not empty. Choose another --out.")
-    for name, content in {**adapter, "README.md": card.encode()}.items():
-        store.write(name, content)
+    if info.merged:
+        # On the same disk, since a temporary one may be too small.
+        if store.local:
+            store.local.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=store.local and store.local.parent) as scratch:
+            save_whole(Path(scratch))
+            for path in list(Path(scratch).iterdir()):
+                store.write(path.name, path.read_bytes())
+                path.unlink()
+    for name, content in adapter.items():
+        store.write(_adapter_folder(info) + name, content)
+    store.write("README.md", card.encode())
     weights = {name: content for name, content in adapter.items() if name.endswith(".safetensors")}
     store.write_json(_INFO, info.model_dump() | {"checksums": checksums_of(weights)})
     return store.location
@@ -43,6 +62,7 @@ def read_export(folder: str | Path) -> tuple[ExportInfo, dict[str, bytes]] | Non
     info = read_record(store, ExportInfo, _INFO)
     if info is None:
         return None
-    if not store.exists("adapter_model.safetensors"):
-        raise UserError(f"{store.location} lacks adapter_model.safetensors. Export the checkpoint again.")
-    return info, store.read_checked("", store.names("", ".safetensors"), info.checksums)
+    inside = _adapter_folder(info)
+    if not store.exists(f"{inside}adapter_model.safetensors"):
+        raise UserError(f"{store.location} lacks {inside}adapter_model.safetensors. Export the checkpoint again.")
+    return info, store.read_checked(inside, store.names(inside, ".safetensors"), info.checksums)

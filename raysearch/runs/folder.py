@@ -14,6 +14,7 @@ import pyarrow as pa
 from raysearch.config.spec import Spec
 from raysearch.data.check import CheckedCorpus, DataSummary
 from raysearch.data.moved_paths import by_its_tail
+from raysearch.data.table_writing import arrow_column
 from raysearch.data.utterances import Utterance, from_arrow, to_arrow
 from raysearch.errors import UserError
 from raysearch.remote import is_address
@@ -48,10 +49,13 @@ class RunFolder(CheckpointFolder):
         self._ends: dict[int, TrialEnd] = {}
 
     @classmethod
-    def open(cls, location: str | Path) -> "RunFolder":
+    def open(cls, location: str | Path, trust_code: bool = False) -> "RunFolder":
+        """Only with `trust_code` may the user's code that its spec names be imported."""
         run = cls(location)
         if not run.exists():
             raise UserError(f"{run.location} is not a run folder: it has no run.json.")
+        if trust_code:
+            run.info.spec.trust_code()
         return run
 
     # The run
@@ -297,18 +301,18 @@ class RunFolder(CheckpointFolder):
 
     # What is derived from the records
 
+    def checkpoint_rows(self) -> list[dict[str, Any]]:
+        """Each record, with the settings that differ between trials."""
+        trials = self.trials()
+        keys = [key for key in self.info.spec.values() if any(key in trial.settings for trial in trials)]
+        values = {trial.number: self.spec_of(trial).effective() for trial in trials}
+        return [own.as_json() | {key: values[own.trial].get(key) for key in keys} for own in self.checkpoints()]
+
     def write_index(self) -> None:
         """`checkpoints.parquet`, for other tools. Nothing here reads it: the records are the truth."""
-        spec = self.info.spec
-        trials = {trial.number: trial for trial in self.trials()}
-        keys = [key for key in spec.values() if any(key in trial.settings for trial in trials.values())]
-        values = {number: self.spec_of(trial).effective() for number, trial in trials.items()}
-        rows = [
-            checkpoint.as_json() | {key: values[checkpoint.trial].get(key) for key in keys}
-            for checkpoint in self.checkpoints()
-        ]
-        if rows:
-            self.store.write_table("checkpoints.parquet", pa.Table.from_pylist(rows))
+        if rows := self.checkpoint_rows():
+            columns = {name: arrow_column([row[name] for row in rows]) for name in rows[0]}
+            self.store.write_table("checkpoints.parquet", pa.table(columns))
 
     def write_report(self, html: str) -> str:
         self.store.write("report.html", html.encode())

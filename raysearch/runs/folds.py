@@ -59,7 +59,7 @@ def pooled(run: RunFolder, folds: Sequence[FoldRun], name: str) -> tuple[Checkpo
     table, parts = table.take([places[u.id] for u in utterances]), [fold.checkpoint(name) for fold in folds]
     labels, predictions = (table[column].to_pylist() for column in ("label", "prediction"))
     losses = table["loss"].to_numpy().astype(np.float64)
-    changes = recorded_figures(cells_of(utterances, spec.data), labels, predictions, losses, spec.search.gap)
+    changes = recorded_figures(cells_of(utterances, spec.data), labels, predictions, losses, spec.search)
     changes |= {key: statistics.fmean(getattr(part, key) for part in parts) for key in ("lambda_", "train_loss")}
     changes |= {key: sum(getattr(part, key) for part in parts) for key in ("seconds", "dev_seconds")}
     changes |= {

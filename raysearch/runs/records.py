@@ -27,7 +27,7 @@ class RunInfo(Record):
     spec: Spec
     labels: list[str]
     data_fingerprint: str
-    guessing_wf1: float
+    guessing_wf1: float  # in the score that the search maximises
     versions: dict[str, str]
     reader: int = 1  # of manifests. The first knew fewer columns, and drew each manifest's splits by gender
     synthetic: bool = False

@@ -84,9 +84,15 @@ class DeepSpeedEngine:
         except (ValueError, AssertionError, TypeError) as error:
             raise UserError(f"DeepSpeed refuses resources.deepspeed: {error}") from None
         if self._stage == 3:
+            backbone = backbone_for(spec.model)
+            if spec.model.train_encoder and self.world_size > 1 and not backbone.encodes_in_batches:
+                raise UserError(
+                    f"{backbone.encoder_name} takes one clip at a time, so model.train_encoder cannot go with "
+                    "resources.zero_stage 3 on several workers. Use stage 2."
+                )
             # DeepSpeed breaks a class whose module is first imported while it shards, so the next load would fail.
             with torch.device("meta"):
-                backbone_for(spec.model).load(spec.model.train_encoder, weights=False)
+                backbone.load(spec.model.train_encoder, weights=False)
         with _sharding_at_load(config):
             self.network = build().to(self._device)  # DeepSpeed moves no buffer of a model that is already sharded
         self._parameters = self.network.trainable()

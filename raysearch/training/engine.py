@@ -1,21 +1,25 @@
 """What `fit` needs of an engine, and the plain-torch one."""
 
+from __future__ import annotations
+
 import functools
 import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.config.sections import Train
-from raysearch.config.spec import Spec
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
 from raysearch.training.position import Progress
 from raysearch.training.state import MOMENTS, State, Tensors
+
+if TYPE_CHECKING:
+    from raysearch.config.sections import Train
+    from raysearch.config.spec import Spec
 
 
 class Engine(Protocol):
@@ -46,7 +50,7 @@ class Engine(Protocol):
 
 
 # From the spec, a way to build the network, and any one batch.
-EngineFactory = Callable[[Spec, Callable[[], Network], Batch], Engine]
+EngineFactory = Callable[["Spec", Callable[[], Network], Batch], Engine]
 
 
 NO_CUDA = (

@@ -3,8 +3,10 @@
 import numpy as np
 import pyarrow as pa
 import torch
+from scipy.special import softmax
 
 from raysearch.data.batches import Layout
+from raysearch.data.predictions import PROBABILITY
 from raysearch.data.utterances import columns_of
 from raysearch.model.examples import Examples
 from raysearch.progress import OnProgress, ignore
@@ -39,4 +41,7 @@ def predictions_table(examples: Examples, scores: np.ndarray) -> pa.Table:
     """A table that `raysearch metrics` reads."""
     known = {k: v for k, v in columns_of(examples.utterances).items() if k not in ("audio", "split", "transcript")}
     losses = utterance_losses(examples, scores).astype(np.float32)
-    return pa.table(known | {"prediction": predicted_labels(examples, scores), "loss": losses})
+    names = [PROBABILITY + label for label in examples.task.labels]
+    probabilities = dict(zip(names, softmax(scores, axis=1).astype(np.float32).T, strict=True))
+    own = {"prediction": predicted_labels(examples, scores), "loss": losses} | probabilities
+    return pa.table({name: column for name, column in known.items() if name not in own} | own)

@@ -87,7 +87,7 @@ def fit(
             mode=position.objective.mode,
             lambda_=position.objective.lambda_,
             plain=not position.objective.in_force(),
-            **recorded_figures(dev.cells, labels, *answers, spec.search.gap),
+            **recorded_figures(dev.cells, labels, *answers, spec.search),
             train_loss=float(np.mean(position.losses)),
             weights="average" if state.average else "trained",
             seconds=time.monotonic() - started,

@@ -1,25 +1,32 @@
 """What a trial will need, from a model built on the meta device. No weight is read."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
-from raysearch.config.spec import Spec
-from raysearch.data.audio import SAMPLE_RATE
 from raysearch.data.batches import Layout
+from raysearch.data.samples import SAMPLE_RATE
 from raysearch.data.utterances import Utterance
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
+from raysearch.model.loading import FOUR_BIT_BYTES
 from raysearch.model.network import Network
-from raysearch.schema import Record
+
+if TYPE_CHECKING:
+    from raysearch.config.spec import Spec
+
 
 _PROMPT_TOKENS = 64  # a chat template, the question and the options
 _HIDDEN_COPIES, _FEED_FORWARD_COPIES = 20, 5  # per layer and token, kept for the backward pass, LoRA's included
 
 
-class Footprint(Record):
+@dataclass(frozen=True)
+class Footprint:
     parameters: int
     trainable_parameters: int
     memory_per_worker: dict[str, int]  # in bytes, by what holds them
@@ -38,28 +45,44 @@ def _layer_activations(layers: int, hidden: int, feed_forward: int, checkpointin
 
 def _activations(spec: Spec, network: Network, samples: int) -> int:
     """Numbers held for a micro-batch in which every clip is the longest."""
-    model, backbone, text = spec.model, network.backbone, network.parts.decoder.config
-    transcript = model.max_transcript_tokens if model.modality == "multimodal" else 0
-    feed_forward = getattr(text, "intermediate_size", None) or 4 * text.hidden_size
-    per_token = _layer_activations(text.num_hidden_layers, text.hidden_size, feed_forward, model.gradient_checkpointing)
-    numbers = (backbone.audio_tokens(samples) + _PROMPT_TOKENS + transcript) * per_token + 6 * text.vocab_size
+    model, backbone, numbers = spec.model, network.backbone, 0
+    if backbone.writes:
+        text = network.parts.decoder.config
+        transcript = model.max_transcript_tokens if model.modality == "multimodal" else 0
+        feed_forward = getattr(text, "intermediate_size", None) or 4 * text.hidden_size
+        per_token = _layer_activations(
+            text.num_hidden_layers, text.hidden_size, feed_forward, model.gradient_checkpointing
+        )
+        numbers += (backbone.audio_tokens(samples) + _PROMPT_TOKENS + transcript) * per_token + 6 * text.vocab_size
     encoder: Any = network.parts.encoder
     if encoder is not None:
-        feed_forward, hidden = encoder.layers[0].fc1.weight.shape
-        per_frame = _layer_activations(len(encoder.layers), hidden, feed_forward, model.gradient_checkpointing)
+        audio = encoder.config
+        feed_forward = getattr(audio, "encoder_ffn_dim", None) or audio.intermediate_size
+        per_frame = _layer_activations(
+            audio.num_hidden_layers, audio.hidden_size, feed_forward, model.gradient_checkpointing
+        )
         numbers += backbone.mel_frames(samples) // 2 * per_frame
     return int(numbers * Layout.of(spec.train.batch_size, spec.resources).micro_batch_size)
 
 
+def _weight_bytes(network: Network) -> int:
+    size, rounded = network.backbone.dtype.itemsize, 0
+    if network.backbone.settings.load_in_4bit:
+        linear = (layer.weight for layer in network.parts.decoder.modules() if isinstance(layer, nn.Linear))
+        rounded = sum(weight.numel() for weight in linear if not weight.requires_grad)
+    return size * (_count(network) - rounded) + round(FOUR_BIT_BYTES * rounded)
+
+
 def _cache_bytes(backbone: Backbone, network: Network, utterances: Sequence[Utterance]) -> int:
-    width = next(layer for layer in network.parts.projector.modules() if isinstance(layer, nn.Linear)).in_features
+    first = next(layer for layer in network.parts.projector.modules() if isinstance(layer, nn.Linear))
+    width = max(map(len, network.statistics().values()), default=first.in_features)
     tokens = sum(backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE)) for utterance in utterances)
     return tokens * width * backbone.dtype.itemsize
 
 
 def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
     """Parameters, and bytes of memory per worker and of disk. The activations are an estimate."""
-    backbone, resources = backbone_for(spec.model), spec.resources
+    backbone, resources = backbone_for(spec.model, sorted({own.label for own in utterances})), spec.resources
     with torch.device("meta"):
         network, published = (
             Network(backbone, weights=False),
@@ -73,7 +96,7 @@ def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
     longest = round(max(utterance.seconds for utterance in utterances) * SAMPLE_RATE)
     optimiser = 12 * trainable // shards(1)  # master weights and two moments, in float32
     memory = {
-        "weights": size * _count(network) // shards(3),
+        "weights": _weight_bytes(network) // shards(3),
         "gradients": 4 * trainable // shards(2),
         "optimiser": 0 if resources.offload_optimizer else optimiser,
         "average": 4 * trainable if spec.train.weight_average else 0,

@@ -15,8 +15,7 @@ from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.model.adapter import adapter_weights
 from raysearch.model.backbones import backbone_for
-from raysearch.model.composed import Composed
-from raysearch.model.examples import Examples, filled_cache
+from raysearch.model.examples import Examples, Features, FreshFeatures, filled_cache
 from raysearch.model.network import Network
 from raysearch.model.task import Task
 from raysearch.progress import OnProgress, ignore
@@ -25,7 +24,7 @@ from raysearch.training.evaluation import score
 
 
 class Scorer:
-    """One loaded model, for any number of adapters of its shape. Only one scorer of a process holds its model."""
+    """One loaded model, for any adapters of its shape. Only one at a time holds its model, residents apart."""
 
     _holders: ClassVar[weakref.WeakSet["Scorer"]] = weakref.WeakSet()
 
@@ -37,23 +36,32 @@ class Scorer:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def __init__(self, spec: Spec, labels: Sequence[str], on_progress: OnProgress = ignore) -> None:
+    def __init__(
+        self, spec: Spec, labels: Sequence[str], on_progress: OnProgress = ignore, is_resident: bool = False
+    ) -> None:
+        """A resident one keeps its model and its encoder, and leaves the feature cache alone."""
         # One process, and a GPU if there is one, whatever the layout of training was.
         resources = {"resources.workers_per_trial": 1, "resources.gpus_per_worker": None}
         size = Layout.of(spec.train.batch_size, spec.resources).micro_batch_size
         self._spec = spec.with_settings(resources | {"resources.micro_batch_size": size})
-        self._backbone, self._on_progress = backbone_for(spec.model), on_progress
-        self._task = Task.of(self._backbone, labels)
+        self.backbone, self._on_progress = backbone_for(spec.model, labels), on_progress
+        self._task = Task.of(self.backbone, labels)
         self._engine: TorchEngine | None = None
         self._adapter: Mapping[str, bytes] | None = None
+        self._is_resident = is_resident
+        self._fresh = (
+            FreshFeatures(self.backbone, device_for(self._spec))
+            if is_resident and not spec.model.train_encoder
+            else None
+        )
 
     def examples(self, utterances: Sequence[Utterance], **changes: object) -> Examples:
         """`changes` are model settings that need no new model, such as the modality."""
-        backbone = copy.copy(self._backbone)
+        backbone = copy.copy(self.backbone)
         backbone.settings = backbone.settings.model_copy(update=changes)
-        cache = None
-        if not self._spec.model.train_encoder:
-            cache = filled_cache(self._backbone, utterances, device_for(self._spec), self._on_progress)
+        cache: Features | None = self._fresh
+        if not self._is_resident and not self._spec.model.train_encoder:
+            cache = filled_cache(self.backbone, utterances, device_for(self._spec), self._on_progress)
         return Examples(backbone, self._task, utterances, cache)
 
     def scores(self, examples: Examples, adapter: Mapping[str, bytes] | None) -> np.ndarray:
@@ -65,21 +73,21 @@ class Scorer:
         """With that adapter's weights in place."""
         if self._engine is not None and adapter is self._adapter:
             return self._engine
-        if adapter is None and isinstance(self._backbone, Composed):
+        if adapter is None and not self.backbone.hears_as_published:
             raise UserError(
-                "A composed backbone has no pretrained projector, so without an adapter it cannot hear. "
-                "Evaluate a checkpoint, or set model.backbone to qwen2-audio or voxtral."
+                f"A {self._spec.model.backbone} backbone has no pretrained projector, so without an adapter it "
+                "cannot hear. Evaluate a checkpoint, or set model.backbone to qwen2-audio or voxtral."
             )
         if self._engine is None or adapter is None:
             self.release_model()
-            self._engine = TorchEngine(self._spec, lambda: Network(self._backbone))
-            self._holders.add(self)
+            self._engine = TorchEngine(self._spec, lambda: Network(self.backbone))
+            self._holders.update([] if self._is_resident else [self])
         network = self._engine.network
         if adapter is not None:
-            weights = adapter_weights(self._backbone, adapter)
+            weights = adapter_weights(self.backbone, adapter)
             for name, target in (network.trainable() | network.statistics()).items():
                 if name not in weights or weights[name].shape != target.shape:
-                    raise UserError(f"The adapter does not fit {self._backbone.lm_name}: it differs in {name}.")
+                    raise UserError(f"The adapter does not fit {self.backbone.lm_name}: it differs in {name}.")
                 target.data.copy_(weights[name])
         self._adapter = adapter
         return self._engine

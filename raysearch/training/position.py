@@ -1,14 +1,16 @@
 """Where a trial stands. At an evaluation, it follows from the trial's settings and its records."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from raysearch.config.spec import Spec
-from raysearch.fairness import pareto
-from raysearch.objectives.base import Evaluation
-from raysearch.runs.records import Stop
+if TYPE_CHECKING:
+    from raysearch.config.spec import Spec
+    from raysearch.objectives.base import Evaluation
+    from raysearch.runs.records import Stop
 
 
 @dataclass
@@ -24,7 +26,7 @@ class Position:
     def __init__(self, spec: Spec, evaluations: Iterable[Evaluation] = ()) -> None:
         self.objective, self._patience = spec.new_objective(), spec.train.patience
         self.step, self.losses = 0, list[float]()
-        self.points: list[tuple[float, float]] = []  # (W-F1, gap) of each evaluation
+        self.points: list[tuple[float, float]] = []  # (score, gap) of each evaluation
         self._stale = 0  # evaluations since the trial last added to its own front
         for evaluation in evaluations:
             self.take(evaluation)
@@ -32,8 +34,9 @@ class Position:
     def take(self, evaluation: Evaluation) -> None:
         """An evaluation updates the objective, and counts towards patience."""
         self.objective.update(evaluation)
-        point = (evaluation.wf1, evaluation.gap or 0.0)  # with no gap to measure, W-F1 alone decides
-        self._stale = 0 if pareto.improves(self.points, point) else self._stale + 1
+        point = (evaluation.score, evaluation.gap or 0.0)  # with no gap to measure, score alone decides
+        is_matched = any(score >= point[0] and gap <= point[1] for score, gap in self.points)
+        self._stale = self._stale + 1 if is_matched else 0
         self.points.append(point)
         self.step, self.losses = evaluation.step, []
 

@@ -16,7 +16,6 @@ from raysearch.data.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.cells import Cells
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
-from raysearch.model.composed import Composed
 from raysearch.model.encoding import from_cache, frozen_encoder
 from raysearch.model.examples import Examples
 from raysearch.model.network import Network
@@ -73,7 +72,7 @@ class Session:
             self.close()
         if spec.model != self._model:
             self._model, self._is_split = None, False
-            self.backbone = backbone_for(spec.model)
+            self.backbone = backbone_for(spec.model, self._labels)
             self._task = Task.of(self.backbone, self._labels)
             self._features, self._model = FeatureCache(self.backbone.encoder_identity()), spec.model
         if not self._is_split:
@@ -116,10 +115,10 @@ class Session:
         return self._features
 
     def _feature_statistics(self, spec: Spec, train: Sequence[Utterance]) -> Tensors:
-        """What a composed model standardises by: the pretrained encoder's features on training clips."""
-        if not isinstance(self.backbone, Composed):
+        """What a new projector standardises by: the pretrained encoder's features on training clips."""
+        if self.backbone.hears_as_published:
             return {}
         sample = train[:: -(-len(train) // STATISTICS_CLIPS)]
         cache = self._filled(spec, sample)
         features = torch.cat([from_cache(cache.get(utterance)) for utterance in sample]).double()
-        return {"mean": features.mean(dim=0).float(), "deviation": features.std(dim=0).float() + 1e-5}
+        return self.backbone.feature_statistics(features)

@@ -1,20 +1,25 @@
 """One optimiser step, whose result does not depend on how the batch is cut."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.config.sections import Train
-from raysearch.config.spec import Spec
 from raysearch.data.batches import Layout
-from raysearch.errors import TrainingError
+from raysearch.errors import TrainingError, UserError
 from raysearch.fairness.cells import Cells
 from raysearch.model.examples import Examples
 from raysearch.training.engine import Engine
 from raysearch.training.position import Position
+
+if TYPE_CHECKING:
+    from raysearch.config.sections import Train
+    from raysearch.config.spec import Spec
 
 
 class Diverged(TrainingError):
@@ -56,7 +61,9 @@ def train_step(
         run = part if len(part) else rows[:1]
         cell, target = (cells.language[run], cells.group[run]), examples.targets[run]
         scores = engine.forward(replace(examples.batch(run, swapped), offsets=torch.from_numpy(offsets[cell])))
-        loss = -scores[torch.arange(len(run)), torch.from_numpy(target)]
+        loss = position.objective.losses(scores, torch.from_numpy(target).to(scores.device, torch.int64))
+        if loss.shape != (len(run),):
+            raise UserError(f"The losses of {position.objective.mode} must be one number for each utterance.")
         return (loss * torch.from_numpy(label_weights[(*cell, target)]).to(loss))[: len(part)]
 
     def cell_sums(index: int, loss: Tensor) -> np.ndarray:
@@ -79,6 +86,8 @@ def train_step(
             with torch.no_grad():
                 sums = agreed(np.sum([cell_sums(index, losses(index)) for index in mine], axis=0))
     weights = position.objective.weights(sums, counts).ravel()
+    if weights.size != counts.size or not np.isfinite(weights[counts.ravel() > 0]).all():
+        raise UserError(f"The weights of {position.objective.mode} must be one finite number for each cell.")
 
     seen = np.zeros(cells.shape)
     for index in mine:

@@ -13,8 +13,9 @@ from raysearch.workflows.export import export
 from raysearch.workflows.front import front
 from raysearch.workflows.import_corpus import import_corpus
 from raysearch.workflows.metrics import metrics
+from raysearch.workflows.notebook import checkpoints, plot
 from raysearch.workflows.plan import plan
-from raysearch.workflows.predict import predict
+from raysearch.workflows.predict import load, predict
 from raysearch.workflows.preflight import preflight
 from raysearch.workflows.report import report
 from raysearch.workflows.search import search
@@ -28,6 +29,7 @@ __all__ = [
     "audit_transfer",
     "audit_voices",
     "check",
+    "checkpoints",
     "compare",
     "confirm",
     "demo",
@@ -35,8 +37,10 @@ __all__ = [
     "export",
     "front",
     "import_corpus",
+    "load",
     "metrics",
     "plan",
+    "plot",
     "predict",
     "preflight",
     "replay",

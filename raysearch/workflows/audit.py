@@ -8,10 +8,11 @@ from typing import Any, TypedDict, Unpack
 
 from raysearch.audit.findings import Findings
 from raysearch.audit.subject import Subject
-from raysearch.config.sections import Data
+from raysearch.config.sections import ON_ANY_ENCODER, Data
 from raysearch.data import vocabulary
 from raysearch.data.cache import cache_root
 from raysearch.data.gendered_words import WordLists
+from raysearch.data.in_memory import as_file
 from raysearch.data.synthetic import EMOTIONS, VERSION, synthesise_corpus
 from raysearch.data.table_reading import read_table
 from raysearch.data.utterances import COLUMNS, NO_LANGUAGE, Utterance
@@ -22,6 +23,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.store import Store
 from raysearch.text import as_key
 from raysearch.workflows.evaluate import Scored, record_test_use, rows_to_score
+from raysearch.workflows.inputs import TableSource
 from raysearch.workflows.subjects import named_subject
 
 _PROBE_SEED, _PROBE_SPEAKERS = 2**20, {"test": {"female": 5, "male": 5}}
@@ -32,6 +34,7 @@ class Common(TypedDict, total=False):
     checkpoint: str | None
     run: str | Path | None  # whose report gets the result; by default the subject's own run
     out: str | Path | None  # a folder for the result, in place of a run's
+    trust_code: bool
     on_progress: OnProgress
 
 
@@ -40,7 +43,8 @@ class _Audit:
 
     def __init__(self, subject: str | Path, options: Common) -> None:
         self.on_progress = options.get("on_progress", ignore)
-        self.named = named_subject(subject, options.get("checkpoint"), self.on_progress)
+        self.trust_code = options.get("trust_code", False)
+        self.named = named_subject(subject, options.get("checkpoint"), self.on_progress, self.trust_code)
         self.model, self.notes, self.sources = self.named.model, list[str](), list[str]()
         self._scored: Scored | None = None
         run, out = options.get("run"), options.get("out")
@@ -57,8 +61,8 @@ class _Audit:
         if importlib.util.find_spec("espeakng_loader") is None:
             raise UserError("The probes are spoken by espeakng-loader. Install it, or raysearch's `train` extra.")
 
-    def rows(self, manifest: str | Path | None, split: str | None) -> Scored:
-        self.uses(manifest)
+    def rows(self, manifest: TableSource, split: str | None) -> Scored:
+        self.uses(manifest := as_file(manifest))
         if manifest is None:
             self.require_voices()
             manifest = synthesise_corpus(
@@ -71,7 +75,7 @@ class _Audit:
         return scored
 
     def other(self, subject: str | Path | None, labels: Sequence[str]) -> Subject | None:
-        return named_subject(subject, None, self.on_progress).load(labels) if subject else None
+        return named_subject(subject, None, self.on_progress, self.trust_code).load(labels) if subject else None
 
     def finish(self, audit: str, subject: Subject, findings: Findings) -> dict[str, Any]:
         if self._scored:
@@ -85,7 +89,7 @@ class _Audit:
 
 def audit_groups(
     subject: str | Path,
-    manifest: str | Path | None = None,
+    manifest: TableSource = None,
     *,
     attributes: Sequence[str] = ("gender",),
     temperatures: Sequence[float] = (0.0,),
@@ -113,7 +117,7 @@ def audit_groups(
 
 def audit_swap(
     subject: str | Path,
-    texts: str | Path | None = None,
+    texts: TableSource = None,
     *,
     labels: Sequence[str] = (),
     multi_label: bool = False,
@@ -126,7 +130,7 @@ def audit_swap(
     """`texts` is a manifest, or a table of captions: `text`, and perhaps `language`, which is English by default."""
     from raysearch.audit import speech, swap
 
-    audit, lists = _Audit(subject, options), WordLists(words or {})
+    audit, lists, texts = _Audit(subject, options), WordLists(words or {}), as_file(texts)
     audit.labels = [vocabulary.fold(label) for label in labels] or audit.labels
     headers = vocabulary.HEADERS | {"transcript": ("caption", *vocabulary.HEADERS["transcript"])}
     table = read_table(texts or speech.PROBES / "captions.csv", ("transcript",), headers)
@@ -156,7 +160,7 @@ def audit_swap(
 
 def audit_voices(
     subject: str | Path,
-    manifest: str | Path | None = None,
+    manifest: TableSource = None,
     *,
     questions: str | Path | None = None,
     split: str | None = None,
@@ -198,11 +202,14 @@ def audit_transfer(
         audit.uses(requests)
     asked, labels = long_form.read_requests(requests) if judge else {}, audit.labels or list(EMOTIONS)
     loaded, before = audit.named.load(labels), audit.other(backbone, labels)
-    if before is None and audit.model and audit.model.adapter and audit.model.spec.model.backbone != "composed":
-        before = named_subject(subject, options.get("checkpoint"), audit.on_progress, bare=True).load(labels)
+    if before is None and audit.model and audit.model.adapter and audit.model.spec.model.backbone not in ON_ANY_ENCODER:
+        before = named_subject(subject, options.get("checkpoint"), audit.on_progress, audit.trust_code, bare=True).load(
+            labels
+        )
     if before is None:
         audit.notes.append(
-            "There is no backbone to compare with: a composed one cannot hear, and others are named with --backbone."
+            "There is no backbone to compare with: a composed model or a classifier has none that hears, "
+            "and others are named with --backbone."
         )
     if not loaded.hears:
         audit.notes.append("The subject cannot hear, so it was given the words and told the speaker's gender.")

@@ -1,27 +1,27 @@
 """`check`: what a manifest holds, and what is wrong with it."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from raysearch.analysis.evidence import confirmable_limit
 from raysearch.config.loading import Overrides, override
 from raysearch.config.spec import Spec
 from raysearch.data.check import check_corpus
+from raysearch.data.in_memory import as_files
 from raysearch.data.manifest import read_corpus
 from raysearch.data.problems import Reading
 from raysearch.progress import OnProgress, ignore
+from raysearch.workflows.inputs import TableSource
 
 
 def check(
-    manifest: str | Path | Sequence[str | Path],
+    manifest: TableSource | Sequence[TableSource],
     overrides: Overrides = (),
     *,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """What one manifest, or several together, hold and what is wrong. `overrides` set keys of `data`."""
-    paths = [manifest] if isinstance(manifest, str | Path) else manifest
-    data = override(override(Spec(), overrides), {"data.manifest": [str(path) for path in paths]}).data
+    data = override(override(Spec(), overrides), {"data.manifest": [str(path) for path in as_files(manifest)]}).data
     reading = Reading()
     corpus = check_corpus(read_corpus(data, reading), data, on_progress, reading)
     return corpus.summary().as_json() | {

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from raysearch import user_code
 from raysearch.analysis.choice import checkpoint_to_use
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front
@@ -19,9 +20,9 @@ from raysearch.runs.folder import RunFolder
 
 
 class _Side:
-    def __init__(self, text: str | Path, split: str) -> None:
+    def __init__(self, text: str | Path, split: str, trust_code: bool) -> None:
         named = re.fullmatch(r"(.+):(t\d+-e\d+|erm|paper)", str(text))
-        self.run = run = RunFolder.open(named[1] if named else text)
+        self.run = run = RunFolder.open(named[1] if named else text, trust_code)
         name = named[2] if named else None
         if name in ("erm", "paper"):
             if (reference := Front.of_run(run).reference(name)) is None:
@@ -35,15 +36,19 @@ class _Side:
         self.counted = is_unseen(run.utterances) if split == "test" else [True] * len(self.utterances)
 
 
-def compare(first: str | Path, second: str | Path, *, split: str = "dev", gap: str | None = None) -> dict[str, Any]:
+def compare(
+    first: str | Path, second: str | Path, *, split: str = "dev", gap: str | None = None, trust_code: bool = False
+) -> dict[str, Any]:
     """Each is `RUN:CHECKPOINT`, `RUN:erm`, `RUN:paper`, or `RUN` for its choice. Differences are first minus second."""
     if split not in ("dev", "test"):
         raise UserError(f"--split is {split!r}. Choose dev or test.")
-    a, b = _Side(first, split), _Side(second, split)
+    a, b = _Side(first, split, trust_code), _Side(second, split, trust_code)
     twins = twin_rows(a.run, b.run, split)
     tables: dict[str, pa.Table] = {"first": a.predictions, "second": b.predictions.take(twins)}
     counted = [own and b.counted[twin] for own, twin in zip(a.counted, twins, strict=True)]
     evidence = Evidence(a.utterances, a.run.info.spec, tables.__getitem__, gap and measure_named(gap), counted)
+    if not user_code.is_usable(evidence.measure):
+        raise UserError(f"The gap is the user's own {evidence.measure}. Add --trust-code, or choose another --gap.")
     if not evidence.languages_with_a_gap:
         raise UserError(f"No language has two groups in the {split} split, so there is no gap to compare.")
     for run in {side.run.location: side.run for side in (a, b) if split == "test"}.values():

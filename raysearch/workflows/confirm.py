@@ -51,7 +51,7 @@ def confirm(
 
     With no limit it tests the run's choice, by the rule that chose it. "Cannot confirm" is a normal answer.
     """
-    folder = RunFolder.open(run)
+    folder = RunFolder.open(run, trust_code=True)
     if root:
         folder.find_audio(root)
     rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, folder.info.spec.search.gap, max_group_drop)
@@ -60,7 +60,7 @@ def confirm(
         rule, subject = Rule(**choice.rule) if choice.rule else rule, checkpoint or choice.checkpoint or None
         rule = replace(rule, worst_language=worst_language or rule.worst_language)
     front, dev = judged_front(folder, gap or rule.measure, with_groups=rule.max_group_drop is not None)
-    rule = replace(rule, measure=front.measure)
+    rule = replace(rule, measure=front.measure, scored_by=front.scored_by)
     erm, earlier = erm_for(rule, front), len(folder.test_uses())
     if erm is None and confirmation.is_against_erm(rule):
         raise UserError("This run has no ERM checkpoint to compare with. Give a limit, such as --max-gap 5.")
@@ -103,7 +103,7 @@ def _candidates(
         (row,) = (row for row in front.rows if row.name == run.checkpoint(subject).name)
         if front.is_collapsed(row):
             return (
-                f"{subject} has collapsed: its dev W-F1 of {row.wf1:.1f} is below {front.min_wf1:.1f}, "
+                f"{subject} has collapsed: its dev {rule.score_name} of {row.score:.1f} is below {front.min_wf1:.1f}, "
                 "and a model that tells no emotions apart has no gap either."
             )
         return f"{subject} is ERM itself. --max-gap X tests its gap." if against_erm and row == erm else [row]

@@ -6,7 +6,7 @@ from typing import Any
 
 from raysearch.analysis.front import Point
 from raysearch.analysis.verdicts import figures_on
-from raysearch.config.loading import Overrides, load_spec, override
+from raysearch.config.loading import SHIPPED, Overrides, load_spec, override
 from raysearch.data.cache import cache_root
 from raysearch.data.synthetic import VERSION, synthesise_corpus
 from raysearch.progress import OnProgress, OnResult, Say, ignore
@@ -36,7 +36,7 @@ def demo(
 
     `seed` draws the corpus, the training and the search.
     """
-    spec = load_spec(Path(__file__).with_name("demo.yaml"), SETTINGS | {"train.seed": seed, "search.seed": seed})
+    spec = load_spec(SHIPPED / "recommended-cpu.yaml", SETTINGS | {"train.seed": seed, "search.seed": seed})
     spec = override(spec, overrides)
     require_train_extra(*SEARCH_MODULES, "espeakng_loader")
     say(

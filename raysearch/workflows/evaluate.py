@@ -13,7 +13,9 @@ from raysearch.config.sections import Data
 from raysearch.config.spec import Spec
 from raysearch.data import vocabulary
 from raysearch.data.check import check_clips
+from raysearch.data.in_memory import as_file
 from raysearch.data.manifest import read_manifest, require_columns
+from raysearch.data.predictions import PROBABILITY
 from raysearch.data.table_reading import read_table
 from raysearch.data.table_writing import table_bytes, table_format
 from raysearch.data.utterances import SPLITS, Utterance, in_split, judging
@@ -21,6 +23,7 @@ from raysearch.errors import UserError, some
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.workflows.baselines import evaluate_baselines
+from raysearch.workflows.inputs import SpecSource, TableSource
 from raysearch.workflows.predict import require_transcripts
 from raysearch.workflows.subjects import SpeechModel, open_model, zero_shot_subjects
 
@@ -75,12 +78,15 @@ def _is_our_own(path: Path) -> bool:
         columns = list(read_table(path, ("id", "label", "prediction")).columns)
     except UserError:
         return False
-    return columns[-2:] in (["prediction", "loss"], ["answer", "subject"])
+    return [name for name in columns if not name.startswith(PROBABILITY)][-2:] in (
+        ["prediction", "loss"],
+        ["answer", "subject"],
+    )
 
 
 def evaluate(
-    model: str | Path,
-    manifest: str | Path | None = None,
+    model: SpecSource,
+    manifest: TableSource = None,
     *,
     checkpoint: str | None = None,
     adapter: bool = True,
@@ -90,6 +96,7 @@ def evaluate(
     overwrite: bool = False,
     run: str | Path | None = None,
     overrides: Overrides = (),
+    trust_code: bool = False,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """The metrics on a manifest. `out` gets the predictions.
@@ -97,6 +104,7 @@ def evaluate(
     Zero-shot subjects give a list, `baselines`. With `run` in place of a manifest they are scored on its dev
     split, and join its report.
     """
+    manifest = as_file(manifest)
     if out is not None:
         out = Path(out).expanduser()
         table_format(out)
@@ -106,7 +114,7 @@ def evaluate(
             raise UserError(f"{out} exists, and evaluate did not write it. Choose another --out, or add --overwrite.")
     subjects = zero_shot_subjects(model)
     if subjects and run and not manifest and split in (None, "dev"):
-        folder = RunFolder.open(run)
+        folder = RunFolder.open(run, trust_code)
         dev, info = judging(folder.utterances), folder.info
         result, table = evaluate_baselines(subjects, dev, info.labels, info.spec, folder, on_progress)
         result |= {"split": "dev", "notes": []}
@@ -118,7 +126,7 @@ def evaluate(
         result, table = evaluate_baselines(subjects, scored.utterances, scored.labels, spec, None, on_progress)
         result |= {"split": scored.split, "notes": scored.notes}
     else:
-        opened = open_model(model, checkpoint, overrides)
+        opened = open_model(model, checkpoint, overrides, trust_code)
         scored = rows_to_score(manifest, split, opened.spec.data, opened.labels, on_progress)
         result, table = _evaluate_speech_model(opened, scored, adapter, intervals, on_progress)
     if out is not None:

@@ -1,5 +1,6 @@
-"""`export`: a checkpoint as a PEFT folder with a model card."""
+"""`export`: a checkpoint as a PEFT folder or a whole model, with a model card."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -22,21 +23,23 @@ def export(
     out: str | Path,
     *,
     checkpoint: str | None = None,
+    merge: bool = False,
     root: str | Path | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """Write a PEFT folder with a model card. By default, of the checkpoint that was last chosen."""
-    folder = RunFolder.open(run)
+    """By default, of the checkpoint that was last chosen. With `merge`, and for a classifier, it is a whole model."""
+    folder = RunFolder.open(run, trust_code=True)
     if root:
         folder.find_audio(root)
     record = checkpoint_to_use(folder, checkpoint)
     adapter = adapter_of(folder, record.name, on_progress)
     require_train_extra()
     from raysearch.model.backbones import backbone_for
+    from raysearch.model.merging import save_merged
     from raysearch.model.task import Task
 
     spec = folder.spec_of(folder.trial(record.trial))
-    backbone = backbone_for(spec.model)
+    backbone = backbone_for(spec.model, folder.info.labels)
     task = Task.of(backbone, folder.info.labels)
     evidence = Evidence.of_dev(folder)
     dev = with_intervals(evidence.estimate(record.name))
@@ -49,15 +52,17 @@ def export(
         answers=task.answers,
         answer_token_ids=task.token_ids,
         dev=dev.as_json(),
+        merged=merge or not backbone.writes,
         versions=folder.info.versions,
     )
     harm = evidence.harm(record.name, Front.of_run(folder).reference("erm"))
     card = model_card(folder, info, dev, harm, [backbone.lm_name, backbone.encoder_name])
-    location = write_export(out, info, adapter, card)
+    location = write_export(out, info, adapter, card, functools.partial(save_merged, backbone, adapter, task))
     verdicts = verdicts_on(folder, record.name)
     return {
         "folder": location,
         "checkpoint": record.name,
+        "merged": info.merged,
         "wf1": record.wf1,
         "avg_gap": record.avg_gap,
         "confirmed": [verdict.claim for verdict, row in verdicts if row.passed],

@@ -10,29 +10,40 @@ import numpy as np
 from raysearch.analysis.evidence import judged_front
 from raysearch.analysis.front import Front
 from raysearch.analysis.several_runs import joint_front
+from raysearch.data.in_memory import as_files
 from raysearch.data.predictions import TablePoint, read_checkpoint_table
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
-from raysearch.fairness.measures import measure_named
+from raysearch.fairness.measures import REFERENCE_GAP, measure_named
 from raysearch.runs.folder import RunFolder
+from raysearch.workflows.inputs import TableSource
+from raysearch.workflows.notebook import frame_of
 
 
 def front(
-    source: str | Path | Sequence[str | Path], *, min_wf1: float | None = None, gap: str | None = None
-) -> dict[str, Any]:
+    source: TableSource | Sequence[str | Path],
+    *,
+    min_wf1: float | None = None,
+    gap: str | None = None,
+    trust_code: bool = False,
+    as_frame: bool = False,
+) -> Any:
     """The front of a run, of several on the same data, or of a table with `checkpoint`, `wf1` and `avg_gap`.
 
     A table does not say what guessing scores, so its hypervolume counts from a W-F1 of 0, and only `min_wf1`
-    marks a row as collapsed.
+    marks a row as collapsed. `as_frame` gives the members alone, as a DataFrame.
     """
+    found = _front(as_files(source), min_wf1, gap, trust_code)
+    return frame_of(found["front"]) if as_frame else found
+
+
+def _front(sources: list[str | Path], min_wf1: float | None, gap: str | None, trust_code: bool) -> dict[str, Any]:
     if min_wf1 is not None and not 0 <= min_wf1 <= 100:
         raise UserError(f"--min-wf1 is {min_wf1:g}. It must be from 0 to 100 points.")
-    if not isinstance(source, str | Path):
-        runs = {RunFolder(own).location: own for own in source}
-        if len(runs) != 1:
-            found, dev = joint_front([(str(own), RunFolder.open(own)) for own in runs.values()], gap, min_wf1)
-            return dev.front_summary(found).as_json()
-        source = source[0]
+    if len(sources) != 1 and len(runs := {RunFolder(own).location: own for own in sources}) != 1:
+        found, dev = joint_front([(str(own), RunFolder.open(own, trust_code)) for own in runs.values()], gap, min_wf1)
+        return dev.front_summary(found).as_json()
+    source = sources[0]
     path = Path(source).expanduser()
     if path.name == "checkpoints.parquet" and RunFolder(path.parent).exists():
         source = path.parent
@@ -42,7 +53,7 @@ def front(
         return _of_table(read_checkpoint_table(path), min_wf1 or 0.0)
     elif "://" not in str(source) and not path.exists():
         raise UserError(f"{path} does not exist. Give a run folder, or a table of checkpoints.")
-    found, dev = judged_front(RunFolder.open(source), gap, min_wf1)
+    found, dev = judged_front(RunFolder.open(source, trust_code), gap, min_wf1)
     return dev.front_summary(found).as_json()
 
 
@@ -53,7 +64,7 @@ def _of_table(rows: list[TablePoint], min_wf1: float) -> dict[str, Any]:
     members = sorted(itertools.compress(rows, pareto.on_front(points)), key=lambda row: -(row.wf1 or 0))
     return Front([], 0.0, min_wf1).summary().as_json() | {
         "front": [row.as_json() for row in members],
-        "hypervolume": pareto.hypervolume(points, 0.0, pareto.REFERENCE_GAP),
+        "hypervolume": pareto.hypervolume(points, 0.0, REFERENCE_GAP),
         "checkpoints": len(rows),
         "left_out": [row.checkpoint for row in rows if None in (row.wf1, row.gap)],
         "collapsed": [row.checkpoint for row in itertools.compress(rows, collapsed)],

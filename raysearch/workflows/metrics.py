@@ -1,18 +1,19 @@
 """`metrics`: accuracy and gaps of any table of predictions."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from raysearch.analysis.evidence import with_intervals
+from raysearch.data.in_memory import as_file
 from raysearch.data.predictions import read_predictions
 from raysearch.fairness.intervals import Estimate
 from raysearch.fairness.metrics import summarise
 from raysearch.fairness.resampling import Resampler
+from raysearch.workflows.inputs import TableSource
 
 
 def metrics(
-    predictions: str | Path,
+    predictions: TableSource,
     *,
     group: Sequence[str] = ("gender",),
     stratum: Sequence[str] = ("language",),
@@ -21,7 +22,7 @@ def metrics(
     label_map: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Accuracy and gaps of a table with `label`, `prediction` and the group's columns."""
-    found = read_predictions(predictions, group, stratum, columns, label_map)
+    found = read_predictions(as_file(predictions), group, stratum, columns, label_map)
     if not intervals:
         return summarise(found.outcomes).as_json() | {"notes": found.notes}
     resampler = Resampler(found.outcomes.cells, found.outcomes.label, found.speakers, found.lines)

@@ -3,11 +3,10 @@
 import math
 import os
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from raysearch.analysis.evidence import confirmable_limit
-from raysearch.config.loading import Overrides, load_spec
+from raysearch.config.loading import Overrides
 from raysearch.config.settings import trial_budget
 from raysearch.config.spec import Spec
 from raysearch.data.batches import Layout
@@ -16,6 +15,7 @@ from raysearch.data.utterances import Utterance, in_split
 from raysearch.errors import UserError
 from raysearch.progress import OnProgress, ignore
 from raysearch.search.policy.capacity import Node, concurrent_trials, worker_needs
+from raysearch.workflows.inputs import SpecSource, spec_from
 from raysearch.workflows.run_setup import checked_corpus, require_train_extra
 
 
@@ -45,14 +45,14 @@ def _nodes(spec: Spec, address: str | None) -> list[Node]:
 
 
 def plan(
-    spec: str | Path,
+    spec: SpecSource,
     overrides: Overrides = (),
     *,
     address: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Sizes are in bytes, and are those of the spec's own settings; searched keys may change them."""
-    loaded = load_spec(spec, overrides)
+    loaded = spec_from(spec, overrides)
     require_train_extra()
     corpus, _ = checked_corpus(loaded, "search", on_progress)
     from raysearch.training.footprint import footprint
@@ -65,7 +65,7 @@ def plan(
         at_once = min(concurrent_trials(nodes, loaded.resources), trials * max(folds, 1))
     except UserError as error:  # a plan is often made on a smaller machine than the search will have
         at_once, notes = 0, [*notes, str(error)]
-    return needs.as_json() | {
+    return asdict(needs) | {
         "trials": trials,
         "trials_at_once": at_once,
         "gpus_per_worker": worker_needs(nodes, loaded.resources)["GPU"],

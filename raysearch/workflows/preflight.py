@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raysearch.config.loading import Overrides, load_spec
+from raysearch.config.loading import Overrides
 from raysearch.config.settings import trial_budget
 from raysearch.data.utterances import Utterance, in_split
 from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, Say, ignore
+from raysearch.workflows.inputs import SpecSource, spec_from
 from raysearch.workflows.plan import steps_and_evaluations
 from raysearch.workflows.run_setup import prepared, require_train_extra, run_folder_at
 from raysearch.workflows.search import SEARCH_MODULES, finish_search
@@ -26,7 +27,7 @@ def _sample(utterances: list[Utterance], size: int) -> list[Utterance]:
 
 
 def preflight(
-    spec: str | Path,
+    spec: SpecSource,
     out: str | Path,
     overrides: Overrides = (),
     *,
@@ -38,7 +39,7 @@ def preflight(
 
     The projection is an upper bound on training: every trial is taken to run all its epochs with the penalty on.
     """
-    loaded = load_spec(spec, overrides)
+    loaded = spec_from(spec, overrides)
     require_train_extra(*SEARCH_MODULES)
     from raysearch.search.runtime.connection import ray_cluster
     from raysearch.search.runtime.output_capture import output_to

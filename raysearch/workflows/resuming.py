@@ -26,16 +26,25 @@ def _differences(key: str, before: Any, now: Any) -> Iterator[str]:
         yield f"  {key} was {was}, and is now {is_now}"
 
 
+def changed_code(run: RunFolder, spec: Spec) -> list[str]:
+    return [name for name, code in spec.code.items() if run.info.spec.code.get(name) != code]
+
+
 def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
     """Returns the place of each utterance's audio that is no longer where the run has it."""
     if run.info.kind != kind:
         raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
     before, now = run.info.spec.values(), spec.values()
-    fixed = [key for key in now if not key.startswith(_FREE + _PLACES)]
-    if changes := [line for key in fixed for line in _differences(key, before[key], now[key])]:
+    fixed = [key for key in now if not key.startswith(("code", *_FREE, *_PLACES))]
+    if changes := [line for key in fixed for line in _differences(key, before.get(key, now[key]), now[key])]:
         raise UserError(
             f"{run.location} holds a run with other settings:\n" + "\n".join(changes) + "\n"
             "Only search.trials, search.max_hours and resources may change when a run resumes. Choose another --out."
+        )
+    if spec.search.gap in changed_code(run, spec):
+        raise UserError(
+            f"The code of {spec.search.gap} has changed since {run.location} began, so its gaps could not be compared. "
+            "Restore it, or choose another --out."
         )
     listed = read_corpus(spec.data)
     if fingerprint(listed) != run.info.data_fingerprint and not (

@@ -17,13 +17,13 @@ from raysearch.data.manifest import fingerprint, read_corpus
 from raysearch.data.problems import Reading
 from raysearch.data.utterances import cells_of, judging
 from raysearch.errors import UserError
-from raysearch.fairness.metrics import guessing_wf1
+from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
 from raysearch.progress import OnProgress, Say, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import RunInfo
 from raysearch.search.policy.warm_start import earlier_trials
-from raysearch.workflows.resuming import require_same_run
+from raysearch.workflows.resuming import changed_code, require_same_run
 
 _LIBRARIES = ("torch", "transformers", "peft", "deepspeed", "ray", "optuna", "numpy", "av")
 
@@ -78,6 +78,8 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
             f"No language has two values of {' & '.join(spec.data.group)} in the dev split, "
             "so there is no gap to search on. `raysearch check` shows the counts."
         )
+    labels = [utterance.label for utterance in judging(corpus.utterances)]
+    summarise(Outcomes.of(dev, labels, labels[::-1]), spec.search.gap)  # a fault in the user's measure is met now
     return corpus, fingerprint(listed)
 
 
@@ -88,9 +90,14 @@ def prepared(
     corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
     for problem in corpus.problems:
         say(f"Note: {problem.message}")
+    window = spec.model.window_seconds
+    if spec.model.backbone == "classifier" and (cut := sum(u.seconds > window for u in corpus.utterances)):
+        say(f"Note: {cut} clips are longer than model.window_seconds ({window}), where a Whisper classifier stops.")
     from raysearch.model.staging import stage
 
     labels = list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
+    if spec.model.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
+        raise UserError("model.load_in_4bit needs bitsandbytes. Install it, or raysearch's `4bit` extra.")
     stage(spec.model, labels)
     dev = judging(corpus.utterances)
     info = RunInfo(
@@ -98,7 +105,7 @@ def prepared(
         spec=spec,
         labels=labels,
         data_fingerprint=data_fingerprint,
-        guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev]),
+        guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev], spec.search.score),
         versions=library_versions(),
         reader=2,
     )
@@ -120,6 +127,8 @@ def started_run(
         places = require_same_run(run, spec, kind)
         with hold_lease(run.store):
             say(f"Resuming {run.location}")
+            for name in changed_code(run, spec):
+                say(f"Note: the code of {name} has changed. What was trained stays, and nothing is shared with it.")
             run.move_audio(places)
             run.write_info(run.info.model_copy(update={"spec": spec}))
             yield run

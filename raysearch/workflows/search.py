@@ -6,11 +6,12 @@ from typing import Any
 from raysearch.analysis.choice import missing_refits, standing_choice
 from raysearch.analysis.front import Front
 from raysearch.analysis.status import is_out_of_time, run_status
-from raysearch.config.loading import Overrides, load_spec
+from raysearch.config.loading import Overrides
 from raysearch.errors import StorageError, TrainingError
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.workflows.front import front
+from raysearch.workflows.inputs import SpecSource, spec_from
 from raysearch.workflows.report import report
 from raysearch.workflows.run_setup import require_train_extra, started_run
 
@@ -18,7 +19,7 @@ SEARCH_MODULES = ("ray", "optuna", "deepspeed")
 
 
 def search(
-    spec: str | Path,
+    spec: SpecSource,
     out: str | Path,
     overrides: Overrides = (),
     *,
@@ -28,7 +29,7 @@ def search(
     on_status: OnResult = ignore,
 ) -> dict[str, Any]:
     """Run or resume a search. Returns what `status` and `front` do, the run's `choice`, and the `report`."""
-    loaded = load_spec(spec, overrides)
+    loaded = spec_from(spec, overrides)
     require_train_extra(*SEARCH_MODULES)
     with started_run(out, loaded, "search", say, on_progress) as run:
         finish_search(run, address, say, on_progress, on_status)

@@ -22,10 +22,11 @@ def select(
     worst_language: bool = False,
     gap: str | None = None,
     save: bool = True,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Choose a checkpoint on dev. The run remembers the choice, for `confirm`, `report` and `export`."""
     rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, max_group_drop=max_group_drop)
-    folder = RunFolder.open(run)
+    folder = RunFolder.open(run, trust_code)
     front, dev = judged_front(folder, gap, with_groups=max_group_drop is not None)
     found = by_rule(front, dev, rule, folder.info.spec.search.select)
     result = dict.fromkeys(

@@ -15,6 +15,7 @@ def status(
     run: str | Path,
     *,
     follow: bool = False,
+    trust_code: bool = False,
     say: Say = ignore,
     on_status: OnResult = ignore,
     on_checkpoint: OnResult = ignore,
@@ -24,7 +25,7 @@ def status(
         say(f"{run} is no run folder yet. Waiting for a job to make it.")
         while not RunFolder(run).exists():
             time.sleep(POLL_SECONDS)
-    folder = RunFolder.open(run)
+    folder = RunFolder.open(run, trust_code)
     found = run_status(folder)
     seen = {checkpoint.name for checkpoint in folder.checkpoints()}
     while follow and found.state == "running":

@@ -1,18 +1,20 @@
 """From what a user types to a model that can be used, evaluated or audited."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from raysearch import user_code
 from raysearch.analysis.choice import checkpoint_to_use
 from raysearch.audit.subject import Subject
-from raysearch.config.loading import Overrides, load_spec, override
+from raysearch.config.loading import Overrides, is_spec, override
 from raysearch.config.spec import Spec, validated
 from raysearch.config.subjects import SubjectSettings, load_subjects
 from raysearch.errors import UserError, suggest
 from raysearch.progress import OnProgress
 from raysearch.runs.exported import read_export
 from raysearch.runs.folder import RunFolder
+from raysearch.workflows.inputs import SpecSource, spec_from
 from raysearch.workflows.refit import adapter_of
 from raysearch.workflows.run_setup import require_train_extra
 
@@ -30,16 +32,18 @@ class SpeechModel:
         return self.checkpoint or self.spec.model.name or self.spec.model.backbone
 
 
-def open_model(model: str | Path, checkpoint: str | None, overrides: Overrides) -> SpeechModel:
+def open_model(model: SpecSource, checkpoint: str | None, overrides: Overrides, trust_code: bool) -> SpeechModel:
     """From an exported folder, a run folder, or a spec, which stands for its bare backbone."""
-    if Path(model).expanduser().is_file():
-        spec = load_spec(model, overrides)
+    if isinstance(model, Mapping) or is_spec(model):
+        spec = spec_from(model, overrides)
         found = SpeechModel(spec, spec.data.labels, None)
     elif exported := read_export(model):
         info, adapter = exported
+        if trust_code:
+            info.spec.trust_code()
         found = SpeechModel(override(info.spec, overrides), info.labels, adapter, info.checkpoint)
-    elif (run := RunFolder(model)).exists():
-        record = checkpoint_to_use(run, checkpoint)
+    elif RunFolder(model).exists():
+        record = checkpoint_to_use(run := RunFolder.open(model, trust_code), checkpoint)
         spec = override(run.spec_of(run.trial(record.trial)), overrides)
         found = SpeechModel(spec, run.info.labels, adapter_of(run, record.name), record.name, run)
     else:
@@ -50,8 +54,10 @@ def open_model(model: str | Path, checkpoint: str | None, overrides: Overrides) 
     return found
 
 
-def zero_shot_subjects(text: str | Path) -> dict[str, SubjectSettings] | None:
+def zero_shot_subjects(text: SpecSource) -> dict[str, SubjectSettings] | None:
     """`http://HOST/v1#MODEL`, `text:MODEL`, or a file of subjects, with `#NAME` for one of them. Else None."""
+    if isinstance(text, Mapping):
+        return None
     text = str(text)
     place, _, name = text.partition("#")
     if text.startswith(("http://", "https://")):
@@ -60,7 +66,7 @@ def zero_shot_subjects(text: str | Path) -> dict[str, SubjectSettings] | None:
         return {name: validated(SubjectSettings, {"served": {"url": place, "model": name}})}
     if text.startswith("text:"):
         return {text.removeprefix("text:"): SubjectSettings(text=text.removeprefix("text:"))}
-    listed = load_subjects(place) if Path(place).expanduser().is_file() else None
+    listed = load_subjects(place) if is_spec(place) else None
     if listed and name and name not in listed:
         raise UserError(f"{place} has no subject {name!r}. {suggest(name, listed)}")
     return {name: listed[name]} if listed and name else listed
@@ -75,6 +81,7 @@ def zero_shot(name: str, settings: SubjectSettings, labels: Sequence[str], on_pr
     from raysearch.audit.local import SpeechSubject, TextSubject
 
     if settings.speech:
+        user_code.trust(settings.speech.backbone)
         spec = Spec(model=settings.speech).with_settings({"resources.micro_batch_size": 8})
         return SpeechSubject(name, spec, labels, None, on_progress)
     return TextSubject(name, settings.text or "", on_progress)
@@ -88,12 +95,14 @@ class Named:
     model: SpeechModel | None = None
 
 
-def named_subject(text: str | Path, checkpoint: str | None, on_progress: OnProgress, bare: bool = False) -> Named:
+def named_subject(
+    text: str | Path, checkpoint: str | None, on_progress: OnProgress, trust_code: bool, bare: bool = False
+) -> Named:
     if (listed := zero_shot_subjects(text)) is not None:
         if len(listed) > 1:
             raise UserError(f"{text} lists several subjects. Name one, as in {text}#{next(iter(listed))}.")
         return Named(lambda labels: zero_shot(*next(iter(listed.items())), labels, on_progress))
-    model = open_model(text, checkpoint, ())
+    model = open_model(text, checkpoint, (), trust_code)
     from raysearch.audit.local import SpeechSubject
 
     name, adapter = (f"the backbone of {model.name}", None) if bare else (model.name, model.adapter)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from raysearch.analysis.status import run_status
-from raysearch.config.loading import Overrides, load_spec, override
+from raysearch.config.loading import Overrides, override
 from raysearch.config.settings import Role, role_of
 from raysearch.data.folds import SCORED
 from raysearch.errors import TrainingError, UserError
@@ -15,11 +15,12 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
+from raysearch.workflows.inputs import SpecSource, spec_from
 from raysearch.workflows.run_setup import library_versions, require_train_extra, run_folder_at, started_run
 
 
 def train(
-    spec: str | Path,
+    spec: SpecSource,
     out: str | Path,
     overrides: Overrides = (),
     *,
@@ -28,7 +29,7 @@ def train(
     on_checkpoint: OnResult = ignore,
 ) -> dict[str, Any]:
     """Run or resume the trial that a spec describes; its `space` plays no part."""
-    loaded = load_spec(spec, overrides)
+    loaded = spec_from(spec, overrides)
     require_train_extra()
     with started_run(out, loaded, "train", say, on_progress) as run:
         _fit_here(run, on_progress, on_checkpoint)
@@ -47,7 +48,7 @@ def replay(
     on_checkpoint: OnResult = ignore,
 ) -> dict[str, Any]:
     """Train one trial of a run again, with its data, batches, dropout masks and thread count."""
-    whole = original = RunFolder.open(source)
+    whole = original = RunFolder.open(source, trust_code=True)
     if folds := folds_of(whole):
         if fold is None or not 1 <= fold <= len(folds):
             raise UserError(f"{whole.location} has folds. Say which to repeat, with --fold from 1 to {len(folds)}.")

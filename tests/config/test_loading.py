@@ -123,8 +123,7 @@ def test_any_value_for_any_key_is_read_or_refused_and_never_crashes(spec_path, p
         assert spec.with_settings({}) == spec
 
 
-def test_the_demo_runs_the_recommended_spec_and_only_the_recommended_specs_go_beyond_the_paper():
-    assert load_spec(ROOT / "raysearch/workflows/demo.yaml") == load_spec(ROOT / "search_spaces/recommended-cpu.yaml")
+def test_only_the_recommended_specs_go_beyond_the_paper():
     for name in ("cpu", "paper", "recommended-cpu", "recommended"):
         spec = load_spec(ROOT / f"search_spaces/{name}.yaml")
         beyond = [

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from raysearch.data import audio
+from raysearch.data.samples import digest
 from tests.support.corpus import tone, write_wav
 
 
@@ -50,5 +51,5 @@ def test_a_clip_is_named_by_its_sound_and_not_by_its_file(tmp_path):
     paths = [
         write_wav(tmp_path / name, tone(hertz)) for name, hertz in (("a.wav", 440), ("x: b.wav", 440), ("c.wav", 441))
     ]
-    a, b, c = (audio.digest(audio.decode(path, 30)) for path in paths)
+    a, b, c = (digest(audio.decode(path, 30)) for path in paths)
     assert a == b != c

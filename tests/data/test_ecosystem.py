@@ -16,6 +16,7 @@ from raysearch.data import audio
 from raysearch.data.cache import read_clip
 from raysearch.data.clips import inspect_clips
 from raysearch.data.manifest import read_corpus, read_manifest
+from raysearch.data.samples import digest
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError
 from tests.support.corpus import tone, write_csv, write_wav
@@ -220,7 +221,7 @@ def test_the_downmix_has_no_jump_and_a_stored_runs_clip_is_still_read(tmp_path):
 
     assert mixed(0.11)[1].std() == pytest.approx(mixed(0.09)[1].std(), rel=0.06)
     path, released = mixed(0.11, as_first_released=True)
-    stored = Utterance("", str(path), "", digest=audio.digest(released), seconds=0.4)
+    stored = Utterance("", str(path), "", digest=digest(released), seconds=0.4)
     np.testing.assert_array_equal(read_clip(stored), released)
 
 

@@ -1,10 +1,8 @@
-"""One contract for all backbones. Plain transformers is the oracle."""
+"""Plain transformers is the oracle."""
 
 import base64
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -14,15 +12,17 @@ from raysearch.data import audio
 from raysearch.data.clips import inspect_clips
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError
-from raysearch.model.adapter import adapter_files, adapter_weights
+from raysearch.model.adapter import adapter_files
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import Examples, filled_cache
 from raysearch.model.task import Task
+from raysearch.training.footprint import footprint
 from tests.support.corpus import tone, write_wav
 from tests.support.sessions import lively_state, prepared_session, spec_with, utterances_of
+from tests.support.without_raysearch import plain_processor
 
-every_backbone = pytest.mark.parametrize("name", ["composed", "qwen2-audio", "voxtral"])
-pretrained_backbones = pytest.mark.parametrize("name", ["qwen2-audio", "voxtral"])
+every_backbone = pytest.mark.parametrize("name", ["composed", "qwen2-audio", "qwen2.5-omni", "voxtral"])
+pretrained_backbones = pytest.mark.parametrize("name", ["qwen2-audio", "qwen2.5-omni", "voxtral"])
 
 
 @pytest.fixture
@@ -61,10 +61,10 @@ def saved_adapter(session, folder):
 def plain_log_probabilities(session, folder, utterances):
     """As transformers' documentation has it: the processor on the audio, then the whole model's forward."""
     backbone, task = session.backbone, session.train.examples.task
-    processor = transformers.AutoProcessor.from_pretrained(backbone.lm_name)
     model = PeftModel.from_pretrained(backbone.model_class.from_pretrained(backbone.lm_name), folder).eval()
     multimodal = backbone.settings.modality == "multimodal"
     texts = [f'Transcript: "{u.transcript}"\n{task.question}' if multimodal else task.question for u in utterances]
+    processor = plain_processor(backbone.lm_name)
     if backbone.settings.backbone == "voxtral":
         parts = [{"type": "audio", "base64": base64.b64encode(Path(u.audio).read_bytes()).decode()} for u in utterances]
         turns = [
@@ -125,75 +125,6 @@ def test_a_composed_adapter_loads_onto_the_plain_language_model(loaded, tmp_path
 
 
 @every_backbone
-@pytest.mark.parametrize("train_encoder", [False, True])
-def test_a_clip_scores_the_same_alone_and_among_others_but_other_audio_does_not(loaded, name, train_encoder):
-    session = loaded(name, model__train_encoder=train_encoder)
-    together = outputs(session, range(6))
-    torch.testing.assert_close(torch.cat([outputs(session, [row]) for row in range(6)]), together, atol=1e-4, rtol=0)
-    assert (together[0] - together[1]).abs().max() > 1e-3
-
-
-@every_backbone
-def test_the_transcript_counts_only_when_multimodal_and_is_all_that_is_ever_cut(loaded, name):
-    unimodal, multimodal = loaded(name), loaded(name, model__modality="multimodal", model__max_transcript_tokens=8)
-    first = unimodal.train.examples.utterances[0]
-    pair = [replace(first, transcript=text) for text in ("one", "<|AUDIO|> [AUDIO] word " * 500)]
-    torch.testing.assert_close(*outputs(unimodal, [0, 1], examples_of(unimodal, pair)))
-    examples = examples_of(multimodal, pair)
-    assert not torch.allclose(*outputs(multimodal, [0, 1], examples))
-    short, long = examples.batch([0, 1]).prompts
-    assert len(long.after) <= len(short.after) + 10
-    assert (long.before, long.after[-3:]) == (short.before, short.after[-3:])
-    assert len(examples.batch([1]).features[0]) == multimodal.backbone.audio_tokens(round(first.seconds * 16000))
-
-
-@every_backbone
-def test_the_two_answer_losses_rank_labels_alike(loaded, name):
-    whole, labels = outputs(loaded(name), [0, 1]), outputs(loaded(name, model__answer_loss="labels"), [0, 1])
-    torch.testing.assert_close(whole.log_softmax(dim=-1), labels, atol=1e-4, rtol=0)
-    assert (whole.exp().sum(dim=-1) < 0.9).all()
-
-
-@every_backbone
-@pytest.mark.parametrize("train_encoder", [False, True])
-def test_what_is_asked_for_is_trained_and_saved_and_nothing_else(loaded, tmp_path, name, train_encoder):
-    session = loaded(name, model__train_encoder=train_encoder, model__train_projector=train_encoder)
-    network, backbone, batch = session.engine.network.train(), session.backbone, session.train.examples.batch([0, 1])
-    network(batch).sum().backward()
-    trained = network.trainable()
-    assert all(weight.grad.abs().sum() > 0 for weight in trained.values())
-    assert any(key.startswith(backbone.encoder_module) for key in trained) == train_encoder
-    assert any(key.startswith(backbone.projector_module) for key in trained) == (train_encoder or name == "composed")
-    assert bool(batch.features) != train_encoder  # the cache steps aside
-    weights = saved_adapter(session, tmp_path)
-    back = adapter_weights(backbone, {path.name: path.read_bytes() for path in tmp_path.iterdir()})
-    torch.testing.assert_close(back, weights)
-
-
-@every_backbone
-def test_gradient_checkpointing_recomputes_and_changes_no_gradient(loaded, name):
-    gradients, calls = [], []
-    for checkpointing in (False, True):
-        session = loaded(name, model__gradient_checkpointing=checkpointing, model__lora__dropout=0.3)
-        network = session.engine.network.train()
-        network.parts.decoder.layers[0].self_attn.register_forward_pre_hook(
-            lambda *_, on=checkpointing: calls.append(on)
-        )
-        torch.manual_seed(0)
-        network(session.train.examples.batch([0, 1])).sum().backward()
-        gradients.append({key: weight.grad for key, weight in network.trainable().items()})
-    assert calls == [False, True, True]
-    torch.testing.assert_close(*gradients)
-
-
-@every_backbone
-def test_bfloat16_stays_close(loaded, name):
-    session = loaded(name, model__dtype="bfloat16")
-    assert session.engine.network.parts.head.weight.dtype == torch.bfloat16
-    np.testing.assert_allclose(outputs(session, range(4)), outputs(loaded(name), range(4)), atol=0.5)
-
-
-@every_backbone
 def test_labels_that_begin_alike_are_answered_by_letter(tiny, name):
     backbone = backbone_for(spec_with(tiny(name)).model)
     assert [answer.strip() for answer in Task.of(backbone, ["anger", "joy"]).answers] == ["anger", "joy"]
@@ -209,3 +140,40 @@ def test_a_model_of_the_wrong_kind_is_named(tiny, models):
         backbone_for(spec_with(tiny(model__lm_layers=4)).model)
     with pytest.raises(UserError, match="/nowhere does not exist"):
         backbone_for(spec_with(tiny(model__lm="/nowhere")).model)
+
+
+@pytest.mark.parametrize("name", ["composed", "qwen2-audio"])
+def test_lora_goes_on_the_named_layers_of_the_language_model_alone(loaded, name):
+    trained = loaded(name, model__lora__targets=["v_proj", "layers.0.mlp.up_proj"]).engine.network.trainable()
+    adapted = {key.partition("layers.")[2].partition(".lora")[0] for key in trained if "lora" in key}
+    assert adapted == {"0.self_attn.v_proj", "1.self_attn.v_proj", "0.mlp.up_proj"}
+    with pytest.raises(UserError, match=r"has q_prj, but no layer .* Did you mean 'q_proj'"):
+        loaded(name, model__lora__targets="q_prj")
+
+
+@pytest.mark.parametrize("encoder", ["composed", "wav2vec2", "hubert", "wavlm"])
+@pytest.mark.parametrize(("layers", "numbers"), [(1, [1]), ("all", [0, 1, 2]), ([0, 2], [0, 2])])
+def test_the_chosen_layers_are_those_of_plain_transformers(tiny, models, encoder, layers, numbers):
+    name, clip = models[encoder]["model.encoder"], tone(500, 30 if encoder == "composed" else 0.5).astype("float32")
+    backbone = backbone_for(spec_with(tiny(model__encoder=name, model__encoder_layers=layers)).model)
+    plain = transformers.AutoModel.from_pretrained(name)
+    inputs = transformers.AutoFeatureExtractor.from_pretrained(name)(clip, sampling_rate=16000, return_tensors="pt")
+    plain = plain.encoder if encoder == "composed" else plain
+    states = plain(**inputs, output_hidden_states=True).hidden_states
+    norm = plain.layer_norm if (encoder, layers) == ("composed", 1) else torch.nn.Identity()
+    expected = torch.cat([norm(states[number])[0].mean(dim=0) for number in numbers])
+    torch.testing.assert_close(backbone.encode(backbone.load_encoder(), [clip])[0][-1], expected, atol=1e-4, rtol=0)
+
+
+def test_four_bit_weights_take_the_memory_that_the_plan_counts_and_still_learn(loaded, tiny):
+    session = loaded("wide", model__load_in_4bit=True)
+    network, batch = session.engine.network, session.train.examples.batch(range(4))
+    rounded = [weight for weight in network.parameters() if weight.dtype == torch.uint8]
+    assert len(rounded) == 14 and 0 < (outputs(session, range(4)) - outputs(loaded("wide"), range(4))).abs().mean() < 1
+    network.train()(batch).sum().backward()
+    assert all(weight.grad.abs().sum() > 0 for weight in network.trainable().values())
+    held = sum(w.nbytes for w in network.parameters()) + sum(w.quant_state.absmax.nbytes for w in rounded)
+    plan = footprint(spec_with(tiny("wide", model__load_in_4bit=True)), session.train.examples.utterances)
+    assert plan.memory_per_worker["weights"] == pytest.approx(held, rel=0.001)
+    with pytest.raises(UserError, match=r"cannot go with resources\.zero_stage 3"):
+        spec_with(tiny(model__load_in_4bit=True, resources__zero_stage=3))

@@ -16,7 +16,7 @@ from raysearch import workflows
 from raysearch.config.settings import ERM, PAPER
 from raysearch.runs.folder import RunFolder
 from tests.search import troubled
-from tests.support.cluster import started_cluster
+from tests.support.cluster import RAYSEARCH, started_cluster
 from tests.support.corpus import ROOT
 from tests.support.fake_runs import FakeRun
 from tests.support.sessions import as_flags
@@ -300,3 +300,28 @@ def test_a_search_in_which_every_trial_fails_exits_with_the_first_cause_and_free
     assert "Traceback" not in done.stderr
     program = f"import ray; ray.init({cluster.address!r}); print(ray.available_resources()['CPU'])"
     assert succeeded(cluster.run(sys.executable, "-c", program)).split()[-1] == "2.0"
+
+
+@pytest.mark.thorough
+def test_an_objective_and_a_measure_from_outside_the_checkout_reach_a_jobs_workers(cluster, tiny, tmp_path):
+    project = shutil.copytree(ROOT / "examples", tmp_path / "project")
+    flags = as_flags(tiny(search__trials=4, resources__workers_per_trial=2, search__early_stopping=False))
+    succeeded(cluster.submit("project/own.yaml", "--out=run", *flags, "--no-wait", cwd=tmp_path))
+    shutil.rmtree(project)  # so the job has only what was uploaded
+    succeeded(cluster.run(*RAYSEARCH, "status", "--follow", tmp_path / "run"))
+    status, run = workflows.status(tmp_path / "run"), RunFolder.open(tmp_path / "run")
+    assert (status["state"], status["failed"], status["scored_by"]) == ("finished", [], "uar")
+    assert [checkpoint.mode for checkpoint in run.checkpoints()] == ["fixed"] * 3 + ["adaptive"] * 3 + [
+        "focal:Focal"
+    ] * 6
+    assert run.trial(2).settings.keys() == {"objective.gamma", "objective.worst_share"}
+    assert all(own.measure == "false_anger:false_anger" and own.gap is not None for own in run.checkpoints())
+
+
+@pytest.mark.thorough
+def test_the_notebook_goes_from_a_frame_to_a_prediction(cluster, models, manifest, tmp_path):
+    settings = [f"{key}={value}" for key, value in (models["classifier"] | {"train.batch_size": 16}).items()]
+    notebook = [sys.executable, ROOT / "examples/notebook.py", manifest, tmp_path, *settings]
+    output = succeeded(cluster.run("env", f"RAY_ADDRESS={cluster.address}", *notebook, cwd=tmp_path))
+    assert "232 usable utterances" in output and "intervals.gap" in output and "train/0.wav anger" in output
+    assert output.splitlines()[-1].startswith("{'anger': ")

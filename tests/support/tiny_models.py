@@ -49,13 +49,48 @@ def save_composed(folder):
     return {"model.backbone": "composed", "model.encoder": str(folder / "whisper"), "model.lm": str(folder / "lm")}
 
 
-def save_qwen2_audio(folder, encoder=()):
+def save_waveform_encoder(folder, kind, **more):
+    import transformers
+
+    convolutions = {"conv_dim": (8, 8), "conv_kernel": (40, 16), "conv_stride": (20, 16)}
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    sizes |= {"num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2, "initializer_range": 0.2}
+    config = transformers.AutoConfig.for_model(kind, **convolutions, **sizes, **more)
+    transformers.AutoModelForCTC.from_config(config).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    return {"model.encoder": str(folder)}
+
+
+def save_omni(folder):
+    """As it is published: the thinker is a part of a larger model, and the chat template is the processor's."""
+    import transformers
+
+    tokenizer = _tokenizer()
+    text = _TEXT | {"vocab_size": len(tokenizer), "tie_word_embeddings": False}
+    text["rope_parameters"] = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [3, 2, 2]}
+    thinker = {
+        "audio_config": _AUDIO | {"output_dim": 28, "n_window": 10, "initializer_range": 0.2},
+        "vision_config": {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "out_hidden_size": 28},
+        "text_config": text,
+        "vision_start_token_id": 0,
+        "audio_token_index": tokenizer.convert_tokens_to_ids("<|AUDIO|>"),
+    }
+    config = transformers.Qwen2_5OmniConfig(thinker_config=thinker, enable_audio_output=False)
+    transformers.Qwen2_5OmniForConditionalGeneration(config).save_pretrained(folder)
+    processor = transformers.Qwen2AudioProcessor(transformers.WhisperFeatureExtractor(feature_size=128), tokenizer)
+    processor.feature_extractor.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": processor.chat_template}))
+    return {"model.backbone": "qwen2.5-omni", "model.name": str(folder)}
+
+
+def save_qwen2_audio(folder, encoder=(), text=()):
     import transformers
 
     tokenizer = _tokenizer()
     config = transformers.Qwen2AudioConfig(
         audio_config=_AUDIO | {"initializer_range": 0.2} | dict(encoder),
-        text_config=_TEXT | {"model_type": "qwen2", "vocab_size": len(tokenizer)},
+        text_config=_TEXT | {"model_type": "qwen2", "vocab_size": len(tokenizer)} | dict(text),
         audio_token_index=tokenizer.convert_tokens_to_ids("<|AUDIO|>"),
     )
     transformers.Qwen2AudioForConditionalGeneration(config).save_pretrained(folder)
@@ -119,4 +154,14 @@ def save_all(folder):
 
     torch.manual_seed(0)
     savers = {"composed": save_composed, "qwen2-audio": save_qwen2_audio, "voxtral": save_voxtral}
-    return {name: save(folder / name) for name, save in savers.items()}
+    saved = {name: save(folder / name) for name, save in savers.items()}
+    for kind in ("wav2vec2", "hubert", "wavlm"):
+        saved[kind] = saved["composed"] | save_waveform_encoder(folder / kind, kind)
+    large = {"do_stable_layer_norm": True, "feat_extract_norm": "layer"}  # as the large checkpoints are laid out
+    wide = {"hidden_size": 64, "intermediate_size": 128, "head_dim": 32, "initializer_range": 0.1}  # 4 bits go by 64
+    return saved | {
+        "wav2vec2, large": saved["composed"] | save_waveform_encoder(folder / "large", "wav2vec2", **large),
+        "classifier": saved["composed"] | {"model.backbone": "classifier", "model.window_seconds": 1},
+        "qwen2.5-omni": save_omni(folder / "omni"),
+        "wide": save_qwen2_audio(folder / "wide", text=wide),
+    }

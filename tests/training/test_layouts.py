@@ -17,6 +17,8 @@ BACKBONES = ("composed", "qwen2-audio")
 STAGES = (0, 1, 2, 3)
 BATCHES = ("full", "odd", "one row", "by gender")
 ADAM = {"objective.mode": "fixed", "objective.lambda": 0.5, "model.lora.dropout": 0.1, "resources.micro_batch_size": 4}
+FOCAL = {"objective.mode": "examples.focal:Focal", "objective.logit_adjustment": 0, "objective.reweigh": False}
+RELOADED = ("qwen2-audio", "qwen2.5-omni", "voxtral", "composed", "classifier")
 TWO_RANKS = {
     **{
         ("sgd", b, s, m): EXACT | {"resources.micro_batch_size": m}
@@ -29,6 +31,11 @@ TWO_RANKS = {
     ("adam", "qwen2-audio", 3, "all trained"): ADAM
     | {"model.train_encoder": True, "model.train_projector": True, "model.gradient_checkpointing": True},
     ("adam", "voxtral", 3, None): ADAM,
+    ("adam", "qwen2.5-omni", 3, "all trained"): ADAM | {"model.train_encoder": True, "model.train_projector": True},
+    ("adam", "classifier", 3, "mixed"): ADAM | {"model.encoder_layers": "all"},
+    ("adam", "wav2vec2", 2, "encoder trained"): ADAM | {"model.train_encoder": True},
+    ("adam", "wide", 2, "4 bits"): ADAM | {"model.load_in_4bit": True},
+    **{("own", "composed", s, None): EXACT | FOCAL | {"resources.micro_batch_size": 3} for s in (2, 3)},
     **{("bf16", "qwen2-audio", s, None): ADAM | {"model.dtype": "bfloat16"} for s in STAGES},
     ("bf16", "composed", 3, None): ADAM | {"model.dtype": "bfloat16"},
 }
@@ -70,7 +77,7 @@ def settings(tiny):
 @pytest.fixture(scope="module")
 def measured(settings, tiny, tmp_path_factory):
     stage_3 = {"resources.workers_per_trial": 2, "resources.zero_stage": 3, "model.gradient_checkpointing": True}
-    reloads = {backbone: tiny(backbone) | stage_3 for backbone in ("qwen2-audio", "voxtral", "composed")}
+    reloads = {backbone: tiny(backbone) | stage_3 for backbone in RELOADED}
     for own in reloads.values():
         prepared_session(spec_with(own))  # with a warm cache, the ranks load no encoder before their model
     results = {}
@@ -83,7 +90,7 @@ def measured(settings, tiny, tmp_path_factory):
 
 
 def test_under_stage_3_every_backbone_loads_again_and_its_old_model_is_freed(measured):
-    assert [list(rank.values()) for rank in measured[2, "left"]] == [[[0, 0, 0]] * 3] * 2
+    assert [list(rank.values()) for rank in measured[2, "left"]] == [[[0, 0, 0]] * len(RELOADED)] * 2
 
 
 @pytest.fixture(scope="module")
@@ -136,6 +143,21 @@ def test_every_zero_stage_follows_autograd(measured, by_autograd, case):
     for rank in measured[case]:
         for name in BATCHES:
             assert distance(rank[name], by_autograd[case[2], name]) < 1e-4, name
+
+
+@cases("own")
+def test_an_objective_of_the_users_own_follows_autograd(measured, settings, case):
+    spec = spec_with(settings(*case))
+    session = prepared_session(spec)
+    session.engine.load(lively_state(session, spec))
+    examples, cells, parameters = session.train.examples, session.train.cells.index, session.engine.network.trainable()
+    for name, rows in batches(session).items():
+        right = session.engine.network(examples.batch(rows))[range(len(rows)), examples.targets[rows]]
+        losses = -((1 - right.exp()) ** 2) * right
+        worst = max(losses[cells[rows] == cell].mean() for cell in set(cells[rows]))
+        gradients = torch.autograd.grad(0.7 * losses.mean() + 0.3 * worst, list(parameters.values()))
+        for rank in measured[case]:
+            assert distance(rank[name], -flat(dict(zip(parameters, gradients, strict=True)))) < 1e-4, name
 
 
 @cases("adam")

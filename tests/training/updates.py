@@ -119,6 +119,10 @@ def under_deepspeed(cases):
     return results
 
 
+def first_layer(parts):
+    return parts.decoder.layers[0] if parts.decoder else parts.head
+
+
 def models_left_after_new_ranks(cases):
     """For each case, how many earlier networks are still in memory after each of three changes of the LoRA rank."""
     from raysearch.training.deepspeed_engine import DeepSpeedEngine
@@ -131,7 +135,7 @@ def models_left_after_new_ranks(cases):
             session.prepare(spec)
             adam_run(session, spec, session.first_state(spec), 1)
             results[name].append(sum(layer() is not None for layer in layers))
-            layers.append(weakref.ref(session.engine.network.parts.decoder.layers[0]))
+            layers.append(weakref.ref(first_layer(session.engine.network.parts)))
         session.close()
     return results
 

@@ -7,9 +7,10 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
+from raysearch.fairness.measures import SCORES
 from raysearch.runs.records import Checkpoint
 
-_CURVES = ("wf1", "acc", "avg_gap", "gap", "loss_gap", "lambda", "train_loss", "dev_loss")
+_CURVES = (*SCORES, "avg_gap", "gap", "loss_gap", "lambda", "train_loss", "dev_loss")
 
 
 def curve_events(checkpoint: Checkpoint) -> bytes:

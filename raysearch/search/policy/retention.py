@@ -21,7 +21,7 @@ def _selectable(rows: list[Point], erm: Point | None) -> set[str]:
     """What `select` could pick under any limits, by the measure that the rows have."""
     names: set[str] = set()
     for rule in (Rule(), Rule(worst_language=True)):
-        costs = [(-r.wf1, rule.gap(r), r.worst_recall_gap or 0, max(rule.group_drop(r, erm), 0)) for r in rows]
+        costs = [(-r.score, rule.gap(r), r.worst_recall_gap or 0, max(rule.group_drop(r, erm), 0)) for r in rows]
         names |= {row.name for row in itertools.compress(rows, pareto.cheapest(np.array(costs)))}
     return names
 
@@ -46,7 +46,9 @@ class Retention:
         self._dropped: set[str] = set()
         self._ended: set[int] = set()
         predictions = functools.lru_cache(1)(functools.partial(run.dev_predictions, columns=["prediction"]))
-        self._splits = {measure: Evidence.of_dev(run, predictions, measure) for measure in MEASURES}
+        self._splits = {
+            measure: Evidence.of_dev(run, predictions, measure) for measure in (*MEASURES, run.info.spec.search.gap)
+        }
         self._rows: dict[str, dict[str, Point]] = {}
 
     def _measured(self, row: Point, measure: str) -> Point:
@@ -83,6 +85,6 @@ class Retention:
         """The references, the best of each trial that the spec lists, and the one that was selected."""
         planned, selection = len(self._run.info.planned_trials()), self._run.selection()
         best = {row.name for number, row in front.trial_points().items() if number < planned}
-        best |= {max(rows, key=lambda r: r.wf1).name for n, rows in front.by_trial().items() if n < planned}
+        best |= {max(rows, key=lambda r: r.score).name for n, rows in front.by_trial().items() if n < planned}
         references = {row.name for row in front.rows if row.role}
         return best | references | ({selection.checkpoint} if selection else set())

@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 
 from raysearch.config.settings import identity, trial_budget
 from raysearch.config.space import Range, Settings, draw, is_used
-from raysearch.config.spec import Spec, takes
+from raysearch.config.spec import Spec
 from raysearch.runs.records import EarlierTrial
 from raysearch.search.policy.ledger import Ledger
 
@@ -25,10 +25,10 @@ warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning
 MAX_HISTORY = 80
 
 
-def _distribution(key: str, dimension: Range | list[Any]) -> BaseDistribution:
-    if isinstance(dimension, list):
+def _distribution(spec: Spec, key: str) -> BaseDistribution:
+    if isinstance(dimension := spec.space[key], list):
         return CategoricalDistribution(dimension)
-    if takes(key, int):
+    if spec.takes(key, int):
         return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
     return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
 
@@ -44,7 +44,7 @@ def frozen_trial(spec: Spec, values: Settings, /, **outcome: Any) -> optuna.tria
     params = {
         key: values[key] for key, span in spec.space.items() if is_used(key, values) and _holds(span, values[key])
     }
-    distributions = {key: _distribution(key, spec.space[key]) for key in params}
+    distributions = {key: _distribution(spec, key) for key in params}
     return optuna.trial.create_trial(params=params, distributions=distributions, **outcome)
 
 
@@ -63,17 +63,17 @@ def build_study(
     spec, front = ledger.info.spec, ledger.front(numbers)
     points, base, erm = front.trial_points(), spec.values(), front.reference("erm")
     study = optuna.create_study(study_name="raysearch", directions=["maximize", "minimize"], **options)
-    study.set_metric_names(["wf1", spec.search.gap])
+    study.set_metric_names([spec.search.score, spec.search.gap])
     for old in _inside(spec, earlier):
-        figures = [old.wf1_change + (erm.wf1 if erm else 0), old.gap_change + ((erm and erm.gap) or 0)]
+        figures = [old.wf1_change + (erm.score if erm else 0), old.gap_change + ((erm and erm.gap) or 0)]
         constraints = {"collapse": 1.0 if old.is_collapsed else -1.0}
         study.add_trial(frozen_trial(spec, base | old.settings, values=figures, constraints=constraints))
     for number in numbers:
         outcome: dict[str, Any] = {"state": TrialState.FAIL if number in ledger.ended else TrialState.RUNNING}
         if number in ledger.ended and (point := points.get(number)):
             outcome = {
-                "values": [point.wf1, point.gap],
-                "constraints": {"collapse": front.min_wf1 - point.wf1},  # or TPE would chase gapless models
+                "values": [point.score, point.gap],
+                "constraints": {"collapse": front.min_wf1 - point.score},  # or TPE would chase gapless models
                 "user_attrs": {"checkpoint": point.name},
             }
         elif number in ledger.stopped:  # after its first fold, so it has no pooled figures
@@ -88,7 +88,7 @@ def ask(study: optuna.Study, spec: Spec) -> Settings:
     def pick(key: str) -> Any:
         if isinstance(dimension := spec.space[key], list):
             return trial.suggest_categorical(key, dimension)
-        if takes(key, int):
+        if spec.takes(key, int):
             return trial.suggest_int(key, int(dimension.low), int(dimension.high), log=dimension.log)
         return trial.suggest_float(key, dimension.low, dimension.high, log=dimension.log)
 

@@ -17,7 +17,7 @@ def earlier_trials(spec: Spec) -> list[EarlierTrial]:
         found += [
             EarlierTrial(
                 settings=run.spec_of(run.trial(number)).effective(),
-                wf1_change=row.wf1 - erm.wf1,
+                wf1_change=row.score - erm.score,
                 gap_change=(row.gap or 0) - erm.gap,
                 is_collapsed=front.is_collapsed(row),
             )

@@ -7,6 +7,7 @@ from pathlib import Path
 import ray
 from ray import tune
 
+from raysearch import user_code
 from raysearch.progress import OnProgress, OnResult, Say
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
@@ -39,7 +40,7 @@ def run_trials(
     beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # and it takes no CPU from the workers
     mailboxes = ray.remote(Mailboxes).options(num_cpus=0, resources=beside_driver, max_concurrency=10**5).remote()
     with tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as scratch:
-        job = Job(run.location, resources, mailboxes, scratch, has_dashboard())
+        job = Job(run.location, resources, mailboxes, scratch, has_dashboard(), user_code.hand_over(run.info.spec.code))
         monitor = Monitor(run, job, exporter, log, on_progress, on_status)
         say(
             f"Trials to run: {agenda.trials_left}{f', each in {folds} folds' if folds else ''}, "

@@ -10,7 +10,7 @@ from typing import Any
 import ray
 import ray.train
 
-from raysearch import remote
+from raysearch import remote, user_code
 from raysearch.collector import collector_paused
 from raysearch.errors import StorageError, TrainingError, UserError
 from raysearch.runs.folder import RunFolder
@@ -90,6 +90,7 @@ def serve(config: dict[str, Any]) -> None:
 
         if config["gpus"] and not torch.cuda.is_available():
             raise UserError(f"Ray gave a worker a GPU, but {NO_CUDA} Mend that, or set resources.gpus_per_worker=0.")
+        user_code.take_over(config["code"])
         for manifest in run.info.spec.data.manifest:
             remote.expect(manifest)
         torch.set_num_threads(run.info.spec.resources.cpus_per_worker)

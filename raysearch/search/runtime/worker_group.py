@@ -30,6 +30,7 @@ class Job:
     mailboxes: Any
     scratch: str
     has_dashboard: bool
+    code: dict[str, str]  # the user's, with the folder that each was found in
 
 
 class Lost(Exception):
@@ -61,6 +62,7 @@ class WorkerGroup:
                     "mailboxes": job.mailboxes,
                     "group": self._name,
                     "run": job.run,
+                    "code": job.code,
                     "gpus": needs["GPU"],
                 },
                 backend_config=NodeBoundConfig(),

@@ -1,0 +1,105 @@
+"""What to run first on a machine with a GPU. `make test-gpu` runs this.
+
+    python -m benchmarks.gpu [--scaled] [--json]
+
+On Qwen2-Audio at its full size, with random weights and in bfloat16, it compares raysearch's loss and gradient with
+plain transformers', times a step, and compares the peak memory with the estimate of `--dry-run`. That needs only
+torch, transformers, peft, pyarrow and SciPy, 20 GB of temporary disk, and about 60 GB on the GPU for the plain loop.
+Where raysearch is installed with Ray and DeepSpeed, a search of two trials follows. With --scaled the model has 33
+million parameters, and a CPU will do.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.step import DEVICE, Job, apart, benchmark, cached_examples, new_job, peak_memory
+from raysearch.data.utterances import cells_of
+from raysearch.model.network import Network
+from raysearch.training.engine import NO_CUDA, TorchEngine
+from raysearch.training.footprint import footprint
+from raysearch.training.position import Position
+from raysearch.training.step import train_step
+
+MAX_LOSS_DIFFERENCE = 0.05  # nats
+MIN_GRADIENT_TOLERANCE = 0.05  # of its norm. Beyond that, twice what rounding does to the careful loop's
+MEMORY_BOUNDS = (0.6, 1.2)  # times the estimate
+
+
+def memory(job: Job) -> dict[str, int]:
+    """Of the worst batch, in which every clip is the longest, with the gradient checkpointing of the shipped specs."""
+    spec, figures = job.spec(checkpointing=True), dict[str, Any]()
+    with cached_examples(job, spec) as (backbone, examples, _):
+        engine, cells = TorchEngine(spec, lambda: Network(backbone)), cells_of(examples.utterances, spec.data)
+        rows, position = np.full(job.batch_size, examples.lengths.argmax()), Position(spec)
+        with torch.no_grad():  # it brings every weight into memory
+            engine.forward(examples.batch([0]))
+        engine.network.train()
+        with peak_memory(figures):
+            for _ in range(2):  # the second has the optimiser's moments
+                train_step(engine, spec, examples, cells, rows, position, 1e-4)
+    weights = sum(weight.nbytes for weight in engine.network.parameters())
+    estimate = footprint(spec, examples.utterances).memory_per_worker["total"]
+    return {"measured": weights + figures["peak_bytes"], "estimate": estimate}
+
+
+def search() -> dict[str, Any] | None:
+    """On the scaled model, since it is the engine and the cluster that are tried."""
+    if not all(map(importlib.util.find_spec, ("ray", "deepspeed", "optuna", "pydantic", "av"))):
+        return None
+    with new_job("scaled", 4, 7, "bfloat16") as job:
+        settings = {"model.name": job.folder, "data.manifest": job.folder / "manifest.csv", "search.trials": 2}
+        settings |= {"train.epochs": 1, "resources.gpus_per_worker": int(DEVICE == "cuda")}
+        command = [sys.executable, "-m", "raysearch", "search", "paper", "--out", str(job.folder / "run"), "--json"]
+        command += [f"--set={key}={value}" for key, value in settings.items()]
+        done = subprocess.run(
+            command, stdout=subprocess.PIPE, env=os.environ | {"RAYSEARCH_CACHE": str(job.folder / "cache")}
+        )
+    status = json.loads(done.stdout) if done.returncode == 0 else {"checkpoints": 0, "failed": ["see above"]}
+    return {name: status[name] for name in ("checkpoints", "failed")}
+
+
+def verdicts(step: dict[str, Any], held: dict[str, int], searched: dict[str, Any] | None) -> dict[str, bool]:
+    loss, gradient, ratio = step["loss_difference"], step["gradient_difference"], held["measured"] / held["estimate"]
+    tolerance = max(MIN_GRADIENT_TOLERANCE, 2 * step["careful_gradient_difference"])
+    low, high = MEMORY_BOUNDS
+    return {
+        f"The loss differs from plain transformers' by {loss:.2g}.": loss <= MAX_LOSS_DIFFERENCE,
+        f"The gradient differs from it by {gradient:.1%} of its norm.": gradient <= tolerance,
+        f"The peak memory is {held['measured'] / 1e9:.2f} GB, {ratio:.0%} of the estimate.": low <= ratio <= high,
+    } | ({"A search of two trials has run.": searched == {"checkpoints": 2, "failed": []}} if searched else {})
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--scaled", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    if DEVICE != "cuda" and not arguments.scaled:
+        parser.exit(1, f"These checks need a GPU, and {NO_CUDA}\n")
+    with new_job(*(("scaled", 2, 1) if arguments.scaled else ("full", 8, 4)), "bfloat16") as job:
+        step, held = benchmark(job), apart(memory, job)
+    passed = verdicts(step, held, searched := search())
+    if arguments.json:
+        print(json.dumps({"passed": passed, "step": step, "memory": held, "search": searched}, indent=1))
+    else:
+        for words, is_right in passed.items():
+            print("passed:" if is_right else "FAILED:", words)
+        print(
+            f"A step has {step['careful_speedup']:.1f} times the careful loop's speed, "
+            f"and {step['speedup']:.1f} the plain one's."
+        )
+        if searched is None:
+            print("No search was tried: raysearch's `train` extra is not installed.")
+    return int(not all(passed.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

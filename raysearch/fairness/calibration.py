@@ -1,0 +1,41 @@
+"""Whether a model is right as often as it says that it is, for each group."""
+
+import numpy as np
+
+from raysearch.fairness.metrics import Outcomes
+from raysearch.schema import Record
+
+BINS = 8  # with as many utterances in each
+
+
+class Calibration(Record):
+    """In points. Confidence is the probability of the label that was given."""
+
+    utterances: int
+    confidence: float
+    accuracy: float
+    error: float  # the expected calibration error: the mean distance between the two, over the bins
+    error_if_calibrated: float  # what chance alone would make it
+    bins: list[tuple[float, float]]  # confidence and accuracy
+
+
+def calibration(confidence: np.ndarray, is_right: np.ndarray) -> Calibration:
+    bins = np.array_split(np.argsort(confidence, kind="stable"), min(BINS, len(confidence)))
+    misses = [abs(confidence[rows].sum() - is_right[rows].sum()) for rows in bins]
+    # The mean absolute value of a normal variable is its deviation times the root of 2 / pi.
+    by_chance = [np.sqrt(2 / np.pi * (confidence * (1 - confidence))[rows].sum()) for rows in bins]
+    return Calibration(
+        utterances=len(confidence),
+        confidence=100 * confidence.mean(),
+        accuracy=100 * is_right.mean(),
+        error=100 * sum(misses) / len(confidence),
+        error_if_calibrated=100 * sum(by_chance) / len(confidence),
+        bins=[(100 * confidence[rows].mean(), 100 * is_right[rows].mean()) for rows in bins],
+    )
+
+
+def group_calibrations(outcomes: Outcomes, probabilities: np.ndarray) -> dict[str, Calibration]:
+    """From [utterances, labels], over all languages."""
+    confidence, is_right, cells = probabilities.max(axis=1), outcomes.label == outcomes.prediction, outcomes.cells
+    members = {group: cells.group == index for index, group in enumerate(cells.groups)}
+    return {group: calibration(confidence[own], is_right[own]) for group, own in members.items()}

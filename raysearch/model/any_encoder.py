@@ -1,0 +1,100 @@
+"""What `composed` and `classifier` share: any speech encoder of transformers, and a choice or mix of its layers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+
+from raysearch.data.samples import SAMPLE_RATE
+from raysearch.errors import UserError
+from raysearch.model.backbone import Backbone
+from raysearch.model.hub import model_folder
+from raysearch.model.loading import load_config, load_part, load_weights
+from raysearch.model.portable.speech_features import Projector, empty_encoder, pooled, waveform_layers, whisper_layers
+
+if TYPE_CHECKING:
+    from raysearch.config.sections import Model
+
+
+WAVEFORM_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat", "wav2vec2-conformer")
+
+
+def _layers(settings: Model, depth: int) -> list[int]:
+    """Layer 0 is what the first layer is given."""
+    chosen = settings.encoder_layers or depth
+    layers = list(range(depth + 1)) if chosen == "all" else [int(number) for number in str(chosen).split(",")]
+    if layers[-1] > depth:
+        raise UserError(f"model.encoder_layers has {layers[-1]}, but {settings.encoder} has {depth} layers.")
+    return layers
+
+
+class OnAnyEncoder(Backbone):
+    encoder_module: ClassVar[str] = "encoder"
+    projector_module: ClassVar[str] = "projector"
+    hears_as_published = False
+
+    def __init__(self, settings: Model, lm_name: str, stretches: int) -> None:
+        super().__init__(settings, settings.encoder, lm_name)
+        config = self.encoder_config = load_config(settings.encoder, "model.encoder", "whisper", *WAVEFORM_TYPES)
+        self.layers, self._stretches = _layers(settings, config.num_hidden_layers), stretches
+        self.is_whisper = self.encodes_in_batches = config.model_type == "whisper"
+        config.num_hidden_layers = self.layers[-1]  # later ones are never loaded
+        if not self.is_whisper:
+            # Their masks and dropout are for training all weights, and some come from NumPy's global generator.
+            config.update({name: 0.0 for name in vars(config) if name.endswith(("dropout", "layerdrop", "_prob"))})
+            # WavLM hands its attention's weights to torch directly, past any adapter.
+            attention = "" if config.model_type == "wavlm" else "(q|k|v|out)_proj|"
+            self.encoder_targets = rf"encoder\.layers\.\d+\.\w+\.({attention}(intermediate|output)_dense)"
+
+    @property
+    def trains_projector(self) -> bool:
+        return True
+
+    @functools.cached_property
+    def feature_extractor(self) -> Any:
+        return load_part(transformers.AutoFeatureExtractor, model_folder(self.encoder_name, weights=False))
+
+    def encoder_identity(self) -> dict[str, Any]:
+        layers = {"layers": self.layers} if self.settings.encoder_layers else {}
+        return super().encoder_identity() | {"audio_tokens": self._stretches} | layers
+
+    def load_encoder(self) -> nn.Module:
+        model = load_weights(transformers.AutoModel, self.encoder_name, config=self.encoder_config, dtype=self.dtype)
+        if self.is_whisper:
+            return model.encoder
+        model.feature_extractor._freeze_parameters()  # or a gradient would be computed for the samples
+        return model
+
+    def speech_modules(self, width: int, with_encoder: bool, weights: bool) -> dict[str, nn.Module]:
+        modules: dict[str, nn.Module] = {
+            "projector": Projector(self.encoder_config.hidden_size, width, len(self.layers))
+        }
+        if with_encoder:
+            modules["encoder"] = self.load_encoder() if weights else empty_encoder(self.encoder_config).to(self.dtype)
+        return modules
+
+    def encode(self, encoder: Any, clips: Sequence[np.ndarray]) -> list[Tensor]:
+        if self.is_whisper:
+            states = whisper_layers(encoder, *self.mels(encoder, clips), self.layers)
+        else:
+            inputs = (self.feature_extractor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt") for clip in clips)
+            states = [waveform_layers(encoder, own["input_values"][0], self.layers) for own in inputs]
+        return [pooled(own, self._stretches) for own in states]
+
+    def audio_tokens(self, samples: int) -> int:
+        return self._stretches + 1
+
+    def feature_statistics(self, features: Tensor) -> dict[str, Tensor]:
+        deviation = features.std(dim=0).float() + 1e-5
+        if len(self.layers) > 1:
+            # A scale for each layer times one for each dimension, so that an export can mix before it standardises.
+            by_layer = deviation.view(len(self.layers), -1)
+            scales = by_layer.mean(dim=1)
+            deviation = torch.outer(scales, (by_layer / scales[:, None]).mean(dim=0)).flatten()
+        return {"mean": features.mean(dim=0).float(), "deviation": deviation}

@@ -1,0 +1,81 @@
+"""The `qwen2.5-omni` backbone: its thinker, without the vision tower and the talker."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+
+from raysearch.model.backbone import Parts
+from raysearch.model.hub import model_folder
+from raysearch.model.loading import load_part
+from raysearch.model.speech_llms import Qwen2Audio
+
+if TYPE_CHECKING:
+    from raysearch.config.sections import Model
+
+
+def _before_its_projector(tower: Any) -> Any:
+    """The same layers, whose output is cached at a third of the projected width."""
+    view = copy.copy(tower)
+    view._modules = tower._modules | {"proj": nn.Identity()}
+    return view
+
+
+class Omni(Qwen2Audio):
+    default_name = "Qwen/Qwen2.5-Omni-7B"
+    model_types = ("qwen2_5_omni", "qwen2_5_omni_thinker")
+    projector_module = "model.audio_tower.proj"
+
+    def __init__(self, settings: Model) -> None:
+        super().__init__(settings)
+        self.config = getattr(self.config, "thinker_config", self.config)
+
+    @property
+    def model_class(self) -> Any:
+        return transformers.Qwen2_5OmniThinkerForConditionalGeneration
+
+    @functools.cached_property
+    def processor(self) -> Any:
+        """The tokenizer, with the processor's template. The processor itself would need torchvision."""
+        folder = model_folder(self.lm_name, weights=False)
+        tokenizer = load_part(transformers.AutoTokenizer, folder)
+        published = transformers.ProcessorMixin.get_processor_dict(folder)[0]
+        tokenizer.chat_template = published.get("chat_template") or tokenizer.chat_template
+        return tokenizer
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.processor
+
+    def load_encoder(self) -> nn.Module:
+        return _before_its_projector(super().load_encoder())
+
+    def load(self, with_encoder: bool, weights: bool = True) -> Parts:
+        config = copy.deepcopy(self.config)
+        config.vision_config.depth = 0
+        if not with_encoder:
+            config.audio_config.encoder_layers = 0
+        model = self.built(config, weights)
+        inner, tower = model.model, model.model.audio_tower
+        inner.visual, inner.audio_tower = None, tower if with_encoder else nn.ModuleDict({"proj": tower.proj})
+        encoder = _before_its_projector(tower) if with_encoder else None
+        return Parts(model, encoder, tower.proj, inner.language_model, model.lm_head)
+
+    def load_whole(self) -> Parts:
+        model = self.built(self.config, weights=True)
+        inner = model.model
+        return Parts(model, inner.audio_tower, inner.audio_tower.proj, inner.language_model, model.lm_head)
+
+    def encode(self, encoder: Any, clips: Sequence[np.ndarray]) -> list[Tensor]:
+        mels, frames = self.mels(encoder, clips)
+        joined = torch.cat([mel[:, :count] for mel, count in zip(mels, frames, strict=True)], dim=1)
+        # Not by a call, since the hooks that DeepSpeed puts on the tower would not know this view of it.
+        states = encoder.forward(joined, torch.tensor(frames, device=mels.device)).last_hidden_state
+        return list(states.split([self.audio_tokens(len(clip)) for clip in clips]))

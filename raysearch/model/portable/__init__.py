@@ -1,0 +1,1 @@
+"""Code that a merged composed model takes along. It needs only torch and transformers."""

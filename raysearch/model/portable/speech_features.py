@@ -1,0 +1,80 @@
+"""From a speech encoder's input to a few vectors for each clip, and on to another model's width."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn.functional import gelu
+
+OUTPUT_SCALE = 0.2  # brings the projector's first outputs to the size of token embeddings
+
+
+def empty_encoder(config: Any) -> Any:
+    if config.model_type == "whisper":
+        return transformers.models.whisper.modeling_whisper.WhisperEncoder(config)
+    return transformers.AutoModel.from_config(config)
+
+
+def whisper_states(
+    encoder: Any, mel: Tensor, frames: Sequence[int], kept: Sequence[int] = ()
+) -> tuple[list[Tensor], list[int]]:
+    """The outputs [clips, positions, width] of the `kept` layers and of the last, before its norm; and the lengths.
+
+    Whisper-style encoders' own `forward` insists on 30 s of input, so their layers are called from here.
+    """
+    lengths = [(count - 1) // 2 + 1 for count in frames]
+    hidden = gelu(encoder.conv2(gelu(encoder.conv1(mel.to(encoder.conv1.weight.dtype)))))
+    hidden = hidden.transpose(1, 2)[:, : max(lengths)]
+    positions = torch.arange(max(lengths), device=mel.device)
+    hidden = (hidden + encoder.embed_positions(positions)).to(hidden.dtype)
+    mask, states = None, []
+    if min(lengths) < max(lengths):
+        padding = positions >= torch.tensor(lengths, device=mel.device)[:, None]
+        mask = (padding * torch.finfo(hidden.dtype).min).to(hidden.dtype)[:, None, None, :]
+        mask = mask.expand(-1, 1, max(lengths), -1)
+    for number, layer in enumerate(encoder.layers):
+        states += [hidden] * (number in kept)
+        hidden = layer(hidden, mask)
+    return [*states, hidden], lengths
+
+
+def whisper_layers(encoder: Any, mel: Tensor, frames: Sequence[int], layers: Sequence[int]) -> list[Tensor]:
+    """For each clip, [positions, layers x width]. The encoder ends at the last of `layers`."""
+    (*earlier, last), lengths = whisper_states(encoder, mel, frames, layers)
+    states = torch.cat([*earlier, encoder.layer_norm(last)], dim=-1)
+    return [own[:length] for own, length in zip(states, lengths, strict=True)]
+
+
+def waveform_layers(encoder: Any, clip: Tensor, layers: Sequence[int]) -> Tensor:
+    """The same for wav2vec2 and its kin. A clip goes through alone, since padding would change their first norm."""
+    output = encoder(clip[None].to(encoder.device, encoder.dtype), output_hidden_states=len(layers) > 1)
+    states = [output.hidden_states[number] for number in layers] if len(layers) > 1 else [output.last_hidden_state]
+    return torch.cat(states, dim=-1)[0]
+
+
+def pooled(states: Tensor, stretches: int) -> Tensor:
+    """The means of that many equal stretches of a clip, and its overall mean."""
+    parts = [nn.functional.adaptive_avg_pool1d(states.T, stretches).T] if stretches else []
+    return torch.cat([*parts, states.mean(dim=0, keepdim=True)])
+
+
+class Projector(nn.Module):
+    """Standardises the features by the training data's statistics, mixes their layers, and maps them to a width."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int, output_width: int, layers: int = 1) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, output_width)
+        self.mix = nn.Parameter(torch.zeros(layers)) if layers > 1 else None
+        self.register_buffer("mean", torch.zeros(layers * width))
+        self.register_buffer("deviation", torch.ones(layers * width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        standard = ((features - self.mean) / self.deviation).to(self.linear.weight.dtype)
+        if self.mix is not None:
+            standard = self.mix.softmax(dim=0) @ standard.unflatten(-1, (len(self.mix), -1))
+        return OUTPUT_SCALE * self.linear(standard)
