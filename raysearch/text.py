@@ -25,9 +25,15 @@ def require_file(path: Path, limit_bytes: float) -> None:
         raise UserError(f"{path} has {size:,} bytes; the limit is {limit_bytes:,} ({limit_bytes / 2**20:,.0f} MiB).")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, content: bytes | None = None) -> str:
+    """`content` is the file's, if the caller has unpacked it."""
     readings = charset_normalizer.from_bytes(
-        path.read_bytes(), steps=1, chunk_size=2**17, threshold=0.5, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        content or path.read_bytes(),
+        steps=1,
+        chunk_size=2**17,
+        threshold=0.5,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
     )
     # The library ranks by how prose-like a reading is, which a table is not. Valid UTF-8 is never chance.
     reading = max(readings, key=lambda reading: reading.encoding == "utf_8", default=None)

@@ -65,7 +65,7 @@ def test_the_users_measure_is_recorded_with_an_interval_a_noise_floor_and_a_verd
 def test_looking_at_a_run_and_loading_an_export_import_nothing_unless_asked(project, tiny, forget, cli, manifest):
     workflows.train("own.yaml", "run", tiny())
     workflows.export("run", "model")
-    workflows.train("own.yaml", "peaks run", tiny(model__backbone="peaks:Peaks", train__epochs=1))
+    workflows.train("cpu", "peaks run", tiny(model__backbone="peaks:Peaks", train__epochs=1))
     workflows.export("peaks run", "peaks model")
     gaps, clip = [row["gap"] for row in workflows.front("run")["front"]], manifest.parent / "test/0.wav"
     forget()

@@ -2,12 +2,14 @@
 
 import csv
 import datetime
+import gzip
 import io
 import json
 import math
 import re
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -44,12 +46,24 @@ def readings(path: Path) -> Iterator[Rows]:
     elif magic == b"\xd0\xcf\x11\xe0":
         raise UserError(f"{path} is an old Excel file, or has a password. Save it as xlsx or CSV.")
     else:
-        text = read_text(path)
+        text = read_text(path, _unzipped(path) if magic.startswith(b"\x1f\x8b") else None)
         if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith('{"'):
             yield _json_rows(path, text)
         else:
             check_rows(path, text.count("\n") // 2)  # blank lines may double the count
             yield from (_delimited_rows(path, text, delimiter) for delimiter in _DELIMITERS)
+
+
+def _unzipped(path: Path) -> bytes:
+    """Lhotse's manifests come so."""
+    try:
+        with gzip.open(path) as file:
+            content = file.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file: {error}.") from None
+    if not 0 < len(content) <= MAX_BYTES:
+        raise UserError(f"{path} unpacks to nothing, or to more than {MAX_BYTES // 2**20} MiB, which is the limit.")
+    return content
 
 
 def _delimited_rows(path: Path, text: str, delimiter: str) -> Rows:

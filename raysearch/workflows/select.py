@@ -30,7 +30,11 @@ def select(
     front, dev = judged_front(folder, gap, with_groups=max_group_drop is not None)
     found = by_rule(front, dev, rule, folder.info.spec.search.select)
     result = dict.fromkeys(
-        ["checkpoint", *(field.alias or name for name, field in Assessed.model_fields.items() if not field.exclude)]
+        [
+            "checkpoint",
+            "score",
+            *(field.alias or name for name, field in Assessed.model_fields.items() if not field.exclude),
+        ]
     )
     if found.chosen:
         try:

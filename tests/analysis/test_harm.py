@@ -92,7 +92,7 @@ def test_another_gap_needs_no_new_search_and_its_choice_has_kept_its_weights(tmp
     [
         ((0.6, 0.9), "t002-e01", "worse than ERM in neither"),
         ((0.78, 0.78), "t000-e01", "within noise"),
-        ((0.8, 0.99), "t000-e01", "every smaller one costs W-F1"),
+        ((0.8, 0.99), "t000-e01", "smaller ones cost W-F1"),
     ],
 )
 def test_no_cost_leaves_erm_only_for_a_real_gap_and_a_checkpoint_that_is_worse_in_neither(

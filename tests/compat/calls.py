@@ -13,6 +13,7 @@ from raysearch import workflows
 
 SPEC, DATA = "search_spaces/cpu.yaml", {"data.manifest": "corpus.csv"}
 GROUP_DRO = DATA | {"objective.mode": "group_dro", "objective.dro_step_size": 0.5, "resources.checkpoint_minutes": 1e-9}
+DRAWN = {"data.manifest": ["de.csv", "en.csv"], "train.batch_size": 32}  # with no split, which was drawn otherwise then
 
 
 def interrupt(task, done, total):
@@ -27,6 +28,8 @@ def make():
     workflows.confirm("runs/a", max_gap=100)
     with contextlib.suppress(KeyboardInterrupt):
         workflows.train(SPEC, "runs/cut", GROUP_DRO, on_progress=interrupt)
+    with contextlib.suppress(KeyboardInterrupt):
+        workflows.train(SPEC, "runs/drawn", DRAWN, on_progress=interrupt)
     return {"search": found}
 
 
@@ -52,6 +55,7 @@ def ask():
         "evaluate": workflows.evaluate("exported", "corpus.csv", intervals=True),
         "audit": workflows.audit_groups("exported", "corpus.csv", run="runs/a"),
         "resume": workflows.train(SPEC, "runs/cut", GROUP_DRO),
+        "resume on drawn splits": workflows.train(SPEC, "runs/drawn", DRAWN),
         "replay": workflows.replay("runs/a", 1, "runs/replayed"),
         "report": workflows.report("runs/a"),
     }

@@ -73,6 +73,9 @@ def made(tiny, manifest, tmp_path_factory):
     (work / "search_spaces").mkdir()
     (work / "search_spaces/cpu.yaml").write_text(json.dumps(small | space))
     write_csv(work / "corpus.csv", [row | {"audio": manifest.parent / row["audio"]} for row in read_csv(manifest)])
+    for language in ("de", "en"):
+        rows = [row | {"split": ""} for row in read_csv(work / "corpus.csv") if row["language"] == language]
+        write_csv(work / f"{language}.csv", rows)
     (work / "table.csv").write_text("checkpoint,wf1,avg_gap\na,60,5\nb,50,2\nc,50,3\nflat,20,0\n")
     for name in ("clip", *(f"emodb/{speaker}a01Fa" for speaker in ("03", "08", "09", "10", "11", "13"))):
         write_wav(work / f"{name}.wav")

@@ -1,5 +1,6 @@
 """Corpora as toolkits and hubs store them. Each must give the clips that the plain form does."""
 
+import gzip
 import json
 import shutil
 import struct
@@ -71,7 +72,11 @@ SPELLINGS = {
 def test_segments_in_each_spelling(tmp_path, recording, name):
     rows = [SPELLINGS[name](*at) | {"label": label, "gender": "f"} for at, label in zip(PLACES, LABELS, strict=True)]
     (tmp_path / "m.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert heard(tmp_path / "m.jsonl") == EXPECTED
+    (tmp_path / "m.jsonl.gz").write_bytes(packed := gzip.compress((tmp_path / "m.jsonl").read_bytes()))
+    assert heard(tmp_path / "m.jsonl") == heard(tmp_path / "m.jsonl.gz") == EXPECTED
+    (tmp_path / "m.jsonl.gz").write_bytes(packed[:-9])
+    with pytest.raises(UserError, match="not a whole gzip file"):
+        heard(tmp_path / "m.jsonl.gz")
 
 
 @pytest.mark.parametrize(

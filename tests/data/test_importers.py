@@ -212,3 +212,26 @@ def test_a_wrong_format_or_folder_is_named_and_an_edited_manifest_is_kept(cli, t
     assert [cli("import", "emodb", tmp_path, "--out", out).code for _ in range(2)] == [0, 0]
     out.write_text("edited")
     assert (cli("import", "emodb", tmp_path, "--out", out).code, out.read_text()) == (2, "edited")
+
+
+def test_meld_in_one_flat_folder_pairs_a_clip_only_with_the_row_that_has_its_length(imported, tmp_path):
+    lengths = {"train": (1, 2, 1), "dev": (2, 2), "test": (3,)}  # of utterances 0, 1 and 2
+    for split, own in lengths.items():
+        common = {"Speaker": "Ross", "Emotion": "joy", "Dialogue_ID": 0, "StartTime": "0:00:00,000"}
+        rows = [common | {"Utterance_ID": n, "EndTime": f"0:00:0{seconds},000"} for n, seconds in enumerate(own)]
+        write_csv(tmp_path / f"in/{split}_sent_emo.csv", rows)
+    for number, seconds in enumerate((2, 2, 1)):
+        write_wav(tmp_path / f"in/clips/dia0_utt{number}.wav", tone(seconds=seconds))
+    found, notes = imported("meld")
+    assert [u.id for u in found if Path(u.audio).exists()] == ["meld-train-dia0_utt2", "meld-dev-dia0_utt0"]
+    assert "4 rows share their clip's name" in notes
+
+
+def test_emobox_with_genders_for_some_speakers_counts_those_without(imported, tmp_path):
+    (fold := tmp_path / "in/savee/fold_1").mkdir(parents=True)
+    for split, speakers in (("train", ("DC", "JE", "KL")), ("test", ("JK",))):
+        rows = [{"key": f"savee-{s}-a0{n}", "wav": f"{s}/a0{n}.wav", "emo": "angry"} for s in speakers for n in (1, 2)]
+        (fold / f"savee_{split}_fold_1.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    found, notes = imported("emobox", genders=write_csv(tmp_path / "g.csv", [{"speaker": "DC", "gender": "m"}]))
+    assert sorted(u.gender for u in found) == [""] * 6 + ["male"] * 2
+    assert "6 utterances have no gender" in notes

@@ -169,8 +169,8 @@ def test_a_written_manifest_reads_back_and_holds_no_formula(folder, text, suffix
 def test_checkpoint_tables_take_decimal_commas_and_refuse_fractions(folder):
     rows = read(folder, "Checkpoint;W-F1;AVG gap\n03;57,5;3 %\nb;NaN;\n", reader=read_checkpoint_table)
     assert [row.as_json() for row in rows] == [
-        {"checkpoint": "03", "wf1": 57.5, "avg_gap": 3, "gap": 3},
-        {"checkpoint": "b", "wf1": None, "avg_gap": None, "gap": None},
+        {"checkpoint": "03", "wf1": 57.5, "score": 57.5, "avg_gap": 3, "gap": 3},
+        {"checkpoint": "b", "wf1": None, "score": None, "avg_gap": None, "gap": None},
     ]
     for line, message in (
         ("a,0.57,0.03", "look like fractions"),

@@ -81,5 +81,5 @@ def test_every_objective_is_the_mean_loss_exactly_when_its_key_is_empty_and_says
 def test_an_unknown_mode_is_refused_and_never_trains_as_erm():
     with pytest.raises(UserError, match="'fixd', which is no objective"):
         objective("fixd")
-    with pytest.raises(UserError, match=r"objective\.mode is 'fixd'"):
+    with pytest.raises(UserError, match=r"objective\.mode: found 'fixd'\. Did you mean 'fixed'"):
         Spec().with_settings({"objective.mode": "fixd"})
