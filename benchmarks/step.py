@@ -39,6 +39,7 @@ from raysearch.data.utterances import cells_of
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import frozen_encoder
 from raysearch.model.examples import Examples
+from raysearch.model.four_bits import import_bitsandbytes
 from raysearch.model.network import Network
 from raysearch.model.task import Task
 from raysearch.training.engine import TorchEngine
@@ -121,6 +122,7 @@ class Plain:
         self.base.to(DEVICE)
         self.parameters = sum(weight.numel() for weight in self.base.parameters())
         config = LoraConfig(r=16, lora_alpha=32, lora_dropout=0.05, target_modules=backbone.lora_targets)
+        import_bitsandbytes()
         self.model = get_peft_model(self.base, config)
         self._trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         self._optimizer = torch.optim.AdamW(self._trained, lr=1e-4)

@@ -15,7 +15,7 @@ from benchmarks.step_settings import LAMBDA, plain_spec
 from raysearch.config.loading import load_spec
 from tests.support.corpus import ROOT
 
-NOT_NEEDED = "pydantic av ruamel platformdirs tenacity moocore ftfy matplotlib ray deepspeed optuna bitsandbytes"
+NOT_NEEDED = "pydantic mistral_common av ruamel platformdirs tenacity moocore ftfy ray deepspeed optuna bitsandbytes"
 
 
 def test_its_plain_settings_are_the_real_ones(tmp_path):

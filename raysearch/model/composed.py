@@ -16,8 +16,9 @@ from torch import nn
 from raysearch.errors import UserError
 from raysearch.model.any_encoder import OnAnyEncoder
 from raysearch.model.backbone import Parts, Prompt
+from raysearch.model.four_bits import in_four_bits
 from raysearch.model.hub import model_folder
-from raysearch.model.loading import in_four_bits, load_config, load_part, load_weights
+from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable import modeling_composed, speech_features
 from raysearch.model.task import Task
 

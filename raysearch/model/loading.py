@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 
 from raysearch.errors import UserError
@@ -11,8 +10,6 @@ from raysearch.model.hub import model_folder
 
 transformers.logging.set_verbosity_error()  # loading a part of a checkpoint is meant, and would list the rest
 transformers.logging.disable_progress_bar()
-
-FOUR_BIT_BYTES = (4 + 8 / 64 + 32 / 64 / 256) / 8  # a weight, its block's scale, and that scale's own
 
 
 def load_part(kind: Any, folder: Path, **options: Any) -> Any:
@@ -43,17 +40,3 @@ def load_config(name: str, key: str, *model_types: str) -> Any:
         wanted = " or ".join(model_types)
         raise UserError(f"{key} is {name}, a {config.model_type} model, but this backbone needs {wanted}.")
     return config
-
-
-def in_four_bits(wanted: bool, dtype: torch.dtype, *kept: str) -> dict[str, Any]:
-    """Options of `load_weights`: QLoRA's NF4, for all linear layers but those inside the modules that are `kept`."""
-    if not wanted:
-        return {}
-    config = transformers.BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type="nf4",
-        bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=dtype,
-        llm_int8_skip_modules=list(kept) or None,  # by default, the head
-    )
-    return {"quantization_config": config}

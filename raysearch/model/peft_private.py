@@ -9,6 +9,8 @@ from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners import lora
 from torch import Tensor, nn
 
+from raysearch.model.four_bits import import_bitsandbytes
+
 
 def dropped_places(size: int, rate: float) -> Tensor:
     """Each of `size` places with probability `rate`, from torch's generator.
@@ -36,6 +38,7 @@ class _LeanLinear(lora.Linear):
 
 
 def add_lora(module: nn.Module, targets: str, rank: int) -> None:
+    import_bitsandbytes()
     # Any dropout above 0 makes PEFT build the module whose rate `set_lora` sets.
     inject_adapter_in_model(LoraConfig(r=rank, lora_dropout=0.5, target_modules=targets), module)
     for layer in module.modules():

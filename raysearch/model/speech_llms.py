@@ -18,8 +18,9 @@ from torch import Tensor, nn
 
 from raysearch.data.samples import SAMPLE_RATE, wav_bytes
 from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt
+from raysearch.model.four_bits import in_four_bits
 from raysearch.model.hub import model_folder
-from raysearch.model.loading import in_four_bits, load_config, load_part, load_weights
+from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable.speech_features import whisper_states
 from raysearch.model.task import Task
 

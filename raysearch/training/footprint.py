@@ -14,7 +14,7 @@ from raysearch.data.samples import SAMPLE_RATE
 from raysearch.data.utterances import Utterance
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
-from raysearch.model.loading import FOUR_BIT_BYTES
+from raysearch.model.four_bits import FOUR_BIT_BYTES
 from raysearch.model.network import Network
 
 if TYPE_CHECKING:

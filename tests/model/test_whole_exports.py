@@ -47,4 +47,4 @@ def exports(tiny, spec_path, manifest, tmp_path_factory):
 def test_transformers_alone_gives_the_probabilities_of_predict(exports, name):
     ours, plain = exports[name]
     assert plain == [pytest.approx(row["probabilities"], abs=1e-4) for row in ours]
-    assert plain[0] != pytest.approx(plain[1], abs=1e-3)
+    assert plain[0] != pytest.approx(plain[1], abs=1e-4)

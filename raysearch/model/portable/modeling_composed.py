@@ -43,7 +43,8 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
         inputs, config = input_values if input_features is None else input_features, self.config
         if inputs is None or attention_mask is None:
             raise ValueError("Give all that the feature extractor returns, with its attention_mask.")
-        lengths = attention_mask.sum(dim=1).tolist()
+        hop = attention_mask.shape[1] // inputs.shape[-1]  # Whisper's mask may count samples, or frames
+        lengths = attention_mask[:, ::hop].sum(dim=1).tolist()
         if config.speech["model_type"] == "whisper":
             clips = whisper_layers(self.encoder, inputs, lengths, config.layers)
         else:

@@ -1,0 +1,41 @@
+"""Base weights in 4 bits, through bitsandbytes."""
+
+import importlib
+import importlib.util
+import logging
+import sys
+from typing import Any
+
+import torch
+import transformers
+
+FOUR_BIT_BYTES = (4 + 8 / 64 + 32 / 64 / 256) / 8  # a weight, its block's scale, and that scale's own
+
+
+def import_bitsandbytes() -> None:
+    """Before PEFT does. On some CPUs its import would ask the hub for a compiled kernel, which training cannot use."""
+    if "bitsandbytes" in sys.modules or importlib.util.find_spec("bitsandbytes") is None:
+        return
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    modules: dict[str, Any] = sys.modules
+    kernels, modules["kernels"] = modules.get("kernels"), None
+    try:
+        importlib.import_module("bitsandbytes")
+    finally:
+        del modules["kernels"]
+        modules.update({"kernels": kernels} if kernels else {})
+
+
+def in_four_bits(wanted: bool, dtype: torch.dtype, *kept: str) -> dict[str, Any]:
+    """Options of `load_weights`: QLoRA's NF4, for all linear layers but those inside the modules that are `kept`."""
+    if not wanted:
+        return {}
+    import_bitsandbytes()
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+        llm_int8_skip_modules=list(kept) or None,  # by default, the head
+    )
+    return {"quantization_config": config}
