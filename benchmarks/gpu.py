@@ -10,11 +10,13 @@ million parameters, and a CPU will do.
 """
 
 import argparse
+import functools
 import importlib.util
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,21 +35,30 @@ MIN_GRADIENT_TOLERANCE = 0.05  # of its norm. Beyond that, twice what rounding d
 MEMORY_BOUNDS = (0.6, 1.2)  # times the estimate
 
 
+def peak_of_tensors(work: Callable[[], object]) -> int:
+    """The bytes that it adds. On a CPU the process' own size would mostly show its libraries' buffers."""
+    if DEVICE == "cuda":
+        with peak_memory(figures := dict[str, Any]()):
+            work()
+        return figures["peak_bytes"]
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return int(np.cumsum([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]).max())
+
+
 def memory(job: Job) -> dict[str, int]:
     """Of the worst batch, in which every clip is the longest, with the gradient checkpointing of the shipped specs."""
-    spec, figures = job.spec(checkpointing=True), dict[str, Any]()
+    spec = job.spec(checkpointing=True)
     with cached_examples(job, spec) as (backbone, examples, _):
         engine, cells = TorchEngine(spec, lambda: Network(backbone)), cells_of(examples.utterances, spec.data)
         rows, position = np.full(job.batch_size, examples.lengths.argmax()), Position(spec)
-        with torch.no_grad():  # it brings every weight into memory
-            engine.forward(examples.batch([0]))
         engine.network.train()
-        with peak_memory(figures):
-            for _ in range(2):  # the second has the optimiser's moments
-                train_step(engine, spec, examples, cells, rows, position, 1e-4)
+        step = functools.partial(train_step, engine, spec, examples, cells, rows, position, 1e-4)
+        peak = peak_of_tensors(lambda: (step(), step()))  # the second has the optimiser's moments
     weights = sum(weight.nbytes for weight in engine.network.parameters())
     estimate = footprint(spec, examples.utterances).memory_per_worker["total"]
-    return {"measured": weights + figures["peak_bytes"], "estimate": estimate}
+    return {"measured": weights + peak, "estimate": estimate}
 
 
 def search() -> dict[str, Any] | None:

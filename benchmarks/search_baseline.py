@@ -39,7 +39,7 @@ def train(config: dict[str, Any]) -> None:
 
     for point in epochs(model, engine, step, config["settings"]):
         with tempfile.TemporaryDirectory() as saved:
-            torch.save(model.trained(), Path(saved, "weights.pt"))
+            torch.save({name: own.detach().clone() for name, own in model.trained().items()}, Path(saved, "weights.pt"))
             ray.train.report(point, checkpoint=ray.train.Checkpoint.from_directory(saved))
 
 
