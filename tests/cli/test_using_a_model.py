@@ -1,4 +1,5 @@
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import transformers
 
 from raysearch import workflows
 from raysearch.runs.folder import RunFolder
+from raysearch.training import engine
+from raysearch.training.inference import Scorer
 from tests.support.corpus import ROOT, read_csv, write_csv
 from tests.support.sessions import as_flags
 
@@ -104,7 +107,9 @@ def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp
     plan = cli(*command, "--json").json
     assert (plan["parameters"], plan["trainable_parameters"]) == (8_397_094_912, 39_976_960)
     assert (plan["steps_per_trial"], plan["micro_batch_size"], plan["accumulation"]) == (40, 8, 8)
-    assert 15e9 < plan["memory_per_worker"]["weights"] < 16e9
+    rounded = cli(*command, "--set=model.load_in_4bit=true", "--json").json["memory_per_worker"]
+    assert [round(own["weights"] / 1e9, 1) for own in (plan["memory_per_worker"], rounded)] == [15.6, 6.0]
+    assert "cannot shard 4-bit" in cli(*command, "--set=model.load_in_4bit=true", "--set=resources.zero_stage=3").err
     sharded = cli(*command, "--set=resources.zero_stage=3", "--set=resources.workers_per_trial=4096", "--json").json
     assert (sharded["trials_at_once"], sharded["memory_per_worker"]["weights"]) == (
         0,
@@ -158,3 +163,20 @@ def test_a_replays_look_at_the_test_split_counts_and_a_call_that_read_nothing_do
     again = workflows.confirm(tmp_path / "again", max_gap=90, checkpoint="t000-e02")
     assert (again["test_uses"], len(first.test_uses())) == (before + 2, before + 2)
     assert workflows.export(tmp_path / "again", tmp_path / "model", checkpoint="t000-e03")["confirmed"] == []
+
+
+def test_two_scorers_never_hold_their_models_at_once(trained):
+    run, adapter = trained[0], trained[0].adapter("t000-e01")
+    first, second = (Scorer(run.info.spec, run.info.labels) for _ in range(2))
+    held = weakref.ref(first.engine(adapter).network.root)
+    second.backbone.load, alive = lambda *a, **k: (alive.append(held()), first.backbone.load(*a, **k))[1], []
+    second.engine(adapter)
+    assert alive == [None]
+
+
+def test_a_gpu_that_was_asked_for_and_cannot_be_used_is_a_warning(trained, monkeypatch, caplog):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    engine._warn_of_the_cpu.cache_clear()
+    for gpus in (0, 1):
+        assert engine.device_for(trained[0].info.spec.with_settings({"resources.gpus_per_worker": gpus})).type == "cpu"
+        assert ("the NVIDIA driver may be too old" in caplog.text) == bool(gpus)

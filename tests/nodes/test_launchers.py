@@ -52,12 +52,17 @@ def assert_reported(run, trials):
     assert status["front"][0]["checkpoint"] in (run / "report.html").read_text()
 
 
-def test_a_search_grows_an_empty_cluster(new_node, tiny, tmp_path):
+def empty_cluster(new_node, tmp_path, **resources):
+    """Its head. The autoscaler may start two workers."""
     head_id = "f" * 51 + "00000"  # as Ray's fake provider names it
     fake = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
     ids = dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), head_id)
     head = new_node(1, RAY_AUTH_TOKEN=secrets.token_hex(16), **fake, **ids)
-    worker = {"resources": {"CPU": 1, "object_store_memory": 100 * 2**20}, "min_workers": 0, "max_workers": 2}
+    worker = {
+        "resources": {"CPU": 1, "object_store_memory": 100 * 2**20} | resources,
+        "min_workers": 0,
+        "max_workers": 2,
+    }
     kinds = {"ray.head.default": {"resources": {"CPU": 0}, "max_workers": 0}, "worker": worker}
     config = {
         "cluster_name": "fake",
@@ -73,7 +78,18 @@ def test_a_search_grows_an_empty_cluster(new_node, tiny, tmp_path):
     with (tmp_path / "ray.log").open("w") as log:
         ray = head.popen(*RAY, "start", "--block", *options, stdout=log, stderr=log)
     wait_until(lambda: "Ray runtime started" in (tmp_path / "ray.log").read_text(), ray)
-    flags = as_flags(tiny(search__trials=6, train__batch_size=2))
+    return head
+
+
+def test_a_search_waits_for_a_gpu_node_and_refuses_one_that_torch_cannot_use(new_node, tiny, tmp_path):
+    submit = [sys.executable, ROOT / "cluster/submit.py", "cpu", "--out", tmp_path / "run", *as_flags(tiny())]
+    job = empty_cluster(new_node, tmp_path, GPU=1).popen(*submit, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    output = job.communicate(timeout=400)[0]
+    assert job.returncode and "at a time on GPUs" in output and "Ray gave a worker a GPU, but torch" in output, output
+
+
+def test_a_search_grows_an_empty_cluster(new_node, tiny, tmp_path):
+    head, flags = empty_cluster(new_node, tmp_path), as_flags(tiny(search__trials=6, train__batch_size=2))
     output = head.run(sys.executable, ROOT / "cluster/submit.py", "cpu", "--out", tmp_path / "run", *flags)
     assert "No node has room for a trial yet" in output and len(head.processes("raylet/raylet")) == 3
     assert_reported(tmp_path / "run", 6)

@@ -325,3 +325,12 @@ def test_the_notebook_goes_from_a_frame_to_a_prediction(cluster, models, manifes
     output = succeeded(cluster.run("env", f"RAY_ADDRESS={cluster.address}", *notebook, cwd=tmp_path))
     assert "232 usable utterances" in output and "intervals.gap" in output and "train/0.wav anger" in output
     assert output.splitlines()[-1].startswith("{'anger': ")
+
+
+@pytest.mark.slow
+def test_after_a_sticky_error_the_next_trial_gets_new_workers(cluster, tiny, tmp_path):
+    include = [{"objective.mode": "tests.search.sticky:Sticky", "objective.breaks": breaks} for breaks in (True, False)]
+    flags = as_flags(tiny(search__trials=4, search__include=include, resources__max_concurrent_trials=1))
+    status = json.loads(succeeded(cluster.raysearch("search", "cpu", "--out", tmp_path / "run", *flags, "--json")))
+    assert [(end["trial"], "CUDA error" in end["cause"]) for end in status["failed"]] == [(2, True)]
+    assert len(RunFolder(tmp_path / "run").checkpoints_of(3)) == 3
