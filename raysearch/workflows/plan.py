@@ -39,9 +39,7 @@ def _nodes(spec: Spec, address: str | None) -> list[Node]:
     from raysearch.search.runtime.connection import live_nodes, ray_cluster
 
     with ray_cluster(address, spec.resources):
-        from raysearch.search.runtime.ray_private import scalable_nodes
-
-        return list(scalable_nodes() or live_nodes())
+        return list(live_nodes())
 
 
 def plan(

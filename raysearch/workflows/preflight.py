@@ -54,10 +54,10 @@ def preflight(
     few = replace(corpus, utterances=_sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch) + few_dev)
     run.create(info, replace(few, utterances=[replace(utterance, fold=0) for utterance in few.utterances]))
     with run.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
-        from raysearch.search.runtime.room import most_slots, settled  # imports Ray, which must first see its settings
+        from raysearch.search.runtime.room import settled, slots_now  # imports Ray, which must first see its settings
 
-        trials, gpus = trial_budget(loaded), settled(loaded.resources).gpus_per_worker or 0
-        slots = min(most_slots(loaded.resources), trials)
+        trials = trial_budget(loaded)
+        slots = min(slots_now(loaded.resources) or 1, trials)
         trial = {
             "objective.mode": "fixed",
             "objective.lambda": 0.1,
@@ -67,6 +67,7 @@ def preflight(
         short = loaded.with_settings({"space": {}, "search.include": [trial] * slots, "search.callbacks": {}})
         run.write_info(info.model_copy(update={"kind": "preflight", "spec": short}))
         finish_search(run, address, say, on_progress, ignore)
+        gpus = settled(loaded.resources).gpus_per_worker or 0
     if causes := [end.cause for end in run.trial_ends().values() if end.cause]:
         raise TrainingError(f"The preflight failed: {causes[0]}\nLog: {run.log_address}")
     warm = [checkpoint for checkpoint in run.checkpoints() if checkpoint.evaluation == 2]

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shlex
 import shutil
 import socket
 import subprocess
@@ -18,6 +19,8 @@ from tests.support.cluster import wait_until
 from tests.support.corpus import ROOT
 from tests.support.network import HEAD, RAY, Node, ip
 from tests.support.sessions import as_flags
+
+FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 
 
 @pytest.fixture(scope="module")
@@ -52,46 +55,66 @@ def assert_reported(run, trials):
     assert status["front"][0]["checkpoint"] in (run / "report.html").read_text()
 
 
-def empty_cluster(new_node, tmp_path, **resources):
+def empty_cluster(new_node, tmp_path, head_cpus=0, **resources):
     """Its head. The autoscaler may start two workers."""
     head_id = "f" * 51 + "00000"  # as Ray's fake provider names it
     fake = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
     ids = dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), head_id)
-    head = new_node(1, RAY_AUTH_TOKEN=secrets.token_hex(16), **fake, **ids)
+    head = new_node(1, RAY_AUTH_TOKEN=secrets.token_hex(16), RAY_NODE_TYPE_NAME="ray.head.default", **fake, **ids)
     worker = {
         "resources": {"CPU": 1, "object_store_memory": 100 * 2**20} | resources,
         "min_workers": 0,
         "max_workers": 2,
     }
-    kinds = {"ray.head.default": {"resources": {"CPU": 0}, "max_workers": 0}, "worker": worker}
+    kinds = {"ray.head.default": {"resources": {"CPU": head_cpus}, "max_workers": 0}, "worker": worker}
     config = {
         "cluster_name": "fake",
         "max_workers": 2,
-        "provider": {"type": "fake_multinode", "launch_multiple": True, "head_node_id": head_id}
+        # By its own name, `fake_multinode`, it needs a file of defaults that Ray's wheel leaves out.
+        "provider": {
+            "type": "external",
+            "module": FAKE_PROVIDER,
+            "head_node_id": head_id,
+            "gcs_address": f"{HEAD}:6379",
+        }
         | dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True),
         "available_node_types": {name: kind | {"node_config": {}} for name, kind in kinds.items()},
         "head_node_type": "ray.head.default",
         "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
     }
+    commands = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
+    config |= {f"{name}_commands": [] for name in commands}
     (tmp_path / "cluster.yaml").write_text(json.dumps(config))
-    options = ["--head", "--num-cpus=0", f"--node-ip-address={HEAD}", f"--autoscaling-config={tmp_path}/cluster.yaml"]
+    options = ["--head", f"--num-cpus={head_cpus}", f"--node-ip-address={HEAD}"]
+    options.append(f"--autoscaling-config={tmp_path}/cluster.yaml")
     with (tmp_path / "ray.log").open("w") as log:
         ray = head.popen(*RAY, "start", "--block", *options, stdout=log, stderr=log)
     wait_until(lambda: "Ray runtime started" in (tmp_path / "ray.log").read_text(), ray)
     return head
 
 
-def test_a_search_waits_for_a_gpu_node_and_refuses_one_that_torch_cannot_use(new_node, tiny, tmp_path):
-    submit = [sys.executable, ROOT / "cluster/submit.py", "cpu", "--out", tmp_path / "run", *as_flags(tiny())]
-    job = empty_cluster(new_node, tmp_path, GPU=1).popen(*submit, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    output = job.communicate(timeout=400)[0]
-    assert job.returncode and "at a time on GPUs" in output and "Ray gave a worker a GPU, but torch" in output, output
+def submitted(head, tmp_path, settings):
+    """With nothing uploaded: the fake nodes share a disk, and each would replace the others' copy."""
+    search = [sys.executable, "-m", "raysearch", "search", "cpu", "--out", str(tmp_path / "run"), *as_flags(settings)]
+    (tmp_path / "job.sh").write_text(shlex.join(search))
+    submit = [*RAY, "job", "submit", "--address=http://127.0.0.1:8265", "--", "sh", tmp_path / "job.sh"]
+    job = head.popen(*submit, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    return job.communicate(timeout=400)[0], job.returncode
+
+
+@pytest.mark.parametrize(("head_cpus", "settings"), [(0, {}), (1, {"resources__gpus_per_worker": 1})])
+def test_a_search_waits_for_a_gpu_and_refuses_one_that_torch_cannot_use(new_node, tiny, tmp_path, head_cpus, settings):
+    output, failed = submitted(empty_cluster(new_node, tmp_path, head_cpus, GPU=1), tmp_path, tiny(**settings))
+    assert failed and "at a time on GPUs" in output and "Ray gave a worker a GPU, but torch" in output, output
 
 
 def test_a_search_grows_an_empty_cluster(new_node, tiny, tmp_path):
-    head, flags = empty_cluster(new_node, tmp_path), as_flags(tiny(search__trials=6, train__batch_size=2))
-    output = head.run(sys.executable, ROOT / "cluster/submit.py", "cpu", "--out", tmp_path / "run", *flags)
-    assert "No node has room for a trial yet" in output and len(head.processes("raylet/raylet")) == 3
+    head = empty_cluster(new_node, tmp_path)
+    output, failed = submitted(head, tmp_path, tiny(search__trials=6, train__batch_size=2))
+    assert not failed and "No node has room for a trial yet" in output, output
+    assert len(head.processes("raylet/raylet")) == 3
     assert_reported(tmp_path / "run", 6)
 
 

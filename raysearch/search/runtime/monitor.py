@@ -14,7 +14,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.search.exports.exporter import Exporter
 from raysearch.search.policy.retention import Retention
-from raysearch.search.runtime.room import ask_for_slots, most_slots, slots_now
+from raysearch.search.runtime.room import ask_for, slots_now, wanted_room
 from raysearch.search.runtime.worker_group import Job
 
 _SHARE_FOR_UPDATES = 0.02  # of one core, for each thread; they take longer as the run grows
@@ -28,9 +28,9 @@ class Monitor:
         self._on_progress, self._on_status = on_progress, on_status
         self._began, self._retention = time.monotonic() - run.seconds_spent(), Retention(run)
         self._seen, self._done = (-1, -1), threading.Event()
-        self._most_slots, self._asked = most_slots(job.resources), 0
+        self._asked: list[dict[str, float]] = []
         self._open, self._folds = run.info.trial_budget() - len(run.trial_ends()), len(folds_of(run))
-        self.slots = slots_now(job.resources) or 1  # one trial waits for nodes to come
+        self.slots = slots_now(job.resources) or 1  # if all nodes are lost, one trial waits for others
         self.halted = False
         self.fault: Exception | None = None
 
@@ -40,14 +40,18 @@ class Monitor:
             self.halted, self.fault = True, fault
             self._job.mailboxes.close.remote()
 
-    def _ask_for(self, slots: int) -> None:
-        if slots != self._asked:
-            self._asked = slots
-            ask_for_slots(self._job.resources, slots)
+    def wait_for_room(self) -> None:
+        while not slots_now(self._job.resources) and not self.halted:
+            time.sleep(1)
+
+    def _ask_for(self, room: list[dict[str, float]]) -> None:
+        if room != self._asked:
+            self._asked = room
+            ask_for(room)
 
     def _watch(self) -> None:
         self.slots = slots_now(self._job.resources) or 1
-        self._ask_for(min(max(self._open, 1) * max(self._folds, 1), self._most_slots))
+        self._ask_for(wanted_room(self._job.resources, max(self._open, 1) * max(self._folds, 1)))
         for activity in ray.get(self._job.mailboxes.activities.remote()):
             if activity[0] != "Evaluating":
                 self._on_progress(*activity)
@@ -90,7 +94,7 @@ class Monitor:
             self._done.set()
             self.halt()
             threads[0].join(5)  # a thread that is still inside Ray at its shutdown would end the process
-            self._ask_for(0)
+            self._ask_for([])
         for thread in threads:
             thread.join()
         if self.fault:

@@ -10,8 +10,6 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-_MOST_NODES = 1024  # of one kind; a limit of -1 stands for none
-
 
 def listen_on_loopback_only() -> None:
     """Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it is imported, which the caller may have done before."""
@@ -51,10 +49,3 @@ class LeanTrainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         """Without two that each start a process: Ray Data is not used, and the cleaner needs the dashboard."""
         return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, self._idle)]
-
-
-def scalable_nodes() -> list[dict[str, float]]:
-    """The resources of each node that the cluster's autoscaler may run. Only its second version publishes them."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    return [dict(group.resources) for group in groups for _ in range(min(group.max_count % 2**32, _MOST_NODES))]

@@ -65,11 +65,13 @@ def _interface_of(address: str) -> str | None:
 def _join(place: str | tuple[str, int]) -> None:
     with collector_paused():
         import ray.train.torch
+        import torch
         import torch.distributed as dist
 
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
-    device = ray.train.torch.get_device()
+    # With a GPU that torch cannot use, NCCL would fail here, before the worker can name the cause.
+    device = ray.train.torch.get_device() if torch.cuda.is_available() else torch.device("cpu")
     # DeepSpeed reads these, and takes LOCAL_RANK for the index of its GPU.
     local_rank = context.get_local_rank() if device.index is None else device.index
     names = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local_rank}

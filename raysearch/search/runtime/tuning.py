@@ -19,7 +19,7 @@ from raysearch.search.runtime.connection import scratch_prefix
 from raysearch.search.runtime.mailboxes import Mailboxes
 from raysearch.search.runtime.monitor import Monitor
 from raysearch.search.runtime.ray_private import has_dashboard
-from raysearch.search.runtime.room import settled, slots_now
+from raysearch.search.runtime.room import require_room, settled, slots_now
 from raysearch.search.runtime.trainable import ResidentTrial
 from raysearch.search.runtime.tune_hooks import AgendaScheduler, AgendaSearcher
 from raysearch.search.runtime.worker_group import Job
@@ -36,19 +36,13 @@ def run_trials(
 ) -> None:
     """Run the `waiting` trials and then new ones, up to the budget or as many as the wall time allows."""
     exporter, resources, folds = Exporter(run, say), run.info.spec.resources, len(folds_of(run))
+    require_room(resources)
     agenda = CrossValidation(run, waiting) if folds else Agenda(run, waiting)
     beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # and it takes no CPU from the workers
     mailboxes = ray.remote(Mailboxes).options(num_cpus=0, resources=beside_driver, max_concurrency=10**5).remote()
     with tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as scratch:
         job = Job(run.location, resources, mailboxes, scratch, has_dashboard(), user_code.hand_over(run.info.spec.code))
         monitor = Monitor(run, job, exporter, log, on_progress, on_status)
-        say(
-            f"Trials to run: {agenda.trials_left}{f', each in {folds} folds' if folds else ''}, "
-            f"{min(monitor.slots, max(agenda.trials_left * max(folds, 1), 1))} at a time on "
-            f"{'GPUs' if settled(resources).gpus_per_worker else 'CPUs'}. Ray and DeepSpeed log to {run.log_address}"
-        )
-        if not slots_now(resources):
-            say("No node has room for a trial yet. The search asks the cluster's autoscaler for some, and waits.")
         tuner = tune.Tuner(
             tune.with_resources(tune.with_parameters(trainable, job=job), tune.PlacementGroupFactory([beside_driver])),
             tune_config=tune.TuneConfig(
@@ -70,6 +64,15 @@ def run_trials(
         )
         try:
             with monitor.running():
+                if not slots_now(resources):  # a trial begun now would not know whether it will have a GPU
+                    say("No node has room for a trial yet. The search asks the autoscaler for one, and waits.")
+                    monitor.wait_for_room()
+                say(
+                    f"Trials to run: {agenda.trials_left}{f', each in {folds} folds' if folds else ''}, "
+                    f"{min(monitor.slots, max(agenda.trials_left * max(folds, 1), 1))} at a time on "
+                    f"{'GPUs' if settled(resources).gpus_per_worker else 'CPUs'}. "
+                    f"Ray and DeepSpeed log to {run.log_address}"
+                )
                 tuner.fit()
         except KeyboardInterrupt:
             with contextlib.suppress(OSError):
