@@ -80,7 +80,10 @@ def read_predictions(
     def keys(names: Sequence[str]) -> list[str]:
         return [intersection(parts) for parts in zip(*(vocabulary.tidy(table, n) for n in names), strict=True)]
 
-    cells = Cells.of([key or "unknown" for key in keys(stratum)], keys(group))
+    groups = keys(group)
+    if unknown := groups.count(""):
+        notes.append(f"{unknown} row(s) have no known {' or '.join(group)}. They count for accuracy, and for no gap.")
+    cells = Cells.of([key or "unknown" for key in keys(stratum)], groups)
     return Predictions(Outcomes.of(cells, labels, predictions), keys(["speaker"]), keys(["line"]), notes)
 
 

@@ -8,7 +8,7 @@ from raysearch.errors import UserError
 _UNITS = {"": 1, "_s": 1, "_sec": 1, "_secs": 1, "_seconds": 1, "_time": 1, "time": 1, "_ms": 1000}
 _NAMES = {"start": ("start", "begin", "onset", "offset"), "end": ("end",), "duration": ("duration", "dur")}
 _LIKE_A_TIME = re.compile(r"(^|_)(start|begin|onset|offset|end|stop|[tx]min|[tx]max|t0|t1)(time|stamp)?(_|$)")
-_TIME = re.compile(r"(?:(\d+) days?,? )?(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:e-\d+)?|\.\d+)", re.ASCII)
+_TIME = re.compile(r"(?:(\d+) days?,? )?(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d\d?)?|\.\d+)", re.ASCII)
 _NO_TIME = ("", "nat", "nan", "none", "null")
 
 Stretch = tuple[float, float | None]  # in seconds; None is the recording's end
@@ -56,6 +56,8 @@ def stretches(table: Table, columns: dict[str, tuple[str, int]]) -> list[Stretch
     )
     found = []
     for row, (start, end, duration) in enumerate(zip(starts, ends, durations, strict=True)):
+        if start is None and end is not None and "start" in columns:
+            raise table.error(row, f"it has an end, and {columns['start'][0]} is empty. Write 0 for the beginning.")
         if end is None and duration is not None:
             end = (start or 0) + duration
         if end is not None and end <= (start or 0):

@@ -55,7 +55,7 @@ _SPLITS = {
 
 
 def fold(value: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", _COLOUR_CODE.sub("", value)).lower().split())
+    return " ".join(unicodedata.normalize("NFKC", _COLOUR_CODE.sub("", value).strip("\0")).lower().split())
 
 
 def _canonical(value: str, spellings: dict[str, tuple[str, ...]]) -> str | None:
@@ -82,7 +82,7 @@ def split(value: str) -> str:
 
 
 def language(value: str) -> str:
-    return "unknown" if fold(value) in _UNKNOWN else fold(value)
+    return "unknown" if fold(value) in _UNKNOWN else fold(value).rstrip(".")
 
 
 def label(value: str) -> str:

@@ -60,6 +60,7 @@ SPELLINGS = {
     "audformat": lambda a, z: {"file": "long.wav", "start": f"0 days 00:00:0{a}", "end": f"0 days 00:00:0{z}"},
     "emobox": lambda a, z: {"wav": "long.wav", "start_time": a, "end_time": z, "length": 99},
     "milliseconds": lambda a, z: {"audio": "long.wav", "start_ms": 1000 * a, "end_ms": 1000 * z},
+    "exponents": lambda a, z: {"audio": "long.wav", "start": f"{a:.2E}", "end": f"{z:e}"},
     "lhotse": lambda a, z: {
         "start": a / 2,
         "supervisions": [{"start": a / 2, "duration": z - a, "gender": "f", "custom": {"emotion": LABELS[int(a / 2)]}}],
@@ -77,6 +78,17 @@ def test_segments_in_each_spelling(tmp_path, recording, name):
     (tmp_path / "m.jsonl.gz").write_bytes(packed[:-9])
     with pytest.raises(UserError, match="not a whole gzip file"):
         heard(tmp_path / "m.jsonl.gz")
+
+
+def test_a_segment_with_an_end_and_no_start_is_refused(tmp_path):
+    rows = [{"audio": "long.wav", "start": start, "end": 3, "label": "joy", "gender": "f"} for start in (1, "")]
+    with pytest.raises(UserError, match="line 3: it has an end, and start is empty"):
+        read_manifest(write_csv(tmp_path / "m.csv", rows))
+
+
+def test_a_stray_full_stop_or_padding_makes_no_new_language_or_label(tmp_path):
+    (tmp_path / "m.jsonl").write_text(json.dumps({"audio": "a", "label": "joy\0", "gender": "f", "language": "en."}))
+    assert [(u.label, u.language) for u in read_manifest(tmp_path / "m.jsonl")] == [("joy", "en")]
 
 
 @pytest.mark.parametrize(
@@ -237,3 +249,10 @@ def test_predictions_in_another_spelling_are_named_with_their_remedy(tmp_path, c
     result = cli("metrics", path, "--map", "happy=joy", "--json").json
     assert result["acc"] == 80 and "pass (1)" in result["notes"][0]
     assert "Mean" not in cli("metrics", path, "--map", "happy=joy").out
+
+
+def test_people_who_declined_to_give_a_gender_are_counted_and_are_no_group(tmp_path, cli):
+    rows = [{"label": own, "prediction": own, "gender": g} for own in ("joy", "anger") for g in "fm"]
+    rows.append({"label": "joy", "prediction": "anger", "gender": "do_not_wish_to_say"})
+    result = cli("metrics", write_csv(tmp_path / "p.csv", rows), "--json").json
+    assert (result["acc"], result["avg_gap"]) == (80, 0) and "1 row(s) have no known gender" in result["notes"][0]
