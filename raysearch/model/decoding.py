@@ -92,11 +92,25 @@ class AnswerDecoder:
         self._answers: Tensor | None = None  # their places in the packed row
         self._tokens = 0
         if self.packs:
-            # No later layer reads the last one's other outputs, and with few layers they are half the arithmetic.
             last = decoder.layers[-1]
-            for block in (last.self_attn.q_proj, last.self_attn.o_proj, last.mlp):
-                block.register_forward_pre_hook(self._narrow)
-                block.register_forward_hook(self._widen)
+            last.forward = self._last_layer
+            last.self_attn.q_proj.register_forward_pre_hook(self._narrow)
+            last.self_attn.q_proj.register_forward_hook(self._widen)
+            last.self_attn.o_proj.register_forward_pre_hook(self._narrow)
+
+    def _last_layer(self, hidden_states: Tensor, **options: Any) -> Tensor:
+        """At the answers alone. Nothing reads its other outputs, and with few layers they are half the arithmetic."""
+        layer = self._decoder.layers[-1]
+        if (answers := self._answers) is None:
+            return type(layer).forward(layer, hidden_states, **options)
+
+        def narrowed(states: Tensor) -> Tensor:
+            attended = layer.self_attn(hidden_states=layer.input_layernorm(states), **options)[0]
+            states = states.index_select(1, answers) + attended
+            return states + layer.mlp(layer.post_attention_layernorm(states))
+
+        recomputes = layer.gradient_checkpointing and layer.training
+        return layer._gradient_checkpointing_func(narrowed, hidden_states) if recomputes else narrowed(hidden_states)
 
     def _narrow(self, block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor] | None:
         return None if self._answers is None else (inputs[0].index_select(1, self._answers),)
@@ -129,4 +143,4 @@ class AnswerDecoder:
             position_ids=torch.from_numpy(positions).to(device)[None],
             use_cache=False,
             packing=_Unpacking.of(lengths, shared, device) if one_call else _Packing(shared, runs),
-        ).last_hidden_state[0, self._answers]
+        ).last_hidden_state[0]

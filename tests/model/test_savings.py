@@ -29,6 +29,15 @@ def test_a_packed_batch_has_the_gradient_of_a_padded_one_from_fewer_tokens(tiny,
     assert tokens == [*[lengths.sum() - 7 * beginning] * 2, 8 * lengths.max()]
 
 
+def test_after_its_attention_the_last_layer_computes_the_answers_alone(tiny):
+    session = prepared_session(spec_with(tiny("qwen2-audio")))
+    decoder, rows = session.engine.network.parts.decoder, []
+    for part in (decoder.layers[-1].post_attention_layernorm, decoder.layers[-1].mlp, decoder.norm):
+        part.register_forward_hook(lambda _, x, y: rows.append(y[..., 0].numel()))
+    session.engine.network(session.train.examples.batch(range(5)))
+    assert rows == [5, 5, 5]
+
+
 def test_under_dropout_each_utterance_has_its_own_beginning(tiny):
     session = prepared_session(spec_with(tiny("qwen2-audio")))
     network, batch = session.engine.network, session.train.examples.batch([0, 1])
