@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM
 from raysearch.data.batches import epoch_batches
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import Outcomes, summarise
+from raysearch.search.runtime.allocator import keep_freed_memory
 
 
 class Model(torch.nn.Module):
@@ -23,6 +24,7 @@ class Model(torch.nn.Module):
         super().__init__()
         self.job = job = json.loads((folder / "job.json").read_text())
         self.data = dict(np.load(folder / "data.npz"))
+        keep_freed_memory()
         torch.set_num_threads(1)
         torch.manual_seed(job["seed"])
         lm = AutoModelForCausalLM.from_pretrained(job["lm"], num_hidden_layers=job["layers"], dtype=job["dtype"])

@@ -17,6 +17,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.search.policy.orders import Order
+from raysearch.search.runtime.allocator import keep_freed_memory
 from raysearch.search.runtime.connection import live_node_ids
 from raysearch.search.runtime.mailboxes import Answer, Heartbeat
 
@@ -93,6 +94,7 @@ def serve(config: dict[str, Any]) -> None:
         user_code.take_over(config["code"])
         for manifest in run.info.spec.data.manifest:
             remote.expect(manifest)
+        keep_freed_memory()
         torch.set_num_threads(run.info.spec.resources.cpus_per_worker)
         exchange = link if len(live_node_ids()) > 1 or not run.store.local else None
         session = Session(run.utterances, run.info.labels, DeepSpeedEngine, link.on_progress, exchange)
