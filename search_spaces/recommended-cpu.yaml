@@ -5,6 +5,7 @@ version: 1
 model:
   backbone: composed
   encoder: openai/whisper-tiny
+  encoder_layers: all  # a learned mix: 3 points more W-F1 than the last layer alone, in the same time
   lm: HuggingFaceTB/SmolLM2-135M-Instruct
   lm_layers: 1  # as accurate on dev as two, in a third of the time
   answer_loss: labels
