@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.cluster import RAYSEARCH, started_cluster
-from tests.support.corpus import ROOT, SHARED, needs_shared
+from tests.support.corpus import SHARED, needs_shared
 
 pytestmark = pytest.mark.slow
 REAL_SPEECH = f"--set=data.manifest={SHARED / 'three-languages/manifest.csv'}"
@@ -25,7 +25,8 @@ def test_the_demo_halves_the_gap_at_little_cost(tmp_path):
 
 @needs_shared
 def test_the_recommended_spec_claims_no_gain_on_real_speech_whose_gaps_are_noise(tmp_path):
-    result = raysearch("search", ROOT / "search_spaces/recommended-cpu.yaml", REAL_SPEECH, "--out", tmp_path / "run")
+    last_layer = "--set=model.encoder_layers=null"  # as in docs/results.md
+    result = raysearch("search", "recommended-cpu", REAL_SPEECH, last_layer, "--out", tmp_path / "run")
     assert (result["done"], result["failed"]) == (10, [])
     (chosen,) = {
         row["wf1"] for row in (result["erm"], *result["front"]) if row["checkpoint"] == result["choice"]["checkpoint"]
