@@ -1,9 +1,11 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
+import transformers
 
 import raysearch
 from raysearch import workflows
@@ -26,7 +28,22 @@ CASES = {
     "qwen2.5-omni": ("qwen2.5-omni", ALL_TRAINED),
     "voxtral": ("voxtral", {}),
     "4 bits": ("wide", {"model__load_in_4bit": True}),
+    "composed, published in 16 bits": ("wav2vec2", {}),
+    "classifier, published in 16 bits": ("wav2vec2", CLASSIFIER),
+    "qwen2-audio, published in 16 bits": ("qwen2-audio", {}),
+    "composed, trained in bfloat16": ("composed", {"model__encoder_layers": "all", "model__dtype": "bfloat16"}),
+    "classifier, trained in bfloat16": ("wav2vec2", CLASSIFIER | {"model__dtype": "bfloat16"}),
 }
+
+
+def published_in_16_bits(settings, folder):
+    """As SmolLM2 and Qwen are, whose configurations say so."""
+    for key in settings.keys() & {"model.encoder", "model.lm", "model.name"}:
+        own = shutil.copytree(settings[key], folder / key)
+        kind = getattr(transformers, transformers.AutoConfig.from_pretrained(own).architectures[0])
+        kind.from_pretrained(settings[key], dtype="bfloat16").save_pretrained(own)
+        settings = settings | {key: str(own)}
+    return settings
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +51,9 @@ def exports(tiny, spec_path, manifest, tmp_path_factory):
     """For each case, the probabilities that raysearch gives, and those that transformers alone does."""
     folder, clips = tmp_path_factory.mktemp("exports"), [str(manifest.parent / f"test/{n}.wav") for n in range(4)]
     for name, (backbone, settings) in CASES.items():
-        workflows.train(spec_path, folder / f"{name} run", tiny(backbone, train__epochs=1, **settings))
+        own = tiny(backbone, train__epochs=1, **settings)
+        own = published_in_16_bits(own, folder / f"{name} base") if "published" in name else own
+        workflows.train(spec_path, folder / f"{name} run", own)
         workflows.export(folder / f"{name} run", folder / name, checkpoint="t000-e01", merge="classifier" not in name)
     command = [sys.executable, "-P", without_raysearch.__file__, json.dumps(clips), *CASES]
     environment = os.environ | {"HF_MODULES_CACHE": str(folder / "modules")}
@@ -46,5 +65,6 @@ def exports(tiny, spec_path, manifest, tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_transformers_alone_gives_the_probabilities_of_predict(exports, name):
     ours, plain = exports[name]
-    assert plain == [pytest.approx(row["probabilities"], abs=1e-4) for row in ours]
+    rounding = 0.02 if "bfloat16" in name else 1e-4
+    assert plain == [pytest.approx(row["probabilities"], abs=rounding) for row in ours]
     assert plain[0] != pytest.approx(plain[1], abs=1e-4)

@@ -27,7 +27,9 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         speech, lm = (transformers.AutoConfig.for_model(**own) for own in (config.speech, config.lm))
-        self.encoder, self.lm = empty_encoder(speech), transformers.AutoModel.from_config(lm)
+        self.encoder = empty_encoder(speech)
+        # The type that the whole is loaded in, and not the one that this part was published in.
+        self.lm = transformers.AutoModel.from_config(lm, dtype=torch.get_default_dtype())
         self.projector = Projector(speech.hidden_size, self.lm.get_input_embeddings().embedding_dim, len(config.layers))
         self.head = nn.Linear(lm.hidden_size, config.num_labels)  # the labels' rows of the language model's head
         self.post_init()

@@ -14,7 +14,7 @@ OUTPUT_SCALE = 0.2  # brings the projector's first outputs to the size of token 
 def empty_encoder(config: Any) -> Any:
     if config.model_type == "whisper":
         return transformers.models.whisper.modeling_whisper.WhisperEncoder(config)
-    return transformers.AutoModel.from_config(config)
+    return transformers.AutoModel.from_config(config, dtype=torch.get_default_dtype())
 
 
 def whisper_states(
