@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
 from raysearch.model.backbone import Backbone
+from raysearch.model.deepspeed_private import loading_whole
 from raysearch.model.hub import model_folder
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable.speech_features import Projector, empty_encoder, pooled, waveform_layers, whisper_layers
@@ -65,7 +66,9 @@ class OnAnyEncoder(Backbone):
         return super().encoder_identity() | {"audio_tokens": self._stretches} | layers
 
     def load_encoder(self) -> nn.Module:
-        model = load_weights(transformers.AutoModel, self.encoder_name, config=self.encoder_config, dtype=self.dtype)
+        config = self.encoder_config
+        with loading_whole():  # transformers' Whisper reads the shape of a weight, which sharding would have emptied
+            model = load_weights(transformers.AutoModel, self.encoder_name, config=config, dtype=self.dtype)
         if self.is_whisper:
             return model.encoder
         model.feature_extractor._freeze_parameters()  # or a gradient would be computed for the samples

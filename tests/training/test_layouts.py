@@ -34,6 +34,8 @@ TWO_RANKS = {
     ("adam", "qwen2.5-omni", 3, "all trained"): ADAM | {"model.train_encoder": True, "model.train_projector": True},
     ("adam", "classifier", 3, "mixed"): ADAM | {"model.encoder_layers": "all"},
     ("adam", "wav2vec2", 2, "encoder trained"): ADAM | {"model.train_encoder": True},
+    ("adam", "composed", 3, "encoder trained"): ADAM | {"model.train_encoder": True},
+    ("adam", "classifier", 3, "encoder trained"): ADAM | {"model.train_encoder": True},
     ("adam", "wide", 2, "4 bits"): ADAM | {"model.load_in_4bit": True},
     **{("own", "composed", s, None): EXACT | FOCAL | {"resources.micro_batch_size": 3} for s in (2, 3)},
     **{("bf16", "qwen2-audio", s, None): ADAM | {"model.dtype": "bfloat16"} for s in STAGES},
