@@ -21,11 +21,11 @@ def cluster(tmp_path_factory):
 
 
 def enlarged(settings, folder):
-    """A language model gets unused tokens, which cost little time. A classifier has only its encoder to widen."""
+    """With unused tokens, or a classifier's unused positions: they add weights, and no activations."""
     key = {"classifier": "model.encoder", "composed": "model.lm"}.get(settings["model.backbone"], "model.name")
     config = transformers.AutoConfig.from_pretrained(shutil.copytree(settings[key], folder))
     if key == "model.encoder":
-        config.encoder_ffn_dim = 80_000
+        config.max_source_positions = 20_000_000 // config.d_model
     else:
         text = getattr(config, "thinker_config", config).get_text_config()
         text.vocab_size = (20_000_000 if key == "model.lm" else 10_000_000) // text.hidden_size  # the first is tied
