@@ -6,6 +6,7 @@ import random
 import subprocess
 import time
 
+import psutil
 import pytest
 import safetensors.numpy
 
@@ -15,7 +16,7 @@ from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from tests.support.cluster import RAYSEARCH, wait_until
-from tests.support.network import address, ip
+from tests.support.network import address, ip, kill_all
 from tests.support.sessions import as_flags
 
 SEED, KILLS = int(os.environ.get("FAULT_SEED", "0")), int(os.environ.get("FAULT_KILLS", "100"))
@@ -46,6 +47,13 @@ class Story:
         time.sleep(self.random.uniform(0, 0.5))
         assert self.job.poll() in (None, 0), self.network.output()[-4000:]
         return self.job.poll() is None and len(self.run.trial_ends()) < self.run.info.trial_budget()
+
+    def strike(self, fault):
+        """False if there was no worker to hit. One may end at any moment, when Tune gives up a slot."""
+        try:
+            return getattr(self, fault)() is not False
+        except psutil.NoSuchProcess:
+            return False
 
     def a_worker(self):
         """The one that saved last. Any other may be starting, and three deaths at one place rightly fail a trial."""
@@ -87,8 +95,7 @@ class Story:
         node.start_ray()
 
     def driver(self):
-        for process in self.network.head.processes("-m raysearch search"):
-            process.kill()
+        kill_all(lambda: self.network.head.processes("-m raysearch search"))
         self.job.wait(120)
         self.job = self.submit()
 
@@ -146,7 +153,7 @@ def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
         story = Story(cluster, search, f"faults-{number}", search__trials=40, resources__hang_minutes=1)
         while faults and story.wait_for_progress():
             print(time.strftime("%X"), len(faults), faults[-1], story.caught_saving, flush=True)
-            if getattr(story, faults[-1])() is not False:  # or there was no worker to hit
+            if story.strike(faults[-1]):
                 faults.pop()
         run, caught_saving = story.finish(), caught_saving + story.caught_saving
         for trial in run.trials():
@@ -161,9 +168,9 @@ def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
 
 def test_a_search_with_folds_ends_as_if_undisturbed(cluster, search, tmp_path):
     story = Story(cluster, search, "folds", data__folds=3, search__trials=4)
-    for fault in (story.worker, story.driver, story.node, story.worker):
+    for fault in ("worker", "driver", "node", "worker"):
         assert story.wait_for_progress()
-        fault()
+        story.strike(fault)
     cluster.finish(story.job)
     run = RunFolder.open(story.run.location)
     assert [end.cause for end in run.trial_ends().values()] == [None] * 4 and not missing_refits(run)
@@ -178,9 +185,9 @@ def test_a_zero_3_trial_across_nodes_ends_as_if_undisturbed(cluster, search):
     settings = {"resources__workers_per_trial": 2, "resources__zero_stage": 3, "search__trials": 2, "train__epochs": 8}
     calm = Story(cluster, search, "calm", **settings).finish()
     story = Story(cluster, search, "spanning", **settings)
-    for fault in (story.worker, story.node):
+    for fault in ("worker", "node"):
         assert story.wait_for_progress()
-        fault()
+        story.strike(fault)
     assert figures(c.as_json() for c in story.finish().checkpoints()) == figures(
         c.as_json() for c in calm.checkpoints()
     )
