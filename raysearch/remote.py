@@ -105,6 +105,29 @@ def patiently(address: str, action: Callable[[], Result]) -> Result:
     return result
 
 
+def read_whole(system: pafs.FileSystem, path: str) -> bytes:
+    """One version of a file that another process may replace or delete meanwhile.
+
+    pyarrow asks an object store for the size, and then for that many bytes of whatever is there by then.
+    A read therefore counts, and so does its failure, only if the file is still the same afterwards.
+    """
+    while True:
+        with system.open_input_file(path) as file:
+            try:
+                content = bytes(file.read())
+            except OSError:
+                if _is_current(file, system, path):
+                    raise
+            else:
+                if isinstance(system, pafs.LocalFileSystem) or _is_current(file, system, path):
+                    return content
+
+
+def _is_current(file: pa.NativeFile, system: pafs.FileSystem, path: str) -> bool:
+    with system.open_input_file(path) as latest:
+        return (latest.size(), latest.metadata()) == (file.size(), file.metadata())  # which has the ETag
+
+
 def read_address(address: str, limit_bytes: int) -> bytes:
     system, path = open_address(address)
 

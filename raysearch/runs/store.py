@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from raysearch.data.table_writing import parquet_bytes
 from raysearch.data.whole_files import put_whole
 from raysearch.errors import StorageError, UserError
-from raysearch.remote import open_address, patiently
+from raysearch.remote import open_address, patiently, read_whole
 
 Result = TypeVar("Result")
 
@@ -91,11 +91,7 @@ class Store:
         return files
 
     def read(self, name: str) -> bytes:
-        def read() -> bytes:
-            with self.fs.open_input_stream(f"{self.root}/{name}", compression=None) as file:
-                return bytes(file.read())
-
-        return self._do(read)
+        return self._do(lambda: read_whole(self.fs, f"{self.root}/{name}"))
 
     def write(self, name: str, content: bytes) -> None:
         """A reader sees the old content or the new, never a part.

@@ -1,4 +1,5 @@
 import json
+import logging
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from raysearch import workflows
 from raysearch.errors import UserError
 from raysearch.runs import lease
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.store import Store
 from raysearch.workflows.run_setup import run_folder_at
 from tests.support.corpus import read_csv, write_csv
 from tests.support.fake_runs import typical_run
@@ -57,6 +59,24 @@ def test_a_run_in_an_object_store_reads_as_on_a_disk_and_each_file_is_one_reques
     ]
     assert figures[0] == figures[1] != []
     assert remote.write_report("") == "s3://bucket/my run/report.html"
+
+
+@pytest.mark.parametrize("new", [b"n" * 40_001, b"n" * 40_000, b"n", b"", None], ids=lambda new: new and len(new))
+@pytest.mark.parametrize("moment", ["HEAD", "GET"])
+def test_a_file_that_is_replaced_or_deleted_during_a_read_is_seen_whole(bucket, caplog, monkeypatch, moment, new):
+    store, old = Store(bucket), b"o" * 40_000
+    store.write("file", old)
+    changes = [lambda: store.delete("file") if new is None else store.write("file", new)]
+
+    def interfere(record):  # the server logs a request just before it sends the answer
+        if changes and f"{moment} " in record.getMessage():
+            changes.pop()()
+
+    monkeypatch.setattr(logging.getLogger("werkzeug"), "filters", [interfere])
+    with caplog.at_level("INFO", "werkzeug"):
+        found = store.find("file")
+    assert not changes
+    assert found in (old, new)
 
 
 def test_a_newer_format_and_a_damaged_record_are_named(run, cli):
