@@ -69,16 +69,15 @@ class Story:
         return set(self.run.store.names("checkpoints")) - {checkpoint.name for checkpoint in self.run.checkpoints()}
 
     def save(self):
-        """Freeze a worker again and again, and kill it once it is caught between the files of a checkpoint."""
-        deadline, workers = time.monotonic() + 5, self.a_worker()
+        """Let a worker run in slices shorter than a save, and kill it between the files of a checkpoint."""
+        deadline, workers, before = time.monotonic() + 15, self.a_worker(), self.half_saved()
         while workers and time.monotonic() < deadline:
-            before = self.half_saved()
-            time.sleep(self.random.uniform(0, 0.05))
+            workers[0].resume()
+            time.sleep(self.random.uniform(0, 0.03))
             workers[0].suspend()
-            if (begun := self.half_saved() - before) and (time.sleep(0.5) or begun & self.half_saved()):
+            if (begun := self.half_saved() - before) and (time.sleep(1) or begun & self.half_saved()):
                 self.caught_saving += 1
                 break
-            workers[0].resume()
         for worker in workers:
             worker.kill()
         return bool(workers)
@@ -147,7 +146,8 @@ def cluster(network):
 
 def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
     kills = ["worker"] * 58 + ["save"] * 24 + ["node"] * 11 + ["driver"] * 5 + ["head"] * 2
-    faults, caught_saving = [*kills[:: 100 // KILLS], "link", "storage", "hang"], 0
+    kills = [kills[number * len(kills) // KILLS] for number in range(KILLS)]
+    faults, caught_saving = [*kills, "link", "storage", "hang"], 0
     random.Random(SEED).shuffle(faults)
     for number in itertools.count():
         story = Story(cluster, search, f"faults-{number}", search__trials=40, resources__hang_minutes=1)
