@@ -147,7 +147,7 @@ def cluster(network):
 def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
     kills = ["worker"] * 58 + ["save"] * 24 + ["node"] * 11 + ["driver"] * 5 + ["head"] * 2
     kills = [kills[number * len(kills) // KILLS] for number in range(KILLS)]
-    faults, caught_saving = [*kills, "link", "storage", "hang"], 0
+    faults, caught_saving = [*kills, *["link"] * 4, "storage", "hang"], 0
     random.Random(SEED).shuffle(faults)
     for number in itertools.count():
         story = Story(cluster, search, f"faults-{number}", search__trials=40, resources__hang_minutes=1)

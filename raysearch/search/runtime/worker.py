@@ -33,6 +33,15 @@ def is_storage_fault(error: BaseException) -> bool:
     return isinstance(error, StorageError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
 
 
+def is_lost_contact(error: BaseException, alone: bool) -> bool:
+    """With the driver's node or another rank. That is no fault of the trial, which new workers take up."""
+    import torch
+
+    if isinstance(error, ray.exceptions.RayActorError):
+        return True
+    return not alone and (isinstance(error, torch.distributed.DistError) or bool(_LOST_PEER.search(str(error))))
+
+
 class Link:
     """One rank's line to its trial's actor."""
 
@@ -111,7 +120,7 @@ def serve(config: dict[str, Any]) -> None:
         except Exception as error:
             if is_storage_fault(error):
                 return link.send(StorageError(str(error)))
-            if not alone and (isinstance(error, torch.distributed.DistError) or _LOST_PEER.search(str(error))):
+            if is_lost_contact(error, alone):
                 raise
             # The other ranks may be waiting for this one. And after most CUDA errors, every later call fails too.
             is_last = not (alone and isinstance(error, UserError))
