@@ -26,6 +26,7 @@ from raysearch.fairness.metrics import (
     group_rates,
     group_wf1s,
     language_figure,
+    languages_with_a_gap,
     number,
     over_languages,
     summarise,
@@ -134,8 +135,7 @@ class Evidence:
     @property
     def languages_with_a_gap(self) -> list[str]:
         measure = self.measure if self.measure in MEASURES else "avg_gap"  # a user's may need errors to be defined
-        languages = summarise(self._truth, measure).languages if self.utterances else {}
-        return [name for name, figures in languages.items() if figures.gap is not None]
+        return languages_with_a_gap(self._truth.cells, [utterance.label for utterance in self.utterances], measure)
 
     def outcomes(self, checkpoint: str) -> Outcomes:
         truth, predicted = self._truth, self._predictions(checkpoint)["prediction"].to_pylist()

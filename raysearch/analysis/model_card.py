@@ -27,6 +27,7 @@ _CAVEATS: tuple[str, ...] = (
     "few_speakers",
     "few_utterances",
     "one_group",
+    "few_emotions",
     "shared_speakers",
     "unknown_group",
 )

@@ -9,6 +9,7 @@ from raysearch.data.utterances import NO_LANGUAGE
 from raysearch.fairness.harm import Harm
 from raysearch.fairness.intervals import LEVEL, Difference
 from raysearch.fairness.measures import SCORES, measure_of
+from raysearch.fairness.metrics import COMPARABLE
 
 ROLES = {"erm": "ERM", "paper": "the paper's settings"}
 FIGURE_NAMES = {
@@ -61,7 +62,10 @@ def change(difference: Difference | None) -> str:
 
 def confirmable_text(limit: float | None, gap_name: str = "gap") -> str:
     if limit is None:
-        return "There is no test split with two groups in a language, so no gap could be confirmed."
+        return (
+            f"No {gap_name} could be confirmed: that takes a test split, with audio of its own, in which a language "
+            f"has two groups to compare. {COMPARABLE}"
+        )
     return (
         f"For a model with no true {gap_name}, the test split would confirm a limit of about {limit:.1f} points half "
         "of the time. A smaller limit can pass too, but less often."

@@ -17,6 +17,7 @@ from raysearch.analysis.wording import (
 from raysearch.cli.console import console, say
 from raysearch.data.label_skew import LabelSkew
 from raysearch.fairness.measures import PARITIES, SCORES
+from raysearch.fairness.metrics import COMPARABLE
 from raysearch.text import as_key
 
 
@@ -73,7 +74,7 @@ def print_metrics(result: dict[str, Any]) -> None:
     if result["worst_language"] and len(result["languages"]) > 1:
         say(f"Worst language: {result['worst_language']}, with a gap of {result['worst_language_gap']:.1f}.")
     if any(figures["avg_gap"] is None for figures in result["languages"].values()):
-        say("A dash is undefined: that language has fewer than two groups, or they share no class.")
+        say(f"A dash is undefined: that language has no two groups to compare. {COMPARABLE}")
     print_noise(result, "This")
 
 

@@ -10,9 +10,10 @@ from raysearch.data.clips import Clip, inspect_clips
 from raysearch.data.folds import assign_folds
 from raysearch.data.label_skew import LabelSkew, label_skew
 from raysearch.data.problems import Problem, Reading
-from raysearch.data.utterances import SPLITS, Utterance, in_split
+from raysearch.data.utterances import SPLITS, Utterance, cells_of, in_split
 from raysearch.data.vocabulary import marks_no_emotion
 from raysearch.errors import UserError, some
+from raysearch.fairness.metrics import COMPARABLE, languages_with_a_gap
 from raysearch.progress import OnProgress, ignore
 from raysearch.schema import Record
 
@@ -215,6 +216,15 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
     places = dict.fromkeys(cell[:2] for cell in cells if cell[0] != "train")
     if alone := [" ".join(place) for place in places if groups[place] < 2]:
         yield Problem("one_group", f"Fewer than two values of {group_name}, so no gap, in: {some(alone)}.", alone)
+    comparable = {
+        (split, language)
+        for split in ("dev", "test")
+        for own in [in_split(utterances, split)]
+        for language in languages_with_a_gap(cells_of(own, data), [utterance.label for utterance in own])
+    }
+    if apart := [" ".join(place) for place in places if groups[place] >= 2 and place not in comparable]:
+        message = f"The groups have too few emotions in common for an AVG gap, in: {some(apart)}. {COMPARABLE}"
+        yield Problem("few_emotions", message, apart)
     if small := [f"{' '.join(c)} ({len(m)})" for c, m in judged.items() if len(m) < MIN_CELL_UTTERANCES]:
         message = f"Fewer than {MIN_CELL_UTTERANCES} utterances, so a gap is mostly noise, in: {some(small)}."
         yield Problem("few_utterances", message, small)

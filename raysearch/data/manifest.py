@@ -116,7 +116,8 @@ def read_corpus(data: Data, reading: Reading | None = None) -> list[Utterance]:
     drawn = Counter(u.split for u, was in zip(with_splits(utterances, data), given, strict=True) if u.split != was)
     if drawn:
         counts = ", ".join(f"{drawn[split]} for {split}" for split in SPLITS if drawn[split])
-        message = f"The manifest lacks a split, so utterances were drawn by data.split_seed: {counts}."
+        cause = "A language has no dev split" if all(given) else "A manifest has no splits"
+        message = f"{cause}, so utterances were drawn by data.split_seed: {counts}."
         reading.fallbacks.append(Problem("drawn_splits", message))
     seen: Counter[str] = Counter()
     for utterance in utterances:

@@ -17,6 +17,7 @@ from raysearch.schema import Record
 RATES = ("tpr", "fpr", "wf1", "acc")
 GAPS = tuple(f"{rate}_gap" for rate in RATES)
 FIGURES = (*SCORES, *GAPS, "avg_gap", *PARITIES)
+COMPARABLE = "Groups can be compared if two of them have at least two emotions each, and all share one."
 
 
 class GroupFigures(Record):
@@ -202,6 +203,14 @@ def summarise(outcomes: Outcomes, measure: str = "avg_gap", score: str = "wf1") 
         worst_recall_gap=number(np.fmax.reduce(recall_gaps, axis=None)),
         languages=languages,
     )
+
+
+def languages_with_a_gap(cells: Cells, labels: Sequence[str], measure: str = "avg_gap") -> list[str]:
+    """Where a built-in measure is defined, whatever a model answers."""
+    if not labels:
+        return []
+    gaps = language_figure(Outcomes.of(cells, labels, labels).counts(), measure)
+    return [language for language, gap in zip(cells.languages, gaps, strict=True) if not np.isnan(gap)]
 
 
 def guessing_wf1(cells: Cells, labels: Sequence[str], score: str = "wf1") -> float:

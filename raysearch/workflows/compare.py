@@ -16,6 +16,7 @@ from raysearch.data.utterances import is_unseen
 from raysearch.errors import UserError
 from raysearch.fairness.harm import harm_of
 from raysearch.fairness.measures import measure_named
+from raysearch.fairness.metrics import COMPARABLE
 from raysearch.runs.folder import RunFolder
 
 
@@ -50,7 +51,7 @@ def compare(
     if not user_code.is_usable(evidence.measure):
         raise UserError(f"The gap is the user's own {evidence.measure}. Add --trust-code, or choose another --gap.")
     if not evidence.languages_with_a_gap:
-        raise UserError(f"No language has two groups in the {split} split, so there is no gap to compare.")
+        raise UserError(f"No language has two groups to compare in the {split} split, so it shows no gap. {COMPARABLE}")
     for run in {side.run.location: side.run for side in (a, b) if split == "test"}.values():
         run.begin_test_use("compare")
     mine, theirs = evidence.estimate("first"), evidence.estimate("second")

@@ -17,7 +17,8 @@ from raysearch.data.manifest import fingerprint, read_corpus
 from raysearch.data.problems import Reading
 from raysearch.data.utterances import cells_of, judging
 from raysearch.errors import UserError
-from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
+from raysearch.fairness.measures import MEASURES
+from raysearch.fairness.metrics import COMPARABLE, Outcomes, guessing_wf1, languages_with_a_gap, summarise
 from raysearch.progress import OnProgress, Say, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
@@ -79,6 +80,11 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
             "so there is no gap to search on. `raysearch check` shows the counts."
         )
     labels = [utterance.label for utterance in judging(corpus.utterances)]
+    if kind == "search" and spec.search.gap in MEASURES and not languages_with_a_gap(dev, labels, spec.search.gap):
+        raise UserError(
+            f"In the dev split, the groups have too few emotions in common for the {MEASURES[spec.search.gap].title}, "
+            f"so there is no gap to search on. {COMPARABLE} `raysearch check` shows the counts."
+        )
     summarise(Outcomes.of(dev, labels, labels[::-1]), spec.search.gap)  # a fault in the user's measure is met now
     return corpus, fingerprint(listed)
 

@@ -4,6 +4,7 @@ import pytest
 
 from raysearch import workflows
 from raysearch.analysis.choice import checkpoint_to_use
+from raysearch.errors import UserError
 from tests.support.fake_runs import FakeRun, fixed
 
 
@@ -88,6 +89,20 @@ def test_nothing_is_claimed_for_a_language_with_one_gender(tmp_path):
     assert (every["confirmed"], every["test_uses"], "no two groups in =en" in every["reason"]) == (False, 0, True)
     assert "says nothing of =en" in workflows.confirm(tmp_path, max_gap=50)["reason"]
     assert "says nothing of =en" in workflows.select(tmp_path, max_gap=50, worst_language=True)["reason"]
+
+
+def test_two_groups_with_one_emotion_are_not_called_missing(tmp_path):
+    def joy_only(utterances):
+        for utterance in utterances:
+            utterance.label = "joy" if utterance.split == "test" else utterance.label
+
+    fake = FakeRun(tmp_path, edit=joy_only)
+    fake.add_trial([(0.7, 0.7)])
+    with pytest.raises(UserError, match="at least two emotions each"):
+        workflows.confirm(tmp_path, max_gap=50)
+    with pytest.raises(UserError, match="at least two emotions each"):
+        workflows.compare(tmp_path, tmp_path, split="test")
+    assert "at least two emotions each" in report(fake.run) and fake.run.test_uses() == []
 
 
 def test_a_claim_on_the_worst_language_prints_and_tests_that_gap(tmp_path, cli):

@@ -70,6 +70,41 @@ def test_speakers_in_two_splits_are_named(manifest, tmp_path):
     assert problems(workflows.check(write_csv(tmp_path / "m.csv", rows)))["shared_speakers"]["items"] == ["Ann"]
 
 
+@pytest.mark.parametrize("women, men", [("a", "a"), ("ab", "a"), ("ab", "cd")])
+def test_groups_with_too_few_emotions_in_common_are_named_as_the_cause_and_refuse_a_search(
+    cli, manifest, tiny, spec_path, tmp_path, women, men
+):
+    rows = [row | {"audio": manifest.parent / row["audio"]} for row in read_csv(manifest)]
+    for number, row in enumerate(rows):
+        labels = "abcd" if row["split"] == "train" else women if row["gender"] == "female" else men
+        row["label"] = labels[number % len(labels)]
+    path = write_csv(tmp_path / "m.csv", rows)
+    result = workflows.check(path)
+    assert problems(result)["few_emotions"]["items"] == ["dev de", "dev en", "test de", "test en"]
+    assert (result["smallest_confirmable_gap"], "one_group" in problems(result)) == (None, False)
+    assert "at least two emotions each" in cli("check", path).out.rpartition("could be confirmed")[2]
+    search = ["search", spec_path, "--out", tmp_path / "run", *as_flags(tiny(data__manifest=str(path)))]
+    refused = cli(*search)
+    assert (refused.code, "too few emotions in common" in refused.err, (tmp_path / "run").exists()) == (2, True, False)
+    assert cli(*search, "--dry-run", "--set=search.gap=acc_gap").code == 0
+    assert "few_emotions" not in problems(workflows.check(manifest))
+
+
+@pytest.mark.parametrize(
+    "given, cause",
+    [
+        ({}, "has no splits"),
+        ({"train": "train", "dev": "train", "test": "test"}, "no dev split"),
+    ],
+)
+def test_the_note_on_drawn_splits_says_what_was_missing(manifest, tmp_path, given, cause):
+    rows = [
+        row | {"audio": manifest.parent / row["audio"], "split": given.get(row["split"], "")}
+        for row in read_csv(manifest)
+    ]
+    assert cause in problems(workflows.check(write_csv(tmp_path / "m.csv", rows)))["drawn_splits"]["message"]
+
+
 @needs_shared
 @pytest.mark.slow
 def test_real_speech_with_one_speaker_per_gender_is_warned_of():
