@@ -67,7 +67,11 @@ def search() -> dict[str, Any] | None:
         return None
     with new_job("scaled", 4, 7, "bfloat16") as job:
         settings = {"model.name": job.folder, "data.manifest": job.folder / "manifest.csv", "search.trials": 2}
-        settings |= {"train.epochs": 1, "resources.gpus_per_worker": int(DEVICE == "cuda")}
+        settings |= {
+            "model.modality": "unimodal",
+            "train.epochs": 1,
+            "resources.gpus_per_worker": int(DEVICE == "cuda"),
+        }
         command = [sys.executable, "-m", "raysearch", "search", "paper", "--out", str(job.folder / "run"), "--json"]
         command += [f"--set={key}={value}" for key, value in settings.items()]
         done = subprocess.run(
