@@ -203,6 +203,10 @@ def _leaks(utterances: Sequence[Utterance]) -> Iterator[Problem]:
             yield Problem("shared_speakers", message, shared)
 
 
+def _comparable_languages(utterances: Sequence[Utterance], data: Data) -> list[str]:
+    return languages_with_a_gap(cells_of(utterances, data), [utterance.label for utterance in utterances])
+
+
 def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
     group_name = " & ".join(data.group)
     cells = _by_cell(utterances, data)
@@ -216,13 +220,9 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
     places = dict.fromkeys(cell[:2] for cell in cells if cell[0] != "train")
     if alone := [" ".join(place) for place in places if groups[place] < 2]:
         yield Problem("one_group", f"Fewer than two values of {group_name}, so no gap, in: {some(alone)}.", alone)
-    comparable = {
-        (split, language)
-        for split in ("dev", "test")
-        for own in [in_split(utterances, split)]
-        for language in languages_with_a_gap(cells_of(own, data), [utterance.label for utterance in own])
-    }
-    if apart := [" ".join(place) for place in places if groups[place] >= 2 and place not in comparable]:
+    comparable = {split: _comparable_languages(in_split(utterances, split), data) for split in ("dev", "test")}
+    several = [place for place in places if groups[place] >= 2]
+    if apart := [f"{split} {language}" for split, language in several if language not in comparable[split]]:
         message = f"The groups have too few emotions in common for an AVG gap, in: {some(apart)}. {COMPARABLE}"
         yield Problem("few_emotions", message, apart)
     if small := [f"{' '.join(c)} ({len(m)})" for c, m in judged.items() if len(m) < MIN_CELL_UTTERANCES]:

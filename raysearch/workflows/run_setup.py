@@ -17,6 +17,7 @@ from raysearch.data.manifest import fingerprint, read_corpus
 from raysearch.data.problems import Reading
 from raysearch.data.utterances import cells_of, judging
 from raysearch.errors import UserError
+from raysearch.fairness.cells import Cells
 from raysearch.fairness.measures import MEASURES
 from raysearch.fairness.metrics import COMPARABLE, Outcomes, guessing_wf1, languages_with_a_gap, summarise
 from raysearch.progress import OnProgress, Say, ignore
@@ -60,6 +61,20 @@ def _varied(spec: Spec, key: str) -> list[object]:
     return [spec.values()[key], *(choices if isinstance(choices, list) else []), *included]
 
 
+def _require_a_gap(dev: Cells, labels: list[str], spec: Spec) -> None:
+    gap = spec.search.gap
+    if not languages_with_a_gap(dev, labels, "acc_gap"):  # which any two groups have
+        raise UserError(
+            f"No language has two values of {' & '.join(spec.data.group)} in the dev split, "
+            "so there is no gap to search on. `raysearch check` shows the counts."
+        )
+    if gap in MEASURES and not languages_with_a_gap(dev, labels, gap):
+        raise UserError(
+            f"In the dev split, the groups have too few emotions in common for the {MEASURES[gap].title}, "
+            f"so there is no gap to search on. {COMPARABLE} `raysearch check` shows the counts."
+        )
+
+
 def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[CheckedCorpus, str]:
     """The corpus that a run would train on, and the fingerprint of its manifests."""
     listed = read_corpus(spec.data, reading := Reading())
@@ -73,18 +88,10 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     data = spec.data if kind == "search" else spec.data.model_copy(update={"folds": None})
     corpus = check_corpus(listed, data, on_progress, reading)
     corpus.require_sound()
-    dev = cells_of(judging(corpus.utterances), spec.data)
-    if kind == "search" and not ((dev.sums()[:, :-1] > 0).sum(axis=1) >= 2).any():
-        raise UserError(
-            f"No language has two values of {' & '.join(spec.data.group)} in the dev split, "
-            "so there is no gap to search on. `raysearch check` shows the counts."
-        )
-    labels = [utterance.label for utterance in judging(corpus.utterances)]
-    if kind == "search" and spec.search.gap in MEASURES and not languages_with_a_gap(dev, labels, spec.search.gap):
-        raise UserError(
-            f"In the dev split, the groups have too few emotions in common for the {MEASURES[spec.search.gap].title}, "
-            f"so there is no gap to search on. {COMPARABLE} `raysearch check` shows the counts."
-        )
+    judged = judging(corpus.utterances)
+    dev, labels = cells_of(judged, spec.data), [utterance.label for utterance in judged]
+    if kind == "search":
+        _require_a_gap(dev, labels, spec)
     summarise(Outcomes.of(dev, labels, labels[::-1]), spec.search.gap)  # a fault in the user's measure is met now
     return corpus, fingerprint(listed)
 
