@@ -8,6 +8,10 @@ class UserError(Exception):
     """Something the user can put right. The message says where, what was found and what to do."""
 
 
+class ModelUnavailable(UserError):
+    """This machine cannot fetch or read a model, or has other weights under its name. No setting is at fault."""
+
+
 class TrainingError(Exception):
     """Training could not give a result: the loss diverged, or every trial failed."""
 
