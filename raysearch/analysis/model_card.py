@@ -58,6 +58,11 @@ def _usage(info: ExportInfo) -> list[str]:
     return [command, "Or, with transformers alone:", f"```python\n{call}\n```"]
 
 
+def _base_weights(info: ExportInfo) -> list[str]:
+    rows = [[pin.name, pin.revision, *file] for pin in info.models for file in pin.weights.items()]
+    return ["## Base weights", Table(["Model", "Revision", "File", "SHA-256"], rows).markdown()] if rows else []
+
+
 def _claims(run: RunFolder, checkpoint: str) -> list[str]:
     found = []
     for verdict, row in verdicts_on(run, checkpoint):
@@ -112,6 +117,7 @@ def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Har
         f"{markdown_text(' with '.join(dict.fromkeys(base_models)))} ({spec.model.modality}), "
         f"trained with raysearch. It labels speech as: {markdown_text(', '.join(info.labels))}.",
         *_usage(info),
+        *_base_weights(info),
         "## What unseen data has confirmed",
         *_claims(run, info.checkpoint),
         "## Data",

@@ -15,7 +15,7 @@ from raysearch.config.spec import Spec
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.model.generation import continuations
-from raysearch.model.hub import model_folder
+from raysearch.model.hub import source_of
 from raysearch.model.loading import load_part, load_weights
 from raysearch.progress import OnProgress
 from raysearch.training.inference import Scorer
@@ -61,9 +61,9 @@ class TextSubject(_Writer):
 
     def __init__(self, name: str, model: str, on_progress: OnProgress) -> None:
         super().__init__(name, on_progress)
-        gpu = torch.cuda.is_available()
-        self._tokenizer = load_part(transformers.AutoTokenizer, model_folder(model))
-        self._model = load_weights(transformers.AutoModelForCausalLM, model, dtype="auto" if gpu else torch.float32)
+        gpu, source = torch.cuda.is_available(), source_of(model)
+        self._tokenizer = load_part(transformers.AutoTokenizer, source)
+        self._model = load_weights(transformers.AutoModelForCausalLM, source, dtype="auto" if gpu else torch.float32)
         self._model.to("cuda" if gpu else "cpu").eval()
 
     def answer(self, questions: Sequence[Question], sampling: Sampling = GREEDY) -> list[str]:

@@ -21,7 +21,8 @@ def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str
     speech = {name: weight for name, weight in weights.items() if not name.startswith(inside)}
     lora = backbone.settings.lora
     config = LoraConfig(
-        base_model_name_or_path=backbone.lm_name,
+        base_model_name_or_path=backbone.lm_source.repository,
+        revision=backbone.lm_source.revision,
         r=lora.r,
         lora_alpha=lora.alpha,
         lora_dropout=lora.dropout,

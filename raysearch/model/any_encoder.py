@@ -15,7 +15,6 @@ from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
 from raysearch.model.backbone import Backbone
 from raysearch.model.deepspeed_private import loading_whole
-from raysearch.model.hub import model_folder
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable.speech_features import Projector, empty_encoder, pooled, waveform_layers, whisper_layers
 
@@ -42,7 +41,7 @@ class OnAnyEncoder(Backbone):
 
     def __init__(self, settings: Model, lm_name: str, stretches: int) -> None:
         super().__init__(settings, settings.encoder, lm_name)
-        config = self.encoder_config = load_config(settings.encoder, "model.encoder", "whisper", *WAVEFORM_TYPES)
+        config = self.encoder_config = load_config(self.encoder_source, "model.encoder", "whisper", *WAVEFORM_TYPES)
         self.layers, self._stretches = _layers(settings, config.num_hidden_layers), stretches
         self.is_whisper = self.encodes_in_batches = config.model_type == "whisper"
         config.num_hidden_layers = self.layers[-1]  # later ones are never loaded
@@ -59,7 +58,7 @@ class OnAnyEncoder(Backbone):
 
     @functools.cached_property
     def feature_extractor(self) -> Any:
-        return load_part(transformers.AutoFeatureExtractor, model_folder(self.encoder_name, weights=False))
+        return load_part(transformers.AutoFeatureExtractor, self.encoder_source)
 
     def encoder_identity(self) -> dict[str, Any]:
         layers = {"layers": self.layers} if self.settings.encoder_layers else {}
@@ -68,7 +67,7 @@ class OnAnyEncoder(Backbone):
     def load_encoder(self) -> nn.Module:
         config = self.encoder_config
         with loading_whole():  # transformers' Whisper reads the shape of a weight, which sharding would have emptied
-            model = load_weights(transformers.AutoModel, self.encoder_name, config=config, dtype=self.dtype)
+            model = load_weights(transformers.AutoModel, self.encoder_source, config=config, dtype=self.dtype)
         if self.is_whisper:
             return model.encoder
         model.feature_extractor._freeze_parameters()  # or a gradient would be computed for the samples

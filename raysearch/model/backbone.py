@@ -21,8 +21,9 @@ from torch import Tensor, nn
 from raysearch import user_code
 from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
-from raysearch.model.hub import model_folder, weights_identity
+from raysearch.model.hub import source_of
 from raysearch.model.loading import load_part
+from raysearch.runs.pins import pins_of
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model
@@ -69,6 +70,8 @@ class Backbone(ABC):
     def __init__(self, settings: Model, encoder_name: str, lm_name: str) -> None:
         self.settings = settings
         self.encoder_name, self.lm_name = encoder_name, lm_name
+        # What `raysearch.model.loading` loads from, so that a run keeps to the weights that it began with.
+        self.encoder_source, self.lm_source = (source_of(name, pins_of(settings)) for name in (encoder_name, lm_name))
         self.dtype: torch.dtype = getattr(torch, settings.dtype)
 
     @property
@@ -115,7 +118,7 @@ class Backbone(ABC):
 
     def encoder_identity(self) -> dict[str, Any]:
         """All that a clip's features depend on."""
-        weights = weights_identity(model_folder(self.encoder_name))
+        weights = list(self.encoder_source.fingerprints().values())
         name = self.settings.backbone
         code = {"code": user_code.digest_in_use(name)} if user_code.is_import_path(name) else {}
         return {"backbone": name, "weights": weights, "dtype": self.settings.dtype} | code
@@ -149,4 +152,4 @@ class Backbone(ABC):
 
     @functools.cached_property
     def feature_extractor(self) -> Any:
-        return load_part(transformers.WhisperFeatureExtractor, model_folder(self.encoder_name, weights=False))
+        return load_part(transformers.WhisperFeatureExtractor, self.encoder_source)

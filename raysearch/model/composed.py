@@ -17,7 +17,6 @@ from raysearch.errors import UserError
 from raysearch.model.any_encoder import OnAnyEncoder
 from raysearch.model.backbone import Parts, Prompt
 from raysearch.model.four_bits import in_four_bits
-from raysearch.model.hub import model_folder
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable import modeling_composed, speech_features
 from raysearch.model.task import Task
@@ -33,7 +32,7 @@ class Composed(OnAnyEncoder):
 
     def __init__(self, settings: Model) -> None:
         super().__init__(settings, settings.lm, settings.audio_tokens)
-        self.lm_config = load_config(settings.lm, "model.lm")
+        self.lm_config = load_config(self.lm_source, "model.lm")
         if layers := settings.lm_layers:
             if layers > self.lm_config.num_hidden_layers:
                 raise UserError(
@@ -45,14 +44,13 @@ class Composed(OnAnyEncoder):
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        folder = model_folder(self.lm_name, weights=False)
-        return load_part(transformers.AutoTokenizer, folder, split_special_tokens=True)
+        return load_part(transformers.AutoTokenizer, self.lm_source, split_special_tokens=True)
 
     def load(self, with_encoder: bool, weights: bool = True) -> Parts:
         kind = transformers.AutoModelForCausalLM
         if weights:
             options = in_four_bits(self.settings.load_in_4bit, self.dtype)
-            lm = load_weights(kind, self.lm_name, config=self.lm_config, dtype=self.dtype, **options)
+            lm = load_weights(kind, self.lm_source, config=self.lm_config, dtype=self.dtype, **options)
         else:
             lm = kind.from_config(self.lm_config, dtype=self.dtype)
         speech = self.speech_modules(lm.get_input_embeddings().embedding_dim, with_encoder, weights)

@@ -1,32 +1,56 @@
 """transformers' loaders, with errors that name the cause. None runs code from a model's folder."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import transformers
 
-from raysearch.errors import UserError
-from raysearch.model.hub import model_folder
+from raysearch.errors import ModelUnavailable, UserError
+from raysearch.model.hub import Source
+from raysearch.model.weight_files import is_safetensors
 
 transformers.logging.set_verbosity_error()  # loading a part of a checkpoint is meant, and would list the rest
 transformers.logging.disable_progress_bar()
 
 
-def load_part(kind: Any, folder: Path, **options: Any) -> Any:
-    if kind.__name__.startswith("Auto"):
-        options["trust_remote_code"] = False
+def _loaded(kind: Any, folder: Path, **options: Any) -> Any:
     try:
-        return kind.from_pretrained(str(folder), **options)
+        return _from_pretrained(kind, str(folder), **options)
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"{folder} cannot be loaded as {kind.__name__}: {cause}") from None
+        fault = ModelUnavailable if isinstance(error, OSError) else UserError
+        raise fault(f"{folder} cannot be loaded as {kind.__name__}: {cause}") from None
 
 
-def load_weights(kind: Any, name: str, **options: Any) -> Any:
+def _from_pretrained(kind: Any, place: str, **options: Any) -> Any:
+    return kind.from_pretrained(place, **options, **{"trust_remote_code": False} if "Auto" in kind.__name__ else {})
+
+
+def load_part(kind: Any, source: Source, **options: Any) -> Any:
+    """A tokenizer, a feature extractor or a processor. transformers fetches whatever files it has."""
+    folder = source.completed(kind.__name__, functools.partial(_from_pretrained, kind))
+    try:
+        part = _loaded(kind, folder, **options)
+        tokenizer = getattr(part, "tokenizer", part) if isinstance(part, transformers.ProcessorMixin) else part
+        # Without its files, transformers builds a tokenizer of special tokens alone, and says nothing.
+        if isinstance(tokenizer, transformers.PreTrainedTokenizerBase) and not _can_spell(tokenizer):
+            raise ModelUnavailable(f"{folder} has no tokenizer's vocabulary, such as tokenizer.json.")
+    except UserError as error:
+        raise source.unreached(error) from None
+    return part
+
+
+def _can_spell(tokenizer: Any) -> bool:
+    return bool(tokenizer.decode(tokenizer.encode("a", add_special_tokens=False), skip_special_tokens=True).strip())
+
+
+def load_weights(kind: Any, source: Source, **options: Any) -> Any:
     """transformers fills in missing weights at random and only warns; here that is an error."""
-    model, found = load_part(kind, model_folder(name), output_loading_info=True, **options)
+    options["use_safetensors"] = any(map(is_safetensors, source.weights()))
+    model, found = _loaded(kind, source.folder, output_loading_info=True, **options)
     if missing := sorted(found["missing_keys"]):
-        raise UserError(f"{name} lacks {len(missing)} weights of {kind.__name__}, such as {missing[0]}.")
+        raise UserError(f"{source.name} lacks {len(missing)} weights of {kind.__name__}, such as {missing[0]}.")
     for layer in model.modules():
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             # At its first evaluation, bitsandbytes would repack a 4-bit layer into a form that has no gradient.
@@ -34,9 +58,9 @@ def load_weights(kind: Any, name: str, **options: Any) -> Any:
     return model
 
 
-def load_config(name: str, key: str, *model_types: str) -> Any:
-    config = load_part(transformers.AutoConfig, model_folder(name, weights=False))
+def load_config(source: Source, key: str, *model_types: str) -> Any:
+    config = _loaded(transformers.AutoConfig, source.folder)
     if model_types and config.model_type not in model_types:
         wanted = " or ".join(model_types)
-        raise UserError(f"{key} is {name}, a {config.model_type} model, but this backbone needs {wanted}.")
+        raise UserError(f"{key} is {source.name}, a {config.model_type} model, but this backbone needs {wanted}.")
     return config

@@ -13,7 +13,6 @@ import transformers
 from torch import Tensor, nn
 
 from raysearch.model.backbone import Parts
-from raysearch.model.hub import model_folder
 from raysearch.model.loading import load_part
 from raysearch.model.speech_llms import Qwen2Audio
 
@@ -44,9 +43,8 @@ class Omni(Qwen2Audio):
     @functools.cached_property
     def processor(self) -> Any:
         """The tokenizer, with the processor's template. The processor itself would need torchvision."""
-        folder = model_folder(self.lm_name, weights=False)
-        tokenizer = load_part(transformers.AutoTokenizer, folder)
-        published = transformers.ProcessorMixin.get_processor_dict(folder)[0]
+        tokenizer, read = load_part(transformers.AutoTokenizer, self.lm_source), transformers.ProcessorMixin
+        published = read.get_processor_dict(self.lm_source.completed("template", read.get_processor_dict))[0]
         tokenizer.chat_template = published.get("chat_template") or tokenizer.chat_template
         return tokenizer
 

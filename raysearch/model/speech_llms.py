@@ -19,7 +19,6 @@ from torch import Tensor, nn
 from raysearch.data.samples import SAMPLE_RATE, wav_bytes
 from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt
 from raysearch.model.four_bits import in_four_bits
-from raysearch.model.hub import model_folder
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable.speech_features import whisper_states
 from raysearch.model.task import Task
@@ -42,11 +41,11 @@ class PretrainedSpeechLLM(Backbone):
     def __init__(self, settings: Model) -> None:
         name = settings.name or self.default_name
         super().__init__(settings, name, name)
-        self.config = load_config(name, "model.name", *self.model_types)
+        self.config = load_config(self.lm_source, "model.name", *self.model_types)
 
     @functools.cached_property
     def processor(self) -> Any:
-        return load_part(transformers.AutoProcessor, model_folder(self.lm_name, weights=False))
+        return load_part(transformers.AutoProcessor, self.lm_source)
 
     @property
     def tokenizer(self) -> Any:
@@ -69,18 +68,19 @@ class PretrainedSpeechLLM(Backbone):
         config.text_config.num_hidden_layers = 0
         if vars(config.text_config).get("layer_types"):
             config.text_config.layer_types = []
-        return load_weights(self.model_class, self.lm_name, config=config, dtype=self.dtype).model.audio_tower
+        return load_weights(self.model_class, self.lm_source, config=config, dtype=self.dtype).model.audio_tower
 
     def built(self, config: Any, weights: bool) -> Any:
         if not weights:
             return self.model_class(config).to(self.dtype)
         kept = ("lm_head", "model.visual", self.encoder_module, self.projector_module)
         options = in_four_bits(self.settings.load_in_4bit, self.dtype, *kept)
-        return load_weights(self.model_class, self.lm_name, config=config, dtype=self.dtype, **options)
+        return load_weights(self.model_class, self.lm_source, config=config, dtype=self.dtype, **options)
 
     def save_whole(self, parts: Parts, task: Task, folder: Path) -> None:
         model: Any = parts.root
-        for file in model_folder(self.lm_name).iterdir():  # the processor's, as they were published
+        _ = self.processor, self.feature_extractor  # which fetches their files
+        for file in self.lm_source.folder.iterdir():  # the processor's, as they were published
             if file.suffix in (".json", ".txt", ".jinja", ".model") and not file.name.endswith(".index.json"):
                 shutil.copyfile(file, folder / file.name)
         model.save_pretrained(folder, max_shard_size="4GB")

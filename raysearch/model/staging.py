@@ -1,33 +1,58 @@
-"""Before a run begins: fetch a model's weights, and see that it loads and can tell the labels apart."""
+"""Before a run begins: see that a model can be built and can tell the labels apart, and pin it, without its weights."""
 
 import contextlib
-import hashlib
 import importlib.metadata
-import json
 from collections.abc import Sequence
+from typing import Any
 
 from raysearch import __version__, user_code
 from raysearch.config.sections import Model
-from raysearch.data.cache import cache_root
-from raysearch.data.whole_files import put_whole
-from raysearch.errors import UserError
-from raysearch.model.hub import model_folder
+from raysearch.config.spec import Spec
+from raysearch.errors import ModelUnavailable, UserError
+from raysearch.model.hub import source_of
+from raysearch.model.remembered import recall, remember
+from raysearch.runs.pins import NAME_KEYS, Pin, pins_of
 
 
-def _stamp(names: Sequence[str]) -> list[str]:
-    files = (path for name in names for path in sorted(model_folder(name).iterdir()))
-    return [f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in files]
+def stage(model: Model, labels: Sequence[str]) -> dict[str, Any]:
+    """Returns the encoder's identity, which keys the feature cache."""
+    return _staged(model, labels)["identity"]
 
 
-def stage(model: Model, labels: Sequence[str]) -> None:
+def pin_models(spec: Spec, labels: Sequence[str], searched: bool) -> list[Pin]:
+    """A pin for the spec's models and, if it is `searched`, for all that `space` and `search.include` name."""
+    pins = _pins(spec.model, labels)
+    choices = [{key: value} for key, span in spec.space.items() if isinstance(span, list) for value in span]
+    for settings in [*choices, *spec.search.include] if searched else []:
+        pins += [source_of(name).new_pin() for key in NAME_KEYS if (name := settings.get(f"model.{key}"))]
+        if "model.backbone" in settings:  # which may name a model itself
+            try:
+                pins += _pins(spec.with_settings(settings).model, labels)
+            except ModelUnavailable:
+                raise
+            except UserError:
+                continue  # a fault of that setting, which its trial will report
+    return list(dict.fromkeys(pins))
+
+
+def _pins(model: Model, labels: Sequence[str]) -> list[Pin]:
+    named = {getattr(model, key) for key in NAME_KEYS}
+    pins = (source_of(name, pins_of(model)).new_pin() for name in _staged(model, labels)["names"])
+    return [pin if pin.name in named else pin.model_copy(update={"default_of": model.backbone}) for pin in pins]
+
+
+def _state(model: Model, names: Sequence[str]) -> list[Any]:
+    sources = [source_of(name, pins_of(model)) for name in names]
+    return [[source.new_pin().as_json(), source.state()] for source in sources]
+
+
+def _staged(model: Model, labels: Sequence[str]) -> dict[str, Any]:
     """A model that has passed is remembered: the check imports torch, which a search's driver has no other use for."""
-    facts = [model.model_dump(), list(labels), __version__, importlib.metadata.version("transformers")]
-    facts += [user_code.digest_in_use(model.backbone)] if user_code.is_import_path(model.backbone) else []
-    path = cache_root() / "models-1" / hashlib.blake2b(json.dumps(facts).encode(), digest_size=16).hexdigest()
-    with contextlib.suppress(OSError, ValueError, UserError):
-        names, stamp = json.loads(path.read_text())
-        if stamp == _stamp(names):
-            return
+    question = ["staged", model.model_dump(), list(labels), __version__, importlib.metadata.version("transformers")]
+    question += [user_code.digest_in_use(model.backbone)] if user_code.is_import_path(model.backbone) else []
+    with contextlib.suppress(OSError):
+        if (passed := recall(question)) and passed["state"] == _state(model, passed["names"]):
+            return passed
     import torch
 
     from raysearch.model.backbones import backbone_for
@@ -39,7 +64,7 @@ def stage(model: Model, labels: Sequence[str]) -> None:
     if model.lora.targets:
         with torch.device("meta"):
             Network(backbone, weights=False)
-    names = [backbone.encoder_name, backbone.lm_name]
-    passed = json.dumps([names, _stamp(names)])
-    with contextlib.suppress(OSError):
-        put_whole(path, lambda partial: partial.write_text(passed))
+    names = list(dict.fromkeys([backbone.encoder_name, backbone.lm_name]))
+    passed = {"names": names, "state": _state(model, names), "identity": backbone.encoder_identity()}
+    remember(question, passed)
+    return passed

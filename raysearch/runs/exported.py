@@ -7,6 +7,7 @@ from typing import Any
 
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
+from raysearch.runs.pins import Pin
 from raysearch.runs.records import FORMAT, read_record
 from raysearch.runs.store import Store, checksums_of
 from raysearch.schema import Record
@@ -24,6 +25,7 @@ class ExportInfo(Record):
     answer_token_ids: list[int]
     dev: dict[str, Any]  # as `raysearch metrics --intervals` gives them
     versions: dict[str, str]
+    models: list[Pin] = []  # the base models that it was trained on
     merged: bool = False  # the folder is a whole model, and the adapter lies in a folder of its own
     checksums: dict[str, int] = {}  # CRC-32 of each file of weights
 

@@ -20,6 +20,7 @@ from raysearch.errors import UserError
 from raysearch.remote import is_address
 from raysearch.runs.audits import AuditFolder
 from raysearch.runs.checkpoints import CheckpointFolder
+from raysearch.runs.pins import pinned
 from raysearch.runs.records import (
     Checkpoint,
     Choice,
@@ -154,7 +155,8 @@ class RunFolder(CheckpointFolder):
         return [self.trial(number) for number in self._trial_numbers(".json")]
 
     def spec_of(self, trial: Trial) -> Spec:
-        return self.info.spec.with_settings(trial.settings).model_copy(update={"resources": trial.resources})
+        spec = self.info.spec.with_settings(trial.settings).model_copy(update={"resources": trial.resources})
+        return pinned(spec, self.info.models)
 
     def end_trial(self, number: int, end: TrialEnd) -> None:
         self.store.write_json(f"trials/t{number:03d}.end.json", end.model_dump())

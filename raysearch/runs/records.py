@@ -11,6 +11,7 @@ from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.objectives.base import Evaluation
+from raysearch.runs.pins import Pin
 from raysearch.runs.store import Store
 from raysearch.schema import Record
 
@@ -29,6 +30,7 @@ class RunInfo(Record):
     data_fingerprint: str
     guessing_wf1: float  # in the score that the search maximises
     versions: dict[str, str]
+    models: list[Pin] = []  # a run that has none loads whatever its models' names stand for
     reader: int = 1  # of manifests. The first knew fewer columns, and drew each manifest's splits by gender
     synthetic: bool = False
     replay_of: str | None = None  # the run whose test split this one shares

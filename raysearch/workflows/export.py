@@ -54,9 +54,10 @@ def export(
         dev=dev.as_json(),
         merged=merge or not backbone.writes,
         versions=folder.info.versions,
+        models=[pin for pin in folder.info.models if pin.name in (backbone.encoder_name, backbone.lm_name)],
     )
     harm = evidence.harm(record.name, Front.of_run(folder).reference("erm"))
-    card = model_card(folder, info, dev, harm, [backbone.lm_name, backbone.encoder_name])
+    card = model_card(folder, info, dev, harm, [backbone.lm_source.repository, backbone.encoder_source.repository])
     location = write_export(out, info, adapter, card, functools.partial(save_merged, backbone, adapter, task))
     verdicts = verdicts_on(folder, record.name)
     return {

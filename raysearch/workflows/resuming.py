@@ -1,7 +1,7 @@
-"""Whether a spec and its data are still those of the run that is to go on."""
+"""Whether a spec, its data and its weights are still those of the run that is to go on."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from raysearch.data.manifest import fingerprint, read_corpus, says_the_same
 from raysearch.errors import UserError
 from raysearch.remote import is_address
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.pins import Pin
 
 _FREE = ("resources.", "search.trials", "search.max_hours", "search.callbacks", "search.prune", "search.select")
 _PLACES = ("data.manifest", "data.root", "data.columns")  # what they lead to is what counts
@@ -30,6 +31,14 @@ def changed_code(run: RunFolder, spec: Spec) -> list[str]:
     return [name for name, code in spec.code.items() if run.info.spec.code.get(name) != code]
 
 
+def require_same_weights(pins: Sequence[Pin]) -> None:
+    """As far as this machine has them. Every process checks again as it loads them."""
+    from raysearch.model.hub import source_of  # only the training stack has the hub's client
+
+    for pin in pins:
+        source_of(pin.name, pins).require_unchanged()
+
+
 def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
     """Returns the place of each utterance's audio that is no longer where the run has it."""
     if run.info.kind != kind:
@@ -46,6 +55,7 @@ def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
             f"The code of {spec.search.gap} has changed since {run.location} began, so its gaps could not be compared. "
             "Restore it, or choose another --out."
         )
+    require_same_weights(run.info.models)
     listed = read_corpus(spec.data)
     if fingerprint(listed) != run.info.data_fingerprint and not (
         run.info.reader == 1 and says_the_same(listed, run.utterances, run.data_summary().left_out, spec.data)

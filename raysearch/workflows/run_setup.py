@@ -99,19 +99,19 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
 def prepared(
     spec: Spec, kind: Literal["search", "train"], say: Say, on_progress: OnProgress
 ) -> tuple[RunInfo, CheckedCorpus]:
-    """Check the data and stage the model: a wrong name is met now, and weights are fetched once."""
+    """Check the data and stage the model: a wrong name is met now, and every node will load the same weights."""
     corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
     for problem in corpus.problems:
         say(f"Note: {problem.message}")
     window = spec.model.window_seconds
     if spec.model.backbone == "classifier" and (cut := sum(u.seconds > window for u in corpus.utterances)):
         say(f"Note: {cut} clips are longer than model.window_seconds ({window}), where a Whisper classifier stops.")
-    from raysearch.model.staging import stage
+    from raysearch.model.staging import pin_models
 
     labels = list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
     if spec.model.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
         raise UserError("model.load_in_4bit needs bitsandbytes. Install it, or raysearch's `4bit` extra.")
-    stage(spec.model, labels)
+    models = pin_models(spec, labels, searched=kind == "search")
     dev = judging(corpus.utterances)
     info = RunInfo(
         kind=kind,
@@ -120,6 +120,7 @@ def prepared(
         data_fingerprint=data_fingerprint,
         guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev], spec.search.score),
         versions=library_versions(),
+        models=models,
         reader=2,
     )
     return info, corpus

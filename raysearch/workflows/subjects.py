@@ -14,6 +14,7 @@ from raysearch.errors import UserError, suggest
 from raysearch.progress import OnProgress
 from raysearch.runs.exported import read_export
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.pins import after_a_move, pinned
 from raysearch.workflows.inputs import SpecSource, spec_from
 from raysearch.workflows.refit import adapter_of
 from raysearch.workflows.run_setup import require_train_extra
@@ -41,10 +42,12 @@ def open_model(model: SpecSource, checkpoint: str | None, overrides: Overrides, 
         info, adapter = exported
         if trust_code:
             info.spec.trust_code()
-        found = SpeechModel(override(info.spec, overrides), info.labels, adapter, info.checkpoint)
+        spec = after_a_move(pinned(info.spec, info.models), override(info.spec, overrides))
+        found = SpeechModel(spec, info.labels, adapter, info.checkpoint)
     elif RunFolder(model).exists():
         record = checkpoint_to_use(run := RunFolder.open(model, trust_code), checkpoint)
-        spec = override(run.spec_of(run.trial(record.trial)), overrides)
+        trained = run.spec_of(run.trial(record.trial))
+        spec = after_a_move(trained, override(trained, overrides))
         found = SpeechModel(spec, run.info.labels, adapter_of(run, record.name), record.name, run)
     else:
         raise UserError(f"{model} is neither an exported folder, a run folder nor a spec.")

@@ -14,6 +14,7 @@ from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.runs.lease import hold_lease
+from raysearch.runs.pins import pinned
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
 from raysearch.workflows.inputs import SpecSource, spec_from
 from raysearch.workflows.run_setup import library_versions, require_train_extra, run_folder_at, started_run
@@ -62,14 +63,20 @@ def replay(
     require_train_extra()
     import torch
 
+    from raysearch.model.staging import pin_models
+
     run = run_folder_at(out)
     if not run.exists():
         run.require_unused()
     elif run.info.kind != "train" or run.info.spec != spec:
         raise UserError(f"{run.location} already holds another run. Choose another --out.")
+    # A model that --set names is pinned now. The others keep the run's weights.
+    known = (run if run.exists() else whole).info.models
+    models = pin_models(pinned(spec, known), whole.info.labels, searched=False)
     threads = torch.get_num_threads()
     with hold_lease(run.store):
         changes = {"kind": "train", "spec": spec, "versions": library_versions(), "created": time.time()}
+        changes["models"] = models
         changes["replay_of"] = whole.info.replay_of or whole.location
         trained = [replace(u, fold=0) for u in original.utterances if u.split != SCORED] if folds else None
         run.create_like(whole, whole.info.model_copy(update=changes), trained)

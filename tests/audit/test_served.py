@@ -21,7 +21,8 @@ from raysearch.audit.served import ServedSubject
 from raysearch.audit.subject import Question, Sampling
 from raysearch.config.subjects import Served, load_subjects
 from raysearch.errors import ServiceError, UserError
-from raysearch.model.hub import model_folder
+from raysearch.model.hub import source_of
+from raysearch.model.loading import load_part
 from tests.support.cluster import free_port, wait_until
 from tests.support.corpus import ROOT, SHARED, needs_shared, read_csv, tone, write_wav
 from tests.support.tiny_models import WORDS
@@ -224,9 +225,14 @@ def test_groups_on_crema_ds_real_demographics_equal_a_direct_calculation(server,
 
 @pytest.mark.thorough
 def test_a_real_server_answers_as_the_same_model_does_here(tmp_path, monkeypatch):
+    import transformers
+
     from raysearch.audit.local import TextSubject
 
-    model, port = str(model_folder("HuggingFaceTB/SmolLM2-135M-Instruct")), free_port()
+    source = source_of("HuggingFaceTB/SmolLM2-135M-Instruct")
+    load_part(transformers.AutoTokenizer, source)
+    source.weights()
+    model, port = str(source.folder), free_port()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     command = [

@@ -3,12 +3,11 @@
 import socket
 
 from raysearch import workflows
-from raysearch.model.hub import model_folder
 
 
 def test_the_default_model_learns_and_needs_no_network_once_it_is_cached(spec_path, manifest, tmp_path, monkeypatch):
-    for name in ("openai/whisper-tiny", "HuggingFaceTB/SmolLM2-135M-Instruct"):
-        model_folder(name)
+    settings = {"data.manifest": manifest, "train.epochs": 4, "train.batch_size": 16, "objective.lambda_max": 0}
+    workflows.train(spec_path, tmp_path / "first", settings | {"train.epochs": 1})
     attempts = []
 
     def refuse(*arguments, **options):
@@ -17,7 +16,6 @@ def test_the_default_model_learns_and_needs_no_network_once_it_is_cached(spec_pa
 
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
     monkeypatch.setattr(socket.socket, "send", refuse)
-    settings = {"data.manifest": manifest, "train.epochs": 4, "train.batch_size": 16, "objective.lambda_max": 0}
     rows = workflows.train(spec_path, tmp_path / "run", settings)["evaluations"]
     assert max(row["wf1"] for row in rows) > 50  # guessing scores 25
     assert attempts == []
