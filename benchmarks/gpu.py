@@ -5,8 +5,8 @@
 On Qwen2-Audio at its full size, with random weights and in bfloat16, it compares raysearch's loss and gradient with
 plain transformers', times a step, and compares the peak memory with the estimate of `--dry-run`. That needs only
 torch, transformers, peft, pyarrow and SciPy, 20 GB of temporary disk, and about 60 GB on the GPU for the plain loop.
-Where raysearch is installed with Ray and DeepSpeed, a search of two trials follows. With --scaled the model has 33
-million parameters, and a CPU will do.
+Where raysearch is installed with Ray and DeepSpeed, a search of two trials follows, and with two GPUs another in which
+each trial has two ranks. With --scaled the model has 33 million parameters, and a CPU will do.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def memory(job: Job) -> dict[str, int]:
     return {"measured": weights + peak, "estimate": estimate}
 
 
-def search() -> dict[str, Any] | None:
+def search(ranks: int = 1) -> dict[str, Any] | None:
     """On the scaled model, since it is the engine and the cluster that are tried."""
     if not all(map(importlib.util.find_spec, ("ray", "deepspeed", "optuna", "pydantic", "av"))):
         return None
@@ -71,25 +72,44 @@ def search() -> dict[str, Any] | None:
             "model.modality": "unimodal",
             "train.epochs": 1,
             "resources.gpus_per_worker": int(DEVICE == "cuda"),
+            "resources.workers_per_trial": ranks,
+            "model.backbone": "benchmarks.noting_devices:NotingDevices",
         }
         command = [sys.executable, "-m", "raysearch", "search", "paper", "--out", str(job.folder / "run"), "--json"]
         command += [f"--set={key}={value}" for key, value in settings.items()]
-        done = subprocess.run(
-            command, stdout=subprocess.PIPE, env=os.environ | {"RAYSEARCH_CACHE": str(job.folder / "cache")}
-        )
+        own = {"RAYSEARCH_CACHE": str(job.folder / "cache")}
+        done = subprocess.run(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1], env=os.environ | own)
+        noted = [json.loads(path.read_text()) for path in job.folder.glob("cache/devices/*.json")]
     status = json.loads(done.stdout) if done.returncode == 0 else {"checkpoints": 0, "failed": ["see above"]}
-    return {name: status[name] for name in ("checkpoints", "failed")}
+    return {name: status[name] for name in ("checkpoints", "failed")} | {"devices": noted}
 
 
-def verdicts(step: dict[str, Any], held: dict[str, int], searched: dict[str, Any] | None) -> dict[str, bool]:
+def has_run(searched: dict[str, Any]) -> bool:
+    return searched["checkpoints"] >= 2 and not searched["failed"]
+
+
+def has_own_devices(searched: dict[str, Any]) -> bool:
+    """Whether both ranks of every trial loaded their model, and each onto another device."""
+    loads = searched["devices"]
+    return bool(loads) and all(len(set(devices)) == 2 for devices in loads)
+
+
+def verdicts(
+    step: dict[str, Any], held: dict[str, int], searched: dict[str, Any] | None, paired: dict[str, Any] | None
+) -> dict[str, bool]:
     loss, gradient, ratio = step["loss_difference"], step["gradient_difference"], held["measured"] / held["estimate"]
     tolerance = max(MIN_GRADIENT_TOLERANCE, 2 * step["careful_gradient_difference"])
     low, high = MEMORY_BOUNDS
-    return {
+    found = {
         f"The loss differs from plain transformers' by {loss:.2g}.": loss <= MAX_LOSS_DIFFERENCE,
         f"The gradient differs from it by {gradient:.1%} of its norm.": gradient <= tolerance,
         f"The peak memory is {held['measured'] / 1e9:.2f} GB, {ratio:.0%} of the estimate.": low <= ratio <= high,
-    } | ({"A search of two trials has run.": searched == {"checkpoints": 2, "failed": []}} if searched else {})
+    }
+    if searched:
+        found["A search of two trials has run."] = has_run(searched)
+    if paired:
+        found["Trials of two ranks have run, each rank on its own GPU."] = has_run(paired) and has_own_devices(paired)
+    return found
 
 
 def main() -> int:
@@ -101,9 +121,11 @@ def main() -> int:
         parser.exit(1, f"These checks need a GPU, and {NO_CUDA}\n")
     with new_job(*(("scaled", 2, 1) if arguments.scaled else ("full", 8, 4)), "bfloat16") as job:
         step, held = benchmark(job), apart(memory, job)
-    passed = verdicts(step, held, searched := search())
+    searched, paired = search(), search(ranks=2) if torch.cuda.device_count() > 1 else None
+    passed = verdicts(step, held, searched, paired)
     if arguments.json:
-        print(json.dumps({"passed": passed, "step": step, "memory": held, "search": searched}, indent=1))
+        found = {"passed": passed, "step": step, "memory": held, "search": searched, "two_ranks": paired}
+        print(json.dumps(found, indent=1))
     else:
         for words, is_right in passed.items():
             print("passed:" if is_right else "FAILED:", words)
@@ -113,6 +135,8 @@ def main() -> int:
         )
         if searched is None:
             print("No search was tried: raysearch's `train` extra is not installed.")
+        elif paired is None:
+            print("No trial of two ranks was tried: that needs two GPUs.")
     return int(not all(passed.values()))
 
 

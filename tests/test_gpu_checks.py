@@ -35,8 +35,10 @@ def test_its_plain_settings_are_the_real_ones(tmp_path):
 
 def test_each_check_can_fail():
     step = {"loss_difference": 0.2, "gradient_difference": 0.3, "careful_gradient_difference": 0.1}
-    found = gpu.verdicts(step, {"measured": 3, "estimate": 2}, {"checkpoints": 1, "failed": []})
-    assert list(found.values()) == [False] * 4
+    shared = {"checkpoints": 2, "failed": [], "devices": [["cuda:0", "cuda:1"], ["cuda:0", "cuda:0"]]}
+    found = gpu.verdicts(step, {"measured": 3, "estimate": 2}, {"checkpoints": 1, "failed": []}, shared)
+    assert list(found.values()) == [False] * 5
+    assert gpu.has_own_devices({"devices": [["cuda:1", "cuda:0"]]}) and not gpu.has_own_devices({"devices": []})
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
@@ -57,5 +59,8 @@ def test_it_passes_without_the_products_other_libraries(tmp_path):
 
 
 @pytest.mark.slow
-def test_its_search_runs():
-    assert gpu.search() == {"checkpoints": 2, "failed": []}
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_its_search_runs_and_notes_each_ranks_device(ranks):
+    searched = gpu.search(ranks)
+    assert gpu.has_run(searched) and {tuple(devices) for devices in searched["devices"]} == {("cpu",) * ranks}

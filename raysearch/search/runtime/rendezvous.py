@@ -4,10 +4,12 @@ Ray Train's default has torch open its rendezvous store on every interface, with
 store also asks DNS for the name of each client, so workers on one node meet in a file instead.
 """
 
+import contextlib
 import datetime
 import os
 import socket
 import uuid
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import psutil
@@ -28,6 +30,29 @@ class NodeBoundConfig(BackendConfig):
     def backend_cls(self) -> type:
         return _NodeBoundBackend
 
+    @property
+    def train_func_context(self) -> Callable[[], contextlib.AbstractContextManager[None]]:
+        return _on_own_gpu
+
+
+def _own_device() -> Any:
+    with collector_paused():
+        import ray.train.torch
+        import torch
+
+    return ray.train.torch.get_device() if torch.cuda.is_available() else torch.device("cpu")
+
+
+@contextlib.contextmanager
+def _on_own_gpu() -> Iterator[None]:
+    """The ranks of a node all see each other's GPUs, and in each new thread `cuda` stands for the first of them."""
+    import torch
+
+    if (device := _own_device()).type == "cuda":
+        with contextlib.suppress(RuntimeError):  # the worker's own check of its GPU names the cause
+            torch.cuda.set_device(device)
+    yield
+
 
 class _NodeBoundBackend(Backend):
     share_cuda_visible_devices = True
@@ -35,7 +60,13 @@ class _NodeBoundBackend(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         one_node = len(set(worker_group.execute(_node_id))) == 1
         place = worker_group.execute_single(0, _open_file if one_node else _open_store)
-        worker_group.execute(_join, place)
+        # If one rank's torch cannot use its GPU, NCCL would fail or hang before that worker can name the cause.
+        on_gpus = all(worker_group.execute(_has_gpu))
+        worker_group.execute(_join, place, "nccl" if on_gpus else "gloo")
+
+
+def _has_gpu() -> bool:
+    return bool(_own_device().type == "cuda")
 
 
 def _node_id() -> str:
@@ -62,16 +93,11 @@ def _interface_of(address: str) -> str | None:
     return next((name for name, own in psutil.net_if_addrs().items() if address in [a.address for a in own]), None)
 
 
-def _join(place: str | tuple[str, int]) -> None:
-    with collector_paused():
-        import ray.train.torch
-        import torch
-        import torch.distributed as dist
+def _join(place: str | tuple[str, int], backend: str) -> None:
+    import torch.distributed as dist
 
-    context = ray.train.get_context()
+    context, device = ray.train.get_context(), _own_device()
     rank, size = context.get_world_rank(), context.get_world_size()
-    # With a GPU that torch cannot use, NCCL would fail here, before the worker can name the cause.
-    device = ray.train.torch.get_device() if torch.cuda.is_available() else torch.device("cpu")
     # DeepSpeed reads these, and takes LOCAL_RANK for the index of its GPU.
     local_rank = context.get_local_rank() if device.index is None else device.index
     names = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local_rank}
@@ -80,5 +106,4 @@ def _join(place: str | tuple[str, int]) -> None:
         # Gloo would go by the host name, which on many images stands for loopback.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     store = dist.FileStore(place, size) if isinstance(place, str) else _store or dist.TCPStore(*place)
-    backend = "nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)

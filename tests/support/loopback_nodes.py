@@ -1,0 +1,69 @@
+"""A head with no CPUs, and nodes that come and go, on the loopback of a network with no way out. It needs root.
+
+Ray lets no second node join a cluster that it keeps on loopback itself.
+"""
+
+import contextlib
+import secrets
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+from raysearch.search.runtime.loopback import loopback_environment
+from tests.support.cluster import MARK, Cluster, marked_environment, wait_until
+from tests.support.corpus import ROOT
+from tests.support.network import HEAD, RAY
+
+
+def is_possible():
+    return subprocess.run("unshare --net --mount ip link set lo up", shell=True, capture_output=True).returncode == 0
+
+
+class Nodes(Cluster):
+    def __init__(self, environment, holder, folder):
+        super().__init__(environment, f"{HEAD}:6379", "http://127.0.0.1:8265")
+        self._inside, self._folder = ["nsenter", f"--target={holder}", "--net"], folder
+
+    def run(self, *command, cwd=ROOT):
+        return super().run(*self._inside, *command, cwd=cwd)
+
+    @contextlib.contextmanager
+    def started(self, ip, *options, without=(), **variables):
+        """On this node, each folder `without` is empty, and has room for one small file."""
+        hide = "".join(f"mount -t tmpfs -o size=4k tmpfs '{folder}' && " for folder in without)
+        command = [*self._inside, "unshare", "--mount", "sh", "-c", hide + 'exec "$@"', "sh", *RAY, "start", "--block"]
+        command += [f"--node-ip-address={ip}", f"--object-store-memory={100 * 2**20}", *options]
+        command += ["--min-worker-port=0", "--max-worker-port=0"]
+        log = self._folder / f"{uuid.uuid4().hex}.log"
+        with marked_environment() as marked, log.open("w") as file:
+            own = self.environment | {MARK: marked[MARK], "PYTHONUNBUFFERED": "1"} | variables
+            node = subprocess.Popen(command, env=own, cwd=ROOT, stdout=file, stderr=file)
+            try:
+                wait_until(lambda: "Ray runtime started" in log.read_text(), node)
+                yield
+            finally:
+                node.terminate()  # so that it signs off, and the next test does not count on it
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    node.wait(10)
+
+    def node(self, number, cpus=1, gpus=0, **differences):
+        options = [f"--address={self.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
+        return self.started(f"10.77.0.{number}", *options, "--dashboard-agent-listen-port=0", **differences)
+
+
+@contextlib.contextmanager
+def bare_head(folder):
+    settings = loopback_environment(folder) | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "HF_HUB_OFFLINE": "1"}
+    settings |= {"RAY_AUTH_TOKEN": secrets.token_hex(16), "no_proxy": "*", "NO_PROXY": "*"}
+    hold = f"ip link set lo up && ip addr add {HEAD}/24 dev lo && echo && exec cat"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        marked_environment(**settings) as environment,
+        subprocess.Popen(["unshare", "--net", "sh", "-c", hold], **pipes) as holder,
+    ):
+        assert holder.stdout.readline(), "the network could not be made"
+        environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
+        nodes = Nodes(environment, holder.pid, folder)
+        with nodes.started(HEAD, "--head", "--num-cpus=0", "--num-gpus=0"):
+            yield nodes
