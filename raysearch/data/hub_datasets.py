@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -13,6 +14,9 @@ from raysearch.data.cache import cache_root
 from raysearch.data.whole_files import put_whole
 from raysearch.errors import UserError
 from raysearch.remote import DATASETS
+
+# As the hub's own file system reads it: a slash in a revision is written %2F, but for the hub's special ones.
+_ADDRESS = re.compile(r"([\w.-]+/[\w.-]+)(?:@(refs/convert/\w+|refs/pr/\d+|[^/]+))?(?:/(.*))?")
 
 
 def _unpacked(audio: dict[str, Any] | None) -> str | None:
@@ -37,14 +41,16 @@ def column_reader(schema: pa.Schema, name: str) -> Callable[[Any], Any]:
 
 
 def downloaded(address: str) -> Path:
-    """`hf://datasets/OWNER/NAME`, and perhaps a folder in it."""
-    if not (match := re.fullmatch(r"([\w.-]+/[\w.-]+)/?(.*)", address.removeprefix(DATASETS))):
-        raise UserError(f"{address} is no dataset's address. Write {DATASETS}OWNER/NAME.")
-    name, inner = match.groups()
+    """`hf://datasets/OWNER/NAME`, perhaps with `@REVISION`, and perhaps a folder in it."""
+    if not (match := _ADDRESS.fullmatch(address.removeprefix(DATASETS))):
+        raise UserError(f"{address} is no dataset's address. Write {DATASETS}OWNER/NAME, or OWNER/NAME@REVISION.")
+    name, revision, inner = match.groups("")
     try:
         from huggingface_hub import snapshot_download
 
-        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=f"{inner}*")) / inner
+        at = unquote(revision) or None
+        return Path(snapshot_download(name, repo_type="dataset", revision=at, allow_patterns=f"{inner}*")) / inner
     except Exception as error:  # the hub client has no common base for its errors and its HTTP library's
         cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"{name} is no file here, and could not be downloaded as a dataset: {cause}") from None
+        named = f"{name}@{revision}" if revision else name
+        raise UserError(f"{named} is no file here, and could not be downloaded as a dataset: {cause}") from None
