@@ -6,11 +6,11 @@ pip:
   - charset-normalizer>=3.4
   - deepspeed>=0.20.3,<0.21
   - ftfy>=6
-  - huggingface-hub>=1
+  - huggingface-hub>=2.4
   - jinja2>=3.1
   - markupsafe>=2
   - matplotlib>=3.9
-  - mistral-common[audio]>=1.8
+  - mistral-common[audio]>=1.11.5
   - moocore>=0.3
   - numpy>=2.2
   - openai>=1.98

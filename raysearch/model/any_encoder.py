@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
 from raysearch.model.backbone import Backbone
-from raysearch.model.deepspeed_private import loading_whole
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable.speech_features import Projector, empty_encoder, pooled, waveform_layers, whisper_layers
+from raysearch.model.transformers_private import freeze_convolutions, loading_whole
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model
@@ -70,7 +70,7 @@ class OnAnyEncoder(Backbone):
             model = load_weights(transformers.AutoModel, self.encoder_source, config=config, dtype=self.dtype)
         if self.is_whisper:
             return model.encoder
-        model.feature_extractor._freeze_parameters()  # or a gradient would be computed for the samples
+        freeze_convolutions(model)
         return model
 
     def speech_modules(self, width: int, with_encoder: bool, weights: bool) -> dict[str, nn.Module]:

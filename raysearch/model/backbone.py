@@ -23,7 +23,6 @@ from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
 from raysearch.model.hub import source_of
 from raysearch.model.loading import load_part
-from raysearch.runs.pins import pins_of
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model
@@ -71,7 +70,8 @@ class Backbone(ABC):
         self.settings = settings
         self.encoder_name, self.lm_name = encoder_name, lm_name
         # What `raysearch.model.loading` loads from, so that a run keeps to the weights that it began with.
-        self.encoder_source, self.lm_source = (source_of(name, pins_of(settings)) for name in (encoder_name, lm_name))
+        pins = getattr(settings, "pins", ())  # as `runs.pins.pins_of`, which needs pydantic
+        self.encoder_source, self.lm_source = source_of(encoder_name, pins), source_of(lm_name, pins)
         self.dtype: torch.dtype = getattr(torch, settings.dtype)
 
     @property

@@ -10,6 +10,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from raysearch.model.transformers_private import attention_of, call_as, set_attention
+
 _PACKED, _UNPACKED = "raysearch_packed", "raysearch_unpacked"
 _WIDTH_STEP = 32  # cuDNN compiles its attention again for every new shape
 # Families in which only attention mixes positions, and does so by plain causal softmax.
@@ -82,7 +84,7 @@ transformers.AttentionInterface.register(_UNPACKED, _unpacked_attention)
 class AnswerDecoder:
     def __init__(self, decoder: Any) -> None:
         config = decoder.config
-        self._decoder, self._own_attention = decoder, config._attn_implementation
+        self._decoder, self._own_attention = decoder, attention_of(config)
         self.packs = (
             config.model_type in _PLAIN_FAMILIES
             and not getattr(config, "sliding_window", None)
@@ -109,8 +111,7 @@ class AnswerDecoder:
             states = states.index_select(1, answers) + attended
             return states + layer.mlp(layer.post_attention_layernorm(states))
 
-        recomputes = layer.gradient_checkpointing and layer.training
-        return layer._gradient_checkpointing_func(narrowed, hidden_states) if recomputes else narrowed(hidden_states)
+        return call_as(layer, narrowed, hidden_states)
 
     def _narrow(self, block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor] | None:
         return None if self._answers is None else (inputs[0].index_select(1, self._answers),)
@@ -122,7 +123,8 @@ class AnswerDecoder:
 
     def release(self) -> None:
         """Until the next `answer_states`, the decoder is as transformers made it."""
-        self._answers, self._decoder.config._attn_implementation = None, self._own_attention
+        self._answers = None
+        set_attention(self._decoder.config, self._own_attention)
 
     def answer_states(self, embedded: Tensor, lengths: np.ndarray, shared: int) -> Tensor:
         """[prompts, width], from [tokens, width]: `shared` tokens that begin every prompt, then each one's own."""
@@ -137,7 +139,7 @@ class AnswerDecoder:
         # These stay in place for the backward pass, in which gradient checkpointing runs the layers again.
         self._answers, self._tokens = torch.from_numpy(shared + lengths.cumsum() - 1).to(device), len(embedded)
         one_call = device.type != "cpu" if self.one_call is None else self.one_call
-        self._decoder.config._attn_implementation = _UNPACKED if one_call else _PACKED
+        set_attention(self._decoder.config, _UNPACKED if one_call else _PACKED)
         return self._decoder(
             inputs_embeds=embedded[None],
             position_ids=torch.from_numpy(positions).to(device)[None],

@@ -1,12 +1,9 @@
 """All that reaches inside DeepSpeed. It is not imported here, since plain training must do without it."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.integrations import deepspeed as integration
 
 
 def full_shape(parameter: Tensor) -> torch.Size:
@@ -27,13 +24,3 @@ def skip_shared_memory_operator(deepspeed: Any) -> None:
 def forget_running_modules(deepspeed: Any) -> None:
     """Gradient checkpointing breaks off a layer's second pass. Stage 3 would then hold it, and its model, for ever."""
     deepspeed.runtime.zero.parameter_offload.FWD_MODULE_STACK.clear()
-
-
-@contextlib.contextmanager
-def loading_whole() -> Iterator[None]:
-    """Hide stage 3 from transformers for one load. DeepSpeed shards those weights when its engine starts."""
-    announced, integration._hf_deepspeed_config_weak_ref = integration._hf_deepspeed_config_weak_ref, None
-    try:
-        yield
-    finally:
-        integration._hf_deepspeed_config_weak_ref = announced

@@ -3,11 +3,14 @@
 Nothing here asks for a listing of a repository, which a mirror may not serve.
 """
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import huggingface_hub as hub
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
@@ -15,12 +18,14 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 from raysearch.errors import ModelUnavailable, UserError
 from raysearch.model import weight_files
 from raysearch.model.remembered import recall, remember
-from raysearch.runs.pins import Pin
+
+if TYPE_CHECKING:
+    from raysearch.runs.pins import Pin
 
 _CONFIG = "config.json"
 
 
-def source_of(name: str, pins: Sequence[Pin] = ()) -> "Source":
+def source_of(name: str, pins: Sequence[Pin] = ()) -> Source:
     """From a folder, or a hub name with or without `@revision`. A pin of that name is kept to."""
     pin, path = next((pin for pin in pins if pin.name == name), None), Path(name).expanduser()
     return Source(name, pin) if path.is_dir() or name.startswith(("/", ".", "~")) else _OnTheHub(name, pin)
@@ -66,8 +71,8 @@ class Source:
         with self._reading():
             return weight_files.fingerprints(self.folder, self.weights())
 
-    def new_pin(self) -> Pin:
-        return Pin(name=self.name, weights=self.fingerprints())
+    def commit(self) -> str | None:
+        return None
 
     def state(self) -> list[str]:
         """Of the files that could change under the same pin."""
@@ -167,8 +172,8 @@ class _OnTheHub(Source):
                 return told
         return super().fingerprints()
 
-    def new_pin(self) -> Pin:
-        return Pin(name=self.name, revision=self.folder.name, weights=self.fingerprints())
+    def commit(self) -> str | None:
+        return self.folder.name
 
     def state(self) -> list[str]:
         return []
@@ -219,7 +224,7 @@ class _OnTheHub(Source):
             )
         return revision
 
-    def _metadata(self, file: str, revision: str, retry: bool = True) -> "hub.HfFileMetadata | None":
+    def _metadata(self, file: str, revision: str, retry: bool = True) -> hub.HfFileMetadata | None:
         """None if the hub has no such file."""
         try:
             url = hub.hf_hub_url(self.repository, file, revision=revision)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import zlib
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import GradientCheckpointingLayer
 
 from raysearch.model.backbone import Backbone
 from raysearch.model.decoding import AnswerDecoder
@@ -19,6 +17,7 @@ from raysearch.model.deepspeed_private import full_shape
 from raysearch.model.examples import Batch
 from raysearch.model.lora_targets import named_layers
 from raysearch.model.peft_private import add_lora, set_lora
+from raysearch.model.transformers_private import checkpoint_gradients
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Lora
@@ -43,10 +42,7 @@ class Network(nn.Module):
             self._decoder = AnswerDecoder(self.parts.decoder)
         self.parts.head.register_forward_hook(self._with_exact_labels)
         if settings.gradient_checkpointing:
-            recompute = functools.partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
-            for layer in self.modules():
-                if isinstance(layer, GradientCheckpointingLayer):
-                    layer.gradient_checkpointing, layer._gradient_checkpointing_func = True, recompute
+            checkpoint_gradients(self)
 
     def _add_adapters(self, lora: Lora) -> None:
         """`lora.targets` are in the language model, or where there is none, in the encoder."""

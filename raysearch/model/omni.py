@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from raysearch.model.backbone import Parts
 from raysearch.model.loading import load_part
 from raysearch.model.speech_llms import Qwen2Audio
+from raysearch.model.transformers_private import without_child
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model
@@ -22,9 +23,7 @@ if TYPE_CHECKING:
 
 def _before_its_projector(tower: Any) -> Any:
     """The same layers, whose output is cached at a third of the projected width."""
-    view = copy.copy(tower)
-    view._modules = tower._modules | {"proj": nn.Identity()}
-    return view
+    return without_child(tower, "proj")
 
 
 class Omni(Qwen2Audio):

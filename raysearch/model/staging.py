@@ -9,7 +9,7 @@ from raysearch import __version__, user_code
 from raysearch.config.sections import Model
 from raysearch.config.spec import Spec
 from raysearch.errors import ModelUnavailable, UserError
-from raysearch.model.hub import source_of
+from raysearch.model.hub import Source, source_of
 from raysearch.model.remembered import recall, remember
 from raysearch.runs.pins import NAME_KEYS, Pin, pins_of
 
@@ -24,7 +24,7 @@ def pin_models(spec: Spec, labels: Sequence[str], searched: bool) -> list[Pin]:
     pins = _pins(spec.model, labels)
     choices = [{key: value} for key, span in spec.space.items() if isinstance(span, list) for value in span]
     for settings in [*choices, *spec.search.include] if searched else []:
-        pins += [source_of(name).new_pin() for key in NAME_KEYS if (name := settings.get(f"model.{key}"))]
+        pins += [_pin(source_of(name)) for key in NAME_KEYS if (name := settings.get(f"model.{key}"))]
         if "model.backbone" in settings:  # which may name a model itself
             try:
                 pins += _pins(spec.with_settings(settings).model, labels)
@@ -35,15 +35,19 @@ def pin_models(spec: Spec, labels: Sequence[str], searched: bool) -> list[Pin]:
     return list(dict.fromkeys(pins))
 
 
+def _pin(source: Source) -> Pin:
+    return Pin(name=source.name, revision=source.commit(), weights=source.fingerprints())
+
+
 def _pins(model: Model, labels: Sequence[str]) -> list[Pin]:
     named = {getattr(model, key) for key in NAME_KEYS}
-    pins = (source_of(name, pins_of(model)).new_pin() for name in _staged(model, labels)["names"])
+    pins = (_pin(source_of(name, pins_of(model))) for name in _staged(model, labels)["names"])
     return [pin if pin.name in named else pin.model_copy(update={"default_of": model.backbone}) for pin in pins]
 
 
 def _state(model: Model, names: Sequence[str]) -> list[Any]:
     sources = [source_of(name, pins_of(model)) for name in names]
-    return [[source.new_pin().as_json(), source.state()] for source in sources]
+    return [[_pin(source).as_json(), source.state()] for source in sources]
 
 
 def _staged(model: Model, labels: Sequence[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
+from raysearch.model.transformers_private import scale_all
 from raysearch.training.position import Progress
 from raysearch.training.state import MOMENTS, State, Tensors
 
@@ -88,7 +89,7 @@ def make_optimizer(
             squares = sum(torch.linalg.vector_norm(part, dtype=torch.float64) ** 2 for part in gradients)
             norm = np.sqrt(total(np.array([float(squares)]))[0])
             if norm > limit:
-                torch._foreach_mul_(gradients, float(np.float32(limit / norm)))
+                scale_all(gradients, float(np.float32(limit / norm)))
 
     optimizer = (torch.optim.SGD if train.optimizer == "sgd" else torch.optim.AdamW)(parameters, lr=0.0)
     set_rates(optimizer, train, 0.0)
