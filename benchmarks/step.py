@@ -37,7 +37,7 @@ from raysearch.data.cache import FeatureCache
 from raysearch.data.samples import SAMPLE_RATE
 from raysearch.data.utterances import cells_of
 from raysearch.model.backbones import backbone_for
-from raysearch.model.encoding import frozen_encoder
+from raysearch.model.encoding import FrozenEncoder
 from raysearch.model.examples import Examples
 from raysearch.model.four_bits import import_bitsandbytes
 from raysearch.model.network import Network
@@ -189,7 +189,7 @@ def cached_examples(job: Job, spec: Any) -> Iterator[tuple[Any, Examples, float]
     backbone, utterances = backbone_for(spec.model), read_corpus(job.folder)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["RAYSEARCH_CACHE"] = folder
-        encoder = functools.partial(frozen_encoder, backbone, torch.device(DEVICE))
+        encoder = functools.partial(FrozenEncoder, backbone, torch.device(DEVICE))
         encoder()  # imports, which the baseline is not charged for either
         cache, started = FeatureCache(backbone.encoder_identity()), now()
         cache.fill(utterances, encoder, samples_of=samples_of)

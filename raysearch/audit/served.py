@@ -13,7 +13,8 @@ import openai
 
 from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
 from raysearch.config.subjects import Served
-from raysearch.data.cache import cache_root, read_clip
+from raysearch.data.cache import cache_root
+from raysearch.data.decoded import read_clip
 from raysearch.data.parallel import in_threads
 from raysearch.data.samples import SAMPLE_RATE, wav_bytes
 from raysearch.errors import ServiceError, UserError

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from raysearch.config.sections import Data
-from raysearch.data.cache import cache_root, read_clip
+from raysearch.data.cache import cache_root
 from raysearch.data.clips import inspect_clips
+from raysearch.data.decoded import read_clip
 from raysearch.data.espeak import Espeak
 from raysearch.data.gendered_words import WordLists
 from raysearch.data.samples import wav_bytes

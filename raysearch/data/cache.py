@@ -8,29 +8,32 @@ import contextlib
 import functools
 import hashlib
 import io
+import itertools
 import json
 import math
 import os
 import random
 import time
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Protocol
 
 import numpy as np
 
+from raysearch.data.decoded import read_clip
 from raysearch.data.parallel import in_threads
-from raysearch.data.samples import digest
 from raysearch.data.utterances import Utterance
 from raysearch.data.whole_files import put_whole
 from raysearch.errors import UserError
 from raysearch.progress import OnProgress, ignore
 
 FORMAT = 1
-Encode = Callable[[np.ndarray], np.ndarray]  # samples to [tokens, width]
+Encode = Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]  # each clip's samples to its [tokens, width]
 SHARD_CLIPS = 32
+STRETCH_CLIPS = 256  # of like length, which one process encodes in a row
 
 
 class Exchange(Protocol):
@@ -50,21 +53,6 @@ def cache_root() -> Path:
 
         folder = platformdirs.user_cache_dir("raysearch")
     return Path(folder).expanduser().absolute()
-
-
-def read_clip(utterance: Utterance) -> np.ndarray:
-    """The samples that were checked when the run began."""
-    from raysearch.data import audio  # the GPU checks use the cache on machines without PyAV
-
-    for as_first_released in (False, True):
-        try:
-            samples = audio.listen(utterance.audio, utterance.seconds, utterance.start, as_first_released).samples
-        except audio.AudioError as error:
-            remedy = " If the corpus has moved, give its folder with --root." * isinstance(error, audio.MissingAudio)
-            raise UserError(f"{utterance.audio} can no longer be read: {error}.{remedy}") from None
-        if digest(samples) == utterance.digest:
-            return samples
-    raise UserError(f"{utterance.audio} has changed since the run began. Restore it, or start a new run.")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -88,6 +76,10 @@ def _unpacked(content: bytes) -> np.ndarray:
 def _packed(features: np.ndarray) -> bytes:
     np.save(buffer := io.BytesIO(), np.ascontiguousarray(features))
     return buffer.getvalue() + zlib.crc32(buffer.getvalue()).to_bytes(4)
+
+
+def _cut(utterances: list[Utterance], size: int) -> list[list[Utterance]]:
+    return [utterances[start : start + size] for start in range(0, len(utterances), size)]
 
 
 class FeatureCache:
@@ -116,6 +108,11 @@ class FeatureCache:
                 self._sound.add(utterance.digest)
         return utterance.digest in self._sound
 
+    def missing(self, utterances: Sequence[Utterance]) -> list[Utterance]:
+        """One for each clip that is not there, in the order of their lengths."""
+        lacking = {utterance.digest: utterance for utterance in utterances if not self._has(utterance)}
+        return sorted(lacking.values(), key=lambda utterance: utterance.seconds)
+
     def fill(
         self,
         utterances: Sequence[Utterance],
@@ -126,28 +123,37 @@ class FeatureCache:
     ) -> None:
         """Encode what is missing. The encoder is loaded only if something is."""
         clips = {utterance.digest: utterance for utterance in utterances}
-        missing = {digest for digest, utterance in clips.items() if not self._has(utterance)}
+        lacking = self.missing(utterances)
+        missing = {utterance.digest for utterance in lacking}
         encoder = functools.cache(load_encoder)
 
         def arrived(utterance: Utterance) -> None:
             missing.discard(utterance.digest)
             on_progress("Encoding audio", len(clips) - len(missing), len(clips))
 
-        def read(utterance: Utterance) -> tuple[Utterance, np.ndarray | None]:
-            return utterance, None if self._has(utterance) else samples_of(utterance)
+        def encode(some: Iterable[Utterance]) -> None:
+            begun = deque[Utterance]()
 
-        def encode(some: list[Utterance]) -> None:
-            for utterance, samples in in_threads(read, some):
-                if samples is not None:
-                    self._put(utterance, encoder()(samples))
-                arrived(utterance)
+            def still_missing() -> Iterator[Utterance]:
+                for utterance in some:
+                    if self._has(utterance):  # from another process
+                        arrived(utterance)
+                    else:
+                        begun.append(utterance)
+                        yield utterance
+
+            waiting = still_missing()
+            if first := next(waiting, None):
+                for features in encoder()(in_threads(samples_of, itertools.chain([first], waiting))):
+                    self._put(begun[0], features)
+                    arrived(begun.popleft())
 
         if exchange is None:
             # Each process in its own order, so they seldom meet.
-            encode(random.Random().sample([clips[digest] for digest in missing], len(missing)))
+            stretches = _cut(lacking, STRETCH_CLIPS)
+            encode(itertools.chain(*random.Random().sample(stretches, len(stretches))))
             return
-        ordered = [clips[digest] for digest in sorted(clips)]
-        shards = [ordered[start : start + SHARD_CLIPS] for start in range(0, len(ordered), SHARD_CLIPS)]
+        shards = _cut(sorted(clips.values(), key=lambda utterance: (utterance.seconds, utterance.digest)), SHARD_CLIPS)
         while wanted := [shard for shard in shards if any(utterance.digest in missing for utterance in shard)]:
             for shard in random.Random().sample(wanted, len(wanted)):
                 if self._exchanged(shard, exchange, encode):

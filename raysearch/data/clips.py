@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from raysearch.config.sections import Data
-from raysearch.data import audio
+from raysearch.data import audio, decoded
 from raysearch.data.known_clips import KnownClips, stamp_of
 from raysearch.data.parallel import in_threads
 from raysearch.data.samples import SAMPLE_RATE, digest
@@ -95,6 +95,7 @@ def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
     if np.abs(samples).max() < SILENCE:
         return Clip(utterance, "silent")
     usable = replace(utterance, audio=path, digest=digest(samples), seconds=seconds)
+    decoded.keep(usable.digest, samples)
     if is_long:
         length = wanted if utterance.end else (audio.duration(path) or utterance.start) - utterance.start
         return Clip(

@@ -1,24 +1,69 @@
 """A frozen encoder's features, to and from the cache."""
 
+from collections.abc import Iterable, Iterator, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.data.cache import Encode
+from raysearch import user_code
+from raysearch.data.parallel import in_threads
 from raysearch.model.backbone import Backbone
+from raysearch.model.batch_invariance import is_whisper_style, make_batch_invariant
+
+_ROWS = {"cpu": 256, "cuda": 2048}  # positions in one matrix product
+_PRODUCTS = 6  # in a batch. On average, half of the last is padding
 
 
-def frozen_encoder(backbone: Backbone, device: torch.device) -> Encode:
-    """Clips go through one at a time, so that a clip's features never depend on its neighbours."""
-    encoder = backbone.load_encoder().to(device).eval()
+class FrozenEncoder:
+    """A clip's features never depend on its neighbours. An encoder that cannot promise that hears one at a time."""
 
-    def encode(samples: np.ndarray) -> np.ndarray:
+    def __init__(self, backbone: Backbone, device: torch.device) -> None:
+        self._backbone, self._encoder = backbone, backbone.load_encoder().to(device).eval()
+        is_ours = not user_code.is_import_path(backbone.settings.backbone)  # a user's may not be safe in threads
+        self._in_threads, self._batch_frames = is_ours and device.type == "cpu", 0
+        if is_ours and is_whisper_style(self._encoder):
+            make_batch_invariant(self._encoder, _ROWS[device.type])
+            self._batch_frames = 2 * _PRODUCTS * _ROWS[device.type]
+
+    def _batches(self, clips: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+        batch, longest = list[np.ndarray](), 0
+        for samples in clips:
+            frames = self._backbone.mel_frames(len(samples))
+            if batch and max(longest, frames) * (len(batch) + 1) > self._batch_frames:
+                yield batch
+                batch, longest = [], 0
+            batch.append(samples)
+            longest = max(longest, frames)
+        if batch:
+            yield batch
+
+    def encode(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """One batch."""
         with torch.inference_mode():
-            features = backbone.encode(encoder, [samples])[0].contiguous().cpu()
+            found = [own.contiguous().cpu() for own in self._backbone.encode(self._encoder, clips)]
         # NumPy has no bfloat16, so its bits are kept as integers.
-        return (features.view(torch.int16) if features.dtype == torch.bfloat16 else features).numpy()
+        return [(own.view(torch.int16) if own.dtype == torch.bfloat16 else own).numpy() for own in found]
 
-    return encode
+    def _encode_on_one_core(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+        torch.set_num_threads(1)
+        return self.encode(clips)
+
+    def __call__(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Each clip's features, in order. Clips that come in the order of their lengths need the least padding.
+
+        Each of torch's threads gets batches of its own. Were they to share every product, all would wait for the one
+        whose core another process has taken.
+        """
+        if not self._in_threads:
+            yield from (features for batch in self._batches(clips) for features in self.encode(batch))
+            return
+        threads = torch.get_num_threads()
+        try:
+            for found in in_threads(self._encode_on_one_core, self._batches(clips), threads):
+                yield from found
+        finally:
+            torch.set_num_threads(threads)
 
 
 def from_cache(features: np.ndarray) -> Tensor:

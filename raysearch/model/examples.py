@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.data.cache import FeatureCache, read_clip
+from raysearch.data.cache import FeatureCache
+from raysearch.data.decoded import read_clip
 from raysearch.data.samples import SAMPLE_RATE
 from raysearch.data.utterances import Utterance
 from raysearch.fairness.cells import code
 from raysearch.model.backbone import Backbone, Prompt
-from raysearch.model.encoding import from_cache, frozen_encoder
+from raysearch.model.encoding import FrozenEncoder, from_cache
 from raysearch.model.task import Task
 from raysearch.progress import OnProgress, ignore
 
@@ -34,10 +35,10 @@ class FreshFeatures:
     """In place of the cache, for clips that are heard once. The encoder stays loaded, and nothing is written."""
 
     def __init__(self, backbone: Backbone, device: torch.device) -> None:
-        self._encode = frozen_encoder(backbone, device)
+        self._encoder = FrozenEncoder(backbone, device)
 
     def get(self, utterance: Utterance) -> np.ndarray:
-        return self._encode(read_clip(utterance))
+        return self._encoder.encode([read_clip(utterance)])[0]
 
 
 Features = FeatureCache | FreshFeatures
@@ -50,7 +51,7 @@ def filled_cache(
     on_progress: OnProgress = ignore,
 ) -> FeatureCache:
     cache = FeatureCache(backbone.encoder_identity())
-    cache.fill(utterances, lambda: frozen_encoder(backbone, device), on_progress)
+    cache.fill(utterances, lambda: FrozenEncoder(backbone, device), on_progress)
     return cache
 
 

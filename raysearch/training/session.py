@@ -16,7 +16,7 @@ from raysearch.data.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.cells import Cells
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
-from raysearch.model.encoding import from_cache, frozen_encoder
+from raysearch.model.encoding import FrozenEncoder, from_cache
 from raysearch.model.examples import Examples
 from raysearch.model.network import Network
 from raysearch.model.task import Task
@@ -110,7 +110,7 @@ class Session:
         self._statistics, self._is_split = self._feature_statistics(spec, train), True
 
     def _filled(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:
-        encoder = functools.partial(frozen_encoder, self.backbone, device_for(spec))
+        encoder = functools.partial(FrozenEncoder, self.backbone, device_for(spec))
         self._features.fill(utterances, encoder, self._on_progress, self._exchange)
         return self._features
 

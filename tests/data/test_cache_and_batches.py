@@ -1,10 +1,12 @@
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from raysearch.config.sections import Data, Resources
+from raysearch.data import audio, decoded
 from raysearch.data.batches import Layout, epoch_batches
 from raysearch.data.cache import FeatureCache
 from raysearch.data.clips import inspect_clips
@@ -32,12 +34,12 @@ def test_an_interrupted_fill_goes_on_and_nothing_is_encoded_twice(tmp_path):
         return samples[:6].reshape(3, 2)
 
     with pytest.raises(KeyboardInterrupt):
-        cache.fill(utterances, lambda: encode)
-    cache.fill(utterances, lambda: encode)
+        cache.fill(utterances, lambda: partial(map, encode))
+    cache.fill(utterances, lambda: partial(map, encode))
     assert len(calls) == 11
     cache.fill(clips(tmp_path / "moved", range(300, 310)), lambda: pytest.fail("the encoder was loaded"))
     np.testing.assert_allclose(cache.get(utterances[0]).ravel(), tone(300)[:6], atol=1e-4)
-    FeatureCache({"another": str(tmp_path)}).fill(utterances[:1], lambda: encode)
+    FeatureCache({"another": str(tmp_path)}).fill(utterances[:1], lambda: partial(map, encode))
     assert len(calls) == 12
 
 
@@ -57,7 +59,7 @@ def test_a_damaged_entry_is_computed_again(tmp_path, damage, encoded):
     (utterance,), calls = clips(tmp_path, [300]), []
     for _ in range(2):
         cache = FeatureCache({"test": str(tmp_path)})
-        cache.fill([utterance], lambda: lambda samples: calls.append(1) or samples[:6].reshape(3, 2))
+        cache.fill([utterance], lambda: partial(map, lambda samples: calls.append(1) or samples[:6].reshape(3, 2)))
         np.testing.assert_allclose(cache.get(utterance).ravel(), tone(300)[:6], atol=1e-4)
         (path,) = cache.folder.glob("*/*.npy")
         path.write_bytes(damage(path.read_bytes()))
@@ -68,7 +70,23 @@ def test_audio_that_changed_after_the_check_is_not_cached_under_its_old_name(tmp
     utterances = clips(tmp_path, [300])
     write_wav(tmp_path / "0.wav", tone(900))
     with pytest.raises(UserError, match="has changed"):
-        FeatureCache({"test": str(tmp_path)}).fill(utterances, lambda: np.atleast_2d)
+        FeatureCache({"test": str(tmp_path)}).fill(utterances, lambda: partial(map, np.atleast_2d))
+
+
+def test_the_fill_takes_what_the_check_has_decoded_in_the_order_of_its_length(tmp_path, monkeypatch):
+    paths = [write_wav(tmp_path / f"{n}.wav", tone(seconds=n / 10)) for n in (5, 2, 9, 3)]
+    heard, listen, decodings = [], audio.listen, []
+    monkeypatch.setattr(audio, "listen", lambda *given: decodings.append(given[0]) or listen(*given))
+    for limit, again in ((decoded.MAX_KEPT_BYTES, 0), (0, 4)):
+        monkeypatch.setattr(decoded, "MAX_KEPT_BYTES", limit)
+        cache = FeatureCache({"test": f"{tmp_path} {limit}"})
+        with decoded.decoding_once(tmp_path / "kept"):
+            utterances = [c.utterance for c in inspect_clips([Utterance(str(p), str(p), "a") for p in paths], Data())]
+            heard.clear(), decodings.clear()
+            cache.fill(utterances, lambda: partial(map, lambda samples: heard.append(len(samples)) or samples[None]))
+        assert (heard, len(decodings)) == ([3200, 4800, 8000, 14400], again)
+        np.testing.assert_array_equal(cache.get(utterances[0])[0], listen(paths[0], 30).samples)
+    assert list((tmp_path / "kept").iterdir()) == []
 
 
 def test_batches_hold_every_utterance_once_and_each_cell_in_its_share():
@@ -110,7 +128,7 @@ def test_nodes_encode_each_clip_once_between_them(tiny, tmp_path):
     def node(name):
         def load_encoder():
             both.wait(30)  # each has claimed a shard
-            return lambda samples: (encoded[name].append(1), samples[:8].reshape(2, 4))[1]
+            return partial(map, lambda samples: (encoded[name].append(1), samples[:8].reshape(2, 4))[1])
 
         def claim(shard):
             return claims.setdefault(shard, name) == name

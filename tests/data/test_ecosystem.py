@@ -14,8 +14,8 @@ import pytest
 from raysearch import workflows
 from raysearch.config.sections import Data
 from raysearch.data import audio
-from raysearch.data.cache import read_clip
 from raysearch.data.clips import inspect_clips
+from raysearch.data.decoded import read_clip
 from raysearch.data.manifest import read_corpus, read_manifest
 from raysearch.data.samples import digest
 from raysearch.data.utterances import Utterance
