@@ -14,6 +14,21 @@ transformers.logging.set_verbosity_error()  # loading a part of a checkpoint is 
 transformers.logging.disable_progress_bar()
 
 
+def _can_spell(tokenizer: Any) -> bool:
+    return bool(tokenizer.decode(tokenizer.encode("a", add_special_tokens=False), skip_special_tokens=True).strip())
+
+
+def _from_pretrained(kind: Any, place: str, **options: Any) -> Any:
+    if kind.__name__.startswith("Auto"):
+        options["trust_remote_code"] = False
+    part = kind.from_pretrained(place, **options)
+    tokenizer = getattr(part, "tokenizer", None) if isinstance(part, transformers.ProcessorMixin) else part
+    # Without its files, transformers builds a tokenizer of special tokens alone, and says nothing.
+    if isinstance(tokenizer, transformers.PreTrainedTokenizerBase) and not _can_spell(tokenizer):
+        raise ModelUnavailable(f"{place} has no tokenizer's vocabulary, such as tokenizer.json.")
+    return part
+
+
 def _loaded(kind: Any, folder: Path, **options: Any) -> Any:
     try:
         return _from_pretrained(kind, str(folder), **options)
@@ -23,26 +38,13 @@ def _loaded(kind: Any, folder: Path, **options: Any) -> Any:
         raise fault(f"{folder} cannot be loaded as {kind.__name__}: {cause}") from None
 
 
-def _from_pretrained(kind: Any, place: str, **options: Any) -> Any:
-    return kind.from_pretrained(place, **options, **{"trust_remote_code": False} if "Auto" in kind.__name__ else {})
-
-
 def load_part(kind: Any, source: Source, **options: Any) -> Any:
     """A tokenizer, a feature extractor or a processor. transformers fetches whatever files it has."""
     folder = source.completed(kind.__name__, functools.partial(_from_pretrained, kind))
     try:
-        part = _loaded(kind, folder, **options)
-        tokenizer = getattr(part, "tokenizer", part) if isinstance(part, transformers.ProcessorMixin) else part
-        # Without its files, transformers builds a tokenizer of special tokens alone, and says nothing.
-        if isinstance(tokenizer, transformers.PreTrainedTokenizerBase) and not _can_spell(tokenizer):
-            raise ModelUnavailable(f"{folder} has no tokenizer's vocabulary, such as tokenizer.json.")
+        return _loaded(kind, folder, **options)
     except UserError as error:
         raise source.unreached(error) from None
-    return part
-
-
-def _can_spell(tokenizer: Any) -> bool:
-    return bool(tokenizer.decode(tokenizer.encode("a", add_special_tokens=False), skip_special_tokens=True).strip())
 
 
 def load_weights(kind: Any, source: Source, **options: Any) -> Any:

@@ -18,4 +18,5 @@ def test_the_default_model_learns_and_needs_no_network_once_it_is_cached(spec_pa
     monkeypatch.setattr(socket.socket, "send", refuse)
     rows = workflows.train(spec_path, tmp_path / "run", settings)["evaluations"]
     assert max(row["wf1"] for row in rows) > 50  # guessing scores 25
+    workflows.load(tmp_path / "run", checkpoint="t000-e01")  # with the encoder, for which the cache stood in
     assert attempts == []
