@@ -2,6 +2,7 @@
 #   docker build --file cluster/Dockerfile --tag raysearch .
 # torch's wheel brings its own CUDA libraries, so a GPU node needs only the driver. The default wheel is for CUDA 13,
 # which needs driver 580 or later. For an older one, add --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu126
+# Give HF_TOKEN (for a gated model) and HF_ENDPOINT (for a mirror) to the container, and never build them in.
 FROM python:3.11-slim-bookworm
 
 # KubeRay's probes call wget, and Ray's launcher rsync and ssh. Triton compiles a launcher when DeepSpeed is imported on a GPU.

@@ -18,6 +18,7 @@ auth:
 docker:
   image: REGISTRY/raysearch
   container_name: raysearch
+  # run_options: [--env HF_ENDPOINT=https://MIRROR]  # for a mirror of the Hugging Face hub
 
 head_node_type: head
 available_node_types:
@@ -29,7 +30,7 @@ available_node_types:
       IamInstanceProfile: {Name: PROFILE_THAT_MAY_USE_THE_BUCKET_AND_START_MACHINES}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 200}
+          Ebs: {VolumeSize: 300}  # the image, the weights and the feature cache: about 115 GB for Voxtral on MELD-ST
   gpu:
     min_workers: 0  # a search asks for the machines that it can use
     max_workers: 4
@@ -44,6 +45,7 @@ available_node_types:
 # As a file, so that the token is in no command line.
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token
+  # ~/.cache/huggingface/token: ~/.cache/huggingface/token  # for a gated model, in place of HF_TOKEN
 
 setup_commands: []
 head_setup_commands:

@@ -1,5 +1,6 @@
 # A search on Kubernetes, with KubeRay 1.5.1 or later. Set the image and the two s3:// addresses, then:
 #   kubectl create secret generic raysearch-storage --from-env-file=storage.env   # AWS_ACCESS_KEY_ID and so on
+#   kubectl create secret generic raysearch-hub --from-env-file=hub.env   # HF_TOKEN or HF_ENDPOINT, if you need one
 #   kubectl apply -f cluster/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
@@ -33,6 +34,7 @@ spec:
               image: REGISTRY/raysearch
               envFrom: &secrets
                 - secretRef: {name: raysearch-storage}
+                - secretRef: {name: raysearch-hub, optional: true}
               resources:  # 4 GB, and 0.5 GB for each trial that runs at once: this holds 24
                 requests: {cpu: "4", memory: 16Gi, ephemeral-storage: 40Gi}
                 limits: {cpu: "4", memory: 16Gi}
@@ -49,6 +51,6 @@ spec:
               - name: worker
                 image: REGISTRY/raysearch
                 envFrom: *secrets
-                resources:
-                  requests: {cpu: "6", memory: 48Gi, ephemeral-storage: 80Gi, nvidia.com/gpu: "1"}
+                resources:  # the disk holds the weights and the feature cache: about 115 GB for Voxtral on MELD-ST
+                  requests: {cpu: "6", memory: 48Gi, ephemeral-storage: 200Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "6", memory: 48Gi, nvidia.com/gpu: "1"}

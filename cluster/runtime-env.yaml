@@ -1,6 +1,7 @@
 # For nodes that have only Ray: each installs the training stack at its first job.
 #   python cluster/submit.py SPEC --out RUN --runtime-env cluster/runtime-env.yaml
 # Put no secret here. Ray shows a job's runtime environment in its dashboard and its logs.
+# So for a gated model, set HF_TOKEN on each node before `ray start`. HF_ENDPOINT, for a mirror, may go under env_vars.
 pip:
   - av>=14
   - charset-normalizer>=3.4

@@ -2,6 +2,8 @@
 # A search under Slurm, from an environment in which `raysearch` and `ray` are on the path:
 #   sbatch cluster/slurm.sh SPEC --set data.manifest=MANIFEST --out RUN
 # A job that is pre-empted is queued again, and resumes. After the time limit, send the same command again.
+# Every node gets this shell's HF_TOKEN (for a gated model), HF_ENDPOINT (for a mirror) and HF_HOME. Where nodes cannot
+# reach the hub, first run `hf download MODEL` into an HF_HOME that they share, and set HF_HUB_OFFLINE=1.
 #SBATCH --job-name=raysearch
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
