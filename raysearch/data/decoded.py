@@ -1,4 +1,4 @@
-"""A checked clip's samples. What the check has decoded waits in a temporary file, so the encoder need not do it again."""
+"""A checked clip's samples. What the check has decoded waits in a temporary file for the encoder."""
 
 import contextlib
 import os
@@ -40,7 +40,7 @@ _kept: list[_Kept] = []
 
 @contextlib.contextmanager
 def decoding_once(folder: Path) -> Iterator[None]:
-    """Meanwhile, clips that are checked are kept in `folder`, in a file that has no name and so is never left behind."""
+    """Meanwhile, checked clips are kept in `folder`, in a file that has no name and so is never left behind."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=folder) as file:
         _kept.append(own := _Kept(file))
