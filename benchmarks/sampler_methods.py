@@ -10,6 +10,7 @@ import optuna
 
 from benchmarks.replayed import ERM, PAPER, Draw
 from raysearch.analysis.front import Point
+from raysearch.config.plan import Plan
 from raysearch.config.space import Range, is_used
 from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.runs.records import TrialEnd
@@ -37,7 +38,8 @@ def told(draw: Draw, curve: int) -> tuple[list[float], float]:
 
 def ours(draw: Draw, seed: int, trials: int, **changes: object) -> Spent:
     recording, settings = draw.recording, {"search.seed": seed, "search.trials": trials} | changes
-    ledger = Ledger(recording.info.model_copy(update={"spec": recording.info.spec.with_settings(settings)}))
+    spec = recording.info.spec.with_settings(settings)
+    ledger = Ledger(recording.info.model_copy(update={"spec": spec}), Plan(spec))
     sampler, stopper, trained = Sampler(ledger), Stopper(ledger), set()
     for number, curve in enumerate(
         curves(draw, lambda left: recording.nearest(sampler.sample(len(ledger.trials)), left))

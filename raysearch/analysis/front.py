@@ -67,6 +67,15 @@ def own_part(rows: list[Point]) -> list[Point]:
     return list(itertools.dropwhile(lambda row: row.plain, rows))
 
 
+def each_model_once(rows: Sequence[Point]) -> list[Point]:
+    """Trials that have trained alike so far hold the same model. ERM's checkpoint stands for it, or else the first."""
+    models: dict[object, str] = {}
+    for row in sorted(rows, key=lambda row: row.role != "erm"):
+        models.setdefault((row.source, row.stretch or row.name, row.score, row.gap), row.name)
+    names = set(models.values())
+    return [row for row in rows if row.name in names]
+
+
 @dataclass(frozen=True)
 class Front:
     rows: list[Point]  # every checkpoint
@@ -86,13 +95,15 @@ class Front:
     ) -> "Front":
         if min_wf1 is None:
             min_wf1 = info.spec.search.min_wf1
+        erm = best_score([row for row in rows if row.role == "erm"])
         if min_wf1 is None:
-            erm = best_score([row for row in rows if row.role == "erm"])
             min_wf1 = pareto.collapse_threshold(info.guessing_wf1, erm.score if erm else None)
         measure = measure or info.spec.search.gap
         reference_gap = measure_of(measure).reference_gap * (
             len(info.labels) if measure_of(measure).sums_classes else 1
         )
+        gaps = (row.gap for row in rows if row.gap is not None and row.score >= min_wf1)
+        reference_gap = pareto.reference_gap(reference_gap, erm.gap if erm else min(gaps, default=None))
         return cls(rows, info.guessing_wf1, min_wf1, measure, reference_gap, info.spec.search.score)
 
     def is_collapsed(self, row: Point) -> bool:
@@ -164,5 +175,6 @@ def on_one_scale(fronts: Mapping[str, Front]) -> dict[str, Front]:
     """With one collapse line and one origin. Each run's own follow from its ERM, and would favour the weaker run."""
     if len({own.scored_by for own in fronts.values()}) > 1:
         raise UserError("These runs differ in search.score. `raysearch front RUN RUN` judges all by the first one's.")
-    line, guessing = (max((getattr(own, key) for own in fronts.values()), default=0) for key in ("min_wf1", "guessing"))
-    return {name: replace(front, min_wf1=line, guessing=guessing) for name, front in fronts.items()}
+    keys = ("min_wf1", "guessing", "reference_gap")
+    scale: dict[str, Any] = {key: max((getattr(own, key) for own in fronts.values()), default=0) for key in keys}
+    return {name: replace(front, **scale) for name, front in fronts.items()}

@@ -16,12 +16,6 @@ from raysearch.runs.exported import ExportInfo
 from raysearch.runs.folder import RunFolder
 
 _GROUP_FIGURES = {"count": "Utterances", "wf1": "W-F1", "acc": "Accuracy", "tpr": "TPR", "fpr": "FPR"}
-_OF_A_WHOLE_MODEL = ("model.name", "model.train_projector")
-_OF_A_COMPOSED_ONE = ("model.lm", "model.lm_layers", "model.audio_tokens")
-_UNUSED = {
-    "composed": (*_OF_A_WHOLE_MODEL, "model.window_seconds"),
-    "classifier": (*_OF_A_WHOLE_MODEL, *_OF_A_COMPOSED_ONE, "model.answer_loss", "model.max_transcript_tokens"),
-}
 _CAVEATS: tuple[str, ...] = (
     "one_speaker",
     "few_speakers",
@@ -84,10 +78,7 @@ def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Har
     group, choice = markdown_text(" & ".join(spec.data.group)), standing_choice(run, Front.of_run(run))
     counts = [[c.split, c.language, c.group or "unknown", c.count, c.speakers or None] for c in data.cells]
     sources = ", ".join(PurePath(path.partition("?")[0]).name for path in run.info.spec.data.manifest)
-    unused = _UNUSED.get(spec.model.backbone, (*_OF_A_COMPOSED_ONE, "model.encoder", "model.window_seconds"))
-    settings = [
-        [key, setting(value)] for key, value in spec.effective().items() if value is not None and key not in unused
-    ]
+    settings = [[key, setting(value)] for key, value in spec.effective().items() if value is not None]
     by_language = [
         [name, *(getattr(own, key) for key in FIGURE_NAMES)]
         for name, own in (*languages.items(), *[("Mean", dev)] * (len(languages) > 1))

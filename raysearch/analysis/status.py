@@ -46,7 +46,7 @@ def _epochs(front: Front, planned: dict[int, int], ends: dict[int, TrialEnd]) ->
 
 def run_status(run: RunFolder) -> Status:
     spec, front, ends, trials = run.info.spec, Front.of_run(run), run.trial_ends(), run.trials()
-    budget = max(run.info.trial_budget(), len(trials))
+    budget = max(run.plan.budget, len(trials))
     unfinished = [trial for trial in trials if trial.number not in ends]
     live = is_live(run.store)
     planned = {trial.number: trial.settings.get("train.epochs", spec.train.epochs) for trial in trials}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front, Point, best_score, on_one_scale, own_part
+from raysearch.analysis.front import Front, Point, best_score, each_model_once, on_one_scale, own_part
 from raysearch.analysis.table_formats import Table
 from raysearch.analysis.wording import GAP_NAMES, ROLES, figure_names, interval, settings_text
 from raysearch.errors import UserError
@@ -72,8 +72,8 @@ def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
 
 def front_table(front: Front) -> Table:
     """The front, and then ERM and the paper's settings if they are not on it."""
-    members = front.members
-    others = [row for row in map(front.reference, ROLES) if row and row not in members]
+    members = each_model_once(front.members)
+    others = [row for row in map(front.reference, ROLES) if row and row not in front.members]
     rows = [
         [
             row.name,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raysearch.analysis.front import Point
-from raysearch.config.settings import ERM
+from raysearch.config.settings import ERM, training_of
 from raysearch.data.utterances import NO_LANGUAGE
 from raysearch.fairness.harm import Harm
 from raysearch.fairness.intervals import LEVEL, Difference
@@ -97,7 +97,8 @@ def setting(value: Any) -> str:
 def settings_text(row: Point) -> str:
     """What sets a checkpoint's trial apart."""
     if row.role:
-        return ROLES[row.role]
+        tuned = training_of(row.settings).items()
+        return ", ".join([ROLES[row.role], *(f"{key.partition('.')[2]} {setting(value)}" for key, value in tuned)])
     is_erm = row.plain and ERM.items() <= row.settings.items()
     hidden = "objective." if is_erm else "objective.mode"
     own = {key: value for key, value in row.settings.items() if not key.startswith(hidden)}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from raysearch.analysis.front import Point
+from raysearch.analysis.front import Point, each_model_once
 from raysearch.analysis.wording import (
     GAP_NAMES,
     NEEDS_TRUST,
@@ -54,10 +54,18 @@ def print_figures(title: str, rows: Sequence[tuple[str, dict[str, Any]]], worst_
     print_table(title, ("", "Checkpoint", *columns.values()), cells)
 
 
+def _run_of(row: dict[str, Any]) -> str | None:
+    """In a front over several runs."""
+    return row["checkpoint"].rpartition(":")[0] or None
+
+
 def print_front(result: dict[str, Any]) -> None:
     members, score = result["front"], SCORES[result["scored_by"]]
     names = {row["checkpoint"] for row in members}
     references = [row for row in (result["erm"], result["paper"]) if row and row["checkpoint"] not in names]
+    if "front_shares" in result:
+        shown = {row.name for row in each_model_once([Point(**row, source=_run_of(row)) for row in members])}
+        members = [row for row in members if row["checkpoint"] in shown]
     for row in members + references:
         _print_alerts(row, row["checkpoint"])
     columns: dict[str, Any] = {

@@ -1,10 +1,12 @@
 """From a YAML file and `--set` overrides to a validated spec."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from raysearch import user_code
+from raysearch.config.idle import idle_keys
 from raysearch.config.named_code import import_paths, spec_with_code
 from raysearch.config.sections import Code
 from raysearch.config.space import Range, Settings
@@ -86,10 +88,23 @@ def override(spec: Spec, overrides: Overrides) -> Spec:
 
 
 def _build(values: Settings, overrides: Overrides, code: Mapping[str, Code], folder: Path) -> Spec:
+    """A key that is set by hand is pinned: neither the space nor `search.include` varies it, or what it makes idle."""
     given = _with_absolute_paths(_parse_overrides(overrides), Path.cwd())
+    spec = _validated(values, given, code, folder)
+    if "search.include" not in given:
+        include = ({key: value for key, value in own.items() if key not in given} for own in spec.search.include)
+        kept = [own for own, listed in zip(include, spec.search.include, strict=True) if own or not listed]
+        spec = spec.with_settings({"search.include": kept})
+    if idle := {key for key in idle_keys(spec) if f"space.{key}" not in given}:
+        with contextlib.suppress(UserError):  # the file may be whole only with its overrides
+            idle -= set(idle_keys(_validated(values, {}, code, folder)))  # the file's own mistakes, which are refused
+        spec = spec.with_settings({"space": {key: span for key, span in spec.space.items() if key not in idle}})
+    return spec
+
+
+def _validated(values: Settings, given: Settings, code: Mapping[str, Code], folder: Path) -> Spec:
     for _, name in import_paths(given):
         user_code.trust(name, folder)
-    # A key that is set by hand is no longer searched.
     values = {key: value for key, value in values.items() if key.removeprefix("space.") not in given} | given
     for section in _FREE_FORM:
         for key in [key for key in values if key.startswith(f"{section}.")]:

@@ -6,11 +6,26 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from raysearch.config.sections import BACKBONES, ON_ANY_ENCODER
 from raysearch.objectives import Objective, objective_for
 from raysearch.schema import Section
 from raysearch.user_code import is_import_path
 
 Settings = dict[str, Any]  # dotted key to value: what sets one trial apart from the spec
+
+DECIDING = ("objective.mode", "model.backbone", "model.modality", "model.train_encoder")  # which other keys are used
+_ONLY_FOR = {
+    "model.name": set(BACKBONES) - set(ON_ANY_ENCODER),
+    "model.train_projector": set(BACKBONES) - set(ON_ANY_ENCODER),
+    "model.encoder": set(ON_ANY_ENCODER),
+    "model.encoder_layers": set(ON_ANY_ENCODER),
+    "model.window_seconds": {"classifier"},
+    "model.lm": {"composed"},
+    "model.lm_layers": {"composed"},
+    "model.audio_tokens": {"composed"},
+    "model.prompt": set(BACKBONES) - {"classifier"},
+    "model.answer_loss": set(BACKBONES) - {"classifier"},
+}
 
 
 class Range(Section):
@@ -43,10 +58,23 @@ def _objective_in(values: Mapping[str, Any]) -> Objective:
     return objective_for(section | {"mode": "balanced"} if is_import_path(section["mode"]) else section)
 
 
+def _is_used_in_training(key: str, values: Mapping[str, Any]) -> bool:
+    backbone = values["model.backbone"]
+    if key in ("model.max_transcript_tokens", "train.gender_swap"):
+        return bool(values["model.modality"] == "multimodal")
+    if key == "train.patience":
+        return not values["data.folds"]
+    if backbone == "classifier" and key.startswith(("model.lora.", "model.gradient_checkpointing")):
+        return bool(values["model.train_encoder"])
+    return backbone in _ONLY_FOR.get(key, BACKBONES) or is_import_path(backbone)  # the user's own may read any key
+
+
 def is_used(key: str, values: Mapping[str, Any]) -> bool:
     """Whether `key` can affect a trial that has these values."""
     section, _, name = key.partition(".")
-    if section != "objective" or name == "mode":
+    if section != "objective":
+        return _is_used_in_training(key, values)
+    if name == "mode":
         return True
     if is_import_path(mode := values["objective.mode"]) and name not in Objective.Settings.model_fields:
         return name in values["code"].get(mode, {}).get("settings", ())
@@ -54,8 +82,8 @@ def is_used(key: str, values: Mapping[str, Any]) -> bool:
 
 
 def draw(space: Collection[str], base: Settings, pick: Callable[[str], Any]) -> Settings:
-    """A point of the space. The mode is picked first, since it says which other keys are used."""
-    settings = {key: pick(key) for key in space if key == "objective.mode"}
+    """A point of the space. The keys that say which others are used are picked first."""
+    settings = {key: pick(key) for key in DECIDING if key in space}
     own = [f"objective.{name}" for name in _objective_in(base | settings).settings.model_dump()]
     for key in dict.fromkeys([*own, *sorted(space)]):
         if key in space and key not in settings and is_used(key, base | settings):

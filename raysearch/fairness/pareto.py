@@ -33,6 +33,11 @@ def hypervolume(points: np.ndarray, guessing: float, reference_gap: float) -> fl
     return float(moocore.hypervolume(inside, ref=[guessing, reference_gap], maximise=_MAXIMISE))
 
 
+def reference_gap(usual: float, plain_gap: float | None) -> float:
+    """The gap from which a hypervolume counts. Plain training must lie inside it, or nothing near it would count."""
+    return usual if plain_gap is None or plain_gap < usual else 1.25 * plain_gap
+
+
 def collapse_threshold(guessing: float, erm_wf1: float | None) -> float:
     """Halfway from guessing to ERM, and at least 5 points above guessing."""
     return max(guessing + 5, (guessing + (erm_wf1 or 0)) / 2)

@@ -39,3 +39,9 @@ class SkewSettings(Section):
     def label_weights(self, counts: np.ndarray) -> np.ndarray:
         """Kamiran and Calders' reweighing."""
         return 1 / self._excess(counts) if self.reweigh else np.ones(counts.shape)
+
+
+def is_even(counts: np.ndarray) -> bool:
+    """Whether no correction, towards either target, would change the loss of any utterance."""
+    excesses = (SkewSettings(target_shares=target)._excess(counts) for target in ("pooled", "fullest"))
+    return all(np.allclose(excess[counts.any(axis=2)], 1, rtol=0, atol=1e-9) for excess in excesses)

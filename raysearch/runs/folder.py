@@ -11,8 +11,10 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
+from raysearch.config.plan import Plan
 from raysearch.config.spec import Spec
 from raysearch.data.check import CheckedCorpus, DataSummary
+from raysearch.data.even_shares import has_even_shares
 from raysearch.data.moved_paths import by_its_tail
 from raysearch.data.table_writing import arrow_column
 from raysearch.data.utterances import Utterance, from_arrow, to_arrow
@@ -23,7 +25,6 @@ from raysearch.runs.checkpoints import CheckpointFolder
 from raysearch.runs.pins import pinned
 from raysearch.runs.records import (
     Checkpoint,
-    Choice,
     EarlierTrial,
     RunInfo,
     SplitUse,
@@ -34,6 +35,7 @@ from raysearch.runs.records import (
     checkpoint_name,
     read_record,
 )
+from raysearch.runs.selection import StoredChoice
 from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
@@ -97,6 +99,7 @@ class RunFolder(CheckpointFolder):
         self.store.write_json("run.json", info.model_dump())
         self.store.delete(_BEGUN)
         self.__dict__["info"] = info
+        self.__dict__.pop("plan", None)
 
     @functools.cached_property
     def info(self) -> RunInfo:
@@ -108,6 +111,11 @@ class RunFolder(CheckpointFolder):
     @functools.cached_property
     def utterances(self) -> list[Utterance]:
         return from_arrow(self.store.read_table("utterances.parquet"))
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        spec, kind = self.info.spec, self.info.kind
+        return Plan(spec, kind, kind == "search" and has_even_shares(self.utterances, spec.data))
 
     def move_audio(self, places: Mapping[str, str]) -> None:
         """By utterance. A clip's digest still has to match when it is read."""
@@ -259,12 +267,13 @@ class RunFolder(CheckpointFolder):
                 original.store.write_json(name, use)
         return lambda result: self.store.write_json(name, use | {"result": result})
 
-    def selection(self) -> Choice | None:
+    def selection(self) -> StoredChoice | None:
         """What `select` or `confirm` last chose."""
-        return read_record(self.store, Choice, "selection.json")
+        return read_record(self.store, StoredChoice, "selection.json")
 
-    def write_selection(self, checkpoint: str, reason: str, rule: dict[str, Any] | None = None) -> None:
-        self.store.write_json("selection.json", Choice(checkpoint=checkpoint, reason=reason, rule=rule).as_json())
+    def write_selection(self, checkpoint: str, reason: str, rule: dict[str, Any] | None = None, **how: Any) -> None:
+        choice = StoredChoice(checkpoint=checkpoint, reason=reason, rule=rule, **how)
+        self.store.write_json("selection.json", choice.as_json())
 
     def seeds_run(self, trial: int) -> "RunFolder":
         """Where a trial's settings, and ERM, are trained again with other seeds."""

@@ -4,10 +4,12 @@ import functools
 import statistics
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
+from raysearch.config.plan import Plan
 from raysearch.config.spec import Spec
 from raysearch.data.folds import REFIT, splits_for_fold
 from raysearch.data.utterances import Utterance, cells_of, judging
@@ -34,6 +36,10 @@ class FoldRun(RunFolder):
     @functools.cached_property
     def utterances(self) -> list[Utterance]:
         return splits_for_fold(self._whole.utterances, self.fold, self.info.spec.data)
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        return replace(self._whole.plan, spec=self.info.spec)
 
     def trial(self, number: int) -> Trial:
         return self._whole.trial(number)

@@ -26,18 +26,18 @@ class Sharing:
 
     @functools.cached_property
     def _planned(self) -> list[Schedule]:
-        return self._schedules(self._run.info.planned_trials()[: self._run.info.trial_budget()])
+        return self._schedules(self._run.plan.listed[: self._run.plan.budget])
 
     @functools.cached_property
     def _likely(self) -> list[Schedule]:
         """Random points of the space, which stand for the trials that the sampler has yet to draw."""
-        return self._schedules(random_settings(self._spec, _LIKELY_TRIALS))
+        return self._schedules(map(self._run.plan.plainest, random_settings(self._spec, _LIKELY_TRIALS)))
 
     def is_starting_point(self, checkpoints: Sequence[Checkpoint], ended: Collection[int] = ()) -> bool:
         """Whether a trial that has not ended could go on from the last of these checkpoints of another."""
         if not self._is_on:
             return False
-        sampled = range(len(self._planned), self._run.info.trial_budget())
+        sampled = range(len(self._planned), self._run.plan.budget)
         if any(n not in ended for n in sampled) and any(likely.follows(checkpoints) for likely in self._likely):
             return True
         return any(

@@ -62,9 +62,10 @@ def _of_table(rows: list[TablePoint], min_wf1: float) -> dict[str, Any]:
     collapsed = points[:, 0] < min_wf1
     points[collapsed] = np.nan
     members = sorted(itertools.compress(rows, pareto.on_front(points)), key=lambda row: -(row.wf1 or 0))
+    smallest = min((row.gap for row in members if row.gap is not None), default=None)
     return Front([], 0.0, min_wf1).summary().as_json() | {
         "front": [row.as_json() for row in members],
-        "hypervolume": pareto.hypervolume(points, 0.0, REFERENCE_GAP),
+        "hypervolume": pareto.hypervolume(points, 0.0, pareto.reference_gap(REFERENCE_GAP, smallest)),
         "checkpoints": len(rows),
         "left_out": [row.checkpoint for row in rows if None in (row.wf1, row.gap)],
         "collapsed": [row.checkpoint for row in itertools.compress(rows, collapsed)],

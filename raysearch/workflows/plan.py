@@ -6,10 +6,12 @@ from dataclasses import asdict
 from typing import Any
 
 from raysearch.analysis.evidence import confirmable_limit
+from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
-from raysearch.config.settings import trial_budget
+from raysearch.config.plan import Plan
 from raysearch.config.spec import Spec
 from raysearch.data.batches import Layout
+from raysearch.data.even_shares import has_even_shares
 from raysearch.data.folds import splits_for_fold
 from raysearch.data.utterances import Utterance, in_split
 from raysearch.errors import UserError
@@ -51,13 +53,15 @@ def plan(
 ) -> dict[str, Any]:
     """Sizes are in bytes, and are those of the spec's own settings; searched keys may change them."""
     loaded = spec_from(spec, overrides)
+    require_acting(loaded)
     require_train_extra()
     corpus, _ = checked_corpus(loaded, "search", on_progress)
     from raysearch.training.footprint import footprint
 
-    needs, trials, nodes = footprint(loaded, corpus.utterances), trial_budget(loaded), _nodes(loaded, address)
+    planned = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data))
+    needs, trials, nodes = footprint(loaded, corpus.utterances), planned.budget, _nodes(loaded, address)
     steps, evaluations = steps_and_evaluations(loaded, corpus.utterances)
-    notes = [problem.message for problem in corpus.problems]
+    notes = [problem.message for problem in corpus.problems] + planned.notes()
     try:
         folds = max(utterance.fold for utterance in corpus.utterances)
         at_once = min(concurrent_trials(nodes, loaded.resources), trials * max(folds, 1))

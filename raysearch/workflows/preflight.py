@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
-from raysearch.config.settings import trial_budget
+from raysearch.config.plan import Plan
+from raysearch.data.even_shares import has_even_shares
 from raysearch.data.utterances import Utterance, in_split
 from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, Say, ignore
@@ -47,6 +49,7 @@ def preflight(
     parent = run_folder_at(out)
     if not parent.exists():
         parent.require_unused()
+        require_acting(loaded)
     info, corpus = prepared(loaded, "search", say, on_progress)
     batch, run = loaded.train.batch_size, parent.preflight_run()
     dev = in_split(corpus.utterances, "dev")
@@ -56,7 +59,7 @@ def preflight(
     with run.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
         from raysearch.search.runtime.room import settled, slots_now  # imports Ray, which must first see its settings
 
-        trials = trial_budget(loaded)
+        trials = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data)).budget
         slots = min(slots_now(loaded.resources) or 1, trials)
         trial = {
             "objective.mode": "fixed",

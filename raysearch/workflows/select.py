@@ -39,7 +39,8 @@ def select(
     if found.chosen:
         try:
             if save:
-                folder.write_selection(found.chosen.name, found.reason, asdict(found.rule))
+                how = {"among": len(front.rows), "by_default": not rule.has_limits}
+                folder.write_selection(found.chosen.name, found.reason, asdict(found.rule), **how)
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EROFS):
                 raise

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raysearch.config.loading import load_spec
-from raysearch.config.settings import ERM, PAPER, planned_trials, trial_budget
+from raysearch.config.plan import Plan
+from raysearch.config.settings import ERM, PAPER
 from raysearch.config.space import Range
 from raysearch.config.spec import KEYS
 from raysearch.errors import UserError
@@ -97,17 +98,17 @@ def test_paths_count_from_the_spec_and_those_of_set_from_the_current_folder(load
 @pytest.mark.parametrize("path", sorted((ROOT / "search_spaces").glob("[!b]*.yaml")), ids=lambda path: path.name)
 def test_shipped_specs_begin_with_the_references_and_survive_being_saved(path, load):
     spec = load_spec(path, ["objective.epsilon=1e-7"])
-    assert planned_trials(spec)[:2] == [ERM, PAPER]
+    assert Plan(spec).listed[:2] == [ERM, PAPER]
     assert load(spec.model_dump_json(indent=1)) == spec
 
 
 def test_the_ablation_holds_each_distinct_trial_once():
     spec = load_spec(ROOT / "search_spaces/ablation.yaml")
-    trials = [spec.with_settings(settings).effective() for settings in planned_trials(spec)]
+    trials = [spec.with_settings(settings).effective() for settings in Plan(spec).listed]
     found = [(t["model.modality"], t.get("objective.lambda", "adaptive"), t.get("objective.power")) for t in trials]
     objectives = [(0, None)] + [(value, power) for value in (1, 5, 10, "adaptive") for power in (1, 2)]
     assert set(found) == {(modality, *pair) for modality in ("unimodal", "multimodal") for pair in objectives}
-    assert len(found) == trial_budget(spec) == 18
+    assert len(found) == Plan(spec).budget == 18
 
 
 VALUES = st.sampled_from(

@@ -83,7 +83,7 @@ def test_a_logger_that_cannot_be_set_up_is_named():
     ("settings", "trials"),
     [
         ({"objective.mode": "balanced"}, 3),
-        ({"objective.mode": "balanced", "space.model.lora.r": {"low": 1, "high": 5}}, 7),
+        ({"objective.mode": "balanced", "space.model.lora.r": {"low": 1, "high": 5}}, 12),
         ({"space.objective.mode": ["balanced", "fixed"]}, 12),
     ],
 )

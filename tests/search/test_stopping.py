@@ -13,17 +13,19 @@ FIELD = [ERM, [(wf1 - 2, 7) for wf1, _ in ERM], [(wf1 - 4, 5) for wf1, _ in ERM]
 def fate(run, tmp_path):
     """Of the last curve: why it is stopped and at which epoch, or None."""
 
-    def of(curves, shared=0, **settings):
-        ledger = Ledger(FakeRun(tmp_path / "other", size=32, settings=settings).run.info)
+    def of(curves, shared=0, last=(), losses=(1,) * 6, **settings):
+        ledger = Ledger.of_run(FakeRun(tmp_path / "other", size=32, settings=settings).run)
         stopper = Stopper(ledger)
         for number, curve in enumerate(curves):
             role = {0: "erm", 1: "paper"}.get(number)
-            ledger.add_trial(Trial(number=number, settings={}, resources=ledger.info.spec.resources, role=role))
+            own = dict(last) if number == len(curves) - 1 else {}
+            ledger.add_trial(Trial(number=number, settings=own, resources=ledger.info.spec.resources, role=role))
             for epoch, (wf1, gap) in enumerate(curve, 1):
                 place = {
                     "trial": number,
                     "evaluation": epoch,
                     "epoch": epoch,
+                    "dev_loss": losses[epoch - 1],
                     "stretch": f"{number * (epoch > shared)} {epoch}",
                 }
                 ledger.add_checkpoint(run.checkpoint("t000-e01").model_copy(update=place | {"wf1": wf1, "gap": gap}))
@@ -47,6 +49,14 @@ def test_it_stops_a_trial_that_is_behind_by_more_than_noise(fate):
 def test_it_stops_a_collapsed_trial_although_it_has_no_gap_but_not_while_erm_is_no_better(fate):
     assert fate([*FIELD, [(25, 0)] * 6]) == ("collapsed", 1)
     assert fate([[(25, 0), *ERM[1:]], ERM, [(25, 0)] * 6]) == ("collapsed", 2)
+
+
+def test_a_slow_starter_is_no_collapse_until_it_has_stopped_learning(fate):
+    slow, falling = {"train.learning_rate": 1e-4}, [1.4, 1.3, 1.1, 1.0, 0.9, 0.8]
+    late = [(25, 20), (27, 20), (45, 18), (60, 9), (69, 4), (70, 3)]
+    assert fate([*FIELD, late], last=slow, losses=falling) is None
+    assert fate([*FIELD, late], losses=falling) == ("collapsed", 1)
+    assert fate([*FIELD, [(25, 0)] * 6], last=slow, losses=[1.4, 1.3, 1.3, 1.3, 1.3, 1.3]) == ("collapsed", 3)
 
 
 def test_grace_counts_from_where_a_trial_leaves_erm(fate):

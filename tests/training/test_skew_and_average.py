@@ -6,7 +6,8 @@ import safetensors.torch
 import torch
 
 from raysearch import workflows
-from raysearch.config.settings import ERM, planned_trials, role_of
+from raysearch.config.plan import Plan
+from raysearch.config.settings import ERM, role_of
 from raysearch.data.label_skew import label_skew
 from raysearch.data.utterances import Utterance
 from raysearch.errors import UserError
@@ -67,8 +68,9 @@ def test_an_average_is_a_decay_or_a_span(value):
 
 def test_erm_gets_every_average_and_no_correction():
     spec = spec_with({"objective.logit_adjustment": 1, "objective.reweigh": True, "train.weight_average": 0.9})
-    spec = spec.with_settings({"space": {"train.weight_average": [0.9, "2 epochs"]}})
-    trials = [(role_of(spec, own), spec.with_settings(own)) for own in planned_trials(spec)]
+    spec = spec.with_settings({"space": {"train.weight_average": [0.9, "2 epochs"]}, "search.sampler": "grid"})
+    trials = [(role_of(spec, own), spec.with_settings(own)) for own in Plan(spec).listed]
+    trials = [(role, own) for role, own in trials if role]
     assert [(role, own.train.weight_average) for role, own in trials] == [
         ("erm", 0.9),
         ("paper", 0.9),

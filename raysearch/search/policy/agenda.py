@@ -6,7 +6,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.orders import Order
-from raysearch.search.policy.sampler import Sampler
+from raysearch.search.policy.proposer import Proposer
 from raysearch.search.policy.stopping import Stopper
 
 
@@ -15,8 +15,8 @@ class Agenda:
         for trial in waiting:
             run.add_trial(trial.model_copy(update={"resources": run.info.spec.resources}))
         self.ledger = Ledger.of_run(run)
-        self._run, self._planned, self._budget = run, run.info.planned_trials(), run.info.trial_budget()
-        self._sampler, self._stopper = Sampler(self.ledger, run.earlier_trials()), Stopper(self.ledger)
+        self._run, self._budget = run, run.plan.budget
+        self._proposer, self._stopper = Proposer(self.ledger, run.earlier_trials()), Stopper(self.ledger)
         self._ready: deque[tuple[int, int | None]] = deque()  # trials, each with its fold
         self._unbegun = deque(trial.number for trial in waiting)
 
@@ -35,8 +35,7 @@ class Agenda:
 
     def _new_trial(self) -> int:
         number = len(self.ledger.trials)
-        settings = self._planned[number] if number < len(self._planned) else self._sampler.sample(number)
-        trial = self._run.info.new_trial(number, settings)
+        trial = self._run.info.new_trial(number, self._proposer.next_settings())
         self._run.add_trial(trial)
         self.ledger.add_trial(trial)
         return number

@@ -18,7 +18,7 @@ class CrossValidation(Agenda):
         super().__init__(run, waiting)
         self._folds = folds_of(run)
         self._parts = {fold.fold: fold for fold in (*self._folds, FoldRun(run, REFIT))}
-        self._first = Ledger(run.info)  # of each setting's figures on the first fold
+        self._first = Ledger(run.info, run.plan)  # of each setting's figures on the first fold
         self._screen = Stopper(self._first)
         self._left: dict[int, set[int]] = {}  # each begun setting's folds that have not ended
         self._refits: dict[int, int] | None = None  # up to which evaluation each trial is refitted

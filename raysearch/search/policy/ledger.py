@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from typing import get_args
 
 from raysearch.analysis.front import Front, Point
+from raysearch.config.plan import Plan
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, EarlyStop, RunInfo, Trial, TrialEnd
 
 
 class Ledger:
-    def __init__(self, info: RunInfo) -> None:
-        self.info = info
+    def __init__(self, info: RunInfo, plan: Plan) -> None:
+        self.info, self.plan = info, plan
         self.trials: dict[int, Trial] = {}
         self.rows: dict[int, list[Point]] = {}
         self.ended: set[int] = set()
@@ -19,7 +20,7 @@ class Ledger:
 
     @classmethod
     def of_run(cls, run: RunFolder) -> "Ledger":
-        ledger, checkpoints = cls(run.info), run.checkpoints()
+        ledger, checkpoints = cls(run.info, run.plan), run.checkpoints()
         for trial in run.trials():
             ledger.add_trial(trial)
         for checkpoint in checkpoints:

@@ -66,7 +66,7 @@ class Retention:
         if run.has_folds:  # they keep no adapters
             return
         # Until ERM has ended, the collapse line may rise, and put other checkpoints on the front.
-        references = {trial.number for trial in run.trials() if trial.role == "erm"}
+        references = {trial.number for trial in run.trials()[: len(run.plan.listed)] if trial.role == "erm"}
         if run.info.kind != "search" or not run.info.spec.search.prune or not references <= ended:
             return
         front = Front.of_run(run)
@@ -83,8 +83,9 @@ class Retention:
 
     def _named(self, front: Front) -> set[str]:
         """The references, the best of each trial that the spec lists, and the one that was selected."""
-        planned, selection = len(self._run.info.planned_trials()), self._run.selection()
+        planned, selection = len(self._run.plan.listed), self._run.selection()
         best = {row.name for number, row in front.trial_points().items() if number < planned}
         best |= {max(rows, key=lambda r: r.score).name for n, rows in front.by_trial().items() if n < planned}
-        references = {row.name for row in front.rows if row.role}
+        erm = front.reference("erm")
+        references = {r.name for r in front.rows if r.role and (r.trial < planned or (erm and r.trial == erm.trial))}
         return best | references | ({selection.checkpoint} if selection else set())

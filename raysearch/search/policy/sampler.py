@@ -13,7 +13,6 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from raysearch.config.settings import identity, trial_budget
 from raysearch.config.space import Range, Settings, draw, is_used
 from raysearch.config.spec import Spec
 from raysearch.runs.records import EarlierTrial
@@ -98,7 +97,7 @@ def ask(study: optuna.Study, spec: Spec) -> Settings:
 class Sampler:
     def __init__(self, ledger: Ledger, earlier: Sequence[EarlierTrial] = ()) -> None:
         self._ledger, self._spec, self._earlier = ledger, ledger.info.spec, earlier[-MAX_HISTORY:]
-        self._tried = {identity(self._spec, settings) for settings in ledger.info.planned_trials()}
+        self._tried = set(map(ledger.plan.identity, ledger.plan.listed))
         self._history: list[int] = []
         self._seen = 0
 
@@ -107,7 +106,7 @@ class Sampler:
         ledger = self._ledger
         for number in range(self._seen, len(ledger.trials)):
             self._history.append(number)
-            self._tried.add(identity(self._spec, ledger.trials[number].settings))
+            self._tried.add(ledger.plan.identity(ledger.trials[number].settings))
         self._seen = len(ledger.trials)
         ended = [number for number in self._history if number in ledger.ended]
         if len(ended) > MAX_HISTORY:
@@ -119,15 +118,15 @@ class Sampler:
             self._history = [number for number in self._history if number not in forgotten]
 
     def sample(self, number: int) -> Settings:
-        spec = self._spec
+        spec, plan = self._spec, self._ledger.plan
         self._remember()
         seed = int(np.random.SeedSequence([spec.search.seed, number]).generate_state(1)[0])
         at_random = optuna.samplers.RandomSampler(seed)
         # Optuna's ten random first trials would be most of a small budget.
-        startup = min(10, max(4, trial_budget(spec) // 4))
+        startup = min(10, max(4, plan.budget // 4))
         tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
         sampler = tpe if spec.search.sampler == "tpe" else at_random
         study = build_study(self._ledger, self._history, self._earlier, sampler=sampler)
-        while identity(spec, settings := ask(study, spec)) in self._tried:  # the budget is at most the space's size
+        while plan.identity(settings := ask(study, spec)) in self._tried:  # the budget is at most the space's size
             study.sampler = at_random
-        return settings
+        return plan.plainest(settings)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from raysearch.analysis.front import Front, Point, points_of
+from raysearch.config.settings import training_of
 from raysearch.fairness import pareto
 from raysearch.runs.records import EarlyStop
 from raysearch.search.policy.ledger import Ledger
@@ -20,15 +21,24 @@ def _own_epochs(rows: list[Point], erm: list[Point]) -> float:
     return rows[-1].epoch - max((row.epoch for row in rows if row.stretch in erms), default=0)
 
 
+def _is_learning(rows: list[Point]) -> bool:
+    return not rows[-1].stop and all(rows[-1].dev_loss < row.dev_loss for row in rows[:-1])
+
+
 class Stopper:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, info = ledger, ledger.info
+        self._base = info.spec.values()
         wanted = info.spec.search.early_stopping if info.kind == "search" else False
-        self._first = np.inf if wanted is False else 0 if wanted else len(info.planned_trials())
+        self._first = np.inf if wanted is False else 0 if wanted else len(ledger.plan.listed)
 
     def may_stop(self, trial: int) -> bool:
         """A reference always runs to its end."""
         return not self._ledger.trials[trial].role and trial >= self._first
+
+    def _pace(self, trial: int) -> dict[str, object]:
+        own = training_of(self._ledger.trials[trial].settings)
+        return {key: value for key, value in own.items() if value != self._base[key]}
 
     def verdict(self, trial: int) -> EarlyStop | None:
         """After the trial's latest evaluation, against what the others had reached by the same epoch."""
@@ -41,6 +51,8 @@ class Stopper:
         now, count = own[-1].epoch, len(ledger.trials)
         numbers = {*ledger.erm, trial, *range(max(count - MAX_PEERS, 0), count)}
         peers = [n for n in sorted(numbers) if ledger.rows[n] and ledger.rows[n][-1].epoch >= now]
+        if _is_learning(own):  # a slow starter is no collapse, so only those that learn at its pace can judge it yet
+            peers = [n for n in peers if self._pace(n) == self._pace(trial)]
         rows = [row for number in peers for row in ledger.rows[number] if row.epoch <= now]
         front = Front.of_rows(rows, ledger.info)
         erm = front.reference("erm")
