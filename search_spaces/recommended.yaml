@@ -1,4 +1,4 @@
-# recommended-cpu.yaml's search, on Qwen2-Audio with the paper's training. It has not been run with the real weights.
+# The search for a published speech-LLM: Qwen2-Audio, with the paper's training. It has not been run with the real weights.
 #   raysearch search recommended --set data.manifest=MANIFEST --out RUN
 version: 1
 
@@ -18,12 +18,15 @@ train:
   patience: 5
   weight_average: 1 epoch
 
+# One trunk is trained with these corrections for 13 epochs, and every setting goes on from it for the last 7.
+# ERM and the paper's settings are trained whole, without them. Searching a correction would cost a trunk for each value.
+objective:
+  logit_adjustment: 1
+  target_shares: fullest
+  branch_at: 0.67
+
 space:
-  train.weight_average: [1 epoch, 3 epochs]  # ERM is trained with each
-  objective.mode: [adaptive, fixed, balanced]
-  objective.logit_adjustment: {low: 0.5, high: 2}
-  objective.reweigh: [false, true]
-  objective.target_shares: [fullest, pooled]
+  objective.mode: [adaptive, fixed]
   objective.power: [1, 2]
   objective.lambda: {low: 0.03, high: 3, log: true}
   objective.epsilon: {low: 0.01, high: 0.5, log: true}
@@ -34,11 +37,10 @@ search:
   trials: 24
   gap: equal_opportunity  # the mean gap in each emotion's recall. In AVG gap, opposite errors cancel
   select: no_cost
-  include:  # one good start for each kind of skew, before the sampler's own
-    - objective: {mode: fixed, lambda: 0, logit_adjustment: 1, target_shares: fullest}
-    - objective: {mode: fixed, lambda: 0, logit_adjustment: 1.5}
-    - objective: {mode: fixed, lambda: 0.3, power: 1, logit_adjustment: 1, target_shares: fullest}
-    - objective: {mode: balanced, logit_adjustment: 1, target_shares: fullest}
+  include:  # before the sampler's own
+    - objective: {mode: fixed, lambda: 0}  # the trunk, trained to the end
+    - objective: {mode: fixed, lambda: 0.3, power: 1}
+    - objective: {mode: balanced}  # for a group that is merely small
 
 resources:
   workers_per_trial: 1

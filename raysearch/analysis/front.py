@@ -63,14 +63,14 @@ def best_score(rows: Sequence[Point]) -> Point | None:
 
 
 def own_part(rows: list[Point]) -> list[Point]:
-    """A trial's checkpoints from where its objective began to act. Before that they are ERM's, and not its merit."""
-    return list(itertools.dropwhile(lambda row: row.plain, rows))
+    """A trial's checkpoints from where its objective began to act. Before that they are ERM's or the trunk's."""
+    return list(itertools.dropwhile(lambda row: row.plain or row.in_trunk, rows))
 
 
 def each_model_once(rows: Sequence[Point]) -> list[Point]:
     """Trials that have trained alike so far hold the same model. ERM's checkpoint stands for it, or else the first."""
     models: dict[object, str] = {}
-    for row in sorted(rows, key=lambda row: row.role != "erm"):
+    for row in sorted(rows, key=lambda row: (row.role != "erm", row.in_trunk)):
         models.setdefault((row.source, row.stretch or row.name, row.score, row.gap), row.name)
     names = set(models.values())
     return [row for row in rows if row.name in names]
@@ -111,8 +111,10 @@ class Front:
 
     @property
     def eligible(self) -> list[Point]:
-        """Not collapsed, and with a gap that is defined."""
-        return [r for r in self.rows if r.gap is not None and not self.is_collapsed(r)]
+        """Not collapsed, and with a gap that is defined. A trunk counts once, and not once for each branch."""
+        rows = [r for r in self.rows if r.gap is not None and not self.is_collapsed(r)]
+        once = {row.name for row in each_model_once(rows)} if any(row.in_trunk for row in rows) else set()
+        return [row for row in rows if not row.in_trunk or row.name in once]
 
     @property
     def collapsed(self) -> list[Point]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from raysearch import user_code
-from raysearch.analysis.front import Front, points_of
+from raysearch.analysis.front import Front, Point, points_of
 from raysearch.config.space import is_used
 from raysearch.config.spec import Spec
 
@@ -60,9 +60,13 @@ def setting_effects(front: Front, spec: Spec) -> list[Influence]:
     return sorted(effects, key=lambda entry: -max((e.share for e in (entry.score, entry.gap) if e), default=-1))
 
 
+def _branch(rows: list[Point]) -> list[Point]:
+    return [row for row in rows if not row.in_trunk]
+
+
 def objective_notes(front: Front, spec: Spec) -> list[str]:
     """What each objective has to say of its trials, such as a setting that never acted."""
     known = (rows for rows in front.by_trial().values() if user_code.is_usable(rows[0].mode))
-    trials = [(spec.with_settings(rows[0].settings).new_objective(), rows) for rows in known]
+    trials = [(spec.with_settings(rows[0].settings).new_objective(), _branch(rows)) for rows in known]
     kinds = dict.fromkeys(type(objective) for objective, _ in trials)
     return [note for kind in kinds for note in kind.notes([trial for trial in trials if type(trial[0]) is kind])]

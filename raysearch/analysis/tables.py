@@ -110,7 +110,7 @@ def fronts_by_mode(front: Front) -> dict[str, Front]:
     for rows in front.by_trial().values():
         first_own = len(rows) - len(own_part(rows))
         for index, row in enumerate(rows):
-            modes.setdefault(row.mode if index >= first_own else "ERM", []).append(row)
+            modes.setdefault(row.mode if index >= first_own else "ERM" if row.plain else "trunk", []).append(row)
     return {mode: replace(front, rows=rows) for mode, rows in modes.items()}
 
 

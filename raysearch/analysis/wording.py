@@ -99,6 +99,8 @@ def settings_text(row: Point) -> str:
     if row.role:
         tuned = training_of(row.settings).items()
         return ", ".join([ROLES[row.role], *(f"{key.partition('.')[2]} {setting(value)}" for key, value in tuned)])
+    if row.in_trunk:
+        return "the trunk, with no penalty"
     is_erm = row.plain and ERM.items() <= row.settings.items()
     hidden = "objective." if is_erm else "objective.mode"
     own = {key: value for key, value in row.settings.items() if not key.startswith(hidden)}

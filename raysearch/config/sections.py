@@ -203,8 +203,9 @@ class _WithOwnSettings(Section):
 
 
 def _objective_section() -> Any:
-    """`mode`, and the settings of every objective. A trial reads those of its own mode."""
+    """`mode`, when it begins to act, and the settings of every objective. A trial reads those of its own mode."""
     fields: dict[str, Any] = {"mode": (Annotated[str, _one_of(OBJECTIVES, own="Class")], "adaptive")}
+    fields["branch_at"] = (float | None, Field(None, gt=0, lt=1))
     for kind in OBJECTIVES.values():
         for name, field in kind.Settings.model_fields.items():
             if repr(fields.setdefault(name, (field.annotation, field))[1]) != repr(field):

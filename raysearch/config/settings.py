@@ -33,8 +33,9 @@ def uncorrected(spec: Spec) -> Settings:
 
 
 def references(spec: Spec) -> dict[Role, Settings]:
-    """What every other setting is compared with. Both have all of the spec's training but its corrections for skew."""
-    return {"erm": ERM | uncorrected(spec), "paper": PAPER | uncorrected(spec)}
+    """What every other setting is compared with. Both have the spec's training, whole and with no correction."""
+    whole = {"objective.branch_at": None} if spec.objective.branch_at else {}
+    return {"erm": ERM | uncorrected(spec), "paper": PAPER | uncorrected(spec) | whole}
 
 
 def training_of(settings: Settings) -> Settings:

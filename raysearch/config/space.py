@@ -76,6 +76,8 @@ def is_used(key: str, values: Mapping[str, Any]) -> bool:
         return _is_used_in_training(key, values)
     if name == "mode":
         return True
+    if name == "branch_at":
+        return _objective_in(values).has_term
     if is_import_path(mode := values["objective.mode"]) and name not in Objective.Settings.model_fields:
         return name in values["code"].get(mode, {}).get("settings", ())
     return _objective_in(values).uses(name)

@@ -77,6 +77,20 @@ class Spec(Section):
         """As it is before the first step."""
         return objective_for(self.model_dump(include={"objective"})["objective"])
 
+    @property
+    def has_term(self) -> bool:
+        return self.new_objective().has_term
+
+    @property
+    def trunk_epochs(self) -> int:
+        """How many epochs come before the mode's own term. The last epoch never does."""
+        share, epochs = self.objective.branch_at, self.train.epochs
+        return min(round(share * epochs), epochs - 1) if share and self.has_term else 0
+
+    def trunk_objective(self) -> Objective:
+        """The mean loss, with the spec's corrections for skew."""
+        return objective_for(self.model_dump(include={"objective"})["objective"] | {"mode": "fixed", "lambda": 0})
+
     def effective(self) -> Settings:
         """The settings that can affect a trial: two trials that agree on these are the same trial."""
         values = self.values()

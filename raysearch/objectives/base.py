@@ -20,6 +20,7 @@ class Evaluation(Record):
     mode: str
     lambda_: float = Field(alias="lambda")  # in force during the steps that led here
     plain: bool  # whether those steps had the mean loss alone, as ERM's do
+    in_trunk: bool = False  # whether they came before the trial branched off, so that its mode has not acted yet
     wf1: float
     acc: float
     uar: float | None = None
@@ -49,6 +50,7 @@ class Objective:
 
     mode: str
     needs_losses = True  # if not, a step is spared a pass over the batch, and `weights` is given sums of 0
+    has_term = True  # if not, it is the mean loss from the first step to the last
     lambda_ = 0.0
     memory: Any = None
 

@@ -33,7 +33,7 @@ class Fixed(MinMaxGap):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.lambda_ = settings.lambda_
+        self.lambda_, self.has_term = settings.lambda_, settings.lambda_ > 0
 
     def uses(self, name: str) -> bool:
         return super().uses(name) and (name != "power" or self.lambda_ > 0)

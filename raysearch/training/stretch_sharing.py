@@ -54,13 +54,14 @@ class Sharing:
             source = self._run.starting_point(schedule.key(position, own))
             if source is None:
                 return
-            position.take(source)
             changes = {
                 "trial": trial,
-                "mode": position.objective.mode,
+                "mode": schedule.spec.objective.mode,
+                "in_trunk": position.in_trunk,
                 "shared_from": source.name,
                 "worker": worker,
             }
+            position.take(source)
             stop = position.stop(schedule.total_steps)
             own.append(
                 source.model_copy(

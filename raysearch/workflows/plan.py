@@ -67,6 +67,9 @@ def plan(
         at_once = min(concurrent_trials(nodes, loaded.resources), trials * max(folds, 1))
     except UserError as error:  # a plan is often made on a smaller machine than the search will have
         at_once, notes = 0, [*notes, str(error)]
+    # In adapters, if none is dropped: each one, the states of ERM and of a trunk, and two states per running trial.
+    kept = (trials + (7 if loaded.trunk_epochs else 3)) * evaluations
+    kept += (8 if loaded.train.weight_average else 6) * max(at_once, 1)
     return asdict(needs) | {
         "trials": trials,
         "trials_at_once": at_once,
@@ -74,9 +77,7 @@ def plan(
         **asdict(Layout.of(loaded.train.batch_size, loaded.resources)),
         "steps_per_trial": steps,
         "evaluations_per_trial": evaluations,
-        # If none is dropped: every adapter, two training states per running trial, and ERM's as starting points.
-        "run_folder_bytes": needs.checkpoint_bytes
-        * ((trials + 3) * evaluations + (8 if loaded.train.weight_average else 6) * max(at_once, 1)),
+        "run_folder_bytes": needs.checkpoint_bytes * kept,
         "smallest_confirmable_gap": confirmable_limit(corpus.utterances, loaded.data, loaded.search.gap),
         "notes": notes,
     }

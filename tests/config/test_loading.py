@@ -98,7 +98,9 @@ def test_paths_count_from_the_spec_and_those_of_set_from_the_current_folder(load
 @pytest.mark.parametrize("path", sorted((ROOT / "search_spaces").glob("[!b]*.yaml")), ids=lambda path: path.name)
 def test_shipped_specs_begin_with_the_references_and_survive_being_saved(path, load):
     spec = load_spec(path, ["objective.epsilon=1e-7"])
-    assert Plan(spec).listed[:2] == [ERM, PAPER]
+    erm, paper = (spec.with_settings(own) for own in Plan(spec).listed[:2])
+    for own, wanted in ((erm, ERM), (paper, PAPER)):
+        assert wanted.items() <= own.values().items() and not own.new_objective().in_force() and not own.trunk_epochs
     assert load(spec.model_dump_json(indent=1)) == spec
 
 
@@ -128,8 +130,8 @@ def test_only_the_recommended_specs_go_beyond_the_paper():
     for name in ("cpu", "paper", "recommended-cpu", "recommended"):
         spec = load_spec(ROOT / f"search_spaces/{name}.yaml")
         beyond = [
-            "objective.logit_adjustment" in spec.space,
-            "objective.reweigh" in spec.space,
+            "objective.logit_adjustment" in spec.space or spec.objective.logit_adjustment,
             spec.train.weight_average,
         ]
-        assert list(map(bool, beyond)) == [name.startswith("recommended")] * 3
+        assert list(map(bool, beyond)) == [name.startswith("recommended")] * 2
+        assert name.startswith("recommended") or not spec.objective.branch_at

@@ -8,6 +8,7 @@ from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.orders import Order
 from raysearch.search.policy.proposer import Proposer
 from raysearch.search.policy.stopping import Stopper
+from raysearch.search.policy.trunks import Part, Trunks
 
 
 class Agenda:
@@ -17,20 +18,26 @@ class Agenda:
         self.ledger = Ledger.of_run(run)
         self._run, self._budget = run, run.plan.budget
         self._proposer, self._stopper = Proposer(self.ledger, run.earlier_trials()), Stopper(self.ledger)
-        self._ready: deque[tuple[int, int | None]] = deque()  # trials, each with its fold
+        self._ready: deque[Part] = deque()
         self._unbegun = deque(trial.number for trial in waiting)
+        self._trunks = Trunks(self.ledger)
+        for checkpoint in run.starting_points():
+            self._trunks.note(checkpoint, None)
 
     @property
     def trials_left(self) -> int:
         return len(self._unbegun) + max(self._budget - len(self.ledger.trials), 0)
 
     def next_order(self) -> Order | None:
-        """None if there is nothing to train, or nothing until a running trial has ended."""
-        while not self._ready and self.trials_left:
+        """None if there is nothing to train, or nothing until a running trial has come further."""
+        while not (part := next((own for own in self._ready if not self._trunks.must_wait(*own)), None)):
+            # A sampled trial that waits is enough: later ones are better sampled when there are results.
+            if not self.trials_left or any(number >= len(self.ledger.plan.listed) for number, _ in self._ready):
+                return None
             self._begin(self._unbegun.popleft() if self._unbegun else self._new_trial())
-        if not self._ready:
-            return None
-        number, fold = self._ready.popleft()
+        self._ready.remove(part)
+        self._trunks.running.add(part)
+        number, fold = part
         return Order(number, self._reported(number, fold), fold)
 
     def _new_trial(self) -> int:
@@ -47,14 +54,17 @@ class Agenda:
         return len(self.ledger.rows[trial])
 
     def postpone(self, trial: int, fold: int | None) -> None:
+        self._trunks.running.discard((trial, fold))
         self._ready.append((trial, fold))
 
     def goes_on_after(self, checkpoint: Checkpoint, fold: int | None = None) -> bool:
         self.ledger.add_checkpoint(checkpoint)
+        self._trunks.note(checkpoint, fold)
         if reason := checkpoint.stop or self._stopper.verdict(checkpoint.trial):
             self.end(checkpoint.trial, TrialEnd(reason=reason))
         return not reason
 
     def end(self, trial: int, end: TrialEnd, fold: int | None = None) -> None:
+        self._trunks.running.discard((trial, fold))
         self._run.end_trial(trial, end)
         self.ledger.end(trial, end)

@@ -26,6 +26,9 @@ class CrossValidation(Agenda):
         self._known = len(self.ledger.trials)
         for number in self.ledger.trials:
             self._add_first_fold(number)
+        for fold in self._folds:
+            for checkpoint in fold.starting_points():
+                self._trunks.note(checkpoint, fold.fold)
 
     def _add_first_fold(self, trial: int) -> None:
         self._first.add_trial(self.ledger.trials[trial])
@@ -65,12 +68,16 @@ class CrossValidation(Agenda):
     def goes_on_after(self, checkpoint: Checkpoint, fold: int | None = None) -> bool:
         if fold == REFIT:
             return checkpoint.evaluation < (self._refits or {})[checkpoint.trial]
+        self._trunks.note(checkpoint, fold)
+        if checkpoint.trial in self.ledger.ended:  # another of its folds has failed
+            self._trunks.running.discard((checkpoint.trial, fold))
         if checkpoint.stop:
             self.end(checkpoint.trial, TrialEnd(reason=checkpoint.stop), fold)
         return not checkpoint.stop and checkpoint.trial not in self.ledger.ended
 
     def end(self, trial: int, end: TrialEnd, fold: int | None = None) -> None:
         assert fold is not None
+        self._trunks.running.discard((trial, fold))
         if not end.cause:  # a fold that failed stays open, and its setting's end has the cause
             self._parts[fold].end_trial(trial, end)
         if fold == REFIT or trial in self.ledger.ended:

@@ -16,9 +16,9 @@ KEPT_SHARE = 0.5  # of the leader's hypervolume. One evaluation is noisy, so onl
 
 
 def _own_epochs(rows: list[Point], erm: list[Point]) -> float:
-    """An adaptive trial is ERM until its lambda leaves 0."""
+    """An adaptive trial is ERM until its lambda leaves 0, and a branch is its trunk at first."""
     erms = {row.stretch for row in erm} - {None}
-    return rows[-1].epoch - max((row.epoch for row in rows if row.stretch in erms), default=0)
+    return rows[-1].epoch - max((row.epoch for row in rows if row.stretch in erms or row.in_trunk), default=0)
 
 
 def _is_learning(rows: list[Point]) -> bool:

@@ -1,0 +1,27 @@
+"""Branches on a DeepSpeed worker, from a shared trunk and alone. It runs as a rank."""
+
+import torch.distributed as dist
+
+from raysearch.progress import ignore
+from raysearch.runs.folder import RunFolder
+from raysearch.training.deepspeed_engine import DeepSpeedEngine
+from raysearch.training.runner import TrialRunner
+from raysearch.training.session import Session
+from raysearch.workflows.run_setup import prepared
+from tests.support.sessions import spec_with
+
+
+def train_branches(argument):
+    """In a run folder for each of the settings, trials 2 and up."""
+    for folder, settings in argument.items():
+        if dist.get_rank() == 0:
+            run = RunFolder(folder)
+            run.create(*prepared(spec_with(settings), "search", print, ignore))
+            for number, own in enumerate(run.plan.listed):
+                run.add_trial(run.info.new_trial(number, own))
+        dist.barrier()
+        run = RunFolder.open(folder)
+        session = Session(run.utterances, run.info.labels, DeepSpeedEngine)
+        for trial in run.trials()[2:]:
+            assert TrialRunner(session, run).train(trial.number, 0, lambda checkpoint: True) is None
+        session.close()
