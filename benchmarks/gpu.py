@@ -73,8 +73,8 @@ def search(ranks: int = 1) -> dict[str, Any] | None:
             "train.epochs": 1,
             "resources.gpus_per_worker": int(DEVICE == "cuda"),
             "resources.workers_per_trial": ranks,
-            "model.backbone": "benchmarks.noting_devices:NotingDevices",
         }
+        settings |= {"model.backbone": "benchmarks.noting_devices:NotingDevices"} if ranks > 1 else {}
         command = [sys.executable, "-m", "raysearch", "search", "paper", "--out", str(job.folder / "run"), "--json"]
         command += [f"--set={key}={value}" for key, value in settings.items()]
         own = {"RAYSEARCH_CACHE": str(job.folder / "cache")}

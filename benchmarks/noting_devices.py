@@ -1,4 +1,4 @@
-"""Qwen2-Audio for the searches of `gpu.py`, with a note of where the ranks of a trial put their model."""
+"""Qwen2-Audio for the two-rank search of `gpu.py`, with a note of where the ranks of a trial put their model."""
 
 import json
 import uuid

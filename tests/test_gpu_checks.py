@@ -59,8 +59,12 @@ def test_it_passes_without_the_products_other_libraries(tmp_path):
 
 
 @pytest.mark.slow
+def test_its_search_runs():
+    assert gpu.has_run(gpu.search())
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_its_search_runs_and_notes_each_ranks_device(ranks):
-    searched = gpu.search(ranks)
-    assert gpu.has_run(searched) and {tuple(devices) for devices in searched["devices"]} == {("cpu",) * ranks}
+def test_its_search_on_two_ranks_notes_each_ones_device():
+    searched = gpu.search(ranks=2)
+    assert gpu.has_run(searched) and {tuple(devices) for devices in searched["devices"]} == {("cpu", "cpu")}
