@@ -23,7 +23,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from raysearch.data.decoded import read_clip
+from raysearch.data.decoded import ClipUnavailable, read_clip
 from raysearch.data.parallel import in_threads
 from raysearch.data.utterances import Utterance
 from raysearch.data.whole_files import put_whole
@@ -97,7 +97,7 @@ class FeatureCache:
             return _unpacked(self._path(utterance).read_bytes())
         except (OSError, ValueError, SyntaxError, TokenError) as error:
             self._sound.discard(utterance.digest)
-            raise UserError(
+            raise ClipUnavailable(
                 f"{self._path(utterance)} is missing or damaged ({error}). The same command computes it again."
             ) from None
 

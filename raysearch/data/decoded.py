@@ -17,6 +17,10 @@ from raysearch.errors import UserError
 MAX_KEPT_BYTES = 4 * 2**30  # 18 hours of audio. Clips beyond that are decoded again
 
 
+class ClipUnavailable(UserError):
+    """This machine lacks a clip of the run, or has lost its features. Another node may have them."""
+
+
 class _Kept:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._size, self._lock = file, 0, threading.Lock()
@@ -68,7 +72,7 @@ def read_clip(utterance: Utterance) -> np.ndarray:
             samples = audio.listen(utterance.audio, utterance.seconds, utterance.start, as_first_released).samples
         except audio.AudioError as error:
             remedy = " If the corpus has moved, give its folder with --root." * isinstance(error, audio.MissingAudio)
-            raise UserError(f"{utterance.audio} can no longer be read: {error}.{remedy}") from None
+            raise ClipUnavailable(f"{utterance.audio} can no longer be read: {error}.{remedy}") from None
         if digest(samples) == utterance.digest:
             return samples
-    raise UserError(f"{utterance.audio} has changed since the run began. Restore it, or start a new run.")
+    raise ClipUnavailable(f"{utterance.audio} has changed since the run began. Restore it, or start a new run.")

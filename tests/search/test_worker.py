@@ -1,6 +1,13 @@
+import errno
+from pathlib import Path
+
 import pytest
 from ray.exceptions import ActorUnavailableError
 
+from raysearch.config.sections import Resources
+from raysearch.data.whole_files import put_whole
+from raysearch.search.runtime import room
+from raysearch.search.runtime.node_faults import is_cache_fault
 from raysearch.search.runtime.worker import is_lost_contact
 
 
@@ -14,3 +21,20 @@ from raysearch.search.runtime.worker import is_lost_contact
 )
 def test_lost_contact_is_told_from_a_fault_of_the_trial(error, alone, among_ranks):
     assert (is_lost_contact(error, alone=True), is_lost_contact(error, alone=False)) == (alone, among_ranks)
+
+
+def test_a_cache_that_cannot_be_made_is_told_from_a_full_run_folder(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError) as refused:
+        put_whole(tmp_path / "file/cache/features/clip.npy", Path.touch)
+    full = OSError(errno.ENOSPC, "No space left on device")
+    assert not is_cache_fault(refused.value) and not is_cache_fault(full)
+    monkeypatch.setenv("RAYSEARCH_CACHE", str(tmp_path / "file/cache"))
+    assert is_cache_fault(refused.value) and is_cache_fault(full)
+
+
+def test_the_autoscaler_is_asked_for_room_besides_the_nodes_that_cannot_work(monkeypatch):
+    nodes = [{"NodeID": name, "Alive": True, "Resources": {"CPU": 8, "GPU": 2}} for name in ("good", "bad")]
+    monkeypatch.setattr("ray.nodes", lambda: nodes)
+    assert room.slots_now(Resources(), {"bad"}) == 2
+    assert len(room.wanted_room(Resources(), 3)) == 3 and len(room.wanted_room(Resources(), 3, {"bad"})) == 5

@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 from raysearch.search.runtime.loopback import loopback_environment
-from tests.support.cluster import MARK, Cluster, marked_environment, wait_until
+from tests.support.cluster import MARK, Cluster, free_port, marked_environment, wait_until
 from tests.support.corpus import ROOT
 from tests.support.network import HEAD, RAY
 
@@ -22,7 +22,7 @@ def is_possible():
 
 class Nodes(Cluster):
     def __init__(self, environment, holder, folder):
-        super().__init__(environment, f"{HEAD}:6379", "http://127.0.0.1:8265")
+        super().__init__(environment, f"{HEAD}:{free_port()}", "http://127.0.0.1:8265")
         self._inside, self._folder = ["nsenter", f"--target={holder}", "--net"], folder
 
     def run(self, *command, cwd=ROOT):
@@ -65,5 +65,6 @@ def bare_head(folder):
         assert holder.stdout.readline(), "the network could not be made"
         environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
         nodes = Nodes(environment, holder.pid, folder)
-        with nodes.started(HEAD, "--head", "--num-cpus=0", "--num-gpus=0"):
+        # Ray refuses an address that any process of the machine uses, in whichever network.
+        with nodes.started(HEAD, "--head", f"--port={nodes.address.partition(':')[2]}", "--num-cpus=0", "--num-gpus=0"):
             yield nodes

@@ -16,6 +16,7 @@ import psutil
 from raysearch.config.sections import Resources
 from raysearch.errors import UserError
 from raysearch.search.runtime import watchdog
+from raysearch.search.runtime.address import cluster_address
 from raysearch.search.runtime.loopback import loopback_environment
 
 _QUIET = {
@@ -45,33 +46,31 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def cluster_address(address: str | None) -> str:
-    """A job finds its cluster in RAY_ADDRESS. A bare `ray.init()` would join whatever last ran here."""
-    return address or os.environ.get("RAY_ADDRESS") or "local"
+def resources_by_node() -> dict[str, dict[str, float]]:
+    """Of the live nodes of the cluster that is joined."""
+    import ray
+
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
 def live_nodes() -> list[dict[str, float]]:
-    """The resources of each node of the cluster that is joined."""
-    import ray
-
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return list(resources_by_node().values())
 
 
 def live_node_ids() -> set[str]:
-    import ray
-
-    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+    return set(resources_by_node())
 
 
 @contextlib.contextmanager
-def ray_cluster(address: str | None, resources: Resources) -> Iterator[None]:
+def ray_cluster(address: str | None, resources: Resources, silent: bool = False) -> Iterator[None]:
+    """If `silent`, what a joined cluster's workers print stays in Ray's own logs."""
     address = cluster_address(address)
-    with _environment(_QUIET), _local_cluster(resources) if address == "local" else _joined_cluster(address):
+    with _environment(_QUIET), _local_cluster(resources) if address == "local" else _joined_cluster(address, silent):
         yield
 
 
 @contextlib.contextmanager
-def _joined_cluster(address: str) -> Iterator[None]:
+def _joined_cluster(address: str, silent: bool) -> Iterator[None]:
     import ray
 
     if ray.is_initialized():  # the caller's own connection, which is theirs to end
@@ -79,7 +78,8 @@ def _joined_cluster(address: str) -> Iterator[None]:
         return
     try:
         with _sigterm_kept():
-            ray.init(address)  # with no runtime environment, which would collide with the job's
+            # With no runtime environment, which would collide with the job's.
+            ray.init(address, log_to_driver=not silent, logging_level="error" if silent else "info")
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise UserError(f"Cannot join the Ray cluster at {address}: {error}") from None
     try:

@@ -1,6 +1,6 @@
 """The one actor through which trials and their workers talk, since neither can be called while it works.
 
-It passes messages on, and knows nothing of trials.
+It passes messages on, remembers the nodes that cannot work, and knows nothing of trials.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raysearch.runs.records import Checkpoint, TrialEnd
+from raysearch.search.runtime.node_faults import NodeFault
 
 CLAIM_SECONDS = 60  # after which another worker may encode the same shard, in case the first is lost
 
@@ -33,6 +34,7 @@ class Mailboxes:
         self._boxes: dict[str, asyncio.Queue[Any]] = defaultdict(asyncio.Queue)
         self._claims: dict[str, float] = {}
         self._activities: dict[str, tuple[str, int, int]] = {}
+        self._unfit: dict[str, NodeFault] = {}
         self._closed = False
 
     async def send(self, box: str, message: Any) -> None:
@@ -57,6 +59,14 @@ class Mailboxes:
         """The latest progress of each task, since the last call."""
         found, self._activities = list(self._activities.values()), {}
         return found
+
+    async def exclude(self, fault: NodeFault) -> None:
+        self._unfit.setdefault(fault.node, fault)
+        self._claims.clear()  # others would wait for the shard that it had begun
+
+    async def unfit(self) -> dict[str, NodeFault]:
+        """By node, its first fault."""
+        return self._unfit
 
     async def close(self) -> None:
         self._closed = True

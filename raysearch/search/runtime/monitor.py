@@ -9,11 +9,13 @@ from pathlib import Path
 import ray
 
 from raysearch.analysis.status import run_status
-from raysearch.progress import OnProgress, OnResult
+from raysearch.errors import TrainingError
+from raysearch.progress import OnProgress, OnResult, Say
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.search.exports.exporter import Exporter
 from raysearch.search.policy.retention import Retention
+from raysearch.search.runtime.connection import live_node_ids
 from raysearch.search.runtime.room import ask_for, slots_now, wanted_room
 from raysearch.search.runtime.worker_group import Job
 
@@ -22,10 +24,19 @@ _SHARE_FOR_UPDATES = 0.02  # of one core, for each thread; they take longer as t
 
 class Monitor:
     def __init__(
-        self, run: RunFolder, job: Job, exporter: Exporter, log: Path, on_progress: OnProgress, on_status: OnResult
+        self,
+        run: RunFolder,
+        job: Job,
+        exporter: Exporter,
+        log: Path,
+        say: Say,
+        on_progress: OnProgress,
+        on_status: OnResult,
     ) -> None:
         self._run, self._job, self._exporter, self._log = run, job, exporter, log
-        self._on_progress, self._on_status = on_progress, on_status
+        self._say, self._on_progress, self._on_status = say, on_progress, on_status
+        self._unfit: set[str] = set()  # the nodes that the user has been told of
+        self._counting = threading.Lock()
         self._began, self._retention = time.monotonic() - run.seconds_spent(), Retention(run)
         self._seen, self._done = (-1, -1), threading.Event()
         self._asked: list[dict[str, float]] = []
@@ -49,9 +60,23 @@ class Monitor:
             self._asked = room
             ask_for(room)
 
+    def count_slots(self) -> None:
+        """It ends the search if there would be room but for the nodes that cannot work."""
+        with self._counting:
+            unfit, resources = self._job.unfit_nodes(), self._job.resources
+            slots, new = slots_now(resources, unfit), [unfit[node] for node in unfit if node not in self._unfit]
+            self.slots, self._unfit = slots or 1, set(unfit)
+            if unfit and not slots and slots_now(resources):
+                causes = "".join(f"{unfit[node]}\n" for node in sorted(live_node_ids() & unfit.keys()))
+                resume = "What was finished is kept. Put that right, and the same command goes on from there."
+                self.halt(TrainingError(f"The search has stopped: no node is left for a trial.\n{causes}{resume}"))
+                return
+            for fault in new:
+                self._say(f"Warning: {fault}\nIt gets no more workers in this search, and its trial goes elsewhere.")
+
     def _watch(self) -> None:
-        self.slots = slots_now(self._job.resources) or 1
-        self._ask_for(wanted_room(self._job.resources, max(self._open, 1) * max(self._folds, 1)))
+        self.count_slots()
+        self._ask_for(wanted_room(self._job.resources, max(self._open, 1) * max(self._folds, 1), self._unfit))
         for activity in ray.get(self._job.mailboxes.activities.remote()):
             if activity[0] != "Evaluating":
                 self._on_progress(*activity)

@@ -6,14 +6,16 @@ Tune destroys the actor of a trial that raises. So every fault is a result, whos
 from dataclasses import replace
 from typing import Any
 
+import ray
 from ray import tune
 
 from raysearch.errors import StorageError, TrainingError
 from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.connection import live_node_ids
+from raysearch.search.runtime.node_faults import NodeFault, nodes_without_libraries
 from raysearch.search.runtime.ray_private import found_no_room
-from raysearch.search.runtime.room import settled
+from raysearch.search.runtime.room import nodes_for_workers, settled
 from raysearch.search.runtime.worker_group import Halted, Job, Lost, WorkerGroup
 
 MAX_DEATHS = 3  # of its workers, between two evaluations, before a trial fails
@@ -35,6 +37,8 @@ class ResidentTrial(tune.Trainable):
         self._order = Order(new_config["trial"], new_config["after_evaluation"], new_config.get("fold"))
         if self._group and self._group.resources != settled(self._job.resources):  # the first GPU has joined
             self.cleanup()
+        if self._group and self._group.nodes & self._job.unfit_nodes().keys():
+            self.cleanup()
         if self._group:
             self._group.order(self._order)
         return True
@@ -51,8 +55,14 @@ class ResidentTrial(tune.Trainable):
             return self._next_result()
         except Halted:
             return self._without_workers(HALTED)
-        except (StorageError, TrainingError) as error:
-            return self._without_workers(next(k for k, kind in FAULTS.items() if isinstance(error, kind)), str(error))
+        except NodeFault as fault:
+            return self._elsewhere([fault])
+        except StorageError as error:
+            return self._without_workers("storage failed", str(error))
+
+    def _elsewhere(self, faults: list[NodeFault]) -> dict[str, Any]:
+        ray.get([self._job.mailboxes.exclude.remote(fault) for fault in faults])
+        return self._without_workers(POSTPONED)
 
     def _next_result(self) -> dict[str, Any]:
         deaths: list[set[str]] = []  # the nodes on which each happened
@@ -69,6 +79,8 @@ class ResidentTrial(tune.Trainable):
                 deaths, live = [*deaths, group.nodes], live_node_ids()
                 if found_no_room(group.error) or not group.nodes <= live:  # other workers may be free sooner
                     return self._without_workers(POSTPONED)
+                if not group.nodes and (faults := self._lacking_libraries(group)):
+                    return self._elsewhere(faults)
                 if sum(nodes <= live for nodes in deaths) >= MAX_DEATHS:  # Ray may notice a lost node late
                     cause = f"{MAX_DEATHS} times at the same place, its workers {lost}"
                     return self._without_workers("failed" if any(deaths) else "no workers", cause)
@@ -78,6 +90,10 @@ class ResidentTrial(tune.Trainable):
             return {"stop": found.reason, "cause": found.cause}
         self._order, self._awaits_decision = replace(self._order, after=found.evaluation), found.stop is None
         return found.as_json() | {"checkpoint_address": answer.address}
+
+    def _lacking_libraries(self, group: WorkerGroup) -> list[NodeFault]:
+        """Ray Train does not say on which node a worker failed to start."""
+        return nodes_without_libraries(nodes_for_workers(self._job.resources, group.avoided))
 
     def _without_workers(self, stop: str, cause: str | None = None) -> dict[str, Any]:
         self.cleanup()

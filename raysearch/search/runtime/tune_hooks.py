@@ -82,6 +82,7 @@ class AgendaScheduler(FIFOScheduler):
                     return str(self.CONTINUE)
             elif stop == POSTPONED:
                 agenda.postpone(number, fold)
+                self._monitor.count_slots()  # now, or the trial would wait for the room that has just been lost
             elif stop in FAULTS:
                 self._monitor.halt(FAULTS[stop](result["cause"]))
             elif stop != HALTED:

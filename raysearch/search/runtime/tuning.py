@@ -42,7 +42,7 @@ def run_trials(
     mailboxes = ray.remote(Mailboxes).options(num_cpus=0, resources=beside_driver, max_concurrency=10**5).remote()
     with tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as scratch:
         job = Job(run.location, resources, mailboxes, scratch, has_dashboard(), user_code.hand_over(run.info.spec.code))
-        monitor = Monitor(run, job, exporter, log, on_progress, on_status)
+        monitor = Monitor(run, job, exporter, log, say, on_progress, on_status)
         tuner = tune.Tuner(
             tune.with_resources(tune.with_parameters(trainable, job=job), tune.PlacementGroupFactory([beside_driver])),
             tune_config=tune.TuneConfig(

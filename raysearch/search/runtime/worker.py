@@ -12,7 +12,7 @@ import ray.train
 
 from raysearch import remote, user_code
 from raysearch.collector import collector_paused
-from raysearch.errors import StorageError, TrainingError, UserError
+from raysearch.errors import StorageError, UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Checkpoint, TrialEnd
@@ -20,13 +20,10 @@ from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.allocator import keep_freed_memory
 from raysearch.search.runtime.connection import live_node_ids
 from raysearch.search.runtime.mailboxes import Answer, Heartbeat
+from raysearch.search.runtime.node_faults import NodeFault, describe, is_node_fault, require_usable_gpu
 
 # Gloo reports a rank that has gone as a plain RuntimeError.
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)", re.IGNORECASE)
-
-
-def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {str(error).strip()[:500]}"
 
 
 def is_storage_fault(error: BaseException) -> bool:
@@ -54,6 +51,9 @@ class Link:
 
     def send(self, message: object) -> None:
         ray.get(self._mailboxes.send.remote(self._group, message))
+
+    def unfit_nodes(self) -> set[str]:
+        return set(ray.get(self._mailboxes.unfit.remote()))
 
     def next_order(self) -> Order:
         self._order = ray.get(self._mailboxes.receive.remote(f"{self._group}/{self._rank}"))[0]
@@ -94,12 +94,11 @@ def serve(config: dict[str, Any]) -> None:
     try:
         with collector_paused(freeze=True):
             from raysearch.training.deepspeed_engine import DeepSpeedEngine
-            from raysearch.training.engine import NO_CUDA
             from raysearch.training.runner import TrialRunner
             from raysearch.training.session import Session
 
-        if config["gpus"] and not torch.cuda.is_available():
-            raise UserError(f"Ray gave a worker a GPU, but {NO_CUDA} Mend that, or set resources.gpus_per_worker=0.")
+        if config["gpus"]:
+            require_usable_gpu()
         user_code.take_over(config["code"])
         for manifest in run.info.spec.data.manifest:
             remote.expect(manifest)
@@ -107,8 +106,8 @@ def serve(config: dict[str, Any]) -> None:
         torch.set_num_threads(run.info.spec.resources.cpus_per_worker)
         exchange = link if len(live_node_ids()) > 1 or not run.store.local else None
         session = Session(run.utterances, run.info.labels, DeepSpeedEngine, link.on_progress, exchange)
-    except (ImportError, UserError, StorageError) as error:  # a restart would meet the same
-        return link.send(TrainingError(f"Workers cannot start. {describe(error)}"))
+    except (ImportError, UserError, OSError) as error:  # no trial's settings have been read yet
+        return link.send(NodeFault.here(error))
     name = f"{ray.util.get_node_ip_address()}/{config['group']}"
     runner = functools.cache(lambda fold: TrialRunner(session, link.folder(fold), link.on_progress, name))
 
@@ -118,6 +117,9 @@ def serve(config: dict[str, Any]) -> None:
             if diverged := runner(order.fold).train(order.trial, order.after, link.report):
                 link.send(Answer(order.name, diverged))
         except Exception as error:
+            if is_node_fault(error, run, order.trial, link.unfit_nodes):
+                traceback.print_exc()
+                return link.send(NodeFault.here(error))
             if is_storage_fault(error):
                 return link.send(StorageError(str(error)))
             if is_lost_contact(error, alone):

@@ -13,10 +13,11 @@ import ray.train
 from raysearch.config.sections import Resources
 from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.mailboxes import Answer, Heartbeat
+from raysearch.search.runtime.node_faults import NodeFault, describe
 from raysearch.search.runtime.ray_private import ControllerHandover, LeanTrainer, abort
 from raysearch.search.runtime.rendezvous import NodeBoundConfig
-from raysearch.search.runtime.room import settled
-from raysearch.search.runtime.worker import describe, serve
+from raysearch.search.runtime.room import away_from, settled
+from raysearch.search.runtime.worker import serve
 
 SHUTDOWN_SECONDS = 20
 
@@ -32,6 +33,9 @@ class Job:
     has_dashboard: bool
     code: dict[str, str]  # the user's, with the folder that each was found in
 
+    def unfit_nodes(self) -> dict[str, NodeFault]:
+        return dict(ray.get(self.mailboxes.unfit.remote()))
+
 
 class Lost(Exception):
     """The workers are gone, or as good as gone. The message says how."""
@@ -44,7 +48,7 @@ class Halted(Exception):
 class WorkerGroup:
     def __init__(self, job: Job) -> None:
         self._job, self._name = job, uuid.uuid4().hex[:8]
-        self.resources = settled(job.resources)
+        self.resources, self.avoided = settled(job.resources), set(job.unfit_nodes())
         self.nodes: set[str] = set()  # of the workers that have been heard from
         self.error: Exception | None = None  # that Ray Train ended with
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -70,6 +74,7 @@ class WorkerGroup:
                     num_workers=resources.workers_per_trial,
                     use_gpu=bool(needs["GPU"]),
                     resources_per_worker={kind: need for kind, need in needs.items() if need},
+                    label_selector=away_from(self.avoided),
                 ),
                 run_config=ray.train.RunConfig(
                     name=self._name,

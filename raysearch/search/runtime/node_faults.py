@@ -1,0 +1,158 @@
+"""Telling a fault of a node, which another node would not have, from a fault of a trial's settings."""
+
+import errno
+import importlib
+import tempfile
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import ray
+
+from raysearch import user_code
+from raysearch.config.sections import Model
+from raysearch.data.cache import cache_root
+from raysearch.data.decoded import ClipUnavailable
+from raysearch.errors import ModelUnavailable, UserError
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.pins import NAME_KEYS
+from raysearch.search.runtime.connection import live_node_ids
+from raysearch.search.runtime.room import nodes_for_workers, only_on
+
+_TRIAL_WRITE = 16 * 2**20  # bytes; more than the file of one clip, which is removed again if it does not fit
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {str(error).strip()[:500]}"
+
+
+@dataclass
+class NodeFault(Exception):
+    node: str  # Ray's id
+    address: str
+    cause: str
+
+    @classmethod
+    def here(cls, error: BaseException) -> Self:
+        cause = describe(error)
+        if is_cache_fault(error):
+            cause = f"Its cache {cache_root()} cannot be written. Make room, or set RAYSEARCH_CACHE there. {cause}"
+        return cls(ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), cause)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NodeFault, (self.node, self.address, self.cause)
+
+    def __str__(self) -> str:
+        return f"Node {self.address} ({self.node[:8]}) cannot work. {self.cause}"
+
+
+def require_usable_gpu() -> None:
+    import torch
+
+    from raysearch.training.engine import NO_CUDA
+
+    remedy = "Mend that, or set resources.gpus_per_worker=0."
+    if not torch.cuda.is_available():
+        raise UserError(f"Ray gave a worker a GPU, but {NO_CUDA} {remedy}")
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:  # such as a card that this build has no kernels for
+        raise UserError(f"Ray gave a worker a GPU, but torch cannot compute on it. {remedy} {error}") from None
+
+
+def is_cache_fault(error: BaseException) -> bool:
+    """A write that finds the disk full does not name its file, which may as well be the run folder's."""
+    if not isinstance(error, OSError):
+        return False
+    if isinstance(error.filename, str | Path):
+        return Path(error.filename).is_relative_to(cache_root()) or cache_root().is_relative_to(error.filename)
+    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        return False
+    try:
+        cache_root().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_root()) as file:
+            file.write(bytes(_TRIAL_WRITE))
+    except OSError:
+        return True
+    return False
+
+
+def is_node_fault(error: BaseException, run: RunFolder, trial: int, unfit: Callable[[], Collection[str]]) -> bool:
+    """Every node needs the run's own model. A trial's own, or a library, may be on no node at all.
+
+    For those, the node is at fault only if another has what it lacks.
+    """
+    if isinstance(error, ClipUnavailable) or is_cache_fault(error):
+        return True
+    me = ray.get_runtime_context().get_node_id()
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return _succeeds_on_any(live_node_ids() - {me}, _can_import, error.name)
+    if not isinstance(error, ModelUnavailable | ImportError):
+        return False
+    spec, model = run.info.spec, run.spec_of(run.trial(trial)).model
+    if all(getattr(model, key) == getattr(spec.model, key) for key in ("backbone", *NAME_KEYS)):
+        return isinstance(error, ModelUnavailable) or model.load_in_4bit == spec.model.load_in_4bit
+    others, code = nodes_for_workers(spec.resources, {me, *unfit()}), user_code.hand_over(spec.code)
+    return bool(others) and not _can_fetch(model, code) and _succeeds_on_any(others, _can_fetch, model, code)
+
+
+def _can_import(module: str) -> bool:
+    try:
+        importlib.import_module(module)
+    except ImportError:
+        return False
+    return True
+
+
+def _can_fetch(model: Model, code: dict[str, str]) -> bool:
+    from raysearch.model.backbones import backbone_for
+
+    try:
+        user_code.take_over(code)
+        backbone = backbone_for(model)
+        for source in (backbone.encoder_source, backbone.lm_source):
+            source.weights()
+    except (UserError, ImportError):
+        return False
+    return True
+
+
+def _start_on(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """It needs no room, and its process ends with it."""
+    task = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(function)
+    return task.options(**only_on(node)).remote(*arguments)
+
+
+def _succeeds_on_any(nodes: Iterable[str], function: Callable[..., bool], *arguments: Any) -> bool:
+    """One after another, so that no more nodes fetch a model than it takes to know."""
+    for node in nodes:
+        try:
+            if ray.get(_start_on(node, function, *arguments)):
+                return True
+        except ray.exceptions.RayError:
+            continue
+    return False
+
+
+def nodes_without_libraries(nodes: Iterable[str]) -> list[NodeFault]:
+    """A worker on one of these cannot get as far as saying so."""
+
+    def missing() -> str | None:  # a local function travels as code, so it runs where raysearch cannot be imported
+        try:
+            for module in ("raysearch.search.runtime.worker", "torch"):
+                importlib.import_module(module)
+        except Exception as error:
+            return f"A library is missing or broken there. {type(error).__name__}: {error}"
+        return None
+
+    addresses, found = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}, []
+    for node, answer in {node: _start_on(node, missing) for node in nodes}.items():
+        try:
+            cause = ray.get(answer)
+        except ray.exceptions.RuntimeEnvSetupError as error:
+            cause = describe(error)
+        except ray.exceptions.RayError:  # it has gone
+            continue
+        found += [NodeFault(node, addresses[node], cause)] if cause else []
+    return found
