@@ -7,7 +7,8 @@ import typer
 from raysearch import workflows
 from raysearch.cli import printing
 from raysearch.cli.console import display, say
-from raysearch.cli.options import Checkpoint, Intervals, Json, Root, Run, Set, Split, TrustCode, show
+from raysearch.cli.options import Checkpoint, Intervals, Json, ModelAddress, Root, Run, Set, Split, TrustCode, show
+from raysearch.workflows.model_host import model_host
 
 Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
 
@@ -18,10 +19,11 @@ def export(
     checkpoint: Checkpoint = None,
     merge: Annotated[bool, typer.Option("--merge", help="Write a whole model, which needs no PEFT.")] = False,
     root: Root = None,
+    address: ModelAddress = None,
     as_json: Json = False,
 ) -> None:
     """Write the chosen checkpoint as a PEFT folder or a whole model, with a model card."""
-    with display() as shown:
+    with display() as shown, model_host(address, shown.progress):
         result = workflows.export(run, out, checkpoint=checkpoint, merge=merge, root=root, on_progress=shown.progress)
     show(result, as_json, _print_export)
 
@@ -81,6 +83,7 @@ def evaluate(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that evaluate did not write.")] = False,
     overrides: Set = None,
     trust_code: TrustCode = False,
+    address: ModelAddress = None,
     as_json: Json = False,
 ) -> None:
     """Score a model on a manifest. MODEL may also be text:MODEL, http://HOST/v1#MODEL or a file of subjects."""
@@ -95,6 +98,7 @@ def evaluate(
             out=out,
             overwrite=overwrite,
             run=run,
+            address=address,
             overrides=overrides or [],
             trust_code=trust_code,
             on_progress=shown.progress,

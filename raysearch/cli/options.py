@@ -13,6 +13,9 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a path, o
 Json = Annotated[bool, typer.Option("--json", help="Put one JSON value, and nothing else, on stdout.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: the job's, or a new local one.")]
+ModelAddress = Annotated[
+    str | None, typer.Option(help="A Ray cluster on which to run the model. Default: the job's, or this process.")
+]
 Checkpoint = Annotated[str | None, typer.Option(help="A checkpoint of the run, such as t003-e05.")]
 Columns = Annotated[
     list[str] | None, typer.Option("--column", metavar="NAME=HEADER", help="Take this header for that column.")

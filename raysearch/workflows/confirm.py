@@ -21,6 +21,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import NAMED, Choice
 from raysearch.workflows.held_out import evidence_of_test
+from raysearch.workflows.model_host import model_host
 from raysearch.workflows.run_setup import require_train_extra
 from raysearch.workflows.search import SEARCH_MODULES, finish_search
 
@@ -50,6 +51,7 @@ def confirm(
     """Test the limits, as one claim, for the front's candidates or for `checkpoint` alone.
 
     With no limit it tests the run's choice, by the rule that chose it. "Cannot confirm" is a normal answer.
+    With a cluster, at `address` or the job's own, the model is loaded only there.
     """
     folder = RunFolder.open(run, trust_code=True)
     if root:
@@ -67,31 +69,34 @@ def confirm(
     if seeds:
         require_train_extra(*SEARCH_MODULES)
     use = functools.cache(lambda: folder.begin_test_use("confirm"))
-    test = evidence_of_test(folder, on_progress, use, rule.measure)
-    scope = Scope.of(folder, test)
-    candidates = scope.obstacle(rule) or _candidates(folder, front, dev, rule, subject, choice)
-    if isinstance(candidates, str):
-        reason = f"Cannot confirm, and the test split was not used: {candidates}"
-        result = Verdict(claim=confirmation.claim_text(rule), reason=reason, rule=rule, test_uses=earlier)
-        return scope.applied_to(result).as_json()
+    with model_host(address, on_progress) as host:
+        test = evidence_of_test(folder, on_progress, use, rule.measure, host)
+        scope = Scope.of(folder, test)
+        candidates = scope.obstacle(rule) or _candidates(folder, front, dev, rule, subject, choice)
+        if isinstance(candidates, str):
+            reason = f"Cannot confirm, and the test split was not used: {candidates}"
+            result = Verdict(claim=confirmation.claim_text(rule), reason=reason, rule=rule, test_uses=earlier)
+            return scope.applied_to(result).as_json()
 
-    result = scope.applied_to(confirmation.confirm(candidates, erm, dev, test, rule))
-    result = result.model_copy(
-        update={"test_uses": earlier + 1, "warning": _REPEAT.format(earlier) if earlier else None}
-    )
-    use()(result.as_json())
-    if result.checkpoint:
-        how = NAMED if checkpoint else "It was chosen, from dev figures alone,"
-        kept = result.checkpoint == choice.checkpoint and not checkpoint and subject
-        folder.write_selection(
-            result.checkpoint, choice.reason if kept else f"{how} for the claim that {result.claim}.", asdict(rule)
+        result = scope.applied_to(confirmation.confirm(candidates, erm, dev, test, rule))
+        result = result.model_copy(
+            update={"test_uses": earlier + 1, "warning": _REPEAT.format(earlier) if earlier else None}
         )
-    if seeds:
-        again = _train_again(folder, str(result.subject), erm, seeds, address, say, on_progress, on_status)
-        spread = seed_spread(again, evidence_of_test(again, on_progress, measure=rule.measure), rule, front.min_wf1)
-        result = result.model_copy(update={"seeds": spread})
         use()(result.as_json())
-    return result.as_json()
+        if result.checkpoint:
+            how = NAMED if checkpoint else "It was chosen, from dev figures alone,"
+            kept = result.checkpoint == choice.checkpoint and not checkpoint and subject
+            folder.write_selection(
+                result.checkpoint, choice.reason if kept else f"{how} for the claim that {result.claim}.", asdict(rule)
+            )
+        if seeds:
+            host.release()  # the trials' workers may need its GPU
+            again = _train_again(folder, str(result.subject), erm, seeds, address, say, on_progress, on_status)
+            their_test = evidence_of_test(again, on_progress, measure=rule.measure, host=host)
+            spread = seed_spread(again, their_test, rule, front.min_wf1)
+            result = result.model_copy(update={"seeds": spread})
+            use()(result.as_json())
+        return result.as_json()
 
 
 def _candidates(
@@ -129,9 +134,6 @@ def _train_again(
     on_status: OnResult,
 ) -> RunFolder:
     """A run of ERM and the chosen setting under each new seed."""
-    from raysearch.training.inference import Scorer
-
-    Scorer.release_model()  # the workers may need its GPU
     trial = run.trial(run.checkpoint(checkpoint).trial)
     first = run.spec_of(trial).train.seed + 1
     include = [

@@ -7,10 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from raysearch import user_code
 from raysearch.analysis.evidence import Evidence, with_intervals
 from raysearch.config.loading import Overrides, override
 from raysearch.config.sections import Data
 from raysearch.config.spec import Spec
+from raysearch.config.subjects import SubjectSettings
 from raysearch.data import vocabulary
 from raysearch.data.check import check_clips
 from raysearch.data.in_memory import as_file
@@ -24,6 +26,7 @@ from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.workflows.baselines import evaluate_baselines
 from raysearch.workflows.inputs import SpecSource, TableSource
+from raysearch.workflows.model_host import ModelHost, Scoring, model_host
 from raysearch.workflows.predict import require_transcripts
 from raysearch.workflows.subjects import SpeechModel, open_model, zero_shot_subjects
 
@@ -97,12 +100,13 @@ def evaluate(
     run: str | Path | None = None,
     overrides: Overrides = (),
     trust_code: bool = False,
+    address: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """The metrics on a manifest. `out` gets the predictions.
 
     Zero-shot subjects give a list, `baselines`. With `run` in place of a manifest they are scored on its dev
-    split, and join its report.
+    split, and join its report. With a cluster, at `address` or the job's own, a model is loaded only there.
     """
     manifest = as_file(manifest)
     if out is not None:
@@ -113,38 +117,67 @@ def evaluate(
         if out.exists() and not overwrite and not _is_our_own(out):
             raise UserError(f"{out} exists, and evaluate did not write it. Choose another --out, or add --overwrite.")
     subjects = zero_shot_subjects(model)
-    if subjects and run and not manifest and split in (None, "dev"):
-        folder = RunFolder.open(run, trust_code)
-        dev, info = judging(folder.utterances), folder.info
-        result, table = evaluate_baselines(subjects, dev, info.labels, info.spec, folder, on_progress)
-        result |= {"split": "dev", "notes": []}
-    elif run or not manifest:
-        raise UserError("Give a manifest; or, for zero-shot subjects, --run RUN alone, which stands for its dev split.")
-    elif subjects:
-        spec = override(Spec(), overrides)
-        scored = rows_to_score(manifest, split, spec.data, spec.data.labels, on_progress)
-        result, table = evaluate_baselines(subjects, scored.utterances, scored.labels, spec, None, on_progress)
-        result |= {"split": scored.split, "notes": scored.notes}
-    else:
-        opened = open_model(model, checkpoint, overrides, trust_code)
-        scored = rows_to_score(manifest, split, opened.spec.data, opened.labels, on_progress)
-        result, table = _evaluate_speech_model(opened, scored, adapter, intervals, on_progress)
+    with model_host(address, on_progress) as host:
+        if subjects and run and not manifest and split in (None, "dev"):
+            folder = RunFolder.open(run, trust_code)
+            dev, info = judging(folder.utterances), folder.info
+            result, table = _baselines(host, subjects, dev, info.labels, info.spec, folder.location)
+            result |= {"split": "dev", "notes": []}
+        elif run or not manifest:
+            raise UserError(
+                "Give a manifest; or, for zero-shot subjects, --run RUN alone, which stands for its dev split."
+            )
+        elif subjects:
+            spec = override(Spec(), overrides)
+            scored = rows_to_score(manifest, split, spec.data, spec.data.labels, on_progress)
+            result, table = _baselines(host, subjects, scored.utterances, scored.labels, spec, None)
+            result |= {"split": scored.split, "notes": scored.notes}
+        else:
+            opened = open_model(model, checkpoint, overrides, trust_code)
+            scored = rows_to_score(manifest, split, opened.spec.data, opened.labels, on_progress)
+            result, table = _evaluate_speech_model(host, opened, scored, adapter, intervals)
     if out is not None:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_bytes(table_bytes(table.to_pydict(), out))
     return result
 
 
-def _evaluate_speech_model(
-    model: SpeechModel, scored: Scored, adapter: bool, intervals: bool, on_progress: OnProgress
+def _baselines(
+    host: ModelHost,
+    subjects: dict[str, SubjectSettings],
+    utterances: list[Utterance],
+    labels: list[str],
+    spec: Spec,
+    run: str | None,
 ) -> tuple[dict[str, Any], pa.Table]:
-    from raysearch.training.evaluation import predictions_table
-    from raysearch.training.inference import Scorer
+    arguments = (subjects, utterances, labels, spec, run)
+    # Served subjects load no model, and their keys are here.
+    if host.address is None or all(subject.served for subject in subjects.values()):
+        return _ask_subjects(host.here, *arguments)
+    backbones = [subject.speech.backbone for subject in subjects.values() if subject.speech]
+    own = [name for name in backbones if user_code.is_import_path(name)]
+    for name in own:
+        user_code.trust(name)
+    return host.call(spec, _ask_subjects, *arguments, more_code=own)
 
+
+def _ask_subjects(
+    scoring: Scoring,
+    subjects: dict[str, SubjectSettings],
+    utterances: list[Utterance],
+    labels: list[str],
+    spec: Spec,
+    run: str | None,
+) -> tuple[dict[str, Any], pa.Table]:
+    return evaluate_baselines(subjects, utterances, labels, spec, RunFolder(run) if run else None, scoring.on_progress)
+
+
+def _evaluate_speech_model(
+    host: ModelHost, model: SpeechModel, scored: Scored, adapter: bool, intervals: bool
+) -> tuple[dict[str, Any], pa.Table]:
     require_transcripts(model.spec, scored.utterances, "Add a transcript column")
-    scorer = Scorer(model.spec, scored.labels, on_progress)
-    examples = scorer.examples(scored.utterances)
-    table = predictions_table(examples, scorer.scores(examples, model.adapter if adapter else None))
+    weights = model.adapter if adapter else None
+    table = host.call(model.spec, Scoring.predictions, model.spec, scored.labels, scored.utterances, weights)
     record_test_use(model if adapter else None, scored, "evaluate")
     evidence = Evidence(scored.utterances, model.spec, lambda _: table)
     figures = with_intervals(evidence.estimate("")) if intervals else evidence.figures("")

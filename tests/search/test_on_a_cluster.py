@@ -334,3 +334,39 @@ def test_after_a_sticky_error_the_next_trial_gets_new_workers(cluster, tiny, tmp
     status = json.loads(succeeded(cluster.raysearch("search", "cpu", "--out", tmp_path / "run", *flags, "--json")))
     assert [(end["trial"], "CUDA error" in end["cause"]) for end in status["failed"]] == [(2, True)]
     assert len(RunFolder(tmp_path / "run").checkpoints_of(3)) == 3
+
+
+WITHOUT_TORCH = """
+import sys
+from raysearch.cli import main
+try:
+    main(sys.argv[1:])
+finally:
+    assert "torch" not in sys.modules
+"""
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("subject", ["a checkpoint", "a text model"])
+def test_evaluate_on_a_cluster_gives_this_process_figures_and_loads_nothing_here(
+    job, cluster, cli, models, manifest, subject
+):
+    model = job[0].location if subject == "a checkpoint" else f"text:{models['composed']['model.lm']}"
+    command = ["evaluate", model, manifest, "--json"]
+    done = cluster.run(sys.executable, "-c", WITHOUT_TORCH, *command, "--address", cluster.address)
+    assert json.loads(succeeded(done)) == cli(*command).json
+
+
+@pytest.mark.thorough
+def test_the_refits_of_confirm_and_export_run_on_the_cluster(cluster, tiny, spec_path, tmp_path):
+    flags = as_flags(tiny(data__folds=2, search__trials=2, train__epochs=2, search__early_stopping=False))
+    succeeded(cluster.raysearch("search", spec_path, "--out", tmp_path / "run", *flags))
+    shutil.rmtree(tmp_path / "run/refit", ignore_errors=True)
+    here = shutil.copytree(tmp_path / "run", tmp_path / "here")
+    confirm = ["confirm", tmp_path / "run", "--max-gap=90", "--checkpoint=t001-e01", "--json"]
+    done = cluster.run("env", f"RAY_ADDRESS={cluster.address}", sys.executable, "-c", WITHOUT_TORCH, *confirm)
+    assert json.loads(succeeded(done))["tested"] == workflows.confirm(here, max_gap=90, checkpoint="t001-e01")["tested"]
+    export = ["export", tmp_path / "run", "--checkpoint=t001-e02", "--out", tmp_path / "model"]
+    own_cache = tmp_path / "cache"  # which a refit in the caller's process would fill
+    succeeded(cluster.run("env", f"RAYSEARCH_CACHE={own_cache}", *RAYSEARCH, *export, "--address", cluster.address))
+    assert (tmp_path / "model/adapter_config.json").exists() and not list(own_cache.rglob("*.npy"))
