@@ -11,6 +11,7 @@ from raysearch.training.position import Position
 from raysearch.training.step import train_step
 from tests.support.ranks import on_ranks
 from tests.support.sessions import lively_state, prepared_session, spec_with
+from tests.training.published import save_as_published
 from tests.training.updates import EXACT, adam_results, batches, flat, resident_bytes, sgd_updates
 
 BACKBONES = ("composed", "qwen2-audio")
@@ -190,6 +191,29 @@ def test_stage_3_shards_the_weights_as_they_load(measured, tiny, size, backbone)
     for rank in measured[size, "sgd", backbone, 3, 3]:
         assert rank["bytes at load"] <= 1.02 * (whole - trainable) / size + trainable
     assert measured[size, "sgd", backbone, 2, 3][0]["bytes at load"] == whole
+
+
+@pytest.mark.thorough
+def test_stage_3_releases_the_large_weights_of_a_published_model_and_trains_as_one_process_does(tiny, tmp_path):
+    from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
+
+    settings = tiny("qwen2-audio") | save_as_published(tmp_path / "model") | ADAM
+    # At this rank some of LoRA's own weights are large too.
+    settings |= {"model.lora.r": 63, "model.gradient_checkpointing": True}
+    settings |= {"resources.workers_per_trial": 2, "resources.zero_stage": 3}
+    # Or a model this small would stay gathered from its forward pass to its backward one, as a real one cannot.
+    settings["resources.deepspeed"] = {"zero_optimization": {"stage3_max_reuse_distance": 0}}
+    session = prepared_session(spec := spec_with(settings))
+    alone, threshold = adam_results(session, spec), DeepSpeedZeroConfig().param_persistence_threshold
+    large = {name for name, weight in session.engine.network.named_parameters() if weight.numel() > threshold}
+    assert {"lora_" in name for name in large} == {True, False}
+    work = {dtype: settings | {"model.dtype": dtype} for dtype in ("float32", "bfloat16")}
+    for rank in on_ranks(2, "tests.training.updates:under_deepspeed", work, tmp_path):
+        for found in rank.values():
+            assert large <= found["released"] and torch.equal(found["resumed"], found["straight"])
+        assert distance(rank["float32"]["straight"], alone["straight"]) < 2e-3
+        np.testing.assert_allclose(rank["float32"]["scores"], alone["scores"], atol=1e-4)
+        assert torch.cosine_similarity(rank["bfloat16"]["straight"], alone["straight"], dim=0) > 0.7
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

@@ -79,12 +79,14 @@ def adam_results(session, spec):
     saved = adam_run(session, spec, start, 2).to_bytes()
     adam_run(session, spec, session.first_state(spec), 1)
     resumed = adam_run(session, spec, State.from_bytes(saved), 2)
+    released = {name for name, weight in session.engine.network.named_parameters() if not weight.numel()}
     session.engine.load(start)
     changes = {
         name: torch.cat([flat(weights) - flat(start.weights) for weights in (state.weights, state.average)])
         for name, state in (("straight", straight), ("resumed", resumed))
     }
     return changes | {
+        "released": released,
         "scores": score(session.engine, session.dev.examples, Layout.of(16, spec.resources)),
     }
 
