@@ -78,9 +78,9 @@ def test_a_node_that_lacks_the_model_is_named_once_and_costs_no_trial(cluster, s
     with cluster.node(2), cluster.node(3, without=[models["composed"]["model.lm"]]):
         done = search()
     status = json.loads(succeeded(done))
-    assert (status["state"], status["failed"], trained_on(tmp_path / "run")) == ("finished", [], {"10.77.0.2"})
+    assert (status["state"], status["failed"], trained_on(tmp_path / "run")) == ("finished", [], {"127.0.0.2"})
     (warning,) = (line for line in done.stderr.splitlines() if "cannot work" in line)
-    assert warning.startswith("Warning: Node 10.77.0.3 ") and "is not a model folder" in warning
+    assert warning.startswith("Warning: Node 127.0.0.3 ") and "is not a model folder" in warning
 
 
 def test_with_no_node_that_can_work_a_search_stops_with_each_cause_and_resumes(cluster, search, manifest, tmp_path):
@@ -97,7 +97,7 @@ def test_with_no_node_that_can_work_a_search_stops_with_each_cause_and_resumes(c
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
     lines = done.stderr.partition("no node is left for a trial")[2].splitlines()
     for number, cause in enumerate(faults, 2):
-        assert any(line.startswith(f"Node 10.77.0.{number} ") and cause in line for line in lines), done.stderr
+        assert any(line.startswith(f"Node 127.0.0.{number} ") and cause in line for line in lines), done.stderr
     assert not workflows.status(tmp_path / "run")["failed"]
     with cluster.node(5):
         status = json.loads(succeeded(search(search__trials=4)))
@@ -109,7 +109,7 @@ def test_a_gpu_that_torch_cannot_use_and_a_node_on_which_no_worker_starts(cluste
         done = search()
     causes = {line.split()[1]: line for line in done.stderr.splitlines() if line.startswith("Node ")}
     assert done.returncode == 1 and not workflows.status(tmp_path / "run")["failed"]
-    assert "Ray gave a worker a GPU, but torch" in causes["10.77.0.2"] and "pydantic" in causes["10.77.0.3"], causes
+    assert "Ray gave a worker a GPU, but torch" in causes["127.0.0.2"] and "pydantic" in causes["127.0.0.3"], causes
 
 
 def test_a_trials_own_model_fails_it_if_no_node_has_it_and_else_counts_against_the_node(
@@ -123,7 +123,7 @@ def test_a_trials_own_model_fails_it_if_no_node_has_it_and_else_counts_against_t
     failed = workflows.status(tmp_path / "run")["failed"]
     assert [(end["trial"], str(nowhere) in end["cause"]) for end in failed] == [(2, True)], done.stderr
     (fault,) = (line for line in done.stderr.splitlines() if "cannot work" in line)
-    assert fault.startswith("Node 10.77.0.3 ") and str(somewhere) in fault
+    assert fault.startswith("Node 127.0.0.3 ") and str(somewhere) in fault
 
 
 def test_a_job_confirms_on_a_node_that_has_the_model_with_the_users_own_code(cluster, tiny, models, manifest, tmp_path):
@@ -150,4 +150,4 @@ def test_evaluate_tries_each_node_and_names_their_faults(cluster, models, manife
         done = cluster.raysearch("evaluate", "cpu", manifest, *flags)
     causes = {line.split()[1]: line for line in done.stderr.splitlines() if line.startswith("Node ")}
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
-    assert "can no longer be read" in causes["10.77.0.2"] and "is not a model folder" in causes["10.77.0.3"]
+    assert "can no longer be read" in causes["127.0.0.2"] and "is not a model folder" in causes["127.0.0.3"]

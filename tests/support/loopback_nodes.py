@@ -13,7 +13,10 @@ from pathlib import Path
 from raysearch.search.runtime.loopback import loopback_environment
 from tests.support.cluster import MARK, Cluster, free_port, marked_environment, wait_until
 from tests.support.corpus import ROOT
-from tests.support.network import HEAD, RAY
+from tests.support.network import RAY
+
+# Ray finds other clusters in the machine's process list, and may try their addresses from outside this network.
+HEAD = "127.0.0.100"
 
 
 def is_possible():
@@ -49,14 +52,14 @@ class Nodes(Cluster):
 
     def node(self, number, cpus=1, gpus=0, **differences):
         options = [f"--address={self.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
-        return self.started(f"10.77.0.{number}", *options, "--dashboard-agent-listen-port=0", **differences)
+        return self.started(f"127.0.0.{number}", *options, "--dashboard-agent-listen-port=0", **differences)
 
 
 @contextlib.contextmanager
 def bare_head(folder):
     settings = loopback_environment(folder) | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "HF_HUB_OFFLINE": "1"}
     settings |= {"RAY_AUTH_TOKEN": secrets.token_hex(16), "no_proxy": "*", "NO_PROXY": "*"}
-    hold = f"ip link set lo up && ip addr add {HEAD}/24 dev lo && echo && exec cat"
+    hold = "ip link set lo up && echo && exec cat"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         marked_environment(**settings) as environment,
