@@ -50,7 +50,7 @@ Figures = dict[str, Any]
 
 def prepare_baseline(spec: Spec, folder: Path) -> float:
     """Fill the cache, and hand the baseline its features ready to use. Returns the W-F1 of guessing."""
-    from raysearch.model.hub import model_folder
+    from raysearch.model.hub import source_of
     from raysearch.training.engine import TorchEngine
     from raysearch.training.session import Session
 
@@ -68,7 +68,7 @@ def prepare_baseline(spec: Spec, folder: Path) -> float:
         data[f"{name}_genders"] = np.array([utterance.gender for utterance in utterances])
     lora = spec.model.lora
     job = spec.train.model_dump() | {
-        "lm": str(model_folder(spec.model.lm)),
+        "lm": str(source_of(spec.model.lm).folder),
         "layers": spec.model.lm_layers,
         "dtype": spec.model.dtype,
         "lora": {"r": lora.r, "lora_alpha": lora.alpha, "lora_dropout": lora.dropout},

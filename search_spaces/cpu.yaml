@@ -8,6 +8,7 @@ model:
   lm: HuggingFaceTB/SmolLM2-135M-Instruct
   lm_layers: 2
   answer_loss: labels
+  linear_head: reference  # the paper's method trains from the start
 
 train:
   epochs: 6

@@ -68,6 +68,7 @@ def compared_models(front: Front, chosen: Point | None) -> dict[str, str]:
     rows = {
         "ERM": front.reference("erm"),
         "The paper's settings": front.reference("paper", own_merit=True),
+        "The linear head": front.reference("head"),
         "Chosen": chosen,
     }
     return {name: row.name for name, row in rows.items() if row}
@@ -87,6 +88,6 @@ def missing_refits(run: RunFolder) -> dict[int, int]:
     if not run.has_folds or run.info.kind != "search":
         return {}
     front, refit = Front.of_run(run), FoldRun(run, REFIT)
-    rows = filter(None, (front.reference("erm"), chosen_checkpoint(run, front)[0]))
-    wanted = sorted((row.trial, row.evaluation) for row in rows)
+    chosen = chosen_checkpoint(run, front)[0]
+    wanted = sorted((row.trial, row.evaluation) for row in (front.baseline(chosen), chosen) if row and not row.is_head)
     return {trial: evaluation for trial, evaluation in wanted if len(refit.checkpoints_of(trial)) < evaluation}

@@ -74,7 +74,7 @@ def _bounds(dev: Evidence, split: Evidence, row: Point, erm: Point | None, rule:
 
 
 def meets_on_dev(front: Front, rule: Rule) -> list[Point]:
-    erm = front.reference("erm")
+    erm = front.baseline()
     ceiling = rule.gap(erm) if erm and is_against_erm(rule) else np.inf
     return [row for row in front.eligible if rule.excess(row, erm) == 0 and rule.gap(row) < ceiling]
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow as pa
 from raysearch import user_code
 from raysearch.analysis.front import Front, FrontSummary, Point, points_of
 from raysearch.config.sections import Data
+from raysearch.config.settings import Role
 from raysearch.config.spec import Spec
 from raysearch.data.utterances import Utterance, cells_of, in_split, is_unseen, judging
 from raysearch.errors import UserError
@@ -43,6 +44,7 @@ class Assessed(Point):
     intervals: dict[str, Interval]
     noise_floor: NoiseFloor | None
     versus_erm: dict[str, Difference] | None
+    versus_head: dict[str, Difference] | None = None  # from the linear head with the corrections for skew
     harm: Harm
     front_share: float | None = None
 
@@ -51,6 +53,8 @@ class AssessedFront(FrontSummary):
     front: list[Assessed]  # type: ignore[assignment]
     erm: Assessed | None
     paper: Assessed | None
+    head: Assessed | None
+    plain_head: Assessed | None
     front_shares: dict[str, float]
     noise_floor: NoiseFloor | None
     resampling: Resampling
@@ -167,13 +171,14 @@ class Evidence:
             changes["gap"] = number(over_languages(gaps, self.measure))
         return row.model_copy(update=changes)
 
-    def assessed(self, row: Point, erm: Point | None, front_share: float | None = None) -> Assessed:
-        estimate = self.estimate(row.name)
+    def assessed(self, row: Point, front: Front, front_share: float | None = None) -> Assessed:
+        estimate, erm, head = self.estimate(row.name), front.baseline(row), front.reference("head")
         return Assessed(
             **dict(row),
             intervals=estimate.intervals(),
             noise_floor=estimate.noise_floor(),
             versus_erm=estimate.minus(self.estimate(erm.name)) if erm else None,
+            versus_head=estimate.minus(self.estimate(head.name)) if head else None,
             harm=self.harm(row.name, erm),
             front_share=front_share,
         )
@@ -195,14 +200,14 @@ class Evidence:
         plain, shares = front.summary(), self.front_shares(front)
 
         def full(row: Point) -> Assessed:
-            return self.assessed(row, plain.erm, shares.get(row.name))
+            return self.assessed(row, front, shares.get(row.name))
 
-        erm, paper = (full(row) if row else None for row in (plain.erm, plain.paper))
+        references = {role: full(row) if (row := getattr(plain, role)) else None for role in get_args(Role)}
         members = [full(row) for row in plain.front]
         return AssessedFront(
-            **dict(plain) | {"front": members, "erm": erm, "paper": paper},
+            **dict(plain) | {"front": members} | references,
             front_shares=shares,
-            noise_floor=next((row.noise_floor for row in (erm, *members) if row), None),
+            noise_floor=next((row.noise_floor for row in (references["erm"], *members) if row), None),
             resampling=self.resampler.describe(),
         )
 

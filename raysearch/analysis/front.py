@@ -9,11 +9,13 @@ import numpy as np
 from pydantic import Field, computed_field
 
 from raysearch import user_code
+from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.config.settings import Role
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import REFERENCE_GAP, measure_of
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.heads import HEADS
 from raysearch.runs.records import Checkpoint, RunInfo, Trial, checkpoint_name
 from raysearch.schema import Record
 
@@ -34,6 +36,10 @@ class Point(Checkpoint):
         own = checkpoint_name(self.trial, self.evaluation)
         return f"{self.source}:{own}" if self.source else own
 
+    @property
+    def is_head(self) -> bool:
+        return self.trial in HEADS
+
     @classmethod
     def of(cls, checkpoint: Checkpoint, trial: Trial) -> "Point":
         return cls(**dict(checkpoint), role=trial.role, settings=trial.settings)
@@ -47,6 +53,8 @@ class FrontSummary(Record):
     hypervolume: float
     erm: Point | None
     paper: Point | None
+    head: Point | None = None  # the linear head with the corrections for skew
+    plain_head: Point | None = None
     checkpoints: int
     collapsed: list[str]
     min_wf1: float
@@ -60,6 +68,12 @@ def points_of(rows: Sequence[Point]) -> np.ndarray:
 
 def best_score(rows: Sequence[Point]) -> Point | None:
     return max(rows, key=lambda row: row.score, default=None)
+
+
+def _plain(rows: Sequence[Point], with_head: bool) -> Point | None:
+    """The best of plain training. Until a trial of it has been evaluated, that is the plain head."""
+    head, trials = ([row for row in rows if row.role == role] for role in ("plain_head", "erm"))
+    return best_score(head * with_head + trials or head)
 
 
 def own_part(rows: list[Point]) -> list[Point]:
@@ -84,10 +98,13 @@ class Front:
     measure: str = "avg_gap"  # which figure the rows' `gap` is
     reference_gap: float = REFERENCE_GAP
     scored_by: str = "wf1"  # which their `score` is. `guessing` and `min_wf1` are in it too
+    heads_compete: bool = True  # if not, they are references that no rule chooses
+    from_head: bool = False  # whether the trials start from the heads
 
     @classmethod
     def of_run(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
-        return cls.of_rows([Point.of(c, run.trial(c.trial)) for c in run.checkpoints()], run.info, min_wf1)
+        rows = [Point.of(checkpoint, run.trial(checkpoint.trial)) for checkpoint in (*run.heads(), *run.checkpoints())]
+        return cls.of_rows(rows, run.info, min_wf1)
 
     @classmethod
     def of_rows(
@@ -95,7 +112,7 @@ class Front:
     ) -> "Front":
         if min_wf1 is None:
             min_wf1 = info.spec.search.min_wf1
-        erm = best_score([row for row in rows if row.role == "erm"])
+        erm = _plain(rows, info.spec.model.starts_from_head)
         if min_wf1 is None:
             min_wf1 = pareto.collapse_threshold(info.guessing_wf1, erm.score if erm else None)
         measure = measure or info.spec.search.gap
@@ -104,7 +121,9 @@ class Front:
         )
         gaps = (row.gap for row in rows if row.gap is not None and row.score >= min_wf1)
         reference_gap = pareto.reference_gap(reference_gap, erm.gap if erm else min(gaps, default=None))
-        return cls(rows, info.guessing_wf1, min_wf1, measure, reference_gap, info.spec.search.score)
+        model = info.spec.model
+        heads = (model.backbone in ON_ANY_ENCODER or model.starts_from_head, model.starts_from_head)
+        return cls(rows, info.guessing_wf1, min_wf1, measure, reference_gap, info.spec.search.score, *heads)
 
     def is_collapsed(self, row: Point) -> bool:
         return row.score < self.min_wf1
@@ -113,6 +132,7 @@ class Front:
     def eligible(self) -> list[Point]:
         """Not collapsed, and with a gap that is defined. A trunk counts once, and not once for each branch."""
         rows = [r for r in self.rows if r.gap is not None and not self.is_collapsed(r)]
+        rows = [row for row in rows if self.heads_compete or not row.is_head]
         once = {row.name for row in each_model_once(rows)} if any(row.in_trunk for row in rows) else set()
         return [row for row in rows if not row.in_trunk or row.name in once]
 
@@ -132,13 +152,22 @@ class Front:
         return pareto.hypervolume(points_of(self.eligible), self.guessing, self.reference_gap)
 
     def reference(self, role: str, own_merit: bool = False) -> Point | None:
-        """`erm` or `paper`: of the trials with that role, the checkpoint with the best score."""
+        """Of the checkpoints with that role, the one with the best score."""
+        if role == "erm":
+            return _plain(self.rows, self.from_head)
         rows = [row for row in self.rows if row.role == role]
         return best_score((own_part(rows) if own_merit else None) or rows)
 
+    def baseline(self, row: Point | None = None) -> Point | None:
+        """Plain training that is as strong as this checkpoint, or as any that a rule could choose.
+
+        So "fairer than ERM at no cost" cannot be won by a stronger model.
+        """
+        return _plain(self.rows, self.from_head or (row.is_head if row else self.heads_compete))
+
     def by_trial(self) -> dict[int, list[Point]]:
         trials: dict[int, list[Point]] = {}
-        for row in self.rows:
+        for row in (row for row in self.rows if not row.is_head):
             trials.setdefault(row.trial, []).append(row)
         return trials
 
@@ -166,7 +195,9 @@ class Front:
             hypervolume=self.hypervolume,
             erm=self.reference("erm"),
             paper=self.reference("paper"),
-            checkpoints=len(self.rows),
+            head=self.reference("head"),
+            plain_head=self.reference("plain_head"),
+            checkpoints=sum(not row.is_head for row in self.rows),
             collapsed=[row.name for row in self.collapsed],
             min_wf1=self.min_wf1,
             guessing_wf1=self.guessing,

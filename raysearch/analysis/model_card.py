@@ -4,16 +4,25 @@ import json
 from pathlib import Path, PurePath
 
 from raysearch.analysis.choice import standing_choice
-from raysearch.analysis.evidence import AssessedMetrics
+from raysearch.analysis.evidence import Assessed, AssessedMetrics
 from raysearch.analysis.front import Front
 from raysearch.analysis.table_formats import Table, markdown_text
 from raysearch.analysis.verdicts import verdicts_on
-from raysearch.analysis.wording import FIGURE_NAMES, FOLDS, GAP_NAMES, figure, harm_text, interval, setting
+from raysearch.analysis.wording import (
+    FIGURE_NAMES,
+    FOLDS,
+    GAP_NAMES,
+    figure,
+    harm_text,
+    interval,
+    setting,
+    versus_head_text,
+)
 from raysearch.config.sections import ON_ANY_ENCODER
-from raysearch.fairness.harm import Harm
 from raysearch.fairness.measures import SCORES
 from raysearch.runs.exported import ExportInfo
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.heads import is_head
 
 _GROUP_FIGURES = {"count": "Utterances", "wf1": "W-F1", "acc": "Accuracy", "tpr": "TPR", "fpr": "FPR"}
 _CAVEATS: tuple[str, ...] = (
@@ -32,11 +41,12 @@ def _front_matter(info: ExportInfo, base_models: list[str]) -> str:
     """No pipeline of transformers loads a composed adapter, and a folder on this machine is no model of the hub."""
     names = [name for name in dict.fromkeys(base_models) if not Path(name).is_absolute()]
     fields: dict[str, object] = {
-        "tags": ["lora"] * (not info.merged) + ["speech-emotion-recognition", "raysearch"],
+        "tags": ["lora"] * (not info.merged and not is_head(info.checkpoint))
+        + ["speech-emotion-recognition", "raysearch"],
         "base_model": names,
     }
     classifies = info.spec.model.backbone in ON_ANY_ENCODER
-    if info.merged or not classifies:
+    if info.merged or not (classifies or is_head(info.checkpoint)):
         fields["library_name"] = "transformers" if info.merged else "peft"
         fields["pipeline_tag"] = "audio-classification" if classifies else "audio-text-to-text"
     return "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in fields.items() if value), "---"])
@@ -45,9 +55,13 @@ def _front_matter(info: ExportInfo, base_models: list[str]) -> str:
 def _usage(info: ExportInfo) -> list[str]:
     backbone, flag = info.spec.model.backbone, " --trust-code" * (info.spec.model.backbone in info.spec.code)
     command = f"```\nraysearch predict THIS_FOLDER clip.wav{flag}\n```"
+    if is_head(info.checkpoint) and not info.merged:
+        return [command]
     if not (info.merged and backbone in ON_ANY_ENCODER):
         return [command, "`raysearch.json` has the question that it is asked and the token of each label."]
-    own_code = ", trust_remote_code=True" * (backbone == "composed")
+    own_code = ", trust_remote_code=True" * (
+        backbone == "composed" or info.spec.model.linear_head in ("start", "alone")
+    )
     call = f'transformers.pipeline("audio-classification", "THIS_FOLDER"{own_code})("clip.wav")'
     return [command, "Or, with transformers alone:", f"```python\n{call}\n```"]
 
@@ -72,8 +86,12 @@ def _claims(run: RunFolder, checkpoint: str) -> list[str]:
     return found or ["**No claim is confirmed.** None has been tested for this checkpoint on unseen data."]
 
 
-def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Harm, base_models: list[str]) -> str:
-    spec, languages, data = info.spec, dev.languages, run.data_summary()
+def model_card(
+    run: RunFolder, info: ExportInfo, dev: AssessedMetrics, assessed: Assessed, base_models: list[str]
+) -> str:
+    spec, languages, data, harm = info.spec, dev.languages, run.data_summary(), assessed.harm
+    kind = "A linear head on" if assessed.is_head else "A whole model, from" if info.merged else "A LoRA adapter for"
+    versus_head = assessed.versus_head if assessed.role != "head" else None
     score = spec.search.score
     group, choice = markdown_text(" & ".join(spec.data.group)), standing_choice(run, Front.of_run(run))
     counts = [[c.split, c.language, c.group or "unknown", c.count, c.speakers or None] for c in data.cells]
@@ -102,9 +120,9 @@ def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Har
     ]
     parts = [
         _front_matter(info, base_models),
-        f"# Speech emotion {'model' if info.merged else 'adapter'} {info.checkpoint}",
+        f"# Speech emotion {'model' if info.merged or assessed.is_head else 'adapter'} {info.checkpoint}",
         *(f"**{markdown_text(alert)}**" for alert in harm.alerts),
-        f"{'A whole model, from' if info.merged else 'A LoRA adapter for'} "
+        f"{kind} "
         f"{markdown_text(' with '.join(dict.fromkeys(base_models)))} ({spec.model.modality}), "
         f"trained with raysearch. It labels speech as: {markdown_text(', '.join(info.labels))}.",
         *_usage(info),
@@ -121,6 +139,7 @@ def model_card(run: RunFolder, info: ExportInfo, dev: AssessedMetrics, harm: Har
         f"({interval(dev.intervals['avg_gap'])}), with approximate 95% intervals. "
         "Changes are from plain training (ERM).",
         markdown_text(harm_text(harm)),
+        *([f"{versus_head_text(versus_head, SCORES[score])}."] if versus_head else []),
         Table(["Language", *FIGURE_NAMES.values()], by_language).markdown(),
         Table(["Language", "Group", *_GROUP_FIGURES.values()], by_group).markdown(),
         "## Limits",

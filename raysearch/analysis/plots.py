@@ -91,8 +91,20 @@ def front_plot(
     for label, row, marker, colour in (
         ("ERM", summary.erm, "s", "black"),
         ("The paper's settings", summary.paper, "D", ORANGE),
+        ("Linear head, corrected", summary.head, "p", RED),
+        ("Linear head, plain", summary.plain_head, "p", GREY),
     ):
-        _scatter(axes, [row] if row else [], s=90, marker=marker, fc="none", ec=colour, lw=1.6, label=label, zorder=4)
+        _scatter(
+            axes,
+            [row] if row else [],
+            s=130 if marker == "p" else 90,
+            marker=marker,
+            fc="none",
+            ec=colour,
+            lw=1.6,
+            label=label,
+            zorder=4,
+        )
     _scatter(
         axes, baselines, s=60, marker="^", color=PURPLE, label="Zero-shot, numbered\nas in the table", gid="baselines"
     )
@@ -131,7 +143,7 @@ def history_plot(trials: Mapping[int, Sequence[Point]], marked: Mapping[int, str
             axes.plot([row.epoch for row in rows], np.array([getattr(row, key) for row in rows], dtype=float), **style)
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    if marked:
+    if panels[0].get_legend_handles_labels()[0]:
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 

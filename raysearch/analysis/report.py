@@ -75,10 +75,10 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
     front_plot, modes = plots.front_plot(front, summary, chosen, baselines), tables.fronts_by_mode(front)
     figures = {
         "front": front_plot,
-        "history": plots.history_plot(front.by_trial(), marked),
-        "modes": plots.fronts_plot(modes),
         "hypervolume": plots.hypervolume_plot(convergence),
     }
+    if modes:
+        figures |= {"history": plots.history_plot(front.by_trial(), marked), "modes": plots.fronts_plot(modes)}
     if calibrations := calibrations_of(run, dev, models):
         figures["calibration"] = plots.calibration_plot(calibrations)
     drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
@@ -90,7 +90,9 @@ def _results(run: RunFolder, front: Front) -> dict[str, Any]:
     )
     return {
         "summary": summary,
-        "chosen": chosen and dev.assessed(chosen, summary.erm),
+        "chosen": chosen and dev.assessed(chosen, front),
+        "baseline": (plain := front.baseline(chosen)) and dev.assessed(plain, front),
+        "references": [row for role in wording.ROLES if (row := getattr(summary, role))],
         "choice": choice,
         "baselines": baselines,
         "claims": verdicts_on(run, chosen.name) if chosen else [],

@@ -7,7 +7,7 @@ import numpy as np
 from raysearch import user_code
 from raysearch.analysis.evidence import Evidence
 from raysearch.analysis.front import Front, Point
-from raysearch.analysis.wording import GAP_NAMES
+from raysearch.analysis.wording import GAP_NAMES, versus_head_text
 from raysearch.errors import UserError
 from raysearch.fairness.intervals import LEVEL
 from raysearch.fairness.measures import SCORES
@@ -93,8 +93,8 @@ class Selection(Record):
     rule: Rule
 
 
-def erm_for(rule: Rule, front: Front) -> Point | None:
-    erm = front.reference("erm")
+def erm_for(rule: Rule, front: Front, row: Point | None = None) -> Point | None:
+    erm = front.baseline(row)
     if erm is None and rule.needs_erm:
         raise UserError("A limit on a drop counts from ERM, and this run has no ERM checkpoint. Use --max-gap.")
     return erm
@@ -147,6 +147,16 @@ def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tup
     return best, f"gains most in {rule.score_name} and the gap together, and is worse than ERM in neither"
 
 
+def _beside_the_head(chosen: Point, front: Front, dev: Evidence, rule: Rule) -> str:
+    if chosen.is_head:
+        return ". It is a linear head on the encoder's features" + ": no trial beat it" * bool(front.by_trial())
+    if (head := front.reference("head")) is None:
+        return ""
+    text = f". {versus_head_text(dev.estimate(chosen.name).minus(dev.estimate(head.name)), rule.score_name)}"
+    is_better = head.score > chosen.score and rule.gap(head) <= rule.gap(chosen) and not front.heads_compete
+    return text + ". The head beats it on both, but is no adapter. `--checkpoint head` takes it" * is_better
+
+
 def select(front: Front, dev: Evidence, rule: Rule, default: str = "knee") -> Selection:
     """`default` is the spec's `search.select`."""
     rule = replace(rule, measure=front.measure, scored_by=front.scored_by)
@@ -164,4 +174,6 @@ def select(front: Front, dev: Evidence, rule: Rule, default: str = "knee") -> Se
         )
     if rule.worst_language and (alone := sorted(dev.languages - set(dev.languages_with_a_gap))):
         reason += f". That says nothing of {', '.join(alone)}, where dev has no two groups to compare"
+    if chosen:
+        erm, reason = front.baseline(chosen), reason + _beside_the_head(chosen, front, dev, rule)
     return Selection(chosen=chosen, reason=f"{reason}.", closest=closest, erm=erm, rule=rule)

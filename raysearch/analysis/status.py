@@ -51,9 +51,9 @@ def run_status(run: RunFolder) -> Status:
     live = is_live(run.store)
     planned = {trial.number: trial.settings.get("train.epochs", spec.train.epochs) for trial in trials}
     epochs, seconds_left = _epochs(front, planned, ends), None
-    if live and front.rows and unfinished:
+    if live and front.by_trial() and unfinished:
         reached = {number: rows[-1].epoch for number, rows in front.by_trial().items()}
-        per_epoch = sum(row.seconds for row in front.rows) / sum(epochs.values())
+        per_epoch = sum(row.seconds for row in front.rows if not row.is_head) / sum(epochs.values())
         to_come = (budget - len(trials)) * spec.train.epochs + sum(
             planned[trial.number] - reached.get(trial.number, 0) for trial in unfinished
         )

@@ -71,9 +71,9 @@ def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
 
 
 def front_table(front: Front) -> Table:
-    """The front, and then ERM and the paper's settings if they are not on it."""
+    """The front, and then the references that are not on it."""
     members = each_model_once(front.members)
-    others = [row for row in map(front.reference, ROLES) if row and row not in front.members]
+    others = list({row.name: row for row in map(front.reference, ROLES) if row and row not in front.members}.values())
     rows = [
         [
             row.name,
@@ -91,12 +91,12 @@ def front_table(front: Front) -> Table:
 
 
 def ablation_table(run: RunFolder) -> Table:
-    """One row per trial, at its best dev score among the checkpoints that its own objective has shaped."""
+    """Each trial, at its best dev score among the checkpoints that its own objective has shaped; then the heads."""
     front, dev, rows = Front.of_run(run), Evidence.of_dev(run), []
-    for checkpoints in front.by_trial().values():
+    for checkpoints in (*front.by_trial().values(), *([row] for row in front.rows if row.is_head)):
         row = best_score(own_part(checkpoints) or checkpoints)
         assert row
-        idle = row.plain and row.role != "erm" and not own_part(checkpoints)
+        idle = row.plain and row.role not in ("erm", "plain_head") and not own_part(checkpoints)
         figures = {title: getattr(row, key) for key, title in figure_names(front.scored_by).items() if key in SCORES}
         figures[GAP_NAMES[front.measure]] = row.gap
         note = "collapsed" if front.is_collapsed(row) else "no fairness term acted" if idle else ""

@@ -1,9 +1,10 @@
 """Figures and settings in words, the same in the terminal and in the report."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from raysearch.analysis.front import Point
+from raysearch.analysis.front import Front, Point
 from raysearch.config.settings import ERM, training_of
 from raysearch.data.utterances import NO_LANGUAGE
 from raysearch.fairness.harm import Harm
@@ -11,7 +12,12 @@ from raysearch.fairness.intervals import LEVEL, Difference
 from raysearch.fairness.measures import SCORES, measure_of
 from raysearch.fairness.metrics import COMPARABLE
 
-ROLES = {"erm": "ERM", "paper": "the paper's settings"}
+ROLES = {
+    "erm": "ERM",
+    "paper": "the paper's settings",
+    "head": "linear head, corrected",
+    "plain_head": "linear head, plain",
+}
 FIGURE_NAMES = {
     "wf1": "W-F1",
     "acc": "Accuracy",
@@ -60,6 +66,22 @@ def change(difference: Difference | None) -> str:
     return "–" if difference is None else f"{difference.difference:+.1f} ({interval(difference.interval)})"
 
 
+def versus_head_text(versus: Mapping[str, Difference], score_name: str) -> str:
+    gap = f" and the gap by {change(versus['gap'])}" if "gap" in versus else ""
+    return f"From the corrected linear head, {score_name} differs by {change(versus['score'])}{gap}"
+
+
+def first_answer_text(front: Front, chosen: str, location: str) -> str:
+    heads = [row for row in front.rows if row.is_head]
+    figures = "; ".join(
+        f"{row.name} has {SCORES[front.scored_by]} {row.score:.1f} and {GAP_NAMES[front.measure]} {figure(row.gap)}"
+        for row in heads
+    )
+    command = f"raysearch export {shlex.quote(location)}" + " --checkpoint head" * (not chosen)
+    offer = f"`{command} --out FOLDER` exports {chosen or 'head'} now"
+    return f"First answer, from the linear heads, on dev: {figures}. {offer}."
+
+
 def confirmable_text(limit: float | None, gap_name: str = "gap") -> str:
     if limit is None:
         return (
@@ -96,6 +118,8 @@ def setting(value: Any) -> str:
 
 def settings_text(row: Point) -> str:
     """What sets a checkpoint's trial apart."""
+    if row.is_head:
+        return ROLES[str(row.role)]
     if row.role:
         tuned = training_of(row.settings).items()
         return ", ".join([ROLES[row.role], *(f"{key.partition('.')[2]} {setting(value)}" for key, value in tuned)])

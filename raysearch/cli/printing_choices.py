@@ -7,6 +7,7 @@ from raysearch.analysis.front import Point, each_model_once
 from raysearch.analysis.wording import (
     GAP_NAMES,
     NEEDS_TRUST,
+    ROLES,
     SIDES,
     change,
     duration,
@@ -62,7 +63,8 @@ def _run_of(row: dict[str, Any]) -> str | None:
 def print_front(result: dict[str, Any]) -> None:
     members, score = result["front"], SCORES[result["scored_by"]]
     names = {row["checkpoint"] for row in members}
-    references = [row for row in (result["erm"], result["paper"]) if row and row["checkpoint"] not in names]
+    references = list({row["checkpoint"]: row for role in ROLES if (row := result[role])}.values())
+    references = [row for row in references if row["checkpoint"] not in names]
     if "front_shares" in result:
         shown = {row.name for row in each_model_once([Point(**row, source=_run_of(row)) for row in members])}
         members = [row for row in members if row["checkpoint"] in shown]
@@ -75,11 +77,14 @@ def print_front(result: dict[str, Any]) -> None:
     }
     if "front_shares" in result:
         columns["On front"] = lambda row: "–" if row["front_share"] is None else f"{row['front_share']:.0%}"
+        if result["head"]:
+            columns[f"{score} − head"] = lambda row: (
+                "–" if row["role"] == "head" else change(Difference(**row["versus_head"]["score"]))
+            )
     if any("lambda" in row for row in members + references):
         columns |= {"Lambda": lambda row: f"{row['lambda']:.3g}", "Settings": lambda row: settings_text(Point(**row))}
-    title = (
-        f"The front: {len(members)} of {result['checkpoints']} checkpoints. These are dev figures, and so optimistic."
-    )
+    among = f"{result['checkpoints']} checkpoints" + " and two linear heads" * bool(result["head"])
+    title = f"The front: {len(members)} of {among}. These are dev figures, and so optimistic."
     print_table(title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references))
     if left_out := result.get("left_out"):
         say(f"Left out, since a figure is blank: {some(left_out, 20)}.")
@@ -110,7 +115,7 @@ def print_status(result: dict[str, Any]) -> None:
         say(f"Trial {failure['trial']} {failure['reason']}: {failure['cause']}")
     for failure in result["earlier_failures"]:
         say(f"Trial {failure['trial']} had failed before, and was tried again: {failure['cause']}")
-    if result["checkpoints"]:
+    if result["checkpoints"] or result["head"]:
         print_front(result)
 
 

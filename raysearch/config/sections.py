@@ -123,6 +123,8 @@ class Model(Section):
     window_seconds: int = Field(10, ge=1, le=30)
     lm: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     lm_layers: int | None = Field(2, ge=1)
+    # Whether trials start from the linear head, or have it beside them. `alone` is what its own checkpoints have.
+    linear_head: Annotated[Literal["start", "reference", "alone"] | None, Lower] = None
     audio_tokens: int = Field(3, ge=1, le=128)
     modality: Annotated[Literal["unimodal", "multimodal"], Lower] = "unimodal"
     prompt: str | None = Field(None, min_length=1)
@@ -134,6 +136,11 @@ class Model(Section):
     train_projector: bool = False
     train_encoder: bool = False
     lora: Lora = Lora()
+
+    @property
+    def starts_from_head(self) -> bool:
+        """Never for a published speech-LLM, whose checkpoints must stay plain adapters."""
+        return self.linear_head == "start" and (self.backbone in ON_ANY_ENCODER or self.backbone not in BACKBONES)
 
     @field_validator("encoder_layers")
     @classmethod

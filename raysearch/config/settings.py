@@ -7,7 +7,7 @@ from typing import Literal
 from raysearch.config.space import Settings, draw
 from raysearch.config.spec import Spec
 
-Role = Literal["erm", "paper"]
+Role = Literal["erm", "paper", "head", "plain_head"]
 ERM: Settings = {"objective.mode": "fixed", "objective.lambda": 0.0}
 PAPER: Settings = {
     "objective.mode": "adaptive",

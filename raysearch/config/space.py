@@ -19,6 +19,7 @@ _ONLY_FOR = {
     "model.train_projector": set(BACKBONES) - set(ON_ANY_ENCODER),
     "model.encoder": set(ON_ANY_ENCODER),
     "model.encoder_layers": set(ON_ANY_ENCODER),
+    "model.linear_head": set(ON_ANY_ENCODER),
     "model.window_seconds": {"classifier"},
     "model.lm": {"composed"},
     "model.lm_layers": {"composed"},
@@ -62,6 +63,8 @@ def _is_used_in_training(key: str, values: Mapping[str, Any]) -> bool:
     backbone = values["model.backbone"]
     if key in ("model.max_transcript_tokens", "train.gender_swap"):
         return bool(values["model.modality"] == "multimodal")
+    if key == "model.answer_loss" and values["model.linear_head"] == "start" and backbone == "composed":
+        return False  # the head knows only the labels
     if key == "train.patience":
         return not values["data.folds"]
     if backbone == "classifier" and key.startswith(("model.lora.", "model.gradient_checkpointing")):

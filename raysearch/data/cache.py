@@ -108,6 +108,24 @@ class FeatureCache:
                 self._sound.add(utterance.digest)
         return utterance.digest in self._sound
 
+    @functools.cached_property
+    def _lock(self) -> Any:
+        from filelock import FileLock  # only the training stack has it
+
+        return FileLock(self.folder / ".filling")
+
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator[None]:
+        """For a process that fills it with all of the machine's cores. Others wait, and then find it filled."""
+        with self._lock:
+            yield
+
+    def _wait_while_reserved(self, on_progress: OnProgress) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError), self._lock.acquire(timeout=5):
+                return
+            on_progress("Waiting for features", 1, 1)  # or a worker would count as hung
+
     def missing(self, utterances: Sequence[Utterance]) -> list[Utterance]:
         """One for each clip that is not there, in the order of their lengths."""
         lacking = {utterance.digest: utterance for utterance in utterances if not self._has(utterance)}
@@ -122,6 +140,9 @@ class FeatureCache:
         samples_of: Callable[[Utterance], np.ndarray] = read_clip,
     ) -> None:
         """Encode what is missing. The encoder is loaded only if something is."""
+        if not self.missing(utterances):
+            return
+        self._wait_while_reserved(on_progress)
         clips = {utterance.digest: utterance for utterance in utterances}
         lacking = self.missing(utterances)
         missing = {utterance.digest for utterance in lacking}

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from scipy.special import softmax
 
 from raysearch.data import vocabulary
 from raysearch.data.manifest import given_columns
 from raysearch.data.table_reading import Table, read_table
-from raysearch.data.utterances import intersection
+from raysearch.data.utterances import Utterance, columns_of, intersection
 from raysearch.errors import UserError, some
-from raysearch.fairness.cells import Cells
+from raysearch.fairness.cells import Cells, code
 from raysearch.fairness.metrics import Outcomes
 from raysearch.schema import Record
 from raysearch.text import as_key
@@ -121,3 +122,19 @@ def _points(table: Table, name: str) -> list[float | None]:
             raise table.error(row, f"{name} is {cell!r}. It must be a number of points from 0 to 100.")
         values.append(None if text in _UNDEFINED else value)
     return values
+
+
+def utterance_losses(utterances: Sequence[Utterance], labels: Sequence[str], scores: np.ndarray) -> np.ndarray:
+    """From log-probabilities [utterances, labels]. NaN where the true label is not one that the model can give."""
+    padded = np.pad(scores, ((0, 0), (0, 1)), constant_values=np.nan)
+    return -padded[np.arange(len(utterances)), code([utterance.label for utterance in utterances], labels)]
+
+
+def answers_table(utterances: Sequence[Utterance], labels: Sequence[str], scores: np.ndarray) -> pa.Table:
+    """A table that `raysearch metrics` reads."""
+    known = {k: v for k, v in columns_of(utterances).items() if k not in ("audio", "split", "transcript")}
+    losses = utterance_losses(utterances, labels, scores).astype(np.float32)
+    names = [PROBABILITY + label for label in labels]
+    probabilities = dict(zip(names, softmax(scores, axis=1).astype(np.float32).T, strict=True))
+    own = {"prediction": [labels[index] for index in scores.argmax(axis=1)], "loss": losses} | probabilities
+    return pa.table({name: column for name, column in known.items() if name not in own} | own)

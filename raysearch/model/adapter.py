@@ -41,7 +41,7 @@ def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str
 def adapter_weights(backbone: Backbone, files: Mapping[str, bytes]) -> dict[str, Tensor]:
     inside = f"{backbone.adapted_module}." if backbone.adapted_module else ""
     weights = safetensors.torch.load(files[_SPEECH]) if _SPEECH in files else {}
-    for name, weight in safetensors.torch.load(files[_WEIGHTS]).items():
+    for name, weight in (safetensors.torch.load(files[_WEIGHTS]) if _WEIGHTS in files else {}).items():
         name = name.removeprefix(_PEFT_PREFIX)
         weights[inside + (name.replace(".weight", ".default.weight") if ".lora_" in name else name)] = weight
     return weights

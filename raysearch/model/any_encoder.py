@@ -15,7 +15,14 @@ from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
 from raysearch.model.backbone import Backbone
 from raysearch.model.loading import load_config, load_part, load_weights
-from raysearch.model.portable.speech_features import Projector, empty_encoder, pooled, waveform_layers, whisper_layers
+from raysearch.model.portable.speech_features import (
+    LinearHead,
+    Projector,
+    empty_encoder,
+    pooled,
+    waveform_layers,
+    whisper_layers,
+)
 from raysearch.model.transformers_private import freeze_convolutions, loading_whole
 
 if TYPE_CHECKING:
@@ -38,11 +45,12 @@ class OnAnyEncoder(Backbone):
     encoder_module: ClassVar[str] = "encoder"
     projector_module: ClassVar[str] = "projector"
     hears_as_published = False
+    fixed_frames: int | None = None  # of every clip, if its padding is heard too
 
     def __init__(self, settings: Model, lm_name: str, stretches: int) -> None:
         super().__init__(settings, settings.encoder, lm_name)
         config = self.encoder_config = load_config(self.encoder_source, "model.encoder", "whisper", *WAVEFORM_TYPES)
-        self.layers, self._stretches = _layers(settings, config.num_hidden_layers), stretches
+        self.layers, self.stretches = _layers(settings, config.num_hidden_layers), stretches
         self.is_whisper = self.encodes_in_batches = config.model_type == "whisper"
         config.num_hidden_layers = self.layers[-1]  # later ones are never loaded
         if not self.is_whisper:
@@ -56,13 +64,21 @@ class OnAnyEncoder(Backbone):
     def trains_projector(self) -> bool:
         return True
 
+    @property
+    def starts_from_head(self) -> bool:
+        return self.settings.linear_head == "start"
+
+    @property
+    def feature_width(self) -> int:
+        return int(self.encoder_config.hidden_size * len(self.layers))
+
     @functools.cached_property
     def feature_extractor(self) -> Any:
         return load_part(transformers.AutoFeatureExtractor, self.encoder_source)
 
     def encoder_identity(self) -> dict[str, Any]:
         layers = {"layers": self.layers} if self.settings.encoder_layers else {}
-        return super().encoder_identity() | {"audio_tokens": self._stretches} | layers
+        return super().encoder_identity() | {"audio_tokens": self.stretches} | layers
 
     def load_encoder(self) -> nn.Module:
         config = self.encoder_config
@@ -77,6 +93,8 @@ class OnAnyEncoder(Backbone):
         modules: dict[str, nn.Module] = {
             "projector": Projector(self.encoder_config.hidden_size, width, len(self.layers))
         }
+        if self.starts_from_head:
+            modules["linear_head"] = LinearHead(self.feature_width, len(self.labels))
         if with_encoder:
             modules["encoder"] = self.load_encoder() if weights else empty_encoder(self.encoder_config).to(self.dtype)
         return modules
@@ -87,10 +105,10 @@ class OnAnyEncoder(Backbone):
         else:
             inputs = (self.feature_extractor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt") for clip in clips)
             states = [waveform_layers(encoder, own["input_values"][0], self.layers) for own in inputs]
-        return [pooled(own, self._stretches) for own in states]
+        return [pooled(own, self.stretches) for own in states]
 
     def audio_tokens(self, samples: int) -> int:
-        return self._stretches + 1
+        return self.stretches + 1
 
     def feature_statistics(self, features: Tensor) -> dict[str, Tensor]:
         deviation = features.std(dim=0).float() + 1e-5

@@ -79,6 +79,18 @@ class Backbone(ABC):
         return self.settings.train_projector
 
     @property
+    def starts_from_head(self) -> bool:
+        """If so, `Parts.root` has a `linear_head`, to whose logits the model's own are added."""
+        return False
+
+    @property
+    def feature_width(self) -> int:
+        """Of what `encode` returns."""
+        with torch.device("meta"):
+            projector = self.load(with_encoder=False, weights=False).projector
+        return next(layer for layer in projector.modules() if isinstance(layer, nn.Linear)).in_features
+
+    @property
     @abstractmethod
     def tokenizer(self) -> Any: ...
 

@@ -38,4 +38,6 @@ def backbone_for(settings: Model, labels: Sequence[str] = ("a", "b")) -> Backbon
         raise UserError(f"{settings.backbone} does not define {', '.join(sorted(kind.__abstractmethods__))}.")
     backbone = cast(Any, kind)(settings)
     backbone.labels = labels
+    if settings.linear_head == "alone":  # only its encoder is used
+        backbone.writes = backbone.hears_as_published = False
     return backbone

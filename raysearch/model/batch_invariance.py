@@ -47,8 +47,8 @@ def _attention_by_clip(
     lengths = [positions] * clips if attention_mask is None else (attention_mask[:, 0, 0] == 0).sum(dim=1).tolist()
     output = query.new_zeros(clips, positions, heads, width)
     for clip, length in enumerate(lengths):
-        own = (part[clip : clip + 1, :, :length] for part in (query, key, value))
-        attended = nn.functional.scaled_dot_product_attention(*own, scale=options["scaling"])
+        queries, keys, values = (part[clip : clip + 1, :, :length] for part in (query, key, value))
+        attended = nn.functional.scaled_dot_product_attention(queries, keys, values, scale=options["scaling"])
         output[clip, :length] = attended[0].transpose(0, 1)
     return output, None
 

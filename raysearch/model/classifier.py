@@ -15,6 +15,7 @@ from raysearch.errors import UserError
 from raysearch.model.any_encoder import OnAnyEncoder
 from raysearch.model.backbone import HOP, Parts, Prompt
 from raysearch.model.portable.speech_features import OUTPUT_SCALE
+from raysearch.model.portable_export import save_portable
 from raysearch.model.task import Task
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Classifier(OnAnyEncoder):
     def __init__(self, settings: Model) -> None:
         super().__init__(settings, settings.encoder, stretches=0)
         self.window_frames = settings.window_seconds * SAMPLE_RATE // HOP
+        self.fixed_frames = self.window_frames if self.is_whisper else None
 
     @property
     def tokenizer(self) -> Any:
@@ -68,6 +70,9 @@ class Classifier(OnAnyEncoder):
 
     def save_whole(self, parts: Parts, task: Task, folder: Path) -> None:
         """In float32, since the folded weights take the difference of large numbers."""
+        if self.starts_from_head:  # transformers' classifiers sum the layers, which the head hears side by side
+            save_portable(self, task, folder, dict(parts.root.named_children()), width=HEAD_WIDTH)
+            return
         config, extractor, encoder = copy.deepcopy(self.encoder_config), self.feature_extractor, parts.encoder
         assert encoder is not None
         weights = encoder.state_dict()

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
 import transformers
 from torch import nn
 
@@ -18,7 +15,7 @@ from raysearch.model.any_encoder import OnAnyEncoder
 from raysearch.model.backbone import Parts, Prompt
 from raysearch.model.four_bits import in_four_bits
 from raysearch.model.loading import load_config, load_part, load_weights
-from raysearch.model.portable import modeling_composed, speech_features
+from raysearch.model.portable_export import as_stored, save_portable
 from raysearch.model.task import Task
 
 if TYPE_CHECKING:
@@ -32,6 +29,8 @@ class Composed(OnAnyEncoder):
 
     def __init__(self, settings: Model) -> None:
         super().__init__(settings, settings.lm, settings.audio_tokens)
+        if settings.linear_head == "alone":
+            return
         self.lm_config = load_config(self.lm_source, "model.lm")
         if layers := settings.lm_layers:
             if layers > self.lm_config.num_hidden_layers:
@@ -68,31 +67,11 @@ class Composed(OnAnyEncoder):
         return self.text_ids(text)
 
     def save_whole(self, parts: Parts, task: Task, folder: Path) -> None:
-        """transformers has no class for this chain, so the folder gets the code of one."""
-        speech, lm = (
-            {key: value for key, value in own.to_dict().items() if key not in ("_name_or_path", "quantization_config")}
-            for own in (self.encoder_config, self.lm_config)
-        )
-        kinds = {"AutoConfig": "ComposedConfig", "AutoModelForAudioClassification": "ComposedForAudioClassification"}
-        config = modeling_composed.ComposedConfig(
-            speech=speech,
-            lm=lm,
-            layers=self.layers,
-            audio_tokens=self.settings.audio_tokens,
-            prompt_ids=list(self.prompt(task.question, None).after),
-            id2label=dict(enumerate(task.labels)),
-            auto_map={auto: f"modeling_composed.{own}" for auto, own in kinds.items()},
-        )
-        with torch.device("meta"):
-            whole = modeling_composed.ComposedForAudioClassification(config)
-        whole.encoder, whole.lm, whole.projector = parts.encoder, parts.decoder, parts.projector  # type: ignore[assignment]
         rows = parts.head.weight[task.token_ids]
         bias = rows.new_zeros(len(rows)) if parts.head.bias is None else parts.head.bias[task.token_ids]
-        whole.head.load_state_dict({"weight": rows, "bias": bias}, assign=True)
-        whole.save_pretrained(folder)
-        extractor = copy.copy(self.feature_extractor)
-        extractor.return_attention_mask = True
-        extractor.save_pretrained(folder)
+        head = nn.Linear(rows.shape[1], len(rows), device="meta")
+        head.load_state_dict({"weight": rows, "bias": bias}, assign=True)
+        modules = dict(parts.root.named_children()) | {"lm": parts.decoder, "head": head}
+        prompt_ids = list(self.prompt(task.question, None).after)
+        save_portable(self, task, folder, modules, lm=as_stored(self.lm_config), prompt_ids=prompt_ids)
         self.tokenizer.save_pretrained(folder)
-        for module in (modeling_composed, speech_features):
-            shutil.copy(str(module.__file__), folder)

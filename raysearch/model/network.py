@@ -65,8 +65,9 @@ class Network(nn.Module):
         return {name: weight for name, weight in self.root.named_parameters() if weight.requires_grad}
 
     def statistics(self) -> dict[str, Tensor]:
-        """The projector's buffers, which are saved with the trained weights."""
-        return dict(self.parts.projector.named_buffers(self.backbone.projector_module))
+        """What is fitted to the data before training, and saved with the trained weights."""
+        names = [self.backbone.projector_module, *["linear_head"] * self.backbone.starts_from_head]
+        return {key: value for name in names for key, value in self.root.get_submodule(name).named_buffers(name)}
 
     def random_weights(self, seed: int) -> dict[str, Tensor]:
         """A start for every weight that is not pretrained. It depends on the seed and the name alone."""
@@ -82,14 +83,15 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """[utterances, labels]: the log-probability of each label's token at the answer position."""
+        features = self._features(batch)
         if self.backbone.writes:
             shared = self._shared_tokens(batch)
-            hidden = self._decoder.answer_states(*self._embed(batch, shared), shared)
+            hidden = self._decoder.answer_states(*self._embed(batch, features, shared), shared)
         else:
-            hidden = self._projected(batch)[0]
+            hidden = self._projected(features)
         head, answers = self.parts.head, batch.answer_ids
         self._answer_ids = answers
-        if batch.whole_vocabulary:
+        if batch.whole_vocabulary and not self.backbone.starts_from_head:  # the head knows only the labels
             logits = head(hidden).float()
             if batch.offsets is not None:
                 logits = logits.index_add(1, torch.tensor(answers, device=logits.device), batch.offsets.to(logits))
@@ -98,6 +100,8 @@ class Network(nn.Module):
             logits = head(hidden)[:, answers].float()
         else:
             logits = self._label_logits(hidden)
+        if self.backbone.starts_from_head:
+            logits = self.root.get_submodule("linear_head")(features, logits)
         return (logits if batch.offsets is None else logits + batch.offsets.to(logits)).log_softmax(dim=-1)
 
     def _label_logits(self, hidden: Tensor) -> Tensor:
@@ -115,7 +119,7 @@ class Network(nn.Module):
 
     def embedded_prompts(self, batch: Batch) -> list[Tensor]:
         """[tokens, width] each, for a caller that runs the decoder itself."""
-        embedded, lengths = self._embed(batch, 0)
+        embedded, lengths = self._embed(batch, self._features(batch), 0)
         return list(embedded.split(lengths.tolist()))
 
     def release_decoder(self) -> None:
@@ -128,16 +132,19 @@ class Network(nn.Module):
         exact = self._decoder.packs and not (self.training and self._dropout)
         return len(first) if exact and all(prompt.before == first for prompt in batch.prompts) else 0
 
-    def _projected(self, batch: Batch) -> tuple[Tensor, list[int]]:
-        """[tokens, width] of all clips' audio, and how many tokens each has."""
-        parts = self.parts
-        features = batch.features if parts.encoder is None else self.backbone.encode(parts.encoder, batch.clips)
-        joined = torch.cat(features).to(parts.head.weight.device, next(parts.projector.parameters()).dtype)
-        return parts.projector(joined), [len(clip) for clip in features]
+    def _features(self, batch: Batch) -> list[Tensor]:
+        return batch.features if self.parts.encoder is None else self.backbone.encode(self.parts.encoder, batch.clips)
 
-    def _embed(self, batch: Batch, shared: int) -> tuple[Tensor, np.ndarray]:
+    def _projected(self, features: list[Tensor]) -> Tensor:
+        """[tokens, width] of all clips' audio."""
+        parts = self.parts
+        return parts.projector(
+            torch.cat(features).to(parts.head.weight.device, next(parts.projector.parameters()).dtype)
+        )
+
+    def _embed(self, batch: Batch, features: list[Tensor], shared: int) -> tuple[Tensor, np.ndarray]:
         """[tokens, width]: the `shared` first tokens once, then the rest of each prompt; and those rests' lengths."""
-        audio, tokens = self._projected(batch)
+        audio, tokens = self._projected(features), [len(clip) for clip in features]
         parts, device = self.parts, audio.device
         rests = [
             [*prompt.before[shared:], *[_AUDIO] * count, *prompt.after]

@@ -39,6 +39,8 @@ class Task:
 
     def prompt(self, backbone: Backbone, transcript: str) -> Prompt:
         """Only the transcript is ever shortened, never the audio or the question."""
+        if not backbone.writes:
+            return Prompt([], [])
         if backbone.settings.modality == "unimodal" or not transcript:
             return backbone.prompt(self.question, None)
         transcript = transcript.replace("<|", "< |")  # it must not spell a chat template's control token

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from raysearch.data.table_writing import parquet_bytes
 from raysearch.errors import UserError, suggest
+from raysearch.runs.heads import HEADS, WEIGHTS, is_head
 from raysearch.runs.records import Checkpoint, checkpoint_name, read_record
 from raysearch.runs.store import Store, checksums_of
 
@@ -21,6 +22,11 @@ _ADAPTER_CONFIG = "adapter_config.json"
 
 def _progress(trial: int) -> str:
     return f"progress/t{trial:03d}.safetensors"
+
+
+def required_files(checkpoint: str) -> list[str]:
+    """Of its adapter. The last holds its weights."""
+    return [WEIGHTS] if is_head(checkpoint) else [_ADAPTER_CONFIG, "adapter_model.safetensors"]
 
 
 class CheckpointFolder:
@@ -90,16 +96,20 @@ class CheckpointFolder:
     def checkpoint(self, name: str) -> Checkpoint:
         found = self._find(name) if "/" not in name else None
         if found is None:
-            known = [checkpoint.name for checkpoint in self.checkpoints()]
+            known = [checkpoint.name for checkpoint in (*self.heads(), *self.checkpoints())]
             raise UserError(f"{self.location} has no checkpoint {name!r}. {suggest(name, known)}")
         return found
 
     def checkpoints(self) -> list[Checkpoint]:
-        found = filter(None, map(self._find, self.store.names("checkpoints")))
+        """Those of the trials."""
+        found = (own for own in map(self._find, self.store.names("checkpoints")) if own and own.trial not in HEADS)
         return sorted(found, key=lambda checkpoint: (checkpoint.trial, checkpoint.evaluation))
 
+    def heads(self) -> list[Checkpoint]:
+        return [found for head in HEADS.values() if (found := self._find(head.name))]
+
     def checkpoints_of(self, trial: int) -> list[Checkpoint]:
-        found = (self._find(checkpoint_name(trial, evaluation)) for evaluation in itertools.count(1))
+        found = (self._find(checkpoint_name(trial, n)) for n in ([1] if trial in HEADS else itertools.count(1)))
         return list(filter(None, itertools.takewhile(bool, found)))
 
     def address_of(self, checkpoint: str) -> str:
@@ -113,7 +123,7 @@ class CheckpointFolder:
         return [f"adapter/{name}" for name in names]
 
     def has_adapter(self, checkpoint: str) -> bool:
-        return self.store.exists(f"checkpoints/{checkpoint}/adapter/{_ADAPTER_CONFIG}")
+        return self.store.exists(f"checkpoints/{checkpoint}/adapter/{required_files(checkpoint)[0]}")
 
     def adapter(self, checkpoint: str) -> dict[str, bytes]:
         names = [name.removeprefix("adapter/") for name in self._adapter_files(checkpoint)]
@@ -123,7 +133,7 @@ class CheckpointFolder:
                 f"`raysearch train --replay {self.location}:{self.checkpoint(checkpoint).trial}` trains it again."
             )
         checksums = self.store.read_json(f"checkpoints/{checkpoint}/{_CHECKSUMS}") or {}
-        needed = [*names, _ADAPTER_CONFIG, "adapter_model.safetensors"]
+        needed = [*names, *required_files(checkpoint)]
         return self.store.read_checked(f"checkpoints/{checkpoint}/adapter/", needed, checksums)
 
     def drop_adapter(self, checkpoint: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
+from raysearch.runs.checkpoints import required_files
 from raysearch.runs.pins import Pin
 from raysearch.runs.records import FORMAT, read_record
 from raysearch.runs.store import Store, checksums_of
@@ -65,6 +66,6 @@ def read_export(folder: str | Path) -> tuple[ExportInfo, dict[str, bytes]] | Non
     if info is None:
         return None
     inside = _adapter_folder(info)
-    if not store.exists(f"{inside}adapter_model.safetensors"):
-        raise UserError(f"{store.location} lacks {inside}adapter_model.safetensors. Export the checkpoint again.")
+    if not store.exists(weights := inside + required_files(info.checkpoint)[-1]):
+        raise UserError(f"{store.location} lacks {weights}. Export the checkpoint again.")
     return info, store.read_checked(inside, store.names(inside, ".safetensors"), info.checksums)

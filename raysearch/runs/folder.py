@@ -22,6 +22,7 @@ from raysearch.errors import UserError
 from raysearch.remote import is_address
 from raysearch.runs.audits import AuditFolder
 from raysearch.runs.checkpoints import CheckpointFolder
+from raysearch.runs.heads import HEADS
 from raysearch.runs.pins import pinned
 from raysearch.runs.records import (
     Checkpoint,
@@ -148,6 +149,8 @@ class RunFolder(CheckpointFolder):
         self._trials[trial.number] = trial
 
     def trial(self, number: int) -> Trial:
+        if head := HEADS.get(number):
+            return Trial(number=number, settings=head.settings, resources=self.info.spec.resources, role=head.role)
         trial = self._trials.get(number) or read_record(self.store, Trial, f"trials/t{number:03d}.json")
         if trial is None and (self.checkpoints_of(number) or number < max(self._trial_numbers(".json"), default=0)):
             raise self.store.damaged(f"trials/t{number:03d}.json")

@@ -11,6 +11,7 @@ from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.objectives.base import Evaluation
+from raysearch.runs.heads import HEADS
 from raysearch.runs.pins import Pin
 from raysearch.runs.store import Store
 from raysearch.schema import Record
@@ -129,7 +130,7 @@ class SplitUse(Record):
 
 
 def checkpoint_name(trial: int, evaluation: int) -> str:
-    return f"t{trial:03d}-e{evaluation:02d}"
+    return HEADS[trial].name if trial in HEADS else f"t{trial:03d}-e{evaluation:02d}"
 
 
 R = TypeVar("R", bound=Record)

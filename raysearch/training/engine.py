@@ -139,7 +139,12 @@ class TorchEngine:
         self._parameters = self.network.trainable()
         for weight in self._parameters.values():
             weight.data = weight.data.float()  # small updates would vanish in bfloat16
-        self._optimizer = make_optimizer(self._parameters.values(), spec.train)
+        self._train = spec.train
+
+    @functools.cached_property
+    def _optimizer(self) -> torch.optim.Optimizer:
+        """Scoring needs none."""
+        return make_optimizer(self._parameters.values(), self._train)
 
     def forward(self, batch: Batch) -> Tensor:
         return self.network(batch)

@@ -3,11 +3,9 @@
 import numpy as np
 import pyarrow as pa
 import torch
-from scipy.special import softmax
 
+from raysearch.data import predictions
 from raysearch.data.batches import Layout
-from raysearch.data.predictions import PROBABILITY
-from raysearch.data.utterances import columns_of
 from raysearch.model.examples import Examples
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.engine import Engine
@@ -32,16 +30,8 @@ def predicted_labels(examples: Examples, scores: np.ndarray) -> list[str]:
 
 
 def utterance_losses(examples: Examples, scores: np.ndarray) -> np.ndarray:
-    """NaN where the true label is not one that the model can give."""
-    padded = np.pad(scores, ((0, 0), (0, 1)), constant_values=np.nan)
-    return -padded[np.arange(len(examples)), examples.targets]
+    return predictions.utterance_losses(examples.utterances, examples.task.labels, scores)
 
 
 def predictions_table(examples: Examples, scores: np.ndarray) -> pa.Table:
-    """A table that `raysearch metrics` reads."""
-    known = {k: v for k, v in columns_of(examples.utterances).items() if k not in ("audio", "split", "transcript")}
-    losses = utterance_losses(examples, scores).astype(np.float32)
-    names = [PROBABILITY + label for label in examples.task.labels]
-    probabilities = dict(zip(names, softmax(scores, axis=1).astype(np.float32).T, strict=True))
-    own = {"prediction": predicted_labels(examples, scores), "loss": losses} | probabilities
-    return pa.table({name: column for name, column in known.items() if name not in own} | own)
+    return predictions.answers_table(examples.utterances, examples.task.labels, scores)

@@ -4,7 +4,7 @@ import copy
 import gc
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from raysearch.errors import UserError
 from raysearch.model.adapter import adapter_weights
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import Examples, Features, FreshFeatures, filled_cache
+from raysearch.model.head_network import HeadNetwork
 from raysearch.model.network import Network
 from raysearch.model.task import Task
 from raysearch.progress import OnProgress, ignore
@@ -69,6 +70,9 @@ class Scorer:
         layout = Layout.of(self._spec.train.batch_size, self._spec.resources)
         return score(self.engine(adapter), examples, layout, self._on_progress)
 
+    def _network(self) -> Any:
+        return (HeadNetwork if self._spec.model.linear_head == "alone" else Network)(self.backbone)
+
     def engine(self, adapter: Mapping[str, bytes] | None) -> TorchEngine:
         """With that adapter's weights in place."""
         if self._engine is not None and adapter is self._adapter:
@@ -80,7 +84,7 @@ class Scorer:
             )
         if self._engine is None or adapter is None:
             self.release_model()
-            self._engine = TorchEngine(self._spec, lambda: Network(self.backbone))
+            self._engine = TorchEngine(self._spec, self._network)
             self._holders.update([] if self._is_resident else [self])
         network = self._engine.network
         if adapter is not None:

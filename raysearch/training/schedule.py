@@ -21,7 +21,10 @@ def _as_first_released(model: Model) -> dict[str, Any]:
     """Later keys count only where they are set, so that the stretches of a stored run keep their keys."""
     later: Any = {"encoder_layers": True, "window_seconds": True, "load_in_4bit": True, "lora": {"targets"}}
     changed = model.model_dump(include=later, exclude_defaults=True)
-    return model.model_dump(exclude=later) | {f"later {key}": value for key, value in changed.items() if value}
+    changed["linear_head"] = model.starts_from_head
+    return model.model_dump(exclude=later | {"linear_head": True}) | {
+        f"later {key}": value for key, value in changed.items() if value
+    }
 
 
 class Schedule:

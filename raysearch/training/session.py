@@ -2,10 +2,11 @@
 
 import functools
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from raysearch.config.spec import Spec
@@ -22,6 +23,7 @@ from raysearch.model.network import Network
 from raysearch.model.task import Task
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.engine import Engine, EngineFactory, device_for
+from raysearch.training.linear_head import HeadFitter
 from raysearch.training.position import Progress
 from raysearch.training.state import State, Tensors
 
@@ -58,6 +60,7 @@ class Session:
         self._model: Any = None
         self._shape: Any = None
         self._pretrained: Tensors = {}
+        self._fitter: Callable[[], HeadFitter] | None = None
 
     def use(self, utterances: Sequence[Utterance]) -> None:
         """Other splits, from the next `prepare` on."""
@@ -83,7 +86,18 @@ class Session:
             self._pretrained = self.engine.state(Progress()).weights
         for name, value in self._statistics.items():
             self.engine.network.parts.projector.get_buffer(name).copy_(value)
+        if self.backbone.starts_from_head:
+            self._start_from_head(spec)
         self.engine.network.apply_lora(spec.model.lora)
+
+    def _start_from_head(self, spec: Spec) -> None:
+        """The head under the trial's own corrections for skew. Rank 0 fits it, so that all ranks have the same."""
+        engine, fitted = self.engine, {}
+        if engine.rank == 0:
+            assert self._fitter
+            fitted = self._fitter().head(spec.new_objective().settings).buffers()
+        for name, buffer in engine.network.root.get_submodule("linear_head").named_buffers("linear_head"):
+            buffer.copy_(torch.from_numpy(engine.total(fitted.get(name, np.zeros(buffer.shape, np.float32)))))
 
     def first_state(self, spec: Spec) -> State:
         weights = self._pretrained | self.engine.network.random_weights(spec.train.seed)
@@ -107,12 +121,26 @@ class Session:
             for members in (train, dev)
         )
         self.fold = Examples(self.backbone, self._task, fold, cache) if fold else None
+        self._fitter = None
+        if self.backbone.starts_from_head:
+            frozen = self._filled(spec, [*train, *dev])
+            self._fitter = functools.cache(functools.partial(HeadFitter, frozen, train, dev, self._labels, spec))
         self._statistics, self._is_split = self._feature_statistics(spec, train), True
 
     def _filled(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:
-        encoder = functools.partial(FrozenEncoder, self.backbone, device_for(spec))
-        self._features.fill(utterances, encoder, self._on_progress, self._exchange)
-        return self._features
+        return self._fill(self._features, self.backbone, spec, utterances)
+
+    def features_of(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:
+        """For a model that need not be the loaded one."""
+        backbone = backbone_for(spec.model, self._labels)
+        return self._fill(FeatureCache(backbone.encoder_identity()), backbone, spec, utterances)
+
+    def _fill(
+        self, cache: FeatureCache, backbone: Backbone, spec: Spec, utterances: Sequence[Utterance]
+    ) -> FeatureCache:
+        encoder = functools.partial(FrozenEncoder, backbone, device_for(spec))
+        cache.fill(utterances, encoder, self._on_progress, self._exchange)
+        return cache
 
     def _feature_statistics(self, spec: Spec, train: Sequence[Utterance]) -> Tensors:
         """What a new projector standardises by: the pretrained encoder's features on training clips."""

@@ -22,7 +22,7 @@ from raysearch.runs.folder import RunFolder
 
 class _Side:
     def __init__(self, text: str | Path, split: str, trust_code: bool) -> None:
-        named = re.fullmatch(r"(.+):(t\d+-e\d+|erm|paper)", str(text))
+        named = re.fullmatch(r"(.+):(t\d+-e\d+|erm|paper|head|head-plain)", str(text))
         self.run = run = RunFolder.open(named[1] if named else text, trust_code)
         name = named[2] if named else None
         if name in ("erm", "paper"):
@@ -40,7 +40,7 @@ class _Side:
 def compare(
     first: str | Path, second: str | Path, *, split: str = "dev", gap: str | None = None, trust_code: bool = False
 ) -> dict[str, Any]:
-    """Each is `RUN:CHECKPOINT`, `RUN:erm`, `RUN:paper`, or `RUN` for its choice. Differences are first minus second."""
+    """Each is `RUN:CHECKPOINT`, `RUN:erm`, `RUN:paper`, `RUN:head`, or `RUN` for its choice. It is first minus second."""
     if split not in ("dev", "test"):
         raise UserError(f"--split is {split!r}. Choose dev or test.")
     a, b = _Side(first, split, trust_code), _Side(second, split, trust_code)

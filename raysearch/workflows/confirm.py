@@ -18,6 +18,7 @@ from raysearch.config.settings import references
 from raysearch.errors import UserError
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.heads import is_head
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import NAMED, Choice
 from raysearch.workflows.held_out import evidence_of_test
@@ -63,7 +64,8 @@ def confirm(
         rule = replace(rule, worst_language=worst_language or rule.worst_language)
     front, dev = judged_front(folder, gap or rule.measure, with_groups=rule.max_group_drop is not None)
     rule = replace(rule, measure=front.measure, scored_by=front.scored_by)
-    erm, earlier = erm_for(rule, front), len(folder.test_uses())
+    named = next((row for row in front.rows if row.name == subject), None)
+    erm, earlier = erm_for(rule, front, named), len(folder.test_uses())
     if erm is None and confirmation.is_against_erm(rule):
         raise UserError("This run has no ERM checkpoint to compare with. Give a limit, such as --max-gap 5.")
     if seeds:
@@ -72,7 +74,7 @@ def confirm(
     with model_host(address, on_progress) as host:
         test = evidence_of_test(folder, on_progress, use, rule.measure, host)
         scope = Scope.of(folder, test)
-        candidates = scope.obstacle(rule) or _candidates(folder, front, dev, rule, subject, choice)
+        candidates = scope.obstacle(rule) or _candidates(folder, front, dev, rule, subject, choice, erm)
         if isinstance(candidates, str):
             reason = f"Cannot confirm, and the test split was not used: {candidates}"
             result = Verdict(claim=confirmation.claim_text(rule), reason=reason, rule=rule, test_uses=earlier)
@@ -89,7 +91,9 @@ def confirm(
             folder.write_selection(
                 result.checkpoint, choice.reason if kept else f"{how} for the claim that {result.claim}.", asdict(rule)
             )
-        if seeds:
+        if seeds and is_head(str(result.subject)):
+            say("Note: a linear head has no seed, so --seeds trains nothing.")
+        elif seeds:
             host.release()  # the trials' workers may need its GPU
             again = _train_again(folder, str(result.subject), erm, seeds, address, say, on_progress, on_status)
             their_test = evidence_of_test(again, on_progress, measure=rule.measure, host=host)
@@ -100,10 +104,10 @@ def confirm(
 
 
 def _candidates(
-    run: RunFolder, front: Front, dev: Evidence, rule: Rule, subject: str | None, choice: Choice
+    run: RunFolder, front: Front, dev: Evidence, rule: Rule, subject: str | None, choice: Choice, erm: Point | None
 ) -> list[Point] | str:
     """In the order in which they are tested; or why there is none."""
-    erm, against_erm = front.reference("erm"), confirmation.is_against_erm(rule)
+    against_erm = confirmation.is_against_erm(rule)
     if subject:
         (row,) = (row for row in front.rows if row.name == run.checkpoint(subject).name)
         if front.is_collapsed(row):
@@ -139,7 +143,7 @@ def _train_again(
     include = [
         settings | {"train.seed": seed}
         for seed in range(first, first + seeds)
-        for settings in (erm.settings if erm else references(run.info.spec)["erm"], trial.settings)
+        for settings in (erm.settings if erm and not erm.is_head else references(run.info.spec)["erm"], trial.settings)
     ]
     spec = run.info.spec.with_settings({"space": {}, "search.include": include, "search.max_hours": None})
     again = run.seeds_run(trial.number)

@@ -6,12 +6,14 @@ from typing import Any
 
 from raysearch.analysis.choice import checkpoint_to_use
 from raysearch.analysis.evidence import Evidence, with_intervals
-from raysearch.analysis.front import Front
+from raysearch.analysis.front import Front, Point
 from raysearch.analysis.model_card import model_card
 from raysearch.analysis.verdicts import verdicts_on
+from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.exported import ExportInfo, write_export
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.heads import HEADS
 from raysearch.workflows.refit import adapter_of
 from raysearch.workflows.run_setup import require_train_extra
 
@@ -43,6 +45,7 @@ def export(
     task = Task.of(backbone, folder.info.labels)
     evidence = Evidence.of_dev(folder)
     dev = with_intervals(evidence.estimate(record.name))
+    sources = [backbone.lm_source] * backbone.writes + [backbone.encoder_source]
     info = ExportInfo(
         checkpoint=record.name,
         # Without the data's paths, and without logger settings, which may hold a key.
@@ -52,12 +55,12 @@ def export(
         answers=task.answers,
         answer_token_ids=task.token_ids,
         dev=dev.as_json(),
-        merged=merge or not backbone.writes,
+        merged=merge or (not backbone.writes and (record.trial not in HEADS or spec.model.backbone in ON_ANY_ENCODER)),
         versions=folder.info.versions,
-        models=[pin for pin in folder.info.models if pin.name in (backbone.encoder_name, backbone.lm_name)],
+        models=[pin for pin in folder.info.models if pin.name in (source.name for source in sources)],
     )
-    harm = evidence.harm(record.name, Front.of_run(folder).reference("erm"))
-    card = model_card(folder, info, dev, harm, [backbone.lm_source.repository, backbone.encoder_source.repository])
+    assessed = evidence.assessed(Point.of(record, folder.trial(record.trial)), Front.of_run(folder))
+    card = model_card(folder, info, dev, assessed, [source.repository for source in sources])
     location = write_export(out, info, adapter, card, functools.partial(save_merged, backbone, adapter, task))
     verdicts = verdicts_on(folder, record.name)
     return {

@@ -7,13 +7,14 @@ from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
+from raysearch.runs.heads import is_head
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import Checkpoint
 from raysearch.workflows.model_host import Scoring, model_host
 
 
 def adapter_of(run: RunFolder, checkpoint: str, on_progress: OnProgress = ignore) -> dict[str, bytes]:
-    if not run.has_folds:
+    if not run.has_folds or is_head(checkpoint):
         return run.adapter(checkpoint)
     wanted, refit = run.checkpoint(checkpoint), FoldRun(run, REFIT)
     if len(refit.checkpoints_of(wanted.trial)) < wanted.evaluation:

@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Literal
 
 from raysearch import __version__
+from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.config.spec import Spec
+from raysearch.data.cache import cache_root
 from raysearch.data.check import CheckedCorpus, check_corpus
+from raysearch.data.decoded import decoding_once
 from raysearch.data.gendered_words import WordLists
 from raysearch.data.manifest import fingerprint, read_corpus
 from raysearch.data.problems import Reading
@@ -96,10 +99,23 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     return corpus, fingerprint(listed)
 
 
+def with_its_head(spec: Spec, stored: Spec | None = None) -> Spec:
+    """Unset, `model.linear_head` is `start` wherever that can be. A run that resumes keeps what it began with."""
+    wanted = spec.model.linear_head
+    if wanted == "alone":
+        raise UserError("model.linear_head is alone. Every search has the head alone, as its checkpoint `head`.")
+    if stored is None:
+        wanted = wanted or ("start" if spec.model.backbone in ON_ANY_ENCODER else "reference")
+    elif wanted is None or (wanted, stored.model.linear_head) == ("reference", None):
+        wanted = stored.model.linear_head
+    return spec.with_settings({"model.linear_head": wanted})
+
+
 def prepared(
     spec: Spec, kind: Literal["search", "train"], say: Say, on_progress: OnProgress
 ) -> tuple[RunInfo, CheckedCorpus]:
     """Check the data and stage the model: a wrong name is met now, and every node will load the same weights."""
+    spec = with_its_head(spec)
     corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
     for problem in corpus.problems:
         say(f"Note: {problem.message}")
@@ -138,6 +154,7 @@ def started_run(
     """The run folder, new or resumed, and held against other writers. A refused start leaves nothing."""
     run = run_folder_at(out)
     if run.exists():
+        spec = with_its_head(spec, run.info.spec)
         places = require_same_run(run, spec, kind)
         with hold_lease(run.store):
             say(f"Resuming {run.location}")
@@ -149,11 +166,12 @@ def started_run(
         return
     run.require_unused()
     earlier = earlier_trials(spec) if kind == "search" else []
-    info, corpus = prepared(spec, kind, say, on_progress)
-    info = info.model_copy(update={"synthetic": synthetic})
-    with hold_lease(run.store):
-        if run.exists():
-            raise UserError(f"Another process has just started a run in {run.location}. Choose another --out.")
-        run.create(info, corpus, earlier)
-        say(f"Run folder: {run.location}")
-        yield run
+    with decoding_once(cache_root()):
+        info, corpus = prepared(spec, kind, say, on_progress)
+        info = info.model_copy(update={"synthetic": synthetic})
+        with hold_lease(run.store):
+            if run.exists():
+                raise UserError(f"Another process has just started a run in {run.location}. Choose another --out.")
+            run.create(info, corpus, earlier)
+            say(f"Run folder: {run.location}")
+            yield run

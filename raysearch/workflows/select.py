@@ -45,5 +45,5 @@ def select(
             if error.errno not in (errno.EACCES, errno.EROFS):
                 raise
             raise UserError(f"{folder.location} is read-only. With --no-save, the choice is only shown.") from None
-        result = dev.assessed(found.chosen, found.erm).as_json()
+        result = dev.assessed(found.chosen, front).as_json()
     return result | found.model_dump(exclude={"chosen"})

@@ -13,6 +13,7 @@ from raysearch.errors import TrainingError, UserError
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
+from raysearch.runs.heads import HEADS
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.pins import pinned
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
@@ -50,6 +51,8 @@ def replay(
 ) -> dict[str, Any]:
     """Train one trial of a run again, with its data, batches, dropout masks and thread count."""
     whole = original = RunFolder.open(source, trust_code=True)
+    if trial in HEADS:
+        raise UserError("A linear head is fitted and not trained, so there is nothing to replay.")
     if folds := folds_of(whole):
         if fold is None or not 1 <= fold <= len(folds):
             raise UserError(f"{whole.location} has folds. Say which to repeat, with --fold from 1 to {len(folds)}.")

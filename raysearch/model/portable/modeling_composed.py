@@ -1,4 +1,7 @@
-"""A speech encoder, a projector and a language model, as one audio classifier of transformers."""
+"""An audio classifier of transformers: a speech encoder, and then a linear head, a trained model, or their sum.
+
+The trained model is a projector, a language model if there is one, and the labels' rows of a last layer.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +11,7 @@ import transformers
 from torch import Tensor, nn
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from .speech_features import Projector, empty_encoder, pooled, waveform_layers, whisper_layers
+from .speech_features import LinearHead, Projector, empty_encoder, pooled, waveform_layers, whisper_layers
 
 
 class ComposedConfig(transformers.PreTrainedConfig):
@@ -19,19 +22,31 @@ class ComposedConfig(transformers.PreTrainedConfig):
     layers: list[int] | None = None  # of the encoder
     audio_tokens: int = 3
     prompt_ids: list[int] | None = None  # what follows the audio
+    width: int | None = None  # of the projector's output, where no language model sets it
+    window_frames: int | None = None  # that Whisper hears of every clip, if it hears the padding too
+    linear_head: bool = False
 
 
 class ComposedForAudioClassification(transformers.PreTrainedModel):
     config_class = ComposedConfig
+    lm: Any
+    projector: Any
+    linear_head: Any
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        speech, lm = (transformers.AutoConfig.for_model(**own) for own in (config.speech, config.lm))
-        self.encoder = empty_encoder(speech)
-        # The type that the whole is loaded in, and not the one that this part was published in.
-        self.lm = transformers.AutoModel.from_config(lm, dtype=torch.get_default_dtype())
-        self.projector = Projector(speech.hidden_size, self.lm.get_input_embeddings().embedding_dim, len(config.layers))
-        self.head = nn.Linear(lm.hidden_size, config.num_labels)  # the labels' rows of the language model's head
+        speech, width = transformers.AutoConfig.for_model(**config.speech), config.width
+        self.encoder, self.lm, self.projector, self.linear_head = empty_encoder(speech), None, None, None
+        if config.lm:
+            lm = transformers.AutoConfig.for_model(**config.lm)
+            # The type that the whole is loaded in, and not the one that this part was published in.
+            self.lm = transformers.AutoModel.from_config(lm, dtype=torch.get_default_dtype())
+            width = self.lm.get_input_embeddings().embedding_dim
+        if width:
+            self.projector = Projector(speech.hidden_size, width, len(config.layers))
+            self.head = nn.Linear(lm.hidden_size if config.lm else width, config.num_labels)
+        if config.linear_head:
+            self.linear_head = LinearHead(speech.hidden_size * len(config.layers), config.num_labels)
         self.post_init()
 
     def forward(
@@ -46,14 +61,20 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
         if inputs is None or attention_mask is None:
             raise ValueError("Give all that the feature extractor returns, with its attention_mask.")
         hop = attention_mask.shape[1] // inputs.shape[-1]  # Whisper's mask may count samples, or frames
-        lengths = attention_mask[:, ::hop].sum(dim=1).tolist()
+        lengths = [config.window_frames or own for own in attention_mask[:, ::hop].sum(dim=1).tolist()]
         if config.speech["model_type"] == "whisper":
             clips = whisper_layers(self.encoder, inputs, lengths, config.layers)
         else:
             clips = [waveform_layers(self.encoder, x[:n], config.layers) for x, n in zip(inputs, lengths, strict=True)]
-        answers = []
-        for clip, ids in zip(clips, prompt_ids or [config.prompt_ids] * len(clips), strict=True):
-            text = self.lm.get_input_embeddings()(torch.tensor(ids, device=clip.device))
-            prompt = torch.cat([self.projector(pooled(clip, config.audio_tokens)).to(text.dtype), text])
-            answers.append(self.lm(inputs_embeds=prompt[None], use_cache=False).last_hidden_state[0, -1])
-        return SequenceClassifierOutput(logits=self.head(torch.stack(answers)))
+        features, logits = [pooled(clip, config.audio_tokens) for clip in clips], None
+        if self.projector is not None:
+            prompts = prompt_ids or [config.prompt_ids] * len(clips)
+            logits = self.head(torch.stack([self._answer(*pair) for pair in zip(features, prompts, strict=True)]))
+        return SequenceClassifierOutput(logits=self.linear_head(features, logits) if config.linear_head else logits)
+
+    def _answer(self, features: Tensor, ids: Sequence[int]) -> Tensor:
+        audio = self.projector(features).to(self.head.weight.dtype)
+        if self.lm is None:
+            return audio[0]
+        prompt = torch.cat([audio, self.lm.get_input_embeddings()(torch.tensor(ids, device=audio.device))])
+        return self.lm(inputs_embeds=prompt[None], use_cache=False).last_hidden_state[0, -1]

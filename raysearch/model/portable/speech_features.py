@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 OUTPUT_SCALE = 0.2  # brings the projector's first outputs to the size of token embeddings
+CORRECTION_SCALE = 0.3  # of a trained model's logits, where they are added to the linear head's
 
 
 def empty_encoder(config: Any) -> Any:
@@ -78,3 +79,22 @@ class Projector(nn.Module):
         if self.mix is not None:
             standard = self.mix.softmax(dim=0) @ standard.unflatten(-1, (len(self.mix), -1))
         return OUTPUT_SCALE * self.linear(standard)
+
+
+class LinearHead(nn.Module):
+    """Logistic regression on the mean of a clip's features. It is fitted beforehand, and never trained."""
+
+    mean: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, width: int, labels: int) -> None:
+        super().__init__()
+        for name, shape in {"mean": (width,), "weight": (labels, width), "bias": (labels,)}.items():
+            self.register_buffer(name, torch.zeros(shape))
+
+    def forward(self, clips: Sequence[Tensor], correction: Tensor | None = None) -> Tensor:
+        """[clips, labels], from each clip's [tokens, width]. `correction` is a trained model's own logits."""
+        means = torch.stack([tokens.float().mean(dim=0) for tokens in clips]).to(self.mean.device)
+        logits = nn.functional.linear(means - self.mean.float(), self.weight.float(), self.bias.float())
+        return logits if correction is None else logits + CORRECTION_SCALE * correction

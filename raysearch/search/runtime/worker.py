@@ -94,6 +94,7 @@ def serve(config: dict[str, Any]) -> None:
     try:
         with collector_paused(freeze=True):
             from raysearch.training.deepspeed_engine import DeepSpeedEngine
+            from raysearch.training.heads import make_heads
             from raysearch.training.runner import TrialRunner
             from raysearch.training.session import Session
 
@@ -114,6 +115,7 @@ def serve(config: dict[str, Any]) -> None:
     while True:
         order = link.next_order()
         try:
+            make_heads(run, session.features_of, lambda: link.claim("heads"))
             if diverged := runner(order.fold).train(order.trial, order.after, link.report):
                 link.send(Answer(order.name, diverged))
         except Exception as error:

@@ -1,0 +1,82 @@
+"""A search's two linear heads, from the feature cache into the run folder. It needs neither torch nor a worker."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import safetensors.numpy
+
+from raysearch.config.spec import Spec
+from raysearch.data.cache import FeatureCache
+from raysearch.data.folds import REFIT, SCORED
+from raysearch.data.predictions import answers_table, utterance_losses
+from raysearch.data.utterances import Utterance, cells_of, in_split, judging
+from raysearch.runs.figures import recorded_figures
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import FoldRun, folds_of
+from raysearch.runs.heads import HEADS, WEIGHTS
+from raysearch.runs.records import Checkpoint
+from raysearch.training.linear_head import HeadFitter, clip_features
+
+
+def lacks_heads(run: RunFolder) -> bool:
+    """A search that began without them goes on without."""
+    return run.info.kind == "search" and run.info.spec.model.linear_head is not None and len(run.heads()) < len(HEADS)
+
+
+def heads_spec(run: RunFolder) -> Spec:
+    return run.spec_of(run.trial(max(HEADS)))
+
+
+def heard_in_a_search(run: RunFolder) -> list[Utterance]:
+    return [utterance for utterance in run.utterances if utterance.split != "test"]
+
+
+def make_heads(
+    run: RunFolder, filled: Callable[[Spec, list[Utterance]], FeatureCache], claim: Callable[[], bool]
+) -> None:
+    """In a worker, where the driver has not. All workers help to encode the audio, and one wins the `claim`."""
+    if lacks_heads(run):
+        cache = filled(heads_spec(run), heard_in_a_search(run))
+        with cache.reserved():
+            if lacks_heads(run) and claim():
+                record_heads(run, cache)
+
+
+def _fitter(run: RunFolder, cache: FeatureCache, utterances: Sequence[Utterance]) -> HeadFitter:
+    train, dev = (in_split(utterances, split) for split in ("train", "dev"))
+    return HeadFitter(cache, train, dev, run.info.labels, run.info.spec)
+
+
+def record_heads(run: RunFolder, cache: FeatureCache) -> None:
+    """With folds, their figures are out of fold and their weights are refitted on all folds, as a trial's are."""
+    started, judged, labels, folds = time.monotonic(), judging(run.utterances), run.info.labels, folds_of(run)
+    skews = {number: run.spec_of(run.trial(number)).new_objective().settings for number in HEADS}
+    scores = {number: np.zeros((len(judged), len(labels))) for number in HEADS}
+    rows = {utterance.id: row for row, utterance in enumerate(judged)}
+    for fold in folds:
+        fitter, left_out = _fitter(run, cache, fold.utterances), in_split(fold.utterances, SCORED)
+        features = clip_features(cache, left_out)
+        for number, skew in skews.items():
+            scores[number][[rows[utterance.id] for utterance in left_out]] = fitter.head(skew).scores(features)
+    fitter = _fitter(run, cache, (FoldRun(run, REFIT) if folds else run).utterances)
+    heads = dict(zip(skews, fitter.heads(list(skews.values())), strict=True))
+    for number, head in heads.items():
+        own = scores[number] if folds else head.scores(fitter.dev_features)
+        table, losses = answers_table(judged, labels, own), utterance_losses(judged, labels, own)
+        labelled, answered = (table[column].to_pylist() for column in ("label", "prediction"))
+        checkpoint = Checkpoint(
+            trial=number,
+            evaluation=1,
+            epoch=0,
+            step=0,
+            mode="fixed",
+            lambda_=0,
+            plain=not skews[number].sharing_key(),
+            **recorded_figures(cells_of(judged, run.info.spec.data), labelled, answered, losses, run.info.spec.search),
+            train_loss=head.train_loss,
+            weights="refit" if folds else "trained",
+            seconds=(time.monotonic() - started) / len(HEADS),
+            dev_seconds=0,
+        )
+        run.add_checkpoint(checkpoint, {WEIGHTS: safetensors.numpy.save(head.buffers())}, table, None)

@@ -1,0 +1,113 @@
+"""The linear head: logistic regression on each clip's cached features. It needs no torch, and takes about a second."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
+
+from raysearch.config.spec import Spec
+from raysearch.data.cache import FeatureCache
+from raysearch.data.parallel import in_threads
+from raysearch.data.utterances import Utterance, cells_of
+from raysearch.fairness.cells import code
+from raysearch.fairness.metrics import Outcomes, defined_mean, language_figure
+from raysearch.objectives.skew import SkewSettings
+
+DECAYS = (1.0, 0.3, 0.1, 0.03, 0.01)  # times the sum of squared weights
+ITERATIONS = 40
+MAX_BYTES = 2**30  # of training features in memory. A larger corpus is thinned evenly
+
+
+@dataclass(frozen=True)
+class LinearHead:
+    mean: np.ndarray  # [width]
+    weight: np.ndarray  # [labels, width], with the features' deviations folded in
+    bias: np.ndarray
+    train_loss: float
+
+    def scores(self, features: np.ndarray) -> np.ndarray:
+        """[utterances, labels]: log-probabilities."""
+        return log_softmax(((features - self.mean) @ self.weight.T + self.bias).astype(np.float64), axis=1)
+
+    def buffers(self) -> dict[str, np.ndarray]:
+        """As a network names them."""
+        return {f"linear_head.{name}": np.ascontiguousarray(getattr(self, name)) for name in ("mean", "weight", "bias")}
+
+
+def clip_features(cache: FeatureCache, utterances: Sequence[Utterance]) -> np.ndarray:
+    """[utterances, width]: the mean of each clip's cached tokens, which hold all chosen layers side by side."""
+
+    def mean(tokens: np.ndarray) -> np.ndarray:
+        if tokens.dtype == np.int16:  # the bits of bfloat16, which are the upper half of a float32
+            tokens = (tokens.astype(np.int32) << 16).view(np.float32)
+        return tokens.mean(axis=0, dtype=np.float32)
+
+    return np.stack([mean(cache.get(utterance)) for utterance in utterances])
+
+
+class HeadFitter:
+    """One training split, for heads under any corrections for skew. The same data gives the same head, to the bit."""
+
+    def __init__(
+        self,
+        cache: FeatureCache,
+        train: Sequence[Utterance],
+        dev: Sequence[Utterance],
+        labels: Sequence[str],
+        spec: Spec,
+    ) -> None:
+        if (share := MAX_BYTES / (len(train) * clip_features(cache, train[:1]).nbytes)) < 1:
+            train = [train[row] for row in np.random.default_rng(0).permutation(len(train))[: int(share * len(train))]]
+        self._features, self._cells = clip_features(cache, train), cells_of(train, spec.data)
+        self._mean, self._deviation = self._features.mean(axis=0), self._features.std(axis=0) + np.float32(1e-5)
+        self._features -= self._mean
+        self._features /= self._deviation
+        self._labels, self._targets = labels, code([utterance.label for utterance in train], labels)
+        self.dev_features, self._dev_labels = clip_features(cache, dev), [utterance.label for utterance in dev]
+        self._dev_cells = cells_of(dev, spec.data)
+        self._score, self._heads = spec.search.score, dict[str, LinearHead]()
+
+    def heads(self, skews: Sequence[SkewSettings]) -> list[LinearHead]:
+        with threadpool_limits(1, "blas"):  # or the rounding would follow the number of cores
+            return list(in_threads(self._best, skews))
+
+    def head(self, skew: SkewSettings) -> LinearHead:
+        return self.heads([skew])[0]
+
+    def _best(self, skew: SkewSettings) -> LinearHead:
+        """With the decay that scores best on dev. Of equals, it is the strongest."""
+        if (key := repr(skew.sharing_key())) not in self._heads:
+            self._heads[key] = max(self._path(skew), key=self._dev_score)
+        return self._heads[key]
+
+    def _dev_score(self, head: LinearHead) -> float:
+        answers = [self._labels[index] for index in head.scores(self.dev_features).argmax(axis=1)]
+        counts = Outcomes.of(self._dev_cells, self._dev_labels, answers).counts()
+        return float(defined_mean(language_figure(counts, self._score)))
+
+    def _path(self, skew: SkewSettings) -> list[LinearHead]:
+        """One head for each decay, each starting from the one before."""
+        features, targets, size = self._features, self._targets, len(self._labels)
+        counts, cell = self._cells.label_counts(targets, size), (self._cells.language, self._cells.group)
+        offsets, shares = skew.logit_offsets(counts)[cell], skew.label_weights(counts)[(*cell, targets)] / len(targets)
+        wanted = np.eye(size)[targets]
+
+        def loss_and_gradient(flat: np.ndarray, decay: float) -> tuple[float, np.ndarray]:
+            weight, bias = flat[:-size].reshape(size, -1), flat[-size:]
+            scores = log_softmax(features @ weight.T.astype(np.float32) + bias + offsets, axis=1)
+            errors = (np.exp(scores) - wanted) * shares[:, None]
+            gradient = errors.T.astype(np.float32) @ features + 2 * decay * weight
+            loss = -(scores * wanted).sum(axis=1) @ shares + decay * np.square(weight).sum()
+            return loss, np.concatenate([gradient.ravel(), errors.sum(axis=0)])
+
+        flat, heads = np.zeros(size * (features.shape[1] + 1)), []
+        for decay in DECAYS:
+            found = minimize(loss_and_gradient, flat, (decay,), "L-BFGS-B", jac=True, options={"maxiter": ITERATIONS})
+            flat = found.x
+            weight, bias = flat[:-size].reshape(size, -1), flat[-size:].astype(np.float32)
+            loss = found.fun - decay * np.square(weight).sum()
+            heads.append(LinearHead(self._mean, (weight / self._deviation).astype(np.float32), bias, float(loss)))
+        return heads

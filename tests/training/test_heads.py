@@ -1,0 +1,155 @@
+"""The linear heads: their fit, their place in a run, and trials that start from them."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+import raysearch
+from raysearch import workflows
+from raysearch.data.utterances import in_split, judging
+from raysearch.errors import UserError
+from raysearch.objectives.skew import SkewSettings
+from raysearch.progress import ignore
+from raysearch.runs.folder import RunFolder
+from raysearch.training import linear_head
+from raysearch.training.linear_head import HeadFitter, clip_features
+from raysearch.workflows.first_answer import heads_meanwhile
+from raysearch.workflows.run_setup import started_run
+from tests.support.sessions import prepared_session, spec_with, utterances_of
+from tests.support.tiny_models import WORDS
+
+CORRECTED = SkewSettings(logit_adjustment=1, target_shares="fullest")
+
+
+def skewed(utterances):
+    """In train, men show two of the emotions a quarter as often."""
+    rare = [u for u in utterances if (u.split, u.gender) == ("train", "male") and u.label in WORDS[:2]]
+    return [u for u in utterances if u not in rare or u in rare[::4]]
+
+
+@pytest.fixture
+def fitted(tiny):
+    spec = spec_with(tiny(model__encoder_layers="all"))
+    utterances = skewed(utterances_of(spec))
+    cache = prepared_session(spec).features_of(spec, utterances)
+    train, dev = in_split(utterances, "train"), in_split(utterances, "dev")
+    return HeadFitter(cache, train, dev, WORDS, spec), train, clip_features(cache, train)
+
+
+@pytest.mark.parametrize("skew", [SkewSettings(), SkewSettings(reweigh=True)])
+def test_it_is_scikit_learns_logistic_regression(fitted, skew, monkeypatch):
+    monkeypatch.setattr(linear_head, "DECAYS", (0.1,))
+    fitter, train, features = fitted
+    cell = [(u.language, u.gender) for u in train]
+    weights = np.ones(len(train))
+    for row, own in enumerate(train if skew.reweigh else ()):
+        in_language, in_cell = (
+            [u.label for u, other in zip(train, cell, strict=True) if other[:size] == cell[row][:size]]
+            for size in (1, 2)
+        )
+        weights[row] = np.divide(*((own_.count(own.label) + 1) / (len(own_) + 4) for own_ in (in_language, in_cell)))
+    scaler = StandardScaler().fit(features)
+    oracle = LogisticRegression(C=1 / (2 * 0.1 * len(train)), tol=1e-8, max_iter=1000)
+    oracle.fit(scaler.transform(features), [u.label for u in train], sample_weight=weights)
+    found = np.exp(fitter.head(skew).scores(fitter.dev_features))
+    np.testing.assert_allclose(found, oracle.predict_proba(scaler.transform(fitter.dev_features)), atol=3e-3)
+
+
+def test_the_corrected_head_minimises_the_adjusted_loss_and_dev_picks_its_decay(fitted, monkeypatch):
+    monkeypatch.setattr(linear_head, "DECAYS", (1000.0, 0.1))  # the first leaves only the biases
+    fitter, train, features = fitted
+    head, counts = fitter.head(CORRECTED), np.ones((2, 2, 4))
+    places = [(u.language == "en", u.gender == "male", WORDS.index(u.label)) for u in train]
+    language, group, label = np.array(places, dtype=int).T
+    np.add.at(counts, (language, group, label), 1)
+    target = counts.max(axis=1, keepdims=True)
+    offsets = np.log(counts / counts.sum(2, keepdims=True) / (target / target.sum(2, keepdims=True)))[language, group]
+    standard = torch.tensor(StandardScaler().fit_transform(features))
+
+    def slope(offsets):
+        weight = torch.tensor(head.weight * features.std(axis=0), requires_grad=True)
+        logits = standard @ weight.T + torch.tensor(head.bias) + torch.tensor(offsets)
+        (torch.nn.functional.cross_entropy(logits, torch.tensor(label)) + 0.1 * weight.square().sum()).backward()
+        return weight.grad.norm()
+
+    assert slope(offsets) < 0.01 * slope(0 * offsets)
+
+
+def only_heads(settings, folder):
+    """A search that was stopped at its first answer."""
+    said = []
+    with started_run(folder, spec_with(settings), "search") as run, heads_meanwhile(run, True, said.append, ignore):
+        pass
+    return RunFolder.open(folder), said
+
+
+@pytest.mark.parametrize("backbone", ["composed", "classifier", "wav2vec2"])
+def test_a_search_that_stops_at_its_first_answer_is_confirmed_exported_and_loaded(tiny, backbone, cli, tmp_path):
+    run, (said,) = only_heads(tiny(backbone, model__encoder_layers="all"), tmp_path / "run")
+    assert f"head has W-F1 {run.checkpoint('head').wf1:.1f}" in said and "raysearch export" in said
+    assert run.checkpoint("head").wf1 > 50 and (run.trials(), run.checkpoints()) == ([], [])
+    assert "linear head, corrected" in cli("front", run.location).out
+    assert "It is a linear head" in workflows.select(run.location)["reason"]
+    verdict = workflows.confirm(run.location, max_gap=99, checkpoint="head")
+    assert (verdict["confirmed"], verdict["erm"]["checkpoint"]) == (True, "head-plain")
+    exported = workflows.export(run.location, tmp_path / "model")
+    assert (exported["checkpoint"], exported["merged"]) == ("head", True)
+    assert "A linear head on" in (tmp_path / "model/README.md").read_text()
+    assert "Linear head, plain" in (tmp_path / workflows.report(run.location)).read_text()
+    without_lm = {"model.lm": str(tmp_path / "no such model")}
+    answers = raysearch.load(tmp_path / "model", overrides=without_lm).predict([u.audio for u in judging(run.utterances)])
+    recorded = [{label: row[f"probability_{label}"] for label in WORDS} for row in run.dev_predictions("head").to_pylist()]
+    assert [row["probabilities"] for row in answers] == [pytest.approx(row, abs=1e-4) for row in recorded]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_beside_a_published_speech_llm_the_head_is_a_reference_that_only_its_name_takes(tiny, dtype, manifest, tmp_path):
+    run, (said,) = only_heads(tiny("qwen2-audio", model__dtype=dtype, model__linear_head="start"), tmp_path / "run")
+    front = workflows.front(run.location)
+    assert front["front"] == [] and front["head"]["wf1"] > 50 and "--checkpoint head" in said
+    assert not workflows.export(run.location, tmp_path / "model", checkpoint="head")["merged"]
+    assert workflows.evaluate(tmp_path / "model", manifest, split="dev")["wf1"] == pytest.approx(front["head"]["wf1"])
+
+
+def test_with_folds_its_figures_are_out_of_fold_and_its_weights_are_there(tiny, tmp_path):
+    run, _ = only_heads(tiny(data__folds=3, model__encoder_layers="all"), tmp_path / "run")
+    table, judged = run.dev_predictions("head"), judging(run.utterances)
+    assert table["id"].to_pylist() == [u.id for u in judged] and run.checkpoint("head").weights == "refit"
+    refitted = raysearch.load(run.location, checkpoint="head").predict([u.audio for u in judged])
+    losses = [-np.log(row["probabilities"][u.label]) for row, u in zip(refitted, judged, strict=True)]
+    assert run.checkpoint("head").wf1 > 50 and not np.allclose(losses, table["loss"], atol=0.01)
+
+
+@pytest.mark.parametrize("backbone", ["composed", "classifier"])
+def test_a_trial_starts_from_the_head_under_its_own_corrections(tiny, backbone, monkeypatch):
+    monkeypatch.setattr("raysearch.model.portable.speech_features.CORRECTION_SCALE", 0)
+    spec = spec_with(tiny(backbone, model__linear_head="start", model__encoder_layers="all"))
+    utterances, found = skewed(utterances_of(spec)), []
+    session = prepared_session(spec, utterances=utterances)
+    splits = (in_split(utterances, name) for name in ("train", "dev"))
+    fitter = HeadFitter(session.features_of(spec, utterances), *splits, WORDS, spec)
+    for tau in (0, 1.5):
+        session.prepare(spec.with_settings({"objective.logit_adjustment": tau}))
+        found.append(session.engine.network.eval()(session.dev.examples.batch(range(101))).detach())
+        expected = fitter.head(SkewSettings(logit_adjustment=tau)).scores(fitter.dev_features)
+        np.testing.assert_allclose(found[-1], expected, atol=1e-4)
+    assert not torch.allclose(*found, atol=0.01)
+
+
+def test_a_new_run_starts_from_the_head_unless_told_and_a_stored_one_goes_on_as_it_began(tiny, tmp_path):
+    settings = tiny(train__epochs=1, model__lm_layers=1)
+    workflows.train(settings, tmp_path / "new")
+    assert RunFolder.open(tmp_path / "new").info.spec.model.starts_from_head
+    workflows.train(settings, tmp_path / "old", {"model.linear_head": "reference"})
+    stored = json.loads((tmp_path / "old/run.json").read_text())
+    del stored["spec"]["model"]["linear_head"]
+    (tmp_path / "old/run.json").write_text(json.dumps(stored))
+    for overrides in ({}, {"model.linear_head": "reference"}):
+        workflows.train(settings, tmp_path / "old", overrides)
+        assert RunFolder.open(tmp_path / "old").info.spec.model.linear_head is None
+    with pytest.raises(UserError, match=r"model\.linear_head was not set"):
+        workflows.train(settings, tmp_path / "old", {"model.linear_head": "start"})
