@@ -40,7 +40,7 @@ class _Side:
 def compare(
     first: str | Path, second: str | Path, *, split: str = "dev", gap: str | None = None, trust_code: bool = False
 ) -> dict[str, Any]:
-    """Each is `RUN:CHECKPOINT`, `RUN:erm`, `RUN:paper`, `RUN:head`, or `RUN` for its choice. It is first minus second."""
+    """Each is `RUN:CHECKPOINT`, `RUN:erm`, `RUN:paper`, or `RUN` for its choice. Differences are first minus second."""
     if split not in ("dev", "test"):
         raise UserError(f"--split is {split!r}. Choose dev or test.")
     a, b = _Side(first, split, trust_code), _Side(second, split, trust_code)

@@ -101,13 +101,19 @@ def test_a_search_that_stops_at_its_first_answer_is_confirmed_exported_and_loade
     assert "A linear head on" in (tmp_path / "model/README.md").read_text()
     assert "Linear head, plain" in (tmp_path / workflows.report(run.location)).read_text()
     without_lm = {"model.lm": str(tmp_path / "no such model")}
-    answers = raysearch.load(tmp_path / "model", overrides=without_lm).predict([u.audio for u in judging(run.utterances)])
-    recorded = [{label: row[f"probability_{label}"] for label in WORDS} for row in run.dev_predictions("head").to_pylist()]
+    answers = raysearch.load(tmp_path / "model", overrides=without_lm).predict(
+        [u.audio for u in judging(run.utterances)]
+    )
+    recorded = [
+        {label: row[f"probability_{label}"] for label in WORDS} for row in run.dev_predictions("head").to_pylist()
+    ]
     assert [row["probabilities"] for row in answers] == [pytest.approx(row, abs=1e-4) for row in recorded]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_beside_a_published_speech_llm_the_head_is_a_reference_that_only_its_name_takes(tiny, dtype, manifest, tmp_path):
+def test_beside_a_published_speech_llm_the_head_is_a_reference_that_only_its_name_takes(
+    tiny, dtype, manifest, tmp_path
+):
     run, (said,) = only_heads(tiny("qwen2-audio", model__dtype=dtype, model__linear_head="start"), tmp_path / "run")
     front = workflows.front(run.location)
     assert front["front"] == [] and front["head"]["wf1"] > 50 and "--checkpoint head" in said

@@ -1,0 +1,129 @@
+"""What `recommended-cpu` gives on unseen speakers, beside a logistic regression on the same features.
+
+    python -m benchmarks.quality MANIFEST... [--work FOLDER] [--set KEY=VALUE] [--commit 649d520] [--json]
+
+Each manifest gets a search as shipped, and the run's own choice is then scored on the test split. The rival in
+`quality_rival.py` has the same cached features, the same rows and the same corrections. With --commit, that commit's
+`recommended-cpu` is timed on the first manifest too. All caches are filled off the clock. With --work, an interrupted
+benchmark goes on from the searches that it had finished.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import quality_rival
+from benchmarks.fill import ROOT, checked_out
+from benchmarks.search import Figures, once
+from raysearch.analysis.choice import chosen_checkpoint
+from raysearch.analysis.evidence import Evidence
+from raysearch.analysis.front import Front
+from raysearch.data.cache import FeatureCache
+from raysearch.data.utterances import SPLITS, in_split
+from raysearch.model.staging import stage
+from raysearch.progress import ignore
+from raysearch.runs.folder import RunFolder
+from raysearch.workflows.held_out import evidence_of_test
+
+WARM_UP = """
+import sys, torch
+from raysearch.config.loading import load_spec
+from raysearch.model.backbones import backbone_for
+from raysearch.model.examples import filled_cache
+from raysearch.workflows.run_setup import prepared
+
+info, corpus = prepared(load_spec("recommended-cpu", sys.argv[1:]), "search", print, lambda *_: None)
+filled_cache(backbone_for(info.spec.model), [u for u in corpus.utterances if u.split != "test"], torch.device("cpu"))
+"""
+
+
+def timed_search(source: Path, overrides: list[str], folder: Path) -> Figures:
+    options: dict[str, Any] = {"cwd": source, "env": os.environ | {"PYTHONPATH": str(source)}, "text": True}
+    subprocess.run([sys.executable, "-c", WARM_UP, *overrides], stdout=subprocess.DEVNULL, check=True, **options)
+    command = [sys.executable, "-m", "raysearch", "search", "recommended-cpu", "--out", str(folder / "run")]
+    command += [f"--set={own}" for own in overrides]
+    started, first = time.monotonic(), None
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as search:
+        lines = []
+        for line in search.stdout:
+            lines.append(line)
+            first = time.monotonic() - started if line.startswith("First answer") else first
+    (folder / "log").write_text("".join(lines))
+    if search.returncode:
+        raise RuntimeError(f"The search failed. See {folder / 'log'}.")
+    return {"seconds": time.monotonic() - started, "first_answer_seconds": first}
+
+
+def figures_of(test: Evidence, checkpoint: str) -> Figures:
+    own = test.figures(checkpoint)
+    groups = {name: group.wf1 for name, group in test.harm(checkpoint, None).groups.items()}
+    return {"wf1": own.wf1, "recall_gap": own.gap, "avg_gap": own.avg_gap} | groups
+
+
+def on_the_test_split(run: RunFolder) -> Figures:
+    front, test = Front.of_run(run), evidence_of_test(run, ignore, measure="equal_opportunity")
+    chosen = chosen_checkpoint(run, front)[0]
+    rows = {"erm": front.baseline(chosen), "head": front.reference("head"), "chosen": chosen}
+    models = {name: figures_of(test, row.name) for name, row in rows.items()}
+    cache, splits = FeatureCache(stage(run.info.spec.model, run.info.labels)), []
+    for members in (in_split(run.utterances, split) for split in SPLITS):
+        columns = (np.array([own.value(column) for own in members]) for column in ("label", "gender", "language"))
+        splits.append(quality_rival.Split(np.stack([cache.get(own) for own in members]), *columns))
+    answers = {name: quality_rival.predictions(*splits, pooling) for name, pooling in quality_rival.POOLINGS.items()}
+    rivals = Evidence.of_stored_test(run, answers.__getitem__, "equal_opportunity")
+    return {"choice": chosen.name, "models": models | {name: figures_of(rivals, name) for name in answers}}
+
+
+def benchmark(manifests: list[Path], work: Path, overrides: list[str], commit: str | None) -> Figures:
+    sets, earlier = {}, None
+    for manifest in manifests:
+        folder = work / manifest.stem
+        timed = once(folder, timed_search, ROOT, [f"data.manifest={manifest}", *overrides])
+        sets[manifest.stem] = timed | on_the_test_split(RunFolder.open(folder / "run"))
+    first = sets[manifests[0].stem]
+    if commit:
+        with checked_out(commit) as source:
+            earlier = once(work / commit, timed_search, source, [f"data.manifest={manifests[0]}"])["seconds"]
+    means = {
+        name: {key: float(np.mean([own["models"][name][key] for own in sets.values()])) for key in figures}
+        for name, figures in first["models"].items()
+    }
+    return {
+        "wf1_over_head": means["chosen"]["wf1"] - means["rival"]["wf1"],
+        "recall_gap_share_of_erms": means["chosen"]["recall_gap"] / means["erm"]["recall_gap"],
+        "first_answer_seconds": max(own["first_answer_seconds"] for own in sets.values()),
+        "seconds_share_of_earlier": earlier and first["seconds"] / earlier,
+        "means": means,
+        "sets": sets,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("manifests", type=Path, nargs="+")
+    parser.add_argument("--work", type=Path)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--commit")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        work, manifests = (arguments.work or Path(scratch)).resolve(), [own.resolve() for own in arguments.manifests]
+        found = benchmark(manifests, work, arguments.set, arguments.commit)
+    if arguments.json:
+        print(json.dumps(found, indent=1))
+        return
+    for name, figures in found.pop("means").items():
+        print(f"{name:20}", *(f"{key} {value:5.1f}" for key, value in figures.items()), sep="  ")
+    print(*(f"{key}: {value:.2f}" for key, value in found.items() if isinstance(value, float)), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""The rival of `quality.py`: logistic regression in plain torch, with logit adjustment. It imports no raysearch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+from sklearn.metrics import f1_score
+
+DECAYS = (0.01, 0.03, 0.1, 0.3, 1.0)
+# Of a clip's cached tokens, the last is its mean frame, and those before it are the means of its stretches.
+POOLINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "rival": lambda tokens: tokens[:, -1],
+    "rival_on_all_tokens": lambda tokens: tokens.reshape(len(tokens), -1),
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    tokens: np.ndarray  # [clips, tokens, layers x width]
+    labels: np.ndarray
+    groups: np.ndarray
+    languages: np.ndarray
+
+
+def _offsets(train: Split, targets: np.ndarray) -> torch.Tensor:
+    """Each row's log class shares in its cell, over those of the fullest counts in its language."""
+    offsets = np.zeros((len(targets), targets.max() + 1))
+    for language in set(train.languages):
+        cells = [(train.languages == language) & (train.groups == group) for group in set(train.groups)]
+        counts = np.array([np.bincount(targets[cell], minlength=offsets.shape[1]) + 1 for cell in cells])
+        for cell, own in zip(cells, counts, strict=True):
+            offsets[cell] = np.log(own / own.sum() / (counts.max(axis=0) / counts.max(axis=0).sum()))
+    return torch.from_numpy(offsets).float()
+
+
+def predictions(train: Split, dev: Split, test: Split, pooling: Callable[[np.ndarray], np.ndarray]) -> pa.Table:
+    """On the test split, with the decay that has the best W-F1 on dev."""
+    classes, targets = np.unique(train.labels, return_inverse=True)
+    raw = [torch.from_numpy(pooling(split.tokens)) for split in (train, dev, test)]
+    x, x_dev, x_test = ((own - raw[0].mean(dim=0)) / (raw[0].std(dim=0) + 1e-5) for own in raw)
+    offsets = _offsets(train, targets)
+
+    def fitted(decay: float) -> Callable[[torch.Tensor], np.ndarray]:
+        model = torch.nn.Linear(x.shape[1], len(classes))
+        torch.nn.init.zeros_(model.weight), torch.nn.init.zeros_(model.bias)
+        optimizer = torch.optim.LBFGS(model.parameters(), max_iter=40, line_search_fn="strong_wolfe")
+
+        def loss() -> torch.Tensor:
+            optimizer.zero_grad()
+            value = torch.nn.functional.cross_entropy(model(x) + offsets, torch.from_numpy(targets))
+            (value := value + decay * model.weight.square().sum()).backward()
+            return value
+
+        optimizer.step(loss)
+        return lambda features: classes[model(features).argmax(dim=1).numpy()]
+
+    best = max(map(fitted, DECAYS), key=lambda model: f1_score(dev.labels, model(x_dev), average="weighted"))
+    return pa.table({"prediction": best(x_test).tolist()})
