@@ -9,10 +9,10 @@ import torch
 from sklearn.metrics import f1_score
 
 DECAYS = (0.01, 0.03, 0.1, 0.3, 1.0)
-# Of a clip's cached tokens, the last is its mean frame, and those before it are the means of its stretches.
+# Of a clip's cached tokens, the last two are its mean frame and its deviation. The others are its stretches' means.
 POOLINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "rival": lambda tokens: tokens[:, -1],
-    "rival_on_all_tokens": lambda tokens: tokens.reshape(len(tokens), -1),
+    "rival": lambda tokens: tokens[:, -2],
+    "rival_with_deviations": lambda tokens: tokens[:, -2:].reshape(len(tokens), -1),
 }
 
 

@@ -62,7 +62,8 @@ def prepare_baseline(spec: Spec, folder: Path) -> float:
     projector, data = session.engine.network.parts.projector, {}
     for name, examples in (("train", session.train.examples), ("dev", session.dev.examples), ("test", session.fold)):
         batch, utterances = examples.batch(range(len(examples))), examples.utterances
-        data[f"{name}_features"] = np.stack([(clip - projector.mean) / projector.deviation for clip in batch.features])
+        heard = map(session.backbone.for_the_projector, batch.features)
+        data[f"{name}_features"] = np.stack([(clip - projector.mean) / projector.deviation for clip in heard])
         data[f"{name}_targets"] = examples.targets.astype(np.int64)
         data[f"{name}_languages"] = np.array([utterance.language for utterance in utterances])
         data[f"{name}_genders"] = np.array([utterance.gender for utterance in utterances])

@@ -4,17 +4,17 @@ version: 1
 
 model:
   backbone: composed
-  encoder: openai/whisper-tiny
-  encoder_layers: all  # a learned mix: 3 points more W-F1 than the last layer alone, in the same time
+  encoder: openai/whisper-base  # whisper-tiny encodes 2.5 times as fast, for about 2 points of W-F1
+  encoder_layers: all  # the linear head hears them side by side
+  linear_head: start
   lm: HuggingFaceTB/SmolLM2-135M-Instruct
   lm_layers: 1  # as accurate on dev as two, in a third of the time
-  answer_loss: labels
 
 train:
-  epochs: 6
+  epochs: 3
   batch_size: 64
-  learning_rate: 2e-3
-  weight_average: 1 epoch  # for every trial, ERM included. A longer span does no better in six epochs
+  learning_rate: 1e-3
+  weight_average: 1 epoch  # for every trial, ERM included
 
 space:
   objective.mode: [adaptive, fixed, balanced]

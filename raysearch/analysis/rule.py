@@ -130,6 +130,16 @@ def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | No
     ), f"is the knee of the front{among}, where a smaller gap starts to cost most {rule.score_name}"
 
 
+def _is_no_worse(row: Point, erm: Point, rule: Rule) -> bool:
+    return row.score >= erm.score and rule.gap(row) < rule.gap(erm)
+
+
+def _beats(row: Point, head: Point, dev: Evidence) -> bool:
+    """Beyond noise, in the score or the gap. Of many that are only as good as the head, some would seem better."""
+    versus = dev.estimate(row.name).minus(dev.estimate(head.name))
+    return versus["score"].interval[0] > 0 or ("gap" in versus and versus["gap"].interval[1] < 0)
+
+
 def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tuple[Point, str]:
     """A gap within noise is left alone: among many checkpoints, some would always seem to close it."""
     floors = (dev.estimate(erm.name).noise_floor(measure) for measure in (rule.measure, "avg_gap"))
@@ -137,19 +147,24 @@ def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tup
         if not user_code.is_usable(rule.measure):
             return erm, f"is ERM, whose AVG gap is within noise. With --trust-code, its {rule.gap_name} is judged too"
         return erm, "is ERM, whose gap is within noise, so there is none to close"
-    better = [row for row in rule.undominated(rows) if row.score >= erm.score and rule.gap(row) < rule.gap(erm)]
+    better = [row for row in rule.undominated(rows) if _is_no_worse(row, erm, rule)]
     if not better:
         return (
             erm,
             f"is ERM: its gap is beyond noise, but smaller ones cost {rule.score_name}, as --max-wf1-drop allows",
         )
     best = max(better, key=lambda row: row.score - (rule.gap(row) + (row.avg_gap or 0)) / 2)
+    head = next((row for row in rows if row.role == "head" and _is_no_worse(row, erm, rule)), None)
+    if head and not _beats(best, head, dev):
+        return head, f"has a smaller gap than ERM at no cost in {rule.score_name}"
     return best, f"gains most in {rule.score_name} and the gap together, and is worse than ERM in neither"
 
 
 def _beside_the_head(chosen: Point, front: Front, dev: Evidence, rule: Rule) -> str:
     if chosen.is_head:
-        return ". It is a linear head on the encoder's features" + ": no trial beat it" * bool(front.by_trial())
+        return ". It is a linear head on the encoder's features" + ", and no trial is clearly better" * bool(
+            front.by_trial()
+        )
     if (head := front.reference("head")) is None:
         return ""
     text = f". {versus_head_text(dev.estimate(chosen.name).minus(dev.estimate(head.name)), rule.score_name)}"

@@ -87,6 +87,7 @@ class FeatureCache:
         """`encoder` holds everything that the features depend on, besides the audio."""
         key = hashlib.blake2b(json.dumps(encoder, sort_keys=True).encode(), digest_size=8).hexdigest()
         self.folder = cache_root() / f"features-{FORMAT}" / key
+        self.has_spread = bool(encoder.get("spread"))  # if so, a clip's last tokens are its mean and its deviation
         self._sound: set[str] = set()
 
     def _path(self, utterance: Utterance) -> Path:

@@ -11,6 +11,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from raysearch import user_code
 from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
 from raysearch.model.backbone import Backbone
@@ -52,6 +53,7 @@ class OnAnyEncoder(Backbone):
         config = self.encoder_config = load_config(self.encoder_source, "model.encoder", "whisper", *WAVEFORM_TYPES)
         self.layers, self.stretches = _layers(settings, config.num_hidden_layers), stretches
         self.is_whisper = self.encodes_in_batches = config.model_type == "whisper"
+        self.keeps_spread = settings.linear_head is not None and not user_code.is_import_path(settings.backbone)
         config.num_hidden_layers = self.layers[-1]  # later ones are never loaded
         if not self.is_whisper:
             # Their masks and dropout are for training all weights, and some come from NumPy's global generator.
@@ -78,7 +80,8 @@ class OnAnyEncoder(Backbone):
 
     def encoder_identity(self) -> dict[str, Any]:
         layers = {"layers": self.layers} if self.settings.encoder_layers else {}
-        return super().encoder_identity() | {"audio_tokens": self.stretches} | layers
+        spread = {"spread": True} if self.keeps_spread else {}
+        return super().encoder_identity() | {"audio_tokens": self.stretches} | layers | spread
 
     def load_encoder(self) -> nn.Module:
         config = self.encoder_config
@@ -94,7 +97,7 @@ class OnAnyEncoder(Backbone):
             "projector": Projector(self.encoder_config.hidden_size, width, len(self.layers))
         }
         if self.starts_from_head:
-            modules["linear_head"] = LinearHead(self.feature_width, len(self.labels))
+            modules["linear_head"] = LinearHead(self.feature_width, len(self.labels), self.keeps_spread)
         if with_encoder:
             modules["encoder"] = self.load_encoder() if weights else empty_encoder(self.encoder_config).to(self.dtype)
         return modules
@@ -105,7 +108,7 @@ class OnAnyEncoder(Backbone):
         else:
             inputs = (self.feature_extractor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt") for clip in clips)
             states = [waveform_layers(encoder, own["input_values"][0], self.layers) for own in inputs]
-        return [pooled(own, self.stretches) for own in states]
+        return [pooled(own, self.stretches, self.keeps_spread) for own in states]
 
     def audio_tokens(self, samples: int) -> int:
         return self.stretches + 1

@@ -63,6 +63,7 @@ class Backbone(ABC):
     hears_as_published = True  # if not, the projector starts at random, and the backbone is of no use without adapter
     encodes_in_batches = True  # with one call of each layer, as ranks that share the encoder's weights must
     writes = True  # if not, there is no language model
+    keeps_spread = False  # if so, `encode` adds a last token for the linear head alone: the deviation over the clip
     window_frames = WINDOW_FRAMES
     labels: Sequence[str] = ()
 
@@ -134,6 +135,9 @@ class Backbone(ABC):
         name = self.settings.backbone
         code = {"code": user_code.digest_in_use(name)} if user_code.is_import_path(name) else {}
         return {"backbone": name, "weights": weights, "dtype": self.settings.dtype} | code
+
+    def for_the_projector(self, features: Tensor) -> Tensor:
+        return features[:-1] if self.keeps_spread else features
 
     def feature_statistics(self, features: Tensor) -> dict[str, Tensor]:
         """The buffers of a projector that starts at random, from [tokens, width] of training clips."""

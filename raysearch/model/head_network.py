@@ -12,7 +12,7 @@ class HeadNetwork(nn.Module):
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        self.linear_head = LinearHead(backbone.feature_width, len(backbone.labels))
+        self.linear_head = LinearHead(backbone.feature_width, len(backbone.labels), backbone.keeps_spread)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {}

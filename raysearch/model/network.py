@@ -83,7 +83,8 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """[utterances, labels]: the log-probability of each label's token at the answer position."""
-        features = self._features(batch)
+        whole = self._features(batch)
+        features = [self.backbone.for_the_projector(own) for own in whole]
         if self.backbone.writes:
             shared = self._shared_tokens(batch)
             hidden = self._decoder.answer_states(*self._embed(batch, features, shared), shared)
@@ -101,7 +102,7 @@ class Network(nn.Module):
         else:
             logits = self._label_logits(hidden)
         if self.backbone.starts_from_head:
-            logits = self.root.get_submodule("linear_head")(features, logits)
+            logits = self.root.get_submodule("linear_head")(whole, logits)
         return (logits if batch.offsets is None else logits + batch.offsets.to(logits)).log_softmax(dim=-1)
 
     def _label_logits(self, hidden: Tensor) -> Tensor:
@@ -119,7 +120,9 @@ class Network(nn.Module):
 
     def embedded_prompts(self, batch: Batch) -> list[Tensor]:
         """[tokens, width] each, for a caller that runs the decoder itself."""
-        embedded, lengths = self._embed(batch, self._features(batch), 0)
+        embedded, lengths = self._embed(
+            batch, [self.backbone.for_the_projector(own) for own in self._features(batch)], 0
+        )
         return list(embedded.split(lengths.tolist()))
 
     def release_decoder(self) -> None:

@@ -73,11 +73,9 @@ def _weight_bytes(network: Network) -> int:
     return size * (_count(network) - rounded) + round(FOUR_BIT_BYTES * rounded)
 
 
-def _cache_bytes(backbone: Backbone, network: Network, utterances: Sequence[Utterance]) -> int:
-    first = next(layer for layer in network.parts.projector.modules() if isinstance(layer, nn.Linear))
-    width = max(map(len, network.statistics().values()), default=first.in_features)
+def _cache_bytes(backbone: Backbone, utterances: Sequence[Utterance]) -> int:
     tokens = sum(backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE)) for utterance in utterances)
-    return tokens * width * backbone.dtype.itemsize
+    return (tokens + backbone.keeps_spread * len(utterances)) * backbone.feature_width * backbone.dtype.itemsize
 
 
 def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
@@ -106,6 +104,6 @@ def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
         parameters=_count(published),
         trainable_parameters=trainable,
         memory_per_worker=memory | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
-        cache_bytes=0 if spec.model.train_encoder else _cache_bytes(backbone, network, utterances),
+        cache_bytes=_cache_bytes(backbone, utterances),
         checkpoint_bytes=4 * trainable,
     )

@@ -1,5 +1,6 @@
 """The linear head: logistic regression on each clip's cached features. It needs no torch, and takes about a second."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,15 +17,17 @@ from raysearch.fairness.cells import code
 from raysearch.fairness.metrics import Outcomes, defined_mean, language_figure
 from raysearch.objectives.skew import SkewSettings
 
-DECAYS = (1.0, 0.3, 0.1, 0.03, 0.01)  # times the sum of squared weights
-ITERATIONS = 40
+DECAYS = (0.3, 0.1, 0.03)  # times the features per training utterance, times the sum of squared weights
+ITERATIONS = 20  # for each
+VOICE_PENALTY = 200  # how much more a weight costs, per share of the features' variance that voices have along it
+MAX_VOICES = 256
 MAX_BYTES = 2**30  # of training features in memory. A larger corpus is thinned evenly
 
 
 @dataclass(frozen=True)
 class LinearHead:
     mean: np.ndarray  # [width]
-    weight: np.ndarray  # [labels, width], with the features' deviations folded in
+    weight: np.ndarray  # [labels, width], with the features' scales folded in
     bias: np.ndarray
     train_loss: float
 
@@ -38,14 +41,30 @@ class LinearHead:
 
 
 def clip_features(cache: FeatureCache, utterances: Sequence[Utterance]) -> np.ndarray:
-    """[utterances, width]: the mean of each clip's cached tokens, which hold all chosen layers side by side."""
+    """[utterances, width]: each clip's mean and deviation, or its mean alone, with all chosen layers side by side."""
 
-    def mean(tokens: np.ndarray) -> np.ndarray:
+    def heard(tokens: np.ndarray) -> np.ndarray:
         if tokens.dtype == np.int16:  # the bits of bfloat16, which are the upper half of a float32
             tokens = (tokens.astype(np.int32) << 16).view(np.float32)
-        return tokens.mean(axis=0, dtype=np.float32)
+        return tokens[-2:].flatten() if cache.has_spread else tokens.mean(axis=0, dtype=np.float32)
 
-    return np.stack([mean(cache.get(utterance)) for utterance in utterances])
+    return np.stack([heard(cache.get(utterance)) for utterance in utterances])
+
+
+def _voice_directions(
+    features: np.ndarray, targets: np.ndarray, speakers: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The directions [voices, width] in which speakers differ whatever they express, and how much to shrink each.
+
+    A corpus has few voices, so what tells its own apart says little of new ones.
+    """
+    voices = [name for name, _ in Counter(filter(None, speakers)).most_common(MAX_VOICES)]
+    is_voice = code(speakers, voices)[:, None] == np.arange(len(voices))
+    design = np.hstack([is_voice, targets[:, None] == np.unique(targets)]).astype(np.float32)
+    prior = np.diag(np.arange(design.shape[1]) < len(voices))  # each voice has one more utterance, an average one
+    effects = np.linalg.solve(design.T @ design + prior, design.T @ features)[: len(voices)]
+    _, spread, directions = np.linalg.svd(effects, full_matrices=False)
+    return directions, 1 - (1 + VOICE_PENALTY * np.square(spread) / max(effects.size, 1)) ** -0.5
 
 
 class HeadFitter:
@@ -66,9 +85,17 @@ class HeadFitter:
         self._features -= self._mean
         self._features /= self._deviation
         self._labels, self._targets = labels, code([utterance.label for utterance in train], labels)
+        with threadpool_limits(1, "blas"):
+            self._voices = _voice_directions(self._features, self._targets, [u.speaker for u in train])
+            self._features = self._without_voices(self._features)
         self.dev_features, self._dev_labels = clip_features(cache, dev), [utterance.label for utterance in dev]
         self._dev_cells = cells_of(dev, spec.data)
         self._score, self._heads = spec.search.score, dict[str, LinearHead]()
+
+    def _without_voices(self, rows: np.ndarray) -> np.ndarray:
+        """The map is symmetric, so weights that were fitted behind it take it over by the same call."""
+        directions, shrinkage = self._voices
+        return rows - (rows @ directions.T * shrinkage) @ directions
 
     def heads(self, skews: Sequence[SkewSettings]) -> list[LinearHead]:
         with threadpool_limits(1, "blas"):  # or the rounding would follow the number of cores
@@ -104,10 +131,11 @@ class HeadFitter:
             return loss, np.concatenate([gradient.ravel(), errors.sum(axis=0)])
 
         flat, heads = np.zeros(size * (features.shape[1] + 1)), []
-        for decay in DECAYS:
+        for decay in np.multiply(DECAYS, features.shape[1] / len(features)):
             found = minimize(loss_and_gradient, flat, (decay,), "L-BFGS-B", jac=True, options={"maxiter": ITERATIONS})
             flat = found.x
             weight, bias = flat[:-size].reshape(size, -1), flat[-size:].astype(np.float32)
             loss = found.fun - decay * np.square(weight).sum()
-            heads.append(LinearHead(self._mean, (weight / self._deviation).astype(np.float32), bias, float(loss)))
+            folded = self._without_voices(weight) / self._deviation
+            heads.append(LinearHead(self._mean, folded.astype(np.float32), bias, float(loss)))
         return heads

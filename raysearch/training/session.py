@@ -148,5 +148,5 @@ class Session:
             return {}
         sample = train[:: -(-len(train) // STATISTICS_CLIPS)]
         cache = self._filled(spec, sample)
-        features = torch.cat([from_cache(cache.get(utterance)) for utterance in sample]).double()
-        return self.backbone.feature_statistics(features)
+        features = [self.backbone.for_the_projector(from_cache(cache.get(utterance))) for utterance in sample]
+        return self.backbone.feature_statistics(torch.cat(features).double())

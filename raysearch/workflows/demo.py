@@ -20,7 +20,7 @@ from raysearch.workflows.select import select
 
 MAX_WF1_DROP = 1.0
 # Women are few here, but show every emotion as often as men. AVG gap sees that harm, with less noise than the recalls.
-SETTINGS = {"search.gap": "avg_gap", "search.trials": 8, "train.epochs": 8, "model.encoder_layers": None}
+SETTINGS = {"search.gap": "avg_gap", "search.trials": 8, "model.encoder": "openai/whisper-tiny"}
 
 
 def demo(

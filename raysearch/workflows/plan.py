@@ -18,7 +18,7 @@ from raysearch.errors import UserError
 from raysearch.progress import OnProgress, ignore
 from raysearch.search.policy.capacity import Node, concurrent_trials, worker_needs
 from raysearch.workflows.inputs import SpecSource, spec_from
-from raysearch.workflows.run_setup import checked_corpus, require_train_extra
+from raysearch.workflows.run_setup import checked_corpus, require_train_extra, with_its_head
 
 
 def steps_and_evaluations(spec: Spec, utterances: list[Utterance]) -> tuple[int, int]:
@@ -52,7 +52,7 @@ def plan(
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Sizes are in bytes, and are those of the spec's own settings; searched keys may change them."""
-    loaded = spec_from(spec, overrides)
+    loaded = with_its_head(spec_from(spec, overrides))
     require_acting(loaded)
     require_train_extra()
     corpus, _ = checked_corpus(loaded, "search", on_progress)

@@ -15,7 +15,7 @@ from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, Say, ignore
 from raysearch.workflows.inputs import SpecSource, spec_from
 from raysearch.workflows.plan import steps_and_evaluations
-from raysearch.workflows.run_setup import prepared, require_train_extra, run_folder_at
+from raysearch.workflows.run_setup import prepared, require_train_extra, run_folder_at, with_its_head
 from raysearch.workflows.search import SEARCH_MODULES, finish_search
 
 PREFLIGHT_STEPS = 3  # before the reload, and again after it
@@ -41,7 +41,7 @@ def preflight(
 
     The projection is an upper bound on training: every trial is taken to run all its epochs with the penalty on.
     """
-    loaded = spec_from(spec, overrides)
+    loaded = with_its_head(spec_from(spec, overrides))
     require_train_extra(*SEARCH_MODULES)
     from raysearch.search.runtime.connection import ray_cluster
     from raysearch.search.runtime.output_capture import output_to

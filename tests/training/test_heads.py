@@ -1,6 +1,8 @@
 """The linear heads: their fit, their place in a run, and trials that start from them."""
 
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import raysearch
 from raysearch import workflows
-from raysearch.data.utterances import in_split, judging
+from raysearch.data.utterances import Utterance, in_split, judging
 from raysearch.errors import UserError
 from raysearch.objectives.skew import SkewSettings
 from raysearch.progress import ignore
@@ -32,9 +34,10 @@ def skewed(utterances):
 
 
 @pytest.fixture
-def fitted(tiny):
+def fitted(tiny, monkeypatch):
+    monkeypatch.setattr(linear_head, "ITERATIONS", 200)
     spec = spec_with(tiny(model__encoder_layers="all"))
-    utterances = skewed(utterances_of(spec))
+    utterances = [replace(u, speaker="") for u in skewed(utterances_of(spec))]
     cache = prepared_session(spec).features_of(spec, utterances)
     train, dev = in_split(utterances, "train"), in_split(utterances, "dev")
     return HeadFitter(cache, train, dev, WORDS, spec), train, clip_features(cache, train)
@@ -53,7 +56,7 @@ def test_it_is_scikit_learns_logistic_regression(fitted, skew, monkeypatch):
         )
         weights[row] = np.divide(*((own_.count(own.label) + 1) / (len(own_) + 4) for own_ in (in_language, in_cell)))
     scaler = StandardScaler().fit(features)
-    oracle = LogisticRegression(C=1 / (2 * 0.1 * len(train)), tol=1e-8, max_iter=1000)
+    oracle = LogisticRegression(C=1 / (2 * 0.1 * features.shape[1]), tol=1e-8, max_iter=1000)
     oracle.fit(scaler.transform(features), [u.label for u in train], sample_weight=weights)
     found = np.exp(fitter.head(skew).scores(fitter.dev_features))
     np.testing.assert_allclose(found, oracle.predict_proba(scaler.transform(fitter.dev_features)), atol=3e-3)
@@ -70,13 +73,40 @@ def test_the_corrected_head_minimises_the_adjusted_loss_and_dev_picks_its_decay(
     offsets = np.log(counts / counts.sum(2, keepdims=True) / (target / target.sum(2, keepdims=True)))[language, group]
     standard = torch.tensor(StandardScaler().fit_transform(features))
 
+    decay = 0.1 * features.shape[1] / len(features)
+
     def slope(offsets):
         weight = torch.tensor(head.weight * features.std(axis=0), requires_grad=True)
         logits = standard @ weight.T + torch.tensor(head.bias) + torch.tensor(offsets)
-        (torch.nn.functional.cross_entropy(logits, torch.tensor(label)) + 0.1 * weight.square().sum()).backward()
+        (torch.nn.functional.cross_entropy(logits, torch.tensor(label)) + decay * weight.square().sum()).backward()
         return weight.grad.norm()
 
     assert slope(offsets) < 0.01 * slope(0 * offsets)
+
+
+def test_what_tells_the_training_speakers_apart_is_discounted():
+    """Each speaker shows mostly one emotion, so the voice is a shortcut that new speakers do not follow."""
+    random, tokens = np.random.default_rng(0), {}
+
+    def utterances(split, speakers, lean):
+        found = []
+        for speaker in range(speakers):
+            voice = random.normal(0, 2, 3) @ np.random.default_rng(1).normal(size=(3, 40))
+            for number in range(30):
+                label = speaker % 2 if random.random() < lean else random.integers(2)
+                found.append(Utterance(f"{split}{speaker}-{number}", "", WORDS[label], speaker=f"{split}{speaker}"))
+                tokens[found[-1].id] = (voice + random.normal(size=40) + 0.5 * label)[None].astype(np.float32)
+        return found
+
+    train, dev = utterances("train", 8, 0.7), utterances("dev", 40, 0)
+    cache = SimpleNamespace(has_spread=False, get=lambda utterance: tokens[utterance.id])
+
+    def accuracy(train):
+        fitter = HeadFitter(cache, train, dev, WORDS[:2], spec_with({}))
+        answers = fitter.head(SkewSettings()).scores(fitter.dev_features).argmax(axis=1)
+        return np.mean([WORDS[answer] == u.label for answer, u in zip(answers, dev, strict=True)])
+
+    assert accuracy(train) > accuracy([replace(u, speaker="") for u in train]) + 0.01
 
 
 def only_heads(settings, folder):
@@ -111,9 +141,7 @@ def test_a_search_that_stops_at_its_first_answer_is_confirmed_exported_and_loade
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_beside_a_published_speech_llm_the_head_is_a_reference_that_only_its_name_takes(
-    tiny, dtype, manifest, tmp_path
-):
+def test_beside_a_speech_llm_the_head_is_a_reference_that_only_its_name_takes(tiny, dtype, manifest, tmp_path):
     run, (said,) = only_heads(tiny("qwen2-audio", model__dtype=dtype, model__linear_head="start"), tmp_path / "run")
     front = workflows.front(run.location)
     assert front["front"] == [] and front["head"]["wf1"] > 50 and "--checkpoint head" in said

@@ -46,7 +46,7 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
             self.projector = Projector(speech.hidden_size, width, len(config.layers))
             self.head = nn.Linear(lm.hidden_size if config.lm else width, config.num_labels)
         if config.linear_head:
-            self.linear_head = LinearHead(speech.hidden_size * len(config.layers), config.num_labels)
+            self.linear_head = LinearHead(speech.hidden_size * len(config.layers), config.num_labels, spread=True)
         self.post_init()
 
     def forward(
@@ -66,14 +66,14 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
             clips = whisper_layers(self.encoder, inputs, lengths, config.layers)
         else:
             clips = [waveform_layers(self.encoder, x[:n], config.layers) for x, n in zip(inputs, lengths, strict=True)]
-        features, logits = [pooled(clip, config.audio_tokens) for clip in clips], None
+        features, logits = [pooled(clip, config.audio_tokens, config.linear_head) for clip in clips], None
         if self.projector is not None:
             prompts = prompt_ids or [config.prompt_ids] * len(clips)
             logits = self.head(torch.stack([self._answer(*pair) for pair in zip(features, prompts, strict=True)]))
         return SequenceClassifierOutput(logits=self.linear_head(features, logits) if config.linear_head else logits)
 
     def _answer(self, features: Tensor, ids: Sequence[int]) -> Tensor:
-        audio = self.projector(features).to(self.head.weight.dtype)
+        audio = self.projector(features[: self.config.audio_tokens + 1]).to(self.head.weight.dtype)
         if self.lm is None:
             return audio[0]
         prompt = torch.cat([audio, self.lm.get_input_embeddings()(torch.tensor(ids, device=audio.device))])

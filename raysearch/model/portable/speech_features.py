@@ -55,10 +55,11 @@ def waveform_layers(encoder: Any, clip: Tensor, layers: Sequence[int]) -> Tensor
     return torch.cat(states, dim=-1)[0]
 
 
-def pooled(states: Tensor, stretches: int) -> Tensor:
-    """The means of that many equal stretches of a clip, and its overall mean."""
+def pooled(states: Tensor, stretches: int, spread: bool = False) -> Tensor:
+    """The means of that many equal stretches of a clip, its overall mean, and with `spread` its standard deviation."""
     parts = [nn.functional.adaptive_avg_pool1d(states.T, stretches).T] if stretches else []
-    return torch.cat([*parts, states.mean(dim=0, keepdim=True)])
+    parts.append(states.mean(dim=0, keepdim=True))
+    return torch.cat([*parts, states.std(dim=0, keepdim=True, correction=0)] if spread else parts)
 
 
 class Projector(nn.Module):
@@ -82,19 +83,23 @@ class Projector(nn.Module):
 
 
 class LinearHead(nn.Module):
-    """Logistic regression on the mean of a clip's features. It is fitted beforehand, and never trained."""
+    """Logistic regression on a clip's features. It is fitted beforehand, and never trained."""
 
     mean: Tensor
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, width: int, labels: int) -> None:
+    def __init__(self, width: int, labels: int, spread: bool) -> None:
+        """With `spread` it hears the clip's mean and deviation, which are its last tokens; else its tokens' mean."""
         super().__init__()
+        self._spread, width = spread, width * (1 + spread)
         for name, shape in {"mean": (width,), "weight": (labels, width), "bias": (labels,)}.items():
             self.register_buffer(name, torch.zeros(shape))
 
     def forward(self, clips: Sequence[Tensor], correction: Tensor | None = None) -> Tensor:
         """[clips, labels], from each clip's [tokens, width]. `correction` is a trained model's own logits."""
-        means = torch.stack([tokens.float().mean(dim=0) for tokens in clips]).to(self.mean.device)
-        logits = nn.functional.linear(means - self.mean.float(), self.weight.float(), self.bias.float())
+        heard = torch.stack([own[-2:].flatten().float() if self._spread else own.float().mean(dim=0) for own in clips])
+        logits = nn.functional.linear(
+            heard.to(self.mean.device) - self.mean.float(), self.weight.float(), self.bias.float()
+        )
         return logits if correction is None else logits + CORRECTION_SCALE * correction
