@@ -102,7 +102,7 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
 def with_its_head(spec: Spec, stored: Spec | None = None) -> Spec:
     """Unset, `model.linear_head` is `start` wherever that can be. A run that resumes keeps what it began with."""
     wanted = spec.model.linear_head
-    if wanted == "alone":
+    if "alone" in _varied(spec, "model.linear_head"):
         raise UserError("model.linear_head is alone. Every search has the head alone, as its checkpoint `head`.")
     if stored is None:
         wanted = wanted or ("start" if spec.model.backbone in ON_ANY_ENCODER else "reference")
