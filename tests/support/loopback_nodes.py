@@ -7,6 +7,7 @@ import contextlib
 import secrets
 import subprocess
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -24,9 +25,10 @@ def is_possible():
 
 
 class Nodes(Cluster):
-    def __init__(self, environment, holder, folder):
+    def __init__(self, environment, holder, folder, ray_folder):
         super().__init__(environment, f"{HEAD}:{free_port()}", "http://127.0.0.1:8265")
         self._inside, self._folder = ["nsenter", f"--target={holder}", "--net"], folder
+        self._uploads = Path(ray_folder) / "session_latest/runtime_resources"
 
     def run(self, *command, cwd=ROOT):
         return super().run(*self._inside, *command, cwd=cwd)
@@ -35,6 +37,8 @@ class Nodes(Cluster):
     def started(self, ip, *options, without=(), **variables):
         """On this node, each folder `without` is empty, and has room for one small file."""
         hide = "".join(f"mount -t tmpfs -o size=4k tmpfs '{folder}' && " for folder in without)
+        if ip != HEAD:  # or each node would replace the others' copy of a job's working folder
+            hide += f"mount -t tmpfs tmpfs '{self._uploads}' && "
         command = [*self._inside, "unshare", "--mount", "sh", "-c", hide + 'exec "$@"', "sh", *RAY, "start", "--block"]
         command += [f"--node-ip-address={ip}", f"--object-store-memory={100 * 2**20}", *options]
         command += ["--min-worker-port=0", "--max-worker-port=0"]
@@ -62,12 +66,20 @@ def bare_head(folder):
     hold = "ip link set lo up && echo && exec cat"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as ray_folder,  # short, since it holds sockets
         marked_environment(**settings) as environment,
         subprocess.Popen(["unshare", "--net", "sh", "-c", hold], **pipes) as holder,
     ):
         assert holder.stdout.readline(), "the network could not be made"
         environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
-        nodes = Nodes(environment, holder.pid, folder)
+        nodes = Nodes(environment, holder.pid, folder, ray_folder)
         # Ray refuses an address that any process of the machine uses, in whichever network.
-        with nodes.started(HEAD, "--head", f"--port={nodes.address.partition(':')[2]}", "--num-cpus=0", "--num-gpus=0"):
+        with nodes.started(
+            HEAD,
+            "--head",
+            f"--port={nodes.address.partition(':')[2]}",
+            "--num-cpus=0",
+            "--num-gpus=0",
+            f"--temp-dir={ray_folder}",
+        ):
             yield nodes
