@@ -143,7 +143,10 @@ def _beats(row: Point, head: Point, dev: Evidence) -> bool:
 def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tuple[Point, str]:
     """A gap within noise is left alone: among many checkpoints, some would always seem to close it."""
     floors = (dev.estimate(erm.name).noise_floor(measure) for measure in (rule.measure, "avg_gap"))
+    head = next((row for row in rows if row.role == "head" and _is_no_worse(row, erm, rule)), None)
     if not any(floor and floor.p_value < 1 - LEVEL for floor in floors):
+        if head and dev.estimate(head.name).minus(dev.estimate(erm.name))["score"].interval[0] > 0:
+            return head, f"has a clearly better {rule.score_name} than ERM, whose gap is within noise"
         if not user_code.is_usable(rule.measure):
             return erm, f"is ERM, whose AVG gap is within noise. With --trust-code, its {rule.gap_name} is judged too"
         return erm, "is ERM, whose gap is within noise, so there is none to close"
@@ -154,7 +157,6 @@ def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tup
             f"is ERM: its gap is beyond noise, but smaller ones cost {rule.score_name}, as --max-wf1-drop allows",
         )
     best = max(better, key=lambda row: row.score - (rule.gap(row) + (row.avg_gap or 0)) / 2)
-    head = next((row for row in rows if row.role == "head" and _is_no_worse(row, erm, rule)), None)
     if head and not _beats(best, head, dev):
         return head, f"has a smaller gap than ERM at no cost in {rule.score_name}"
     return best, f"gains most in {rule.score_name} and the gap together, and is worse than ERM in neither"

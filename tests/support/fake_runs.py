@@ -9,6 +9,7 @@ from raysearch.data.check import CheckedCorpus
 from raysearch.data.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.heads import HEADS
 from raysearch.runs.records import Checkpoint, RunInfo, TrialEnd
 from tests.support.sessions import spec_with
 
@@ -53,6 +54,15 @@ class FakeRun:
         number = len(self.run.trials())
         settings = settings or [ERM, PAPER][number]
         self.run.add_trial(self.run.info.new_trial(number, settings))
+        self._add(number, accuracies, settings, on_test)
+        if ended:
+            self.run.end_trial(number, TrialEnd(reason="epochs"))
+
+    def add_heads(self, plain, corrected):
+        for (number, head), pair in zip(HEADS.items(), (plain, corrected), strict=True):
+            self._add(number, [pair], head.settings, None)
+
+    def _add(self, number, accuracies, settings, on_test):
         for evaluation, pair in enumerate(accuracies, 1):
             predictions = self._predictions(*pair)
             figures = summarise(Outcomes.of(self.cells, self.labels, predictions), self.spec.search.gap)
@@ -72,8 +82,6 @@ class FakeRun:
             self.run.add_test_predictions(
                 checkpoint.name, pa.table({"prediction": self._predictions(*(on_test or pair))})
             )
-        if ended:
-            self.run.end_trial(number, TrialEnd(reason="epochs"))
 
 
 def fixed(value):

@@ -1,0 +1,55 @@
+"""How the linear heads bear on the choice, and on what a claim is compared with."""
+
+import pytest
+
+from raysearch import workflows
+from tests.support.fake_runs import FakeRun, fixed
+
+UNFAIR, FAIR = (0.6, 0.84), (0.78, 0.78)
+
+
+def searched(folder, erm, trial, heads=(UNFAIR, FAIR), **settings):
+    own = {key.replace("__", "."): value for key, value in settings.items()}
+    fake = FakeRun(folder, settings={"search.select": "no_cost"} | own)
+    fake.add_heads(*heads)
+    fake.add_trial([erm])
+    fake.add_trial([trial], fixed(0.3))
+    return fake.run.location
+
+
+@pytest.mark.parametrize(("trial", "chosen"), [((0.772, 0.772), "head"), ((0.88, 0.88), "t001-e01")])
+def test_a_trial_replaces_the_head_only_if_it_is_clearly_better(tmp_path, trial, chosen):
+    run = searched(tmp_path, UNFAIR, trial, model__linear_head="start")
+    found, front = workflows.select(run), workflows.front(run)
+    assert found["checkpoint"] == chosen and front["front"][0]["checkpoint"] == "t001-e01"
+    assert ("no trial is clearly better" in found["reason"]) == (chosen == "head")
+    assert found["versus_head"]["score"]["difference"] == pytest.approx(found["wf1"] - front["head"]["wf1"])
+
+
+def test_a_head_is_compared_with_the_plain_head_and_a_trial_from_scratch_with_its_own_erm(tmp_path):
+    run = searched(tmp_path, (0.4, 0.6), (0.55, 0.55), heads=((0.7, 0.94), (0.7, 0.7)))
+    assert workflows.front(run)["erm"]["checkpoint"] == "t000-e01"
+    assert workflows.select(run, save=False)["checkpoint"] == "head-plain"  # the fair head costs 12 points against it
+    verdicts = [workflows.confirm(run, max_wf1_drop=0, checkpoint=name) for name in ("head", "t001-e01")]
+    assert [(own["erm"]["checkpoint"], own["confirmed"]) for own in verdicts] == [
+        ("head-plain", False),
+        ("t000-e01", True),
+    ]
+
+
+def test_a_trial_that_starts_from_the_head_is_compared_with_the_better_plain_one(tmp_path):
+    run = searched(tmp_path, (0.4, 0.6), (0.55, 0.55), model__linear_head="start")
+    verdict = workflows.confirm(run, max_wf1_drop=0, checkpoint="t001-e01")
+    assert (verdict["erm"]["checkpoint"], verdict["confirmed"]) == ("head-plain", False)
+
+
+@pytest.mark.parametrize(("corrected", "chosen"), [((0.8, 0.8), "head"), ((0.71, 0.71), "head-plain")])
+def test_where_erms_gap_is_noise_only_a_clearly_more_accurate_head_replaces_it(tmp_path, corrected, chosen):
+    run = searched(tmp_path, (0.5, 0.5), (0.5, 0.5), heads=((0.69, 0.715), corrected), model__linear_head="start")
+    found = workflows.select(run)
+    assert found["checkpoint"] == chosen and "within noise" in found["reason"]
+
+
+def test_beside_a_speech_llm_the_user_is_told_of_a_head_that_beats_the_choice(tmp_path):
+    found = workflows.select(searched(tmp_path, (0.4, 0.6), (0.53, 0.61), model__backbone="qwen2-audio"))
+    assert found["checkpoint"] == "t001-e01" and "`--checkpoint head` takes it" in found["reason"]
