@@ -6,6 +6,7 @@ pip:
   - av>=14
   - charset-normalizer>=3.4
   - deepspeed>=0.20.3,<0.21
+  - filelock>=3.15
   - ftfy>=6
   - huggingface-hub>=2.4
   - jinja2>=3.1
@@ -29,6 +30,7 @@ pip:
   - scipy>=1.14
   - tenacity>=9
   - tensorboardX>=2.6
+  - threadpoolctl>=3.5
   - torch>=2.9,<3
   - transformers>=5.27,<5.28
   - typer>=0.15

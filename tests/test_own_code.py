@@ -93,10 +93,10 @@ def test_it_resumes_exactly_and_changed_code_shares_nothing(project, tiny, forge
     cut, whole = (workflows.train("own.yaml", name, tiny())["evaluations"] for name in ("cut", "whole"))
     assert [row["dev_loss"] for row in cut] == [row["dev_loss"] for row in whole]
     checkpoints, notes = RunFolder.open("whole").checkpoints(), []
-    assert Schedule(load_spec("own.yaml", tiny()), 67).follows(checkpoints)
+    assert Schedule(load_spec("own.yaml", tiny(model__linear_head="start")), 67).follows(checkpoints)
     edit(project / "focal.py")
     forget()
-    assert not Schedule(load_spec("own.yaml", tiny()), 67).follows(checkpoints[:1])
+    assert not Schedule(load_spec("own.yaml", tiny(model__linear_head="start")), 67).follows(checkpoints[:1])
     workflows.train("own.yaml", "whole", tiny(), say=notes.append)
     assert "the code of focal:Focal has changed" in notes[-1]
     edit(project / "false_anger.py")

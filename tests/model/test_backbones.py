@@ -117,7 +117,7 @@ def test_a_composed_adapter_loads_onto_the_plain_language_model(loaded, tmp_path
     weights, batch = saved_adapter(session, tmp_path), session.train.examples.batch([0])
     base = transformers.AutoModelForCausalLM.from_pretrained(session.backbone.lm_name, num_hidden_layers=2)
     model = PeftModel.from_pretrained(base, tmp_path).eval()
-    standard = (batch.features[0] - weights["projector.mean"]) / weights["projector.deviation"]
+    standard = (batch.features[0][:-1] - weights["projector.mean"]) / weights["projector.deviation"]
     speech = 0.2 * (standard @ weights["projector.linear.weight"].T + weights["projector.linear.bias"])
     embedded = torch.cat([speech, model.get_input_embeddings()(torch.tensor(batch.prompts[0].after))])
     expected = model(inputs_embeds=embedded[None]).logits[:, -1].log_softmax(dim=-1)[:, batch.answer_ids]
@@ -161,8 +161,9 @@ def test_the_chosen_layers_are_those_of_plain_transformers(tiny, models, encoder
     plain = plain.encoder if encoder == "composed" else plain
     states = plain(**inputs, output_hidden_states=True).hidden_states
     norm = plain.layer_norm if (encoder, layers) == ("composed", 1) else torch.nn.Identity()
-    expected = torch.cat([norm(states[number])[0].mean(dim=0) for number in numbers])
-    torch.testing.assert_close(backbone.encode(backbone.load_encoder(), [clip])[0][-1], expected, atol=1e-4, rtol=0)
+    frames = torch.cat([norm(states[number])[0] for number in numbers], dim=1)
+    expected = torch.stack([frames.mean(dim=0), frames.std(dim=0, correction=0)])
+    torch.testing.assert_close(backbone.encode(backbone.load_encoder(), [clip])[0][-2:], expected, atol=1e-4, rtol=0)
 
 
 def test_four_bit_weights_take_the_memory_that_the_plan_counts_and_still_learn(loaded, tiny):

@@ -10,11 +10,13 @@ import transformers
 import raysearch
 from raysearch import workflows
 from tests.support import without_raysearch
+from tests.training.test_heads import only_heads
 
 CLASSIFIER, ALL_TRAINED = (
     {"model__backbone": "classifier"},
     {"model__train_encoder": True, "model__train_projector": True},
 )
+FROM_HEAD = {"model__linear_head": "start", "model__encoder_layers": "all"}
 CASES = {
     "composed": ("composed", {}),
     "composed, mixed and trained Whisper": ("composed", {"model__encoder_layers": "all"} | ALL_TRAINED),
@@ -24,6 +26,13 @@ CASES = {
     "classifier, mixed large wav2vec2": ("wav2vec2, large", {"model__encoder_layers": "all"} | CLASSIFIER),
     "classifier, wav2vec2's first layer": ("wav2vec2", {"model__encoder_layers": 1} | CLASSIFIER),
     "classifier, trained WavLM": ("wavlm", CLASSIFIER | ALL_TRAINED),
+    "composed, from the head": ("composed", FROM_HEAD),
+    "composed, from the head, trained HuBERT": ("hubert", FROM_HEAD | ALL_TRAINED),
+    "classifier, from the head": ("classifier", FROM_HEAD),
+    "classifier, from the head, wav2vec2": ("wav2vec2", FROM_HEAD | CLASSIFIER),
+    "the head alone": ("composed", FROM_HEAD),
+    "the head alone, of a classifier": ("classifier", FROM_HEAD),
+    "the head alone, on wav2vec2": ("wav2vec2", {}),
     "qwen2-audio": ("qwen2-audio", ALL_TRAINED),
     "qwen2.5-omni": ("qwen2.5-omni", ALL_TRAINED),
     "voxtral": ("voxtral", {}),
@@ -53,6 +62,9 @@ def exports(tiny, spec_path, manifest, tmp_path_factory):
     for name, (backbone, settings) in CASES.items():
         own = tiny(backbone, train__epochs=1, **settings)
         own = published_in_16_bits(own, folder / f"{name} base") if "published" in name else own
+        if "alone" in name:
+            workflows.export(only_heads(own, folder / f"{name} run")[0].location, folder / name, checkpoint="head")
+            continue
         workflows.train(spec_path, folder / f"{name} run", own)
         workflows.export(folder / f"{name} run", folder / name, checkpoint="t000-e01", merge="classifier" not in name)
     command = [sys.executable, "-P", without_raysearch.__file__, json.dumps(clips), *CASES]

@@ -61,6 +61,13 @@ def test_a_job_runs_its_budget_in_parallel_with_the_references_first(job):
     assert "Trial 2 diverged" in (run.store.local / "report.html").read_text()
 
 
+def test_in_a_job_a_worker_makes_the_heads_and_the_driver_announces_them(job):
+    run, output = job
+    assert [head.name for head in run.heads()] == ["head-plain", "head"]
+    assert f"head has W-F1 {run.checkpoint('head').wf1:.1f}" in output
+    assert run.checkpoint("head").recorded < run.checkpoint("t000-e03").recorded
+
+
 def test_a_job_prints_plain_progress_and_keeps_the_chatter_in_a_log(job):
     run, output = job
     assert "8/8 trials done, 2 failed. Front" in output

@@ -32,7 +32,8 @@ def probabilities(folder, clips):
         with wave.open(clip) as file:
             sounds.append(np.frombuffer(file.readframes(10**6), "<i2").astype("float32") / 32768)
     if backbone in ("composed", "classifier"):
-        pipeline = transformers.pipeline("audio-classification", folder, trust_remote_code=backbone == "composed")
+        has_code = "trust_remote_code=True" in Path(folder, "README.md").read_text()  # as its card says
+        pipeline = transformers.pipeline("audio-classification", folder, trust_remote_code=has_code)
         return [{row["label"]: row["score"] for row in pipeline(sound)} for sound in sounds]
     kind = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
     (model, loading), processor, found = (

@@ -1,4 +1,4 @@
-"""Branches on a DeepSpeed worker, from a shared trunk and alone. It runs as a rank."""
+"""Branches, and trials that start from the head, on a DeepSpeed worker. It runs as a rank."""
 
 import torch.distributed as dist
 
@@ -23,5 +23,9 @@ def train_branches(argument):
         run = RunFolder.open(folder)
         session = Session(run.utterances, run.info.labels, DeepSpeedEngine)
         for trial in run.trials()[2:]:
+            if "resumed" in folder.name:  # on a new engine, with a head that is fitted anew
+                TrialRunner(session, run).train(trial.number, 0, lambda checkpoint: False)
+                session.close()
+                session = Session(run.utterances, run.info.labels, DeepSpeedEngine)
             assert TrialRunner(session, run).train(trial.number, 0, lambda checkpoint: True) is None
         session.close()

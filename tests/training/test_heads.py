@@ -21,6 +21,7 @@ from raysearch.training import linear_head
 from raysearch.training.linear_head import HeadFitter, clip_features
 from raysearch.workflows.first_answer import heads_meanwhile
 from raysearch.workflows.run_setup import started_run
+from tests.support.ranks import on_ranks
 from tests.support.sessions import prepared_session, spec_with, utterances_of
 from tests.support.tiny_models import WORDS
 
@@ -187,3 +188,21 @@ def test_a_new_run_starts_from_the_head_unless_told_and_a_stored_one_goes_on_as_
         assert RunFolder.open(tmp_path / "old").info.spec.model.linear_head is None
     with pytest.raises(UserError, match=r"model\.linear_head was not set"):
         workflows.train(settings, tmp_path / "old", {"model.linear_head": "start"})
+
+
+@pytest.mark.thorough
+def test_a_trial_from_the_head_is_the_same_in_every_zero_stage_when_resumed_and_when_replayed(tiny, tmp_path):
+    trial = {"objective.mode": "fixed", "objective.lambda": 0.3, "objective.logit_adjustment": 1}
+    settings = tiny(model__linear_head="start", model__encoder_layers="all", resources__workers_per_trial=2)
+    settings |= {"search.include": [trial], "search.trials": 3, "train.epochs": 2, "train.learning_rate": 0.003}
+    folders = {
+        tmp_path / f"{how} {stage}": settings | {"resources.zero_stage": stage}
+        for stage in range(4)
+        for how in ("whole", "resumed")
+    }
+    on_ranks(2, "tests.training.branches:train_branches", folders, tmp_path)
+    losses = {folder.name: [own.dev_loss for own in RunFolder.open(folder).checkpoints_of(2)] for folder in folders}
+    replayed = [row["dev_loss"] for row in workflows.replay(tmp_path / "whole 3", 2, tmp_path / "again")["evaluations"]]
+    assert len(set(replayed)) == 2
+    for stage in range(4):
+        assert losses[f"resumed {stage}"] == losses[f"whole {stage}"] == pytest.approx(replayed, abs=1e-5)
