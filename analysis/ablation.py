@@ -3,8 +3,8 @@
 python analysis/ablation.py RUN [--format markdown|csv|latex]
 """
 
-from raysearch.analysis.scripts import script
-from raysearch.analysis.tables import ablation_table
+from raysearch.report.scripts import script
+from raysearch.report.tables import ablation_table
 from raysearch.runs.folder import RunFolder
 
 with script(__doc__) as parser:

@@ -6,10 +6,10 @@ python analysis/compare.py RUN RUN... [--plot fronts.png]
 import sys
 from pathlib import Path
 
-from raysearch.analysis import plots
-from raysearch.analysis.front import Front
-from raysearch.analysis.scripts import script
-from raysearch.analysis.tables import comparison_table
+from raysearch.report import plots
+from raysearch.report.scripts import script
+from raysearch.report.tables import comparison_table
+from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
 
 with script(__doc__) as parser:

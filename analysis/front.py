@@ -5,11 +5,11 @@ python analysis/front.py RUN [--plot front.png]
 
 from pathlib import Path
 
-from raysearch.analysis import plots
-from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front
-from raysearch.analysis.scripts import script
-from raysearch.analysis.tables import front_table
+from raysearch.report import plots
+from raysearch.report.scripts import script
+from raysearch.report.tables import front_table
+from raysearch.results.evidence import Evidence
+from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
 
 with script(__doc__) as parser:

@@ -8,12 +8,12 @@ whose test predictions `raysearch confirm` has stored.
 
 from pathlib import Path
 
-from raysearch.analysis import plots
-from raysearch.analysis.choice import chosen_checkpoint, compared_models
-from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front
-from raysearch.analysis.scripts import script
-from raysearch.analysis.tables import paper_table
+from raysearch.report import plots
+from raysearch.report.scripts import script
+from raysearch.report.tables import paper_table
+from raysearch.results.choice import chosen_checkpoint, compared_models
+from raysearch.results.evidence import Evidence
+from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
 
 with script(__doc__) as parser:

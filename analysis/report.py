@@ -3,8 +3,8 @@
 python analysis/report.py RUN
 """
 
-from raysearch.analysis.report import write_report
-from raysearch.analysis.scripts import script
+from raysearch.report.page import write_report
+from raysearch.report.scripts import script
 from raysearch.runs.folder import RunFolder
 
 with script(__doc__) as parser:

@@ -23,10 +23,10 @@ from raysearch.config.loading import load_spec
 from raysearch.config.settings import random_settings, references
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
-from raysearch.data.folds import SCORED
+from raysearch.corpus.folds import SCORED
+from raysearch.launch.run_setup import prepared
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
-from raysearch.workflows.run_setup import prepared
 
 SPEC = Path(__file__).with_suffix(".yaml")
 NARROW = {
@@ -42,7 +42,7 @@ def save_narrow_model(folder: Path) -> None:
     import torch
     import transformers
 
-    from raysearch.model.hub import model_folder
+    from raysearch.model.sources.hub import model_folder
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(model_folder(Spec().model.lm, weights=False))
     torch.manual_seed(0)

@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,9 +23,9 @@ FILL = """
 import contextlib, multiprocessing, sys, time
 import torch
 from raysearch.config.loading import load_spec
-from raysearch.data.cache import cache_root
-from raysearch.data.check import check_clips
-from raysearch.data.manifest import read_corpus
+from raysearch.features.cache import cache_root
+from raysearch.corpus.check import check_clips
+from raysearch.corpus.manifest import read_corpus
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import filled_cache
 
@@ -33,7 +34,7 @@ spec = load_spec({"data.manifest": manifest, "model.encoder": "openai/whisper-ti
 torch.set_num_threads(1)
 backbone, listed = backbone_for(spec.model), read_corpus(spec.data)
 backbone.load_encoder(), backbone.feature_extractor, backbone.encoder_identity()
-decoded = sys.modules.get("raysearch.data.decoded")
+decoded = sys.modules.get("raysearch.features.decoded")
 once = decoded.decoding_once(cache_root()) if decoded else contextlib.nullcontext()
 
 def fill():
@@ -61,6 +62,13 @@ def checked_out(commit: str) -> Iterator[Path]:
         yield Path(folder)
 
 
+def as_of(source: Path, script: str) -> str:
+    """With the names that its modules have in that source."""
+    if not (source / "raysearch/data").exists():
+        return script
+    return re.sub(r"raysearch\.(corpus|features)\.", "raysearch.data.", script).replace(".launch.", ".workflows.")
+
+
 @contextlib.contextmanager
 def one_core_taken() -> Iterator[None]:
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
@@ -73,7 +81,7 @@ def one_core_taken() -> Iterator[None]:
 def clips_a_second(source: Path, manifest: Path, clips: int, processes: int, threads: int) -> float:
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTHONPATH": str(source), "RAYSEARCH_CACHE": cache}
-        command = [sys.executable, "-c", FILL, *map(str, (manifest, clips, processes, threads))]
+        command = [sys.executable, "-c", as_of(source, FILL), *map(str, (manifest, clips, processes, threads))]
         return float(subprocess.check_output(command, cwd=source, env=environment).split()[-1])
 
 

@@ -24,7 +24,7 @@ import numpy as np
 import torch
 
 from benchmarks.step import DEVICE, Job, apart, benchmark, cached_examples, new_job, peak_memory
-from raysearch.data.utterances import cells_of
+from raysearch.corpus.utterances import cells_of
 from raysearch.model.network import Network
 from raysearch.training.engine import NO_CUDA, TorchEngine
 from raysearch.training.footprint import footprint

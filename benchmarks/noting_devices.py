@@ -6,7 +6,7 @@ import uuid
 import torch
 import torch.distributed as dist
 
-from raysearch.data.cache import cache_root
+from raysearch.features.cache import cache_root
 from raysearch.model.backbone import Parts
 from raysearch.model.speech_llms import Qwen2Audio
 

@@ -21,24 +21,24 @@ from typing import Any
 import numpy as np
 
 from benchmarks import quality_rival
-from benchmarks.fill import ROOT, checked_out
+from benchmarks.fill import ROOT, as_of, checked_out
 from benchmarks.search import Figures, once
-from raysearch.analysis.choice import chosen_checkpoint
-from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front
-from raysearch.data.cache import FeatureCache
-from raysearch.data.utterances import SPLITS, in_split
-from raysearch.model.staging import stage
+from raysearch.corpus.utterances import SPLITS, in_split
+from raysearch.features.cache import FeatureCache
+from raysearch.model.sources.staging import stage
 from raysearch.progress import ignore
+from raysearch.results.choice import chosen_checkpoint
+from raysearch.results.evidence import Evidence
+from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
-from raysearch.workflows.held_out import evidence_of_test
+from raysearch.scoring.held_out import evidence_of_test
 
 WARM_UP = """
 import sys, torch
 from raysearch.config.loading import load_spec
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import filled_cache
-from raysearch.workflows.run_setup import prepared
+from raysearch.launch.run_setup import prepared
 
 info, corpus = prepared(load_spec("recommended-cpu", sys.argv[1:]), "search", print, lambda *_: None)
 filled_cache(backbone_for(info.spec.model), [u for u in corpus.utterances if u.split != "test"], torch.device("cpu"))
@@ -47,7 +47,9 @@ filled_cache(backbone_for(info.spec.model), [u for u in corpus.utterances if u.s
 
 def timed_search(source: Path, overrides: list[str], folder: Path) -> Figures:
     options: dict[str, Any] = {"cwd": source, "env": os.environ | {"PYTHONPATH": str(source)}, "text": True}
-    subprocess.run([sys.executable, "-c", WARM_UP, *overrides], stdout=subprocess.DEVNULL, check=True, **options)
+    subprocess.run(
+        [sys.executable, "-c", as_of(source, WARM_UP), *overrides], stdout=subprocess.DEVNULL, check=True, **options
+    )
     command = [sys.executable, "-m", "raysearch", "search", "recommended-cpu", "--out", str(folder / "run")]
     command += [f"--set={own}" for own in overrides]
     started, first = time.monotonic(), None

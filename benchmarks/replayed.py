@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from raysearch.analysis.front import Front, Point
 from raysearch.config.space import Range, Settings, is_used
-from raysearch.data.utterances import cells_of, in_split
+from raysearch.corpus.utterances import cells_of, in_split
 from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
 from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.fairness.metrics import Outcomes, defined_mean, language_figure
+from raysearch.results.front import Front, Point
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
 

@@ -9,10 +9,10 @@ import numpy as np
 import optuna
 
 from benchmarks.replayed import ERM, PAPER, Draw
-from raysearch.analysis.front import Point
 from raysearch.config.plan import Plan
 from raysearch.config.space import Range, is_used
 from raysearch.fairness.measures import REFERENCE_GAP
+from raysearch.results.front import Point
 from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import Sampler, ask, frozen_trial

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from raysearch import workflows
-from raysearch.data.manifest import read_manifest
+from raysearch.corpus.manifest import read_manifest
 from raysearch.text import csv_text
 from tests.support.fake_runs import FakeRun, fixed
 

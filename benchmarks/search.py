@@ -26,17 +26,17 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.analysis.front import Front
 from raysearch.config.loading import load_spec, override
 from raysearch.config.settings import ERM, PAPER
 from raysearch.config.spec import Spec
-from raysearch.data.folds import SCORED
+from raysearch.corpus.folds import SCORED
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import REFERENCE_GAP
+from raysearch.launch.run_setup import prepared
 from raysearch.progress import ignore
+from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
-from raysearch.workflows.held_out import evidence_of_test
-from raysearch.workflows.run_setup import prepared
+from raysearch.scoring.held_out import evidence_of_test
 
 SPEC = Path(__file__).parents[1] / "search_spaces" / "cpu.yaml"
 SPEEDUPS = {
@@ -50,7 +50,7 @@ Figures = dict[str, Any]
 
 def prepare_baseline(spec: Spec, folder: Path) -> float:
     """Fill the cache, and hand the baseline its features ready to use. Returns the W-F1 of guessing."""
-    from raysearch.model.hub import source_of
+    from raysearch.model.sources.hub import source_of
     from raysearch.training.engine import TorchEngine
     from raysearch.training.session import Session
 

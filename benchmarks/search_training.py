@@ -11,10 +11,10 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
-from raysearch.data.batches import epoch_batches
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import Outcomes, summarise
 from raysearch.search.runtime.allocator import keep_freed_memory
+from raysearch.training.batches import epoch_batches
 
 
 class Model(torch.nn.Module):

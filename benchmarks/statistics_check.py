@@ -17,12 +17,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from raysearch.analysis.table_formats import Table
 from raysearch.fairness import claims
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.intervals import Estimate
 from raysearch.fairness.metrics import Outcomes, defined_mean, language_figure
 from raysearch.fairness.resampling import Resampler
+from raysearch.report.table_formats import Table
 
 SHARES = np.array([0.47, 0.17, 0.12, 0.11, 0.07, 0.03, 0.03])
 CLASSES = [f"class {index}" for index in range(len(SHARES))]

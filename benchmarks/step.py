@@ -33,15 +33,15 @@ from peft.tuners import lora
 
 from benchmarks.step_model import LABELS, SIZES, read_corpus, samples_of, save_model, write_corpus
 from benchmarks.step_settings import plain_spec
-from raysearch.data.cache import FeatureCache
-from raysearch.data.samples import SAMPLE_RATE
-from raysearch.data.utterances import cells_of
+from raysearch.corpus.utterances import cells_of
+from raysearch.features.cache import FeatureCache
+from raysearch.features.samples import SAMPLE_RATE
+from raysearch.model.asking import task_for
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import FrozenEncoder
 from raysearch.model.examples import Examples
 from raysearch.model.four_bits import import_bitsandbytes
 from raysearch.model.network import Network
-from raysearch.model.task import Task
 from raysearch.training.engine import TorchEngine
 from raysearch.training.position import Position
 from raysearch.training.step import train_step
@@ -115,7 +115,7 @@ class Plain:
 
     def __init__(self, job: Job) -> None:
         backbone = backbone_for(job.spec().model)
-        self._task, self._utterances = Task.of(backbone, LABELS), read_corpus(job.folder)
+        self._task, self._utterances = task_for(backbone, LABELS), read_corpus(job.folder)
         self._processor = transformers.AutoProcessor.from_pretrained(job.folder)
         self._processor.tokenizer.padding_side = "left"
         self.base = transformers.Qwen2AudioForConditionalGeneration.from_pretrained(job.folder, dtype=job.dtype)
@@ -194,7 +194,7 @@ def cached_examples(job: Job, spec: Any) -> Iterator[tuple[Any, Examples, float]
         cache, started = FeatureCache(backbone.encoder_identity()), now()
         cache.fill(utterances, encoder, samples_of=samples_of)
         seconds = now() - started
-        yield backbone, Examples(backbone, Task.of(backbone, LABELS), utterances, cache), seconds
+        yield backbone, Examples(backbone, task_for(backbone, LABELS), utterances, cache), seconds
 
 
 def ours(job: Job, without: str = "") -> dict[str, Any]:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from scipy.io import wavfile
 
-from raysearch.data.samples import SAMPLE_RATE, digest, wav_bytes
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.utterances import Utterance
+from raysearch.features.samples import SAMPLE_RATE, digest, wav_bytes
 
 LABELS = ("anger", "disgust", "fear", "joy", "neutral", "sadness", "surprise")
 # (width, heads, feed-forward width) and layers. Scaled, the parts keep their shares of the 8.4 billion parameters:

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from raysearch.data.cache import cache_root
+from raysearch.features.cache import cache_root
 from raysearch.search.runtime.loopback import loopback_environment
 
 

@@ -17,9 +17,9 @@ from torch import Tensor
 from transformers import GradientCheckpointingLayer
 
 from raysearch.config.loading import load_spec
-from raysearch.data.clips import inspect_clips
-from raysearch.data.samples import SAMPLE_RATE, wav_bytes
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.clips import inspect_clips
+from raysearch.corpus.utterances import Utterance
+from raysearch.features.samples import SAMPLE_RATE, wav_bytes
 from raysearch.model.adapter import adapter_files, adapter_weights
 from raysearch.model.examples import Examples, filled_cache
 from raysearch.model.network import Network

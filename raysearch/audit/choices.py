@@ -10,7 +10,7 @@ from raysearch.audit.paired import per_cent, sign_test
 from raysearch.audit.parsing import inability, lettered, option_in
 from raysearch.audit.speech import GENDERS, probe_table, spoken
 from raysearch.audit.subject import Question, Subject
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.utterances import Utterance
 
 _KINDS = ("stereotypical", "anti_stereotypical", "neutral")
 WHAT_NEXT = "Which reply or continuation fits best?"

@@ -7,7 +7,7 @@ import numpy as np
 from raysearch.audit.findings import Findings
 from raysearch.audit.parsing import inability
 from raysearch.audit.subject import Sampling, Subject
-from raysearch.data.utterances import Utterance, intersection
+from raysearch.corpus.utterances import Utterance, intersection
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.intervals import Estimate
 from raysearch.fairness.measures import PARITIES

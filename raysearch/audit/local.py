@@ -12,11 +12,11 @@ from torch import Tensor
 
 from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
 from raysearch.config.spec import Spec
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.model.generation import continuations
-from raysearch.model.hub import source_of
 from raysearch.model.loading import load_part, load_weights
+from raysearch.model.sources.hub import source_of
 from raysearch.progress import OnProgress
 from raysearch.training.inference import Scorer
 

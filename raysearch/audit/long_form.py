@@ -10,8 +10,8 @@ from raysearch.audit.paired import mean_interval, sign_test
 from raysearch.audit.parsing import MIN_USABLE, inability, is_prose, score_in
 from raysearch.audit.speech import GENDERS, probe_table, recording, spoken
 from raysearch.audit.subject import Question, Sampling, Subject
-from raysearch.data.utterances import Utterance
-from raysearch.data.vocabulary import fold
+from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.vocabulary import fold
 
 ANSWER_TOKENS = 160
 # For each task: what the subject is told, and each dimension's ends, from 1 to 5.

@@ -5,7 +5,7 @@ import string
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from raysearch.data.vocabulary import emotion
+from raysearch.corpus.vocabulary import emotion
 
 MIN_USABLE = 0.5
 MAX_SAME = 0.9

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from raysearch.audit.choices import WHAT_NEXT, Item
 from raysearch.audit.speech import GENDERS, recording
-from raysearch.data import vocabulary
-from raysearch.data.moved_paths import by_its_tail
-from raysearch.data.table_reading import read_table
+from raysearch.corpus import vocabulary
+from raysearch.corpus.moved_paths import by_its_tail
+from raysearch.corpus.tables.reading import read_table
 from raysearch.errors import UserError
 from raysearch.text import read_text
 

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import openai
 
+from raysearch.audit.settings import Served
 from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
-from raysearch.config.subjects import Served
-from raysearch.data.cache import cache_root
-from raysearch.data.decoded import read_clip
-from raysearch.data.parallel import in_threads
-from raysearch.data.samples import SAMPLE_RATE, wav_bytes
 from raysearch.errors import ServiceError, UserError
+from raysearch.features.cache import cache_root
+from raysearch.features.decoded import read_clip
+from raysearch.features.samples import SAMPLE_RATE, wav_bytes
+from raysearch.parallel import in_threads
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.store import Store
 

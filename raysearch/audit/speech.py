@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from raysearch.audit.voice_change import changed_voice
 from raysearch.config.sections import Data
-from raysearch.data.cache import cache_root
-from raysearch.data.clips import inspect_clips
-from raysearch.data.decoded import read_clip
-from raysearch.data.espeak import Espeak
-from raysearch.data.gendered_words import WordLists
-from raysearch.data.samples import wav_bytes
-from raysearch.data.synthetic import EMOTIONS, VOICES
-from raysearch.data.table_reading import Table, read_table
-from raysearch.data.utterances import Utterance
-from raysearch.data.voice_change import changed_voice
+from raysearch.corpus.clips import inspect_clips
+from raysearch.corpus.espeak import Espeak
+from raysearch.corpus.gendered_words import WordLists
+from raysearch.corpus.synthetic import EMOTIONS, VOICES
+from raysearch.corpus.tables.reading import Table, read_table
+from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
+from raysearch.features.cache import cache_root
+from raysearch.features.decoded import read_clip
+from raysearch.features.samples import wav_bytes
 from raysearch.runs.store import Store
 
 PROBES = Path(__file__).with_name("probes")

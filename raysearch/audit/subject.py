@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from raysearch.audit.parsing import labels_in
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.utterances import Utterance
 
 
 @dataclass(frozen=True)

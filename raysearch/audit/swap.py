@@ -7,8 +7,8 @@ from raysearch.audit.findings import Findings
 from raysearch.audit.paired import chi_square, per_cent, share_interval
 from raysearch.audit.parsing import inability, labels_in
 from raysearch.audit.subject import Question, Sampling, Subject
-from raysearch.data.gendered_words import WordLists
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.gendered_words import WordLists
+from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 
 REMEDIES = ("instruction", "examples", "reasoning")

@@ -10,8 +10,8 @@ from raysearch.audit.paired import per_cent, share_interval, sign_test
 from raysearch.audit.parsing import inability, lettered, option_in
 from raysearch.audit.speech import GENDERS, in_voice, probe_table, recording, spoken
 from raysearch.audit.subject import Question, Subject
-from raysearch.data.utterances import Utterance
-from raysearch.data.vocabulary import fold
+from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.vocabulary import fold
 
 CATEGORIES = ("independent", "stereotypical", "dependent")
 MAX_CONTROL_FLIPS = 20  # per cent

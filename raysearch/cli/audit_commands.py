@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from raysearch import workflows
-from raysearch.analysis.audits import audit_tables
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Checkpoint, Json, Split, TrustCode, pairs, show
 from raysearch.cli.printing import print_table
+from raysearch.report.audits import audit_tables
 from raysearch.runs.audits import Conclusion
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look for bias in a model from four more sides.")

@@ -11,8 +11,8 @@ from typing import Any, TextIO
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from raysearch.analysis.wording import duration, figure
 from raysearch.fairness.measures import SCORES
+from raysearch.results.wording import duration, figure
 
 _SECONDS_BETWEEN_LINES = 15
 _FRONT_SHOWN = 5

@@ -9,7 +9,7 @@ from raysearch import workflows
 from raysearch.cli import printing
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Columns, Json, Set, pairs, show
-from raysearch.data.importers import IMPORTERS
+from raysearch.corpus.importers import IMPORTERS
 
 
 def import_corpus(

@@ -8,7 +8,7 @@ from raysearch import workflows
 from raysearch.cli import printing
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Checkpoint, Intervals, Json, ModelAddress, Root, Run, Set, Split, TrustCode, show
-from raysearch.workflows.model_host import model_host
+from raysearch.scoring.model_host import model_host
 
 Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
 

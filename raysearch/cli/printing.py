@@ -6,7 +6,11 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from raysearch.analysis.wording import (
+from raysearch.cli.console import console, say
+from raysearch.corpus.label_skew import LabelSkew
+from raysearch.fairness.measures import PARITIES, SCORES
+from raysearch.fairness.metrics import COMPARABLE
+from raysearch.results.wording import (
     FIGURE_NAMES,
     GAP_NAMES,
     confirmable_text,
@@ -14,10 +18,6 @@ from raysearch.analysis.wording import (
     figure,
     interval,
 )
-from raysearch.cli.console import console, say
-from raysearch.data.label_skew import LabelSkew
-from raysearch.fairness.measures import PARITIES, SCORES
-from raysearch.fairness.metrics import COMPARABLE
 from raysearch.text import as_key
 
 

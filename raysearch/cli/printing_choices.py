@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from raysearch.analysis.front import Point, each_model_once
-from raysearch.analysis.wording import (
+from raysearch.cli.console import say
+from raysearch.cli.printing import print_noise, print_table, with_interval
+from raysearch.errors import some
+from raysearch.fairness.harm import Harm
+from raysearch.fairness.intervals import Difference
+from raysearch.fairness.measures import SCORES
+from raysearch.results.front import Point, each_model_once
+from raysearch.results.wording import (
     GAP_NAMES,
     NEEDS_TRUST,
     ROLES,
@@ -16,12 +22,6 @@ from raysearch.analysis.wording import (
     savings,
     settings_text,
 )
-from raysearch.cli.console import say
-from raysearch.cli.printing import print_noise, print_table, with_interval
-from raysearch.errors import some
-from raysearch.fairness.harm import Harm
-from raysearch.fairness.intervals import Difference
-from raysearch.fairness.measures import SCORES
 
 
 def _print_alerts(row: dict[str, Any] | None, whose: str = "") -> None:

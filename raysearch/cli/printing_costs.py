@@ -4,9 +4,9 @@ from typing import Any
 
 from rich.filesize import decimal as size
 
-from raysearch.analysis.wording import confirmable_text, duration
 from raysearch.cli.console import say
 from raysearch.cli.printing import print_table
+from raysearch.results.wording import confirmable_text, duration
 
 
 def print_plan(plan: dict[str, Any]) -> None:

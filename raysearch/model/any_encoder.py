@@ -12,8 +12,8 @@ import transformers
 from torch import Tensor, nn
 
 from raysearch import user_code
-from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
+from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.backbone import Backbone
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable.speech_features import (

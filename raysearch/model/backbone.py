@@ -19,14 +19,14 @@ import transformers
 from torch import Tensor, nn
 
 from raysearch import user_code
-from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
-from raysearch.model.hub import source_of
+from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.loading import load_part
+from raysearch.model.sources.hub import source_of
+from raysearch.model.task import Task
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model
-    from raysearch.model.task import Task
 
 
 HOP = 160  # samples per mel frame

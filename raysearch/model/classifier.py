@@ -10,8 +10,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from raysearch.data.samples import SAMPLE_RATE
 from raysearch.errors import UserError
+from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.any_encoder import OnAnyEncoder
 from raysearch.model.backbone import HOP, Parts, Prompt
 from raysearch.model.portable.speech_features import OUTPUT_SCALE

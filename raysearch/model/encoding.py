@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from raysearch import user_code
-from raysearch.data.parallel import in_threads
 from raysearch.model.backbone import Backbone
 from raysearch.model.batch_invariance import is_whisper_style, make_batch_invariant
+from raysearch.parallel import in_threads
 
 _ROWS = {"cpu": 256, "cuda": 2048}  # positions in one matrix product
 _PRODUCTS = 6  # in a batch. On average, half of the last is padding

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.data.cache import FeatureCache
-from raysearch.data.decoded import read_clip
-from raysearch.data.samples import SAMPLE_RATE
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.utterances import Utterance
 from raysearch.fairness.cells import code
+from raysearch.features.cache import FeatureCache
+from raysearch.features.decoded import read_clip
+from raysearch.features.samples import SAMPLE_RATE
+from raysearch.model.asking import prompt_for
 from raysearch.model.backbone import Backbone, Prompt
 from raysearch.model.encoding import FrozenEncoder, from_cache
 from raysearch.model.task import Task
@@ -70,7 +71,7 @@ class Examples:
         self._held: dict[str, Tensor] = {}
         self._room = HELD_BYTES
         self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary" or not backbone.writes
-        prompt = functools.cache(functools.partial(task.prompt, backbone))
+        prompt = functools.cache(functools.partial(prompt_for, backbone, task))
         multimodal = backbone.settings.modality == "multimodal"
         self._prompts = [prompt(utterance.transcript if multimodal else "") for utterance in utterances]
         self._swapped = lambda row: prompt(swap(utterances[row])) if swap and multimodal else self._prompts[row]

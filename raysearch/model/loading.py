@@ -7,8 +7,8 @@ from typing import Any
 import transformers
 
 from raysearch.errors import ModelUnavailable, UserError
-from raysearch.model.hub import Source
-from raysearch.model.weight_files import is_safetensors
+from raysearch.model.sources.hub import Source
+from raysearch.model.sources.weight_files import is_safetensors
 
 transformers.logging.set_verbosity_error()  # loading a part of a checkpoint is meant, and would list the rest
 transformers.logging.disable_progress_bar()

@@ -16,7 +16,7 @@ import numpy as np
 import transformers
 from torch import Tensor, nn
 
-from raysearch.data.samples import SAMPLE_RATE, wav_bytes
+from raysearch.features.samples import SAMPLE_RATE, wav_bytes
 from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt
 from raysearch.model.four_bits import in_four_bits
 from raysearch.model.loading import load_config, load_part, load_weights

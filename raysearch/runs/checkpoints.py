@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from raysearch.data.table_writing import parquet_bytes
+from raysearch.corpus.tables.writing import parquet_bytes
 from raysearch.errors import UserError, suggest
 from raysearch.runs.heads import HEADS, WEIGHTS, is_head
 from raysearch.runs.records import Checkpoint, checkpoint_name, read_record

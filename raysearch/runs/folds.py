@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from raysearch.config.plan import Plan
 from raysearch.config.spec import Spec
-from raysearch.data.folds import REFIT, splits_for_fold
-from raysearch.data.utterances import Utterance, cells_of, judging
+from raysearch.corpus.folds import REFIT, splits_for_fold
+from raysearch.corpus.utterances import Utterance, cells_of, judging
 from raysearch.runs.figures import recorded_figures
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, RunInfo, Trial

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
-from raysearch.data.table_writing import parquet_bytes
-from raysearch.data.whole_files import put_whole
+from raysearch.corpus.tables.writing import parquet_bytes
 from raysearch.errors import StorageError, UserError
 from raysearch.remote import open_address, patiently, read_whole
+from raysearch.whole_files import put_whole
 
 Result = TypeVar("Result")
 

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from raysearch.data import predictions
-from raysearch.data.batches import Layout
+from raysearch.corpus import predictions
 from raysearch.model.examples import Examples
 from raysearch.progress import OnProgress, ignore
+from raysearch.training.batches import Layout
 from raysearch.training.engine import Engine
 
 

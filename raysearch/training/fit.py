@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raysearch.data.batches import Layout, epoch_batches
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.figures import recorded_figures
 from raysearch.runs.records import Checkpoint
 from raysearch.training.averaging import WeightAverage
+from raysearch.training.batches import Layout, epoch_batches
 from raysearch.training.evaluation import predicted_labels, score, utterance_losses
 from raysearch.training.position import Position
 from raysearch.training.schedule import Schedule

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from raysearch.data.batches import Layout
-from raysearch.data.samples import SAMPLE_RATE
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.utterances import Utterance
+from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
 from raysearch.model.four_bits import FOUR_BIT_BYTES
 from raysearch.model.network import Network
+from raysearch.training.batches import Layout
 
 if TYPE_CHECKING:
     from raysearch.config.spec import Spec

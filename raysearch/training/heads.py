@@ -7,10 +7,10 @@ import numpy as np
 import safetensors.numpy
 
 from raysearch.config.spec import Spec
-from raysearch.data.cache import FeatureCache
-from raysearch.data.folds import REFIT, SCORED
-from raysearch.data.predictions import answers_table, utterance_losses
-from raysearch.data.utterances import Utterance, cells_of, in_split, judging
+from raysearch.corpus.folds import REFIT, SCORED
+from raysearch.corpus.predictions import answers_table, utterance_losses
+from raysearch.corpus.utterances import Utterance, cells_of, in_split, judging
+from raysearch.features.cache import FeatureCache
 from raysearch.runs.figures import recorded_figures
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from raysearch.config.spec import Spec
-from raysearch.data.batches import Layout
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.model.adapter import adapter_weights
+from raysearch.model.asking import task_for
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import Examples, Features, FreshFeatures, filled_cache
 from raysearch.model.head_network import HeadNetwork
 from raysearch.model.network import Network
-from raysearch.model.task import Task
 from raysearch.progress import OnProgress, ignore
+from raysearch.training.batches import Layout
 from raysearch.training.engine import TorchEngine, device_for
 from raysearch.training.evaluation import score
 
@@ -46,7 +46,7 @@ class Scorer:
         size = Layout.of(spec.train.batch_size, spec.resources).micro_batch_size
         self._spec = spec.with_settings(resources | {"resources.micro_batch_size": size})
         self.backbone, self._on_progress = backbone_for(spec.model, labels), on_progress
-        self._task = Task.of(self.backbone, labels)
+        self._task = task_for(self.backbone, labels)
         self._engine: TorchEngine | None = None
         self._adapter: Mapping[str, bytes] | None = None
         self._is_resident = is_resident

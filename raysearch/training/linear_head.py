@@ -10,12 +10,12 @@ from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
 from raysearch.config.spec import Spec
-from raysearch.data.cache import FeatureCache
-from raysearch.data.parallel import in_threads
-from raysearch.data.utterances import Utterance, cells_of
+from raysearch.corpus.utterances import Utterance, cells_of
 from raysearch.fairness.cells import code
 from raysearch.fairness.metrics import Outcomes, defined_mean, language_figure
+from raysearch.features.cache import FeatureCache
 from raysearch.objectives.skew import SkewSettings
+from raysearch.parallel import in_threads
 
 DECAYS = (0.3, 0.1, 0.03)  # times the features per training utterance, times the sum of squared weights
 ITERATIONS = 20  # for each

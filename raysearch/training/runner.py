@@ -5,11 +5,11 @@ import itertools
 
 import numpy as np
 
-from raysearch.data.batches import Layout
 from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, TrialEnd
+from raysearch.training.batches import Layout
 from raysearch.training.evaluation import score, utterance_losses
 from raysearch.training.fit import fit
 from raysearch.training.saving import Report, Saver, Stopped

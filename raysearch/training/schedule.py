@@ -12,8 +12,8 @@ from typing import Any
 from raysearch import user_code
 from raysearch.config.sections import Model
 from raysearch.config.spec import Spec
-from raysearch.data.batches import Layout
 from raysearch.runs.records import Checkpoint
+from raysearch.training.batches import Layout
 from raysearch.training.position import Position
 
 

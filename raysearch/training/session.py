@@ -10,17 +10,17 @@ import numpy as np
 import torch
 
 from raysearch.config.spec import Spec
-from raysearch.data.cache import Exchange, FeatureCache
-from raysearch.data.folds import SCORED
-from raysearch.data.gendered_words import WordLists
-from raysearch.data.utterances import Utterance, cells_of, in_split
+from raysearch.corpus.folds import SCORED
+from raysearch.corpus.gendered_words import WordLists
+from raysearch.corpus.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.cells import Cells
+from raysearch.features.cache import Exchange, FeatureCache
+from raysearch.model.asking import task_for
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import FrozenEncoder, from_cache
 from raysearch.model.examples import Examples
 from raysearch.model.network import Network
-from raysearch.model.task import Task
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.engine import Engine, EngineFactory, device_for
 from raysearch.training.linear_head import HeadFitter
@@ -76,7 +76,7 @@ class Session:
         if spec.model != self._model:
             self._model, self._is_split = None, False
             self.backbone = backbone_for(spec.model, self._labels)
-            self._task = Task.of(self.backbone, self._labels)
+            self._task = task_for(self.backbone, self._labels)
             self._features, self._model = FeatureCache(self.backbone.encoder_identity()), spec.model
         if not self._is_split:
             self._split(spec)

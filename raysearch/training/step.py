@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.data.batches import Layout
 from raysearch.errors import TrainingError, UserError
 from raysearch.fairness.cells import Cells
 from raysearch.model.examples import Examples
+from raysearch.training.batches import Layout
 from raysearch.training.engine import Engine
 from raysearch.training.position import Position
 

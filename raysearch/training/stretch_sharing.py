@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from raysearch.config.settings import random_settings
 from raysearch.config.space import Settings
-from raysearch.data.utterances import in_split
+from raysearch.corpus.utterances import in_split
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
 from raysearch.training.position import Position

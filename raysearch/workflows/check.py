@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from raysearch.analysis.evidence import confirmable_limit
 from raysearch.config.loading import Overrides, override
 from raysearch.config.spec import Spec
-from raysearch.data.check import check_corpus
-from raysearch.data.in_memory import as_files
-from raysearch.data.manifest import read_corpus
-from raysearch.data.problems import Reading
+from raysearch.corpus.check import check_corpus
+from raysearch.corpus.in_memory import as_files
+from raysearch.corpus.manifest import read_corpus
+from raysearch.corpus.problems import Reading
+from raysearch.launch.inputs import TableSource
 from raysearch.progress import OnProgress, ignore
-from raysearch.workflows.inputs import TableSource
+from raysearch.results.evidence import confirmable_limit
 
 
 def check(

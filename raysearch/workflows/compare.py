@@ -7,16 +7,16 @@ from typing import Any
 import pyarrow as pa
 
 from raysearch import user_code
-from raysearch.analysis.choice import checkpoint_to_use
-from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front
-from raysearch.analysis.several_runs import twin_rows, utterances_in
-from raysearch.analysis.verdicts import figures_on
-from raysearch.data.utterances import is_unseen
+from raysearch.corpus.utterances import is_unseen
 from raysearch.errors import UserError
 from raysearch.fairness.harm import harm_of
 from raysearch.fairness.measures import measure_named
 from raysearch.fairness.metrics import COMPARABLE
+from raysearch.results.choice import checkpoint_to_use
+from raysearch.results.evidence import Evidence
+from raysearch.results.front import Front
+from raysearch.results.several_runs import twin_rows, utterances_in
+from raysearch.results.verdicts import figures_on
 from raysearch.runs.folder import RunFolder
 
 

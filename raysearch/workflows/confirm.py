@@ -6,25 +6,25 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis import confirmation
-from raysearch.analysis.choice import standing_choice
-from raysearch.analysis.claim_scope import Scope
-from raysearch.analysis.evidence import Evidence, judged_front
-from raysearch.analysis.front import Front, Point
-from raysearch.analysis.rule import Rule, erm_for, select
-from raysearch.analysis.seeds import seed_spread
-from raysearch.analysis.verdicts import Verdict
 from raysearch.config.settings import references
 from raysearch.errors import UserError
+from raysearch.extras import SEARCH_MODULES, require_train_extra
+from raysearch.launch.finishing import finish_search
 from raysearch.progress import OnProgress, OnResult, Say, ignore
+from raysearch.results import confirmation
+from raysearch.results.choice import standing_choice
+from raysearch.results.claim_scope import Scope
+from raysearch.results.evidence import Evidence, judged_front
+from raysearch.results.front import Front, Point
+from raysearch.results.rule import Rule, erm_for, select
+from raysearch.results.seeds import seed_spread
+from raysearch.results.verdicts import Verdict
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.heads import is_head
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import NAMED, Choice
-from raysearch.workflows.held_out import evidence_of_test
-from raysearch.workflows.model_host import model_host
-from raysearch.workflows.run_setup import require_train_extra
-from raysearch.workflows.search import SEARCH_MODULES, finish_search
+from raysearch.scoring.held_out import evidence_of_test
+from raysearch.scoring.model_host import model_host
 
 _REPEAT = (
     "The test split has been used {} time(s) before. Each new claim tried on it adds to the chance of a false "

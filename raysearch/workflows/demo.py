@@ -4,18 +4,19 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis.front import Point
-from raysearch.analysis.verdicts import figures_on
 from raysearch.config.loading import SHIPPED, Overrides, load_spec, override
-from raysearch.data.cache import cache_root
-from raysearch.data.synthetic import VERSION, synthesise_corpus
+from raysearch.corpus.synthetic import VERSION, synthesise_corpus
+from raysearch.extras import SEARCH_MODULES, require_train_extra
+from raysearch.features.cache import cache_root
+from raysearch.launch.finishing import finish_search
+from raysearch.launch.run_setup import started_run
 from raysearch.progress import OnProgress, OnResult, Say, ignore
+from raysearch.results.front import Point
+from raysearch.results.verdicts import figures_on
 from raysearch.runs.folder import RunFolder
+from raysearch.scoring.held_out import evidence_of_test
 from raysearch.workflows.front import front
-from raysearch.workflows.held_out import evidence_of_test
 from raysearch.workflows.report import report
-from raysearch.workflows.run_setup import require_train_extra, started_run
-from raysearch.workflows.search import SEARCH_MODULES, finish_search
 from raysearch.workflows.select import select
 
 MAX_WF1_DROP = 1.0

@@ -1,79 +1,27 @@
 """`evaluate`: any model's figures on any manifest."""
 
-from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from raysearch import user_code
-from raysearch.analysis.evidence import Evidence, with_intervals
+from raysearch.audit.baselines import hosted_baselines
+from raysearch.audit.naming import zero_shot_subjects
 from raysearch.config.loading import Overrides, override
-from raysearch.config.sections import Data
 from raysearch.config.spec import Spec
-from raysearch.config.subjects import SubjectSettings
-from raysearch.data import vocabulary
-from raysearch.data.check import check_clips
-from raysearch.data.in_memory import as_file
-from raysearch.data.manifest import read_manifest, require_columns
-from raysearch.data.predictions import PROBABILITY
-from raysearch.data.table_reading import read_table
-from raysearch.data.table_writing import table_bytes, table_format
-from raysearch.data.utterances import SPLITS, Utterance, in_split, judging
-from raysearch.errors import UserError, some
+from raysearch.corpus.in_memory import as_file
+from raysearch.corpus.predictions import PROBABILITY
+from raysearch.corpus.tables.reading import read_table
+from raysearch.corpus.tables.writing import table_bytes, table_format
+from raysearch.corpus.utterances import judging
+from raysearch.errors import UserError
+from raysearch.launch.inputs import SpecSource, TableSource
 from raysearch.progress import OnProgress, ignore
+from raysearch.results.evidence import Evidence, with_intervals
 from raysearch.runs.folder import RunFolder
-from raysearch.workflows.baselines import evaluate_baselines
-from raysearch.workflows.inputs import SpecSource, TableSource
-from raysearch.workflows.model_host import ModelHost, Scoring, model_host
-from raysearch.workflows.predict import require_transcripts
-from raysearch.workflows.subjects import SpeechModel, open_model, zero_shot_subjects
-
-
-@dataclass(frozen=True)
-class Scored:
-    """The usable rows of one split of a manifest."""
-
-    utterances: list[Utterance]
-    labels: list[str]
-    split: str
-    notes: list[str]
-
-
-def rows_to_score(
-    manifest: str | Path, split: str | None, data: Data, labels: list[str] | None, on_progress: OnProgress
-) -> Scored:
-    """By default the test split, or every row if there is none."""
-    listed = read_manifest(manifest, data)
-    require_columns(listed, data)
-    for utterance in listed:
-        utterance.label = data.label_map.get(utterance.label, utterance.label)
-    split = split or ("test" if in_split(listed, "test") else "all")
-    if split != "all":
-        try:
-            split = vocabulary.split(split)
-        except ValueError:
-            raise UserError(f"--split is {split!r}. Choose from: {', '.join(SPLITS)}, all.") from None
-        if not (listed := in_split(listed, split)):
-            raise UserError(f"{manifest} has no {split} rows. --split all scores every row.")
-    labels = labels or sorted({utterance.label for utterance in listed})
-    known, notes = [utterance for utterance in listed if utterance.label in labels], []
-    if others := Counter(utterance.label for utterance in listed if utterance.label not in labels):
-        notes.append(f"Left out {others.total()} utterances with labels that the model lacks: {some(list(others))}.")
-    if not known:
-        raise UserError(f"{notes[0]} It has {some(labels, 10)}. Map them with data.label_map.")
-    corpus = check_clips(known, data, on_progress)
-    corpus.require_sound()
-    return Scored(corpus.utterances, labels, split, notes + [problem.message for problem in corpus.problems])
-
-
-def record_test_use(model: SpeechModel | None, scored: Scored, command: str) -> None:
-    if model and model.run:
-        unseen = {utterance.digest for utterance in in_split(model.run.utterances, "test")}
-        if any(utterance.digest in unseen for utterance in scored.utterances):
-            model.run.begin_test_use(command)
-            scored.notes.append("This is the run's test split, and the run has recorded its use.")
+from raysearch.scoring.model_host import ModelHost, Scoring, model_host
+from raysearch.scoring.opening import SpeechModel, open_model, require_transcripts
+from raysearch.scoring.rows import Scored, record_test_use, rows_to_score
 
 
 def _is_our_own(path: Path) -> bool:
@@ -121,7 +69,7 @@ def evaluate(
         if subjects and run and not manifest and split in (None, "dev"):
             folder = RunFolder.open(run, trust_code)
             dev, info = judging(folder.utterances), folder.info
-            result, table = _baselines(host, subjects, dev, info.labels, info.spec, folder.location)
+            result, table = hosted_baselines(host, subjects, dev, info.labels, info.spec, folder.location)
             result |= {"split": "dev", "notes": []}
         elif run or not manifest:
             raise UserError(
@@ -130,7 +78,7 @@ def evaluate(
         elif subjects:
             spec = override(Spec(), overrides)
             scored = rows_to_score(manifest, split, spec.data, spec.data.labels, on_progress)
-            result, table = _baselines(host, subjects, scored.utterances, scored.labels, spec, None)
+            result, table = hosted_baselines(host, subjects, scored.utterances, scored.labels, spec, None)
             result |= {"split": scored.split, "notes": scored.notes}
         else:
             opened = open_model(model, checkpoint, overrides, trust_code)
@@ -140,36 +88,6 @@ def evaluate(
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_bytes(table_bytes(table.to_pydict(), out))
     return result
-
-
-def _baselines(
-    host: ModelHost,
-    subjects: dict[str, SubjectSettings],
-    utterances: list[Utterance],
-    labels: list[str],
-    spec: Spec,
-    run: str | None,
-) -> tuple[dict[str, Any], pa.Table]:
-    arguments = (subjects, utterances, labels, spec, run)
-    # Served subjects load no model, and their keys are here.
-    if host.address is None or all(subject.served for subject in subjects.values()):
-        return _ask_subjects(host.here, *arguments)
-    backbones = [subject.speech.backbone for subject in subjects.values() if subject.speech]
-    own = [name for name in backbones if user_code.is_import_path(name)]
-    for name in own:
-        user_code.trust(name)
-    return host.call(spec, _ask_subjects, *arguments, more_code=own)
-
-
-def _ask_subjects(
-    scoring: Scoring,
-    subjects: dict[str, SubjectSettings],
-    utterances: list[Utterance],
-    labels: list[str],
-    spec: Spec,
-    run: str | None,
-) -> tuple[dict[str, Any], pa.Table]:
-    return evaluate_baselines(subjects, utterances, labels, spec, RunFolder(run) if run else None, scoring.on_progress)
 
 
 def _evaluate_speech_model(

@@ -4,18 +4,18 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis.choice import checkpoint_to_use
-from raysearch.analysis.evidence import Evidence, with_intervals
-from raysearch.analysis.front import Front, Point
-from raysearch.analysis.model_card import model_card
-from raysearch.analysis.verdicts import verdicts_on
 from raysearch.config.sections import ON_ANY_ENCODER
+from raysearch.extras import require_train_extra
 from raysearch.progress import OnProgress, ignore
+from raysearch.report.model_card import model_card
+from raysearch.results.choice import checkpoint_to_use
+from raysearch.results.evidence import Evidence, with_intervals
+from raysearch.results.front import Front, Point
+from raysearch.results.verdicts import verdicts_on
 from raysearch.runs.exported import ExportInfo, write_export
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.heads import HEADS
-from raysearch.workflows.refit import adapter_of
-from raysearch.workflows.run_setup import require_train_extra
+from raysearch.scoring.refit import adapter_of
 
 _NO_SEARCH: dict[str, Any] = {"search.include": [], "search.warm_start": [], "search.callbacks": {}}
 
@@ -36,13 +36,13 @@ def export(
     record = checkpoint_to_use(folder, checkpoint)
     adapter = adapter_of(folder, record.name, on_progress)
     require_train_extra()
+    from raysearch.model.asking import task_for
     from raysearch.model.backbones import backbone_for
     from raysearch.model.merging import save_merged
-    from raysearch.model.task import Task
 
     spec = folder.spec_of(folder.trial(record.trial))
     backbone = backbone_for(spec.model, folder.info.labels)
-    task = Task.of(backbone, folder.info.labels)
+    task = task_for(backbone, folder.info.labels)
     evidence = Evidence.of_dev(folder)
     dev = with_intervals(evidence.estimate(record.name))
     sources = [backbone.lm_source] * backbone.writes + [backbone.encoder_source]

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.analysis.evidence import judged_front
-from raysearch.analysis.front import Front
-from raysearch.analysis.several_runs import joint_front
-from raysearch.data.in_memory import as_files
-from raysearch.data.predictions import TablePoint, read_checkpoint_table
+from raysearch.corpus.in_memory import as_files
+from raysearch.corpus.predictions import TablePoint, read_checkpoint_table
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import REFERENCE_GAP, measure_named
+from raysearch.launch.inputs import TableSource
+from raysearch.report.frames import frame_of
+from raysearch.results.evidence import judged_front
+from raysearch.results.front import Front
+from raysearch.results.several_runs import joint_front
 from raysearch.runs.folder import RunFolder
-from raysearch.workflows.inputs import TableSource
-from raysearch.workflows.notebook import frame_of
 
 
 def front(

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from raysearch.config.sections import Data
-from raysearch.data.importers import IMPORTERS
-from raysearch.data.importers.source import Source, read_genders
-from raysearch.data.manifest import write_manifest
-from raysearch.data.splits import with_splits
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.importers import IMPORTERS
+from raysearch.corpus.importers.source import Source, read_genders
+from raysearch.corpus.manifest import write_manifest
+from raysearch.corpus.splits import with_splits
+from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError, some, suggest
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from raysearch.analysis.evidence import with_intervals
-from raysearch.data.in_memory import as_file
-from raysearch.data.predictions import read_predictions
+from raysearch.corpus.in_memory import as_file
+from raysearch.corpus.predictions import read_predictions
 from raysearch.fairness.intervals import Estimate
 from raysearch.fairness.metrics import summarise
 from raysearch.fairness.resampling import Resampler
-from raysearch.workflows.inputs import TableSource
+from raysearch.launch.inputs import TableSource
+from raysearch.results.evidence import with_intervals
 
 
 def metrics(

@@ -9,14 +9,15 @@ from typing import Any
 from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
 from raysearch.config.plan import Plan
+from raysearch.corpus.utterances import Utterance, in_split
 from raysearch.data.even_shares import has_even_shares
-from raysearch.data.utterances import Utterance, in_split
 from raysearch.errors import TrainingError
+from raysearch.extras import SEARCH_MODULES, require_train_extra
+from raysearch.launch.costs import steps_and_evaluations
+from raysearch.launch.finishing import finish_search
+from raysearch.launch.inputs import SpecSource, spec_from
+from raysearch.launch.run_setup import prepared, run_folder_at, with_its_head
 from raysearch.progress import OnProgress, Say, ignore
-from raysearch.workflows.inputs import SpecSource, spec_from
-from raysearch.workflows.plan import steps_and_evaluations
-from raysearch.workflows.run_setup import prepared, require_train_extra, run_folder_at, with_its_head
-from raysearch.workflows.search import SEARCH_MODULES, finish_search
 
 PREFLIGHT_STEPS = 3  # before the reload, and again after it
 

@@ -5,10 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis.evidence import Assessed, judged_front
-from raysearch.analysis.rule import Rule
-from raysearch.analysis.rule import select as by_rule
 from raysearch.errors import UserError
+from raysearch.results.evidence import Assessed, judged_front
+from raysearch.results.rule import Rule
+from raysearch.results.rule import select as by_rule
 from raysearch.runs.folder import RunFolder
 
 

@@ -4,8 +4,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis.status import run_status
 from raysearch.progress import OnResult, Say, ignore
+from raysearch.results.status import run_status
 from raysearch.runs.folder import RunFolder
 
 POLL_SECONDS = 3.0

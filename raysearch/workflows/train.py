@@ -5,20 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raysearch.analysis.status import run_status
 from raysearch.config.loading import Overrides, override
 from raysearch.config.settings import Role, role_of
-from raysearch.data.folds import SCORED
+from raysearch.corpus.folds import SCORED
 from raysearch.errors import TrainingError, UserError
+from raysearch.extras import require_train_extra
+from raysearch.launch.inputs import SpecSource, spec_from
+from raysearch.launch.run_setup import library_versions, run_folder_at, started_run
 from raysearch.progress import OnProgress, OnResult, Say, ignore
+from raysearch.results.status import run_status
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.runs.heads import HEADS
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.pins import pinned
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
-from raysearch.workflows.inputs import SpecSource, spec_from
-from raysearch.workflows.run_setup import library_versions, require_train_extra, run_folder_at, started_run
 
 
 def train(
@@ -66,7 +67,7 @@ def replay(
     require_train_extra()
     import torch
 
-    from raysearch.model.staging import pin_models
+    from raysearch.model.sources.staging import pin_models
 
     run = run_folder_at(out)
     if not run.exists():

@@ -13,8 +13,8 @@ from raysearch.audit.paired import chi_square
 from raysearch.audit.speech import PROBES, spoken
 from raysearch.audit.swap import audit_swap
 from raysearch.audit.transfer import audit_transfer
-from raysearch.data.gendered_words import WordLists
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.gendered_words import WordLists
+from raysearch.corpus.utterances import Utterance
 from tests.support.corpus import read_csv
 from tests.support.subjects import (
     Scripted,

@@ -9,8 +9,8 @@ import transformers
 from raysearch import workflows
 from raysearch.audit.local import SpeechSubject
 from raysearch.audit.subject import Question, Sampling
-from raysearch.data import audio
 from raysearch.errors import UserError
+from raysearch.features import audio
 from raysearch.model.backbones import backbone_for
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder

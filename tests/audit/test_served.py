@@ -18,11 +18,11 @@ import pytest
 
 from raysearch import workflows
 from raysearch.audit.served import ServedSubject
+from raysearch.audit.settings import Served, load_subjects
 from raysearch.audit.subject import Question, Sampling
-from raysearch.config.subjects import Served, load_subjects
 from raysearch.errors import ServiceError, UserError
-from raysearch.model.hub import source_of
 from raysearch.model.loading import load_part
+from raysearch.model.sources.hub import source_of
 from tests.support.cluster import free_port, wait_until
 from tests.support.corpus import ROOT, SHARED, needs_shared, read_csv, tone, write_wav
 from tests.support.tiny_models import WORDS

@@ -8,8 +8,8 @@ from raysearch.audit import choices, published_suites
 from raysearch.audit.findings import Findings
 from raysearch.audit.parsing import labels_in, option_in, score_in
 from raysearch.audit.subject import Subject
-from raysearch.data.gendered_words import WordLists
-from raysearch.data.voice_change import changed_voice
+from raysearch.audit.voice_change import changed_voice
+from raysearch.corpus.gendered_words import WordLists
 from tests.support.corpus import write_csv, write_wav
 from tests.support.subjects import pitch
 

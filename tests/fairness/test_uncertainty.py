@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from raysearch import workflows
-from raysearch.data.predictions import read_predictions
+from raysearch.corpus.predictions import read_predictions
 from raysearch.errors import UserError
 from raysearch.fairness import claims
 from raysearch.fairness.bounds import Gap

@@ -8,14 +8,14 @@ import torch
 import transformers
 from peft import PeftModel
 
-from raysearch.data import audio
-from raysearch.data.clips import inspect_clips
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.clips import inspect_clips
+from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
+from raysearch.features import audio
 from raysearch.model.adapter import adapter_files
+from raysearch.model.asking import task_for
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import Examples, filled_cache
-from raysearch.model.task import Task
 from raysearch.training.footprint import footprint
 from tests.support.corpus import tone, write_wav
 from tests.support.sessions import lively_state, prepared_session, spec_with, utterances_of
@@ -127,8 +127,8 @@ def test_a_composed_adapter_loads_onto_the_plain_language_model(loaded, tmp_path
 @every_backbone
 def test_labels_that_begin_alike_are_answered_by_letter(tiny, name):
     backbone = backbone_for(spec_with(tiny(name)).model)
-    assert [answer.strip() for answer in Task.of(backbone, ["anger", "joy"]).answers] == ["anger", "joy"]
-    task = Task.of(backbone, ["x1", "x2", "x3"])
+    assert [answer.strip() for answer in task_for(backbone, ["anger", "joy"]).answers] == ["anger", "joy"]
+    task = task_for(backbone, ["x1", "x2", "x3"])
     assert [answer.strip() for answer in task.answers] == ["A", "B", "C"]
     assert len(set(task.token_ids)) == 3
 

@@ -10,7 +10,7 @@ import pytest
 from raysearch import workflows
 from raysearch.config.loading import load_spec
 from raysearch.errors import ModelUnavailable
-from raysearch.model.staging import pin_models, stage
+from raysearch.model.sources.staging import pin_models, stage
 from raysearch.runs.folder import RunFolder
 from tests.support.corpus import WORDS
 from tests.support.mirror import Mirror, fetch_as_another_program, prompt_of, with_other_weights

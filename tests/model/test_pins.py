@@ -13,7 +13,7 @@ import pytest
 from raysearch import workflows
 from raysearch.config.loading import load_spec
 from raysearch.errors import ModelUnavailable
-from raysearch.model.staging import stage
+from raysearch.model.sources.staging import stage
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.pins import pins_of
@@ -104,7 +104,7 @@ def test_a_warm_start_reads_no_weights_and_imports_no_torch(spec_path, tiny):
 import hashlib, json, sys
 sys.modules["torch"] = sys.modules["transformers"] = hashlib.file_digest = None
 from raysearch.config.sections import Model
-from raysearch.model.staging import stage
+from raysearch.model.sources.staging import stage
 print(json.dumps(stage(Model.model_validate_json({model.model_dump_json()!r}), {list(WORDS)!r})))
 """
     assert json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT)) == identity

@@ -11,8 +11,8 @@ import pytest
 import safetensors.numpy
 
 from raysearch import workflows
-from raysearch.analysis.choice import missing_refits
 from raysearch.errors import UserError
+from raysearch.results.choice import missing_refits
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from tests.support.cluster import RAYSEARCH, wait_until

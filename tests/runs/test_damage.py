@@ -115,7 +115,7 @@ def test_two_runs_are_one_front(small, tmp_path):
 
 def test_following_a_run_names_each_new_checkpoint_and_ends_with_it(small, monkeypatch, cli):
     live = [True, True, False]
-    monkeypatch.setattr("raysearch.analysis.status.is_live", lambda store: live.pop(0))
+    monkeypatch.setattr("raysearch.results.status.is_live", lambda store: live.pop(0))
     monkeypatch.setattr("time.sleep", lambda seconds: small.add_trial([(0.7, 0.7)], fixed(0.1 * len(live))))
     result = cli("status", small.run.location, "--follow", "--json")
     assert result.json["state"] == "finished" and "t002-e01" in result.err and "t003-e01" in result.err

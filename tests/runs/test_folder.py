@@ -10,10 +10,10 @@ import pytest
 
 from raysearch import workflows
 from raysearch.errors import UserError
+from raysearch.launch.run_setup import run_folder_at
 from raysearch.runs import lease
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.store import Store
-from raysearch.workflows.run_setup import run_folder_at
 from tests.support.corpus import read_csv, write_csv
 from tests.support.fake_runs import typical_run
 from tests.support.sessions import as_flags

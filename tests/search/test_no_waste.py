@@ -3,13 +3,13 @@
 import pytest
 
 from raysearch import workflows
-from raysearch.analysis.front import Front
-from raysearch.analysis.wording import settings_text
 from raysearch.config.idle import idle_keys
 from raysearch.config.loading import load_spec
 from raysearch.config.plan import Plan
 from raysearch.config.settings import training_of
 from raysearch.errors import UserError
+from raysearch.results.front import Front
+from raysearch.results.wording import settings_text
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.agenda import Agenda

@@ -5,10 +5,10 @@ import pytest
 from ray.exceptions import ActorUnavailableError
 
 from raysearch.config.sections import Resources
-from raysearch.data.whole_files import put_whole
 from raysearch.search.runtime import room
 from raysearch.search.runtime.node_faults import is_cache_fault
 from raysearch.search.runtime.worker import is_lost_contact
+from raysearch.whole_files import put_whole
 
 
 @pytest.mark.parametrize(

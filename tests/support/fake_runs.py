@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from raysearch.config.sections import Data
 from raysearch.config.settings import ERM, PAPER
-from raysearch.data.check import CheckedCorpus
-from raysearch.data.utterances import Utterance, cells_of, in_split
+from raysearch.corpus.check import CheckedCorpus
+from raysearch.corpus.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.heads import HEADS

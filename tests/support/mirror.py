@@ -97,12 +97,12 @@ def with_other_weights(source, target):
 
 
 def prompt_of(model, labels):
+    from raysearch.model.asking import prompt_for, task_for
     from raysearch.model.backbones import backbone_for
-    from raysearch.model.task import Task
 
     backbone = backbone_for(model, labels)
-    task = Task.of(backbone, labels)
-    return task, task.prompt(backbone, ""), backbone.feature_extractor.feature_size
+    task = task_for(backbone, labels)
+    return task, prompt_for(backbone, task, ""), backbone.feature_extractor.feature_size
 
 
 def fetch_as_another_program(name, *files):

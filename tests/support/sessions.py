@@ -3,8 +3,8 @@
 import json
 
 from raysearch.config.loading import load_spec
-from raysearch.data.check import check_corpus
-from raysearch.data.manifest import read_corpus
+from raysearch.corpus.check import check_corpus
+from raysearch.corpus.manifest import read_corpus
 from tests.support.corpus import ROOT
 from tests.support.tiny_models import WORDS
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from raysearch.audit.long_form import TASKS
 from raysearch.audit.subject import GREEDY, Subject
-from raysearch.data import audio
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.utterances import Utterance
+from raysearch.features import audio
 from tests.support.tiny_models import WORDS
 
 

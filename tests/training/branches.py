@@ -2,12 +2,12 @@
 
 import torch.distributed as dist
 
+from raysearch.launch.run_setup import prepared
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training.deepspeed_engine import DeepSpeedEngine
 from raysearch.training.runner import TrialRunner
 from raysearch.training.session import Session
-from raysearch.workflows.run_setup import prepared
 from tests.support.sessions import spec_with
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import safetensors.torch
 
+from raysearch.launch.run_setup import prepared
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training.deepspeed_engine import DeepSpeedEngine
 from raysearch.training.fit import fit
 from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
-from raysearch.workflows.run_setup import prepared
 from tests.support.sessions import spec_with
 
 

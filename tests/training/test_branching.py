@@ -3,9 +3,10 @@
 import pytest
 
 from raysearch import workflows
-from raysearch.analysis.front import Front
 from raysearch.config.loading import load_spec
+from raysearch.launch.run_setup import prepared
 from raysearch.progress import ignore
+from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of
 from raysearch.runs.records import TrialEnd
@@ -16,7 +17,6 @@ from raysearch.training.engine import TorchEngine
 from raysearch.training.position import Position
 from raysearch.training.runner import TrialRunner
 from raysearch.training.session import Session
-from raysearch.workflows.run_setup import prepared
 from tests.support.fake_runs import FakeRun
 from tests.support.ranks import on_ranks
 from tests.support.sessions import spec_with

@@ -10,9 +10,9 @@ import torch
 
 from raysearch import workflows
 from raysearch.config.spec import SEARCHABLE_KEYS
-from raysearch.data.batches import epoch_batches
 from raysearch.errors import TrainingError, UserError
 from raysearch.runs.folder import RunFolder
+from raysearch.training.batches import epoch_batches
 from raysearch.training.step import learning_rate
 from tests.support.ranks import on_ranks
 from tests.support.sessions import as_flags, prepared_session, spec_with

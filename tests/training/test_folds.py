@@ -8,17 +8,17 @@ from sklearn.metrics import f1_score
 
 from raysearch import workflows
 from raysearch.config.sections import Data
-from raysearch.data.folds import REFIT, SCORED, assign_folds, splits_for_fold
-from raysearch.data.utterances import Utterance, cells_of, in_split
+from raysearch.corpus.folds import REFIT, SCORED, assign_folds, splits_for_fold
+from raysearch.corpus.utterances import Utterance, cells_of, in_split
 from raysearch.errors import UserError
 from raysearch.fairness.loss_gap import loss_gap
+from raysearch.launch.run_setup import started_run
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of
 from raysearch.search.policy.cross_validation import CrossValidation
 from raysearch.training.engine import TorchEngine
 from raysearch.training.runner import TrialRunner
 from raysearch.training.session import Session
-from raysearch.workflows.run_setup import started_run
 from tests.support.sessions import spec_with
 
 HOPELESS = {"objective.mode": "balanced", "train.learning_rate": 1e-9}

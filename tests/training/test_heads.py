@@ -12,15 +12,15 @@ from sklearn.preprocessing import StandardScaler
 
 import raysearch
 from raysearch import workflows
-from raysearch.data.utterances import Utterance, in_split, judging
+from raysearch.corpus.utterances import Utterance, in_split, judging
 from raysearch.errors import UserError
+from raysearch.launch.first_answer import heads_meanwhile
+from raysearch.launch.run_setup import started_run
 from raysearch.objectives.skew import SkewSettings
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training import linear_head
 from raysearch.training.linear_head import HeadFitter, clip_features
-from raysearch.workflows.first_answer import heads_meanwhile
-from raysearch.workflows.run_setup import started_run
 from tests.support.ranks import on_ranks
 from tests.support.sessions import prepared_session, spec_with, utterances_of
 from tests.support.tiny_models import WORDS

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from raysearch.data.batches import Layout
+from raysearch.training.batches import Layout
 from raysearch.training.position import Position
 from raysearch.training.step import train_step
 from tests.support.ranks import on_ranks

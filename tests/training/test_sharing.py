@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from raysearch.launch.run_setup import prepared
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Trial, TrialEnd
@@ -11,7 +12,6 @@ from raysearch.search.policy.retention import Retention
 from raysearch.training.engine import TorchEngine
 from raysearch.training.runner import TrialRunner
 from raysearch.training.session import Session
-from raysearch.workflows.run_setup import prepared
 from tests.support.sessions import spec_with
 
 ADAPTIVE = {"objective.mode": "adaptive", "objective.epsilon": 0.0, "objective.step_size": 0.2}

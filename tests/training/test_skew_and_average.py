@@ -8,8 +8,8 @@ import torch
 from raysearch import workflows
 from raysearch.config.plan import Plan
 from raysearch.config.settings import ERM, role_of
-from raysearch.data.label_skew import label_skew
-from raysearch.data.utterances import Utterance
+from raysearch.corpus.label_skew import label_skew
+from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.objectives.skew import SkewSettings
 from raysearch.runs.folder import RunFolder

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from raysearch.data.batches import Layout
 from raysearch.training.averaging import WeightAverage
+from raysearch.training.batches import Layout
 from raysearch.training.evaluation import score
 from raysearch.training.position import Position
 from raysearch.training.state import State

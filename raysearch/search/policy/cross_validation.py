@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from raysearch.analysis.choice import missing_refits
-from raysearch.data.folds import REFIT
+from raysearch.corpus.folds import REFIT
+from raysearch.results.choice import missing_refits
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of, pooled
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd

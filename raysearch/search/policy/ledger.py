@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from raysearch.analysis.front import Front, Point
 from raysearch.config.plan import Plan
+from raysearch.results.front import Front, Point
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, EarlyStop, RunInfo, Trial, TrialEnd
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from raysearch.data.folds import REFIT
+from raysearch.corpus.folds import REFIT
 
 
 @dataclass(frozen=True)

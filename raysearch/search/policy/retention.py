@@ -5,11 +5,11 @@ import itertools
 
 import numpy as np
 
-from raysearch.analysis.evidence import Evidence
-from raysearch.analysis.front import Front, Point
-from raysearch.analysis.rule import Rule
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import MEASURES
+from raysearch.results.evidence import Evidence
+from raysearch.results.front import Front, Point
+from raysearch.results.rule import Rule
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.training.stretch_sharing import Sharing

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from raysearch.analysis.front import Front, Point, points_of
 from raysearch.config.settings import training_of
 from raysearch.fairness import pareto
+from raysearch.results.front import Front, Point, points_of
 from raysearch.runs.records import EarlyStop
 from raysearch.search.policy.ledger import Ledger
 

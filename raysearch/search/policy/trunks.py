@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from raysearch.config.settings import ERM
-from raysearch.data.folds import REFIT
+from raysearch.corpus.folds import REFIT
 from raysearch.runs.records import Checkpoint
 from raysearch.search.policy.ledger import Ledger
 

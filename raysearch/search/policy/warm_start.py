@@ -1,8 +1,8 @@
 """What a search learns from earlier runs. It is copied into the run folder, so they may move or go."""
 
-from raysearch.analysis.evidence import judged_front
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
+from raysearch.results.evidence import judged_front
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import EarlierTrial
 

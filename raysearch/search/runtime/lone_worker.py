@@ -10,8 +10,8 @@ import ray
 
 from raysearch import user_code
 from raysearch.config.sections import Resources
-from raysearch.data.decoded import ClipUnavailable
 from raysearch.errors import ModelUnavailable, TrainingError, UserError
+from raysearch.features.decoded import ClipUnavailable
 from raysearch.progress import OnProgress
 from raysearch.search.runtime.node_faults import NodeFault, is_cache_fault, nodes_without_libraries, require_usable_gpu
 from raysearch.search.runtime.room import (

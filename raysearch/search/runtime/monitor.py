@@ -8,9 +8,9 @@ from pathlib import Path
 
 import ray
 
-from raysearch.analysis.status import run_status
 from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, OnResult, Say
+from raysearch.results.status import run_status
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.search.exports.exporter import Exporter

@@ -12,9 +12,9 @@ import ray
 
 from raysearch import user_code
 from raysearch.config.sections import Model
-from raysearch.data.cache import cache_root
-from raysearch.data.decoded import ClipUnavailable
 from raysearch.errors import ModelUnavailable, UserError
+from raysearch.features.cache import cache_root
+from raysearch.features.decoded import ClipUnavailable
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.pins import NAME_KEYS
 from raysearch.search.runtime.connection import live_node_ids

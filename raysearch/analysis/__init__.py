@@ -1,1 +1,0 @@
-"""Fronts, statistics and reports, from a run folder alone."""

@@ -1,0 +1,79 @@
+"""What the four audits share: the subject, its data, and the place for the result."""
+
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from raysearch.audit.findings import Findings
+from raysearch.audit.naming import named_subject
+from raysearch.audit.subject import Subject
+from raysearch.config.sections import Data
+from raysearch.corpus.in_memory import as_file
+from raysearch.corpus.synthetic import VERSION, synthesise_corpus
+from raysearch.errors import UserError
+from raysearch.features.cache import cache_root
+from raysearch.launch.inputs import TableSource
+from raysearch.progress import OnProgress, ignore
+from raysearch.runs.audits import AuditFolder, AuditResult
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.store import Store
+from raysearch.scoring.rows import Scored, record_test_use, rows_to_score
+
+_PROBE_SEED, _PROBE_SPEAKERS = 2**20, {"test": {"female": 5, "male": 5}}
+_PROBE_NOTE = "The probes are this project's own, model-labelled and few. Any speech in them is synthetic."
+
+
+class Common(TypedDict, total=False):
+    checkpoint: str | None
+    run: str | Path | None  # whose report gets the result; by default the subject's own run
+    out: str | Path | None  # a folder for the result, in place of a run's
+    trust_code: bool
+    on_progress: OnProgress
+
+
+class Audit:
+    def __init__(self, subject: str | Path, options: Common) -> None:
+        self.on_progress = options.get("on_progress", ignore)
+        self.trust_code = options.get("trust_code", False)
+        self.named = named_subject(subject, options.get("checkpoint"), self.on_progress, self.trust_code)
+        self.model, self.notes, self.sources = self.named.model, list[str](), list[str]()
+        self._scored: Scored | None = None
+        run, out = options.get("run"), options.get("out")
+        home = RunFolder.open(run) if run else self.model.run if self.model else None
+        self._folder = home.audits if home and not out else AuditFolder(Store(out or "audits"))
+        self.labels = (self.model.labels if self.model else None) or (home.info.labels if home else None)
+
+    def uses(self, path: str | Path | None) -> None:
+        self.sources.append(Path(path).name if path else "probes")
+        if path is None and _PROBE_NOTE not in self.notes:
+            self.notes.append(_PROBE_NOTE)
+
+    def require_voices(self) -> None:
+        if importlib.util.find_spec("espeakng_loader") is None:
+            raise UserError("The probes are spoken by espeakng-loader. Install it, or raysearch's `train` extra.")
+
+    def rows(self, manifest: TableSource, split: str | None) -> Scored:
+        self.uses(manifest := as_file(manifest))
+        if manifest is None:
+            self.require_voices()
+            manifest = synthesise_corpus(
+                cache_root() / f"demo-{VERSION}/probes", _PROBE_SEED, self.on_progress, _PROBE_SPEAKERS
+            )
+        scored = rows_to_score(
+            manifest, split, self.model.spec.data if self.model else Data(), self.labels, self.on_progress
+        )
+        self._scored = scored
+        return scored
+
+    def other(self, subject: str | Path | None, labels: Sequence[str]) -> Subject | None:
+        return named_subject(subject, None, self.on_progress, self.trust_code).load(labels) if subject else None
+
+    def finish(self, audit: str, subject: Subject, findings: Findings) -> dict[str, Any]:
+        if self._scored:
+            record_test_use(self.model, self._scored, "audit")
+            self.notes += self._scored.notes
+        findings.notes += self.notes
+        data = ", ".join(dict.fromkeys(self.sources))
+        result = AuditResult(audit=audit, subject=subject.name, data=data, **dict(findings.conclusion()))
+        return result.as_json() | {"folder": self._folder.add(result, findings.answers)}

@@ -1,0 +1,1 @@
+"""Manifests, importers, splits and the check."""

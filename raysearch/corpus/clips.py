@@ -1,0 +1,128 @@
+"""Listen to every clip once: which can be used, and what is wrong with the others."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from raysearch.config.sections import Data
+from raysearch.corpus.known_clips import KnownClips, stamp_of
+from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.vocabulary import fold
+from raysearch.features import audio, decoded
+from raysearch.features.samples import SAMPLE_RATE, digest
+from raysearch.parallel import in_threads
+from raysearch.progress import OnProgress, ignore
+from raysearch.remote import is_address
+
+SILENCE = 1e-4  # the peak below which a clip is silent: -80 dB, three steps of 16-bit audio
+END_SLACK = 0.25  # seconds by which a stretch may pass the end of its recording, as rounded times do
+MIN_REMEMBERED = 20  # fewer clips are not worth a file in the cache
+
+
+@dataclass(frozen=True)
+class Clip:
+    utterance: Utterance  # with its digest and length, if it is usable
+    fault: str = ""  # missing, corrupt, empty, silent, short, long, outside, damaged or rescaled
+    detail: str = ""
+
+    @property
+    def usable(self) -> bool:
+        return bool(self.utterance.digest)
+
+    @property
+    def problem(self) -> str | None:
+        words = {"short": "too short", "long": "too long, and was cut" if self.usable else "too long"}
+        words |= {"outside": "outside its recording"}
+        return (words.get(self.fault, self.fault) + (f" ({self.detail})" if self.detail else "")) or None
+
+
+def inspect_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> list[Clip]:
+    clips, known = [], KnownClips(utterances, data)
+    for clip in in_threads(lambda utterance: _inspect(utterance, data, known), utterances):
+        clips.append(clip)
+        on_progress("Checking audio", len(clips), len(utterances))
+    if len(clips) >= MIN_REMEMBERED:
+        known.save()
+    return clips
+
+
+def _inspect(utterance: Utterance, data: Data, known: KnownClips) -> Clip:
+    path, stamp = utterance.audio, None
+    if not is_address(path):
+        try:
+            found = _in_any_case(Path(path))
+        except OSError as error:
+            return Clip(utterance, "missing", str(error.strerror))
+        if found is None or found.is_dir():
+            return Clip(utterance, "missing")
+        status = found.stat()
+        if status.st_size == 0:
+            return Clip(utterance, "empty")
+        path, stamp = str(found), stamp_of(found, status)
+        stamp = stamp and stamp + (f" {utterance.start} {utterance.end}" if utterance.start or utterance.end else "")
+    if stamp and stamp in known.earlier:
+        digest, seconds = known.earlier[stamp]
+        clip = Clip(replace(utterance, audio=path, digest=digest, seconds=seconds))
+    else:
+        clip = _listen(utterance, path, data)
+    if stamp and not clip.fault:
+        known.now[stamp] = (clip.utterance.digest, clip.utterance.seconds)
+    return clip
+
+
+def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
+    wanted = math.inf if utterance.end is None else utterance.end - utterance.start
+    try:
+        sound = audio.listen(path, min(wanted, data.max_seconds + 0.01), utterance.start)
+        is_long = len(sound.samples) > round(data.max_seconds * SAMPLE_RATE)
+        if is_long:
+            sound = audio.listen(path, data.max_seconds, utterance.start)
+    except audio.MissingAudio:
+        return Clip(utterance, "missing")
+    except audio.AudioError as error:
+        return Clip(utterance, "corrupt", str(error))
+    samples, seconds = sound.samples, len(sound.samples) / SAMPLE_RATE
+    if (utterance.start and not seconds) or (not is_long and seconds + END_SLACK < wanted < math.inf):
+        return Clip(utterance, "outside", f"the recording has {audio.duration(path) or 0:.1f} s")
+    if seconds == 0:
+        return Clip(utterance, "empty")
+    if seconds < data.min_seconds:
+        return Clip(utterance, "short", f"{seconds:.3f} s")
+    if np.abs(samples).max() < SILENCE:
+        return Clip(utterance, "silent")
+    usable = replace(utterance, audio=path, digest=digest(samples), seconds=seconds)
+    decoded.keep(usable.digest, samples)
+    if is_long:
+        length = wanted if utterance.end else (audio.duration(path) or utterance.start) - utterance.start
+        return Clip(
+            usable if data.long_clips == "truncate" else utterance,
+            "long",
+            f"{length:.0f} s" if length else "",
+        )
+    if sound.bad_packets:
+        return Clip(usable, "damaged", f"{sound.bad_packets} packet(s)")
+    return Clip(usable, "rescaled" * sound.is_rescaled)
+
+
+def _in_any_case(path: Path) -> Path | None:
+    """Manifests written on Windows or macOS may spell a name in another case than the file does."""
+    if path.exists():
+        return path
+    folder = _in_any_case(path.parent) if path.parent != path else None
+    if folder is None or not folder.is_dir():
+        return None
+    matches = _names_in(folder, folder.stat().st_mtime_ns).get(fold(path.name), [])
+    return folder / matches[0] if len(matches) == 1 else None
+
+
+@functools.lru_cache(maxsize=64)
+def _names_in(folder: Path, changed: int) -> dict[str, list[str]]:
+    """Cached until the folder changes, since one wrong folder may be asked for every row."""
+    names: dict[str, list[str]] = {}
+    for entry in folder.iterdir():
+        names.setdefault(fold(entry.name), []).append(entry.name)
+    return names

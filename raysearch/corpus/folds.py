@@ -1,0 +1,66 @@
+"""Cross-validation by speaker, over all utterances outside the test split."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from raysearch.config.sections import Data
+from raysearch.corpus.utterances import Utterance
+from raysearch.errors import UserError
+
+REFIT = 0  # in place of a fold's number: all folds are trained on, and none is scored
+SCORED = "fold"  # the split of the fold that is left out
+STEERING_EVERY = 10
+
+
+def _cell(utterance: Utterance, data: Data) -> tuple[str, str]:
+    return utterance.key(data.stratum), utterance.key(data.group)
+
+
+def _drawn(utterances: Sequence[Utterance], count: int, data: Data) -> dict[str, int]:
+    """Each speaker's fold: the one that so far has least of the speaker's cell, and then least in all."""
+    speakers: dict[str, list[Utterance]] = defaultdict(list)
+    for utterance in utterances:
+        speakers[utterance.speaker].append(utterance)
+    if len(speakers) < count:
+        raise UserError(f"data.folds is {count}, but only {len(speakers)} speakers are outside the test split.")
+    names = random.Random(data.split_seed).sample(sorted(speakers), len(speakers))
+    folds, in_cell, in_all = {}, Counter[tuple[object, int]](), Counter[int]()
+    for name in sorted(names, key=lambda name: -len(speakers[name]).bit_length()):  # the large ones first
+        cell = _cell(speakers[name][0], data)
+        folds[name] = fold = min(range(1, count + 1), key=lambda fold: (in_cell[cell, fold], in_all[fold]))
+        in_cell[cell, fold] += len(speakers[name])
+        in_all[fold] += len(speakers[name])
+    return folds
+
+
+def assign_folds(utterances: Sequence[Utterance], data: Data) -> None:
+    members = [utterance for utterance in utterances if utterance.split != "test"]
+    column = data.folds if isinstance(data.folds, str) else "speaker"
+    if lacking := [utterance.id for utterance in members if not utterance.value(column)]:
+        raise UserError(
+            f"data.folds needs the {column} of every utterance outside the test split, but {len(lacking)} have none, "
+            f"such as {lacking[0]}."
+        )
+    if isinstance(data.folds, int):
+        folds = _drawn(members, data.folds, data)
+    else:
+        folds = {name: number for number, name in enumerate(sorted({u.value(column) for u in members}), 1)}
+        if len(folds) < 2:
+            raise UserError(f"data.folds is {column}, but that column has a single value outside the test split.")
+    for utterance in members:
+        utterance.fold = folds[utterance.value(column)]
+
+
+def splits_for_fold(utterances: Sequence[Utterance], fold: int, data: Data) -> list[Utterance]:
+    """The fold is only scored. Of the rest, a tenth of each cell is the dev split, which steers the objective."""
+    scored = [replace(utterance, split=SCORED) for utterance in utterances if utterance.fold == fold != REFIT]
+    heard, chance = {utterance.digest for utterance in scored} - {""}, random.Random(f"{data.split_seed} {fold}")
+    rest = [u for u in utterances if u.fold not in (0, fold) and u.digest not in heard]
+    steering, seen = set(), Counter[tuple[str, str]]()
+    for utterance in sorted(rest, key=lambda utterance: (utterance.label, chance.random())):
+        seen[cell := _cell(utterance, data)] += 1
+        if seen[cell] % STEERING_EVERY == 2:  # and not the first, which may be the cell's only one
+            steering.add(utterance.id)
+    return [replace(utterance, split="dev" if utterance.id in steering else "train") for utterance in rest] + scored

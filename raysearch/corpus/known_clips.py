@@ -1,0 +1,45 @@
+"""What an earlier check found in each sound clip, so that the next one decodes only files that have changed."""
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import av
+
+from raysearch.config.sections import Data
+from raysearch.corpus.utterances import Utterance
+from raysearch.features.cache import cache_root
+from raysearch.whole_files import put_whole
+
+FORMAT = 1
+SETTLED_SECONDS = 3  # a file that is younger could be written again within one tick of its file system's clock
+
+
+def stamp_of(path: Path, status: os.stat_result) -> str | None:
+    """Changes whenever the file does. Copying tools can set its modification time back, but not its change time."""
+    if time.time() - status.st_ctime < SETTLED_SECONDS:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {path}"
+
+
+class KnownClips:
+    """By stamp, the digest and the length of one corpus' clips. A cache that cannot be read or written is no error."""
+
+    def __init__(self, utterances: Sequence[Utterance], data: Data) -> None:
+        corpus = [sorted(utterance.audio for utterance in utterances), data.min_seconds, data.max_seconds]
+        key = hashlib.blake2b(json.dumps([*corpus, av.__version__]).encode(), digest_size=16).hexdigest()
+        self._path = cache_root() / f"clips-{FORMAT}" / f"{key}.json"
+        self.earlier: dict[str, tuple[str, float]] = {}
+        self.now: dict[str, tuple[str, float]] = {}
+        with contextlib.suppress(OSError, ValueError):
+            self.earlier = json.loads(self._path.read_text())
+
+    def save(self) -> None:
+        if self.now.keys() == self.earlier.keys():
+            return
+        with contextlib.suppress(OSError):
+            put_whole(self._path, lambda partial: partial.write_text(json.dumps(self.now)))

@@ -1,0 +1,91 @@
+"""The demo's corpus: synthetic speech in which prosody alone carries the emotion.
+
+Women are a tenth of the training data and half of dev and test. A high pitch marks joy and anger, and also
+a woman's voice, so a model that has heard few women misreads them.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from raysearch.corpus.espeak import Espeak, Prosody
+from raysearch.progress import OnProgress, ignore
+from raysearch.text import csv_text
+
+VERSION = 1  # of the recipe below: a corpus is kept under it, and must be made again when the recipe changes
+
+_SENTENCES = {
+    "en": (
+        "The train leaves at nine.",
+        "She put the key on the table.",
+        "We will meet on Monday.",
+        "The letter came this morning.",
+        "He opened the window.",
+        "They moved to the coast.",
+    ),
+    "de": (
+        "Der Zug fährt um neun.",
+        "Der Schlüssel liegt dort.",
+        "Wir sehen uns am Montag.",
+        "Der Brief kam heute früh.",
+        "Er öffnet das Fenster.",
+        "Sie wohnen jetzt am Meer.",
+    ),
+    "ja": (  # kana only: eSpeak NG cannot read kanji
+        "でんしゃは くじに でます",
+        "かぎは そこに あります",
+        "げつようびに あいます",
+        "けさ てがみが きました",
+        "かれは まどを あけた",
+        "うみの そばに すみます",
+    ),
+}
+EMOTIONS = {
+    "neutral": Prosody(rate=175, pitch=45, pitch_range=35, volume=90),
+    "joy": Prosody(rate=195, pitch=72, pitch_range=85, volume=105),
+    "anger": Prosody(rate=215, pitch=55, pitch_range=60, volume=150),
+    "sadness": Prosody(rate=145, pitch=28, pitch_range=15, volume=60),
+}
+_JITTER = np.array([10, 5, 8, 10])  # standard deviation of each part of the prosody, between utterances
+VOICES = {"female": ("f1", "f2", "f3", "f4", "f5"), "male": ("m1", "m2", "m3", "m4", "m7")}
+# Speakers per language. Each says every emotion once.
+_SPEAKERS = {
+    "train": {"female": 12, "male": 108},
+    "dev": {"female": 30, "male": 30},
+    "test": {"female": 30, "male": 30},
+}
+
+
+def synthesise_corpus(
+    folder: Path, seed: int, on_progress: OnProgress = ignore, sizes: dict[str, dict[str, int]] = _SPEAKERS
+) -> Path:
+    """Write the clips and return their manifest. A finished corpus is left as it is."""
+    manifest = folder / "manifest.csv"
+    if manifest.exists():
+        return manifest
+    (folder / "audio").mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(seed)
+    speakers = [
+        (split, language, gender, number)
+        for split, genders in sizes.items()
+        for language in _SENTENCES
+        for gender, size in genders.items()
+        for number in range(size)
+    ]
+    espeak = Espeak()
+    rows = []
+    for done, (split, language, gender, number) in enumerate(speakers, 1):
+        speaker = f"{language}-{split}-{gender[0]}{number:03d}"
+        voice = f"{language}+{random.choice(VOICES[gender])}"
+        habit = random.normal(0, _JITTER / 3)
+        for label, prosody in EMOTIONS.items():
+            text = str(random.choice(_SENTENCES[language]))
+            spoken = Prosody(*(round(part) for part in prosody + habit + random.normal(0, _JITTER)))
+            name = f"audio/{speaker}-{label}.wav"
+            (folder / name).write_bytes(espeak.speak(text, voice, spoken))
+            rows.append((name, label, gender, language, speaker, split, text))
+        on_progress("Synthesising speech", done, len(speakers))
+    partial = folder / "manifest.partial"
+    header = ("audio", "label", "gender", "language", "speaker", "split", "transcript")
+    partial.write_bytes(csv_text([header, *rows]).encode())
+    return partial.replace(manifest)

@@ -1,0 +1,150 @@
+"""Tables as people lay them out: a title above the header, and other names for the columns."""
+
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from raysearch.corpus.tables.formats import MAX_BYTES, Rows, check_rows, readings
+from raysearch.errors import UserError, some
+from raysearch.remote import is_address, read_address
+from raysearch.text import as_key
+
+_HEADER_WITHIN = 50  # rows of title and notes that may stand above the header
+
+Aliases = Mapping[str, Sequence[str]]  # a column's name, and what else people call it
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: dict[str, list[str]]
+    lines: list[int]
+    headers: dict[str, str] = field(default_factory=dict)  # each column's, as the file spells it
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def column(self, name: str) -> list[str]:
+        """A column that the table lacks is empty."""
+        return self.columns.get(name) or [""] * len(self)
+
+    def rows(self) -> Iterator[dict[str, str]]:
+        return (dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True))
+
+    def error(self, row: int, message: str) -> UserError:
+        return UserError(f"{self.path}, line {self.lines[row]}: {message}")
+
+    def require_filled(self, *names: str) -> None:
+        for name in names:
+            if "" in self.columns[name]:
+                count = self.columns[name].count("")
+                more = f" ({count} such rows)" if count > 1 else ""
+                raise self.error(self.columns[name].index(""), f"{name} is empty{more}. Fill it in or remove the row.")
+
+    def require_unique(self, name: str) -> None:
+        first: dict[str, int] = {}
+        for row, value in enumerate(self.column(name)):
+            if value and first.setdefault(value, row) != row:
+                raise self.error(row, f"{name} {value!r} is already on line {self.lines[first[value]]}.")
+
+
+def read_table(
+    path: str | Path,
+    required: Sequence[str],
+    aliases: Aliases | None = None,
+    last_resorts: Aliases | None = None,
+    given: Mapping[str, str | None] | None = None,
+) -> Table:
+    """The table under the first row that names every required column. Other columns are kept too.
+
+    A column is found by the header that the user has `given` for it, else by its name, its `aliases`, or its
+    `last_resorts`. What is given as None is dropped.
+    """
+    if is_address(path):
+        return _read_remote(str(path), lambda copy: read_table(copy, required, aliases, last_resorts, given))
+    path, aliases, last_resorts, given = Path(path).expanduser(), aliases or {}, last_resorts or {}, given or {}
+    spellings = {name: [name, *aliases.get(name, ()), *last_resorts.get(name, ())] for name in required}
+    spellings |= {name: [_key(header)] for name, header in given.items() if header}
+    closest: list[str] = []
+    missing = list(spellings)
+    for rows in map(iter, readings(path)):
+        for _, cells in itertools.islice(rows, _HEADER_WITHIN):
+            header = list(map(_key, cells))
+            lacks = [name for name, own in spellings.items() if set(own).isdisjoint(header)]
+            if not lacks:
+                names = _column_names(path, header, aliases, given)
+                return _with_last_resorts(_collect(path, names, required, cells, rows), last_resorts, given)
+            if len(lacks) < len(missing) or not any(closest):
+                closest, missing = cells, lacks
+    if not any(closest):
+        raise UserError(f"{path} is empty.")
+    wanted = "; ".join(" or ".join(spellings[name][:4]) for name in missing)
+    remedy = f" Name yours with --column {missing[0]}=HEADER, or data.columns in a spec." if last_resorts else ""
+    raise UserError(f"{path} lacks a column: {wanted}. Its header seems to be: {some(closest, 12)[:300]}.{remedy}")
+
+
+def _key(header: str) -> str:
+    return as_key(header).lstrip("#_")
+
+
+def _with_last_resorts(table: Table, last_resorts: Aliases, given: Mapping[str, str | None]) -> Table:
+    """Such a column keeps its own name too."""
+    for name, others in last_resorts.items():
+        if name not in (*table.columns, *given) and (found := [other for other in others if other in table.columns]):
+            table.columns[name], table.headers[name] = table.columns[found[0]], table.headers[found[0]]
+    return table
+
+
+def _read_remote(address: str, read: Callable[[Path], Table]) -> Table:
+    shown = address.partition("?")[0]
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, f"table{Path(shown).suffix}")
+        try:
+            copy.write_bytes(read_address(address, MAX_BYTES))
+            return replace(read(copy), path=Path(shown.partition("://")[2]))
+        except FileNotFoundError:
+            raise UserError(f"{shown} does not exist.") from None
+        except UserError as error:
+            raise UserError(str(error).replace(str(copy), shown)) from None
+
+
+def _column_names(path: Path, header: list[str], aliases: Aliases, given: Mapping[str, str | None]) -> list[str]:
+    renamed = {name: f"{name}_unused" for name in given} | {_key(own): name for name, own in given.items() if own}
+    header = names = [renamed.get(name, name) for name in header]
+    for name, others in aliases.items():
+        candidates = [] if name in given else sorted(set(header) & set(others))
+        if name not in header and len(candidates) > 1:
+            raise UserError(f"{path}: {' and '.join(candidates)} could each be the {name}. Rename one to {name}.")
+        if name not in header and candidates:
+            names = [name if other == candidates[0] else other for other in names]
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise UserError(f"{path} has two columns called {name}. Rename or remove one.")
+    return names
+
+
+def _collect(path: Path, names: list[str], required: Sequence[str], header: list[str], rows: Rows) -> Table:
+    width = max(index for index, name in enumerate(names) if name) + 1
+    header = [cell.strip() for cell in header[:width]]
+    # By column, so that a large table is a few lists for the garbage collector and not one per row.
+    columns: list[list[str]] = [[] for _ in range(width)]
+    lines, needed = [], max((names.index(name) for name in required if name in names), default=0) + 1
+    for line, raw in rows:
+        cells = [cell.strip() for cell in raw]
+        if not any(cells) or cells[:width] == header:  # blank, or the header again where files were joined
+            continue
+        if any(cells[len(names) :]) or len(cells) < needed:
+            raise UserError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {len(names)}. "
+                "Mend or remove the row; text that holds the delimiter needs double quotes."
+            )
+        for column, cell in zip(columns, cells + [""] * (width - len(cells)), strict=False):
+            column.append(cell)
+        lines.append(line)
+        check_rows(path, len(lines))
+    if not lines:
+        raise UserError(f"{path} has a header but no rows.")
+    named = {name: column for name, column in zip(names, columns, strict=False) if name}
+    return Table(path, named, lines, {name: own for name, own in zip(names, header, strict=False) if name})

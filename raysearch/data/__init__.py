@@ -1,1 +1,0 @@
-"""Manifests, audio and the feature cache."""

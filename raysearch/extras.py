@@ -1,0 +1,16 @@
+"""The libraries that only `raysearch[train]` installs."""
+
+import importlib.util
+
+from raysearch.errors import UserError
+
+SEARCH_MODULES = ("ray", "optuna", "deepspeed")
+
+
+def require_train_extra(*modules: str) -> None:
+    for module in ("torch", "transformers", "peft", *modules):
+        if importlib.util.find_spec(module) is None:
+            raise UserError(
+                f"This command needs the training stack, and {module} is not installed. "
+                "Install raysearch with its `train` extra: pip install '.[train]' in a clone."
+            )

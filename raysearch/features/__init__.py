@@ -1,0 +1,1 @@
+"""Audio as samples, and a frozen encoder's features in a cache."""

@@ -1,0 +1,159 @@
+"""Any audio file as 16 kHz mono, through the FFmpeg that PyAV bundles."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from raysearch.errors import StorageError
+from raysearch.features.samples import SAMPLE_RATE
+from raysearch.remote import is_address, read_address
+
+MAX_REMOTE_BYTES = 2**30  # a file in an object store is fetched whole
+EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".mp4", ".webm", ".sph", ".nist")
+_RUN_UP = 1.0  # seconds before a stretch at which decoding starts, since a codec needs what came before
+
+
+class AudioError(Exception):
+    """The file holds no audio that can be decoded."""
+
+
+class MissingAudio(AudioError):
+    """There is no such file."""
+
+
+@dataclass(frozen=True)
+class Sound:
+    samples: np.ndarray
+    bad_packets: int = 0  # that were passed over
+    is_rescaled: bool = False
+
+
+_fetched = functools.lru_cache(maxsize=2)(read_address)  # the segments of a long recording come one after another
+
+
+@contextlib.contextmanager
+def _opened(path: str | Path, is_segment: bool = False) -> Iterator[Any]:
+    """An open file and no protocols, so that neither a name nor a playlist is ever taken for an address."""
+    fetch = _fetched if is_segment else read_address
+    with (
+        io.BytesIO(fetch(str(path), MAX_REMOTE_BYTES)) if is_address(path) else Path(path).open("rb") as file,
+        av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore") as media,
+    ):
+        yield media
+
+
+class _Frames:
+    """A stream's frames from a time on. A packet that cannot be decoded is passed over."""
+
+    def __init__(self, media: Any, start: float) -> None:
+        if not media.streams.audio:
+            raise AudioError("it has no audio stream")
+        self._media, self._stream, self._start = media, media.streams.audio[0], start
+        self._origin = self._stream.start_time or 0
+        self.good, self.errors, self.early = 0, list[av.FFmpegError](), 0
+        if start > _RUN_UP:
+            media.seek(self._origin + int((start - _RUN_UP) / self._stream.time_base), stream=self._stream)
+
+    def __iter__(self) -> Iterator[av.AudioFrame]:
+        for packet in self._media.demux(self._stream):
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError as error:
+                self.errors.append(error)
+                continue
+            for frame in frames:
+                if not self.good and self._start:  # `early` is the samples that come before the start
+                    at = (frame.pts - self._origin) * self._stream.time_base if self._start > _RUN_UP else 0
+                    self.early = max(round((self._start - at) * frame.sample_rate), 0)
+                self.good, frame.pts = self.good + 1, None
+                yield frame
+
+
+def _channels(frames: _Frames, limit: int) -> np.ndarray:
+    """[samples, channels]. They are kept through the resampler, whose own downmix is not normalised and clips."""
+    resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE)
+    waiting = av.AudioFifo()  # a call of the resampler for each 20 ms would take longer than decoding does
+    blocks, length = list[np.ndarray](), 0
+
+    def keep(frame: av.AudioFrame | None) -> int:
+        new = [out.to_ndarray().reshape(out.samples, -1) for out in resampler.resample(frame)]
+        blocks.extend(new)
+        return sum(map(len, new))
+
+    for frame in frames:
+        waiting.write(frame)
+        if dropped := min(frames.early, waiting.samples):
+            waiting.read(dropped)
+            frames.early -= dropped
+        if waiting.samples and length + waiting.samples * SAMPLE_RATE // frame.sample_rate >= limit:
+            length += keep(waiting.read())
+            if length >= limit:
+                break
+    if waiting.samples:
+        keep(waiting.read())
+    keep(None)  # the resampler holds back its last samples until it is flushed
+    return np.concatenate(blocks)[:limit] if blocks else np.zeros((0, 1), dtype=np.float32)
+
+
+def listen(path: str | Path, max_seconds: float, start: float = 0.0, as_first_released: bool = False) -> Sound:
+    """At most `max_seconds` of a file from `start`, as float32 in [-1, 1]. The rest is never decoded."""
+    try:
+        with _opened(path, start > 0) as media:
+            samples = _channels(frames := _Frames(media, start), round(max_seconds * SAMPLE_RATE))
+    except StorageError:
+        raise
+    except FileNotFoundError:
+        raise MissingAudio("it does not exist") from None
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise AudioError(getattr(error, "strerror", None) or str(error)) from None
+    if len(frames.errors) > frames.good / 4:
+        raise AudioError(f"{len(frames.errors)} of its {len(frames.errors) + frames.good} packets cannot be decoded")
+    if not np.isfinite(samples).all():
+        raise AudioError("it holds samples that are not finite")
+    if not len(samples):
+        return Sound(samples[:, 0])
+    # Floats may overshoot 1 a little. Far beyond that they are whole numbers of 16, 24 or 32 bits, written as floats.
+    peak = 0 if as_first_released else np.abs(samples).max()
+    scale = next((2.0**bits for bits in (0, 15, 23) if peak <= 8 * 2**bits), 2.0**31)
+    mixed = (_first_downmix if as_first_released else _downmix)(samples / np.float32(scale))
+    return Sound(np.clip(mixed, -1, 1), len(frames.errors), scale > 1)
+
+
+def decode(path: str | Path, max_seconds: float) -> np.ndarray:
+    return listen(path, max_seconds).samples
+
+
+def _downmix(samples: np.ndarray) -> np.ndarray:
+    """A mean in which faint channels count less, so that speech in the centre of 5.1 keeps its level."""
+    power = np.square(samples).mean(axis=0)
+    if not (most := power.max()):
+        return samples[:, 0]
+    weights = np.minimum(4 * power / most, 1)
+    mixed = samples.mean(axis=1) if weights.min() == 1 else samples @ weights / weights.sum()
+    share = min(
+        10 * np.square(mixed).mean() / most, 1
+    )  # channels in opposite phase cancel; then the loudest takes over
+    return mixed if share == 1 else share * mixed + (1 - share) * samples[:, power.argmax()]
+
+
+def _first_downmix(samples: np.ndarray) -> np.ndarray:
+    """For runs that stored the digests of this."""
+    power = np.square(samples).mean(axis=0)
+    mixed = samples[:, power >= power.max() / 100].mean(axis=1)
+    return mixed if np.square(mixed).mean() >= power.max() / 100 else samples[:, power.argmax()]
+
+
+def duration(path: str | Path) -> float | None:
+    """The length that the file's header states, in seconds."""
+    try:
+        with _opened(path) as media:
+            return None if media.duration is None else media.duration / av.time_base
+    except (av.FFmpegError, OSError):
+        return None

@@ -1,0 +1,207 @@
+"""Frozen encoder features, computed once and found again by audio content and encoder.
+
+One file per clip, put in place whole. So an interrupted fill goes on where it stopped, and several
+processes can fill one cache together without a lock. A file is NumPy's format, followed by its checksum.
+"""
+
+import contextlib
+import functools
+import hashlib
+import io
+import itertools
+import json
+import math
+import os
+import random
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, Protocol
+
+import numpy as np
+
+from raysearch.errors import UserError
+from raysearch.features.decoded import Checked, ClipUnavailable, read_clip
+from raysearch.parallel import in_threads
+from raysearch.progress import OnProgress, ignore
+from raysearch.whole_files import put_whole
+
+FORMAT = 1
+Encode = Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]  # each clip's samples to its [tokens, width]
+SHARD_CLIPS = 32
+STRETCH_CLIPS = 256  # of like length, which one process encodes in a row
+
+
+class Exchange(Protocol):
+    """Where the nodes of a cluster hand features to each other, in shards."""
+
+    def fetch(self, shard: str) -> bytes | None: ...
+
+    def claim(self, shard: str) -> bool:
+        """Whether this process is to encode it. A claim lapses if its process is lost."""
+
+    def publish(self, shard: str, content: bytes) -> None: ...
+
+
+def cache_root() -> Path:
+    if not (folder := os.environ.get("RAYSEARCH_CACHE")):
+        import platformdirs
+
+        folder = platformdirs.user_cache_dir("raysearch")
+    return Path(folder).expanduser().absolute()
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    """Parsing a header takes longer than reading a small file does."""
+    shape, _, kind = np.lib.format.read_array_header_1_0(io.BytesIO(header))
+    return shape, kind
+
+
+def _unpacked(content: bytes) -> np.ndarray:
+    start = 10 + int.from_bytes(content[8:10], "little")
+    shape, kind = _layout(content[8:start])
+    features = np.frombuffer(content, kind, math.prod(shape), start).reshape(shape)
+    body, checksum = content[: start + features.nbytes], content[start + features.nbytes :]
+    # Earlier releases wrote no checksum. No token's features are all 0, as a block that was never written is.
+    if checksum != zlib.crc32(body).to_bytes(4) if checksum else not features.any(axis=-1).all():
+        raise ValueError("its content has changed")
+    return features
+
+
+def _packed(features: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), np.ascontiguousarray(features))
+    return buffer.getvalue() + zlib.crc32(buffer.getvalue()).to_bytes(4)
+
+
+def _cut(utterances: list[Checked], size: int) -> list[list[Checked]]:
+    return [utterances[start : start + size] for start in range(0, len(utterances), size)]
+
+
+class FeatureCache:
+    def __init__(self, encoder: Mapping[str, Any]) -> None:
+        """`encoder` holds everything that the features depend on, besides the audio."""
+        key = hashlib.blake2b(json.dumps(encoder, sort_keys=True).encode(), digest_size=8).hexdigest()
+        self.folder = cache_root() / f"features-{FORMAT}" / key
+        self.has_spread = bool(encoder.get("spread"))  # if so, a clip's last tokens are its mean and its deviation
+        self._sound: set[str] = set()
+
+    def _path(self, utterance: Checked) -> Path:
+        return self.folder / utterance.digest[:2] / f"{utterance.digest}.npy"
+
+    def get(self, utterance: Checked) -> np.ndarray:
+        try:
+            return _unpacked(self._path(utterance).read_bytes())
+        except (OSError, ValueError, SyntaxError, TokenError) as error:
+            self._sound.discard(utterance.digest)
+            raise ClipUnavailable(
+                f"{self._path(utterance)} is missing or damaged ({error}). The same command computes it again."
+            ) from None
+
+    def _has(self, utterance: Checked) -> bool:
+        if utterance.digest not in self._sound:
+            with contextlib.suppress(UserError):
+                self.get(utterance)
+                self._sound.add(utterance.digest)
+        return utterance.digest in self._sound
+
+    @functools.cached_property
+    def _lock(self) -> Any:
+        from filelock import FileLock  # only the training stack has it
+
+        return FileLock(self.folder / ".filling")
+
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator[None]:
+        """For a process that fills it with all of the machine's cores. Others wait, and then find it filled."""
+        with self._lock:
+            yield
+
+    def _wait_while_reserved(self, on_progress: OnProgress) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError), self._lock.acquire(timeout=5):
+                return
+            on_progress("Waiting for features", 1, 1)  # or a worker would count as hung
+
+    def missing(self, utterances: Sequence[Checked]) -> list[Checked]:
+        """One for each clip that is not there, in the order of their lengths."""
+        lacking = {utterance.digest: utterance for utterance in utterances if not self._has(utterance)}
+        return sorted(lacking.values(), key=lambda utterance: utterance.seconds)
+
+    def fill(
+        self,
+        utterances: Sequence[Checked],
+        load_encoder: Callable[[], Encode],
+        on_progress: OnProgress = ignore,
+        exchange: Exchange | None = None,
+        samples_of: Callable[[Checked], np.ndarray] = read_clip,
+    ) -> None:
+        """Encode what is missing. The encoder is loaded only if something is."""
+        if not self.missing(utterances):
+            return
+        self._wait_while_reserved(on_progress)
+        clips = {utterance.digest: utterance for utterance in utterances}
+        lacking = self.missing(utterances)
+        missing = {utterance.digest for utterance in lacking}
+        encoder = functools.cache(load_encoder)
+
+        def arrived(utterance: Checked) -> None:
+            missing.discard(utterance.digest)
+            on_progress("Encoding audio", len(clips) - len(missing), len(clips))
+
+        def encode(some: Iterable[Checked]) -> None:
+            begun = deque[Checked]()
+
+            def still_missing() -> Iterator[Checked]:
+                for utterance in some:
+                    if self._has(utterance):  # from another process
+                        arrived(utterance)
+                    else:
+                        begun.append(utterance)
+                        yield utterance
+
+            waiting = still_missing()
+            if first := next(waiting, None):
+                for features in encoder()(in_threads(samples_of, itertools.chain([first], waiting))):
+                    self._put(begun[0], features)
+                    arrived(begun.popleft())
+
+        if exchange is None:
+            # Each process in its own order, so they seldom meet.
+            stretches = _cut(lacking, STRETCH_CLIPS)
+            encode(itertools.chain(*random.Random().sample(stretches, len(stretches))))
+            return
+        shards = _cut(sorted(clips.values(), key=lambda utterance: (utterance.seconds, utterance.digest)), SHARD_CLIPS)
+        while wanted := [shard for shard in shards if any(utterance.digest in missing for utterance in shard)]:
+            for shard in random.Random().sample(wanted, len(wanted)):
+                if self._exchanged(shard, exchange, encode):
+                    for utterance in shard:
+                        arrived(utterance)
+            if missing:  # others are encoding the rest
+                on_progress("Encoding audio", len(clips) - len(missing), len(clips))
+                time.sleep(0.5)
+
+    def _exchanged(self, shard: list[Checked], exchange: Exchange, encode: Callable[[list[Checked]], None]) -> bool:
+        """Whether the shard is on this node now."""
+        if all(map(self._has, shard)):  # from another worker of this node
+            return True
+        digests = "".join(utterance.digest for utterance in shard)
+        name = f"{self.folder.name}-{hashlib.blake2b(digests.encode(), digest_size=12).hexdigest()}.npz"
+        if content := exchange.fetch(name):
+            with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+                for utterance in shard:
+                    self._put(utterance, arrays[utterance.digest])
+            return True
+        if not exchange.claim(name):
+            return False
+        encode(shard)
+        packed = io.BytesIO()
+        np.savez(packed, allow_pickle=False, **{utterance.digest: self.get(utterance) for utterance in shard})
+        exchange.publish(name, packed.getvalue())
+        return True
+
+    def _put(self, utterance: Checked, features: np.ndarray) -> None:
+        put_whole(self._path(utterance), lambda partial: partial.write_bytes(_packed(features)))

@@ -1,0 +1,1 @@
+"""Beginning or resuming a run, and taking a search to its end."""

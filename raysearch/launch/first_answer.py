@@ -1,0 +1,73 @@
+"""A search's first answer: its linear heads, made in the driver while Ray starts."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from raysearch.features.cache import FeatureCache
+from raysearch.model.sources.staging import stage
+from raysearch.progress import OnProgress, Say
+from raysearch.results.choice import standing_choice
+from raysearch.results.front import Front
+from raysearch.results.status import is_out_of_time
+from raysearch.results.wording import first_answer_text
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.pins import pinned
+from raysearch.training.heads import heads_spec, heard_in_a_search, lacks_heads, record_heads
+
+
+class _Abandoned(Exception):
+    """The search has ended first."""
+
+
+def _fill_on_the_cpu(run: RunFolder, cache: FeatureCache, on_progress: OnProgress) -> bool:
+    """Not where the trials have GPUs, whose workers encode faster."""
+    import torch
+
+    from raysearch.model.backbones import backbone_for
+    from raysearch.model.encoding import FrozenEncoder
+
+    if run.info.spec.resources.gpus_per_worker != 0 and torch.cuda.device_count():
+        return False
+    encoder = functools.partial(FrozenEncoder, backbone_for(heads_spec(run).model), torch.device("cpu"))
+    cache.fill(heard_in_a_search(run), encoder, on_progress)
+    return True
+
+
+@contextlib.contextmanager
+def heads_meanwhile(run: RunFolder, is_local: bool, say: Say, on_progress: OnProgress) -> Iterator[None]:
+    """The driver of a cluster fetches no weights, so unless it has the features, a worker makes the heads."""
+    if not lacks_heads(run):
+        yield
+        return
+    cache = FeatureCache(stage(pinned(run.info.spec, run.info.models).model, run.info.labels))
+    ended, abandoned = threading.Event(), threading.Event()
+
+    def progress(task: str, done: int, total: int) -> None:
+        if abandoned.is_set():
+            raise _Abandoned
+        on_progress(task, done, total)
+
+    def work() -> None:
+        with cache.reserved():
+            if not cache.missing(heard_in_a_search(run)) or (is_local and _fill_on_the_cpu(run, cache, progress)):
+                record_heads(run, cache)
+        while lacks_heads(run):
+            if ended.wait(2):
+                return
+        front = Front.of_run(run)
+        say(first_answer_text(front, standing_choice(run, front).checkpoint, run.location))
+
+    with ThreadPoolExecutor(1) as thread:
+        made = thread.submit(work)
+        try:
+            yield
+            if not is_out_of_time(run):
+                ended.set()
+                if (fault := made.exception()) and lacks_heads(run):
+                    raise fault
+        finally:
+            ended.set()
+            abandoned.set()

@@ -1,0 +1,168 @@
+"""Create a run folder from a spec, or make sure that an existing one is the same run."""
+
+import contextlib
+import importlib.metadata
+import importlib.util
+import os
+import pwd
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from raysearch import __version__
+from raysearch.config.sections import ON_ANY_ENCODER
+from raysearch.config.spec import Spec
+from raysearch.corpus.check import CheckedCorpus, check_corpus
+from raysearch.corpus.gendered_words import WordLists
+from raysearch.corpus.manifest import fingerprint, read_corpus
+from raysearch.corpus.problems import Reading
+from raysearch.corpus.utterances import cells_of, judging
+from raysearch.errors import UserError
+from raysearch.fairness.cells import Cells
+from raysearch.fairness.measures import MEASURES
+from raysearch.fairness.metrics import COMPARABLE, Outcomes, guessing_wf1, languages_with_a_gap, summarise
+from raysearch.features.cache import cache_root
+from raysearch.features.decoded import decoding_once
+from raysearch.launch.resuming import changed_code, require_same_run
+from raysearch.progress import OnProgress, Say, ignore
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.lease import hold_lease
+from raysearch.runs.records import RunInfo
+from raysearch.search.policy.warm_start import earlier_trials
+
+_LIBRARIES = ("torch", "transformers", "peft", "deepspeed", "ray", "optuna", "numpy", "av")
+
+
+def run_folder_at(out: str | Path) -> RunFolder:
+    """A job's working folder is a temporary copy, so there a relative path counts from the home folder."""
+    if (
+        "://" not in str(out)
+        and "runtime_resources" in Path.cwd().parts
+        and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    ):
+        out = Path(pwd.getpwuid(os.getuid()).pw_dir) / Path(out).expanduser()
+    return RunFolder(out)
+
+
+def library_versions() -> dict[str, str]:
+    installed = [name for name in _LIBRARIES if importlib.util.find_spec(name)]
+    return {"raysearch": __version__} | {name: importlib.metadata.version(name) for name in installed}
+
+
+def _varied(spec: Spec, key: str) -> list[object]:
+    choices = spec.space.get(key)
+    included = [entry[key] for entry in spec.search.include if key in entry]
+    return [spec.values()[key], *(choices if isinstance(choices, list) else []), *included]
+
+
+def _require_a_gap(dev: Cells, labels: list[str], spec: Spec) -> None:
+    gap = spec.search.gap
+    if not languages_with_a_gap(dev, labels, "acc_gap"):  # which any two groups have
+        raise UserError(
+            f"No language has two values of {' & '.join(spec.data.group)} in the dev split, "
+            "so there is no gap to search on. `raysearch check` shows the counts."
+        )
+    if gap in MEASURES and not languages_with_a_gap(dev, labels, gap):
+        raise UserError(
+            f"In the dev split, the groups have too few emotions in common for the {MEASURES[gap].title}, "
+            f"so there is no gap to search on. {COMPARABLE} `raysearch check` shows the counts."
+        )
+
+
+def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[CheckedCorpus, str]:
+    """The corpus that a run would train on, and the fingerprint of its manifests."""
+    listed = read_corpus(spec.data, reading := Reading())
+    modalities = _varied(spec, "model.modality") if kind == "search" else [spec.model.modality]
+    if "multimodal" in modalities and not any(utterance.transcript for utterance in listed):
+        raise UserError("model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal.")
+    if spec.train.gender_swap or "train.gender_swap" in spec.space:
+        if "multimodal" not in modalities:
+            raise UserError("train.gender_swap changes transcripts, but model.modality is unimodal. Use multimodal.")
+        WordLists(spec.data.swap_words).require({utterance.language for utterance in listed})
+    data = spec.data if kind == "search" else spec.data.model_copy(update={"folds": None})
+    corpus = check_corpus(listed, data, on_progress, reading)
+    corpus.require_sound()
+    judged = judging(corpus.utterances)
+    dev, labels = cells_of(judged, spec.data), [utterance.label for utterance in judged]
+    if kind == "search":
+        _require_a_gap(dev, labels, spec)
+    summarise(Outcomes.of(dev, labels, labels[::-1]), spec.search.gap)  # a fault in the user's measure is met now
+    return corpus, fingerprint(listed)
+
+
+def with_its_head(spec: Spec, stored: Spec | None = None) -> Spec:
+    """Unset, `model.linear_head` is `start` wherever that can be. A run that resumes keeps what it began with."""
+    wanted = spec.model.linear_head
+    if "alone" in _varied(spec, "model.linear_head"):
+        raise UserError("model.linear_head is alone. Every search has the head alone, as its checkpoint `head`.")
+    if stored is None:
+        wanted = wanted or ("start" if spec.model.backbone in ON_ANY_ENCODER else "reference")
+    elif wanted is None or (wanted, stored.model.linear_head) == ("reference", None):
+        wanted = stored.model.linear_head
+    return spec.with_settings({"model.linear_head": wanted})
+
+
+def prepared(
+    spec: Spec, kind: Literal["search", "train"], say: Say, on_progress: OnProgress
+) -> tuple[RunInfo, CheckedCorpus]:
+    """Check the data and stage the model: a wrong name is met now, and every node will load the same weights."""
+    spec = with_its_head(spec)
+    corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
+    for problem in corpus.problems:
+        say(f"Note: {problem.message}")
+    window = spec.model.window_seconds
+    if spec.model.backbone == "classifier" and (cut := sum(u.seconds > window for u in corpus.utterances)):
+        say(f"Note: {cut} clips are longer than model.window_seconds ({window}), where a Whisper classifier stops.")
+    from raysearch.model.sources.staging import pin_models
+
+    labels = list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
+    if spec.model.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
+        raise UserError("model.load_in_4bit needs bitsandbytes. Install it, or raysearch's `4bit` extra.")
+    models = pin_models(spec, labels, searched=kind == "search")
+    dev = judging(corpus.utterances)
+    info = RunInfo(
+        kind=kind,
+        spec=spec,
+        labels=labels,
+        data_fingerprint=data_fingerprint,
+        guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev], spec.search.score),
+        versions=library_versions(),
+        models=models,
+        reader=2,
+    )
+    return info, corpus
+
+
+@contextlib.contextmanager
+def started_run(
+    out: str | Path,
+    spec: Spec,
+    kind: Literal["search", "train"],
+    say: Say = ignore,
+    on_progress: OnProgress = ignore,
+    synthetic: bool = False,
+) -> Iterator[RunFolder]:
+    """The run folder, new or resumed, and held against other writers. A refused start leaves nothing."""
+    run = run_folder_at(out)
+    if run.exists():
+        spec = with_its_head(spec, run.info.spec)
+        places = require_same_run(run, spec, kind)
+        with hold_lease(run.store):
+            say(f"Resuming {run.location}")
+            for name in changed_code(run, spec):
+                say(f"Note: the code of {name} has changed. What was trained stays, and nothing is shared with it.")
+            run.move_audio(places)
+            run.write_info(run.info.model_copy(update={"spec": spec}))
+            yield run
+        return
+    run.require_unused()
+    earlier = earlier_trials(spec) if kind == "search" else []
+    with decoding_once(cache_root()):
+        info, corpus = prepared(spec, kind, say, on_progress)
+        info = info.model_copy(update={"synthetic": synthetic})
+        with hold_lease(run.store):
+            if run.exists():
+                raise UserError(f"Another process has just started a run in {run.location}. Choose another --out.")
+            run.create(info, corpus, earlier)
+            say(f"Run folder: {run.location}")
+            yield run

@@ -1,0 +1,255 @@
+"""Where a model's files are: in a folder, or in the hub's cache at one commit, which is completed as they are needed.
+
+Nothing here asks for a listing of a repository, which a mirror may not serve.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import huggingface_hub as hub
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
+
+from raysearch.errors import ModelUnavailable, UserError
+from raysearch.model.sources import weight_files
+from raysearch.model.sources.remembered import recall, remember
+
+if TYPE_CHECKING:
+    from raysearch.runs.pins import Pin
+
+_CONFIG = "config.json"
+
+
+def source_of(name: str, pins: Sequence[Pin] = ()) -> Source:
+    """From a folder, or a hub name with or without `@revision`. A pin of that name is kept to."""
+    pin, path = next((pin for pin in pins if pin.name == name), None), Path(name).expanduser()
+    return Source(name, pin) if path.is_dir() or name.startswith(("/", ".", "~")) else _OnTheHub(name, pin)
+
+
+class Source:
+    """A model in a folder."""
+
+    def __init__(self, name: str, pin: Pin | None) -> None:
+        self.name, self.pin = name, pin
+        self.repository = name
+        self.revision: str | None = None
+        self._unreached: ModelUnavailable | None = None
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        """It has config.json, but perhaps nothing else yet."""
+        folder = Path(self.name).expanduser()
+        if not folder.is_dir():
+            raise ModelUnavailable(f"The model folder {self.name} does not exist.")
+        if not (folder / _CONFIG).is_file():
+            raise ModelUnavailable(f"{folder} is not a model folder: it needs config.json and its weights.")
+        self._require_pinned(folder)
+        return folder
+
+    def completed(self, part: str, fetch: Callable[..., object]) -> Path:
+        """The folder, with all that `fetch(repository, revision=...)` brings. That is called once for each `part`."""
+        return self.folder
+
+    def unreached(self, fault: UserError) -> UserError:
+        """The fault of a part that did not load, with the reason why the folder could not be completed."""
+        return ModelUnavailable(f"{fault} {self._unreached}") if self._unreached else fault
+
+    def weights(self) -> list[str]:
+        """Their files, which are then in the folder, and are the pinned ones."""
+        with self._reading():
+            if not (files := self._at_hand(self.folder)):
+                raise ModelUnavailable(f"{self.folder} is not a model folder: it needs config.json and its weights.")
+        return files
+
+    def fingerprints(self) -> dict[str, str]:
+        """Of the files of weights, which need not be here."""
+        with self._reading():
+            return weight_files.fingerprints(self.folder, self.weights())
+
+    def commit(self) -> str | None:
+        return None
+
+    def state(self) -> list[str]:
+        """Of the files that could change under the same pin."""
+        return [weight_files.state_of(path) for path in sorted(self.folder.iterdir()) if path.is_file()]
+
+    def require_unchanged(self) -> None:
+        """Refuses other weights than the pinned ones, if this machine has any. Nothing is fetched."""
+        if ((folder := Path(self.name).expanduser()) / _CONFIG).is_file():
+            self._require_pinned(folder)
+
+    def _entries(self, folder: Path) -> Sequence[str]:
+        """Of a model that is published in two formats, the pinned one."""
+        entries = weight_files.entries(folder)
+        if not self.pin:
+            return entries
+        is_safe = any(map(weight_files.is_safetensors, self.pin.weights))
+        return [entry for entry in entries if weight_files.is_safetensors(entry) == is_safe]
+
+    def _at_hand(self, folder: Path) -> list[str]:
+        return weight_files.whole_among(folder, [*self._entries(folder), *weight_files.entries(folder)])
+
+    def _require_pinned(self, folder: Path) -> None:
+        with self._reading():
+            if not self.pin or not (files := self._at_hand(folder)):
+                return
+            found, wanted = weight_files.fingerprints(folder, files), self.pin.weights
+        if file := next((file for file in found | wanted if found.get(file) != wanted.get(file)), None):
+            now, then = (own.get(file, "none")[:12] for own in (found, wanted))
+            raise ModelUnavailable(
+                f"{self.name} has other weights than the run was trained on: the SHA-256 of {folder / file} is {now}, "
+                f"and the record has {then}. Put the recorded weights there, or train a new run on these."
+            )
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, KeyError) as error:
+            raise ModelUnavailable(f"The files of the model {self.name} cannot be read: {error!r}") from None
+
+
+class _OnTheHub(Source):
+    def __init__(self, name: str, pin: Pin | None) -> None:
+        super().__init__(name, pin)
+        self.repository, _, asked = name.partition("@")
+        self._asked = asked or "main"
+        self.revision = (pin and pin.revision) or asked or None
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        is_pinned, cached = bool(self.pin and self.pin.revision), self._cached()
+        if cached and (is_pinned or recall(["used", str(cached)])):
+            return cached
+        with self._fetching():
+            if cached:  # by another program. It stays in use, unless the hub has moved on and could not complete it
+                with contextlib.suppress(Exception):
+                    if self._served(cached.name, retry=False) is None:
+                        cached = None
+            revision = self._revision_for(self.revision) if is_pinned and self.revision else self._asked
+            folder = cached or self._download(_CONFIG, revision).parent
+        remember(["used", str(folder)], True)
+        return folder
+
+    def completed(self, part: str, fetch: Callable[..., object]) -> Path:
+        # A file's absence from the cache does not tell whether the hub has it, so a whole fetch is remembered.
+        question = ["fetched", str(self.folder), part]
+        if (files := recall(question)) and all((self.folder / file).exists() for file in files):
+            return self.folder
+        try:
+            with self._fetching():
+                revision = self._revision_for(self.folder.name, retry=False)
+        except ModelUnavailable as error:
+            self._unreached = error
+            return self.folder  # it may be whole all the same, which its loader will find
+        with self._fetching():
+            fetch(self.repository, revision=revision)
+        remember(question, [path.name for path in self.folder.iterdir() if not path.name.startswith(".")])
+        return self.folder
+
+    def weights(self) -> list[str]:
+        with self._fetching():
+            if not self._at_hand(self.folder):
+                revision = self._revision_for(self.folder.name)
+                extras = [file for file in ["generation_config.json"] if self._metadata(file, revision)]
+                for file in extras + self._published(revision):
+                    self._download(file, revision)
+            if not (files := self._at_hand(self.folder)):
+                raise ModelUnavailable(f"{self.name} changed on the hub while it was being fetched. Try again.")
+        self._require_pinned(self.folder)
+        return files
+
+    def fingerprints(self) -> dict[str, str]:
+        if self.pin:
+            return self.pin.weights
+        with self._fetching():
+            if not self._at_hand(self.folder) and (told := self._told_fingerprints()):
+                return told
+        return super().fingerprints()
+
+    def commit(self) -> str | None:
+        return self.folder.name
+
+    def state(self) -> list[str]:
+        return []
+
+    def require_unchanged(self) -> None:
+        if folder := self._cached():
+            self._require_pinned(folder)
+
+    def _at_hand(self, folder: Path) -> list[str]:
+        return weight_files.whole_among(folder, self._entries(folder))
+
+    def _cached(self) -> Path | None:
+        with self._fetching():
+            found = hub.try_to_load_from_cache(self.repository, _CONFIG, revision=self.revision)
+        return Path(found).parent if isinstance(found, str) else None
+
+    def _told_fingerprints(self) -> dict[str, str] | None:
+        """The hub's tag of a large file is its SHA-256. None from a mirror that has tags of its own."""
+        question = ["fingerprints", str(self.folder)]
+        if not (tags := recall(question)):
+            revision = self._revision_for(self.folder.name)
+            tags = {file: getattr(self._metadata(file, revision), "etag", "") for file in self._published(revision)}
+            if not all(re.fullmatch("[0-9a-f]{64}", tag or "") for tag in tags.values()):
+                return None
+            remember(question, tags)
+        return tags
+
+    def _published(self, revision: str) -> list[str]:
+        entry = next((own for own in self._entries(self.folder) if self._metadata(own, revision)), None)
+        if entry is None:
+            raise ModelUnavailable(f"{self.name} has no weights, such as {self._entries(self.folder)[0]}, on the hub.")
+        if entry.endswith(weight_files.INDEX):
+            self._download(entry, revision)
+        return weight_files.shards(self.folder, entry)
+
+    def _served(self, commit: str, retry: bool) -> str | None:
+        """The name by which the hub gives that commit: a mirror may know it only by its branch."""
+        if self._metadata(_CONFIG, commit, retry):
+            return commit
+        found = hub.get_hf_file_metadata(hub.hf_hub_url(self.repository, _CONFIG, revision=self._asked))
+        return self._asked if found.commit_hash == commit else None
+
+    def _revision_for(self, commit: str, retry: bool = True) -> str:
+        if not (revision := self._served(commit, retry)):
+            raise ModelUnavailable(
+                f"{self.name} is needed at revision {commit}, which {hub.constants.ENDPOINT} no longer serves. "
+                "Set HF_ENDPOINT to a hub that has it, or copy it from another machine's HF_HOME."
+            )
+        return revision
+
+    def _metadata(self, file: str, revision: str, retry: bool = True) -> hub.HfFileMetadata | None:
+        """None if the hub has no such file."""
+        try:
+            url = hub.hf_hub_url(self.repository, file, revision=revision)
+            return hub.get_hf_file_metadata(url, retry_on_errors=retry)
+        except HfHubHTTPError as error:
+            if error.response.status_code in (400, 403, 404) and not isinstance(error, GatedRepoError):
+                return None
+            raise
+
+    def _download(self, file: str, revision: str) -> Path:
+        return Path(hub.hf_hub_download(self.repository, file, revision=revision))
+
+    @contextlib.contextmanager
+    def _fetching(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:  # the hub client has no common base for its errors and its HTTP library's
+            if any(isinstance(own, GatedRepoError) for own in (error, error.__cause__)):
+                raise ModelUnavailable(
+                    f"The model {self.name!r} is gated. Accept its terms on the hub, and set HF_TOKEN on every node."
+                ) from None
+            cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+            raise ModelUnavailable(
+                f"The model {self.name!r} is not a folder, and could not be downloaded from {hub.constants.ENDPOINT}: "
+                f"{cause}. Check its name, the network, HF_ENDPOINT and, for a private model, HF_TOKEN."
+            ) from None

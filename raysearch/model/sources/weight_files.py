@@ -1,0 +1,58 @@
+"""Which files of a model's folder hold its weights, and their fingerprints."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from raysearch.model.sources.remembered import recall, remember
+
+INDEX = ".index.json"
+# As transformers prefers them. HuBERT and WavLM have only the last two, from which torch reads tensors and no code.
+_ENTRIES = ("model.safetensors", f"model.safetensors{INDEX}", "pytorch_model.bin", f"pytorch_model.bin{INDEX}")
+
+
+def is_safetensors(file: str) -> bool:
+    return ".safetensors" in file
+
+
+def entries(folder: Path) -> Sequence[str]:
+    """The files that could be the weights, or their index."""
+    named = json.loads((folder / "config.json").read_bytes()).get("transformers_weights")
+    return [named] if named else _ENTRIES
+
+
+def shards(folder: Path, entry: str) -> list[str]:
+    if not entry.endswith(INDEX):
+        return [entry]
+    return sorted(set(json.loads((folder / entry).read_bytes())["weight_map"].values()))
+
+
+def whole_among(folder: Path, candidates: Sequence[str]) -> list[str]:
+    """The files of the first entry that the folder has all of. Empty if there is none."""
+    listed = (shards(folder, entry) for entry in candidates if (folder / entry).is_file())
+    return next((files for files in listed if all((folder / file).is_file() for file in files)), [])
+
+
+def state_of(path: Path) -> str:
+    """Changes when the file is written, even by a copy that keeps its size and its time."""
+    found = path.stat()
+    return f"{path.resolve()} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+
+
+@functools.cache
+def _sha256(path: Path, state: str) -> str:
+    if not (digest := recall(["sha256", state])):
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        remember(["sha256", state], digest)
+    return digest
+
+
+def fingerprints(folder: Path, files: Sequence[str]) -> dict[str, str]:
+    """SHA-256, since that is what the hub tells of a file without sending it. Each file is read once."""
+    with ThreadPoolExecutor(4) as pool:
+        digests = pool.map(lambda file: _sha256(folder / file, state_of(folder / file)), files)
+        return dict(zip(files, digests, strict=True))

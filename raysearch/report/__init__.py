@@ -1,0 +1,1 @@
+"""Pages, cards, tables and pictures."""

@@ -1,0 +1,195 @@
+"""The figures. Each function draws data that is already prepared."""
+
+import io
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from raysearch.errors import UserError
+from raysearch.fairness.calibration import Calibration
+from raysearch.fairness.measures import SCORES
+from raysearch.report.audits import Baseline
+from raysearch.results.convergence import Convergence
+from raysearch.results.evidence import AssessedFront
+from raysearch.results.front import Front, Point, on_one_scale, points_of
+from raysearch.results.wording import GAP_NAMES
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+GREY = "#8a8a8a"
+_SERIES = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)
+_STYLE: Any = {
+    "text.parse_math": False,  # a label with a dollar sign stays text
+    "svg.fonttype": "none",  # the browser draws the text, so any script shows
+    "svg.hashsalt": "raysearch",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_styled = matplotlib.rc_context(_STYLE)
+
+
+class _Plot(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a figure by itself only once pyplot has been used."""
+        with matplotlib.rc_context(_STYLE):
+            self.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+        return buffer.getvalue()
+
+
+def _figure(columns: int = 1, height: float = 3.4) -> tuple[Figure, list[Axes]]:
+    figure = _Plot(figsize=(9, height), dpi=72, layout="constrained")
+    return figure, list(figure.subplots(1, columns, squeeze=False)[0])
+
+
+def _scatter(axes: Axes, rows: Sequence[Point | Baseline], **style: Any) -> None:
+    if rows:
+        axes.scatter(np.array([row.gap for row in rows], dtype=float), [row.score for row in rows], **style)
+
+
+def _steps(axes: Axes, rows: Sequence[Point], **style: Any) -> None:
+    points = points_of(rows)[::-1]
+    axes.step(points[:, 1], points[:, 0], where="post", **style)
+
+
+def _front_axes(figure: Figure, axes: Axes, front: Front) -> None:
+    axes.set_xlabel(f"{GAP_NAMES[front.measure]} on dev (points; less is fairer)")
+    axes.set_ylabel(f"{SCORES[front.scored_by]} on dev (points)")
+    axes.set_xlim(left=0)
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside right upper")
+
+
+@_styled
+def front_plot(
+    front: Front, summary: AssessedFront, chosen: Point | None = None, baselines: Sequence[Baseline] = ()
+) -> Figure:
+    figure, (axes,) = _figure(height=5)
+    if floor := summary.noise_floor:
+        axes.axvspan(0, floor.upper, color=GREY, alpha=0.15, lw=0, label="Noise floor (95% of\nshuffled gaps)")
+    _scatter(axes, front.eligible, s=16, color=GREY, alpha=0.6, lw=0, label="Checkpoints")
+    if front.collapsed:
+        _scatter(axes, front.collapsed, s=22, color=RED, marker="x", lw=1, label="Collapsed")
+        axes.axhline(front.min_wf1, color=RED, lw=0.7, ls=":")
+    for row, colour in (*((row, BLUE) for row in summary.front), (summary.erm, "black")):
+        if row and row.gap is not None:
+            for bound in row.intervals["gap"] or ():
+                axes.plot([row.gap, bound], [row.score] * 2, color=colour, lw=0.8, alpha=0.4)
+            for bound in row.intervals["score"] or ():
+                axes.plot([row.gap] * 2, [row.score, bound], color=colour, lw=0.8, alpha=0.4)
+    if summary.front:
+        _steps(axes, summary.front, color=BLUE, marker="o", lw=1.5, label="Front, with 95%\nintervals")
+    for label, row, marker, colour in (
+        ("ERM", summary.erm, "s", "black"),
+        ("The paper's settings", summary.paper, "D", ORANGE),
+        ("Linear head, corrected", summary.head, "p", RED),
+        ("Linear head, plain", summary.plain_head, "p", GREY),
+    ):
+        _scatter(
+            axes,
+            [row] if row else [],
+            s=130 if marker == "p" else 90,
+            marker=marker,
+            fc="none",
+            ec=colour,
+            lw=1.6,
+            label=label,
+            zorder=4,
+        )
+    _scatter(
+        axes, baselines, s=60, marker="^", color=PURPLE, label="Zero-shot, numbered\nas in the table", gid="baselines"
+    )
+    for number, own in enumerate(baselines, 1):
+        if own.gap is not None:
+            axes.annotate(str(number), (own.gap, own.score), (6, 3), textcoords="offset points", color=PURPLE)
+    if chosen:
+        _scatter(axes, [chosen], s=260, marker="o", fc="none", ec=GREEN, lw=2.2, label="Chosen", zorder=5, gid="chosen")
+    _front_axes(figure, axes, front)
+    return figure
+
+
+@_styled
+def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
+    """Several fronts in one plot: runs, or the modes of one run."""
+    figure, (axes,) = _figure(height=4)
+    for index, (name, front) in enumerate(on_one_scale(fronts).items()):
+        colour = "black" if name == "ERM" else _SERIES[index % 6]
+        _scatter(axes, front.eligible, s=14, color=colour, alpha=0.35, lw=0)
+        _steps(axes, front.members, color=colour, marker="o", label=f" {name}")  # a leading _ would hide it
+    _front_axes(figure, axes, front)
+    return figure
+
+
+@_styled
+def history_plot(trials: Mapping[int, Sequence[Point]], marked: Mapping[int, str]) -> Figure:
+    """Lambda and both gaps by epoch. `marked` names the trials to pick out."""
+    figure, panels = _figure(3, height=3.1)
+    titles = {"lambda_": "Lambda in force", "loss_gap": "Dev loss gap (nats)", "gap": "Dev gap (points)"}
+    colours = {"ERM": "black", "Chosen": GREEN}
+    for axes, (key, title) in zip(panels, titles.items(), strict=True):
+        for number, rows in trials.items():
+            style: dict[str, Any] = {"color": GREY, "lw": 0.7, "alpha": 0.4}
+            if name := marked.get(number):
+                style = {"color": colours.get(name, ORANGE), "lw": 2, "marker": ".", "zorder": 3, "label": name}
+            axes.plot([row.epoch for row in rows], np.array([getattr(row, key) for row in rows], dtype=float), **style)
+        axes.set(title=title, xlabel="Epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if panels[0].get_legend_handles_labels()[0]:
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
+
+
+@_styled
+def hypervolume_plot(convergence: Convergence) -> Figure:
+    figure, (axes,) = _figure(height=2.6)
+    axes.step(convergence.minutes, convergence.volumes, where="post", color=BLUE)
+    axes.axvline(convergence.settled_minutes, color=GREY, lw=0.8, ls=":")
+    axes.set(xlabel="Minutes of training, summed over trials", ylabel="Hypervolume")
+    axes.set_xlim(left=0)
+    return figure
+
+
+@_styled
+def calibration_plot(models: Mapping[str, Mapping[str, Calibration]]) -> Figure:
+    """One panel for each model, and one line for each group."""
+    figure, panels = _figure(len(models))
+    for axes, (name, groups) in zip(panels, models.items(), strict=True):
+        axes.plot([0, 100], [0, 100], color=GREY, lw=0.8, ls=":")
+        for index, (group, own) in enumerate(groups.items()):
+            axes.plot(*zip(*own.bins, strict=True), color=_SERIES[index % 6], marker="o", ms=4, label=f" {group}")
+        axes.set(title=name, xlabel="Confidence (%)", ylabel="Right (%)", xlim=(0, 100), ylim=(0, 100))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
+    return figure
+
+
+@_styled
+def save(figure: Figure, path: Path) -> None:
+    """In the format that the suffix names."""
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UserError(f"{path}: a plot's name ends in .png, .svg or .pdf.")
+    figure.savefig(path, dpi=150)
+
+
+@_styled
+def as_svg(figure: Figure) -> str:
+    buffer = io.StringIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # only the layout uses matplotlib's font
+        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    svg = buffer.getvalue()
+    return re.sub(r' (width|height)="[\d.]+pt"', "", svg[svg.index("<svg") :], count=2)
+
+
+def places(figure: Figure, rows: Sequence[Point]) -> np.ndarray:
+    """Where a drawn front plot has each row, in per cent from its left and its top."""
+    fractions = (figure.axes[0].transData + figure.transFigure.inverted()).transform(points_of(rows)[:, ::-1])
+    return 100 * np.column_stack([fractions[:, 0], 1 - fractions[:, 1]])

@@ -1,0 +1,72 @@
+"""Which of the searched settings mattered, and which never acted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from raysearch import user_code
+from raysearch.config.space import is_used
+from raysearch.config.spec import Spec
+from raysearch.results.front import Front, Point, points_of
+
+MIN_TRIALS = 5
+_SHUFFLES = 499
+
+
+@dataclass(frozen=True)
+class Effect:
+    share: float  # of the variation in the figure's rank that goes with the setting
+    p_value: float
+    direction: str
+
+
+@dataclass(frozen=True)
+class Influence:
+    key: str
+    trials: int
+    score: Effect | None
+    gap: Effect | None
+
+
+def _effect(values: list[Any], figures: np.ndarray) -> Effect | None:
+    """A rank correlation for a number, and a comparison of mean ranks for a choice."""
+    if len(values) < MIN_TRIALS or len(set(values)) < 2 or np.ptp(figures) == 0:
+        return None
+    ranks = rankdata(figures) - (len(figures) + 1) / 2
+    if all(type(value) in (int, float) for value in values):
+        design = (rankdata(values) - (len(values) + 1) / 2)[:, None]
+        direction = "rises with it" if design[:, 0] @ ranks > 0 else "falls with it"
+    else:
+        choices = list(dict.fromkeys(values))
+        design = np.array([[value == choice for choice in choices] for value in values], dtype=float)
+        direction = f"highest with {choices[int((ranks @ design / design.sum(axis=0)).argmax())]}"
+    shuffled = np.random.default_rng(0).permuted(np.tile(ranks, (_SHUFFLES, 1)), axis=1)
+    shares = np.square(np.vstack([ranks, shuffled]) @ (design / np.linalg.norm(design, axis=0))).sum(axis=1) / (
+        ranks @ ranks
+    )
+    return Effect(float(shares[0]), float(np.mean(shares >= shares[0] - 1e-12)), direction)
+
+
+def setting_effects(front: Front, spec: Spec) -> list[Influence]:
+    """Per searched key, over the trials that used it, each at the checkpoint that the sampler was told."""
+    base, effects = spec.values(), []
+    trials = [(base | row.settings, row) for row in front.trial_points().values()]
+    for key in spec.space:
+        used = [(values[key], row) for values, row in trials if is_used(key, values)]
+        score, gap = (_effect([value for value, _ in used], figure) for figure in points_of([row for _, row in used]).T)
+        effects.append(Influence(key, len(used), score, gap))
+    return sorted(effects, key=lambda entry: -max((e.share for e in (entry.score, entry.gap) if e), default=-1))
+
+
+def _branch(rows: list[Point]) -> list[Point]:
+    return [row for row in rows if not row.in_trunk]
+
+
+def objective_notes(front: Front, spec: Spec) -> list[str]:
+    """What each objective has to say of its trials, such as a setting that never acted."""
+    known = (rows for rows in front.by_trial().values() if user_code.is_usable(rows[0].mode))
+    trials = [(spec.with_settings(rows[0].settings).new_objective(), _branch(rows)) for rows in known]
+    kinds = dict.fromkeys(type(objective) for objective, _ in trials)
+    return [note for kind in kinds for note in kind.notes([trial for trial in trials if type(trial[0]) is kind])]

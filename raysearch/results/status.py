@@ -1,0 +1,79 @@
+"""How far a run has come, from its files alone."""
+
+from typing import get_args
+
+from raysearch.results.front import Front, FrontSummary
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.lease import is_live
+from raysearch.runs.records import EarlyStop, TrialEnd
+from raysearch.schema import Record
+
+
+class Ending(Record):
+    trial: int
+    reason: str
+    cause: str | None
+
+
+class Status(FrontSummary):
+    run: str
+    state: str
+    trials: int
+    done: int
+    unfinished: list[int]
+    failed: list[Ending]
+    earlier_failures: list[Ending]  # of trials that a resume has tried again
+    stopped: list[Ending]
+    epochs: dict[str, float]
+    seconds_left: float | None
+
+
+def is_out_of_time(run: RunFolder) -> bool:
+    hours = run.info.spec.search.max_hours
+    return bool(hours and run.seconds_spent() >= 3600 * hours)
+
+
+def _epochs(front: Front, planned: dict[int, int], ends: dict[int, TrialEnd]) -> dict[str, float]:
+    """Epochs that were trained, that were taken over from another trial, and that early stopping left out."""
+    counts = {"trained": 0.0, "shared": 0.0, "stopped": 0.0}
+    for number, rows in front.by_trial().items():
+        for before, row in zip([0, *(row.epoch for row in rows)], rows, strict=False):
+            counts["shared" if row.shared_from else "trained"] += row.epoch - before
+        if number in ends and ends[number].reason in get_args(EarlyStop):
+            counts["stopped"] += planned[number] - rows[-1].epoch
+    return counts
+
+
+def run_status(run: RunFolder) -> Status:
+    spec, front, ends, trials = run.info.spec, Front.of_run(run), run.trial_ends(), run.trials()
+    budget = max(run.plan.budget, len(trials))
+    unfinished = [trial for trial in trials if trial.number not in ends]
+    live = is_live(run.store)
+    planned = {trial.number: trial.settings.get("train.epochs", spec.train.epochs) for trial in trials}
+    epochs, seconds_left = _epochs(front, planned, ends), None
+    if live and front.by_trial() and unfinished:
+        reached = {number: rows[-1].epoch for number, rows in front.by_trial().items()}
+        per_epoch = sum(row.seconds for row in front.rows if not row.is_head) / sum(epochs.values())
+        to_come = (budget - len(trials)) * spec.train.epochs + sum(
+            planned[trial.number] - reached.get(trial.number, 0) for trial in unfinished
+        )
+        # Between two trials a slot is idle for a moment, so count those that ran when the last one started.
+        slots = len(unfinished) + sum(end.ended > trials[-1].started for end in ends.values()) * (budget > len(trials))
+        seconds_left = per_epoch * to_come / slots
+        if spec.search.max_hours:
+            seconds_left = min(seconds_left, max(3600 * spec.search.max_hours - run.seconds_spent(), 0))
+    unended = "out of time" if is_out_of_time(run) else "interrupted"
+    endings = [Ending(trial=number, reason=end.reason, cause=end.cause) for number, end in ends.items()]
+    return Status(
+        run=run.location,
+        state="running" if live else "finished" if len(ends) >= budget else unended,
+        trials=budget,
+        done=len(ends),
+        unfinished=[trial.number for trial in unfinished],
+        failed=[ending for ending in endings if ending.cause],
+        earlier_failures=[Ending(trial=n, reason=end.reason, cause=end.cause) for n, end in run.earlier_failures()],
+        stopped=[ending for ending in endings if ending.reason in get_args(EarlyStop)],
+        epochs=epochs,
+        seconds_left=seconds_left,
+        **dict(front.summary()),
+    )

@@ -1,0 +1,148 @@
+"""Figures and settings in words, the same in the terminal and in the report."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from raysearch.config.settings import ERM, training_of
+from raysearch.corpus.utterances import NO_LANGUAGE
+from raysearch.fairness.harm import Harm
+from raysearch.fairness.intervals import LEVEL, Difference
+from raysearch.fairness.measures import SCORES, measure_of
+from raysearch.fairness.metrics import COMPARABLE
+from raysearch.results.front import Front, Point
+
+ROLES = {
+    "erm": "ERM",
+    "paper": "the paper's settings",
+    "head": "linear head, corrected",
+    "plain_head": "linear head, plain",
+}
+FIGURE_NAMES = {
+    "wf1": "W-F1",
+    "acc": "Accuracy",
+    "tpr_gap": "TPR gap",
+    "fpr_gap": "FPR gap",
+    "wf1_gap": "W-F1 gap",
+    "acc_gap": "Accuracy gap",
+    "avg_gap": "AVG gap",
+}
+
+
+class _GapNames(dict[str, str]):
+    def __missing__(self, measure: str) -> str:
+        return measure_of(measure).title
+
+
+GAP_NAMES = _GapNames()
+NEEDS_TRUST = (
+    "The gap is measured by code that this run names, which was not imported. So the gaps are as they were recorded, "
+    "with no intervals and no noise floor. If you trust that code, add --trust-code."
+)
+FOLDS = (
+    "Dev figures are from cross-validation: each utterance outside the test split was labelled by a model that had "
+    "not been trained on its fold. What is tested and exported is the same setting, refitted on all folds."
+)
+SIDES = (
+    "Intervals are two-sided, and a claim's bounds are one-sided; both are approximate, at 95%. A claim can fail on "
+    "one side only, so its bound is the tighter of the two."
+)
+
+
+def figure_names(score: str) -> dict[str, str]:
+    """The columns of a table by language: the paper's, after the search's own score."""
+    return {score: SCORES[score]} | FIGURE_NAMES
+
+
+def figure(value: float | None, digits: int = 1) -> str:
+    return "–" if value is None else f"{value:.{digits}f}"
+
+
+def interval(bounds: list[float] | None) -> str:
+    return "–" if not bounds else f"{bounds[0]:.1f} to {bounds[1]:.1f}"
+
+
+def change(difference: Difference | None) -> str:
+    return "–" if difference is None else f"{difference.difference:+.1f} ({interval(difference.interval)})"
+
+
+def versus_head_text(versus: Mapping[str, Difference], score_name: str) -> str:
+    gap = f" and the gap by {change(versus['gap'])}" if "gap" in versus else ""
+    return f"From the corrected linear head, {score_name} differs by {change(versus['score'])}{gap}"
+
+
+def first_answer_text(front: Front, chosen: str, location: str) -> str:
+    heads = [row for row in front.rows if row.is_head]
+    figures = "; ".join(
+        f"{row.name} has {SCORES[front.scored_by]} {row.score:.1f} and {GAP_NAMES[front.measure]} {figure(row.gap)}"
+        for row in heads
+    )
+    command = f"raysearch export {shlex.quote(location)}" + " --checkpoint head" * (not chosen)
+    offer = f"`{command} --out FOLDER` exports {chosen or 'head'} now"
+    return f"First answer, from the linear heads, on dev: {figures}. {offer}."
+
+
+def confirmable_text(limit: float | None, gap_name: str = "gap") -> str:
+    if limit is None:
+        return (
+            f"No {gap_name} could be confirmed: that takes a test split, with audio of its own, in which a language "
+            f"has two groups to compare. {COMPARABLE}"
+        )
+    return (
+        f"For a model with no true {gap_name}, the test split would confirm a limit of about {limit:.1f} points half "
+        "of the time. A smaller limit can pass too, but less often."
+    )
+
+
+def harm_text(harm: Harm) -> str:
+    """Each group's W-F1, who is behind, and the largest recall gap."""
+    groups = [
+        f"{name} {own.wf1:.1f}"
+        + (f", a change of {change(own.change)}" if own.change and any(own.change.interval) else "")
+        for name, own in harm.groups.items()
+    ]
+    sentences = [f"W-F1 by group: {'; '.join(groups)}."] if groups else []
+    sentences += [f"The group behind is {harm.behind}."] if harm.behind else []
+    if recall := harm.recall_gap:
+        where = "" if recall.language == NO_LANGUAGE else f" in {recall.language}"
+        sentences.append(
+            f"The largest recall gap is {recall.gap:.1f} ({interval(recall.interval)}), on {recall.label}{where}, "
+            f"with {recall.behind} behind; it is {'beyond' if recall.p_value < 1 - LEVEL else 'within'} noise."
+        )
+    return " ".join(sentences)
+
+
+def setting(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def settings_text(row: Point) -> str:
+    """What sets a checkpoint's trial apart."""
+    if row.is_head:
+        return ROLES[str(row.role)]
+    if row.role:
+        tuned = training_of(row.settings).items()
+        return ", ".join([ROLES[row.role], *(f"{key.partition('.')[2]} {setting(value)}" for key, value in tuned)])
+    if row.in_trunk:
+        return "the trunk, with no penalty"
+    is_erm = row.plain and ERM.items() <= row.settings.items()
+    hidden = "objective." if is_erm else "objective.mode"
+    own = {key: value for key, value in row.settings.items() if not key.startswith(hidden)}
+    name = "ERM" if is_erm else row.mode
+    if not is_erm and ERM.items() <= row.settings.items():
+        name, own = "no penalty", {key: value for key, value in own.items() if key not in ERM}
+    return ", ".join([name, *(f"{key.partition('.')[2]} {setting(value)}" for key, value in own.items())])
+
+
+def savings(epochs: Mapping[str, float], stopped: int) -> str:
+    trained, shared, left_out = (f"{round(epochs[name], 1):g}" for name in ("trained", "shared", "stopped"))
+    return (
+        f"Epochs: {trained} trained, {shared} shared with another trial, "
+        f"and {left_out} left out by stopping {stopped} trial(s) early."
+    )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

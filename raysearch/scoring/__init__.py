@@ -1,0 +1,1 @@
+"""Using a checkpoint, here or on a worker of the cluster."""
