@@ -3,14 +3,17 @@
 python analysis/ablation.py RUN [--format markdown|csv|latex]
 """
 
-from raysearch.report.scripts import script
-from raysearch.report.tables import ablation_table
-from raysearch.runs.folder import RunFolder
+import argparse
 
-with script(__doc__) as parser:
-    parser.add_argument("run")
-    parser.add_argument("--format", choices=("markdown", "csv", "latex"), default="markdown")
-    arguments = parser.parse_args()
+from raysearch import workflows
+from raysearch.errors import UserError
 
-    table = ablation_table(RunFolder.open(arguments.run))
-    print(getattr(table, arguments.format)(), end="")
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("run")
+parser.add_argument("--format", choices=("markdown", "csv", "latex"), default="markdown")
+arguments = parser.parse_args()
+
+try:
+    print(getattr(workflows.table(arguments.run, "ablation"), arguments.format)(), end="")
+except (UserError, OSError) as error:
+    parser.exit(2, f"Error: {error}\n")

@@ -3,22 +3,19 @@
 python analysis/front.py RUN [--plot front.png]
 """
 
-from pathlib import Path
+import argparse
 
-from raysearch.report import plots
-from raysearch.report.scripts import script
-from raysearch.report.tables import front_table
-from raysearch.results.evidence import Evidence
-from raysearch.results.front import Front
-from raysearch.runs.folder import RunFolder
+from raysearch import workflows
+from raysearch.errors import UserError
 
-with script(__doc__) as parser:
-    parser.add_argument("run")
-    parser.add_argument("--plot", type=Path, help="a .png, .svg or .pdf file")
-    arguments = parser.parse_args()
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("run")
+parser.add_argument("--plot", help="a .png, .svg or .pdf file")
+arguments = parser.parse_args()
 
-    run = RunFolder.open(arguments.run)
-    front = Front.of_run(run)
-    print(front_table(front).markdown())
+try:
+    print(workflows.table(arguments.run).markdown())
     if arguments.plot:
-        plots.save(plots.front_plot(front, Evidence.of_dev(run).front_summary(front)), arguments.plot)
+        workflows.plot(arguments.run, out=arguments.plot)
+except (UserError, OSError) as error:
+    parser.exit(2, f"Error: {error}\n")

@@ -3,10 +3,16 @@
 python analysis/report.py RUN
 """
 
-from raysearch.report.page import write_report
-from raysearch.report.scripts import script
-from raysearch.runs.folder import RunFolder
+import argparse
 
-with script(__doc__) as parser:
-    parser.add_argument("run")
-    print(write_report(RunFolder.open(parser.parse_args().run)))
+from raysearch import workflows
+from raysearch.errors import UserError
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("run")
+arguments = parser.parse_args()
+
+try:
+    print(workflows.report(arguments.run))
+except (UserError, OSError) as error:
+    parser.exit(2, f"Error: {error}\n")

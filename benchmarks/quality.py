@@ -27,9 +27,8 @@ from raysearch.corpus.utterances import SPLITS, in_split
 from raysearch.features.cache import FeatureCache
 from raysearch.model.sources.staging import stage
 from raysearch.progress import ignore
-from raysearch.results.choice import chosen_checkpoint
 from raysearch.results.evidence import Evidence
-from raysearch.results.front import Front
+from raysearch.results.results import Results
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.held_out import evidence_of_test
 
@@ -71,8 +70,8 @@ def figures_of(test: Evidence, checkpoint: str) -> Figures:
 
 
 def on_the_test_split(run: RunFolder) -> Figures:
-    front, test = Front.of_run(run), evidence_of_test(run, ignore, measure="equal_opportunity")
-    chosen = chosen_checkpoint(run, front)[0]
+    results, test = Results(run), evidence_of_test(run, ignore, measure="equal_opportunity")
+    front, chosen = results.front, results.chosen
     rows = {"erm": front.baseline(chosen), "head": front.reference("head"), "chosen": chosen}
     models = {name: figures_of(test, row.name) for name, row in rows.items()}
     cache, splits = FeatureCache(stage(run.info.spec.model, run.info.labels)), []

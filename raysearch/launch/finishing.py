@@ -2,7 +2,7 @@
 
 from raysearch.errors import StorageError, TrainingError
 from raysearch.progress import OnProgress, OnResult, Say
-from raysearch.results.choice import missing_refits
+from raysearch.results.results import missing_refits
 from raysearch.results.status import is_out_of_time
 from raysearch.runs.folder import RunFolder
 from raysearch.search.runtime.address import cluster_address

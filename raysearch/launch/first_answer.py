@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from raysearch.features.cache import FeatureCache
 from raysearch.model.sources.staging import stage
 from raysearch.progress import OnProgress, Say
-from raysearch.results.choice import standing_choice
-from raysearch.results.front import Front
+from raysearch.results.results import Results
 from raysearch.results.status import is_out_of_time
 from raysearch.results.wording import first_answer_text
 from raysearch.runs.folder import RunFolder
@@ -57,8 +56,8 @@ def heads_meanwhile(run: RunFolder, is_local: bool, say: Say, on_progress: OnPro
         while lacks_heads(run):
             if ended.wait(2):
                 return
-        front = Front.of_run(run)
-        say(first_answer_text(front, standing_choice(run, front).checkpoint, run.location))
+        results = Results(run)
+        say(first_answer_text(results.front, results.choice.checkpoint, run.location))
 
     with ThreadPoolExecutor(1) as thread:
         made = thread.submit(work)

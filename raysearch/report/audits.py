@@ -5,9 +5,9 @@ from typing import Any
 from raysearch.fairness.intervals import Interval
 from raysearch.fairness.metrics import Metrics
 from raysearch.results.evidence import Evidence
+from raysearch.results.results import Results
 from raysearch.results.wording import figure, interval
 from raysearch.runs.audits import Conclusion
-from raysearch.runs.folder import RunFolder
 
 TITLES = {
     "groups": "Audit: many groups, many classes",
@@ -61,9 +61,9 @@ class Baseline(Metrics):
     intervals: dict[str, Interval]
 
 
-def baseline_rows(run: RunFolder) -> list[Baseline]:
-    tables = run.baselines()
-    evidence, rows = Evidence.of_dev(run, tables.__getitem__), []
+def baseline_rows(results: Results) -> list[Baseline]:
+    tables = results.run.baselines()
+    evidence, rows = Evidence.of_dev(results.run, tables.__getitem__), []
     for name, table in tables.items():
         unparsed = 100 * table["prediction"].to_pylist().count("") / len(table)
         intervals = evidence.estimate(name).intervals()

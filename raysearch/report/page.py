@@ -7,20 +7,14 @@ import numpy as np
 from markupsafe import Markup
 
 from raysearch import __version__, user_code
-from raysearch.corpus.predictions import probabilities_in
-from raysearch.fairness.calibration import Calibration, group_calibrations
 from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import Outcomes
 from raysearch.report import audits, plots, tables
 from raysearch.results import wording
-from raysearch.results.choice import compared_models, standing_choice
 from raysearch.results.convergence import Convergence
-from raysearch.results.evidence import Evidence, confirmable_limit, with_intervals
-from raysearch.results.front import Front
+from raysearch.results.evidence import confirmable_limit, with_intervals
 from raysearch.results.influence import MIN_TRIALS, objective_notes, setting_effects
-from raysearch.results.status import run_status
-from raysearch.results.verdicts import verdicts_on
-from raysearch.runs.folder import RunFolder
+from raysearch.results.results import Results
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("raysearch.report"),
@@ -38,14 +32,14 @@ _TEMPLATES.filters.update(
 )
 
 
-def write_report(run: RunFolder) -> str:
-    front = Front.of_run(run)
+def write_report(results: Results) -> str:
+    run, front = results.run, results.front
     measure = front.measure if user_code.is_usable(front.measure) else "avg_gap"
     limit = confirmable_limit(run.utterances, run.info.spec.data, measure)
     content = {
         "version": __version__,
         "info": run.info,
-        "status": run_status(run),
+        "status": results.status,
         "data": run.data_summary(),
         "confirmable": wording.confirmable_text(limit, wording.GAP_NAMES[measure]),
         "gap_names": wording.GAP_NAMES,
@@ -61,64 +55,45 @@ def write_report(run: RunFolder) -> str:
         "has_results": bool(front.rows),
     }
     if front.rows:
-        content |= _results(run, front)
+        content |= _findings(results)
     return run.write_report(_TEMPLATES.get_template("report.html").render(content))
 
 
-def _results(run: RunFolder, front: Front) -> dict[str, Any]:
-    dev, spec = Evidence.of_dev(run), run.info.spec
-    summary = dev.front_summary(front)
-    choice = standing_choice(run, front)
-    chosen = next((row for row in front.rows if row.name == choice.checkpoint), None)
-    models = compared_models(front, chosen)
-    marked = {run.checkpoint(checkpoint).trial: name for name, checkpoint in models.items()}
-    baselines, convergence = audits.baseline_rows(run), Convergence.of(front)
-    front_plot, modes = plots.front_plot(front, summary, chosen, baselines), tables.fronts_by_mode(front)
-    figures = {
-        "front": front_plot,
-        "hypervolume": plots.hypervolume_plot(convergence),
-    }
+def _findings(results: Results) -> dict[str, Any]:
+    front, dev, chosen, summary = results.front, results.dev, results.chosen, results.summary
+    baselines, modes = audits.baseline_rows(results), tables.fronts_by_mode(front)
+    figures = {"front": plots.front_plot(results, baselines), "hypervolume": plots.hypervolume_plot(results)}
     if modes:
-        figures |= {"history": plots.history_plot(front.by_trial(), marked), "modes": plots.fronts_plot(modes)}
-    if calibrations := calibrations_of(run, dev, models):
-        figures["calibration"] = plots.calibration_plot(calibrations)
+        figures |= {"history": plots.history_plot(results), "modes": plots.fronts_plot(modes)}
+    if results.calibrations:
+        figures["calibration"] = plots.calibration_plot(results)
     drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
     # Later ones lie on top, so those that matter are the ones that the pointer finds.
-    notable = {*models.values(), *(row.name for row in summary.front)}
-    shown = sorted(
-        (row for row in front.rows if row.gap is not None),
-        key=lambda row: row.name in notable,
-    )
+    notable = {row.name for row in (*results.compared.values(), *summary.front)}
+    shown = sorted((row for row in front.rows if row.gap is not None), key=lambda row: row.name in notable)
     return {
         "summary": summary,
-        "chosen": chosen and dev.assessed(chosen, front),
-        "baseline": (plain := front.baseline(chosen)) and dev.assessed(plain, front),
+        "chosen": chosen and results.assessed(chosen),
+        "baseline": (plain := front.baseline(chosen)) and results.assessed(plain),
         "references": [row for role in wording.ROLES if (row := getattr(summary, role))],
-        "choice": choice,
+        "choice": results.choice,
         "baselines": baselines,
-        "claims": verdicts_on(run, chosen.name) if chosen else [],
+        "claims": results.verdicts(chosen) if chosen else [],
         "plots": drawn,
-        "points": list(zip(shown, plots.places(front_plot, shown), strict=True)),
+        "points": list(zip(shown, plots.places(figures["front"], shown), strict=True)),
         "models": {
-            name: dict(with_intervals(dev.estimate(checkpoint)))
-            | {"checkpoint": checkpoint, "confusion": _confusion(dev.outcomes(checkpoint))}
-            for name, checkpoint in models.items()
+            title: dict(with_intervals(dev.estimate(row.name)))
+            | {"checkpoint": row.name, "confusion": _confusion(dev.outcomes(row.name))}
+            for title, row in results.compared.items()
         },
         "figure_names": wording.figure_names(front.scored_by),
-        "calibrations": calibrations,
+        "calibrations": results.calibrations,
         "modes": tables.comparison_table(modes, "Mode"),
-        "effects": setting_effects(front, spec),
-        "convergence": convergence,
+        "effects": setting_effects(front, results.spec),
+        "convergence": Convergence.of(front),
         "min_trials": MIN_TRIALS,
-        "idle": objective_notes(front, spec),
+        "idle": objective_notes(front, results.spec),
     }
-
-
-def calibrations_of(run: RunFolder, dev: Evidence, models: dict[str, str]) -> dict[str, dict[str, Calibration]]:
-    """Of those whose predictions have probabilities, which an earlier release did not keep."""
-    found = {name: probabilities_in(run.dev_predictions(checkpoint)) for name, checkpoint in models.items()}
-    groups = {name: group_calibrations(dev.outcomes(models[name]), own) for name, own in found.items() if own.size}
-    return {name: own for name, own in groups.items() if own}
 
 
 def _confusion(outcomes: Outcomes) -> dict[str, dict[str, list[float | None]]]:

@@ -1,9 +1,9 @@
-"""The figures. Each function draws data that is already prepared."""
+"""The figures."""
 
 import io
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from raysearch.errors import UserError
-from raysearch.fairness.calibration import Calibration
 from raysearch.fairness.measures import SCORES
 from raysearch.report.audits import Baseline
 from raysearch.results.convergence import Convergence
-from raysearch.results.evidence import AssessedFront
 from raysearch.results.front import Front, Point, on_one_scale, points_of
+from raysearch.results.results import Results
 from raysearch.results.wording import GAP_NAMES
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
@@ -70,9 +69,8 @@ def _front_axes(figure: Figure, axes: Axes, front: Front) -> None:
 
 
 @_styled
-def front_plot(
-    front: Front, summary: AssessedFront, chosen: Point | None = None, baselines: Sequence[Baseline] = ()
-) -> Figure:
+def front_plot(results: Results, baselines: Sequence[Baseline] = ()) -> Figure:
+    front, summary, chosen = results.front, results.summary, results.chosen
     figure, (axes,) = _figure(height=5)
     if floor := summary.noise_floor:
         axes.axvspan(0, floor.upper, color=GREY, alpha=0.15, lw=0, label="Noise floor (95% of\nshuffled gaps)")
@@ -130,8 +128,9 @@ def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
 
 
 @_styled
-def history_plot(trials: Mapping[int, Sequence[Point]], marked: Mapping[int, str]) -> Figure:
-    """Lambda and both gaps by epoch. `marked` names the trials to pick out."""
+def history_plot(results: Results) -> Figure:
+    """Lambda and both gaps by epoch, with the references and the choice picked out."""
+    trials, marked = results.front.by_trial(), {row.trial: title for title, row in results.compared.items()}
     figure, panels = _figure(3, height=3.1)
     titles = {"lambda_": "Lambda in force", "loss_gap": "Dev loss gap (nats)", "gap": "Dev gap (points)"}
     colours = {"ERM": "black", "Chosen": GREEN}
@@ -149,7 +148,8 @@ def history_plot(trials: Mapping[int, Sequence[Point]], marked: Mapping[int, str
 
 
 @_styled
-def hypervolume_plot(convergence: Convergence) -> Figure:
+def hypervolume_plot(results: Results) -> Figure:
+    convergence = Convergence.of(results.front)
     figure, (axes,) = _figure(height=2.6)
     axes.step(convergence.minutes, convergence.volumes, where="post", color=BLUE)
     axes.axvline(convergence.settled_minutes, color=GREY, lw=0.8, ls=":")
@@ -159,8 +159,10 @@ def hypervolume_plot(convergence: Convergence) -> Figure:
 
 
 @_styled
-def calibration_plot(models: Mapping[str, Mapping[str, Calibration]]) -> Figure:
+def calibration_plot(results: Results) -> Figure:
     """One panel for each model, and one line for each group."""
+    if not (models := results.calibrations):
+        raise UserError(f"The predictions of {results.run.location} were stored without probabilities.")
     figure, panels = _figure(len(models))
     for axes, (name, groups) in zip(panels, models.items(), strict=True):
         axes.plot([0, 100], [0, 100], color=GREY, lw=0.8, ls=":")
@@ -169,6 +171,14 @@ def calibration_plot(models: Mapping[str, Mapping[str, Calibration]]) -> Figure:
         axes.set(title=name, xlabel="Confidence (%)", ylabel="Right (%)", xlim=(0, 100), ylim=(0, 100))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
     return figure
+
+
+OF_A_RUN: dict[str, Callable[[Results], Figure]] = {
+    "front": front_plot,
+    "history": history_plot,
+    "hypervolume": hypervolume_plot,
+    "calibration": calibration_plot,
+}
 
 
 @_styled

@@ -12,8 +12,8 @@ from raysearch.fairness.metrics import RATES, defined_mean, group_rates, number
 from raysearch.report.table_formats import Table
 from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point, best_score, each_model_once, on_one_scale, own_part
+from raysearch.results.results import Results
 from raysearch.results.wording import GAP_NAMES, ROLES, figure_names, interval, settings_text
-from raysearch.runs.folder import RunFolder
 
 _RATE_NAMES = {"tpr": "TPR", "fpr": "FPR", "wf1": "W-F1", "acc": "Accuracy"}
 
@@ -53,8 +53,12 @@ def _table(rows: list[dict[str, Any]]) -> Table:
     return Table(list(rows[0]) if rows else ["Checkpoint"], [list(row.values()) for row in rows])
 
 
-def paper_table(evidence: Evidence, models: Mapping[str, str]) -> Table:
-    """Accuracy and the four gaps, per language and as their mean. `models` maps a name to a checkpoint."""
+def paper_table(results: Results, split: str = "dev") -> Table:
+    """Accuracy and the four gaps, per language and as their mean. On test, of those that `confirm` has scored."""
+    run, evidence, models = results.run, results.dev, {title: row.name for title, row in results.compared.items()}
+    if split == "test":
+        evidence = Evidence.of_stored_test(run)
+        models = {title: name for title, name in models.items() if run.test_predictions(name) is not None}
     if not models:
         raise UserError(
             "No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split."
@@ -90,9 +94,9 @@ def front_table(front: Front) -> Table:
     )
 
 
-def ablation_table(run: RunFolder) -> Table:
+def ablation_table(results: Results) -> Table:
     """Each trial, at its best dev score among the checkpoints that its own objective has shaped; then the heads."""
-    front, dev, rows = Front.of_run(run), Evidence.of_dev(run), []
+    front, dev, rows = results.front, results.dev, []
     for checkpoints in (*front.by_trial().values(), *([row] for row in front.rows if row.is_head)):
         row = best_score(own_part(checkpoints) or checkpoints)
         assert row

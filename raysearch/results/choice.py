@@ -3,14 +3,11 @@
 from dataclasses import asdict, replace
 
 from raysearch import user_code
-from raysearch.corpus.folds import REFIT
-from raysearch.errors import UserError
 from raysearch.results.evidence import Evidence, judged_front
-from raysearch.results.front import Front, Point
+from raysearch.results.front import Front
 from raysearch.results.rule import Rule, select
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.folds import FoldRun
-from raysearch.runs.records import Checkpoint, Choice
+from raysearch.runs.records import Choice
 from raysearch.runs.selection import StoredChoice
 
 _OFF_THE_FRONT = " It stays the choice, though it is not on the front now. `raysearch select` chooses anew."
@@ -56,38 +53,3 @@ def standing_choice(run: RunFolder, front: Front) -> Choice:
         return _by_rule(run, front, replace(rule, max_wf1_drop=None) if stored.by_default else rule)
     reason = stored.reason.removesuffix(_OFF_THE_FRONT)  # `confirm` stores the reason of the choice that it tested
     return choice.model_copy(update={"reason": reason + _OFF_THE_FRONT * (not is_on_front)})
-
-
-def chosen_checkpoint(run: RunFolder, front: Front) -> tuple[Point | None, str]:
-    """With the reason in a sentence."""
-    choice = standing_choice(run, front)
-    return next((row for row in front.rows if row.name == choice.checkpoint), None), choice.reason
-
-
-def compared_models(front: Front, chosen: Point | None) -> dict[str, str]:
-    rows = {
-        "ERM": front.reference("erm"),
-        "The paper's settings": front.reference("paper", own_merit=True),
-        "The linear head": front.reference("head"),
-        "Chosen": chosen,
-    }
-    return {name: row.name for name, row in rows.items() if row}
-
-
-def checkpoint_to_use(run: RunFolder, named: str | None) -> Checkpoint:
-    if named is not None:
-        return run.checkpoint(named)
-    chosen, reason = chosen_checkpoint(run, Front.of_run(run))
-    if chosen is None:
-        raise UserError(f"{run.location}: {reason} Name one with --checkpoint.")
-    return run.checkpoint(chosen.name)
-
-
-def missing_refits(run: RunFolder) -> dict[int, int]:
-    """With folds, what `confirm` would need and is not trained yet: by trial, the last evaluation that is wanted."""
-    if not run.has_folds or run.info.kind != "search":
-        return {}
-    front, refit = Front.of_run(run), FoldRun(run, REFIT)
-    chosen = chosen_checkpoint(run, front)[0]
-    wanted = sorted((row.trial, row.evaluation) for row in (front.baseline(chosen), chosen) if row and not row.is_head)
-    return {trial: evaluation for trial, evaluation in wanted if len(refit.checkpoints_of(trial)) < evaluation}

@@ -13,7 +13,6 @@ from raysearch.results.evidence import Evidence
 from raysearch.results.front import Point
 from raysearch.results.rule import Rule
 from raysearch.results.seeds import SeedSpread
-from raysearch.runs.folder import RunFolder
 from raysearch.schema import Record
 
 
@@ -66,12 +65,6 @@ class Verdict(Record):
     @computed_field
     def verdict(self) -> str:
         return "confirmed" if self.confirmed else "cannot confirm"
-
-
-def verdicts_on(run: RunFolder, checkpoint: str) -> list[tuple[Verdict, Tested]]:
-    """Every claim that was tested for this checkpoint, oldest first."""
-    found = [Verdict.model_validate(use.result) for use in run.test_uses() if use.command == "confirm" and use.result]
-    return [(verdict, row) for verdict in found for row in verdict.tested if row.checkpoint == checkpoint]
 
 
 def figures_on(evidence: Evidence, checkpoint: str, erm: Point | None) -> SplitFigures:

@@ -14,10 +14,10 @@ import pyarrow as pa
 from raysearch.config.plan import Plan
 from raysearch.config.spec import Spec
 from raysearch.corpus.check import CheckedCorpus, DataSummary
+from raysearch.corpus.even_shares import has_even_shares
 from raysearch.corpus.moved_paths import by_its_tail
 from raysearch.corpus.tables.writing import arrow_column
 from raysearch.corpus.utterances import Utterance, from_arrow, to_arrow
-from raysearch.data.even_shares import has_even_shares
 from raysearch.errors import UserError
 from raysearch.remote import is_address
 from raysearch.runs.audits import AuditFolder

@@ -9,7 +9,7 @@ from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.extras import require_train_extra
 from raysearch.launch.inputs import SpecSource, spec_from
-from raysearch.results.choice import checkpoint_to_use
+from raysearch.results.results import Results
 from raysearch.runs.exported import read_export
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.pins import after_a_move, pinned
@@ -41,13 +41,13 @@ def open_model(model: SpecSource, checkpoint: str | None, overrides: Overrides, 
         spec = after_a_move(pinned(info.spec, info.models), override(info.spec, overrides))
         found = SpeechModel(spec, info.labels, adapter, info.checkpoint)
     elif RunFolder(model).exists():
-        record = checkpoint_to_use(run := RunFolder.open(model, trust_code), checkpoint)
+        record = Results(run := RunFolder.open(model, trust_code)).row(checkpoint)
         trained = run.spec_of(run.trial(record.trial))
         spec = after_a_move(trained, override(trained, overrides))
         found = SpeechModel(spec, run.info.labels, adapter_of(run, record.name), record.name, run)
     else:
         raise UserError(f"{model} is neither an exported folder, a run folder nor a spec.")
-    if checkpoint not in (None, found.checkpoint):
+    if not found.run and checkpoint not in (None, found.checkpoint):
         raise UserError(f"--checkpoint goes with a run folder, and {model} is not one.")
     require_train_extra()
     return found

@@ -22,6 +22,7 @@ from raysearch.workflows.report import report
 from raysearch.workflows.search import search
 from raysearch.workflows.select import select
 from raysearch.workflows.status import status
+from raysearch.workflows.table import table
 from raysearch.workflows.train import replay, train
 
 __all__ = [
@@ -49,5 +50,6 @@ __all__ = [
     "search",
     "select",
     "status",
+    "table",
     "train",
 ]

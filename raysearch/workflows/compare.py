@@ -12,9 +12,8 @@ from raysearch.errors import UserError
 from raysearch.fairness.harm import harm_of
 from raysearch.fairness.measures import measure_named
 from raysearch.fairness.metrics import COMPARABLE
-from raysearch.results.choice import checkpoint_to_use
 from raysearch.results.evidence import Evidence
-from raysearch.results.front import Front
+from raysearch.results.results import Results
 from raysearch.results.several_runs import twin_rows, utterances_in
 from raysearch.results.verdicts import figures_on
 from raysearch.runs.folder import RunFolder
@@ -24,12 +23,7 @@ class _Side:
     def __init__(self, text: str | Path, split: str, trust_code: bool) -> None:
         named = re.fullmatch(r"(.+):(t\d+-e\d+|erm|paper|head|head-plain)", str(text))
         self.run = run = RunFolder.open(named[1] if named else text, trust_code)
-        name = named[2] if named else None
-        if name in ("erm", "paper"):
-            if (reference := Front.of_run(run).reference(name)) is None:
-                raise UserError(f"{run.location} has no trial with the role {name}.")
-            name = reference.name
-        self.checkpoint = checkpoint_to_use(run, name).name
+        self.checkpoint = Results(run).row(named[2] if named else None).name
         table = run.dev_predictions(self.checkpoint) if split == "dev" else run.test_predictions(self.checkpoint)
         if table is None:
             raise UserError(f"{text} has no test predictions. `raysearch confirm --checkpoint` makes them.")

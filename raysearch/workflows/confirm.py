@@ -12,17 +12,16 @@ from raysearch.extras import SEARCH_MODULES, require_train_extra
 from raysearch.launch.finishing import finish_search
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results import confirmation
-from raysearch.results.choice import standing_choice
 from raysearch.results.claim_scope import Scope
-from raysearch.results.evidence import Evidence, judged_front
-from raysearch.results.front import Front, Point
+from raysearch.results.front import Point
+from raysearch.results.results import Results
 from raysearch.results.rule import Rule, erm_for, select
 from raysearch.results.seeds import seed_spread
 from raysearch.results.verdicts import Verdict
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.heads import is_head
 from raysearch.runs.lease import hold_lease
-from raysearch.runs.records import NAMED, Choice
+from raysearch.runs.records import NAMED
 from raysearch.scoring.held_out import evidence_of_test
 from raysearch.scoring.model_host import model_host
 
@@ -58,13 +57,14 @@ def confirm(
     if root:
         folder.find_audio(root)
     rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, folder.info.spec.search.gap, max_group_drop)
-    choice, subject = standing_choice(folder, Front.of_run(folder)), checkpoint
+    choice, subject = Results(folder).choice, checkpoint
     if not rule.has_limits:
         rule, subject = Rule(**choice.rule) if choice.rule else rule, checkpoint or choice.checkpoint or None
         rule = replace(rule, worst_language=worst_language or rule.worst_language)
-    front, dev = judged_front(folder, gap or rule.measure, with_groups=rule.max_group_drop is not None)
+    results = Results(folder, gap or rule.measure, with_groups=rule.max_group_drop is not None)
+    front, dev = results.front, results.dev
     rule = replace(rule, measure=front.measure, scored_by=front.scored_by)
-    named = next((row for row in front.rows if row.name == subject), None)
+    named = results.row(subject) if subject else None
     erm, earlier = erm_for(rule, front, named), len(folder.test_uses())
     if erm is None and confirmation.is_against_erm(rule):
         raise UserError("This run has no ERM checkpoint to compare with. Give a limit, such as --max-gap 5.")
@@ -74,7 +74,7 @@ def confirm(
     with model_host(address, on_progress) as host:
         test = evidence_of_test(folder, on_progress, use, rule.measure, host)
         scope = Scope.of(folder, test)
-        candidates = scope.obstacle(rule) or _candidates(folder, front, dev, rule, subject, choice, erm)
+        candidates = scope.obstacle(rule) or _candidates(results, rule, named, erm)
         if isinstance(candidates, str):
             reason = f"Cannot confirm, and the test split was not used: {candidates}"
             result = Verdict(claim=confirmation.claim_text(rule), reason=reason, rule=rule, test_uses=earlier)
@@ -103,24 +103,21 @@ def confirm(
         return result.as_json()
 
 
-def _candidates(
-    run: RunFolder, front: Front, dev: Evidence, rule: Rule, subject: str | None, choice: Choice, erm: Point | None
-) -> list[Point] | str:
+def _candidates(results: Results, rule: Rule, row: Point | None, erm: Point | None) -> list[Point] | str:
     """In the order in which they are tested; or why there is none."""
-    against_erm = confirmation.is_against_erm(rule)
-    if subject:
-        (row,) = (row for row in front.rows if row.name == run.checkpoint(subject).name)
+    run, front, dev, against_erm = results.run, results.front, results.dev, confirmation.is_against_erm(rule)
+    if row:
         if front.is_collapsed(row):
             return (
-                f"{subject} has collapsed: its dev {rule.score_name} of {row.score:.1f} is below {front.min_wf1:.1f}, "
+                f"{row.name} has collapsed: its dev {rule.score_name} of {row.score:.1f} is below {front.min_wf1:.1f}, "
                 "and a model that tells no emotions apart has no gap either."
             )
-        return f"{subject} is ERM itself. --max-gap X tests its gap." if against_erm and row == erm else [row]
+        return f"{row.name} is ERM itself. --max-gap X tests its gap." if against_erm and row == erm else [row]
     meeting = confirmation.meets_on_dev(front, rule)
     if not meeting:
         closest = select(front, dev, rule).reason if not against_erm else "None has a smaller gap within those limits."
         return f"no checkpoint meets the claim even on dev. {closest}"
-    standing = [row for row in meeting if row.name == choice.checkpoint]
+    standing = [row for row in meeting if row.name == results.choice.checkpoint]
     if standing and against_erm and run.info.spec.search.select == "no_cost":  # it was chosen for just such a claim
         return standing
     usable = [row for row in meeting if run.has_adapter(row.name) or run.test_predictions(row.name) is not None]

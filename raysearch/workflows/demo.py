@@ -12,11 +12,10 @@ from raysearch.launch.finishing import finish_search
 from raysearch.launch.run_setup import started_run
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.front import Point
+from raysearch.results.results import Results
 from raysearch.results.verdicts import figures_on
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.held_out import evidence_of_test
-from raysearch.workflows.front import front
-from raysearch.workflows.report import report
 from raysearch.workflows.select import select
 
 MAX_WF1_DROP = 1.0
@@ -51,12 +50,11 @@ def demo(
         finish_search(run, None, say, on_progress, on_status)
     selected = select(run.location, max_wf1_drop=MAX_WF1_DROP)
     test = _test_figures(run, selected, on_progress) if selected["checkpoint"] else None
-    return front(run.location) | {
-        "run": run.location,
-        "selected": selected,
-        "test": test,
-        "report": report(run.location),
-    }
+    from raysearch.report.page import write_report  # matplotlib is slow to import
+
+    results = Results(run)
+    found = {"run": run.location, "selected": selected, "test": test, "report": write_report(results)}
+    return results.summary.as_json() | found
 
 
 def _test_figures(run: RunFolder, selected: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:

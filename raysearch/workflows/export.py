@@ -8,13 +8,10 @@ from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.extras import require_train_extra
 from raysearch.progress import OnProgress, ignore
 from raysearch.report.model_card import model_card
-from raysearch.results.choice import checkpoint_to_use
-from raysearch.results.evidence import Evidence, with_intervals
-from raysearch.results.front import Front, Point
-from raysearch.results.verdicts import verdicts_on
+from raysearch.results.evidence import with_intervals
+from raysearch.results.results import Results
 from raysearch.runs.exported import ExportInfo, write_export
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.heads import HEADS
 from raysearch.scoring.refit import adapter_of
 
 _NO_SEARCH: dict[str, Any] = {"search.include": [], "search.warm_start": [], "search.callbacks": {}}
@@ -33,7 +30,8 @@ def export(
     folder = RunFolder.open(run, trust_code=True)
     if root:
         folder.find_audio(root)
-    record = checkpoint_to_use(folder, checkpoint)
+    results = Results(folder)
+    record = results.row(checkpoint)
     adapter = adapter_of(folder, record.name, on_progress)
     require_train_extra()
     from raysearch.model.asking import task_for
@@ -43,8 +41,7 @@ def export(
     spec = folder.spec_of(folder.trial(record.trial))
     backbone = backbone_for(spec.model, folder.info.labels)
     task = task_for(backbone, folder.info.labels)
-    evidence = Evidence.of_dev(folder)
-    dev = with_intervals(evidence.estimate(record.name))
+    dev = with_intervals(results.dev.estimate(record.name))
     sources = [backbone.lm_source] * backbone.writes + [backbone.encoder_source]
     info = ExportInfo(
         checkpoint=record.name,
@@ -55,14 +52,13 @@ def export(
         answers=task.answers,
         answer_token_ids=task.token_ids,
         dev=dev.as_json(),
-        merged=merge or (not backbone.writes and (record.trial not in HEADS or spec.model.backbone in ON_ANY_ENCODER)),
+        merged=merge or (not backbone.writes and (not record.is_head or spec.model.backbone in ON_ANY_ENCODER)),
         versions=folder.info.versions,
         models=[pin for pin in folder.info.models if pin.name in (source.name for source in sources)],
     )
-    assessed = evidence.assessed(Point.of(record, folder.trial(record.trial)), Front.of_run(folder))
-    card = model_card(folder, info, dev, assessed, [source.repository for source in sources])
+    card = model_card(results, info, dev, [source.repository for source in sources])
     location = write_export(out, info, adapter, card, functools.partial(save_merged, backbone, adapter, task))
-    verdicts = verdicts_on(folder, record.name)
+    verdicts = results.verdicts(record)
     return {
         "folder": location,
         "checkpoint": record.name,

@@ -14,8 +14,8 @@ from raysearch.fairness import pareto
 from raysearch.fairness.measures import REFERENCE_GAP, measure_named
 from raysearch.launch.inputs import TableSource
 from raysearch.report.frames import frame_of
-from raysearch.results.evidence import judged_front
 from raysearch.results.front import Front
+from raysearch.results.results import Results
 from raysearch.results.several_runs import joint_front
 from raysearch.runs.folder import RunFolder
 
@@ -53,8 +53,7 @@ def _front(sources: list[str | Path], min_wf1: float | None, gap: str | None, tr
         return _of_table(read_checkpoint_table(path), min_wf1 or 0.0)
     elif "://" not in str(source) and not path.exists():
         raise UserError(f"{path} does not exist. Give a run folder, or a table of checkpoints.")
-    found, dev = judged_front(RunFolder.open(source, trust_code), gap, min_wf1)
-    return dev.front_summary(found).as_json()
+    return Results(RunFolder.open(source, trust_code), gap, min_wf1).summary.as_json()
 
 
 def _of_table(rows: list[TablePoint], min_wf1: float) -> dict[str, Any]:

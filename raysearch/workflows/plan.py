@@ -6,7 +6,7 @@ from typing import Any
 from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
 from raysearch.config.plan import Plan
-from raysearch.data.even_shares import has_even_shares
+from raysearch.corpus.even_shares import has_even_shares
 from raysearch.errors import UserError
 from raysearch.extras import require_train_extra
 from raysearch.launch.costs import nodes_at, steps_and_evaluations

@@ -9,8 +9,8 @@ from typing import Any
 from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
 from raysearch.config.plan import Plan
+from raysearch.corpus.even_shares import has_even_shares
 from raysearch.corpus.utterances import Utterance, in_split
-from raysearch.data.even_shares import has_even_shares
 from raysearch.errors import TrainingError
 from raysearch.extras import SEARCH_MODULES, require_train_extra
 from raysearch.launch.costs import steps_and_evaluations

@@ -10,11 +10,7 @@ from raysearch.launch.finishing import finish_search
 from raysearch.launch.inputs import SpecSource, spec_from
 from raysearch.launch.run_setup import run_folder_at, started_run
 from raysearch.progress import OnProgress, OnResult, Say, ignore
-from raysearch.results.choice import standing_choice
-from raysearch.results.front import Front
-from raysearch.results.status import run_status
-from raysearch.workflows.front import front
-from raysearch.workflows.report import report
+from raysearch.results.results import Results
 
 
 def search(
@@ -34,5 +30,8 @@ def search(
         require_acting(loaded)
     with started_run(out, loaded, "search", say, on_progress) as run:
         finish_search(run, address, say, on_progress, on_status)
-    choice = standing_choice(run, Front.of_run(run)).as_json()
-    return run_status(run).as_json() | front(run.location) | {"choice": choice, "report": report(run.location)}
+    from raysearch.report.page import write_report  # matplotlib is slow to import
+
+    results = Results(run)
+    found = results.status.as_json() | results.summary.as_json()
+    return found | {"choice": results.choice.as_json(), "report": write_report(results)}

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from raysearch.errors import UserError
-from raysearch.results.evidence import Assessed, judged_front
+from raysearch.results.evidence import Assessed
+from raysearch.results.results import Results
 from raysearch.results.rule import Rule
 from raysearch.results.rule import select as by_rule
 from raysearch.runs.folder import RunFolder
@@ -27,8 +28,8 @@ def select(
     """Choose a checkpoint on dev. The run remembers the choice, for `confirm`, `report` and `export`."""
     rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, max_group_drop=max_group_drop)
     folder = RunFolder.open(run, trust_code)
-    front, dev = judged_front(folder, gap, with_groups=max_group_drop is not None)
-    found = by_rule(front, dev, rule, folder.info.spec.search.select)
+    results = Results(folder, gap, with_groups=max_group_drop is not None)
+    found = by_rule(results.front, results.dev, rule, folder.info.spec.search.select)
     result = dict.fromkeys(
         [
             "checkpoint",
@@ -39,11 +40,11 @@ def select(
     if found.chosen:
         try:
             if save:
-                how = {"among": len(front.rows), "by_default": not rule.has_limits}
+                how = {"among": len(results.front.rows), "by_default": not rule.has_limits}
                 folder.write_selection(found.chosen.name, found.reason, asdict(found.rule), **how)
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EROFS):
                 raise
             raise UserError(f"{folder.location} is read-only. With --no-save, the choice is only shown.") from None
-        result = dev.assessed(found.chosen, front).as_json()
+        result = results.assessed(found.chosen).as_json()
     return result | found.model_dump(exclude={"chosen"})

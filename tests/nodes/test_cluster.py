@@ -6,7 +6,7 @@ import pyarrow.fs
 import pytest
 
 from raysearch import workflows
-from raysearch.results.choice import missing_refits
+from raysearch.results.results import missing_refits
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of
 from tests.support.cluster import wait_until

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from raysearch import workflows
 from raysearch.errors import UserError
-from raysearch.results.choice import missing_refits
+from raysearch.results.results import missing_refits
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from tests.support.cluster import RAYSEARCH, wait_until

@@ -4,7 +4,7 @@ import pytest
 
 from raysearch import workflows
 from raysearch.errors import UserError
-from raysearch.results.choice import checkpoint_to_use
+from raysearch.results.results import Results
 from tests.support.fake_runs import FakeRun, fixed
 
 
@@ -45,9 +45,9 @@ def test_with_no_flag_it_tests_what_select_chose_by_its_rule_and_states_the_cost
 def test_a_failed_claim_leaves_the_choice_alone_also_in_a_run_that_recorded_it(run):
     workflows.select(run.location, max_wf1_drop=60)
     assert not workflows.confirm(run.location, max_gap=1, checkpoint="t001-e02")["confirmed"]
-    assert checkpoint_to_use(run, None).name == "t002-e02"
+    assert Results(run).chosen.name == "t002-e02"
     run.write_selection("t000-e01", "It was named for the claim that the AVG gap is at most 1.")  # as released
-    assert checkpoint_to_use(run, None).name != "t000-e01"
+    assert Results(run).chosen.name != "t000-e01"
 
 
 def test_a_collapsed_model_is_never_confirmed(run):

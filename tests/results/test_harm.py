@@ -9,8 +9,8 @@ from sklearn.metrics import f1_score, recall_score
 from raysearch import workflows
 from raysearch.config.settings import PAPER
 from raysearch.report.tables import ablation_table, comparison_table, paper_table
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front
+from raysearch.results.results import Results
 from raysearch.search.policy.retention import Retention
 from tests.support.fake_runs import LABELS, FakeRun, fixed
 
@@ -115,7 +115,7 @@ def rows_of(table):
 def test_the_papers_table_has_counts_intervals_groups_and_signed_gaps(tmp_path):
     fake = FakeRun(tmp_path)
     fake.add_trial([(0.6, 0.9)])
-    first, _, mean = rows_of(paper_table(Evidence.of_dev(fake.run), {"ERM": "t000-e01"}))
+    first, _, mean = (row for row in rows_of(paper_table(Results(fake.run))) if row["Model"] == "ERM")
     groups = by_scikit_learn(fake, "t000-e01", wf1)
     assert [mean[key] for key in ("Utterances", "Speakers", "female: Utterances")] == ["2400", "120", "1200"]
     assert (first["Utterances"], float(first["male: W-F1"])) == ("1200", pytest.approx(groups[0, 1]))
@@ -128,7 +128,7 @@ def test_a_trial_that_collapsed_gets_no_credit_for_the_epoch_that_it_shared_with
     fake = FakeRun(tmp_path)
     fake.add_trial([(0.7, 0.8), (0.8, 0.9)])
     fake.add_trial([(0.7, 0.8), (0.25, 0.25)], PAPER)
-    row = rows_of(ablation_table(fake.run))[1]
+    row = rows_of(ablation_table(Results(fake.run)))[1]
     assert (row["Checkpoint"], row["Note"], row["female: Speakers"]) == ("t001-e02", "collapsed", "60")
     front = Front.of_run(fake.run)
     assert front.reference("paper", own_merit=True).name == front.trial_points()[1].name == "t001-e02"

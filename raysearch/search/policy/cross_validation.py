@@ -3,7 +3,7 @@
 from collections import deque
 
 from raysearch.corpus.folds import REFIT
-from raysearch.results.choice import missing_refits
+from raysearch.results.results import missing_refits
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of, pooled
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd

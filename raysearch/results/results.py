@@ -1,0 +1,102 @@
+"""All that a run's records say. The commands, the report, the card, the tables and the plots read this one object."""
+
+import functools
+from pathlib import Path
+
+from raysearch.corpus.folds import REFIT
+from raysearch.corpus.predictions import probabilities_in
+from raysearch.errors import UserError
+from raysearch.fairness.calibration import Calibration, group_calibrations
+from raysearch.results.choice import standing_choice
+from raysearch.results.evidence import Assessed, AssessedFront, judged_front
+from raysearch.results.front import Front, Point
+from raysearch.results.status import Status, run_status
+from raysearch.results.verdicts import Tested, Verdict
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.folds import FoldRun
+from raysearch.runs.records import Choice
+
+
+class Results:
+    """As the run stood when this was made. `front` and `dev` are by `measure`, which is the search's own by default."""
+
+    def __init__(
+        self, run: RunFolder, measure: str | None = None, min_wf1: float | None = None, with_groups: bool = False
+    ) -> None:
+        self.run, self.spec = run, run.info.spec
+        self.front, self.dev = judged_front(run, measure, min_wf1, with_groups)
+
+    @classmethod
+    def open(cls, location: str | Path, trust_code: bool = False, measure: str | None = None) -> "Results":
+        return cls(RunFolder.open(location, trust_code), measure)
+
+    @functools.cached_property
+    def status(self) -> Status:
+        return run_status(self.run)
+
+    @functools.cached_property
+    def summary(self) -> AssessedFront:
+        """The front and the references, each with its intervals, its harm and its paired differences."""
+        return self.dev.front_summary(self.front)
+
+    @functools.cached_property
+    def choice(self) -> Choice:
+        """It is the run's, whatever the measure here. Its `checkpoint` is empty if there is none to choose."""
+        return standing_choice(self.run, Front.of_run(self.run))
+
+    @property
+    def chosen(self) -> Point | None:
+        return next((row for row in self.front.rows if row.name == self.choice.checkpoint), None)
+
+    def row(self, name: str | None) -> Point:
+        """A checkpoint, or the one that stands for `erm` or `paper`. With no name, the choice."""
+        if name is None:
+            if self.chosen is None:
+                raise UserError(f"{self.run.location}: {self.choice.reason} Name one with --checkpoint.")
+            return self.chosen
+        if name in ("erm", "paper"):
+            if (reference := self.front.reference(name)) is None:
+                raise UserError(f"{self.run.location} has no trial with the role {name}.")
+            return reference
+        found = self.run.checkpoint(name)
+        known = (row for row in self.front.rows if row.name == name)
+        return next(known, Point.of(found, self.run.trial(found.trial)))
+
+    def assessed(self, row: Point) -> Assessed:
+        return self.dev.assessed(row, self.front)
+
+    @property
+    def compared(self) -> dict[str, Point]:
+        """The references and the choice, by their titles."""
+        rows = {
+            "ERM": self.front.reference("erm"),
+            "The paper's settings": self.front.reference("paper", own_merit=True),
+            "The linear head": self.front.reference("head"),
+            "Chosen": self.chosen,
+        }
+        return {title: row for title, row in rows.items() if row}
+
+    def verdicts(self, row: Point) -> list[tuple[Verdict, Tested]]:
+        """Every claim that was tested for this checkpoint, oldest first."""
+        uses = (use for use in self.run.test_uses() if use.command == "confirm" and use.result)
+        found = [Verdict.model_validate(use.result) for use in uses]
+        return [(verdict, own) for verdict in found for own in verdict.tested if own.checkpoint == row.name]
+
+    @functools.cached_property
+    def calibrations(self) -> dict[str, dict[str, Calibration]]:
+        """By group, of the compared checkpoints whose predictions have probabilities."""
+        found = {}
+        for title, row in self.compared.items():
+            if (probabilities := probabilities_in(self.run.dev_predictions(row.name))).size:
+                found[title] = group_calibrations(self.dev.outcomes(row.name), probabilities)
+        return {title: own for title, own in found.items() if own}
+
+
+def missing_refits(run: RunFolder) -> dict[int, int]:
+    """With folds, what `confirm` would need and is not trained yet: by trial, the last evaluation that is wanted."""
+    if not run.has_folds or run.info.kind != "search":
+        return {}
+    results, refit = Results(run), FoldRun(run, REFIT)
+    rows = (results.front.baseline(results.chosen), results.chosen)
+    wanted = sorted((row.trial, row.evaluation) for row in rows if row and not row.is_head)
+    return {trial: evaluation for trial, evaluation in wanted if len(refit.checkpoints_of(trial)) < evaluation}
