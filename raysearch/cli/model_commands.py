@@ -8,7 +8,6 @@ from raysearch import workflows
 from raysearch.cli import printing
 from raysearch.cli.console import display, say
 from raysearch.cli.options import Checkpoint, Intervals, Json, ModelAddress, Root, Run, Set, Split, TrustCode, show
-from raysearch.scoring.model_host import model_host
 
 Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
 
@@ -23,8 +22,10 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the chosen checkpoint as a PEFT folder or a whole model, with a model card."""
-    with display() as shown, model_host(address, shown.progress):
-        result = workflows.export(run, out, checkpoint=checkpoint, merge=merge, root=root, on_progress=shown.progress)
+    with display() as shown:
+        result = workflows.export(
+            run, out, checkpoint=checkpoint, merge=merge, root=root, address=address, on_progress=shown.progress
+        )
     show(result, as_json, _print_export)
 
 

@@ -15,6 +15,8 @@ from raysearch.corpus.tables.reading import read_table
 from raysearch.corpus.tables.writing import table_bytes, table_format
 from raysearch.corpus.utterances import judging
 from raysearch.errors import UserError
+from raysearch.features.cache import cache_root
+from raysearch.features.decoded import decoding_once
 from raysearch.launch.inputs import SpecSource, TableSource
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.evidence import Evidence, with_intervals
@@ -65,7 +67,7 @@ def evaluate(
         if out.exists() and not overwrite and not _is_our_own(out):
             raise UserError(f"{out} exists, and evaluate did not write it. Choose another --out, or add --overwrite.")
     subjects = zero_shot_subjects(model)
-    with model_host(address, on_progress) as host:
+    with model_host(address, on_progress) as host, decoding_once(cache_root()):
         if subjects and run and not manifest and split in (None, "dev"):
             folder = RunFolder.open(run, trust_code)
             dev, info = judging(folder.utterances), folder.info

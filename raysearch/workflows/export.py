@@ -12,6 +12,7 @@ from raysearch.results.evidence import with_intervals
 from raysearch.results.results import Results
 from raysearch.runs.exported import ExportInfo, write_export
 from raysearch.runs.folder import RunFolder
+from raysearch.scoring.model_host import model_host
 from raysearch.scoring.refit import adapter_of
 
 _NO_SEARCH: dict[str, Any] = {"search.include": [], "search.warm_start": [], "search.callbacks": {}}
@@ -24,6 +25,7 @@ def export(
     checkpoint: str | None = None,
     merge: bool = False,
     root: str | Path | None = None,
+    address: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """By default, of the checkpoint that was last chosen. With `merge`, and for a classifier, it is a whole model."""
@@ -32,7 +34,8 @@ def export(
         folder.find_audio(root)
     results = Results(folder)
     record = results.row(checkpoint)
-    adapter = adapter_of(folder, record.name, on_progress)
+    with model_host(address, on_progress):  # for a refit
+        adapter = adapter_of(folder, record.name, on_progress)
     require_train_extra()
     from raysearch.model.asking import task_for
     from raysearch.model.backbones import backbone_for
