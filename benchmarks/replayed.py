@@ -1,6 +1,5 @@
 """Recorded curves as a search would meet them: figures on the speakers that it sees, and on others."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,31 +13,32 @@ from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.fairness.metrics import Outcomes, defined_mean, language_figure
 from raysearch.results.front import Front, Point
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Checkpoint
 
 ERM, PAPER = 0, 1  # the first two curves
 _WEIGHTS = {"train.learning_rate": 9, "objective.logit_adjustment": 4}  # in the distance between two settings
 
 
 class Recording:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, dev_only: bool = True) -> None:
         run = RunFolder.open(folder)
-        curves = [json.loads(path.read_text()) for path in sorted(folder.glob("curve-*.json"))]
-        self.info, self.settings = run.info, [curve["settings"] for curve in curves]
-        self.checkpoints = [[Checkpoint(**epoch["checkpoint"]) for epoch in curve["epochs"]] for curve in curves]
-        dev, test = in_split(run.utterances, "dev"), in_split(run.utterances, "test")
-        utterances = dev + test * bool(curves[ERM]["epochs"][0]["test"])
+        trials = [trial for trial in run.trials() if trial.number in run.trial_ends()]
+        self.info, self.settings = run.info, [trial.settings for trial in trials]
+        self.checkpoints = [run.checkpoints_of(trial.number) for trial in trials]
+        dev, test = in_split(run.utterances, "dev"), [] if dev_only else in_split(run.utterances, "test")
+        utterances = dev + test
         self.seen_share = len(dev) / len(utterances) if len(utterances) > len(dev) else 0.5
         cells, labels = cells_of(utterances, run.info.spec.data), code([u.label for u in utterances], run.info.labels)
         _, first, speaker = np.unique([u.speaker for u in utterances], return_index=True, return_inverse=True)
         self.cell_of_speaker = cells.index[first]
 
-        def by_speaker(answers: list[int]) -> np.ndarray:
-            outcomes = Outcomes(cells, run.info.labels, labels, np.array(answers))
+        def by_speaker(name: str) -> np.ndarray:
+            tables = [run.dev_predictions(name), *([run.fold_predictions(name)] if test else [])]
+            answers = code([own for table in tables for own in table["prediction"].to_pylist()], run.info.labels)
+            outcomes = Outcomes(cells, run.info.labels, labels, answers)
             (rows, places), size = outcomes.entries(), np.prod(outcomes.shape)
             return np.bincount(speaker[rows] * size + places, minlength=len(first) * size).reshape(-1, *outcomes.shape)
 
-        self.counts = np.array([by_speaker(e["dev"] + e["test"]) for curve in curves for e in curve["epochs"]])
+        self.counts = np.array([by_speaker(checkpoint.name) for own in self.checkpoints for checkpoint in own])
         self._base = run.info.spec.values()
         self._used = [self._in_use(settings) for settings in self.settings]
 

@@ -28,11 +28,14 @@ from benchmarks.sampler_methods import METHODS, RIVALS, Spent
 recording_in = functools.cache(Recording)
 
 
-def scores(draw: Draw, spent: Spent, budget: int) -> np.ndarray:
+def scores(draw: Draw, spent: Spent, budget: int, shares: bool = True) -> np.ndarray:
     """[0 to `budget` epochs, 2]: the score, and the size of the front."""
-    found, rows, epochs = np.zeros((budget + 1, 2)), [], 0
-    for cost, row in spent:
-        if (epochs := epochs + cost) > budget:
+    found, rows, trained = np.zeros((budget + 1, 2)), [], set()
+    for row in spent:
+        if shares and row.stretch in trained:
+            continue
+        trained.add(row.stretch)
+        if (epochs := len(rows) + 1) > budget:
             break
         rows.append(row)
         picked = draw.front(rows).members

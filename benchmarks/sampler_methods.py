@@ -2,7 +2,7 @@
 
 import datetime
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,12 +13,12 @@ from raysearch.config.plan import Plan
 from raysearch.config.space import Range, is_used
 from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.results.front import Point
-from raysearch.runs.records import TrialEnd
+from raysearch.runs.records import EarlierTrial, TrialEnd
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import Sampler, ask, frozen_trial
 from raysearch.search.policy.stopping import Stopper
 
-Spent = Iterator[tuple[int, Point]]  # each checkpoint that a method gets, and the epochs that it paid for it
+Spent = Iterator[Point]  # each checkpoint that a method gets, in order
 Pick = Callable[[list[int]], int]  # one of the curves that are left
 
 
@@ -36,19 +36,18 @@ def told(draw: Draw, curve: int) -> tuple[list[float], float]:
     return ([best.wf1, best.gap], front.min_wf1 - best.wf1) if best else ([0, front.reference_gap], front.min_wf1)
 
 
-def ours(draw: Draw, seed: int, trials: int, **changes: object) -> Spent:
-    recording, settings = draw.recording, {"search.seed": seed, "search.trials": trials} | changes
+def ours(draw: Draw, seed: int, trials: int, earlier: Sequence[EarlierTrial] = (), **changes: object) -> Spent:
+    recording, settings = draw.recording, {"search.seed": seed, "search.trials": trials, "search.include": []} | changes
     spec = recording.info.spec.with_settings(settings)
     ledger = Ledger(recording.info.model_copy(update={"spec": spec}), Plan(spec))
-    sampler, stopper, trained = Sampler(ledger), Stopper(ledger), set()
+    sampler, stopper = Sampler(ledger, earlier), Stopper(ledger)
     for number, curve in enumerate(
         curves(draw, lambda left: recording.nearest(sampler.sample(len(ledger.trials)), left))
     ):
         ledger.add_trial(ledger.info.new_trial(number, recording.settings[curve]))
         for row in draw.rows[curve]:
             ledger.rows[number].append(row.model_copy(update={"trial": number}))
-            yield row.stretch not in trained, row
-            trained.add(row.stretch)
+            yield row
             if stopper.verdict(number):
                 break
         ledger.end(number, TrialEnd(reason="epochs"))
@@ -56,7 +55,7 @@ def ours(draw: Draw, seed: int, trials: int, **changes: object) -> Spent:
 
 def at_random(draw: Draw, seed: int, trials: int) -> Spent:
     for curve in curves(draw, np.random.default_rng([seed, 1]).choice):
-        yield from ((1, row) for row in draw.rows[curve])
+        yield from draw.rows[curve]
 
 
 def tpe(draw: Draw, seed: int, trials: int) -> Spent:
@@ -69,7 +68,7 @@ def tpe(draw: Draw, seed: int, trials: int) -> Spent:
         return recording.nearest(ask(study, spec), left)
 
     for curve in curves(draw, pick):
-        yield from ((1, row) for row in draw.rows[curve])
+        yield from draw.rows[curve]
         (values, collapse), settings = told(draw, curve), spec.values() | recording.settings[curve]
         history.append(frozen_trial(spec, settings, values=values, constraints={"collapse": collapse}))
 
@@ -83,7 +82,7 @@ def moasha(draw: Draw, seed: int, trials: int, grace: int) -> Spent:
     for number, curve in enumerate(curves(draw, np.random.default_rng([seed, 1]).choice)):
         scheduler.on_trial_add(trial := Trial(number, {}, datetime.datetime.now()))
         for row in draw.rows[curve]:
-            yield 1, row
+            yield row
             result = {"error": 100 - row.wf1, "gap": row.gap, "epoch": row.evaluation}
             if scheduler.on_trial_result(trial, result) == "STOP" and curve > PAPER:
                 break
@@ -129,7 +128,7 @@ def qlognehvi(draw: Draw, seed: int, trials: int) -> Spent:
             return left[int(gain(places[left, None]).argmax())]
 
     for curve in curves(draw, pick):
-        yield from ((1, row) for row in draw.rows[curve])
+        yield from draw.rows[curve]
         had.append(curve)
 
 

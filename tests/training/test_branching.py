@@ -115,14 +115,18 @@ def test_each_fold_has_one_trunk_and_equals_its_replay(tiny, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("stage", range(4))
-def test_branches_on_two_ranks_equal_those_that_train_their_own_trunk(tiny, tmp_path, stage):
-    settings = tiny("qwen2-audio", resources__workers_per_trial=2, resources__zero_stage=stage) | LISTED
-    folders = {tmp_path / str(share): settings | {"search.share": share} for share in (True, False)}
+def test_under_every_zero_stage_branches_on_two_ranks_equal_those_that_train_their_own_trunk(tiny, tmp_path):
+    settings = tiny("qwen2-audio", resources__workers_per_trial=2) | LISTED
+    folders = {
+        tmp_path / f"{stage}-{share}": settings | {"resources.zero_stage": stage, "search.share": share}
+        for stage in range(4)
+        for share in (True, False)
+    }
     on_ranks(2, "tests.training.branches:train_branches", folders, tmp_path)
-    shared, alone = map(RunFolder.open, folders)
-    assert (trained(shared, 4), trained(alone, 4)) == ([3], [1, 2, 3])
-    assert_same(shared, alone)
+    runs = [RunFolder.open(folder) for folder in folders]
+    for shared, alone in zip(runs[::2], runs[1::2], strict=True):
+        assert (trained(shared, 4), trained(alone, 4)) == ([3], [1, 2, 3])
+        assert_same(shared, alone)
 
 
 def test_a_trunk_that_runs_out_of_patience_branches_there_and_the_branch_gets_its_epochs(run):
