@@ -2,9 +2,9 @@
 
     python -m benchmarks.curves SPEC MANIFEST FOLDER [--settings 60] [--set KEY=VALUE]
 
-The space is the spec's. The speech, the encoder and the training are real. To keep this to minutes, a stand-in takes the
-place of the spec's model: whisper-tiny, and a language model of one narrow layer with random weights. An interrupted
-recording goes on. The test split is never scored, since defaults are decided on these curves.
+The space is the spec's. The speech, the encoder and the training are real. To keep this to minutes, a stand-in takes
+the place of the spec's model: whisper-tiny, and a language model of one narrow layer with random weights. An
+interrupted recording goes on. The test split is never scored, since defaults are decided on these curves.
 """
 
 import argparse

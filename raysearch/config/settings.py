@@ -55,18 +55,6 @@ def role_of(spec: Spec, settings: Settings) -> Role | None:
     return "paper" if own == identity(spec, references(spec)["paper"]) else None
 
 
-def planned_trials(spec: Spec) -> list[Settings]:
-    from raysearch.config.plan import Plan
-
-    return Plan(spec).listed
-
-
-def trial_budget(spec: Spec) -> int:
-    from raysearch.config.plan import Plan
-
-    return Plan(spec).budget
-
-
 def random_settings(spec: Spec, count: int, seed: int = 0) -> list[Settings]:
     base, chance = spec.values(), random.Random(seed)
 

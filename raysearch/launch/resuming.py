@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from raysearch.config.idle import idle_keys
 from raysearch.config.spec import Spec
 from raysearch.corpus.manifest import fingerprint, read_corpus, says_the_same
 from raysearch.errors import UserError
@@ -25,6 +26,18 @@ def _differences(key: str, before: Any, now: Any) -> Iterator[str]:
     elif before != now:
         was, is_now = ("not set" if own is None else json.dumps(own, ensure_ascii=False) for own in (before, now))
         yield f"  {key} was {was}, and is now {is_now}"
+
+
+def with_stored_lists(spec: Spec, stored: Spec) -> Spec:
+    """A run keeps its own space and `search.include` where they differ only in what a pinned key removes."""
+    pinned = set().union(*stored.search.include) - set().union(spec.space, *spec.search.include)
+    include = [{key: value for key, value in own.items() if key not in pinned} for own in stored.search.include]
+    if list(filter(None, include)) == list(filter(None, spec.search.include)):
+        spec = spec.with_settings({"search.include": stored.search.include})
+    idle = set(idle_keys(stored)) - set(spec.space)
+    if {key: span for key, span in stored.space.items() if key not in idle} == spec.space:
+        spec = spec.with_settings({"space": stored.space})
+    return spec
 
 
 def changed_code(run: RunFolder, spec: Spec) -> list[str]:

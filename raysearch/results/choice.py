@@ -51,5 +51,4 @@ def standing_choice(run: RunFolder, front: Front) -> Choice:
     is_stale = stored.among is not None or not is_on_front
     if is_stale and not _is_fixed(run, stored) and (rule.measure == front.measure or user_code.is_usable(rule.measure)):
         return _by_rule(run, front, replace(rule, max_wf1_drop=None) if stored.by_default else rule)
-    reason = stored.reason.removesuffix(_OFF_THE_FRONT)  # `confirm` stores the reason of the choice that it tested
-    return choice.model_copy(update={"reason": reason + _OFF_THE_FRONT * (not is_on_front)})
+    return choice.model_copy(update={"reason": stored.reason + _OFF_THE_FRONT * (not is_on_front)})

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field, ValidationError, computed_field, model_validator
 
 from raysearch.config.sections import Resources
-from raysearch.config.settings import Role, planned_trials, role_of, trial_budget
+from raysearch.config.settings import Role, role_of
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
@@ -37,19 +37,10 @@ class RunInfo(Record):
     replay_of: str | None = None  # the run whose test split this one shares
     created: float = Field(default_factory=time.time)
 
-    def planned_trials(self) -> list[Settings]:
-        """Only a search has reference trials; the other kinds run given settings and nothing else."""
-        return planned_trials(self.spec) if self.kind == "search" else self.spec.search.include
-
     def new_trial(self, number: int, settings: Settings) -> "Trial":
         # Under another seed, a reference is still one.
         role = role_of(self.spec, {key: value for key, value in settings.items() if (self.kind, key) != _OTHER_SEED})
         return Trial(number=number, settings=settings, resources=self.spec.resources, role=role)
-
-    def trial_budget(self) -> int:
-        if self.kind == "search":
-            return trial_budget(self.spec)
-        return 1 if self.kind == "train" else len(self.planned_trials())
 
 
 class Trial(Record):

@@ -88,8 +88,9 @@ def confirm(
         if result.checkpoint:
             how = NAMED if checkpoint else "It was chosen, from dev figures alone,"
             kept = result.checkpoint == choice.checkpoint and not checkpoint and subject
+            why = stored if (stored := folder.selection()) and stored.checkpoint == choice.checkpoint else choice
             folder.write_selection(
-                result.checkpoint, choice.reason if kept else f"{how} for the claim that {result.claim}.", asdict(rule)
+                result.checkpoint, why.reason if kept else f"{how} for the claim that {result.claim}.", asdict(rule)
             )
         if seeds and is_head(str(result.subject)):
             say("Note: a linear head has no seed, so --seeds trains nothing.")

@@ -46,7 +46,7 @@ class Story:
             time.sleep(0.3)
         time.sleep(self.random.uniform(0, 0.5))
         assert self.job.poll() in (None, 0), self.network.output()[-4000:]
-        return self.job.poll() is None and len(self.run.trial_ends()) < self.run.info.trial_budget()
+        return self.job.poll() is None and len(self.run.trial_ends()) < self.run.plan.budget
 
     def strike(self, fault):
         """False if there was no worker to hit. One may end at any moment, when Tune gives up a slot."""
@@ -121,7 +121,7 @@ class Story:
         """Nothing that was ever seen recorded is lost or changed, and all of it can be read."""
         self.network.finish(self.job)
         run = RunFolder.open(self.run.location)
-        ends, budget = run.trial_ends(), run.info.trial_budget()
+        ends, budget = run.trial_ends(), run.plan.budget
         assert [trial.number for trial in run.trials()] == sorted(ends) == list(range(budget))
         assert [end.cause for end in ends.values() if end.cause] == []
         assert len({str(trial.settings) for trial in run.trials()}) == budget

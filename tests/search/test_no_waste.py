@@ -8,6 +8,8 @@ from raysearch.config.loading import load_spec
 from raysearch.config.plan import Plan
 from raysearch.config.settings import training_of
 from raysearch.errors import UserError
+from raysearch.launch.run_setup import prepared, started_run
+from raysearch.progress import ignore
 from raysearch.results.front import Front
 from raysearch.results.wording import settings_text
 from raysearch.runs.folder import RunFolder
@@ -124,3 +126,16 @@ def test_on_even_class_shares_settings_that_differ_in_their_corrections_are_one(
     assert (len(trials), bool(fake.run.plan.notes())) == (3 if is_even else 12, is_even)
     assert workflows.status(tmp_path / "new")["state"] == "finished"
     assert ("objective.logit_adjustment" in trials[-1].settings) != is_even
+
+
+def test_a_stored_run_with_idle_keys_and_an_unpinned_list_resumes_with_its_command(tiny, tmp_path):
+    text = {"space": load_spec("cpu").model_dump()["space"], "search.include": [{"objective.mode": "balanced"}]}
+    asked, unpinned = load_spec(text, tiny(objective__mode="fixed")), load_spec(text, tiny())
+    space = {key: span for key, span in unpinned.space.items() if key != "objective.mode"}
+    stored = unpinned.with_settings({"objective.mode": "fixed", "space": space})
+    RunFolder(tmp_path).create(*prepared(stored, "search", print, ignore))
+    with started_run(tmp_path, asked, "search") as run:
+        assert idle_keys(run.info.spec) and run.info.spec.search.include and not asked.search.include
+    other = asked.with_settings({"search.include": [{"objective.mode": "group_dro"}]})
+    with pytest.raises(UserError, match="other settings"), started_run(tmp_path, other, "search"):
+        pass

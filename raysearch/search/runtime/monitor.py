@@ -40,7 +40,7 @@ class Monitor:
         self._began, self._retention = time.monotonic() - run.seconds_spent(), Retention(run)
         self._seen, self._done = (-1, -1), threading.Event()
         self._asked: list[dict[str, float]] = []
-        self._open, self._folds = run.info.trial_budget() - len(run.trial_ends()), len(folds_of(run))
+        self._open, self._folds = run.plan.budget - len(run.trial_ends()), len(folds_of(run))
         self.slots = slots_now(job.resources) or 1  # if all nodes are lost, one trial waits for others
         self.halted = False
         self.fault: Exception | None = None
@@ -89,7 +89,7 @@ class Monitor:
         run.write_seconds_spent(time.monotonic() - self._began)
         run.upload_log(self._log)
         seen = (len(run.checkpoints()), len(run.trial_ends()))
-        self._open = run.info.trial_budget() - seen[1]
+        self._open = run.plan.budget - seen[1]
         if seen != self._seen or self._done.is_set():
             self._seen = seen
             self._exporter.refresh()
