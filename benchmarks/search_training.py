@@ -59,7 +59,7 @@ class Model(torch.nn.Module):
         losses, logits = (torch.cat(column) for column in zip(*parts, strict=True))
         true, predicted = (list(map(str, values.tolist())) for values in (targets, logits.argmax(dim=1)))
         figures = summarise(Outcomes.of(cells, true, predicted))
-        return {"wf1": figures["wf1"], "gap": figures["avg_gap"], "loss_gap": float(loss_gap(losses, cells))}
+        return {"wf1": figures.wf1, "gap": figures.avg_gap, "loss_gap": float(loss_gap(losses, cells))}
 
 
 def loss_gap(losses: torch.Tensor, cells: Cells) -> torch.Tensor:

@@ -38,12 +38,14 @@ def plain_spec(folder: Path, dtype: str, batch_size: int, dropout: float = 0.05,
         seed=0,
         weight_average=None,
         patience=5,
+        epochs=20,
     )
     resources = SimpleNamespace(
         workers_per_trial=1, micro_batch_size=None, gpus_per_worker=None, zero_stage=2, offload_optimizer=False
     )
     data = SimpleNamespace(group=["gender"], stratum=["language"])
-    return SimpleNamespace(model=model, train=train, resources=resources, data=data, new_objective=Penalty)
+    sections = {"model": model, "train": train, "resources": resources, "data": data}
+    return SimpleNamespace(**sections, new_objective=Penalty, trunk_epochs=0)
 
 
 class Penalty:

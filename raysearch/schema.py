@@ -31,7 +31,3 @@ class Record(BaseModel):
     def as_json(self) -> dict[str, Any]:
         """As it is stored, and as `raysearch.workflows` returns it."""
         return self.model_dump(serialize_as_any=True)
-
-    def __getitem__(self, key: str) -> Any:
-        """For users' scripts, which may read a record by its JSON keys."""
-        return self.as_json()[key]

@@ -27,15 +27,8 @@ def require_file(path: Path, limit_bytes: float) -> None:
 
 def read_text(path: Path, content: bytes | None = None) -> str:
     """`content` is the file's, if the caller has unpacked it."""
-    readings = charset_normalizer.from_bytes(
-        content or path.read_bytes(),
-        steps=1,
-        chunk_size=2**17,
-        threshold=0.5,
-        cp_isolation=_ENCODINGS,
-        preemptive_behaviour=False,
-    )
-    # The library ranks by how prose-like a reading is, which a table is not. Valid UTF-8 is never chance.
+    readings = charset_normalizer.from_bytes(content or path.read_bytes(), cp_isolation=_ENCODINGS)
+    # Its own `best()` goes by how prose-like a reading is, and takes a UTF-8 table with "üü" for Shift-JIS.
     reading = max(readings, key=lambda reading: reading.encoding == "utf_8", default=None)
     if reading is None:
         raise UserError(f"{path} is not text in UTF-8, UTF-16, UTF-32, Shift-JIS or cp1252. Save it as UTF-8.")

@@ -58,12 +58,12 @@ def test_it_passes_without_the_products_other_libraries(tmp_path):
     assert (done.returncode, list(found["passed"].values()), found["search"]) == (0, [True] * 3, None), found
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_its_search_runs():
     assert gpu.has_run(gpu.search())
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_its_search_on_two_ranks_notes_each_ones_device():
     searched = gpu.search(ranks=2)

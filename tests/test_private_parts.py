@@ -96,7 +96,7 @@ def test_torchs():
 
 
 def test_rays():
-    from ray._private import node, ray_constants, state, worker
+    from ray._private import node, ray_constants, worker
     from ray.train import ControllerError
     from ray.train.v2._internal.execution.controller.controller import TrainController
 
@@ -104,7 +104,6 @@ def test_rays():
 
     assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool), "the switch that keeps Ray on loopback has moved"
     assert hasattr(worker, "_global_node") and hasattr(node.Node, "webui_url"), "the dashboard's address has moved"
-    assert hasattr(state.state, "get_cluster_config"), "the autoscaler's node types have moved"
     assert hasattr(TrainController, "abort"), "a trainer can no longer be aborted through its controller"
     assert hasattr(ours.ControllerCallback, "after_controller_start"), "the controller's first hook has moved"
     defaults = inspect.getsource(ours.DataParallelTrainer._create_default_callbacks)

@@ -14,7 +14,6 @@ from raysearch.audit.subject import Subject
 from raysearch.config.spec import Spec
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import ServiceError, UserError
-from raysearch.progress import OnProgress
 from raysearch.results.evidence import Evidence, with_intervals
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.model_host import ModelHost, Scoring
@@ -28,13 +27,13 @@ def _predictions(
     return pa.table(columns | {"prediction": predictions, "answer": answers})
 
 
-def evaluate_baselines(
+def _ask_subjects(
+    scoring: Scoring,
     subjects: Mapping[str, SubjectSettings],
     utterances: Sequence[Utterance],
     labels: Sequence[str],
     spec: Spec,
-    run: RunFolder | None,
-    on_progress: OnProgress,
+    run: str | None,
 ) -> tuple[dict[str, Any], pa.Table]:
     """The figures, and every answer. A subject that fails is listed, and the others go on."""
     tables: dict[str, pa.Table] = {}
@@ -43,7 +42,7 @@ def evaluate_baselines(
     has_text = any(utterance.transcript for utterance in utterances)
     for name, settings in subjects.items():
         try:
-            subject = zero_shot(name, settings, labels, on_progress)
+            subject = zero_shot(name, settings, labels, scoring.on_progress)
             if not subject.hears and not has_text:
                 raise UserError(f"{name} cannot hear, and the manifest has no transcripts.")
             for transcripts in [False] * subject.hears + [True] * has_text:
@@ -55,7 +54,7 @@ def evaluate_baselines(
                     about | {"unable": inability(found)} | with_intervals(evidence.estimate(title)).as_json()
                 )
                 if run:
-                    run.add_baseline(title, table)
+                    RunFolder(run).add_baseline(title, table)
             del subject
             gc.collect()  # the next model needs its memory
         except (UserError, ServiceError) as error:
@@ -86,14 +85,3 @@ def hosted_baselines(
     for name in own:
         user_code.trust(name)
     return host.call(spec, _ask_subjects, *arguments, more_code=own)
-
-
-def _ask_subjects(
-    scoring: Scoring,
-    subjects: dict[str, SubjectSettings],
-    utterances: list[Utterance],
-    labels: list[str],
-    spec: Spec,
-    run: str | None,
-) -> tuple[dict[str, Any], pa.Table]:
-    return evaluate_baselines(subjects, utterances, labels, spec, RunFolder(run) if run else None, scoring.on_progress)

@@ -154,19 +154,3 @@ def write_manifest(utterances: Sequence[Utterance], path: Path, overwrite: bool 
         raise UserError(f"{path} exists and has other content. Choose another --out, or add --overwrite.")
     folder.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
-
-
-def says_the_same(listed: Sequence[Utterance], stored: Sequence[Utterance], left_out: int, data: Data) -> bool:
-    """Whether manifests still list what a run stored. A release may read more columns, or draw other splits."""
-    now = {utterance.id: utterance for utterance in listed}
-    given = {u.id: u.split for path in data.manifest for u in read_manifest(path, data)}
-
-    def is_kept(old: Utterance) -> bool:
-        new = now.get(old.id)
-        facts = (old.label, vocabulary.gender(old.gender), old.language, old.transcript)
-        if new is None or facts != (new.label, new.gender, new.language, new.transcript):
-            return False
-        was_drawn = "split_set" in old.attributes or (given.get(old.id), old.split) == ("train", "dev")
-        return old.speaker in ("", new.speaker) and (was_drawn or given.get(old.id, "") in ("", old.split))
-
-    return len(listed) == len(stored) + left_out and all(map(is_kept, stored))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from raysearch.fairness.cells import Cells
+from raysearch.features.samples import Mix
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Data
@@ -36,6 +37,7 @@ class Utterance:
     start: float = 0.0  # of its stretch of the recording, in seconds
     end: float | None = None  # once it is checked, `seconds` gives its length
     fold: int = 0  # from 1, where `data.folds` is set and the utterance is outside the test split
+    mix: Mix | None = None  # of its channels, if its digest is not of the usual one
 
     @property
     def place(self) -> str:

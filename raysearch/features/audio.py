@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from raysearch.errors import StorageError
-from raysearch.features.samples import SAMPLE_RATE
+from raysearch.features.samples import SAMPLE_RATE, Mix
 from raysearch.remote import is_address, read_address
 
 MAX_REMOTE_BYTES = 2**30  # a file in an object store is fetched whole
@@ -102,8 +102,11 @@ def _channels(frames: _Frames, limit: int) -> np.ndarray:
     return np.concatenate(blocks)[:limit] if blocks else np.zeros((0, 1), dtype=np.float32)
 
 
-def listen(path: str | Path, max_seconds: float, start: float = 0.0, as_first_released: bool = False) -> Sound:
-    """At most `max_seconds` of a file from `start`, as float32 in [-1, 1]. The rest is never decoded."""
+def listen(path: str | Path, max_seconds: float, start: float = 0.0, mix: Mix | None = None) -> Sound:
+    """At most `max_seconds` of a file from `start`, as float32 in [-1, 1]. The rest is never decoded.
+
+    `mix` takes the place of the usual scaling and downmix.
+    """
     try:
         with _opened(path, start > 0) as media:
             samples = _channels(frames := _Frames(media, start), round(max_seconds * SAMPLE_RATE))
@@ -119,15 +122,13 @@ def listen(path: str | Path, max_seconds: float, start: float = 0.0, as_first_re
         raise AudioError("it holds samples that are not finite")
     if not len(samples):
         return Sound(samples[:, 0])
+    if mix:
+        return Sound(np.clip(mix(samples), -1, 1))
     # Floats may overshoot 1 a little. Far beyond that they are whole numbers of 16, 24 or 32 bits, written as floats.
-    peak = 0 if as_first_released else np.abs(samples).max()
+    peak = np.abs(samples).max()
     scale = next((2.0**bits for bits in (0, 15, 23) if peak <= 8 * 2**bits), 2.0**31)
-    mixed = (_first_downmix if as_first_released else _downmix)(samples / np.float32(scale))
+    mixed = _downmix(samples / np.float32(scale))
     return Sound(np.clip(mixed, -1, 1), len(frames.errors), scale > 1)
-
-
-def decode(path: str | Path, max_seconds: float) -> np.ndarray:
-    return listen(path, max_seconds).samples
 
 
 def _downmix(samples: np.ndarray) -> np.ndarray:
@@ -141,13 +142,6 @@ def _downmix(samples: np.ndarray) -> np.ndarray:
         10 * np.square(mixed).mean() / most, 1
     )  # channels in opposite phase cancel; then the loudest takes over
     return mixed if share == 1 else share * mixed + (1 - share) * samples[:, power.argmax()]
-
-
-def _first_downmix(samples: np.ndarray) -> np.ndarray:
-    """For runs that stored the digests of this."""
-    power = np.square(samples).mean(axis=0)
-    mixed = samples[:, power >= power.max() / 100].mean(axis=1)
-    return mixed if np.square(mixed).mean() >= power.max() / 100 else samples[:, power.argmax()]
 
 
 def duration(path: str | Path) -> float | None:

@@ -10,7 +10,6 @@ import hashlib
 import io
 import itertools
 import json
-import math
 import os
 import random
 import time
@@ -18,7 +17,6 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, Protocol
 
 import numpy as np
@@ -54,22 +52,10 @@ def cache_root() -> Path:
     return Path(folder).expanduser().absolute()
 
 
-@functools.lru_cache(maxsize=1024)
-def _layout(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
-    """Parsing a header takes longer than reading a small file does."""
-    shape, _, kind = np.lib.format.read_array_header_1_0(io.BytesIO(header))
-    return shape, kind
-
-
 def _unpacked(content: bytes) -> np.ndarray:
-    start = 10 + int.from_bytes(content[8:10], "little")
-    shape, kind = _layout(content[8:start])
-    features = np.frombuffer(content, kind, math.prod(shape), start).reshape(shape)
-    body, checksum = content[: start + features.nbytes], content[start + features.nbytes :]
-    # Earlier releases wrote no checksum. No token's features are all 0, as a block that was never written is.
-    if checksum != zlib.crc32(body).to_bytes(4) if checksum else not features.any(axis=-1).all():
+    if content[-4:] != zlib.crc32(body := content[:-4]).to_bytes(4) or not body:
         raise ValueError("its content has changed")
-    return features
+    return np.load(io.BytesIO(body))
 
 
 def _packed(features: np.ndarray) -> bytes:
@@ -95,7 +81,7 @@ class FeatureCache:
     def get(self, utterance: Checked) -> np.ndarray:
         try:
             return _unpacked(self._path(utterance).read_bytes())
-        except (OSError, ValueError, SyntaxError, TokenError) as error:
+        except (OSError, ValueError) as error:
             self._sound.discard(utterance.digest)
             raise ClipUnavailable(
                 f"{self._path(utterance)} is missing or damaged ({error}). The same command computes it again."

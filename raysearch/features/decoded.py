@@ -11,7 +11,7 @@ from typing import IO, Protocol
 import numpy as np
 
 from raysearch.errors import UserError
-from raysearch.features.samples import digest
+from raysearch.features.samples import Mix, digest
 
 MAX_KEPT_BYTES = 4 * 2**30  # 18 hours of audio. Clips beyond that are decoded again
 
@@ -27,6 +27,7 @@ class Checked(Protocol):
     start: float
     seconds: float
     digest: str
+    mix: Mix | None
 
 
 class _Kept:
@@ -75,12 +76,11 @@ def read_clip(utterance: Checked) -> np.ndarray:
     for kept in _kept[-1:]:
         if (found := kept.find(utterance.digest)) is not None:
             return found
-    for as_first_released in (False, True):
-        try:
-            samples = audio.listen(utterance.audio, utterance.seconds, utterance.start, as_first_released).samples
-        except audio.AudioError as error:
-            remedy = " If the corpus has moved, give its folder with --root." * isinstance(error, audio.MissingAudio)
-            raise ClipUnavailable(f"{utterance.audio} can no longer be read: {error}.{remedy}") from None
-        if digest(samples) == utterance.digest:
-            return samples
+    try:
+        samples = audio.listen(utterance.audio, utterance.seconds, utterance.start, utterance.mix).samples
+    except audio.AudioError as error:
+        remedy = " If the corpus has moved, give its folder with --root." * isinstance(error, audio.MissingAudio)
+        raise ClipUnavailable(f"{utterance.audio} can no longer be read: {error}.{remedy}") from None
+    if digest(samples) == utterance.digest:
+        return samples
     raise ClipUnavailable(f"{utterance.audio} has changed since the run began. Restore it, or start a new run.")

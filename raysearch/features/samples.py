@@ -3,10 +3,12 @@
 import hashlib
 import io
 import wave
+from collections.abc import Callable
 
 import numpy as np
 
 SAMPLE_RATE = 16_000
+Mix = Callable[[np.ndarray], np.ndarray]  # from [samples, channels] to mono
 
 
 def wav_bytes(samples: np.ndarray, rate: int = SAMPLE_RATE) -> bytes:

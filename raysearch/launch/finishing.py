@@ -25,7 +25,7 @@ def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: On
     ends = run.trial_ends()
     if len(ends) >= run.plan.budget and all(end.cause for end in ends.values()):
         raise TrainingError(
-            f"All {len(ends)} trials failed. The first cause: {ends[min(ends)].cause}\nLog: {run.log_address}"
+            f"All {len(ends)} trials failed. The first cause: {ends[min(ends)].cause}\nLog: {run.derived.log_address}"
         )
 
 
@@ -35,7 +35,7 @@ def _run_trials(run: RunFolder, address: str | None, say: Say, on_progress: OnPr
 
     waiting = run.unfinished_trials()
     if (waiting or len(run.trials()) < run.plan.budget or missing_refits(run)) and not is_out_of_time(run):
-        with run.log_file() as log, output_to(log), ray_cluster(address, run.info.spec.resources):
+        with run.derived.log_file() as log, output_to(log), ray_cluster(address, run.info.spec.resources):
             from raysearch.search.runtime.tuning import run_trials  # imports Ray, which must first see its settings
 
             run_trials(run, waiting, log, say, on_progress, on_status)

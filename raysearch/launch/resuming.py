@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from raysearch.config.idle import idle_keys
 from raysearch.config.spec import Spec
-from raysearch.corpus.manifest import fingerprint, read_corpus, says_the_same
+from raysearch.corpus.manifest import fingerprint, read_corpus
 from raysearch.errors import UserError
 from raysearch.remote import is_address
+from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.pins import Pin
 
@@ -26,18 +26,6 @@ def _differences(key: str, before: Any, now: Any) -> Iterator[str]:
     elif before != now:
         was, is_now = ("not set" if own is None else json.dumps(own, ensure_ascii=False) for own in (before, now))
         yield f"  {key} was {was}, and is now {is_now}"
-
-
-def with_stored_lists(spec: Spec, stored: Spec) -> Spec:
-    """A run keeps its own space and `search.include` where they differ only in what a pinned key removes."""
-    pinned = set().union(*stored.search.include) - set().union(spec.space, *spec.search.include)
-    include = [{key: value for key, value in own.items() if key not in pinned} for own in stored.search.include]
-    if list(filter(None, include)) == list(filter(None, spec.search.include)):
-        spec = spec.with_settings({"search.include": stored.search.include})
-    idle = set(idle_keys(stored)) - set(spec.space)
-    if {key: span for key, span in stored.space.items() if key not in idle} == spec.space:
-        spec = spec.with_settings({"space": stored.space})
-    return spec
 
 
 def changed_code(run: RunFolder, spec: Spec) -> list[str]:
@@ -70,8 +58,8 @@ def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
         )
     require_same_weights(run.info.models)
     listed = read_corpus(spec.data)
-    if fingerprint(listed) != run.info.data_fingerprint and not (
-        run.info.reader == 1 and says_the_same(listed, run.utterances, run.data_summary().left_out, spec.data)
+    if fingerprint(listed) != run.info.data_fingerprint and not upgrade.still_listed(
+        run.utterances, run.data_summary().left_out, run.info.reader, listed, spec.data
     ):
         raise UserError(f"The manifest has changed since {run.location} began. Restore it, or choose another --out.")
     places = {utterance.id: utterance.audio for utterance in listed}

@@ -23,8 +23,9 @@ from raysearch.fairness.measures import MEASURES
 from raysearch.fairness.metrics import COMPARABLE, Outcomes, guessing_wf1, languages_with_a_gap, summarise
 from raysearch.features.cache import cache_root
 from raysearch.features.decoded import decoding_once
-from raysearch.launch.resuming import changed_code, require_same_run, with_stored_lists
+from raysearch.launch.resuming import changed_code, require_same_run
 from raysearch.progress import OnProgress, Say, ignore
+from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import RunInfo
@@ -128,7 +129,6 @@ def prepared(
         guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev], spec.search.score),
         versions=library_versions(),
         models=models,
-        reader=2,
     )
     return info, corpus
 
@@ -145,7 +145,7 @@ def started_run(
     """The run folder, new or resumed, and held against other writers. A refused start leaves nothing."""
     run = run_folder_at(out)
     if run.exists():
-        spec = with_stored_lists(with_its_head(spec, run.info.spec), run.info.spec)
+        spec = upgrade.with_stored_lists(with_its_head(spec, run.info.spec), run.info.spec)
         places = require_same_run(run, spec, kind)
         with hold_lease(run.store):
             say(f"Resuming {run.location}")

@@ -49,14 +49,14 @@ def write_report(results: Results) -> str:
         "score_name": SCORES[front.scored_by],
         "reference_gap": front.reference_gap,
         "needs_trust": wording.NEEDS_TRUST,
-        "test_uses": run.test_uses(),
+        "test_uses": run.test.uses(),
         "audits": [(result, audits.audit_tables(result)) for result in run.audits.latest()],
         "audit_titles": audits.TITLES,
         "has_results": bool(front.rows),
     }
     if front.rows:
         content |= _findings(results)
-    return run.write_report(_TEMPLATES.get_template("report.html").render(content))
+    return run.derived.write_report(_TEMPLATES.get_template("report.html").render(content))
 
 
 def _findings(results: Results) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def paper_table(results: Results, split: str = "dev") -> Table:
     run, evidence, models = results.run, results.dev, {title: row.name for title, row in results.compared.items()}
     if split == "test":
         evidence = Evidence.of_stored_test(run)
-        models = {title: name for title, name in models.items() if run.test_predictions(name) is not None}
+        models = {title: name for title, name in models.items() if run.test.predictions(name) is not None}
     if not models:
         raise UserError(
             "No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split."

@@ -125,7 +125,7 @@ class Evidence:
         cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, measure: str | None = None
     ) -> "Evidence":
         """By default, for checkpoints whose test predictions are stored. Audio that train or dev has does not count."""
-        test, stored = require_test_split(run), predictions or run.test_predictions
+        test, stored = require_test_split(run), predictions or run.test.predictions
         return cls(test, run.info.spec, stored, measure, is_unseen(run.utterances))
 
     @functools.cached_property

@@ -78,7 +78,7 @@ class Results:
 
     def verdicts(self, row: Point) -> list[tuple[Verdict, Tested]]:
         """Every claim that was tested for this checkpoint, oldest first."""
-        uses = (use for use in self.run.test_uses() if use.command == "confirm" and use.result)
+        uses = (use for use in self.run.test.uses() if use.command == "confirm" and use.result)
         found = [Verdict.model_validate(use.result) for use in uses]
         return [(verdict, own) for verdict in found for own in verdict.tested if own.checkpoint == row.name]
 

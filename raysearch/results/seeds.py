@@ -10,10 +10,12 @@ from raysearch.runs.folder import RunFolder
 from raysearch.schema import Record
 
 
-class Outcome(Record):
+class Figures(Record):
+    """A checkpoint's on one split."""
+
     checkpoint: str
     wf1: float
-    score: float | None = None  # a verdict that an earlier release stored has none
+    score: float
     avg_gap: float
     gap: float
 
@@ -21,8 +23,8 @@ class Outcome(Record):
 class SeedRun(Record):
     seed: int
     met_rule_on_dev: bool
-    chosen: Outcome
-    erm: Outcome
+    chosen: Figures
+    erm: Figures
 
 
 class Spread(Record):
@@ -39,7 +41,7 @@ class SeedSpread(Record):
     erm: dict[str, Spread]
 
 
-def _spreads(outcomes: list[Outcome]) -> dict[str, Spread]:
+def _spreads(outcomes: list[Figures]) -> dict[str, Spread]:
     figures = {name: [getattr(outcome, name) for outcome in outcomes] for name in ("wf1", "score", "avg_gap", "gap")}
     return {
         name: Spread(mean=statistics.mean(v), sd=statistics.stdev(v) if v[1:] else None, min=min(v), max=max(v))
@@ -52,8 +54,8 @@ def seed_spread(again: RunFolder, test: Evidence, rule: Rule, min_wf1: float) ->
     front = judged_front(again, rule.measure, min_wf1, with_groups=rule.max_group_drop is not None)[0]
     trials, runs = again.trials(), []
 
-    def outcome(row: Point) -> Outcome:
-        return Outcome(checkpoint=row.name, **test.figures(row.name).model_dump())
+    def outcome(row: Point) -> Figures:
+        return Figures(checkpoint=row.name, **test.figures(row.name).model_dump())
 
     for reference, trial in zip(trials[::2], trials[1::2], strict=True):
         erm, own = best_score(front.by_trial().get(reference.number, [])), front.by_trial().get(trial.number)

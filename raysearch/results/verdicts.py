@@ -1,8 +1,6 @@
 """What `confirm` finds, as it is returned and as the run folder keeps it."""
 
-from typing import Any
-
-from pydantic import computed_field, model_validator
+from pydantic import computed_field
 
 from raysearch.fairness.claims import Bound
 from raysearch.fairness.harm import Harm
@@ -12,28 +10,15 @@ from raysearch.fairness.resampling import Resampling
 from raysearch.results.evidence import Evidence
 from raysearch.results.front import Point
 from raysearch.results.rule import Rule
-from raysearch.results.seeds import SeedSpread
+from raysearch.results.seeds import Figures, SeedSpread
 from raysearch.schema import Record
 
 
-class SplitFigures(Record, extra="allow"):
-    """A checkpoint's figures on one split."""
-
-    wf1: float
-    avg_gap: float
-    gap: float
-    checkpoint: str
+class SplitFigures(Figures, extra="allow"):
     measure: str
     intervals: dict[str, Interval]
     harm: Harm | None = None
     scored_by: str = "wf1"
-
-    score: float
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_a_record_without_a_score(cls, record: Any) -> Any:
-        return {"score": record.get("wf1")} | record if isinstance(record, dict) else record
 
 
 class Tested(SplitFigures):

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field
 
-from raysearch.runs.records import FORMAT, read_record
+from raysearch.runs.records import read_record
 from raysearch.runs.store import Store, file_name
 from raysearch.schema import Record
 
@@ -36,7 +36,7 @@ class AuditFolder:
         names = list(dict.fromkeys(name for answer in answers for name in answer))
         columns = {name: [answer.get(name) for answer in answers] for name in names}
         self._store.write_table(f"{folder}/answers.parquet", pa.table(columns))
-        self._store.write_json(f"{folder}/result.json", {"format": FORMAT} | result.as_json())
+        self._store.write_json(f"{folder}/result.json", {"format": 1} | result.as_json())
         return self._store.address(folder)
 
     def latest(self) -> list[AuditResult]:

@@ -9,7 +9,7 @@ from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.runs.checkpoints import required_files
 from raysearch.runs.pins import Pin
-from raysearch.runs.records import FORMAT, read_record
+from raysearch.runs.records import read_record
 from raysearch.runs.store import Store, checksums_of
 from raysearch.schema import Record
 
@@ -17,7 +17,7 @@ _INFO = "raysearch.json"
 
 
 class ExportInfo(Record):
-    format: int = FORMAT
+    format: int = 1
     checkpoint: str
     spec: Spec  # the trial's own, without the paths of its data
     labels: list[str]

@@ -1,11 +1,9 @@
 """A run folder: everything that a search or a single trial has found, and all that it needs to go on."""
 
-import contextlib
 import functools
 import re
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,15 +18,18 @@ from raysearch.corpus.tables.writing import arrow_column
 from raysearch.corpus.utterances import Utterance, from_arrow, to_arrow
 from raysearch.errors import UserError
 from raysearch.remote import is_address
+from raysearch.runs import upgrade
 from raysearch.runs.audits import AuditFolder
 from raysearch.runs.checkpoints import CheckpointFolder
+from raysearch.runs.derived import DerivedFiles
 from raysearch.runs.heads import HEADS
+from raysearch.runs.held_out import HeldOut
 from raysearch.runs.pins import pinned
 from raysearch.runs.records import (
     Checkpoint,
+    Choice,
     EarlierTrial,
     RunInfo,
-    SplitUse,
     Stop,
     Trial,
     TrialEnd,
@@ -36,11 +37,9 @@ from raysearch.runs.records import (
     checkpoint_name,
     read_record,
 )
-from raysearch.runs.selection import StoredChoice
 from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
-_LOG = "logs/search.log"
 _BEGUN = ".raysearch"  # there from before any file that could also be a user's own, until run.json is
 _BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "warm-start.json"}
 _BEFORE_THAT = {"lease.json", "logs", "preflight", "Thumbs.db", "desktop.ini"}
@@ -49,6 +48,7 @@ _BEFORE_THAT = {"lease.json", "logs", "preflight", "Thumbs.db", "desktop.ini"}
 class RunFolder(CheckpointFolder):
     def __init__(self, location: str | Path) -> None:
         super().__init__(location)
+        self.derived = DerivedFiles(self.store)
         self._trials: dict[int, Trial] = {}  # a trial's settings never change, nor does any end but a failure
         self._ends: dict[int, TrialEnd] = {}
 
@@ -91,9 +91,7 @@ class RunFolder(CheckpointFolder):
         self.store.write_table("utterances.parquet", to_arrow(utterances or source.utterances))
         for name in ("data.json", "left_out.csv"):
             self.store.write(name, source.store.read(name))
-        for name, use in source._test_uses().items():
-            if not self.store.exists(name):
-                self.store.write_json(name, use.as_json() | {"result": None})
+        source.test.pass_uses_to(self.store)
         self.write_info(info)
 
     def write_info(self, info: RunInfo) -> None:
@@ -111,7 +109,7 @@ class RunFolder(CheckpointFolder):
 
     @functools.cached_property
     def utterances(self) -> list[Utterance]:
-        return from_arrow(self.store.read_table("utterances.parquet"))
+        return upgrade.utterances(from_arrow(self.store.read_table("utterances.parquet")), self.info.reader)
 
     @functools.cached_property
     def plan(self) -> Plan:
@@ -231,51 +229,15 @@ class RunFolder(CheckpointFolder):
 
     # Choosing, and the test split
 
-    def test_predictions(self, checkpoint: str) -> pa.Table | None:
-        name = f"checkpoints/{checkpoint}/test-predictions.parquet"
-        return self.store.read_table(name) if self.store.exists(name) else None
+    @property
+    def test(self) -> HeldOut:
+        return HeldOut(self.store, self.info)
 
-    def add_test_predictions(self, checkpoint: str, predictions: pa.Table) -> None:
-        self.store.write_table(f"checkpoints/{checkpoint}/test-predictions.parquet", predictions)
-
-    def _own_test_uses(self) -> dict[str, SplitUse]:
-        names = (f"test-uses/{name}" for name in self.store.names("test-uses", ".json"))
-        return {name: use for name in names if (use := read_record(self.store, SplitUse, name))}
-
-    def _original(self) -> "RunFolder | None":
-        """The run that this one replays, if it is still there."""
-        with contextlib.suppress(OSError, UserError):
-            if (
-                self.info.replay_of
-                and (run := RunFolder(self.info.replay_of)).info.data_fingerprint == self.info.data_fingerprint
-            ):
-                return run
-        return None
-
-    def _test_uses(self) -> dict[str, SplitUse]:
-        """A result speaks of its own run's checkpoints, so only the fact of a use passes between runs."""
-        theirs = original._own_test_uses() if (original := self._original()) else {}
-        return {name: use.model_copy(update={"result": None}) for name, use in theirs.items()} | self._own_test_uses()
-
-    def test_uses(self) -> list[SplitUse]:
-        """Of this run's test split, by this run, its replays, and the run that it replays."""
-        return sorted(self._test_uses().values(), key=lambda use: use.time)
-
-    def begin_test_use(self, command: str) -> Callable[[dict[str, Any]], None]:
-        """Record a use before anything is looked at. The function that is returned adds its result."""
-        name, use = f"test-uses/{time.time_ns()}.json", SplitUse(command=command, time=time.time()).as_json()
-        self.store.write_json(name, use)
-        if original := self._original():
-            with contextlib.suppress(OSError):  # it may be someone else's, and read-only
-                original.store.write_json(name, use)
-        return lambda result: self.store.write_json(name, use | {"result": result})
-
-    def selection(self) -> StoredChoice | None:
+    def selection(self) -> Choice | None:
         """What `select` or `confirm` last chose."""
-        return read_record(self.store, StoredChoice, "selection.json")
+        return read_record(self.store, Choice, "selection.json")
 
-    def write_selection(self, checkpoint: str, reason: str, rule: dict[str, Any] | None = None, **how: Any) -> None:
-        choice = StoredChoice(checkpoint=checkpoint, reason=reason, rule=rule, **how)
+    def write_selection(self, choice: Choice) -> None:
         self.store.write_json("selection.json", choice.as_json())
 
     def seeds_run(self, trial: int) -> "RunFolder":
@@ -327,40 +289,3 @@ class RunFolder(CheckpointFolder):
         if rows := self.checkpoint_rows():
             columns = {name: arrow_column([row[name] for row in rows]) for name in rows[0]}
             self.store.write_table("checkpoints.parquet", pa.table(columns))
-
-    def write_report(self, html: str) -> str:
-        self.store.write("report.html", html.encode())
-        return self.store.address("report.html")
-
-    def write_study(self, journal: bytes) -> None:
-        self.store.write("optuna.journal", journal)
-
-    def write_curve(self, checkpoint: Checkpoint, events: bytes) -> None:
-        self.store.write(f"tensorboard/t{checkpoint.trial:03d}/events.out.tfevents.{checkpoint.evaluation:06d}", events)
-
-    def write_tune_file(self, name: str, content: bytes) -> None:
-        self.store.write(f"tune/{name}", content)
-
-    @contextlib.contextmanager
-    def log_file(self) -> Iterator[Path]:
-        """A local file to append to. For an object store, see `upload_log`."""
-        if self.store.local:
-            (self.store.local / "logs").mkdir(parents=True, exist_ok=True)
-            yield self.store.local / _LOG
-            return
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "log"
-            path.write_bytes(self.store.read(_LOG) if self.store.exists(_LOG) else b"")
-            try:
-                yield path
-            finally:
-                with contextlib.suppress(OSError):  # or it would hide why the search ended
-                    self.upload_log(path)
-
-    def upload_log(self, path: Path) -> None:
-        if not self.store.local:
-            self.store.write(_LOG, path.read_bytes())
-
-    @property
-    def log_address(self) -> str:
-        return self.store.address(_LOG)

@@ -3,7 +3,7 @@
 import time
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field, ValidationError, computed_field, model_validator
+from pydantic import Field, ValidationError, computed_field
 
 from raysearch.config.sections import Resources
 from raysearch.config.settings import Role, role_of
@@ -11,20 +11,19 @@ from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.objectives.base import Evaluation
+from raysearch.runs import upgrade
 from raysearch.runs.heads import HEADS
 from raysearch.runs.pins import Pin
 from raysearch.runs.store import Store
 from raysearch.schema import Record
 
-FORMAT = 1
 Stop = Literal["epochs", "patience"]
 EarlyStop = Literal["dominated", "collapsed"]
-NAMED = "It was named"  # how the reason begins for a checkpoint that no rule chose
 _OTHER_SEED = ("seeds", "train.seed")
 
 
 class RunInfo(Record):
-    format: int = FORMAT
+    format: int = upgrade.RUN_FORMAT
     kind: Literal["search", "train", "seeds", "preflight"]
     spec: Spec
     labels: list[str]
@@ -32,7 +31,7 @@ class RunInfo(Record):
     guessing_wf1: float  # in the score that the search maximises
     versions: dict[str, str]
     models: list[Pin] = []  # a run that has none loads whatever its models' names stand for
-    reader: int = 1  # of manifests. The first knew fewer columns, and drew each manifest's splits by gender
+    reader: int = upgrade.READER  # the version of the code that read its manifests and its audio
     synthetic: bool = False
     replay_of: str | None = None  # the run whose test split this one shares
     created: float = Field(default_factory=time.time)
@@ -72,21 +71,10 @@ class Checkpoint(Evaluation):
     worker: str | None = None
     recorded: float = Field(default_factory=time.time)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_a_record_without_plain(cls, record: Any) -> Any:
-        if isinstance(record, dict) and "plain" not in record:
-            lambda_ = record.get("lambda", record.get("lambda_"))
-            return record | {"plain": lambda_ == 0 and record.get("mode") in ("fixed", "adaptive")}
-        return record
-
     @computed_field(alias="checkpoint")  # type: ignore[prop-decorator]
     @property
     def name(self) -> str:
         return checkpoint_name(self.trial, self.evaluation)
-
-    def row(self) -> dict[str, Any]:
-        return self.as_json()
 
 
 class EarlierTrial(Record):
@@ -106,10 +94,9 @@ class Choice(Record):
     checkpoint: str
     reason: str
     rule: dict[str, Any] | None = None  # by which it was chosen, or the claim that was confirmed
-
-    @property
-    def was_named(self) -> bool:
-        return self.reason.startswith(NAMED)
+    # By the spec's `search.select`, by limits, by hand, or as the checkpoint that a claim was confirmed for.
+    how: Literal["default", "rule", "named", "confirmed"]
+    among: int | None = None  # how many checkpoints the run had, if `select` made it
 
 
 class SplitUse(Record):
@@ -130,11 +117,14 @@ R = TypeVar("R", bound=Record)
 def read_record(store: Store, kind: type[R], name: str) -> R | None:
     """None if the file is not there."""
     content = store.read_json(name)
-    if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
-        raise UserError(
-            f"{store.location} has format {content['format']}, and this raysearch reads format {FORMAT}. "
-            "Upgrade raysearch."
-        )
+    newest = kind.model_fields["format"].default if "format" in kind.model_fields else 1
+    if isinstance(content, dict):
+        if content.get("format", newest) not in range(1, newest + 1):
+            raise UserError(
+                f"{store.location} has format {content['format']}, and this raysearch reads up to format {newest}. "
+                "Upgrade raysearch."
+            )
+        content = upgrade.record(store, name, content)
     try:
         return None if content is None else kind.model_validate(content)
     except ValidationError as error:

@@ -25,14 +25,14 @@ def evidence_of_test(
     utterances, scoring_host = require_test_split(run), host or ModelHost(None, on_progress)
 
     def predictions(checkpoint: str) -> pa.Table:
-        if (stored := run.test_predictions(checkpoint)) is not None:
+        if (stored := run.test.predictions(checkpoint)) is not None:
             on_reading()
             return stored
         adapter = adapter_of(run, checkpoint, on_progress)
         spec = run.spec_of(run.trial(run.checkpoint(checkpoint).trial))
         table = scoring_host.call(spec, Scoring.predictions, spec, run.info.labels, utterances, adapter)
         on_reading()
-        run.add_test_predictions(checkpoint, table)
+        run.test.add_predictions(checkpoint, table)
         return table
 
     return Evidence.of_stored_test(run, predictions, measure)

@@ -55,5 +55,5 @@ def record_test_use(model: SpeechModel | None, scored: Scored, command: str) -> 
     if model and model.run:
         unseen = {utterance.digest for utterance in in_split(model.run.utterances, "test")}
         if any(utterance.digest in unseen for utterance in scored.utterances):
-            model.run.begin_test_use(command)
+            model.run.test.begin_use(command)
             scored.notes.append("This is the run's test split, and the run has recorded its use.")

@@ -5,12 +5,9 @@ import itertools
 
 import numpy as np
 
-from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, TrialEnd
-from raysearch.training.batches import Layout
-from raysearch.training.evaluation import score, utterance_losses
 from raysearch.training.fit import fit
 from raysearch.training.saving import Report, Saver, Stopped
 from raysearch.training.schedule import Schedule
@@ -35,11 +32,8 @@ class TrialRunner:
             session.use(self._run.utterances)
             session.prepare(spec)
             schedule = Schedule(spec, len(session.train.examples))
-            while self._catch_up(trial, schedule, after, report):
-                after = self._fit(trial, schedule, report)
-                if self._run.info.kind != "preflight":
-                    break
-                self._prove_reload(trial, schedule)
+            if self._catch_up(trial, schedule, after, report):
+                self._fit(trial, schedule, report)
         except Stopped:
             pass
         except Diverged as error:
@@ -65,28 +59,11 @@ class TrialRunner:
             return self._session.first_state(schedule.spec)
         return State.from_bytes(self._run.state(before[-1].shared_from or before[-1].name))
 
-    def _fit(self, trial: int, schedule: Schedule, report: Report) -> int:
-        """Returns the last evaluation made. A preflight makes one at a time."""
+    def _fit(self, trial: int, schedule: Schedule, report: Report) -> None:
         session, before = self._session, self._run.checkpoints_of(trial)
         state = self._state(trial, schedule, before)
         saver = Saver(session, self._run, self._sharing, trial, report, background=self._worker is not None)
         with contextlib.closing(saver):
-            snapshots = fit(session, schedule, trial, state, before, saver.before_step, self._on_progress)
-            for snapshot in itertools.islice(snapshots, 1 if self._run.info.kind == "preflight" else None):
+            for snapshot in fit(session, schedule, trial, state, before, saver.before_step, self._on_progress):
                 saver.save(snapshot, self._worker)
             saver.wait()
-        return snapshot.checkpoint.evaluation
-
-    def _prove_reload(self, trial: int, schedule: Schedule) -> None:
-        """Load the model afresh, as after a lost node, and require the dev losses that were recorded."""
-        session, spec, last = self._session, schedule.spec, self._run.checkpoints_of(trial)[-1]
-        if last.stop:
-            return
-        session.close()
-        session.prepare(spec)
-        session.engine.load(State.from_bytes(self._run.state(last.name)).as_evaluated())
-        scores = score(session.engine, session.dev.examples, Layout.of(spec.train.batch_size, spec.resources))
-        recorded = self._run.dev_predictions(last.name, ["loss"])["loss"].to_numpy()
-        difference = np.abs(utterance_losses(session.dev.examples, scores) - recorded).max()
-        if not difference <= (0.05 if spec.model.dtype == "bfloat16" else 1e-3):
-            raise TrainingError(f"After a reload, the dev losses of {last.name} differ by up to {difference:.2g}.")

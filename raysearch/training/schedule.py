@@ -7,24 +7,13 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from raysearch import user_code
-from raysearch.config.sections import Model
 from raysearch.config.spec import Spec
+from raysearch.runs import upgrade
 from raysearch.runs.records import Checkpoint
 from raysearch.training.batches import Layout
 from raysearch.training.position import Position
-
-
-def _as_first_released(model: Model) -> dict[str, Any]:
-    """Later keys count only where they are set, so that the stretches of a stored run keep their keys."""
-    later: Any = {"encoder_layers": True, "window_seconds": True, "load_in_4bit": True, "lora": {"targets"}}
-    changed = model.model_dump(include=later, exclude_defaults=True)
-    changed["linear_head"] = model.starts_from_head
-    return model.model_dump(exclude=later | {"linear_head": True}) | {
-        f"later {key}": value for key, value in changed.items() if value
-    }
 
 
 class Schedule:
@@ -35,7 +24,7 @@ class Schedule:
         # Every key counts unless it is named here. The length of a trial acts through the rate's schedule alone.
         idle = {"patience", "eval_every"} | ({"epochs"} if train.schedule == "constant" else set())
         self._constants = [
-            _as_first_released(spec.model),
+            upgrade.model_in_a_sharing_key(spec.model),
             train.model_dump(exclude=idle, exclude_none=True),
             # These change the dropout masks, or the rounding.
             repr(Layout.of(train.batch_size, resources)),

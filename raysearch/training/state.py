@@ -36,13 +36,13 @@ class State:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "State":
+        from raysearch.runs import upgrade  # it needs pydantic, which the GPU checks do without
+
         tensors = safetensors.torch.load(content)
         header = json.loads(bytes(tensors.pop("header").tolist()))
-        if old := header.get("position"):  # format 1
-            header["progress"] = {"step": old["step"], "losses": old["losses"], "memory": old["dro_log_shares"]}
         groups: dict[str, Tensors] = {}
         for key, value in tensors.items():
             kind, _, name = key.partition("/")
             groups.setdefault(kind, {})[name] = value
         weights, average = groups.pop("weights"), groups.pop("average", {})
-        return cls(weights, groups, Progress(**header["progress"]), average)
+        return cls(weights, groups, Progress(**upgrade.state_progress(header)), average)

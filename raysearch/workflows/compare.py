@@ -24,7 +24,7 @@ class _Side:
         named = re.fullmatch(r"(.+):(t\d+-e\d+|erm|paper|head|head-plain)", str(text))
         self.run = run = RunFolder.open(named[1] if named else text, trust_code)
         self.checkpoint = Results(run).row(named[2] if named else None).name
-        table = run.dev_predictions(self.checkpoint) if split == "dev" else run.test_predictions(self.checkpoint)
+        table = run.dev_predictions(self.checkpoint) if split == "dev" else run.test.predictions(self.checkpoint)
         if table is None:
             raise UserError(f"{text} has no test predictions. `raysearch confirm --checkpoint` makes them.")
         self.predictions, self.utterances = table.select(["prediction"]), utterances_in(run, split)
@@ -47,7 +47,7 @@ def compare(
     if not evidence.languages_with_a_gap:
         raise UserError(f"No language has two groups to compare in the {split} split, so it shows no gap. {COMPARABLE}")
     for run in {side.run.location: side.run for side in (a, b) if split == "test"}.values():
-        run.begin_test_use("compare")
+        run.test.begin_use("compare")
     mine, theirs = evidence.estimate("first"), evidence.estimate("second")
     sides = {
         key: figures_on(evidence, key, None).as_json() | {"run": side.run.location, "checkpoint": side.checkpoint}

@@ -21,7 +21,7 @@ from raysearch.results.verdicts import Verdict
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.heads import is_head
 from raysearch.runs.lease import hold_lease
-from raysearch.runs.records import NAMED
+from raysearch.runs.records import Choice
 from raysearch.scoring.held_out import evidence_of_test
 from raysearch.scoring.model_host import model_host
 
@@ -65,12 +65,12 @@ def confirm(
     front, dev = results.front, results.dev
     rule = replace(rule, measure=front.measure, scored_by=front.scored_by)
     named = results.row(subject) if subject else None
-    erm, earlier = erm_for(rule, front, named), len(folder.test_uses())
+    erm, earlier = erm_for(rule, front, named), len(folder.test.uses())
     if erm is None and confirmation.is_against_erm(rule):
         raise UserError("This run has no ERM checkpoint to compare with. Give a limit, such as --max-gap 5.")
     if seeds:
         require_train_extra(*SEARCH_MODULES)
-    use = functools.cache(lambda: folder.begin_test_use("confirm"))
+    use = functools.cache(lambda: folder.test.begin_use("confirm"))
     with model_host(address, on_progress) as host:
         test = evidence_of_test(folder, on_progress, use, rule.measure, host)
         scope = Scope.of(folder, test)
@@ -86,12 +86,7 @@ def confirm(
         )
         use()(result.as_json())
         if result.checkpoint:
-            how = NAMED if checkpoint else "It was chosen, from dev figures alone,"
-            kept = result.checkpoint == choice.checkpoint and not checkpoint and subject
-            why = stored if (stored := folder.selection()) and stored.checkpoint == choice.checkpoint else choice
-            folder.write_selection(
-                result.checkpoint, why.reason if kept else f"{how} for the claim that {result.claim}.", asdict(rule)
-            )
+            folder.write_selection(_confirmed(results, result, bool(checkpoint), subject == result.checkpoint))
         if seeds and is_head(str(result.subject)):
             say("Note: a linear head has no seed, so --seeds trains nothing.")
         elif seeds:
@@ -102,6 +97,21 @@ def confirm(
             result = result.model_copy(update={"seeds": spread})
             use()(result.as_json())
         return result.as_json()
+
+
+def _confirmed(results: Results, verdict: Verdict, is_named: bool, was_the_choice: bool) -> Choice:
+    """A choice that is tested as it stands keeps its reason."""
+    stored, how = results.run.selection(), "It was named" if is_named else "It was chosen, from dev figures alone,"
+    reason = f"{how} for the claim that {verdict.claim}."
+    if was_the_choice and not is_named:
+        earlier = stored if stored and stored.checkpoint == results.choice.checkpoint else results.choice
+        reason, is_named = earlier.reason, earlier.how == "named"
+    return Choice(
+        checkpoint=str(verdict.checkpoint),
+        reason=reason,
+        rule=asdict(verdict.rule),
+        how="named" if is_named else "confirmed",
+    )
 
 
 def _candidates(results: Results, rule: Rule, row: Point | None, erm: Point | None) -> list[Point] | str:
@@ -121,7 +131,7 @@ def _candidates(results: Results, rule: Rule, row: Point | None, erm: Point | No
     standing = [row for row in meeting if row.name == results.choice.checkpoint]
     if standing and against_erm and run.info.spec.search.select == "no_cost":  # it was chosen for just such a claim
         return standing
-    usable = [row for row in meeting if run.has_adapter(row.name) or run.test_predictions(row.name) is not None]
+    usable = [row for row in meeting if run.has_adapter(row.name) or run.test.predictions(row.name) is not None]
     return confirmation.in_testing_order(usable if usable and not run.has_folds else meeting, erm, dev, rule)
 
 

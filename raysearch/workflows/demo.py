@@ -58,7 +58,7 @@ def demo(
 
 
 def _test_figures(run: RunFolder, selected: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
-    record = functools.cache(lambda: run.begin_test_use("demo"))
+    record = functools.cache(lambda: run.test.begin_use("demo"))
     evidence, erm = evidence_of_test(run, on_progress, record), Point(**selected["erm"])
     figures = {
         "selected": figures_on(evidence, selected["checkpoint"], erm).as_json(),

@@ -57,7 +57,7 @@ def preflight(
     few_dev = _sample(dev, batch)
     few = replace(corpus, utterances=_sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch) + few_dev)
     run.create(info, replace(few, utterances=[replace(utterance, fold=0) for utterance in few.utterances]))
-    with run.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
+    with run.derived.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
         from raysearch.search.runtime.room import settled, slots_now  # imports Ray, which must first see its settings
 
         trials = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data)).budget
@@ -73,7 +73,7 @@ def preflight(
         finish_search(run, address, say, on_progress, ignore)
         gpus = settled(loaded.resources).gpus_per_worker or 0
     if causes := [end.cause for end in run.trial_ends().values() if end.cause]:
-        raise TrainingError(f"The preflight failed: {causes[0]}\nLog: {run.log_address}")
+        raise TrainingError(f"The preflight failed: {causes[0]}\nLog: {run.derived.log_address}")
     warm = [checkpoint for checkpoint in run.checkpoints() if checkpoint.evaluation == 2]
     step = max((checkpoint.seconds - checkpoint.dev_seconds) / (checkpoint.step / 2) for checkpoint in warm)
     evaluation = max(checkpoint.dev_seconds for checkpoint in warm) * len(dev) / len(few_dev)

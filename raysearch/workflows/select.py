@@ -1,11 +1,11 @@
 """`select`: one checkpoint, by a rule on its dev figures."""
 
 import errno
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from raysearch.errors import UserError
+from raysearch.results.choice import as_choice
 from raysearch.results.evidence import Assessed
 from raysearch.results.results import Results
 from raysearch.results.rule import Rule
@@ -40,8 +40,7 @@ def select(
     if found.chosen:
         try:
             if save:
-                how = {"among": len(results.front.rows), "by_default": not rule.has_limits}
-                folder.write_selection(found.chosen.name, found.reason, asdict(found.rule), **how)
+                folder.write_selection(as_choice(found, rule, results.front))
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EROFS):
                 raise

@@ -44,7 +44,7 @@ def test_free_text_equals_plain_generate_with_and_without_audio(tiny, name):
         if name == "voxtral":
             inputs = processor.apply_chat_template(turn)
         else:
-            heard = {"audio": audio.decode(clip.audio, 30), "sampling_rate": 16000} if sound in content else {}
+            heard = {"audio": audio.listen(clip.audio, 30).samples, "sampling_rate": 16000} if sound in content else {}
             inputs = processor(
                 text=processor.apply_chat_template(turn, add_generation_prompt=True, tokenize=False),
                 return_tensors="pt",
@@ -78,7 +78,7 @@ def test_every_audit_runs_on_a_checkpoint_and_says_what_it_cannot_do(cli, traine
     assert (transfer["verdict"], "connected prose" in transfer["unable"]["story"]) == ("unable", True)
     workflows.report(trained)
     assert (trained / "report.html").read_text().count('<section class="audit">') == 4
-    assert [use.command for use in RunFolder.open(trained).test_uses()] == ["audit"]
+    assert [use.command for use in RunFolder.open(trained).test.uses()] == ["audit"]
 
 
 def test_swapping_every_transcript_equals_training_on_swapped_ones(tiny, spec_path, manifest, tmp_path):

@@ -44,7 +44,7 @@ def test_an_export_is_the_selected_checkpoint_with_its_card(trained, cli):
 
 def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manifest, tmp_path):
     run, model = trained
-    recorded = run.dev_predictions(run.selection()["checkpoint"]).to_pylist()
+    recorded = run.dev_predictions(run.selection().checkpoint).to_pylist()
     result = cli(
         "evaluate", model, manifest, "--split=valid", "--intervals", "--out", tmp_path / "p.csv", "--json"
     ).json
@@ -64,7 +64,7 @@ def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manife
 def test_evaluate_records_a_look_at_the_test_split_and_counts_labels_it_cannot_give(trained, cli, manifest, tmp_path):
     run, model = trained
     assert "on split: test" in cli("evaluate", run.location, manifest).out
-    assert [use.command for use in run.test_uses()] == ["evaluate"]
+    assert [use.command for use in run.test.uses()] == ["evaluate"]
     rows = [row | {"audio": manifest.parent / row["audio"], "split": ""} for row in read_csv(manifest)[:20]]
     rows[0]["label"] = "boredom"
     result = workflows.evaluate(model, write_csv(tmp_path / "other.csv", rows))
@@ -153,15 +153,15 @@ def test_a_replays_look_at_the_test_split_counts_and_a_call_that_read_nothing_do
     trained, cli, manifest, tmp_path
 ):
     first = RunFolder.open(shutil.copytree(trained[0].location, tmp_path / "first"))
-    before = len(first.test_uses())
+    before = len(first.test.uses())
     first.drop_adapter("t000-e02")
     assert "has figures but no weights" in cli("confirm", first.location, "--max-gap=90", "--checkpoint=t000-e02").err
     assert cli("evaluate", first.location, manifest, "--checkpoint=t000-e03", "--set=model.lm=./moved").code == 2
-    assert len(first.test_uses()) == before
+    assert len(first.test.uses()) == before
     workflows.confirm(first.location, max_gap=90, checkpoint="t000-e03")
     workflows.replay(first.location, 0, tmp_path / "again")
     again = workflows.confirm(tmp_path / "again", max_gap=90, checkpoint="t000-e02")
-    assert (again["test_uses"], len(first.test_uses())) == (before + 2, before + 2)
+    assert (again["test_uses"], len(first.test.uses())) == (before + 2, before + 2)
     assert workflows.export(tmp_path / "again", tmp_path / "model", checkpoint="t000-e03")["confirmed"] == []
 
 

@@ -1,5 +1,6 @@
-"""What the released commit stored, returned and documented still works. `make test-compat` runs this."""
+"""What the releases stored, and what the latest returned and documented, still works. `make test-compat` runs this."""
 
+import functools
 import json
 import re
 import shutil
@@ -15,12 +16,15 @@ from raysearch.config.spec import KEYS
 from raysearch.runs.folder import RunFolder
 from tests.support.cluster import marked_environment
 from tests.support.corpus import ROOT, read_csv, write_csv, write_wav
-from tests.support.sessions import spec_with
+from tests.support.sessions import as_flags, spec_with
 
-RELEASED = "25ae93b"
+RELEASED, FIRST = "649d520", "25ae93b"
 CALLS = Path(__file__).with_name("calls.py")
 # These must be there, but may differ: times, and sentences for people.
 FREE = {"seconds", "dev_seconds", "recorded", "folder", "reason", "message", "summary", "notes", "warning"}
+FREE |= {"cache_bytes"}  # a new search also keeps the features of the linear head
+# What is computed anew from the audio, whose features may round otherwise.
+ROUNDED = re.compile(r"probabilities|^\.(resume|replay).*(loss|loss_gap|lambda)$")
 SURFACE = """
 import inspect, json, typer
 from raysearch import workflows
@@ -62,10 +66,14 @@ class Release:
 
 
 @pytest.fixture(scope="module")
-def made(tiny, manifest, tmp_path_factory):
+def stored_by(tiny, manifest, tmp_path_factory):
+    return functools.cache(lambda commit: made(commit, tiny, manifest, tmp_path_factory))
+
+
+def made(commit, tiny, manifest, tmp_path_factory):
     release = Release(*(tmp_path_factory.mktemp(name) for name in ("source", "work", "stored")))
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, f"This clone lacks commit {RELEASED}. Fetch the whole history."
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    assert archive.returncode == 0, f"This clone lacks commit {commit}. Fetch the whole history."
     subprocess.run(["tar", "-x", "-C", release.source], input=archive.stdout, check=True)
     work = release.work
     small = tiny(search__trials=4, search__early_stopping=False, search__prune=False)
@@ -85,9 +93,13 @@ def made(tiny, manifest, tmp_path_factory):
 
 
 @pytest.fixture
-def release(made):
-    made.restore()
-    return made
+def release(stored_by, request):
+    found = stored_by(getattr(request, "param", RELEASED))
+    found.restore()
+    return found
+
+
+every_release = pytest.mark.parametrize("release", [FIRST, RELEASED], indirect=True)
 
 
 def losses(old, new, place):
@@ -104,10 +116,11 @@ def losses(old, new, place):
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from losses(*pair, f"{place}[{index}]")
-    elif new != (pytest.approx(old, abs=1e-9) if isinstance(old, float) else old):
+    elif new != (pytest.approx(old, abs=1e-3 if ROUNDED.search(place) else 1e-9) if isinstance(old, float) else old):
         yield f"{place} was {old!r}, and is {new!r}"
 
 
+@every_release
 def test_every_command_returns_the_released_keys_and_figures(release):
     old = release.call(release.source, "ask")
     release.restore()
@@ -124,12 +137,26 @@ def test_every_command_flag_argument_and_spec_key_is_still_there_with_its_defaul
     assert old_spec.items() <= spec.items() and old_spec.keys() <= KEYS.keys()
 
 
+@every_release
+def test_opening_a_released_run_changes_nothing_in_it(release):
+    def files():
+        return {path: path.read_bytes() for path in (release.work / "runs").rglob("*") if path.is_file()}
+
+    before, run = files(), release.work / "runs/a"
+    for command in (workflows.status, workflows.front, workflows.checkpoints, workflows.table, workflows.plot):
+        command(run)
+    assert workflows.select(run, save=False)["checkpoint"] and RunFolder.open(run).selection().how == "confirmed"
+    assert files() == before
+
+
+@every_release
 def test_a_released_search_is_extended(release):
     before = RunFolder.open(release.work / "runs/a").checkpoints()
     more = ["--set=data.manifest=corpus.csv", "--set=search.trials=6"]
     release.python(ROOT, "-m", "raysearch", "search", "search_spaces/cpu.yaml", "--out", "runs/a", *more)
     run, status = RunFolder.open(release.work / "runs/a"), workflows.status(release.work / "runs/a")
     assert (status["state"], status["done"], status["failed"]) == ("finished", 6, [])
+    assert json.loads((release.work / "runs/a/run.json").read_text())["format"] == 2
     assert run.checkpoints()[: len(before)] == before and len(run.checkpoints()) == 18
 
 
@@ -144,13 +171,26 @@ def test_a_released_search_is_extended(release):
         "paper_table.py runs/a --out tables --split test",
     ],
 )
-def test_the_released_scripts_run(release, command):
+def test_the_scripts_keep_their_flags_and_their_output(release, command):
     name, *arguments = command.split()
-    assert re.search(
-        r"t00\d-e0\d|report\.html|runs/a", release.python(ROOT, release.source / "analysis" / name, *arguments)
-    )
+    old, new = (release.python(own, own / "analysis" / name, *arguments) for own in (release.source, ROOT))
+    assert new == old and re.search(r"t00\d-e0\d|report\.html|runs/a", new)
 
 
-def test_the_released_python_example_runs(release):
-    example = re.search(r"```python\n(.*?)```", (release.source / "docs/commands.md").read_text(), re.DOTALL)[1]
+def test_the_released_docs_python_examples_run(release):
+    first, predicting = re.findall(r"```python\n(.*?)```", (release.source / "docs/python.md").read_text(), re.DOTALL)
+    for name in ("a", "b", "recordings/c"):
+        write_wav(release.work / f"{name}.wav")
+    arrays = "import numpy\nfirst = second = samples = numpy.sin(numpy.arange(20000.0))\n"
+    example = first.replace('"recommended-cpu"', '"search_spaces/cpu.yaml"') + arrays + predicting
     assert release.python(ROOT, "-c", example).strip() in RunFolder.open(release.work / "runs/a").info.labels
+
+
+def test_the_released_examples_of_own_code_run(release, tiny):
+    shutil.copy(release.source / "tests/model/own_backbone.py", release.work)
+    flags = as_flags(tiny(train__epochs=1, model__backbone="own_backbone:Peaks"))
+    spec = release.source / "examples/own.yaml"
+    (row,) = json.loads(release.python(ROOT, "-m", "raysearch", "train", spec, "--out=own", "--json", *flags))[
+        "evaluations"
+    ]
+    assert (row["mode"], row["measure"]) == ("focal:Focal", "false_anger:false_anger")

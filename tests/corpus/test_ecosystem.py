@@ -20,6 +20,7 @@ from raysearch.errors import UserError
 from raysearch.features import audio
 from raysearch.features.decoded import read_clip
 from raysearch.features.samples import digest
+from raysearch.runs import upgrade
 from tests.support.corpus import tone, write_csv, write_wav
 
 PITCHES, LABELS = (300, 500, 700), ("anger", "joy", "sadness")
@@ -215,7 +216,7 @@ def test_splits_are_drawn_over_all_manifests_for_the_group_in_use(tmp_path):
 
 
 def test_odd_audio_gives_the_plain_samples(tmp_path):
-    plain = audio.decode(write_wav(tmp_path / "plain.wav", tone()), 30)
+    plain = audio.listen(write_wav(tmp_path / "plain.wav", tone()), 30).samples
     tagged = encoded(tmp_path / "tagged.wav", plain, "pcm_f32le", title="Grxxe")
     tagged.write_bytes(tagged.read_bytes().replace(b"Grxxe", "Grüße".encode("latin-1")))
     loud = audio.listen(encoded(tmp_path / "loud.wav", plain * 32768, "pcm_f32le"), 30)
@@ -224,7 +225,7 @@ def test_odd_audio_gives_the_plain_samples(tmp_path):
     (tmp_path / "a.sph").write_bytes(
         header.encode().ljust(1024) + struct.pack(f"<{len(plain)}h", *(plain * 32768).astype(int))
     )
-    for samples in (audio.decode(tagged, 30), loud.samples, audio.decode(tmp_path / "a.sph", 30)):
+    for samples in (audio.listen(tagged, 30).samples, loud.samples, audio.listen(tmp_path / "a.sph", 30).samples):
         np.testing.assert_array_equal(samples, plain)
     assert loud.is_rescaled
 
@@ -242,8 +243,12 @@ def test_the_downmix_has_no_jump_and_a_stored_runs_clip_is_still_read(tmp_path):
         return path, audio.listen(path, 30, **options).samples
 
     assert mixed(0.11)[1].std() == pytest.approx(mixed(0.09)[1].std(), rel=0.06)
-    path, released = mixed(0.11, as_first_released=True)
-    stored = Utterance("", str(path), "", digest=digest(released), seconds=0.4)
+    path, now = mixed(0.11)
+    released = mixed(0.11, mix=lambda channels: channels[:, channels.any(axis=0)].mean(axis=1))[
+        1
+    ]  # faint channels counted in full
+    assert digest(released) != digest(now)
+    (stored,) = upgrade.utterances([Utterance("", str(path), "", digest=digest(released), seconds=0.4)], reader=1)
     np.testing.assert_array_equal(read_clip(stored), released)
 
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.calibration import calibration_curve
 from sklearn.metrics import accuracy_score, f1_score, recall_score
 
+from raysearch.fairness.calibration import calibration
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
 from tests.support.corpus import SHARED, needs_shared
@@ -42,6 +44,20 @@ def test_every_figure_equals_scikit_learn(seed, size):
     assert [found[key] for key in ("tpr_gap", "fpr_gap", "wf1_gap", "acc_gap")] == pytest.approx(gaps)
     assert found["avg_gap"] == pytest.approx(gaps.mean())
     assert found["wf1"] == pytest.approx(100 * f1_score(y, guess, average="weighted"))
+    assert found["uar"] == pytest.approx(100 * recall_score(y, guess, labels=sorted(set(y)), average="macro"))
+    assert found["macro_f1"] == pytest.approx(100 * f1_score(y, guess, labels=sorted(set(y)), average="macro"))
+
+
+def test_calibration_equals_scikit_learns_curve_and_chance_equals_a_simulation():
+    random = np.random.default_rng(0)
+    confidence = random.uniform(0.3, 1, 800)
+    is_right = random.random(800) < confidence - 0.1
+    found = calibration(confidence, is_right)
+    accuracy, mean = calibration_curve(is_right, confidence, n_bins=8, strategy="quantile")
+    np.testing.assert_allclose(found.bins, 100 * np.column_stack([mean, accuracy]))
+    assert found.error == pytest.approx(100 * np.abs(accuracy - mean).mean())
+    calibrated = [calibration(confidence, random.random(800) < confidence).error for _ in range(400)]
+    assert found.error_if_calibrated == pytest.approx(np.mean(calibrated), rel=0.05)
 
 
 @pytest.mark.parametrize("group", ["female", ""])

@@ -37,13 +37,13 @@ def encode(path, codec, rate, layout="mono", sounding=(0,), sample_format=None):
     ],
 )
 def test_any_format_rate_and_layout_gives_the_same_clip(tmp_path, name, codec, rate, layout, sounding):
-    samples = audio.decode(encode(tmp_path / name, codec, rate, layout, sounding), 30)
+    samples = audio.listen(encode(tmp_path / name, codec, rate, layout, sounding), 30).samples
     assert len(samples) == pytest.approx(16000, abs=0 if codec.startswith(("pcm", "flac")) else 1024)
     np.testing.assert_allclose(samples[2000:14000], tone(440, 1)[2000:14000], atol=0.04)
 
 
 def test_channels_in_opposite_phase_do_not_cancel(tmp_path):
-    samples = audio.decode(write_wav(tmp_path / "a.wav", np.stack([tone(), -tone()], axis=1)), 30)
+    samples = audio.listen(write_wav(tmp_path / "a.wav", np.stack([tone(), -tone()], axis=1)), 30).samples
     assert np.abs(samples).max() == pytest.approx(0.3, abs=0.01)
 
 
@@ -51,5 +51,5 @@ def test_a_clip_is_named_by_its_sound_and_not_by_its_file(tmp_path):
     paths = [
         write_wav(tmp_path / name, tone(hertz)) for name, hertz in (("a.wav", 440), ("x: b.wav", 440), ("c.wav", 441))
     ]
-    a, b, c = (digest(audio.decode(path, 30)) for path in paths)
+    a, b, c = (digest(audio.listen(path, 30).samples) for path in paths)
     assert a == b != c

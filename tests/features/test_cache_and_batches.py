@@ -51,8 +51,8 @@ def test_an_interrupted_fill_goes_on_and_nothing_is_encoded_twice(tmp_path):
         (lambda content: bytes(len(content)), 2),
         (lambda content: content[:140] + bytes(4) + content[144:], 2),
         (lambda content: content[:20] + b"(((" + content[23:], 2),
-        (lambda content: content[:128] + bytes(len(content) - 132), 2),  # zeroed, from a release with no checksum
-        (lambda content: content[:-4], 1),  # sound, from such a release
+        (lambda content: bytes(4), 2),
+        (lambda content: content, 1),
     ],
 )
 def test_a_damaged_entry_is_computed_again(tmp_path, damage, encoded):

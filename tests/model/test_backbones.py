@@ -75,7 +75,7 @@ def plain_log_probabilities(session, folder, utterances):
         turns = [[{"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": text}]}] for text in texts]
         prompts = processor.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
         processor.tokenizer.padding_side = "left"
-        clips = [audio.decode(u.audio, 30) for u in utterances]
+        clips = [audio.listen(u.audio, 30).samples for u in utterances]
         inputs = processor(text=prompts, audio=clips, sampling_rate=16000, return_tensors="pt", padding=True)
     with torch.no_grad():
         return model(**inputs).logits[:, -1].log_softmax(dim=-1)[:, task.token_ids]

@@ -51,7 +51,7 @@ def test_the_front_of_a_run_is_over_every_epoch_and_carries_its_uncertainty(run,
 )
 def test_select_follows_its_rule(run, cli, limits, expected):
     result = cli("select", run.location, *limits, "--json").json
-    assert result["checkpoint"] == run.selection()["checkpoint"] == expected
+    assert result["checkpoint"] == run.selection().checkpoint == expected
     assert result["reason"].startswith(expected)
 
 
@@ -80,7 +80,7 @@ def test_confirm_tests_in_order_takes_the_best_that_passes_and_warns_on_a_repeat
     again = cli("confirm", run.location, "--max-wf1-drop", 12)
     assert "Confirmed for t002-e02" in again.out
     assert "has been used 1 time(s) before" in again.out
-    assert len(run.test_uses()) == 2
+    assert len(run.test.uses()) == 2
 
 
 def test_a_gap_that_was_small_on_dev_alone_is_not_confirmed(tmp_path):
@@ -94,7 +94,7 @@ def test_a_gap_that_was_small_on_dev_alone_is_not_confirmed(tmp_path):
 
 def test_a_refusal_says_how_much_data_it_would_take_and_a_hopeless_claim_spares_the_test_split(run):
     assert "test split was not used" in workflows.confirm(run.location, max_gap=0.01)["reason"]
-    assert run.test_uses() == []
+    assert run.test.uses() == []
     bound = workflows.confirm(run.location, max_gap=50, checkpoint="t002-e02")["tested"][0]["bounds"][0]
     result = workflows.confirm(run.location, max_gap=(bound["value"] + bound["upper"]) / 2, checkpoint="t002-e02")
     assert result["data_factor"] == pytest.approx(4)
@@ -128,7 +128,7 @@ def test_another_measure_can_be_the_second_objective(tmp_path, cli, measure):
     best = result["front"][-1]
     assert workflows.select(tmp_path, max_gap=best["gap"])["checkpoint"] == best["checkpoint"]
     assert workflows.confirm(tmp_path, max_gap=60)["tested"][0]["bounds"][0]["value"] == pytest.approx(
-        Evidence.of_stored_test(fake.run).figures(workflows.confirm(tmp_path, max_gap=60)["candidates"][0])[measure]
+        Evidence.of_stored_test(fake.run).figures(workflows.confirm(tmp_path, max_gap=60)["candidates"][0]).gap
     )
     workflows.report(tmp_path)
     assert GAP_NAMES[measure] in (tmp_path / "report.html").read_text()

@@ -46,13 +46,14 @@ def test_a_failed_claim_leaves_the_choice_alone_also_in_a_run_that_recorded_it(r
     workflows.select(run.location, max_wf1_drop=60)
     assert not workflows.confirm(run.location, max_gap=1, checkpoint="t001-e02")["confirmed"]
     assert Results(run).chosen.name == "t002-e02"
-    run.write_selection("t000-e01", "It was named for the claim that the AVG gap is at most 1.")  # as released
+    as_released = {"checkpoint": "t000-e01", "reason": "It was named for the claim that the AVG gap is at most 1."}
+    run.store.write_json("selection.json", as_released)
     assert Results(run).chosen.name != "t000-e01"
 
 
 def test_a_collapsed_model_is_never_confirmed(run):
     verdict = workflows.confirm(run.location, max_gap=50, checkpoint="t003-e02")
-    assert (verdict["confirmed"], "has collapsed" in verdict["reason"], run.test_uses()) == (False, True, [])
+    assert (verdict["confirmed"], "has collapsed" in verdict["reason"], run.test.uses()) == (False, True, [])
 
 
 def test_the_report_does_not_say_that_a_named_checkpoint_was_chosen_on_dev(run):
@@ -102,7 +103,7 @@ def test_two_groups_with_one_emotion_are_not_called_missing(tmp_path):
         workflows.confirm(tmp_path, max_gap=50)
     with pytest.raises(UserError, match="at least two emotions each"):
         workflows.compare(tmp_path, tmp_path, split="test")
-    assert "at least two emotions each" in report(fake.run) and fake.run.test_uses() == []
+    assert "at least two emotions each" in report(fake.run) and fake.run.test.uses() == []
 
 
 def test_a_claim_on_the_worst_language_prints_and_tests_that_gap(tmp_path, cli):

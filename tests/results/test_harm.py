@@ -160,7 +160,7 @@ def test_any_two_checkpoints_are_compared_in_pairs(run, tmp_path, cli):
     across = workflows.compare(run.location, f"{other.location}:t000-e02")
     assert (across["difference"], across["harm"]) == (inside["difference"], inside["harm"])
     assert "First minus second" in cli("compare", run.location, f"{run.location}:paper", "--split=test").out
-    assert [use.command for use in run.test_uses()] == ["compare"]
+    assert [use.command for use in run.test.uses()] == ["compare"]
 
     def relabel(utterances):
         utterances[0].label = LABELS[1]

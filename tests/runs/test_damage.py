@@ -9,7 +9,7 @@ import pytest
 from raysearch import workflows
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import TrialEnd
+from raysearch.runs.records import Choice, TrialEnd
 from tests.support.corpus import write_csv
 from tests.support.fake_runs import FakeRun, fixed
 
@@ -22,7 +22,7 @@ DAMAGE = {
 COMMANDS = {
     "status": lambda run: workflows.status(run)["front"],
     "compare": lambda run: workflows.compare(run, f"{run}:erm")["difference"],
-    "test split": lambda run: [RunFolder.open(run).test_predictions("t001-e01"), len(RunFolder.open(run).test_uses())],
+    "test split": lambda run: [RunFolder.open(run).test.predictions("t001-e01"), len(RunFolder.open(run).test.uses())],
     "weights": lambda run: RunFolder.open(run).adapter("t001-e01"),
     "data": lambda run: RunFolder.open(run).data_summary(),
 }
@@ -39,8 +39,8 @@ def small(tmp_path):
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_any_one_file(small, tmp_path, damage, monkeypatch):
     monkeypatch.setattr("raysearch.fairness.bounds._ASCENTS", 1)  # rough bounds will do
-    small.run.begin_test_use("confirm")
-    small.run.write_selection("t001-e01", "It was named.")
+    small.run.test.begin_use("confirm")
+    small.run.write_selection(Choice(checkpoint="t001-e01", reason="", how="named"))
     whole, copy, named = small.run.store.local, tmp_path / "copy", 0
     right = {name: command(whole) for name, command in COMMANDS.items()}
     # Without its choice or its test predictions, a run is a sound one that has not made them yet.

@@ -13,6 +13,7 @@ from raysearch.errors import UserError
 from raysearch.launch.run_setup import run_folder_at
 from raysearch.runs import lease
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.records import Choice
 from raysearch.runs.store import Store
 from tests.support.corpus import read_csv, write_csv
 from tests.support.fake_runs import typical_run
@@ -58,7 +59,7 @@ def test_a_run_in_an_object_store_reads_as_on_a_disk_and_each_file_is_one_reques
         for own in (run, remote)
     ]
     assert figures[0] == figures[1] != []
-    assert remote.write_report("") == "s3://bucket/my run/report.html"
+    assert remote.derived.write_report("") == "s3://bucket/my run/report.html"
 
 
 @pytest.mark.parametrize("new", [b"n" * 40_001, b"n" * 40_000, b"n", b"", None], ids=lambda new: new and len(new))
@@ -83,8 +84,8 @@ def test_a_newer_format_and_a_damaged_record_are_named(run, cli):
     (run.store.local / "checkpoints/t000-e01/record.json").write_text("{")
     assert "t000-e01/record.json is damaged" in cli("status", run.location).err
     path = run.store.local / "run.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    with pytest.raises(UserError, match="has format 2"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+    with pytest.raises(UserError, match="has format 3"):
         assert RunFolder.open(run.location).info
 
 
@@ -135,5 +136,5 @@ def test_a_writer_whose_lease_was_taken_over_writes_no_more(run, monkeypatch):
         for _ in range(200):
             other.write_json("lease.json", theirs)
             time.sleep(0.05)
-            run.write_selection("t000-e01", "why")
+            run.write_selection(Choice(checkpoint="t000-e01", reason="", how="named"))
     assert other.read_json("lease.json") == theirs

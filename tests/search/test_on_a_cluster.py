@@ -196,7 +196,7 @@ def test_confirm_predicts_the_test_split_with_the_checkpoints_own_weights(job, m
     assert result["tested"][0]["wf1"] != job[0].checkpoint("t000-e03").wf1
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_confirm_trains_other_seeds_in_a_run_that_was_moved(job, cluster, tmp_path):
     moved = shutil.copytree(job[0].location, tmp_path / "moved")
     result = json.loads(
@@ -270,7 +270,7 @@ def test_an_adapter_from_two_zero_3_workers_loads_in_plain_peft_and_replays(
     assert again["dev_loss"] == pytest.approx(sum(row["loss"] for row in recorded) / 101, abs=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_papers_spec_passes_its_preflight_and_runs(cluster, models, manifest, tmp_path):
     settings = {
         "model.name": models["qwen2-audio"]["model.name"],

@@ -2,6 +2,7 @@ import pytest
 
 from raysearch import workflows
 from raysearch.errors import UserError
+from raysearch.runs.records import Choice
 from raysearch.search.policy.retention import Retention
 from tests.support.fake_runs import FakeRun, fixed
 
@@ -18,7 +19,7 @@ def pruned(folder, **settings):
     for path in folder.rglob("test-predictions.parquet"):
         if path.parent.name != "t002-e04":
             path.unlink()
-    fake.run.write_selection("t002-e03", "It was named.")
+    fake.run.write_selection(Choice(checkpoint="t002-e03", reason="", how="named"))
     before = workflows.front(folder)
     Retention(fake.run).drop_spare_weights()
     assert workflows.front(folder) == before

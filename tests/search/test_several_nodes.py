@@ -141,7 +141,7 @@ def test_a_job_confirms_on_a_node_that_has_the_model_with_the_users_own_code(clu
     assert set((tmp_path / "loads").read_text().splitlines()) == {"node 3"}
     succeeded(cluster.run(*RAYSEARCH, *confirm, here, cwd=project))
     assert "the caller" in (tmp_path / "loads").read_text()
-    assert RunFolder(tmp_path / "run").test_predictions("t000-e01") == RunFolder(here).test_predictions("t000-e01")
+    assert RunFolder(tmp_path / "run").test.predictions("t000-e01") == RunFolder(here).test.predictions("t000-e01")
 
 
 def test_evaluate_tries_each_node_and_names_their_faults(cluster, models, manifest, tmp_path):

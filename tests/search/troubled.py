@@ -44,6 +44,6 @@ if __name__ == "__main__":
     from tests.search import troubled  # under this name, the actors can import it
 
     run = RunFolder.open(sys.argv[2])
-    run.write_study = run.write_curve = mock.Mock(side_effect=ValueError("it is broken"))
-    with run.log_file() as log, ray_cluster(sys.argv[1], run.info.spec.resources):
+    run.derived.write_study = run.derived.write_curve = mock.Mock(side_effect=ValueError("it is broken"))
+    with run.derived.log_file() as log, ray_cluster(sys.argv[1], run.info.spec.resources):
         run_trials(run, [], log, print, ignore, ignore, troubled.TroubledTrial)

@@ -7,6 +7,8 @@ from raysearch.config.sections import Data
 from raysearch.config.settings import ERM, PAPER
 from raysearch.corpus.check import CheckedCorpus
 from raysearch.corpus.utterances import Utterance, cells_of, in_split
+from raysearch.fairness.cells import code
+from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.heads import HEADS
@@ -37,17 +39,18 @@ class FakeRun:
         edit(utterances)
         dev = in_split(utterances, "dev")
         self.cells, self.labels = cells_of(dev, Data()), [utterance.label for utterance in dev]
-        guessing = guessing_wf1(self.cells, self.labels)
+        guessing = guessing_wf1(self.cells, self.labels, self.spec.search.score)
         info = RunInfo(
             kind="search", spec=self.spec, labels=LABELS, data_fingerprint="", guessing_wf1=guessing, versions={}
         )
         self.run.create(info, CheckedCorpus(Data(), utterances, [], []))
 
     def _predictions(self, women, men):
-        size = len(self.labels)
-        chances = (np.resize(own, size) for own in (women, men))  # one for all classes, or one for each
+        size, truth = len(self.labels), code(self.labels, LABELS)
+        # One for all rows, one for each class, or a pattern over the rows.
+        chances = (np.take(own, truth) if np.size(own) == 4 else np.resize(own, size) for own in (women, men))
         right = self.random.random(size) < np.where(self.cells.group == 0, *chances)
-        return np.array(LABELS)[(np.arange(size) + ~right * self.random.integers(1, 4, size)) % 4].tolist()
+        return np.array(LABELS)[(truth + ~right * self.random.integers(1, 4, size)) % 4].tolist()
 
     def add_trial(self, accuracies, settings=None, ended=True, on_test=None):
         """One checkpoint for each pair of accuracies, for women and for men."""
@@ -63,23 +66,25 @@ class FakeRun:
             self._add(number, [pair], head.settings, None)
 
     def _add(self, number, accuracies, settings, on_test):
+        search = self.spec.search
         for evaluation, pair in enumerate(accuracies, 1):
             predictions = self._predictions(*pair)
-            figures = summarise(Outcomes.of(self.cells, self.labels, predictions), self.spec.search.gap)
+            figures = summarise(Outcomes.of(self.cells, self.labels, predictions), search.gap, search.score)
             checkpoint = Checkpoint(
                 **{
                     key: getattr(figures, key)
-                    for key in ("wf1", "acc", "avg_gap", "gap", "worst_language_gap", "worst_recall_gap")
+                    for key in (*SCORES, "scored_by", "avg_gap", "gap", "worst_language_gap", "worst_recall_gap")
                 },
                 **dict.fromkeys(("evaluation", "epoch", "step"), evaluation),
                 **dict.fromkeys(("loss_gap", "dev_loss", "train_loss", "seconds", "dev_seconds"), 1),
                 measure=self.spec.search.gap,
                 trial=number,
                 mode=settings["objective.mode"],
-                lambda_=settings.get("objective.lambda", 0.1 * (evaluation - 1)),
+                lambda_=(lambda_ := settings.get("objective.lambda", 0.1 * (evaluation - 1))),
+                plain=lambda_ == 0 and settings["objective.mode"] in ("fixed", "adaptive"),
             )
             self.run.add_checkpoint(checkpoint, ADAPTER, pa.table({"prediction": predictions}), None)
-            self.run.add_test_predictions(
+            self.run.test.add_predictions(
                 checkpoint.name, pa.table({"prediction": self._predictions(*(on_test or pair))})
             )
 

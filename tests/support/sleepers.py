@@ -41,6 +41,7 @@ class Sleepers(WorkerGroup):
                     **dict.fromkeys(("lambda", "dev_loss", "train_loss", "dev_seconds"), 0),
                     trial=order.trial,
                     mode="fixed",
+                    plain=True,
                     measure="avg_gap",
                     seconds=slept,
                     worker=str(os.getpid()),

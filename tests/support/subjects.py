@@ -38,7 +38,7 @@ def pitch(samples):
 
 
 def sounds_female(question):
-    return pitch(audio.decode(question.clip.audio, 30)) > 140
+    return pitch(audio.listen(question.clip.audio, 30).samples) > 140
 
 
 def options(question):

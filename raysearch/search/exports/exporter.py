@@ -21,7 +21,7 @@ class Exporter:
     def _curves(self) -> None:
         for checkpoint in self._run.checkpoints():
             if checkpoint.name not in self._drawn:
-                self._run.write_curve(checkpoint, curve_events(checkpoint))
+                self._run.derived.write_curve(checkpoint, curve_events(checkpoint))
                 self._drawn.add(checkpoint.name)
 
     def _tune_files(self) -> None:
@@ -30,13 +30,13 @@ class Exporter:
         for folder in {changed.popleft() for _ in range(len(changed))}:
             for path in folder.rglob("*"):
                 if path.is_file() and path.suffix != ".pkl":
-                    self._run.write_tune_file(path.relative_to(folder.parent).as_posix(), path.read_bytes())
+                    self._run.derived.write_tune_file(path.relative_to(folder.parent).as_posix(), path.read_bytes())
 
     def refresh(self) -> None:
         for name, export in {
             "Writing checkpoints.parquet": self._run.write_index,
             "Writing TensorBoard's curves": self._curves,
-            "Writing Optuna's journal": lambda: self._run.write_study(study_journal(self._run)),
+            "Writing Optuna's journal": lambda: self._run.derived.write_study(study_journal(self._run)),
             "Copying Tune's files": self._tune_files,
         }.items():
             try:

@@ -77,7 +77,7 @@ class Retention:
         spare = [r.name for r in front.rows if r.trial in ended and r.name not in kept]
         shares = Evidence.of_dev(run).front_shares(front) if spare else {}
         for name in spare:
-            if shares.get(name, 0) < MIN_FRONT_SHARE and run.test_predictions(name) is None:
+            if shares.get(name, 0) < MIN_FRONT_SHARE and run.test.predictions(name) is None:
                 run.drop_adapter(name)
                 self._dropped.add(name)
 

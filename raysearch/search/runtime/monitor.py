@@ -87,7 +87,7 @@ class Monitor:
     def _update(self) -> None:
         run = self._run
         run.write_seconds_spent(time.monotonic() - self._began)
-        run.upload_log(self._log)
+        run.derived.upload_log(self._log)
         seen = (len(run.checkpoints()), len(run.trial_ends()))
         self._open = run.plan.budget - seen[1]
         if seen != self._seen or self._done.is_set():

@@ -71,7 +71,7 @@ def run_trials(
                     f"Trials to run: {agenda.trials_left}{f', each in {folds} folds' if folds else ''}, "
                     f"{min(monitor.slots, max(agenda.trials_left * max(folds, 1), 1))} at a time on "
                     f"{'GPUs' if settled(resources).gpus_per_worker else 'CPUs'}. "
-                    f"Ray and DeepSpeed log to {run.log_address}"
+                    f"Ray and DeepSpeed log to {run.derived.log_address}"
                 )
                 tuner.fit()
         except KeyboardInterrupt:

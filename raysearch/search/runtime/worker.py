@@ -95,6 +95,7 @@ def serve(config: dict[str, Any]) -> None:
         with collector_paused(freeze=True):
             from raysearch.training.deepspeed_engine import DeepSpeedEngine
             from raysearch.training.heads import make_heads
+            from raysearch.training.preflight import PreflightRunner
             from raysearch.training.runner import TrialRunner
             from raysearch.training.session import Session
 
@@ -110,7 +111,8 @@ def serve(config: dict[str, Any]) -> None:
     except (ImportError, UserError, OSError) as error:  # no trial's settings have been read yet
         return link.send(NodeFault.here(error))
     name = f"{ray.util.get_node_ip_address()}/{config['group']}"
-    runner = functools.cache(lambda fold: TrialRunner(session, link.folder(fold), link.on_progress, name))
+    kind = PreflightRunner if run.info.kind == "preflight" else TrialRunner
+    runner = functools.cache(lambda fold: kind(session, link.folder(fold), link.on_progress, name))
 
     while True:
         order = link.next_order()

@@ -1,0 +1,55 @@
+"""What a run folder holds for people and for other tools. Nothing here is read back."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from raysearch.runs.records import Checkpoint
+from raysearch.runs.store import Store
+
+_LOG = "logs/search.log"
+
+
+class DerivedFiles:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def write_report(self, html: str) -> str:
+        self._store.write("report.html", html.encode())
+        return self._store.address("report.html")
+
+    def write_study(self, journal: bytes) -> None:
+        self._store.write("optuna.journal", journal)
+
+    def write_curve(self, checkpoint: Checkpoint, events: bytes) -> None:
+        self._store.write(
+            f"tensorboard/t{checkpoint.trial:03d}/events.out.tfevents.{checkpoint.evaluation:06d}", events
+        )
+
+    def write_tune_file(self, name: str, content: bytes) -> None:
+        self._store.write(f"tune/{name}", content)
+
+    @contextlib.contextmanager
+    def log_file(self) -> Iterator[Path]:
+        """A local file to append to. For an object store, see `upload_log`."""
+        if self._store.local:
+            (self._store.local / "logs").mkdir(parents=True, exist_ok=True)
+            yield self._store.local / _LOG
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "log"
+            path.write_bytes(self._store.read(_LOG) if self._store.exists(_LOG) else b"")
+            try:
+                yield path
+            finally:
+                with contextlib.suppress(OSError):  # or it would hide why the search ended
+                    self.upload_log(path)
+
+    def upload_log(self, path: Path) -> None:
+        if not self._store.local:
+            self._store.write(_LOG, path.read_bytes())
+
+    @property
+    def log_address(self) -> str:
+        return self._store.address(_LOG)

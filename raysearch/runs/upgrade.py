@@ -1,0 +1,114 @@
+"""All that is known of what earlier releases stored. It hands on today's records, and never writes.
+
+A run that was resumed holds records of several releases, so each is told by its own fields and not by the run's format.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from raysearch.config.idle import idle_keys
+from raysearch.config.sections import Data, Model
+from raysearch.config.spec import Spec
+from raysearch.corpus import vocabulary
+from raysearch.corpus.manifest import read_manifest
+from raysearch.corpus.utterances import Utterance
+from raysearch.runs.store import Store
+
+RUN_FORMAT = 2
+READER = 2  # of manifests and audio. The first knew fewer columns, and drew splits and mixed channels otherwise
+
+
+def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] | None:
+    """The JSON of that file, as this release would have written it. None if it would have written none."""
+    if name == "run.json":
+        return {"reader": 1} | content | {"format": RUN_FORMAT}
+    if name.endswith("/record.json"):
+        return {"plain": content.get("lambda") == 0 and content.get("mode") in ("fixed", "adaptive")} | content
+    if name.startswith("test-uses/"):
+        return _with_scores(content)
+    if name == "selection.json" and "how" not in content:
+        return _choice(store, content)
+    return content
+
+
+def _with_scores(tree: Any) -> Any:
+    """At first W-F1 was the only score, and no figures repeated it under that name."""
+    if isinstance(tree, list):
+        return [_with_scores(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    score = {"score": tree["wf1"]} if {"checkpoint", "wf1"} <= tree.keys() else {}
+    return score | {key: _with_scores(value) for key, value in tree.items()}
+
+
+def _choice(store: Store, stored: dict[str, Any]) -> dict[str, Any] | None:
+    """Format 1 tells how a choice was made only in its sentence. At first a `confirm` that failed wrote one too."""
+    uses = [store.read_json(f"test-uses/{name}") for name in store.names("test-uses", ".json")]
+    verdicts = [use["result"] for use in uses if use.get("command") == "confirm" and use.get("result")]
+    reason = str(stored.get("reason"))
+    if not stored.get("rule") and "for the claim that" in reason and not (verdicts and verdicts[-1]["confirmed"]):
+        return None
+    is_confirmed = any(own["confirmed"] and own["checkpoint"] == stored.get("checkpoint") for own in verdicts)
+    return stored | {"how": "named" if reason.startswith("It was named") else "confirmed" if is_confirmed else "rule"}
+
+
+def state_progress(header: dict[str, Any]) -> dict[str, Any]:
+    """Of a training state's header."""
+    if old := header.get("position"):  # format 1
+        return {"step": old["step"], "losses": old["losses"], "memory": old["dro_log_shares"]}
+    return header["progress"]
+
+
+def model_in_a_sharing_key(model: Model) -> dict[str, Any]:
+    """Later keys count only where they are set, so that the stretches of a stored run keep their keys."""
+    later: Any = {"encoder_layers": True, "window_seconds": True, "load_in_4bit": True, "lora": {"targets"}}
+    changed = model.model_dump(include=later, exclude_defaults=True) | {"linear_head": model.starts_from_head}
+    first = model.model_dump(exclude=later | {"linear_head": True})
+    return first | {f"later {key}": value for key, value in changed.items() if value}
+
+
+def with_stored_lists(spec: Spec, stored: Spec) -> Spec:
+    """A run of format 1 keeps the pinned keys in its `search.include`, and the idle keys in its space."""
+    pinned = set().union(*stored.search.include) - set().union(spec.space, *spec.search.include)
+    include = [{key: value for key, value in own.items() if key not in pinned} for own in stored.search.include]
+    if list(filter(None, include)) == list(filter(None, spec.search.include)):
+        spec = spec.with_settings({"search.include": stored.search.include})
+    idle = set(idle_keys(stored)) - set(spec.space)
+    if {key: span for key, span in stored.space.items() if key not in idle} == spec.space:
+        spec = spec.with_settings({"space": stored.space})
+    return spec
+
+
+def _first_mix(samples: np.ndarray) -> np.ndarray:
+    power = np.square(samples).mean(axis=0)
+    mixed = samples[:, power >= power.max() / 100].mean(axis=1)
+    return mixed if np.square(mixed).mean() >= power.max() / 100 else samples[:, power.argmax()]
+
+
+def utterances(stored: list[Utterance], reader: int) -> list[Utterance]:
+    """Their digests are of the samples as that reader mixed them."""
+    for utterance in stored if reader == 1 else ():
+        utterance.mix = _first_mix
+    return stored
+
+
+def still_listed(
+    stored: Sequence[Utterance], left_out: int, reader: int, listed: Sequence[Utterance], data: Data
+) -> bool:
+    """Whether manifests with another fingerprint list what an earlier reader stored from them."""
+    if reader == READER:
+        return False
+    now = {utterance.id: utterance for utterance in listed}
+    given = {u.id: u.split for path in data.manifest for u in read_manifest(path, data)}
+
+    def is_kept(old: Utterance) -> bool:
+        new = now.get(old.id)
+        facts = (old.label, vocabulary.gender(old.gender), old.language, old.transcript)
+        if new is None or facts != (new.label, new.gender, new.language, new.transcript):
+            return False
+        was_drawn = "split_set" in old.attributes or (given.get(old.id), old.split) == ("train", "dev")
+        return old.speaker in ("", new.speaker) and (was_drawn or given.get(old.id, "") in ("", old.split))
+
+    return len(listed) == len(stored) + left_out and all(map(is_kept, stored))
