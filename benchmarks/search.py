@@ -5,7 +5,7 @@
 For each seed: the search of each rival in `search_baseline.py`; raysearch on exactly the careful one's trials, with no
 early stopping; and raysearch as shipped, for as long as the careful one took. A search's held-out score is the
 hypervolume, on the test split, of the front that it has picked on dev. It is measured off the clock. All read the same
-warm feature cache. With --work, an interrupted benchmark goes on from the searches that it had finished.
+warm feature cache. `benchmarks.branching` runs last. With --work, an interrupted benchmark goes on where it was.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.branching import branching
 from raysearch.config.loading import load_spec, override
 from raysearch.config.settings import ERM, PAPER
 from raysearch.config.spec import Spec
@@ -211,7 +212,8 @@ def benchmark(manifest: str, seeds: int, trials: int, work: Path, overrides: lis
                 "same_hypervolume": race["history"][-1] | {"trials": race["trials"]},
             }
         )
-    return {name: statistics.median(entry[name] for entry in found) for name in SPEEDUPS} | {"seeds": found}
+    medians = {name: statistics.median(entry[name] for entry in found) for name in SPEEDUPS}
+    return medians | branching(manifest, keep=work / "branching") | {"seeds": found}
 
 
 def main() -> None:
@@ -231,6 +233,8 @@ def main() -> None:
         return
     for name, words in SPEEDUPS.items():
         print(f"{words}: {found[name]:.2f} times as fast (the median of {arguments.seeds} seeds; 0 is not reached).")
+    share = found["branched_epochs_share"]
+    print(f"Branches equal whole trials in {share:.0%} of their epochs." if share else "Branches fall short.")
 
 
 if __name__ == "__main__":
