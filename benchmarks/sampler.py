@@ -1,11 +1,12 @@
 """What each way of searching finds for its epochs, judged on speakers that it never saw.
 
-    python -m benchmarks.sampler CURVES [--seeds 40] [--trials 24] [--json]
+    python -m benchmarks.sampler CURVES [--seeds 30] [--trials 24] [--json]
 
-CURVES is a folder from `benchmarks.curves`. Each seed draws anew which speakers a search sees. A method's score is the
-hypervolume, on the other speakers, of the front that it has picked. A setting that it asks for is replaced by the
-nearest recorded one that it has not had yet. Every method begins with ERM and the paper's settings, is told how they
-did, and has `trials` times a trial's epochs. MOASHA and qLogNEHVI need `pip install '.[bench]'`.
+CURVES is a folder from `benchmarks.curves`. Each seed draws anew which half of the dev speakers a search sees. A
+method's score is the hypervolume, on the other half, of the front that it has picked. A setting that it asks for is
+replaced by the nearest recorded one that it has not had yet. Every method begins with ERM and the paper's settings, is
+told how they did, and has the epochs that the first `trials` curves took. None pays twice for a shared stretch. MOASHA
+and qLogNEHVI need `pip install '.[bench]'`.
 """
 
 import argparse
@@ -23,16 +24,16 @@ from typing import Any
 import numpy as np
 
 from benchmarks.replayed import Draw, Recording
-from benchmarks.sampler_methods import METHODS, RIVALS, Spent
+from benchmarks.sampler_methods import METHODS, NEITHER, RIVALS, Spent
 
 recording_in = functools.cache(Recording)
 
 
-def scores(draw: Draw, spent: Spent, budget: int, shares: bool = True) -> np.ndarray:
+def scores(draw: Draw, spent: Spent, budget: int) -> np.ndarray:
     """[0 to `budget` epochs, 2]: the score, and the size of the front."""
     found, rows, trained = np.zeros((budget + 1, 2)), [], set()
     for row in spent:
-        if shares and row.stretch in trained:
+        if row.stretch in trained:
             continue
         trained.add(row.stretch)
         if (epochs := len(rows) + 1) > budget:
@@ -45,7 +46,7 @@ def scores(draw: Draw, spent: Spent, budget: int, shares: bool = True) -> np.nda
 
 def one_seed(folder: Path, names: list[str], trials: int, seed: int) -> list[np.ndarray]:
     recording = recording_in(folder)
-    draw, budget = Draw.of(recording, seed), trials * recording.info.spec.train.epochs
+    draw, budget = Draw.of(recording, seed), len({c.stretch for own in recording.checkpoints[:trials] for c in own})
     with contextlib.redirect_stdout(sys.stderr):
         return [scores(draw, METHODS[name](draw, seed, trials), budget) for name in names]
 
@@ -66,6 +67,7 @@ def benchmark(folder: Path, seeds: int, trials: int, names: list[str]) -> dict[s
 
     def figures(name: str) -> dict[str, Any]:
         own, leads = found[name], found[name] - found["raysearch"]  # in pairs, on the same speakers
+        gains = own - found[NEITHER]
         return {
             "epochs_to_tpes_final": epochs_to_match(name, "tpe"),
             "at_a_third": own[:, marks["a third"]].mean(),
@@ -74,6 +76,7 @@ def benchmark(folder: Path, seeds: int, trials: int, names: list[str]) -> dict[s
             "final": own[:, -1].mean(),
             "final_front_size": every[:, names.index(name), -1, 1].mean(),
             "lead": {mark: [leads[:, at].mean(), error(leads[:, at])] for mark, at in marks.items()},
+            "gain": {mark: [gains[:, at].mean(), error(gains[:, at])] for mark, at in marks.items()},
             "by_epoch": own.mean(axis=0).round(1).tolist(),
         }
 
@@ -81,6 +84,7 @@ def benchmark(folder: Path, seeds: int, trials: int, names: list[str]) -> dict[s
     leads = [(name, *lead) for name in names if name in RIVALS for lead in methods[name]["lead"].items()]
     return {
         "epochs": budget,
+        "epochs_without_sharing": sum(map(len, recording_in(folder).checkpoints[:trials])),
         "seeds": seeds,
         "epochs_share_to_match_random": matched and matched / budget,
         "rivals_ahead": [f"{name} at {mark}" for name, mark, (lead, spread) in leads if lead > 2 * spread],
@@ -91,9 +95,9 @@ def benchmark(folder: Path, seeds: int, trials: int, names: list[str]) -> dict[s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("curves", type=Path)
-    parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--trials", type=int, default=24)
-    parser.add_argument("--without", action="append", default=[], choices=list(METHODS)[3:], metavar="METHOD")
+    parser.add_argument("--without", action="append", default=[], choices=list(METHODS)[3:-1], metavar="METHOD")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     names = list(itertools.filterfalse(arguments.without.__contains__, METHODS))
@@ -101,9 +105,10 @@ def main() -> None:
     if arguments.json:
         print(json.dumps(found, indent=1))
         return
-    print(f"The held-out score at a third, a half and all of {found['epochs']} epochs, with the lead over raysearch:")
+    print(f"{found['epochs']} epochs, which would be {found['epochs_without_sharing']} without sharing.")
+    print("The held-out score at a third, a half and all of them, with the gain over random draws that never stop:")
     for name, own in found["methods"].items():
-        pairs = zip((own["at_a_third"], own["at_half"], own["final"]), own["lead"].values(), strict=True)
+        pairs = zip((own["at_a_third"], own["at_half"], own["final"]), own["gain"].values(), strict=True)
         print(f"{name:28}", *(f"{score:6.0f} ({lead:+4.0f} ± {error:2.0f})" for score, (lead, error) in pairs))
     print(f"Share of its epochs in which raysearch matches random search: {found['epochs_share_to_match_random']}")
     print(f"Ahead by two standard errors: {', '.join(found['rivals_ahead']) or 'none'}")

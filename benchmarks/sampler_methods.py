@@ -2,7 +2,7 @@
 
 import datetime
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from raysearch.config.plan import Plan
 from raysearch.config.space import Range, is_used
 from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.results.front import Point
-from raysearch.runs.records import EarlierTrial, TrialEnd
+from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import Sampler, ask, frozen_trial
 from raysearch.search.policy.stopping import Stopper
@@ -36,11 +36,11 @@ def told(draw: Draw, curve: int) -> tuple[list[float], float]:
     return ([best.wf1, best.gap], front.min_wf1 - best.wf1) if best else ([0, front.reference_gap], front.min_wf1)
 
 
-def ours(draw: Draw, seed: int, trials: int, earlier: Sequence[EarlierTrial] = (), **changes: object) -> Spent:
+def ours(draw: Draw, seed: int, trials: int, **changes: object) -> Spent:
     recording, settings = draw.recording, {"search.seed": seed, "search.trials": trials, "search.include": []} | changes
     spec = recording.info.spec.with_settings(settings)
     ledger = Ledger(recording.info.model_copy(update={"spec": spec}), Plan(spec))
-    sampler, stopper = Sampler(ledger, earlier), Stopper(ledger)
+    sampler, stopper = Sampler(ledger), Stopper(ledger)
     for number, curve in enumerate(
         curves(draw, lambda left: recording.nearest(sampler.sample(len(ledger.trials)), left))
     ):
@@ -132,6 +132,7 @@ def qlognehvi(draw: Draw, seed: int, trials: int) -> Spent:
         had.append(curve)
 
 
+NEITHER = "raysearch with neither"
 RIVALS = {
     "random": at_random,
     "tpe": tpe,
@@ -144,4 +145,5 @@ METHODS: dict[str, Callable[[Draw, int, int], Spent]] = {
     **RIVALS,
     "raysearch without stopping": partial(ours, **{"search.early_stopping": False}),
     "raysearch without TPE": partial(ours, **{"search.sampler": "random"}),
+    NEITHER: partial(ours, **{"search.sampler": "random", "search.early_stopping": False}),
 }

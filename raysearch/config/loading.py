@@ -25,7 +25,7 @@ _FREE_FORM = (
     "resources.deepspeed",
     "search.callbacks",
 )  # the user chooses their keys
-_PATHS = ("data.manifest", "data.root", "search.warm_start")
+_PATHS = ("data.manifest", "data.root")
 _MODEL_PATHS = ("model.name", "model.encoder", "model.lm")
 
 Overrides = Sequence[str] | Mapping[str, Any]

@@ -107,6 +107,8 @@ class Plan:
     def notes(self) -> list[str]:
         """What the user may not expect of this plan."""
         spec, notes = self.spec, []
+        if spec.search.warm_start:
+            notes.append("search.warm_start no longer has any effect. List good settings in search.include instead.")
         named = set(uncorrected(spec)).union(spec.space, *spec.search.include)
         if self.is_even and named & CORRECTIONS:
             notes.append(

@@ -231,7 +231,7 @@ class Search(Section):
     gap: Annotated[str, _one_of(MEASURES, MEASURE_ALIASES, own="function")] = "avg_gap"
     select: Annotated[Literal["knee", "no_cost"], Lower] = "knee"
     include: list[dict[str, Any]] = []
-    warm_start: Annotated[list[str], Listed] = []
+    warm_start: Annotated[list[str], Listed] = []  # specs of version 1 may have it. It does nothing
     min_wf1: float | None = Field(None, ge=0, le=100)
     max_hours: float | None = Field(None, gt=0)
     early_stopping: bool | None = None  # unset: of sampled trials, and not of listed ones

@@ -13,7 +13,15 @@ from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.pins import Pin
 
-_FREE = ("resources.", "search.trials", "search.max_hours", "search.callbacks", "search.prune", "search.select")
+_FREE = (
+    "resources.",
+    "search.trials",
+    "search.max_hours",
+    "search.callbacks",
+    "search.prune",
+    "search.select",
+    "search.warm_start",
+)
 _PLACES = ("data.manifest", "data.root", "data.columns")  # what they lead to is what counts
 
 

@@ -29,7 +29,6 @@ from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import RunInfo
-from raysearch.search.policy.warm_start import earlier_trials
 
 _LIBRARIES = ("torch", "transformers", "peft", "deepspeed", "ray", "optuna", "numpy", "av")
 
@@ -156,13 +155,12 @@ def started_run(
             yield run
         return
     run.require_unused()
-    earlier = earlier_trials(spec) if kind == "search" else []
     with decoding_once(cache_root()):
         info, corpus = prepared(spec, kind, say, on_progress)
         info = info.model_copy(update={"synthetic": synthetic})
         with hold_lease(run.store):
             if run.exists():
                 raise UserError(f"Another process has just started a run in {run.location}. Choose another --out.")
-            run.create(info, corpus, earlier)
+            run.create(info, corpus)
             say(f"Run folder: {run.location}")
             yield run

@@ -3,7 +3,7 @@
 import functools
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -28,12 +28,10 @@ from raysearch.runs.pins import pinned
 from raysearch.runs.records import (
     Checkpoint,
     Choice,
-    EarlierTrial,
     RunInfo,
     Stop,
     Trial,
     TrialEnd,
-    WarmStart,
     checkpoint_name,
     read_record,
 )
@@ -41,7 +39,7 @@ from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
 _BEGUN = ".raysearch"  # there from before any file that could also be a user's own, until run.json is
-_BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv", "warm-start.json"}
+_BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv"}
 _BEFORE_THAT = {"lease.json", "logs", "preflight", "Thumbs.db", "desktop.ini"}
 
 
@@ -74,10 +72,8 @@ class RunFolder(CheckpointFolder):
         if foreign := [name for name in names if name not in ours and not name.startswith(".")]:
             raise UserError(f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out.")
 
-    def create(self, info: RunInfo, corpus: CheckedCorpus, earlier: Sequence[EarlierTrial] = ()) -> None:
+    def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
         self.store.write(_BEGUN, b"")
-        if earlier:
-            self.store.write_json("warm-start.json", WarmStart(trials=list(earlier)).as_json())
         self.store.write_table("utterances.parquet", to_arrow(corpus.utterances))
         self.store.write_json("data.json", corpus.summary().as_json())
         header = ("id", "audio", "split", "language", "gender")
@@ -195,12 +191,6 @@ class RunFolder(CheckpointFolder):
         }
         self._ends = {number: end for number, end in ends.items() if end and end.reason != "failed"}
         return {number: end for number, end in ends.items() if end}
-
-    def earlier_trials(self) -> list[EarlierTrial]:
-        found = read_record(self.store, WarmStart, "warm-start.json")
-        if found is None and self.info.spec.search.warm_start and self.info.kind == "search":
-            raise self.store.damaged("warm-start.json")
-        return found.trials if found else []
 
     def earlier_failures(self) -> list[tuple[int, TrialEnd]]:
         """Of trials that a resume has tried again."""

@@ -77,19 +77,6 @@ class Checkpoint(Evaluation):
         return checkpoint_name(self.trial, self.evaluation)
 
 
-class EarlierTrial(Record):
-    """Of a run that this one learns from. Its figures count from its own run's ERM, so they carry to other data."""
-
-    settings: dict[str, Any]  # every key that could affect it
-    wf1_change: float
-    gap_change: float
-    is_collapsed: bool
-
-
-class WarmStart(Record):
-    trials: list[EarlierTrial]
-
-
 class Choice(Record):
     checkpoint: str
     reason: str

@@ -7,13 +7,13 @@ from raysearch import workflows
 from raysearch.config.sections import Resources
 from raysearch.config.settings import identity
 from raysearch.errors import UserError
+from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import TrialEnd
 from raysearch.search.exports.tune_loggers import named_callbacks
 from raysearch.search.policy.agenda import Agenda
 from raysearch.search.policy.capacity import concurrent_trials
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import MAX_HISTORY, Sampler, build_study
-from raysearch.search.policy.warm_start import earlier_trials
 from tests.support.fake_runs import FakeRun, fixed
 
 
@@ -96,16 +96,7 @@ def test_no_two_trials_have_the_same_settings_and_a_small_space_ends_the_search(
     assert workflows.status(tmp_path)["state"] == "finished"
 
 
-@pytest.mark.parametrize("span", [(0.03, 3), (0.1, 1), (0.01, 30)])
-def test_a_warm_start_avoids_what_collapsed_before_also_in_another_space(tmp_path, span):
-    settings = {"objective.mode": "fixed", "objective.power": 2}
-    old = FakeRun(tmp_path / "old", size=320, settings=settings)
-    old.add_trial([(0.6, 0.9)])
-    old.add_trial([(0.5, 0.8)])
-    for value in np.geomspace(0.03, 3, 16).tolist():
-        old.add_trial([(0.7, 0.8) if value < 0.3 else (0, 0)], fixed(value))
-    settings |= {"space.objective.lambda": {"low": span[0], "high": span[1], "log": True}}
-    new = FakeRun(tmp_path / "new", size=32, settings=settings | {"search.warm_start": str(tmp_path / "old")}).run
-    warm, cold = (Sampler(Ledger.of_run(new), earlier) for earlier in (earlier_trials(new.info.spec), ()))
-    good = [np.mean([own.sample(n)["objective.lambda"] < 0.3 for n in range(20)]) for own in (warm, cold)]
-    assert good[0] >= 0.8 > good[1]
+def test_a_spec_with_a_warm_start_still_runs_and_is_told_that_it_does_nothing(tmp_path):
+    FakeRun(tmp_path, size=32, settings={"search.warm_start": "runs/gone"})
+    run = RunFolder.open(tmp_path)
+    assert Agenda(run, []).next_order().trial == 0 and "no longer has any effect" in run.plan.notes()[0]

@@ -17,7 +17,7 @@ class Agenda:
             run.add_trial(trial.model_copy(update={"resources": run.info.spec.resources}))
         self.ledger = Ledger.of_run(run)
         self._run, self._budget = run, run.plan.budget
-        self._proposer, self._stopper = Proposer(self.ledger, run.earlier_trials()), Stopper(self.ledger)
+        self._proposer, self._stopper = Proposer(self.ledger), Stopper(self.ledger)
         self._ready: deque[Part] = deque()
         self._unbegun = deque(trial.number for trial in waiting)
         self._trunks = Trunks(self.ledger)

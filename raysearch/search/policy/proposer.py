@@ -1,17 +1,14 @@
 """The next trial's settings: the listed ones, then sampled ones, and plain training to compare each with."""
 
-from collections.abc import Sequence
-
 from raysearch.config.settings import counterpart, training_of
 from raysearch.config.space import Settings
-from raysearch.runs.records import EarlierTrial
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import Sampler
 
 
 class Proposer:
-    def __init__(self, ledger: Ledger, earlier: Sequence[EarlierTrial] = ()) -> None:
-        self._ledger, self._plan, self._sampler = ledger, ledger.plan, Sampler(ledger, earlier)
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._plan, self._sampler = ledger, ledger.plan, Sampler(ledger)
         self._listed = {self._plan.identity(own): own for own in self._plan.listed}
         self._tried: set[str] = set()
         self._owed: dict[int, tuple[str, Settings]] = {}  # by trial, its counterpart, while that has not been tried

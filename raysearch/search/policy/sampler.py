@@ -15,7 +15,6 @@ from optuna.trial import TrialState
 
 from raysearch.config.space import Range, Settings, draw, is_used
 from raysearch.config.spec import Spec
-from raysearch.runs.records import EarlierTrial
 from raysearch.search.policy.ledger import Ledger
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -39,7 +38,7 @@ def _holds(dimension: Range | list[Any], value: Any) -> bool:
 
 
 def frozen_trial(spec: Spec, values: Settings, /, **outcome: Any) -> optuna.trial.FrozenTrial:
-    """A trial may lie outside the space: ERM's lambda of 0 is in no log range, and an earlier run had another space."""
+    """A trial may lie outside the space: ERM's lambda of 0 is in no log range."""
     params = {
         key: values[key] for key, span in spec.space.items() if is_used(key, values) and _holds(span, values[key])
     }
@@ -47,26 +46,11 @@ def frozen_trial(spec: Spec, values: Settings, /, **outcome: Any) -> optuna.tria
     return optuna.trial.create_trial(params=params, distributions=distributions, **outcome)
 
 
-def _inside(spec: Spec, earlier: Sequence[EarlierTrial]) -> list[EarlierTrial]:
-    """Without those that a narrower space leaves out. A key in which none of them is inside leaves out none."""
-    kept = list(earlier)
-    for key, span in spec.space.items():
-        if any(_holds(span, old.settings[key]) for old in earlier if key in old.settings):
-            kept = [old for old in kept if key not in old.settings or _holds(span, old.settings[key])]
-    return kept
-
-
-def build_study(
-    ledger: Ledger, numbers: Sequence[int], earlier: Sequence[EarlierTrial] = (), **options: Any
-) -> optuna.Study:
+def build_study(ledger: Ledger, numbers: Sequence[int], **options: Any) -> optuna.Study:
     spec, front = ledger.info.spec, ledger.front(numbers)
-    points, base, erm = front.trial_points(), spec.values(), front.reference("erm")
+    points, base = front.trial_points(), spec.values()
     study = optuna.create_study(study_name="raysearch", directions=["maximize", "minimize"], **options)
     study.set_metric_names([spec.search.score, spec.search.gap])
-    for old in _inside(spec, earlier):
-        figures = [old.wf1_change + (erm.score if erm else 0), old.gap_change + ((erm and erm.gap) or 0)]
-        constraints = {"collapse": 1.0 if old.is_collapsed else -1.0}
-        study.add_trial(frozen_trial(spec, base | old.settings, values=figures, constraints=constraints))
     for number in numbers:
         outcome: dict[str, Any] = {"state": TrialState.FAIL if number in ledger.ended else TrialState.RUNNING}
         if number in ledger.ended and (point := points.get(number)):
@@ -95,8 +79,8 @@ def ask(study: optuna.Study, spec: Spec) -> Settings:
 
 
 class Sampler:
-    def __init__(self, ledger: Ledger, earlier: Sequence[EarlierTrial] = ()) -> None:
-        self._ledger, self._spec, self._earlier = ledger, ledger.info.spec, earlier[-MAX_HISTORY:]
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._spec = ledger, ledger.info.spec
         self._tried = set(map(ledger.plan.identity, ledger.plan.listed))
         self._history: list[int] = []
         self._seen = 0
@@ -126,7 +110,7 @@ class Sampler:
         startup = min(10, max(4, plan.budget // 4))
         tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
         sampler = tpe if spec.search.sampler == "tpe" else at_random
-        study = build_study(self._ledger, self._history, self._earlier, sampler=sampler)
+        study = build_study(self._ledger, self._history, sampler=sampler)
         while plan.identity(settings := ask(study, spec)) in self._tried:  # the budget is at most the space's size
             study.sampler = at_random
         return plan.plainest(settings)
