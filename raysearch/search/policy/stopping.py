@@ -12,6 +12,7 @@ from raysearch.search.policy.ledger import Ledger
 
 GRACE = 1 / 6  # of its epochs that a trial trains under its own objective before it can be stopped
 MAX_PEERS = 100
+MIN_FALL = 0.001  # of the dev loss, from one evaluation to the next, while a trial counts as learning
 KEPT_SHARE = 0.5  # of the leader's hypervolume. One evaluation is noisy, so only a clear loser is stopped
 
 
@@ -22,7 +23,7 @@ def _own_epochs(rows: list[Point], erm: list[Point]) -> float:
 
 
 def _is_learning(rows: list[Point]) -> bool:
-    return not rows[-1].stop and all(rows[-1].dev_loss < row.dev_loss for row in rows[:-1])
+    return not rows[-1].stop and all(rows[-1].dev_loss < (1 - MIN_FALL) * row.dev_loss for row in rows[:-1])
 
 
 class Stopper:
