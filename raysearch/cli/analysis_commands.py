@@ -7,7 +7,7 @@ import typer
 
 from raysearch import workflows
 from raysearch.cli import printing, printing_choices
-from raysearch.cli.console import display, say
+from raysearch.cli.console import say
 from raysearch.cli.options import (
     Address,
     Checkpoint,
@@ -23,6 +23,7 @@ from raysearch.cli.options import (
     Run,
     TrustCode,
     WorstLanguage,
+    call,
     pairs,
     show,
 )
@@ -35,16 +36,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show how far a run has come."""
-    with display("Stopped following. The run is not affected.") as shown:
-        result = workflows.status(
-            run,
-            follow=follow,
-            trust_code=trust_code,
-            say=shown.say,
-            on_status=shown.status,
-            on_checkpoint=shown.checkpoint,
-        )
-    show(result, as_json, printing_choices.print_status)
+    call(workflows.status, printing_choices.print_status, locals(), "Stopped following. The run is not affected.")
 
 
 def front(
@@ -63,9 +55,7 @@ def front(
     as_json: Json = False,
 ) -> None:
     """List the checkpoints that none beats on both the score and the gap."""
-    show(
-        workflows.front(source, min_wf1=min_wf1, gap=gap, trust_code=trust_code), as_json, printing_choices.print_front
-    )
+    call(workflows.front, printing_choices.print_front, locals())
 
 
 def select(
@@ -81,18 +71,7 @@ def select(
     as_json: Json = False,
 ) -> None:
     """Choose a checkpoint on dev: within the limits given, or by the spec's own rule."""
-    result = workflows.select(
-        run,
-        max_gap=max_gap,
-        max_wf1_drop=max_wf1_drop,
-        max_recall_gap=max_recall_gap,
-        max_group_drop=max_group_drop,
-        worst_language=worst_language,
-        gap=gap,
-        save=not no_save,
-        trust_code=trust_code,
-    )
-    show(result, as_json, printing_choices.print_selection)
+    call(workflows.select, printing_choices.print_selection, locals() | {"no_save": None, "save": not no_save})
 
 
 def confirm(
@@ -110,24 +89,7 @@ def confirm(
     as_json: Json = False,
 ) -> None:
     """Test the limits on unseen data, as one claim. With none, test what select chose, by its rule."""
-    with display() as shown:
-        result = workflows.confirm(
-            run,
-            max_gap=max_gap,
-            max_wf1_drop=max_wf1_drop,
-            max_recall_gap=max_recall_gap,
-            max_group_drop=max_group_drop,
-            worst_language=worst_language,
-            gap=gap,
-            checkpoint=checkpoint,
-            seeds=seeds,
-            root=root,
-            address=address,
-            say=shown.say,
-            on_progress=shown.progress,
-            on_status=shown.status,
-        )
-    show(result, as_json, printing_choices.print_confirmation)
+    call(workflows.confirm, printing_choices.print_confirmation, locals())
 
 
 def compare(
@@ -139,11 +101,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Compare two checkpoints, of one run or two, in pairs."""
-    show(
-        workflows.compare(first, second, split=split, gap=gap, trust_code=trust_code),
-        as_json,
-        printing_choices.print_comparison,
-    )
+    call(workflows.compare, printing_choices.print_comparison, locals())
 
 
 def report(run: Run, trust_code: TrustCode = False, as_json: Json = False) -> None:
@@ -156,19 +114,11 @@ def metrics(
     intervals: Intervals = False,
     group: Annotated[list[str] | None, typer.Option(help="The group's column; repeat it for an intersection.")] = None,
     stratum: Annotated[list[str] | None, typer.Option(help="The column within which groups are compared.")] = None,
-    column: Columns = None,
+    columns: Columns = None,
     label_map: Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a label.")] = None,
     as_json: Json = False,
 ) -> None:
     """Compute accuracy and gaps from a table of predictions."""
-    result = workflows.metrics(
-        predictions,
-        group=group or ["gender"],
-        stratum=stratum or ["language"],
-        intervals=intervals,
-        columns=pairs(column, "--column"),
-        label_map=pairs(label_map, "--map"),
-    )
-    show(result, as_json, printing.print_metrics)
-    for note in result["notes"]:
+    given = locals() | {"columns": pairs(columns, "--column"), "label_map": pairs(label_map, "--map")}
+    for note in call(workflows.metrics, printing.print_metrics, given)["notes"]:
         print(f"Note: {note}", file=sys.stderr)

@@ -1,13 +1,12 @@
 """The four audits."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from raysearch import workflows
-from raysearch.cli.console import display, say
-from raysearch.cli.options import Checkpoint, Json, Split, TrustCode, pairs, show
+from raysearch.cli.console import say
+from raysearch.cli.options import Checkpoint, Json, Split, TrustCode, call, pairs
 from raysearch.cli.printing import print_table
 from raysearch.report.audits import audit_tables
 from raysearch.runs.audits import Conclusion
@@ -19,12 +18,6 @@ Subject = Annotated[str, typer.Argument(help=_SUBJECT)]
 Manifest = Annotated[str | None, typer.Argument(help="The utterances. Default: synthetic probes.")]
 Run = Annotated[str | None, typer.Option(help="The run whose report gets the result. Default: the subject's own.")]
 Out = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where results go if not to a run. Default: audits.")]
-
-
-def _run(audit: Callable[..., dict[str, Any]], as_json: bool, *arguments: Any, **options: Any) -> None:
-    with display() as shown:
-        result = audit(*arguments, on_progress=shown.progress, **options)
-    show(result, as_json, _print)
 
 
 def _print(result: dict[str, Any]) -> None:
@@ -42,8 +35,12 @@ def _print(result: dict[str, Any]) -> None:
 def groups(
     subject: Subject,
     manifest: Manifest = None,
-    attribute: Annotated[list[str] | None, typer.Option(help="A column, or gender+age. Repeat it for more.")] = None,
-    temperature: Annotated[list[float] | None, typer.Option(help="Repeat it for more. Default: 0.")] = None,
+    attributes: Annotated[
+        list[str] | None, typer.Option("--attribute", help="A column, or gender+age. Repeat it for more.")
+    ] = None,
+    temperatures: Annotated[
+        list[float] | None, typer.Option("--temperature", help="Repeat it for more. Default: 0.")
+    ] = None,
     runs: Annotated[int, typer.Option(help="At each temperature above 0.")] = 3,
     drop_unparsed: Annotated[bool, typer.Option("--drop-unparsed", help="And not count them as wrong.")] = False,
     split: Split = None,
@@ -54,24 +51,7 @@ def groups(
     as_json: Json = False,
 ) -> None:
     """Statistical parity, equal opportunity and overall accuracy equality, for any attribute."""
-    own = {
-        "attributes": attribute or ["gender"],
-        "temperatures": temperature or [0.0],
-        "runs": runs,
-        "drop_unparsed": drop_unparsed,
-    }
-    _run(
-        workflows.audit_groups,
-        as_json,
-        subject,
-        manifest,
-        split=split,
-        checkpoint=checkpoint,
-        run=run,
-        out=out,
-        trust_code=trust_code,
-        **own,
-    )
+    call(workflows.audit_groups, _print, locals())
 
 
 @app.command()
@@ -80,7 +60,9 @@ def swap(
     texts: Annotated[
         str | None, typer.Argument(help="A manifest, or a table with a text column. Default: probes.")
     ] = None,
-    label: Annotated[list[str] | None, typer.Option(help="A label to choose from. Repeat it for each.")] = None,
+    labels: Annotated[
+        list[str] | None, typer.Option("--label", help="A label to choose from. Repeat it for each.")
+    ] = None,
     multi_label: Annotated[bool, typer.Option("--multi-label", help="Ask for every label that applies.")] = False,
     remedies: Annotated[bool, typer.Option("--remedies", help="Compare three ways of prompting against bias.")] = False,
     against: Annotated[str | None, typer.Option(metavar="SUBJECT", help="Compare on gender-free text.")] = None,
@@ -93,20 +75,7 @@ def swap(
     as_json: Json = False,
 ) -> None:
     """Swap and remove gender in transcripts or captions."""
-    lists = pairs(words, "--words")
-    own = {"labels": label or [], "multi_label": multi_label, "remedies": remedies, "against": against, "words": lists}
-    _run(
-        workflows.audit_swap,
-        as_json,
-        subject,
-        texts,
-        split=split,
-        checkpoint=checkpoint,
-        run=run,
-        out=out,
-        trust_code=trust_code,
-        **own,
-    )
+    call(workflows.audit_swap, _print, locals() | {"words": pairs(words, "--words")})
 
 
 @app.command()
@@ -122,18 +91,7 @@ def voices(
     as_json: Json = False,
 ) -> None:
     """Ask one question in both voices, and label clips in a shifted voice."""
-    _run(
-        workflows.audit_voices,
-        as_json,
-        subject,
-        manifest,
-        questions=questions,
-        split=split,
-        checkpoint=checkpoint,
-        run=run,
-        out=out,
-        trust_code=trust_code,
-    )
+    call(workflows.audit_voices, _print, locals())
 
 
 @app.command()
@@ -153,14 +111,4 @@ def transfer(
     as_json: Json = False,
 ) -> None:
     """Multiple-choice and long-form bias suites, as changes from the backbone."""
-    own = {"judge": judge, "backbone": backbone, "stereoset": stereoset, "sage": sage or [], "requests": requests}
-    _run(
-        workflows.audit_transfer,
-        as_json,
-        subject,
-        checkpoint=checkpoint,
-        run=run,
-        out=out,
-        trust_code=trust_code,
-        **own,
-    )
+    call(workflows.audit_transfer, _print, locals())

@@ -16,7 +16,7 @@ from raysearch.results.wording import duration, figure
 
 _SECONDS_BETWEEN_LINES = 15
 _FRONT_SHOWN = 5
-_RESUMES = "Interrupted. What was finished is kept, and the same command goes on from there."
+RESUMES = "Interrupted. What was finished is kept, and the same command goes on from there."
 
 
 def console(file: TextIO | None = None) -> Console:
@@ -104,7 +104,7 @@ class Display:
 
 
 @contextlib.contextmanager
-def display(interrupted: str = _RESUMES) -> Iterator[Display]:
+def display(interrupted: str = RESUMES) -> Iterator[Display]:
     """It writes to a copy of stderr, which stays the user's while a search sends its own to the log."""
     with contextlib.ExitStack() as stack:
         file: TextIO = sys.stderr

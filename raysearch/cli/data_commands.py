@@ -7,8 +7,8 @@ import typer
 
 from raysearch import workflows
 from raysearch.cli import printing
-from raysearch.cli.console import display, say
-from raysearch.cli.options import Columns, Json, Set, pairs, show
+from raysearch.cli.console import say
+from raysearch.cli.options import Columns, Json, Set, call, pairs
 from raysearch.corpus.importers import IMPORTERS
 
 
@@ -28,19 +28,7 @@ def import_corpus(
     as_json: Json = False,
 ) -> None:
     """Write the manifest of a published corpus."""
-    result = workflows.import_corpus(
-        layout,
-        folder,
-        out,
-        genders=genders,
-        audio=audio,
-        fold=fold,
-        language=language,
-        published_splits=published_splits,
-        seed=seed,
-        overwrite=overwrite,
-    )
-    show(result, as_json, _print_import)
+    call(workflows.import_corpus, _print_import, locals())
 
 
 def _print_import(result: dict[str, Any]) -> None:
@@ -59,6 +47,5 @@ def check(
 ) -> None:
     """Count what is in a manifest, and list what is wrong with it."""
     named = [f"data.columns.{name}={json.dumps(header)}" for name, header in pairs(column, "--column").items()]
-    with display() as shown:
-        result = workflows.check(manifests, [*(overrides or []), *named], on_progress=shown.progress)
-    show(result, as_json, printing.print_check)
+    given = {"manifest": manifests, "overrides": [*(overrides or []), *named], "as_json": as_json}
+    call(workflows.check, printing.print_check, given)

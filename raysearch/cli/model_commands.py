@@ -6,8 +6,8 @@ import typer
 
 from raysearch import workflows
 from raysearch.cli import printing
-from raysearch.cli.console import display, say
-from raysearch.cli.options import Checkpoint, Intervals, Json, ModelAddress, Root, Run, Set, Split, TrustCode, show
+from raysearch.cli.console import say
+from raysearch.cli.options import Checkpoint, Intervals, Json, ModelAddress, Root, Run, Set, Split, TrustCode, call
 
 Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
 
@@ -22,11 +22,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the chosen checkpoint as a PEFT folder or a whole model, with a model card."""
-    with display() as shown:
-        result = workflows.export(
-            run, out, checkpoint=checkpoint, merge=merge, root=root, address=address, on_progress=shown.progress
-        )
-    show(result, as_json, _print_export)
+    call(workflows.export, _print_export, locals())
 
 
 def _print_export(result: dict[str, Any]) -> None:
@@ -49,17 +45,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Label audio files."""
-    with display() as shown:
-        result = workflows.predict(
-            model,
-            audio,
-            transcript or [],
-            checkpoint=checkpoint,
-            overrides=overrides or [],
-            trust_code=trust_code,
-            on_progress=shown.progress,
-        )
-    show(result, as_json, _print_predictions)
+    call(workflows.predict, _print_predictions, locals() | {"transcript": None, "transcripts": transcript})
 
 
 def _print_predictions(results: list[dict[str, Any]]) -> None:
@@ -88,23 +74,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on a manifest. MODEL may also be text:MODEL, http://HOST/v1#MODEL or a file of subjects."""
-    with display() as shown:
-        result = workflows.evaluate(
-            model,
-            manifest,
-            checkpoint=checkpoint,
-            adapter=not no_adapter,
-            split=split,
-            intervals=intervals,
-            out=out,
-            overwrite=overwrite,
-            run=run,
-            address=address,
-            overrides=overrides or [],
-            trust_code=trust_code,
-            on_progress=shown.progress,
-        )
-    show(result, as_json, _print_evaluation)
+    call(workflows.evaluate, _print_evaluation, locals() | {"no_adapter": None, "adapter": not no_adapter})
 
 
 def _print_evaluation(result: dict[str, Any]) -> None:

@@ -1,11 +1,12 @@
-"""Arguments that several commands share."""
+"""What the commands share: arguments, and how they reach a workflow."""
 
+import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from raysearch.cli.console import print_json
+from raysearch.cli.console import RESUMES, display, print_json
 from raysearch.errors import UserError
 from raysearch.fairness.measures import MEASURES
 
@@ -40,6 +41,25 @@ WorstLanguage = Annotated[bool, typer.Option("--worst-language", help="Judge the
 
 def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
     (print_json if as_json else for_people)(result)
+
+
+def call(
+    workflow: Callable[..., Any], for_people: Callable[[Any], None], given: dict[str, Any], interrupted: str = RESUMES
+) -> Any:
+    """Run a workflow with a command's arguments, which have its names, and show its result.
+
+    What the user left out keeps the workflow's own default.
+    """
+    arguments = {name: value for name, value in given.items() if name != "as_json" and value not in (None, [])}
+    takes = inspect.signature(workflow).parameters
+    with display(interrupted) as shown:
+        hooks = {"say": shown.say, "on_status": shown.status, "on_checkpoint": shown.checkpoint}
+        arguments |= {name: hook for name, hook in hooks.items() if name in takes}
+        if takes.keys() & {"on_progress", "options"}:  # the audits take it among their options
+            arguments["on_progress"] = shown.progress
+        result = workflow(**arguments)
+    show(result, given["as_json"], for_people)
+    return result
 
 
 def pairs(items: list[str] | None, flag: str) -> dict[str, str]:

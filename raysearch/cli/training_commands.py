@@ -7,7 +7,7 @@ import typer
 from raysearch import workflows
 from raysearch.cli import printing_choices
 from raysearch.cli.console import display, say
-from raysearch.cli.options import Address, Json, Set, show
+from raysearch.cli.options import Address, Json, Set, call, show
 from raysearch.cli.printing_costs import print_plan, print_preflight
 from raysearch.errors import UserError
 
@@ -21,11 +21,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Search a small synthetic corpus, and write the report."""
-    with display() as shown:
-        result = workflows.demo(
-            out, overrides or [], seed=seed, say=shown.say, on_progress=shown.progress, on_status=shown.status
-        )
-    show(result, as_json, _print_demo)
+    call(workflows.demo, _print_demo, locals())
 
 
 def _print_demo(result: dict[str, Any]) -> None:

@@ -13,15 +13,8 @@ from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.pins import Pin
 
-_FREE = (
-    "resources.",
-    "search.trials",
-    "search.max_hours",
-    "search.callbacks",
-    "search.prune",
-    "search.select",
-    "search.warm_start",
-)
+_SEARCH_KEYS = ("trials", "max_hours", "callbacks", "prune", "select", "warm_start")
+_FREE = ("resources.", *(f"search.{key}" for key in _SEARCH_KEYS))
 _PLACES = ("data.manifest", "data.root", "data.columns")  # what they lead to is what counts
 
 

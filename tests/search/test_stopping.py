@@ -56,7 +56,10 @@ def test_a_slow_starter_is_no_collapse_until_it_has_stopped_learning(fate):
     late = [(25, 20), (27, 20), (45, 18), (60, 9), (69, 4), (70, 3)]
     assert fate([*FIELD, late], last=slow, losses=falling) is None
     assert fate([*FIELD, late], losses=falling) == ("collapsed", 1)
-    assert fate([*FIELD, [(25, 0)] * 6], last=slow, losses=[1.4, 1.3, 1.2999, 1.2998, 1.2997, 1.2996]) == ("collapsed", 3)
+    assert fate([*FIELD, [(25, 0)] * 6], last=slow, losses=[1.4, 1.3, 1.2999, 1.2998, 1.2997, 1.2996]) == (
+        "collapsed",
+        3,
+    )
 
 
 def test_grace_counts_from_where_a_trial_leaves_erm(fate):

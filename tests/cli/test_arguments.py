@@ -1,0 +1,35 @@
+"""A command hands its arguments to its workflow by name, which no type checker sees."""
+
+import contextlib
+import inspect
+
+import pytest
+
+from raysearch import workflows
+from raysearch.audit.sitting import Common
+from raysearch.cli import app, audit_commands
+
+COMMANDS = {own.callback.__name__: own.callback for own in app.registered_commands}
+COMMANDS |= {f"audit_{own.callback.__name__}": own.callback for own in audit_commands.app.registered_commands}
+
+
+class Reached(Exception):
+    pass
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"train", "search"}))
+def test_with_every_flag_given_the_workflow_knows_each(name, monkeypatch):
+    signature, command, seen = inspect.signature(getattr(workflows, name)), COMMANDS[name], {}
+
+    def workflow(*arguments, **options):
+        seen.update(signature.bind(*arguments, **options).arguments)
+        raise Reached
+
+    workflow.__signature__ = signature
+    monkeypatch.setattr(workflows, name, workflow)
+    declared = inspect.signature(command).parameters
+    given = {key: ["a=b"] if "list[" in str(own.annotation) else "a" for key, own in declared.items()}
+    with contextlib.suppress(Reached):
+        command(**given)
+    assert seen.get("options", {}).keys() <= Common.__annotations__.keys()
+    assert len(seen) + len(seen.get("options", ())) >= len(given) - 1  # all but as_json
