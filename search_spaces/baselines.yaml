@@ -1,4 +1,4 @@
-# The paper's five zero-shot baselines. See docs/audits.md.
+# The paper's five zero-shot baselines. See docs/reference/audits.md.
 #   raysearch evaluate baselines --run RUN
 # The last two are served by vLLM: put your own addresses in.
 version: 1

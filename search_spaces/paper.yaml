@@ -1,4 +1,4 @@
-# The set-up of ERM-MinMaxGAP (arXiv 2603.21050), with the objective's settings searched. See docs/paper.md.
+# The set-up of ERM-MinMaxGAP (arXiv 2603.21050), with the objective's settings searched. See docs/reference/paper.md.
 #   raysearch search paper --set data.manifest=meld-st.csv --out RUN
 version: 1
 

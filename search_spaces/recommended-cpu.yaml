@@ -1,4 +1,4 @@
-# The search to start with, for any manifest on a laptop. See docs/method.md.
+# The search to start with, for any manifest on a laptop. See docs/reference/method.md.
 #   raysearch search recommended-cpu --set data.manifest=MANIFEST --out RUN
 version: 1
 

@@ -25,7 +25,7 @@ def test_the_demo_halves_the_gap_at_little_cost(tmp_path):
 
 @needs_shared
 def test_the_recommended_spec_claims_no_gain_on_real_speech_whose_gaps_are_noise(tmp_path):
-    last_layer = "--set=model.encoder_layers=null"  # as in docs/results.md
+    last_layer = "--set=model.encoder_layers=null"  # as in docs/reference/results.md
     result = raysearch("search", "recommended-cpu", REAL_SPEECH, last_layer, "--out", tmp_path / "run")
     assert (result["done"], result["failed"]) == (10, [])
     (chosen,) = {

@@ -1,4 +1,4 @@
-"""The sections of a spec. `docs/spec.md` describes every key."""
+"""The sections of a spec. `docs/reference/spec.md` describes every key."""
 
 import re
 from collections.abc import Collection

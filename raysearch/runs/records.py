@@ -1,4 +1,4 @@
-"""The JSON records of a run folder. `docs/run-folder.md` describes the format."""
+"""The JSON records of a run folder. `docs/reference/runs.md` describes the format."""
 
 import time
 from typing import Any, Literal, TypeVar
