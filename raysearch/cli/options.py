@@ -1,6 +1,8 @@
 """What the commands share: arguments, and how they reach a workflow."""
 
+import contextlib
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -52,7 +54,7 @@ def call(
     """
     arguments = {name: value for name, value in given.items() if name != "as_json" and value not in (None, [])}
     takes = inspect.signature(workflow).parameters
-    with display(interrupted) as shown:
+    with display(interrupted) as shown, contextlib.redirect_stdout(sys.stderr):  # DeepSpeed logs to stdout
         hooks = {"say": shown.say, "on_status": shown.status, "on_checkpoint": shown.checkpoint}
         arguments |= {name: hook for name, hook in hooks.items() if name in takes}
         if takes.keys() & {"on_progress", "options"}:  # the audits take it among their options

@@ -33,3 +33,9 @@ def test_with_every_flag_given_the_workflow_knows_each(name, monkeypatch):
         command(**given)
     assert seen.get("options", {}).keys() <= Common.__annotations__.keys()
     assert len(seen) + len(seen.get("options", ())) >= len(given) - 1  # all but as_json
+
+
+def test_what_a_library_prints_stays_out_of_the_json(cli, monkeypatch):
+    monkeypatch.setattr(workflows, "export", lambda **given: print("Setting accelerator to CPU") or {"folder": "model"})
+    done = cli("export", "run", "--out=model", "--json")
+    assert (done.json, done.err) == ({"folder": "model"}, "Setting accelerator to CPU\n")

@@ -13,7 +13,8 @@ from raysearch import workflows
 
 SPEC, DATA = "search_spaces/cpu.yaml", {"data.manifest": "corpus.csv"}
 GROUP_DRO = DATA | {"objective.mode": "group_dro", "objective.dro_step_size": 0.5, "resources.checkpoint_minutes": 1e-9}
-DRAWN = {"data.manifest": ["de.csv", "en.csv"], "train.batch_size": 32}  # with no split, which was drawn otherwise then
+# With no split, which was drawn otherwise then. A third epoch would magnify the features' rounding.
+DRAWN = {"data.manifest": ["de.csv", "en.csv"], "train.batch_size": 32, "train.epochs": 2}
 
 
 def interrupt(task, done, total):
