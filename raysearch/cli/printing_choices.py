@@ -33,7 +33,7 @@ def _print_groups(rows: Sequence[tuple[str, dict[str, Any]]]) -> None:
     harms = [(name, Harm(**row["harm"])) for name, row in rows if row.get("harm")]
     groups, cells = list(dict.fromkeys(group for _, harm in harms for group in harm.groups)), []
     for name, harm in harms:
-        own = [f"{g.wf1:.1f}" + (f" ({g.change.difference:+.1f})" if g.change else "") for g in harm.groups.values()]
+        own = [f"{g.wf1:.1f}" + (f" ({g.change.difference:+z.1f})" if g.change else "") for g in harm.groups.values()]
         recall = harm.recall_gap
         largest = f"{recall.gap:.1f}: {recall.label}, {recall.language}, {recall.behind} behind" if recall else "–"
         cells.append((name, *own, harm.behind or "–", largest))

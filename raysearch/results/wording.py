@@ -63,7 +63,7 @@ def interval(bounds: list[float] | None) -> str:
 
 
 def change(difference: Difference | None) -> str:
-    return "–" if difference is None else f"{difference.difference:+.1f} ({interval(difference.interval)})"
+    return "–" if difference is None else f"{difference.difference:+z.1f} ({interval(difference.interval)})"
 
 
 def versus_head_text(versus: Mapping[str, Difference], score_name: str) -> str:

@@ -26,6 +26,13 @@ def test_a_trial_replaces_the_head_only_if_it_is_clearly_better(tmp_path, trial,
     assert found["versus_head"]["score"]["difference"] == pytest.approx(found["wf1"] - front["head"]["wf1"])
 
 
+def test_the_report_says_in_whole_words_that_the_head_was_chosen(tmp_path):
+    run = searched(tmp_path, UNFAIR, UNFAIR, model__linear_head="start")
+    workflows.report(run)
+    page = (tmp_path / "report.html").read_text()
+    assert "It has a smaller gap" in page and "It is a linear head" in page
+
+
 def test_a_head_is_compared_with_the_plain_head_and_a_trial_from_scratch_with_its_own_erm(tmp_path):
     run = searched(tmp_path, (0.4, 0.6), (0.55, 0.55), heads=((0.7, 0.94), (0.7, 0.7)))
     assert workflows.front(run)["erm"]["checkpoint"] == "t000-e01"
