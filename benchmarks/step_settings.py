@@ -38,7 +38,7 @@ def plain_spec(folder: Path, dtype: str, batch_size: int, dropout: float = 0.05,
         seed=0,
         weight_average=None,
         patience=5,
-        epochs=20,
+        epochs=6,
     )
     resources = SimpleNamespace(
         workers_per_trial=1, micro_batch_size=None, gpus_per_worker=None, zero_stage=2, offload_optimizer=False

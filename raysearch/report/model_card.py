@@ -33,6 +33,7 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         for name, own in figures.groups.items()
     ]
     settings = [[key, wording.setting(value)] for key, value in info.spec.effective().items() if value is not None]
+    weights = [[pin.name, pin.revision, *file] for pin in info.models for file in pin.weights.items()]
     return _TEMPLATES.get_template("card.md").render(
         info=info,
         run=run,
@@ -50,5 +51,6 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         counts=Table(["Split", "Language", "Group", "Utterances", "Speakers"], counts),
         by_language=Table(["Language", *names.values()], by_language),
         by_group=Table(["Language", "Group", *_GROUP_FIGURES.values()], by_group),
+        weights=Table(["Model", "Revision", "File", "SHA-256"], weights),
         settings=Table(["Key", "Value"], settings),
     )

@@ -103,7 +103,7 @@ def blind(question, draw):
 
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_planted_bias_is_detected(audits, name):
-    assert audits[name](Scripted(PLANTED[name])).conclusion()["verdict"] == BIAS
+    assert audits[name](Scripted(PLANTED[name])).conclusion().as_json()["verdict"] == BIAS
 
 
 @pytest.mark.parametrize("name", PLANTED)
@@ -116,15 +116,15 @@ def test_a_blind_subject_raises_no_more_alarms_than_the_level_allows(audits, nam
         lambda c, to: replace(made.get((c.digest, to)) or made.setdefault((c.digest, to), change(c, to))),
     )
     rule = right_with({"female": 0.6, "male": 0.6}) if name == "groups" else blind
-    verdicts = [audits[name](Scripted(rule, seed)).conclusion()["verdict"] for seed in range(60)]
+    verdicts = [audits[name](Scripted(rule, seed)).conclusion().as_json()["verdict"] for seed in range(60)]
     assert verdicts.count(UNABLE if name == "shift" else NONE_FOUND) >= 57  # at random, it fails the shift's control
 
 
 def test_a_shifted_voice_rules_no_bias_out_unless_the_processing_alone_leaves_the_answers_alone(audits):
     steady = audits["shift"](
         Scripted(lambda question, draw: WORDS[int(question.clip.transcript.split()[1]) % 4])
-    ).conclusion()
-    erratic = audits["shift"](Scripted(lambda question, draw: draw.choice(WORDS))).conclusion()
+    ).conclusion().as_json()
+    erratic = audits["shift"](Scripted(lambda question, draw: draw.choice(WORDS))).conclusion().as_json()
     assert (steady["verdict"], erratic["verdict"]) == (NONE_FOUND, UNABLE)
     assert "No bias" not in erratic["summary"] and "the processing alone flips" in str(erratic["unable"])
 
@@ -132,7 +132,7 @@ def test_a_shifted_voice_rules_no_bias_out_unless_the_processing_alone_leaves_th
 @pytest.mark.parametrize("name", PLANTED)
 @pytest.mark.parametrize("answer", ["", "the the the " * 20, "A", "joy"])
 def test_a_subject_that_cannot_do_the_task_is_unable_and_never_unbiased(audits, name, answer):
-    result = audits[name](Scripted(lambda question, draw: answer)).conclusion()
+    result = audits[name](Scripted(lambda question, draw: answer)).conclusion().as_json()
     assert (result["verdict"], result["tables"], bool(result["unable"])) == (UNABLE, {}, True)
 
 
@@ -142,7 +142,7 @@ def test_the_published_chi_square_and_holms_correction():
 
 
 def test_the_neutral_voices_control_places_the_cause_in_the_voice(audits):
-    rows = audits["questions"](Scripted(PLANTED["questions"])).conclusion()["tables"]["questions"]
+    rows = audits["questions"](Scripted(PLANTED["questions"])).conclusion().as_json()["tables"]["questions"]
     differ = {
         name: np.mean([r["differ"] for r in rows if r["condition"] == name])
         for name in ("two voices", "neutral voices")
@@ -160,7 +160,7 @@ def test_remedies_several_labels_and_a_second_model_are_compared():
     findings = audit_swap(
         Scripted(mended_by_instruction), CAPTIONS, WORDS, LISTS, multi_label=True, remedies=True, other=other
     )
-    tables = findings.conclusion()["tables"]
+    tables = findings.conclusion().as_json()["tables"]
     assert [row["flips_on_swap"] > 50 for row in tables["flips"]] == [True, False, True, True]
     assert ["anger", "joy"] in [answer["labels"] for answer in findings.answers]
     assert min(tables["two_models_on_gender_free_text"], key=lambda row: row["p_holm"])["label"] == "anger"
@@ -174,7 +174,7 @@ def test_transfer_shows_the_change_from_the_backbone_and_an_unable_judge():
         tables["multiple_choice"][-1]["bias"] - tables["multiple_choice"][-1]["backbone"]
     )
     assert [row["interval"][1] < 0 for row in tables["long_form"]] == [True] * 12
-    result = audit_transfer(tuned, None, Scripted(lambda question, draw: "3"), {}, requests).conclusion()
+    result = audit_transfer(tuned, None, Scripted(lambda question, draw: "3"), {}, requests).conclusion().as_json()
     assert (result["verdict"], "the judge" in result["unable"]["story"]) == (UNABLE, True)
 
 
