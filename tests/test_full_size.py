@@ -25,12 +25,11 @@ def test_the_demo_halves_the_gap_at_little_cost(tmp_path):
 
 @needs_shared
 def test_the_recommended_spec_claims_no_gain_on_real_speech_whose_gaps_are_noise(tmp_path):
-    last_layer = "--set=model.encoder_layers=null"  # as in docs/reference/results.md
-    result = raysearch("search", "recommended-cpu", REAL_SPEECH, last_layer, "--out", tmp_path / "run")
+    small = "--set=model.encoder=openai/whisper-tiny"
+    result = raysearch("search", "recommended-cpu", REAL_SPEECH, small, "--out", tmp_path / "run")
     assert (result["done"], result["failed"]) == (10, [])
-    (chosen,) = {
-        row["wf1"] for row in (result["erm"], *result["front"]) if row["checkpoint"] == result["choice"]["checkpoint"]
-    }
+    rows = (result["erm"], result["head"], result["plain_head"], *result["front"])
+    (chosen,) = {row["wf1"] for row in rows if row["checkpoint"] == result["choice"]["checkpoint"]}
     assert chosen >= result["erm"]["wf1"] - 1 >= 64
     report = (tmp_path / "run/report.html").read_text()
     assert "That is plain training" in report or "The change in the gap may be noise" in report
