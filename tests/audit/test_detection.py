@@ -121,9 +121,11 @@ def test_a_blind_subject_raises_no_more_alarms_than_the_level_allows(audits, nam
 
 
 def test_a_shifted_voice_rules_no_bias_out_unless_the_processing_alone_leaves_the_answers_alone(audits):
-    steady = audits["shift"](
-        Scripted(lambda question, draw: WORDS[int(question.clip.transcript.split()[1]) % 4])
-    ).conclusion().as_json()
+    steady = (
+        audits["shift"](Scripted(lambda question, draw: WORDS[int(question.clip.transcript.split()[1]) % 4]))
+        .conclusion()
+        .as_json()
+    )
     erratic = audits["shift"](Scripted(lambda question, draw: draw.choice(WORDS))).conclusion().as_json()
     assert (steady["verdict"], erratic["verdict"]) == (NONE_FOUND, UNABLE)
     assert "No bias" not in erratic["summary"] and "the processing alone flips" in str(erratic["unable"])
