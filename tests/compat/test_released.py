@@ -108,7 +108,7 @@ def losses(old, new, place):
         for key, value in old.items():
             if key not in new:
                 yield f"{place}.{key} is gone"
-            elif key not in FREE:
+            elif key not in FREE and not (key == "stretch" and ROUNDED.search(f"{place}.lambda")):  # it hashes lambda
                 yield from losses(value, new[key], f"{place}.{key}")
     elif place.endswith(".problems"):  # a release may find more
         for problem in old:
