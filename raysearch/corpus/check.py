@@ -11,6 +11,7 @@ from raysearch.corpus.folds import assign_folds
 from raysearch.corpus.label_skew import LabelSkew, label_skew
 from raysearch.corpus.problems import Problem, Reading
 from raysearch.corpus.utterances import SPLITS, Utterance, cells_of, in_split
+from raysearch.corpus.values.bands import bands_text
 from raysearch.corpus.vocabulary import marks_no_emotion
 from raysearch.errors import UserError, some
 from raysearch.fairness.metrics import COMPARABLE, languages_with_a_gap
@@ -94,6 +95,9 @@ def check_corpus(
     corpus = check_clips(utterances, data, on_progress)
     corpus.problems[:0] = reading.fallbacks if reading else []
     if usable := corpus.utterances:
+        for name in (*data.group, *data.stratum):
+            if text := bands_text(name, [u.value(name) for u in usable], [u.speaker for u in usable]):
+                corpus.problems.append(Problem("bands", text, [name]))
         judged = usable
         if data.folds:
             assign_folds(usable, data)

@@ -21,6 +21,7 @@ from raysearch.corpus.splits import with_splits
 from raysearch.corpus.tables.reading import Table, read_table
 from raysearch.corpus.tables.writing import table_bytes
 from raysearch.corpus.utterances import COLUMNS, SPLITS, Utterance, columns_of
+from raysearch.corpus.values.bands import attribute_names, column_of, with_cuts
 from raysearch.corpus.vocabulary import fold
 from raysearch.errors import UserError, some, suggest
 from raysearch.features.cache import cache_root
@@ -80,9 +81,8 @@ def _utterances(table: Table, address: str | None, data: Data, reading: Reading)
     ]
     columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
     extra = {name: vocabulary.tidy(table, name) for name in table.columns if name not in COLUMNS}
-    used = {
-        name: table.headers[name] for name in (*COLUMNS, "line", *data.group, *data.stratum) if name in table.headers
-    }
+    wanted = (*COLUMNS, "line", *map(column_of, (*data.group, *data.stratum)))
+    used = {name: table.headers[name] for name in wanted if name in table.headers}
     used |= {role: table.headers[column] for role, (column, _) in times.items()}
     used |= (
         {data.folds: table.headers[data.folds]} if isinstance(data.folds, str) and data.folds in table.headers else {}
@@ -101,8 +101,28 @@ def require_columns(utterances: Sequence[Utterance], data: Data) -> None:
     columns = {*COLUMNS, *(name for utterance in utterances for name in utterance.attributes)}
     folds = [data.folds] if isinstance(data.folds, str) else []
     for key, names in (("data.group", data.group), ("data.stratum", data.stratum), ("data.folds", folds)):
-        for name in set(names) - columns:
+        for name in {column_of(name) for name in set(names) - columns} - columns:
             raise UserError(f"{key} is {name!r}, but the manifest has no such column. {suggest(name, columns)}")
+
+
+def with_bands(data: Data, stored: Data | None = None) -> Data:
+    """With cuts in the name of each numeric group or stratum. A run's `stored` names keep the cuts that they have."""
+    names = {key: attribute_names(getattr(data, key)) for key in ("group", "stratum")}
+    if stored:
+        known = {column_of(name): name for name in (*stored.group, *stored.stratum)}
+        names = {key: [known.get(name, name) for name in own] for key, own in names.items()}
+    elif data.manifest and {*data.group, *data.stratum} - set(COLUMNS):
+        listed = [row for path in dict.fromkeys(data.manifest) for row in read_manifest(path, data)]
+        names = {key: [attribute_of(listed, name) for name in own] for key, own in names.items()}
+    return data.model_copy(update=names)
+
+
+def attribute_of(utterances: Sequence[Utterance], name: str) -> str:
+    """The name, with cuts if its column is numeric. `Utterance.value` and `Utterance.key` then give bands."""
+    (name,) = attribute_names([name])
+    if name in COLUMNS:
+        return name
+    return with_cuts(name, [u.value(column_of(name)) for u in utterances], [u.speaker for u in utterances])
 
 
 def read_corpus(data: Data, reading: Reading | None = None) -> list[Utterance]:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +15,11 @@ from raysearch.corpus import vocabulary
 from raysearch.corpus.manifest import given_columns
 from raysearch.corpus.tables.reading import Table, read_table
 from raysearch.corpus.utterances import Utterance, columns_of, intersection
+from raysearch.corpus.values.bands import attribute_names, bands_text, column_of, groups_of
 from raysearch.errors import UserError, some
 from raysearch.fairness.cells import Cells, code
 from raysearch.fairness.metrics import Outcomes
 from raysearch.schema import Record
-from raysearch.text import as_key
 
 PROBABILITY = "probability_"  # before each label, in the names of columns
 _CHECKPOINT_HEADERS = {
@@ -62,30 +62,40 @@ def read_predictions(
     stratum: Sequence[str],
     columns: Mapping[str, str] | None = None,
     label_map: Mapping[str, str] | None = None,
+    group_map: Mapping[str, str] | None = None,
 ) -> Predictions:
-    group, stratum = [as_key(name) for name in group], [as_key(name) for name in stratum]
-    required = ["label", "prediction", *group, *(name for name in stratum if name != "language")]
+    group, stratum = attribute_names(group), attribute_names(stratum)
+    required = ["label", "prediction", *map(column_of, group), *(column_of(n) for n in stratum if n != "language")]
     headers = {name: vocabulary.HEADERS[name] for name in ("label", "prediction", "gender", "language", "speaker")}
     table = read_table(path, required, headers, vocabulary.LAST_RESORTS, given_columns(columns or {}, headers))
     table.require_filled("label")
     renamed = {vocabulary.fold(old): vocabulary.fold(new) for old, new in (label_map or {}).items()}
-    labels, predictions = ([renamed.get(v, v) for v in vocabulary.tidy(table, n)] for n in ("label", "prediction"))
-    if set(labels).isdisjoint(predictions):
-        raise UserError(
-            f"{table.path}: no prediction ({some(sorted(set(predictions)))}) is one of the labels "
-            f"({some(sorted(set(labels)))}). Spell both columns the same way, or add --map OLD=NEW for each."
-        )
-
-    notes = _strays(table, set(labels), predictions)
+    labels = [renamed.get(label, label) for label in vocabulary.tidy(table, "label")]
+    predictions, notes = answers_in(table, set(labels), renamed)
+    speakers = vocabulary.tidy(table, "speaker")
 
     def keys(names: Sequence[str]) -> list[str]:
-        return [intersection(parts) for parts in zip(*(vocabulary.tidy(table, n) for n in names), strict=True)]
+        found = [groups_of(name, vocabulary.tidy(table, column_of(name)), speakers) for name in names]
+        notes.extend(filter(None, (bands_text(*own, speakers) for own in found)))
+        return [intersection(parts) for parts in zip(*(values for _, values in found), strict=True)]
 
     groups = keys(group)
     if unknown := groups.count(""):
         notes.append(f"{unknown} row(s) have no known {' or '.join(group)}. They count for accuracy, and for no gap.")
     cells = Cells.of([key or "unknown" for key in keys(stratum)], groups)
-    return Predictions(Outcomes.of(cells, labels, predictions), keys(["speaker"]), keys(["line"]), notes)
+    return Predictions(Outcomes.of(cells, labels, predictions), speakers, vocabulary.tidy(table, "line"), notes)
+
+
+def answers_in(table: Table, labels: Collection[str], label_map: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """The `prediction` column in the spelling of the labels, and notes on it."""
+    renamed = {vocabulary.fold(old): vocabulary.fold(new) for old, new in label_map.items()}
+    predictions = [renamed.get(answer, answer) for answer in vocabulary.tidy(table, "prediction")]
+    if set(labels).isdisjoint(predictions):
+        raise UserError(
+            f"{table.path}: no prediction ({some(sorted(set(predictions)))}) is one of the labels "
+            f"({some(sorted(set(labels)))}). Spell both columns the same way, or add --map OLD=NEW for each."
+        )
+    return predictions, _strays(table, set(labels), predictions)
 
 
 def _strays(table: Table, labels: set[str], predictions: Sequence[str]) -> list[str]:

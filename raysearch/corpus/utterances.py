@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from raysearch.corpus.values.bands import column_of, group_of
 from raysearch.fairness.cells import Cells
 from raysearch.features.samples import Mix
 
@@ -45,7 +46,12 @@ class Utterance:
         return self.audio + (f" at {self.start:g} s" if self.start or self.end else "")
 
     def value(self, column: str) -> str:
-        return str(getattr(self, column)) if column in COLUMNS else self.attributes.get(column, "")
+        """Of a column, or its band if the name has cuts, as `age:30,50` does."""
+        if column in COLUMNS:
+            return str(getattr(self, column))
+        if column in self.attributes or column_of(column) == column:
+            return self.attributes.get(column, "")
+        return group_of(column, self.value(column_of(column)))
 
     def key(self, columns: Sequence[str]) -> str:
         """Its value in an intersection of columns; unknown if any part is."""
