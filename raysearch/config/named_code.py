@@ -12,6 +12,7 @@ from raysearch.errors import UserError
 from raysearch.objectives import OBJECTIVES, objective_class
 
 _NAMING_KEYS = ("objective.mode", "model.backbone", "search.gap")
+_HARMLESS = (None, "auto")
 _KINDS: dict[Any, Literal["int", "float"]] = {int: "int", float: "float", int | None: "int", float | None: "float"}
 
 
@@ -28,6 +29,21 @@ def _named(key: str, values: Settings) -> Iterator[str]:
 def import_paths(values: Settings) -> list[tuple[str, str]]:
     """Each with the key that names it."""
     return [(key, name) for key in _NAMING_KEYS for name in _named(key, values) if user_code.is_import_path(name)]
+
+
+def _only_tunes(deepspeed: Mapping[str, Any]) -> bool:
+    """DeepSpeed's other sections, and its texts, name files to write and services to call."""
+    return all(
+        _only_tunes(value) if key == "zero_optimization" else isinstance(value, int | float) or value in _HARMLESS
+        for key, value in deepspeed.items()
+    )
+
+
+def needing_trust(spec: Spec) -> list[str]:
+    """What a stored spec would have run that the user has not named in this process."""
+    names = dict.fromkeys([*spec.code, *(name for _, name in import_paths(spec.values()))])
+    code = [f"the code {name}" for name in names if not user_code.is_usable(name)]
+    return code + ["its own resources.deepspeed"] * (not _only_tunes(spec.resources.deepspeed))
 
 
 def _defaults(mode: str) -> dict[str, Any]:

@@ -1,15 +1,16 @@
-"""The README of an exported checkpoint."""
-
-from pathlib import Path, PurePath
+"""The README of an exported checkpoint. It is made to be published, so it names no speaker, clip or local path."""
 
 import jinja2
 
 from raysearch.config.sections import ON_ANY_ENCODER
+from raysearch.errors import some
 from raysearch.fairness.measures import SCORES
+from raysearch.report.data_notes import cells_name_people, public_text
 from raysearch.report.table_formats import Table, markdown_text
 from raysearch.results import wording
 from raysearch.results.evidence import AssessedMetrics
 from raysearch.results.results import Results
+from raysearch.results.verdicts import Verdict
 from raysearch.runs.exported import ExportInfo
 
 _TEMPLATES = jinja2.Environment(
@@ -17,6 +18,11 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters["text"] = markdown_text  # for all that a user has written
 _GROUP_FIGURES = {"count": "Utterances", "wf1": "W-F1", "acc": "Accuracy", "tpr": "TPR", "fpr": "FPR"}
+
+
+def _caveats(verdict: Verdict) -> list[str]:
+    """A stored verdict may list the speakers that its splits share."""
+    return [text.replace(f" ({some(verdict.shared_speakers)})", "") for text in verdict.caveats]
 
 
 def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_models: list[str]) -> str:
@@ -46,8 +52,10 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         score_name=SCORES[row.scored_by],
         classifies=info.spec.model.backbone in ON_ANY_ENCODER,
         base_models=list(dict.fromkeys(base_models)),
-        hub_models=[name for name in dict.fromkeys(base_models) if not Path(name).is_absolute()],
-        sources=", ".join(PurePath(path.partition("?")[0]).name for path in results.spec.data.manifest),
+        hub_models=[name for name in dict.fromkeys(base_models) if not name.startswith(("/", "."))],
+        shows_cells=not cells_name_people(results.spec.data),
+        caveats=_caveats,
+        note=lambda problem: public_text(problem, results.spec.data),
         counts=Table(["Split", "Language", "Group", "Utterances", "Speakers"], counts),
         by_language=Table(["Language", *names.values()], by_language),
         by_group=Table(["Language", "Group", *_GROUP_FIGURES.values()], by_group),

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
+from raysearch.config.named_code import needing_trust
 from raysearch.config.plan import Plan
 from raysearch.config.spec import Spec
 from raysearch.corpus.check import CheckedCorpus, DataSummary
@@ -16,7 +17,7 @@ from raysearch.corpus.even_shares import has_even_shares
 from raysearch.corpus.moved_paths import by_its_tail
 from raysearch.corpus.tables.writing import arrow_column
 from raysearch.corpus.utterances import Utterance, from_arrow, to_arrow
-from raysearch.errors import UserError
+from raysearch.errors import UserError, some
 from raysearch.remote import is_address
 from raysearch.runs import upgrade
 from raysearch.runs.audits import AuditFolder
@@ -58,6 +59,22 @@ class RunFolder(CheckpointFolder):
             raise UserError(f"{run.location} is not a run folder: it has no run.json.")
         if trust_code:
             run.info.spec.trust_code()
+        return run
+
+    @classmethod
+    def open_to_work(cls, location: str | Path, trust_code: bool, root: str | Path | None = None) -> "RunFolder":
+        """For a command that trains or scores by the stored spec, so that it is refused before it has done anything.
+
+        `root` is where the audio is now, if it has moved.
+        """
+        run = cls.open(location, trust_code)
+        if not trust_code and (names := needing_trust(run.info.spec)):
+            raise UserError(
+                f"{run.location} needs {some(names)}, which can do anything that you can. "
+                "If the run is yours, or you trust whoever made it, add --trust-code."
+            )
+        if root:
+            run.find_audio(root)
         return run
 
     # The run
