@@ -80,14 +80,23 @@ def _channels(frames: _Frames, limit: int) -> np.ndarray:
     """[samples, channels]. They are kept through the resampler, whose own downmix is not normalised and clips."""
     resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE)
     waiting = av.AudioFifo()  # a call of the resampler for each 20 ms would take longer than decoding does
-    blocks, length = list[np.ndarray](), 0
+    blocks, length, kind = list[np.ndarray](), 0, None
 
     def keep(frame: av.AudioFrame | None) -> int:
         new = [out.to_ndarray().reshape(out.samples, -1) for out in resampler.resample(frame)]
         blocks.extend(new)
         return sum(map(len, new))
 
+    def flush() -> int:
+        return (keep(waiting.read()) if waiting.samples else 0) + keep(
+            None
+        )  # the resampler holds back its last samples
+
     for frame in frames:
+        if (own := (frame.sample_rate, frame.layout.name, frame.format.name)) != (kind or own):  # files were joined
+            length += flush()
+            resampler, waiting = av.AudioResampler(format="flt", rate=SAMPLE_RATE), av.AudioFifo()
+        kind = own
         waiting.write(frame)
         if dropped := min(frames.early, waiting.samples):
             waiting.read(dropped)
@@ -96,16 +105,16 @@ def _channels(frames: _Frames, limit: int) -> np.ndarray:
             length += keep(waiting.read())
             if length >= limit:
                 break
-    if waiting.samples:
-        keep(waiting.read())
-    keep(None)  # the resampler holds back its last samples until it is flushed
+    flush()
+    if len({block.shape[1] for block in blocks}) > 1:
+        blocks = [block.mean(axis=1, keepdims=True) for block in blocks]
     return np.concatenate(blocks)[:limit] if blocks else np.zeros((0, 1), dtype=np.float32)
 
 
-def listen(path: str | Path, max_seconds: float, start: float = 0.0, mix: Mix | None = None) -> Sound:
+def listen(path: str | Path, max_seconds: float, start: float = 0.0, mix: Mix | int | None = None) -> Sound:
     """At most `max_seconds` of a file from `start`, as float32 in [-1, 1]. The rest is never decoded.
 
-    `mix` takes the place of the usual scaling and downmix.
+    `mix` is the one channel to hear, from 0, or a function in the place of the usual scaling and downmix.
     """
     try:
         with _opened(path, start > 0) as media:
@@ -122,7 +131,11 @@ def listen(path: str | Path, max_seconds: float, start: float = 0.0, mix: Mix | 
         raise AudioError("it holds samples that are not finite")
     if not len(samples):
         return Sound(samples[:, 0])
-    if mix:
+    if isinstance(mix, int):
+        if mix >= samples.shape[1]:
+            raise AudioError(f"it has {samples.shape[1]} channel(s), and so no channel {mix}, counted from 0")
+        samples = samples[:, mix : mix + 1]
+    elif mix:
         return Sound(np.clip(mix(samples), -1, 1))
     # Floats may overshoot 1 a little. Far beyond that they are whole numbers of 16, 24 or 32 bits, written as floats.
     peak = np.abs(samples).max()

@@ -27,7 +27,7 @@ class Checked(Protocol):
     start: float
     seconds: float
     digest: str
-    mix: Mix | None
+    mix: Mix | int | None
 
 
 class _Kept:
