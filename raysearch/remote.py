@@ -23,12 +23,16 @@ _PASSING = re.compile(
     r"(?s).*(NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT|SLOW_DOWN|THROTTLING|"
     r"NO_SUCH_UPLOAD|HTTP status (5\d\d|429)|UNAVAILABLE|DEADLINE_EXCEEDED)"
 )
-_SECRET = re.compile(r"secret|password|token|signature|credential|access_key|^sig$", re.IGNORECASE)
+_SECRET = re.compile(r"secret|password|token|signature|credential|access_key|api_?key|^sig$", re.IGNORECASE)
 _answered: set[str] = set()
 
 
 def is_address(text: object) -> bool:
     return isinstance(text, str) and bool(_ADDRESS.fullmatch(text))
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(_SECRET.search(name))
 
 
 def _parts(address: str) -> tuple[str, str, str, str]:
@@ -37,7 +41,7 @@ def _parts(address: str) -> tuple[str, str, str, str]:
         raise UserError("An address looks like s3://BUCKET/FOLDER, in lower case up to the bucket.")
     scheme, bucket, path, query = match.groups("")
     # Addresses are printed, logged and stored.
-    if re.match(r"[^/@]*:[^@]*@", bucket + path) or any(_SECRET.search(name) for name, _ in parse_qsl(query[1:])):
+    if re.match(r"[^/@]*:[^@]*@", bucket + path) or any(names_a_secret(name) for name, _ in parse_qsl(query[1:])):
         raise UserError(
             f"An {scheme}:// address holds credentials, which would reach logs and the run folder. "
             "Leave them out, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the store's own variables."

@@ -18,6 +18,7 @@ def export(
     checkpoint: Checkpoint = None,
     merge: Annotated[bool, typer.Option("--merge", help="Write a whole model, which needs no PEFT.")] = False,
     root: Root = None,
+    trust_code: TrustCode = False,
     address: ModelAddress = None,
     as_json: Json = False,
 ) -> None:

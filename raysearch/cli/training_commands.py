@@ -7,7 +7,7 @@ import typer
 from raysearch import workflows
 from raysearch.cli import printing_choices
 from raysearch.cli.console import display, say
-from raysearch.cli.options import Address, Json, Set, call, show
+from raysearch.cli.options import Address, Json, Set, TrustCode, call, show
 from raysearch.cli.printing_costs import print_plan, print_preflight
 from raysearch.errors import UserError
 
@@ -40,6 +40,7 @@ def train(
     overrides: Set = None,
     replay: Annotated[str | None, typer.Option(metavar="RUN:TRIAL", help="Repeat one trial of a run.")] = None,
     fold: Annotated[int | None, typer.Option(help="Which fold to repeat, if that run has folds.")] = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Train one trial in this process, without Ray or DeepSpeed."""
@@ -55,7 +56,8 @@ def train(
                 raise UserError(f"--replay takes RUN:TRIAL, such as runs/demo:3, but got {replay!r}.")
             if spec is not None:
                 shown.say(f"Note: a replay takes its settings from {source}, so {spec} is not read.")
-            result = workflows.replay(source, int(trial.removeprefix("t")), out, overrides or [], fold=fold, **hooks)
+            number = int(trial.removeprefix("t"))
+            result = workflows.replay(source, number, out, overrides or [], fold=fold, trust_code=trust_code, **hooks)
         elif fold is not None:
             raise UserError("--fold goes with --replay. A single trial trains on the train split.")
         elif spec is not None:

@@ -13,7 +13,7 @@ from raysearch.config.space import Range, Settings
 from raysearch.config.spec import KEYS, Spec, check_key, validated
 from raysearch.config.yaml_text import parse_yaml
 from raysearch.errors import UserError, suggest
-from raysearch.remote import DATASETS, checked, is_address
+from raysearch.remote import checked, is_address, names_a_secret
 from raysearch.text import as_key, read_text, require_file
 
 MAX_SPEC_BYTES = 2**20
@@ -70,14 +70,14 @@ def load_spec(source: str | Path | Mapping[str, Any], overrides: Overrides = ())
     `overrides` are `KEY=VALUE` strings, or a mapping of dotted keys to values.
     """
     if isinstance(source, Mapping):
-        return _build(_with_absolute_paths(_dotted(source), Path.cwd()), overrides, {}, Path.cwd())
+        return _build(_as_given(_dotted(source), Path.cwd()), overrides, {}, Path.cwd())
     path = spec_file(source)
     tree = read_yaml(path)
     try:
         values = _dotted(tree)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    return _build(_with_absolute_paths(values, path.parent), overrides, {}, path.absolute().parent)
+    return _build(_as_given(values, path.parent), overrides, {}, path.absolute().parent)
 
 
 def override(spec: Spec, overrides: Overrides) -> Spec:
@@ -89,7 +89,7 @@ def override(spec: Spec, overrides: Overrides) -> Spec:
 
 def _build(values: Settings, overrides: Overrides, code: Mapping[str, Code], folder: Path) -> Spec:
     """A key that is set by hand is pinned: neither the space nor `search.include` varies it, or what it makes idle."""
-    given = _with_absolute_paths(_parse_overrides(overrides), Path.cwd())
+    given = _as_given(_parse_overrides(overrides), Path.cwd())
     spec = _validated(values, given, code, folder)
     if "search.include" not in given:
         include = ({key: value for key, value in own.items() if key not in given} for own in spec.search.include)
@@ -175,6 +175,20 @@ def _with_entry(tree: Any, path: list[str], value: Any) -> Any:
     return tree | {path[0]: _with_entry(tree.get(path[0]), path[1:], value)}
 
 
+def _as_given(values: Settings, folder: Path) -> Settings:
+    """What a user has just written, fit to be stored. Of it, only `search.callbacks` never reaches the run folder."""
+    _refuse_secrets({key: value for key, value in values.items() if key.startswith("resources.deepspeed")})
+    return _with_absolute_paths(values, folder)
+
+
+def _refuse_secrets(tree: Mapping[Any, Any], prefix: str = "") -> None:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            _refuse_secrets(value, f"{prefix}{name}.")
+        elif isinstance(value, str) and names_a_secret(str(name)):
+            raise UserError(f"{prefix}{name} would be stored in the run folder. Set it in the workers' environment.")
+
+
 def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
     """Workers run in other folders. A path counts from `folder`, or failing that from the current one."""
 
@@ -185,8 +199,6 @@ def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
             return checked(text.strip())
         path = Path(text.strip().replace("\\", "/")).expanduser()
         found = next((place for place in (folder / path, path) if place.exists()), None)
-        if found is None and key == "data.manifest" and _is_a_datasets_name(path, folder):
-            return f"{DATASETS}{path}"
         return text if found is None and key in _MODEL_PATHS else str((found or folder / path).resolve())
 
     def each(value: Any, key: str) -> Any:
@@ -202,12 +214,6 @@ def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
         else value
         for key, value in values.items()
     }
-
-
-def _is_a_datasets_name(path: Path, folder: Path) -> bool:
-    """OWNER/NAME, where there is no folder called OWNER."""
-    is_local = path.is_absolute() or len(path.parts) != 2 or path.suffix[1:].isalpha()
-    return not is_local and not any((place / path.parent).exists() for place in (folder, Path()))
 
 
 def _dimension(spec: Spec, key: str, value: Any) -> Range | list[Any]:

@@ -39,9 +39,9 @@ def _only_tunes(deepspeed: Mapping[str, Any]) -> bool:
     )
 
 
-def needing_trust(spec: Spec) -> list[str]:
+def needing_trust(spec: Spec, *others: str) -> list[str]:
     """What a stored spec would have run that the user has not named in this process."""
-    names = dict.fromkeys([*spec.code, *(name for _, name in import_paths(spec.values()))])
+    names = dict.fromkeys([*spec.code, *(name for _, name in import_paths(spec.values())), *others])
     code = [f"the code {name}" for name in names if not user_code.is_usable(name)]
     return code + ["its own resources.deepspeed"] * (not _only_tunes(spec.resources.deepspeed))
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from raysearch.config.sections import Data
 from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.vocabulary import fold as folded
 from raysearch.errors import UserError
 
 REFIT = 0  # in place of a fold's number: all folds are trained on, and none is scored
@@ -16,6 +17,10 @@ STEERING_EVERY = 10
 
 def _cell(utterance: Utterance, data: Data) -> tuple[str, str]:
     return utterance.key(data.stratum), utterance.key(data.group)
+
+
+def _may_train(utterance: Utterance, data: Data) -> bool:
+    return data.train_group in (None, folded(utterance.key(data.group)))
 
 
 def _drawn(utterances: Sequence[Utterance], count: int, data: Data) -> dict[str, int]:
@@ -51,10 +56,18 @@ def assign_folds(utterances: Sequence[Utterance], data: Data) -> None:
             raise UserError(f"data.folds is {column}, but that column has a single value outside the test split.")
     for utterance in members:
         utterance.fold = folds[utterance.value(column)]
+    if len({utterance.fold for utterance in members if _may_train(utterance, data)}) < 2:
+        raise UserError(
+            f"data.train_group is {data.train_group}, whose utterances are all in one of data.folds. "
+            "Leaving that fold out would leave nothing to train on."
+        )
 
 
 def splits_for_fold(utterances: Sequence[Utterance], fold: int, data: Data) -> list[Utterance]:
-    """The fold is only scored. Of the rest, a tenth of each cell is the dev split, which steers the objective."""
+    """The fold is only scored. Of the rest, a tenth of each cell is the dev split, which steers the objective.
+
+    As without folds, `data.train_group` limits the train split alone.
+    """
     scored = [replace(utterance, split=SCORED) for utterance in utterances if utterance.fold == fold != REFIT]
     heard, chance = {utterance.digest for utterance in scored} - {""}, random.Random(f"{data.split_seed} {fold}")
     rest = [u for u in utterances if u.fold not in (0, fold) and u.digest not in heard]
@@ -63,4 +76,5 @@ def splits_for_fold(utterances: Sequence[Utterance], fold: int, data: Data) -> l
         seen[cell := _cell(utterance, data)] += 1
         if seen[cell] % STEERING_EVERY == 2:  # and not the first, which may be the cell's only one
             steering.add(utterance.id)
+    rest = [utterance for utterance in rest if utterance.id in steering or _may_train(utterance, data)]
     return [replace(utterance, split="dev" if utterance.id in steering else "train") for utterance in rest] + scored

@@ -43,7 +43,7 @@ def column_reader(schema: pa.Schema, name: str) -> Callable[[Any], Any]:
 def downloaded(address: str) -> Path:
     """`hf://datasets/OWNER/NAME`, perhaps with `@REVISION`, and perhaps a folder in it."""
     if not (match := _ADDRESS.fullmatch(address.removeprefix(DATASETS))):
-        raise UserError(f"{address} is no dataset's address. Write {DATASETS}OWNER/NAME, or OWNER/NAME@REVISION.")
+        raise UserError(f"{address} is no dataset's address. Write {DATASETS}OWNER/NAME, perhaps with @REVISION.")
     name, revision, inner = match.groups("")
     try:
         from huggingface_hub import snapshot_download
@@ -52,5 +52,4 @@ def downloaded(address: str) -> Path:
         return Path(snapshot_download(name, repo_type="dataset", revision=at, allow_patterns=f"{inner}*")) / inner
     except Exception as error:  # the hub client has no common base for its errors and its HTTP library's
         cause = str(error).strip().partition("\n")[0]
-        named = f"{name}@{revision}" if revision else name
-        raise UserError(f"{named} is no file here, and could not be downloaded as a dataset: {cause}") from None
+        raise UserError(f"{address} could not be downloaded: {cause}") from None

@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from raysearch.config.spec import Spec
 from raysearch.corpus.manifest import fingerprint, read_corpus
 from raysearch.errors import UserError
-from raysearch.remote import is_address
 from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.moved_audio import true_places
 from raysearch.runs.pins import Pin
 
 _SEARCH_KEYS = ("trials", "max_hours", "callbacks", "prune", "select", "warm_start")
@@ -45,6 +44,7 @@ def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
     """Returns the place of each utterance's audio that is no longer where the run has it."""
     if run.info.kind != kind:
         raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
+    run.info.require_trainable()
     before, now = run.info.spec.values(), spec.values()
     fixed = [key for key in now if not key.startswith(("code", *_FREE, *_PLACES))]
     if changes := [line for key in fixed for line in _differences(key, before.get(key, now[key]), now[key])]:
@@ -63,8 +63,4 @@ def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
         run.utterances, run.data_summary().left_out, run.info.reader, listed, spec.data
     ):
         raise UserError(f"The manifest has changed since {run.location} began. Restore it, or choose another --out.")
-    places = {utterance.id: utterance.audio for utterance in listed}
-    moved = (
-        u for u in run.utterances if places[u.id] != u.audio and (is_address(u.audio) or not Path(u.audio).exists())
-    )
-    return {utterance.id: places[utterance.id] for utterance in moved}
+    return true_places(run.utterances, {utterance.id: utterance.audio for utterance in listed})

@@ -8,16 +8,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from raysearch.corpus.tables.writing import parquet_bytes
 from raysearch.errors import UserError, suggest
 from raysearch.runs.heads import HEADS, WEIGHTS, is_head
 from raysearch.runs.records import Checkpoint, checkpoint_name, read_record
+from raysearch.runs.seals import sealed_parquet, sealed_tensors
 from raysearch.runs.store import Store, checksums_of
 
 _STATE = "state.safetensors"
 _FOLD_PREDICTIONS = "fold-predictions.parquet"
 _CHECKSUMS = "checksums.json"
-_ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_CONFIG = "adapter_config.json"
+_ADAPTER_WEIGHTS = "adapter_model.safetensors"
+ADAPTER_FILES = {ADAPTER_CONFIG, _ADAPTER_WEIGHTS, WEIGHTS}  # any other beside them is a stray one
 
 
 def _progress(trial: int) -> str:
@@ -26,7 +28,7 @@ def _progress(trial: int) -> str:
 
 def required_files(checkpoint: str) -> list[str]:
     """Of its adapter. The last holds its weights."""
-    return [WEIGHTS] if is_head(checkpoint) else [_ADAPTER_CONFIG, "adapter_model.safetensors"]
+    return [WEIGHTS] if is_head(checkpoint) else [ADAPTER_CONFIG, _ADAPTER_WEIGHTS]
 
 
 class CheckpointFolder:
@@ -46,13 +48,13 @@ class CheckpointFolder:
     ) -> None:
         """The record is written last: a checkpoint without one does not exist, and is written over."""
         files = {f"adapter/{name}": content for name, content in adapter.items()}
-        files["predictions.parquet"] = parquet_bytes(predictions)
+        files["predictions.parquet"] = sealed_parquet(predictions)
         if adapter:
             files[_CHECKSUMS] = json.dumps(checksums_of(adapter)).encode()
         if fold_predictions is not None:
-            files[_FOLD_PREDICTIONS] = parquet_bytes(fold_predictions)
+            files[_FOLD_PREDICTIONS] = sealed_parquet(fold_predictions)
         if state is not None:
-            files[_STATE] = state
+            files[_STATE] = sealed_tensors(state)
         for name, content in files.items():
             self.store.write(f"checkpoints/{checkpoint.name}/{name}", content)
         self._record(checkpoint)
@@ -76,7 +78,8 @@ class CheckpointFolder:
     def starting_point(self, stretch: str) -> Checkpoint | None:
         """The checkpoint at the end of that stretch, if it is kept for others to go on from."""
         name = self.store.read_json(f"shared/{stretch}.json")
-        return self._find(name) if name and self.store.exists(f"checkpoints/{name}/{_STATE}") else None
+        found = self._find(name) if name and self.store.exists(f"checkpoints/{name}/{_STATE}") else None
+        return found if found and found.stretch == stretch else None
 
     def starting_points(self) -> list[Checkpoint]:
         stretches = (name.removesuffix(".json") for name in self.store.names("shared", ".json"))
@@ -119,8 +122,8 @@ class CheckpointFolder:
         return self.store.read_tensors(f"checkpoints/{checkpoint}/{_STATE}")
 
     def _adapter_files(self, checkpoint: str) -> list[str]:
-        names = self.store.names(f"checkpoints/{checkpoint}/adapter", (".json", ".safetensors"))
-        return [f"adapter/{name}" for name in names]
+        names = self.store.names(f"checkpoints/{checkpoint}/adapter")
+        return [f"adapter/{name}" for name in names if name in ADAPTER_FILES]
 
     def has_adapter(self, checkpoint: str) -> bool:
         return self.store.exists(f"checkpoints/{checkpoint}/adapter/{required_files(checkpoint)[0]}")
@@ -133,12 +136,14 @@ class CheckpointFolder:
                 f"`raysearch train --replay {self.location}:{self.checkpoint(checkpoint).trial}` trains it again."
             )
         checksums = self.store.read_json(f"checkpoints/{checkpoint}/{_CHECKSUMS}") or {}
+        if not isinstance(checksums, dict) or checksums.keys() - ADAPTER_FILES:
+            raise self.store.damaged(f"checkpoints/{checkpoint}/{_CHECKSUMS}", "it lists what is no file of an adapter")
         needed = [*names, *required_files(checkpoint)]
         return self.store.read_checked(f"checkpoints/{checkpoint}/adapter/", needed, checksums)
 
     def drop_adapter(self, checkpoint: str) -> None:
         """Its configuration goes first, so that a part of an adapter is never taken for a whole one."""
-        for name in sorted(self._adapter_files(checkpoint), key=lambda name: not name.endswith(_ADAPTER_CONFIG)):
+        for name in sorted(self._adapter_files(checkpoint), key=lambda name: not name.endswith(ADAPTER_CONFIG)):
             self.store.delete(f"checkpoints/{checkpoint}/{name}")
 
     def dev_predictions(self, checkpoint: str, columns: list[str] | None = None) -> pa.Table:
@@ -161,4 +166,4 @@ class CheckpointFolder:
         return None
 
     def write_progress(self, trial: int, state: bytes) -> None:
-        self.store.write(_progress(trial), state)
+        self.store.write(_progress(trial), sealed_tensors(state))

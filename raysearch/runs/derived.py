@@ -34,8 +34,8 @@ class DerivedFiles:
     def log_file(self) -> Iterator[Path]:
         """A local file to append to. For an object store, see `upload_log`."""
         if self._store.local:
-            (self._store.local / "logs").mkdir(parents=True, exist_ok=True)
-            yield self._store.local / _LOG
+            (path := self._store.writable(_LOG)).parent.mkdir(parents=True, exist_ok=True)
+            yield path
             return
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "log"

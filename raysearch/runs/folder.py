@@ -9,26 +9,28 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
+from raysearch import user_code
 from raysearch.config.named_code import needing_trust
 from raysearch.config.plan import Plan
 from raysearch.config.spec import Spec
 from raysearch.corpus.check import CheckedCorpus, DataSummary
 from raysearch.corpus.even_shares import has_even_shares
-from raysearch.corpus.moved_paths import by_its_tail
 from raysearch.corpus.tables.writing import arrow_column
 from raysearch.corpus.utterances import Utterance, from_arrow, to_arrow
 from raysearch.errors import UserError, some
-from raysearch.remote import is_address
 from raysearch.runs import upgrade
 from raysearch.runs.audits import AuditFolder
 from raysearch.runs.checkpoints import CheckpointFolder
+from raysearch.runs.columns import as_kept
 from raysearch.runs.derived import DerivedFiles
 from raysearch.runs.heads import HEADS
 from raysearch.runs.held_out import HeldOut
+from raysearch.runs.moved_audio import places_under
 from raysearch.runs.pins import pinned
 from raysearch.runs.records import (
     Checkpoint,
     Choice,
+    Clock,
     RunInfo,
     Stop,
     Trial,
@@ -68,7 +70,11 @@ class RunFolder(CheckpointFolder):
         `root` is where the audio is now, if it has moved.
         """
         run = cls.open(location, trust_code)
-        if not trust_code and (names := needing_trust(run.info.spec)):
+        choice = run.selection()  # whose rule has the measure that `select --gap` was given
+        measure = str(choice.rule.get("measure")) if choice and choice.rule else ""
+        if trust_code and user_code.is_import_path(measure):
+            user_code.trust(measure)
+        if not trust_code and (names := needing_trust(run.info.spec, measure)):
             raise UserError(
                 f"{run.location} needs {some(names)}, which can do anything that you can. "
                 "If the run is yours, or you trust whoever made it, add --trust-code."
@@ -91,7 +97,7 @@ class RunFolder(CheckpointFolder):
 
     def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
         self.store.write(_BEGUN, b"")
-        self.store.write_table("utterances.parquet", to_arrow(corpus.utterances))
+        self.store.write_table("utterances.parquet", to_arrow(as_kept(corpus.utterances, info.spec.data)))
         self.store.write_json("data.json", corpus.summary().as_json())
         header = ("id", "audio", "split", "language", "gender")
         rows = [[*map(clip.utterance.value, header), clip.fault, clip.detail] for clip in corpus.left_out]
@@ -101,14 +107,15 @@ class RunFolder(CheckpointFolder):
     def create_like(self, source: "RunFolder", info: RunInfo, utterances: list[Utterance] | None = None) -> None:
         """A new run on the data of another, or on these of its utterances."""
         self.store.write(_BEGUN, b"")
-        self.store.write_table("utterances.parquet", to_arrow(utterances or source.utterances))
+        self.store.write_table("utterances.parquet", to_arrow(as_kept(utterances or source.utterances, info.spec.data)))
         for name in ("data.json", "left_out.csv"):
             self.store.write(name, source.store.read(name))
         source.test.pass_uses_to(self.store)
         self.write_info(info)
 
     def write_info(self, info: RunInfo) -> None:
-        self.store.write_json("run.json", info.model_dump())
+        """Only this process has the spec's callbacks: they are code, and their arguments may be keys."""
+        self.store.write_json("run.json", upgrade.without_callbacks(info.model_dump()))
         self.store.delete(_BEGUN)
         self.__dict__["info"] = info
         self.__dict__.pop("plan", None)
@@ -122,7 +129,13 @@ class RunFolder(CheckpointFolder):
 
     @functools.cached_property
     def utterances(self) -> list[Utterance]:
-        return upgrade.utterances(from_arrow(self.store.read_table("utterances.parquet")), self.info.reader)
+        try:
+            stored = from_arrow(self.store.read_table("utterances.parquet"))
+            if any(re.search(r"[./]", utterance.digest) for utterance in stored):  # it names a file in the cache
+                raise ValueError("a clip's digest is no digest")
+        except (KeyError, TypeError, ValueError) as error:
+            raise self.store.damaged("utterances.parquet", error) from None
+        return upgrade.utterances(stored, self.info.reader)
 
     @functools.cached_property
     def plan(self) -> Plan:
@@ -137,12 +150,7 @@ class RunFolder(CheckpointFolder):
             self.store.write_table("utterances.parquet", to_arrow(self.utterances))
 
     def find_audio(self, root: str | Path) -> None:
-        """Look in that folder for the clips that are no longer where they were."""
-        lost = [u for u in self.utterances if not is_address(u.audio) and not Path(u.audio).exists()]
-        places = {u.id: by_its_tail(u.audio, [Path(root).expanduser().resolve()]) for u in lost}
-        if lost and not any(Path(place).exists() for place in places.values()):
-            raise UserError(f"{root} has none of the run's audio, such as {lost[0].audio}.")
-        self.move_audio(places)
+        self.move_audio(places_under(self.utterances, root))
 
     @property
     def has_folds(self) -> bool:
@@ -229,7 +237,7 @@ class RunFolder(CheckpointFolder):
 
     def seconds_spent(self) -> float:
         """The wall time of all of the search's starts together."""
-        return float((self.store.read_json("clock.json") or {"seconds": 0})["seconds"])
+        return (read_record(self.store, Clock, "clock.json") or Clock(seconds=0)).seconds
 
     def write_seconds_spent(self, seconds: float) -> None:
         self.store.write_json("clock.json", {"seconds": seconds})
@@ -255,12 +263,8 @@ class RunFolder(CheckpointFolder):
         """A new one each time, on the storage that the search itself will use."""
         return self._inner(f"preflight/{time.strftime('%Y%m%d-%H%M%S')}")
 
-    def inner_location(self, name: str) -> str:
-        query = "".join(self.location.partition("?")[1:]) if self.store.local is None else ""
-        return self.store.address(name) + query
-
     def _inner(self, name: str) -> "RunFolder":
-        return RunFolder(self.inner_location(name))
+        return RunFolder(self.store.inner_location(name))
 
     @functools.cached_property
     def features(self) -> Store:

@@ -24,7 +24,7 @@ class FoldRun(RunFolder):
     """Its records hold the figures that steered the objective. The fold's own answers lie beside them."""
 
     def __init__(self, whole: RunFolder, fold: int) -> None:
-        super().__init__(whole.inner_location("refit" if fold == REFIT else f"folds/f{fold:02d}"))
+        super().__init__(whole.store.inner_location("refit" if fold == REFIT else f"folds/f{fold:02d}"))
         self._whole, self.fold = whole, fold
 
     @functools.cached_property
@@ -35,6 +35,7 @@ class FoldRun(RunFolder):
 
     @functools.cached_property
     def utterances(self) -> list[Utterance]:
+        self._whole.info.require_trainable()
         return splits_for_fold(self._whole.utterances, self.fold, self.info.spec.data)
 
     @functools.cached_property

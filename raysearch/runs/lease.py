@@ -9,6 +9,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from pydantic import Field
+
 from raysearch.errors import UserError
 from raysearch.runs.records import read_record
 from raysearch.runs.store import Store
@@ -22,8 +24,16 @@ _NAME = "lease.json"
 class Lease(Record):
     holder: str
     machine: str
-    pid: int
+    pid: int = Field(gt=0, lt=2**31)
     renewed: float
+
+
+def _current(store: Store) -> Lease | None:
+    """A damaged one, as a power cut leaves it, is no one's: a live holder would write it again."""
+    try:
+        return read_record(store, Lease, _NAME)
+    except UserError:
+        return None
 
 
 def _machine() -> str:
@@ -45,33 +55,33 @@ def _is_known_dead(lease: Lease) -> bool:
 
 
 def is_live(store: Store) -> bool:
-    lease = read_record(store, Lease, _NAME)
+    lease = _current(store)
     return lease is not None and not _is_known_dead(lease) and time.time() - lease.renewed < EXPIRY_SECONDS
 
 
 @contextlib.contextmanager
 def hold_lease(store: Store) -> Iterator[None]:
     """Refuse a folder whose lease is being renewed; wait out one that is not."""
-    found = read_record(store, Lease, _NAME)
+    found = _current(store)
     # Clocks differ between machines, so this watches for a renewal and does not read the lease's time.
     deadline = time.monotonic() + EXPIRY_SECONDS
     while found and not _is_known_dead(found) and time.monotonic() < deadline:
         time.sleep(RENEW_SECONDS / 6)
-        latest = read_record(store, Lease, _NAME)
+        latest = _current(store)
         if latest and latest != found:
             raise _in_use(store, latest)
         found = latest
     mine = Lease(holder=uuid.uuid4().hex, machine=_machine(), pid=os.getpid(), renewed=time.time())
     store.write_json(_NAME, mine.as_json())
     time.sleep(0.05 if store.local else 1)  # of two that start together, the later write wins
-    if (winner := read_record(store, Lease, _NAME)) and winner != mine:
+    if (winner := _current(store)) and winner != mine:
         raise _in_use(store, winner)
     done = threading.Event()
 
     def renew() -> None:
         while not done.wait(RENEW_SECONDS):
             with contextlib.suppress(OSError):  # storage may be away for a while
-                latest = read_record(store, Lease, _NAME)
+                latest = _current(store)
                 if latest and latest.holder != mine.holder:
                     store.refusal = f"{store.location} was out of reach, and another process has taken it over."
                     return
@@ -90,7 +100,7 @@ def hold_lease(store: Store) -> Iterator[None]:
 
 
 def _in_use(store: Store, lease: Lease) -> UserError:
-    host = lease.machine.split()[0]
+    host = lease.machine.partition(" ")[0]
     return UserError(
         f"{store.location} is in use by process {lease.pid} on {host}. Wait for it, or choose another --out."
     )

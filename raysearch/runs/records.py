@@ -32,9 +32,17 @@ class RunInfo(Record):
     versions: dict[str, str]
     models: list[Pin] = []  # a run that has none loads whatever its models' names stand for
     reader: int = upgrade.READER  # the version of the code that read its manifests and its audio
+    mixed_groups: bool = False  # its folds were trained on other groups besides `data.train_group`
     synthetic: bool = False
     replay_of: str | None = None  # the run whose test split this one shares
     created: float = Field(default_factory=time.time)
+
+    def require_trainable(self) -> None:
+        if self.mixed_groups:
+            raise UserError(
+                "An earlier release trained this run's folds on every group, in spite of data.train_group. "
+                "What is trained now could not be compared with them, so start the search again in another folder."
+            )
 
     def new_trial(self, number: int, settings: Settings) -> "Trial":
         # Under another seed, a reference is still one.
@@ -77,6 +85,10 @@ class Checkpoint(Evaluation):
         return checkpoint_name(self.trial, self.evaluation)
 
 
+class Clock(Record):
+    seconds: float
+
+
 class Choice(Record):
     checkpoint: str
     reason: str
@@ -111,7 +123,10 @@ def read_record(store: Store, kind: type[R], name: str) -> R | None:
                 f"{store.location} has format {content['format']}, and this raysearch reads up to format {newest}. "
                 "Upgrade raysearch."
             )
-        content = upgrade.record(store, name, content)
+        try:
+            content = upgrade.record(store, name, content)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise store.damaged(name, repr(error)) from None
     try:
         return None if content is None else kind.model_validate(content)
     except ValidationError as error:

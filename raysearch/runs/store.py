@@ -1,4 +1,8 @@
-"""Whole files under one root, on a local disk or in any `pyarrow.fs` store."""
+"""Whole files under one root, on a local disk or in any `pyarrow.fs` store.
+
+A folder may come from anyone, and many names are read from its own files. So no name leads out of the root, and
+nothing is written through a link that does.
+"""
 
 import contextlib
 import json
@@ -13,12 +17,13 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
-from raysearch.corpus.tables.writing import parquet_bytes
 from raysearch.errors import StorageError, UserError
 from raysearch.remote import open_address, patiently, read_whole
+from raysearch.runs import seals
 from raysearch.whole_files import put_whole
 
 Result = TypeVar("Result")
+_DIFFERS = "its checksum differs"
 
 
 def _open(location: str) -> tuple[pafs.FileSystem, str]:
@@ -42,20 +47,52 @@ class Store:
         if self.refusal:
             raise StorageError(self.refusal)
 
+    def _path(self, name: str) -> str:
+        if name.startswith("/") or ".." in name.split("/") or re.search("[\0\ud800-\udfff]", name):
+            raise UserError(
+                f"{self.location} names the file {name!r}, which is not inside it. Restore the folder from a copy."
+            )
+        return f"{self.root}/{name}".rstrip("/")
+
+    def _require_no_way_out(self, folder: str) -> None:
+        if self.local and not Path(place := os.path.realpath(self._path(folder))).is_relative_to(self.local):
+            raise UserError(
+                f"{self.address(folder)} leads by a link to {place}, and raysearch writes only inside "
+                f"{self.location}. Put a copy in the link's place, or link the whole folder."
+            )
+
+    def _target(self, name: str) -> str:
+        """A file that is itself a link is replaced or deleted, and never written through."""
+        self._require_writable()
+        path = self._path(name)
+        self._require_no_way_out(name.rpartition("/")[0])
+        return path
+
+    def writable(self, name: str) -> Path:
+        """On a local disk, for a caller that opens the file itself."""
+        self._require_no_way_out(name)
+        return Path(self._target(name))
+
+    def inner_location(self, name: str) -> str:
+        """Of a folder in it that is a store of its own."""
+        self._require_no_way_out(name)
+        return self.address(name) + ("" if self.local else "".join(self.location.partition("?")[1:]))
+
     def address(self, name: str) -> str:
         """Where a file is, for people."""
         base = self.root if self.local else self.location.partition("?")[0].rstrip("/")
         return f"{base}/{name}"
 
     def exists(self, name: str) -> bool:
-        path = f"{self.root}/{name}".rstrip("/")
+        path = self._path(name)
         return bool(self._do(lambda: self.fs.get_file_info(path)).type != pafs.FileType.NotFound)
 
     def names(self, folder: str = "", suffix: str | tuple[str, ...] = "") -> list[str]:
         """With a `suffix`, without hidden and other stray files."""
-        if self.local and (self.local / folder).is_file():
-            raise UserError(f"{self.local / folder} is a file, not a folder.")
-        selector = pafs.FileSelector(f"{self.root}/{folder}".rstrip("/"), allow_not_found=True)
+        path = self._path(folder)
+        if self.local and Path(path).is_file():
+            raise UserError(f"{path} is a file, not a folder.")
+        selector = pafs.FileSelector(path, allow_not_found=True)
         names = sorted(entry.base_name for entry in self._do(lambda: self.fs.get_file_info(selector)))
         return [name for name in names if name.endswith(suffix) and name[0] != "."] if suffix else names
 
@@ -75,6 +112,8 @@ class Store:
             raise self.damaged(name, "it has no header") from None
         if stated != len(content):
             raise self.damaged(name, f"it has {len(content):,} of {stated:,} bytes")
+        if seals.is_broken(content):
+            raise self.damaged(name, _DIFFERS)
         return content
 
     def read_checked(self, folder: str, names: Iterable[str], checksums: Mapping[str, int]) -> dict[str, bytes]:
@@ -84,14 +123,14 @@ class Store:
             path = folder + name
             content = self.read_tensors(path) if name.endswith(".safetensors") else self.find(path)
             if content is None or checksums.get(name, checksum := zlib.crc32(content)) != checksum:
-                raise self.damaged(path, None if content is None else "its checksum differs")
+                raise self.damaged(path, None if content is None else _DIFFERS)
             if name.endswith(".json"):
                 self.read_json(path)
             files[name] = content
         return files
 
     def read(self, name: str) -> bytes:
-        return self._do(lambda: read_whole(self.fs, f"{self.root}/{name}"))
+        return self._do(lambda: read_whole(self.fs, self._path(name)))
 
     def write(self, name: str, content: bytes) -> None:
         """A reader sees the old content or the new, never a part.
@@ -100,33 +139,32 @@ class Store:
         """
 
         def upload() -> None:
-            self._require_writable()
-            with self.fs.open_output_stream(f"{self.root}/{name}", compression=None) as file:
+            with self.fs.open_output_stream(self._target(name), compression=None) as file:
                 file.write(content)
 
         if self.local is None:
             self._do(upload)
         else:
-            self._put(self.local / name, lambda partial: partial.write_bytes(content))
+            put_whole(Path(self._target(name)), lambda partial: partial.write_bytes(content))
 
     def copy(self, source: str, name: str) -> None:
         """It takes no room on a disk that has hard links, and an object store copies by itself."""
         if self.local is None:
-            self._do(lambda: self.fs.copy_file(f"{self.root}/{source}", f"{self.root}/{name}"))
+            self._do(lambda: self.fs.copy_file(self._path(source), self._target(name)))
             return
         try:
-            self._put(self.local / name, lambda partial: os.link(f"{self.root}/{source}", partial))
+            put_whole(Path(self._target(name)), lambda partial: os.link(self._path(source), partial))
         except OSError:
             self.write(name, self.read(source))
 
-    def _put(self, path: Path, make: Callable[[Path], object]) -> None:
-        self._require_writable()
-        put_whole(path, make)
-
     def delete(self, name: str) -> None:
-        self._require_writable()
         with contextlib.suppress(FileNotFoundError):
-            self._do(lambda: self.fs.delete_file(f"{self.root}/{name}"))
+            self._do(lambda: self.fs.delete_file(self._target(name)))
+
+    def delete_folder(self, name: str) -> None:
+        self._require_no_way_out(name)
+        with contextlib.suppress(FileNotFoundError):
+            self._do(lambda: self.fs.delete_dir(self._target(name)))
 
     def find(self, name: str) -> bytes | None:
         try:
@@ -136,23 +174,36 @@ class Store:
 
     def read_json(self, name: str) -> Any:
         """None if the file is not there."""
-        content = self.find(name)
+        if (content := self.find(name)) is None:
+            return None
+        if seals.is_broken(content):
+            raise self.damaged(name, f'{_DIFFERS}; after an edit by hand, delete its line "{seals.KEY}"')
         try:
-            return None if content is None else json.loads(content)
-        except ValueError as error:
+            value = json.loads(content)
+        except (ValueError, RecursionError) as error:
             raise self.damaged(name, error) from None
+        return {key: own for key, own in value.items() if key != seals.KEY} if isinstance(value, dict) else value
 
     def write_json(self, name: str, value: Any) -> None:
-        self.write(name, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode())
+        self.write(name, seals.sealed_json(value))
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        if (content := self.find(name)) is None or seals.is_broken(content):
+            raise self.damaged(name, None if content is None else _DIFFERS)
         try:
-            return pq.ParquetFile(pa.BufferReader(self.read(name))).read(columns, use_threads=False)
-        except (FileNotFoundError, pa.ArrowInvalid) as error:
-            raise self.damaged(name, None if isinstance(error, FileNotFoundError) else error) from None
+            table = pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
+            table.validate(full=True)
+            return table.select(columns or table.column_names).replace_schema_metadata(None)
+        except (
+            pa.ArrowException,
+            OSError,
+            ValueError,
+            KeyError,
+        ) as error:  # the bytes are here, so no disk is at fault
+            raise self.damaged(name, error) from None
 
     def write_table(self, name: str, table: pa.Table) -> None:
-        self.write(name, parquet_bytes(table))
+        self.write(name, seals.sealed_parquet(table))
 
 
 def file_name(text: str) -> str:

@@ -23,7 +23,9 @@ READER = 2  # of manifests and audio. The first knew fewer columns, and drew spl
 def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] | None:
     """The JSON of that file, as this release would have written it. None if it would have written none."""
     if name == "run.json":
-        return {"reader": 1} | content | {"format": RUN_FORMAT}
+        data = content["spec"].get("data", {})
+        is_mixed = bool(data.get("folds") and data.get("train_group")) and content.get("kind") != "train"
+        return {"reader": 1, "mixed_groups": is_mixed} | without_callbacks(content) | {"format": RUN_FORMAT}
     if name.endswith("/record.json"):
         return {"plain": content.get("lambda") == 0 and content.get("mode") in ("fixed", "adaptive")} | content
     if name.startswith("test-uses/"):
@@ -31,6 +33,12 @@ def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] |
     if name == "selection.json" and "how" not in content:
         return _choice(store, content)
     return content
+
+
+def without_callbacks(info: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases stored them. One that a folder names is never called."""
+    spec = info["spec"]
+    return info | {"spec": spec | {"search": spec.get("search", {}) | {"callbacks": {}}}}
 
 
 def _with_scores(tree: Any) -> Any:

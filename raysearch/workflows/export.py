@@ -6,16 +6,18 @@ from typing import Any
 
 from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.extras import require_train_extra
+from raysearch.model.sources.stand_ins import stand_in
 from raysearch.progress import OnProgress, ignore
+from raysearch.report.data_notes import cells_name_people
 from raysearch.report.model_card import model_card
 from raysearch.results.evidence import with_intervals
 from raysearch.results.results import Results
-from raysearch.runs.exported import ExportInfo, write_export
+from raysearch.runs.exported import ExportInfo, spec_to_export, with_base_named, without_cells, write_export
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.store import Store
+from raysearch.runs.unfinished import require_free
 from raysearch.scoring.model_host import model_host
 from raysearch.scoring.refit import adapter_of
-
-_NO_SEARCH: dict[str, Any] = {"search.include": [], "search.warm_start": [], "search.callbacks": {}}
 
 
 def export(
@@ -25,13 +27,13 @@ def export(
     checkpoint: str | None = None,
     merge: bool = False,
     root: str | Path | None = None,
+    trust_code: bool = False,
     address: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """By default, of the checkpoint that was last chosen. With `merge`, and for a classifier, it is a whole model."""
-    folder = RunFolder.open(run, trust_code=True)
-    if root:
-        folder.find_audio(root)
+    folder, target = RunFolder.open_to_work(run, trust_code, root), Store(out)
+    require_free(target)
     results = Results(folder)
     record = results.row(checkpoint)
     with model_host(address, on_progress):  # for a refit
@@ -46,24 +48,25 @@ def export(
     task = task_for(backbone, folder.info.labels)
     dev = with_intervals(results.dev.estimate(record.name))
     sources = [backbone.lm_source] * backbone.writes + [backbone.encoder_source]
+    names_people = cells_name_people(spec.data)
     info = ExportInfo(
         checkpoint=record.name,
-        # Without the data's paths, and without logger settings, which may hold a key.
-        spec=spec.with_settings({"data.manifest": [], "data.root": None, "data.columns": {}, "space": {}} | _NO_SEARCH),
+        spec=spec_to_export(spec, names_people),
         labels=task.labels,
         question=task.question,
         answers=task.answers,
         answer_token_ids=task.token_ids,
-        dev=dev.as_json(),
+        dev=without_cells(dev.as_json()) if names_people else dev.as_json(),
         merged=merge or (not backbone.writes and (not record.is_head or spec.model.backbone in ON_ANY_ENCODER)),
         versions=folder.info.versions,
         models=[pin for pin in folder.info.models if pin.name in (source.name for source in sources)],
-    )
-    card = model_card(results, info, dev, [source.repository for source in sources])
-    location = write_export(out, info, adapter, card, functools.partial(save_merged, backbone, adapter, task))
+    ).with_places(stand_in)
+    card = model_card(results, info, dev, [stand_in(source.repository) for source in sources])
+    save_whole = functools.partial(save_merged, backbone, adapter, task)
+    write_export(target, info, with_base_named(adapter, stand_in), card, save_whole)
     verdicts = results.verdicts(record)
     return {
-        "folder": location,
+        "folder": target.location,
         "checkpoint": record.name,
         "merged": info.merged,
         "wf1": record.wf1,

@@ -46,12 +46,13 @@ def replay(
     overrides: Overrides = (),
     *,
     fold: int | None = None,
+    trust_code: bool = False,
     say: Say = ignore,
     on_progress: OnProgress = ignore,
     on_checkpoint: OnResult = ignore,
 ) -> dict[str, Any]:
     """Train one trial of a run again, with its data, batches, dropout masks and thread count."""
-    whole = original = RunFolder.open(source, trust_code=True)
+    whole = original = RunFolder.open_to_work(source, trust_code)
     if trial in HEADS:
         raise UserError("A linear head is fitted and not trained, so there is nothing to replay.")
     if folds := folds_of(whole):
@@ -84,6 +85,7 @@ def replay(
         changes["replay_of"] = whole.info.replay_of or whole.location
         trained = [replace(u, fold=0) for u in original.utterances if u.split != SCORED] if folds else None
         run.create_like(whole, whole.info.model_copy(update=changes), trained)
+        whole.test.admit(run.info)
         say(f"Run folder: {run.location}")
         torch.set_num_threads(spec.resources.cpus_per_worker)
         try:

@@ -152,11 +152,11 @@ def test_a_hub_dataset_by_its_folder_one_file_or_its_name(tmp_path, clips, monke
     (folder.parents[1] / "refs/main").write_text(folder.name)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    assert workflows.check("lab/moods")["labels"] == dict.fromkeys(LABELS, 1)
+    assert workflows.check("hf://datasets/lab/moods")["labels"] == dict.fromkeys(LABELS, 1)
     older = hub_dataset(folder.with_name("b" * 40), clips)
     (older / "data/test-00000-of-00001.parquet").unlink()
     (folder.parents[1] / "refs/v1").write_text(older.name)
-    for name in ("lab/moods@v1", f"hf://datasets/lab/moods@{older.name}/data"):
+    for name in ("hf://datasets/lab/moods@v1", f"hf://datasets/lab/moods@{older.name}/data"):
         assert sum(workflows.check(name)["labels"].values()) == 2
 
 

@@ -218,9 +218,8 @@ import numpy as np, torch
 from peft import PeftModel
 from transformers import AutoProcessor, Qwen2AudioForConditionalGeneration
 
-folder, *clips = sys.argv[1:]
+folder, base, *clips = sys.argv[1:]
 task = json.load(open(f"{folder}/raysearch.json"))
-base = json.load(open(f"{folder}/adapter_config.json"))["base_model_name_or_path"]
 processor = AutoProcessor.from_pretrained(base)
 model = PeftModel.from_pretrained(Qwen2AudioForConditionalGeneration.from_pretrained(base), folder).eval()
 turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": task["question"]}]}
@@ -259,6 +258,7 @@ def test_an_adapter_from_two_zero_3_workers_loads_in_plain_peft_and_replays(
         "-c",
         PLAIN_PEFT,
         tmp_path / "adapter",
+        settings["model.name"],
         *(manifest.parent / row["id"] for row in recorded),
     ]
     scores = json.loads(succeeded(subprocess.run(command, text=True, capture_output=True, cwd=tmp_path)))

@@ -144,3 +144,28 @@ def test_folds_that_cannot_be_made_name_the_cause():
         spec_with({"data.folds": 1})
     with pytest.raises(UserError, match=r"Remove train\.eval_every"):
         spec_with({"data.folds": 2, "train.eval_every": 5})
+
+
+@pytest.mark.parametrize("fold", [REFIT, 1, 2, 3])
+def test_a_train_group_is_all_that_any_fold_trains_on_and_both_groups_judge(tiny, tmp_path, fold):
+    with started_run(tmp_path, spec_with(tiny(data__folds=3, data__train_group="Female")), "search") as run:
+        utterances = FoldRun(run, fold).utterances
+    genders = {split: {u.gender for u in in_split(utterances, split)} for split in ("train", "dev", SCORED)}
+    assert (genders["train"], genders["dev"]) == ({"female"}, {"female", "male"})
+    assert fold == REFIT or genders[SCORED] == {"female", "male"}
+
+
+def test_a_train_group_needs_two_folds_and_a_run_that_mixed_the_groups_trains_no_more(tiny, tmp_path):
+    settings = tiny(data__folds=3, data__train_group="female")
+    with (
+        pytest.raises(UserError, match="nothing to train on"),
+        started_run(tmp_path, spec_with(settings | {"data.folds": "gender"}), "search"),
+    ):
+        pass
+    with started_run(tmp_path, spec_with(settings), "search") as run:
+        stored = run.store.read_json("run.json")
+    del stored["mixed_groups"]  # as an earlier release wrote it
+    run.store.write_json("run.json", stored)
+    assert workflows.status(tmp_path)["done"] == 0
+    with pytest.raises(UserError, match="on every group"), started_run(tmp_path, spec_with(settings), "search"):
+        pass

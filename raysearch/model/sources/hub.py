@@ -18,6 +18,7 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 from raysearch.errors import ModelUnavailable, UserError
 from raysearch.model.sources import weight_files
 from raysearch.model.sources.remembered import recall, remember
+from raysearch.model.sources.stand_ins import is_stand_in
 
 if TYPE_CHECKING:
     from raysearch.runs.pins import Pin
@@ -44,6 +45,12 @@ class Source:
     def folder(self) -> Path:
         """It has config.json, but perhaps nothing else yet."""
         folder = Path(self.name).expanduser()
+        if not folder.is_dir() and is_stand_in(self.name):
+            raise ModelUnavailable(
+                f"{self.name} stands for a base model that was a folder on the machine that made this export. "
+                f"Give yours with --set KEY=FOLDER, where KEY is the one of model.encoder, model.lm and model.name "
+                "that has this value in the export's README.md."
+            )
         if not folder.is_dir():
             raise ModelUnavailable(f"The model folder {self.name} does not exist.")
         if not (folder / _CONFIG).is_file():
@@ -120,6 +127,10 @@ class _OnTheHub(Source):
         self.repository, _, asked = name.partition("@")
         self._asked = asked or "main"
         self.revision = (pin and pin.revision) or asked or None
+        if any(
+            own.startswith("/") or ".." in own for own in (asked, self.revision or "")
+        ):  # the cache files it by that
+            raise ModelUnavailable(f"The model {name!r} is asked for at {self.revision!r}, which is no revision.")
 
     @functools.cached_property
     def folder(self) -> Path:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from raysearch.errors import ModelUnavailable
 from raysearch.model.sources.remembered import recall, remember
 
 INDEX = ".index.json"
@@ -18,16 +19,22 @@ def is_safetensors(file: str) -> bool:
     return ".safetensors" in file
 
 
+def _inside(folder: Path, name: str) -> str:
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise ModelUnavailable(f"The model in {folder} names {name!r} as its weights, which is not inside it.")
+    return name
+
+
 def entries(folder: Path) -> Sequence[str]:
     """The files that could be the weights, or their index."""
     named = json.loads((folder / "config.json").read_bytes()).get("transformers_weights")
-    return [named] if named else _ENTRIES
+    return [_inside(folder, named)] if named else _ENTRIES
 
 
 def shards(folder: Path, entry: str) -> list[str]:
     if not entry.endswith(INDEX):
         return [entry]
-    return sorted(set(json.loads((folder / entry).read_bytes())["weight_map"].values()))
+    return sorted({_inside(folder, name) for name in json.loads((folder / entry).read_bytes())["weight_map"].values()})
 
 
 def whole_among(folder: Path, candidates: Sequence[str]) -> list[str]:
