@@ -20,6 +20,7 @@ MAX_SPEC_BYTES = 2**20
 SHIPPED = Path(__file__).parents[1] / "search_spaces"
 _FREE_FORM = (
     "data.label_map",
+    "data.group_map",
     "data.columns",
     "data.swap_words",
     "resources.deepspeed",
@@ -159,7 +160,9 @@ def _walk(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
         key = prefix + as_key(str(name))
         is_section = key == "space" or any(known.startswith(f"{key}.") for known in KEYS)
-        is_range = isinstance(value, dict) and {"low", "high"} & {as_key(str(inner)) for inner in value}
+        is_range = key.removeprefix("space.") in KEYS or (
+            isinstance(value, dict) and {"low", "high", "min", "max"} & {as_key(str(inner)) for inner in value}
+        )
         if isinstance(value, dict) and (is_section or (key.startswith("space.") and not is_range)):
             yield from _walk(value, f"{key}.")
         elif key.startswith(tuple(f"{section}." for section in _FREE_FORM)):
@@ -199,6 +202,8 @@ def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
             return checked(text.strip())
         path = Path(text.strip().replace("\\", "/")).expanduser()
         found = next((place for place in (folder / path, path) if place.exists()), None)
+        if key == "data.manifest" and found and found.is_file():  # a link stays one: the clips lie beside it
+            return str(found.parent.resolve() / found.name)
         return text if found is None and key in _MODEL_PATHS else str((found or folder / path).resolve())
 
     def each(value: Any, key: str) -> Any:
@@ -228,7 +233,8 @@ def _dimension(spec: Spec, key: str, value: Any) -> Range | list[Any]:
             raise UserError("this is not a number, so it takes a list of choices and not a range.")
         fields = {as_key(str(name)): entry for name, entry in value.items()}
         for name in fields.keys() - Range.model_fields.keys():
-            raise UserError(f"unknown key {name!r}. {suggest(name, Range.model_fields)}")
+            close = suggest(name, Range.model_fields).partition("Choose from")[0]
+            raise UserError(f"unknown key {name!r}. A range is {{low: 1, high: 2}}, perhaps with log: true. {close}")
         span = validated(Range, fields, "range.")
         for end in (span.low, span.high):
             spec.with_settings({key: end})

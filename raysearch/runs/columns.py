@@ -6,12 +6,13 @@ from dataclasses import replace
 from raysearch.config.sections import Data
 from raysearch.corpus.manifest import read_corpus
 from raysearch.corpus.utterances import COLUMNS, Utterance
+from raysearch.corpus.values.bands import column_of
 from raysearch.errors import UserError, some, suggest
 
 
 def as_kept(utterances: Sequence[Utterance], data: Data) -> list[Utterance]:
     """Without the columns that the run has no use for, which may hold anything from a name to a diagnosis."""
-    used = {"line", *data.group, *data.stratum, data.folds}
+    used = {"line", *map(column_of, (*data.group, *data.stratum)), data.folds}
     return [
         replace(u, attributes={name: own for name, own in u.attributes.items() if name in used}) for u in utterances
     ]
@@ -23,7 +24,7 @@ def with_columns(utterances: Sequence[Utterance], names: Sequence[str], data: Da
     What the run did not keep is read from its manifests, which may have gained the column since.
     """
     kept = {*COLUMNS, *(name for utterance in utterances for name in utterance.attributes)}
-    if not utterances or not (lacking := [name for name in dict.fromkeys(names) if name not in kept]):
+    if not utterances or not (lacking := [name for name in dict.fromkeys(map(column_of, names)) if name not in kept]):
         return list(utterances)
     need = f"The run keeps only the columns that it trained with, so {some(lacking)} must come from its manifest"
     try:

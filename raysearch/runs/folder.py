@@ -100,8 +100,11 @@ class RunFolder(CheckpointFolder):
         self.store.write_table("utterances.parquet", to_arrow(as_kept(corpus.utterances, info.spec.data)))
         self.store.write_json("data.json", corpus.summary().as_json())
         header = ("id", "audio", "split", "language", "gender")
-        rows = [[*map(clip.utterance.value, header), clip.fault, clip.detail] for clip in corpus.left_out]
-        self.store.write("left_out.csv", csv_text([[*header, "fault", "detail"], *rows]).encode())
+        rows = [
+            [*map(clip.utterance.value, header), clip.fault, clip.detail, clip.utterance.key(corpus.data.group)]
+            for clip in corpus.left_out
+        ]
+        self.store.write("left_out.csv", csv_text([[*header, "fault", "detail", "group"], *rows]).encode())
         self.write_info(info)
 
     def create_like(self, source: "RunFolder", info: RunInfo, utterances: list[Utterance] | None = None) -> None:

@@ -1,7 +1,6 @@
 """What a run keeps of its test split: each checkpoint's predictions, and every look at them."""
 
 import contextlib
-import hashlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,11 +15,6 @@ from raysearch.runs.store import Store
 def _own_uses(store: Store) -> dict[str, SplitUse]:
     names = (f"test-uses/{name}" for name in store.names("test-uses", ".json"))
     return {name: use for name in names if (use := read_record(store, SplitUse, name))}
-
-
-def _replay_record(original: Store, replay: RunInfo) -> str:
-    key = f"{original.address('')} {replay.created!r}"
-    return f"replays/{hashlib.blake2b(key.encode(), digest_size=8).hexdigest()}"
 
 
 class HeldOut:
@@ -42,18 +36,6 @@ class HeldOut:
                 return store
         return None
 
-    def _original_that_agreed(self) -> Store | None:
-        """Any run.json can name a folder. It is written to only if it has a record of this replay."""
-        original = self._original()
-        return original if original and original.exists(_replay_record(original, self._info)) else None
-
-    def admit(self, replay: RunInfo) -> None:
-        """Let a replay of this run add its uses to those of the run that they both go back to."""
-        original = self._original_that_agreed() if self._info.replay_of else self._store
-        if original:
-            with contextlib.suppress(OSError, UserError):
-                original.write(_replay_record(original, replay), b"")
-
     def _uses(self) -> dict[str, SplitUse]:
         """A result speaks of its own run's checkpoints, so only the fact of a use passes between runs."""
         theirs = _own_uses(original) if (original := self._original()) else {}
@@ -72,7 +54,7 @@ class HeldOut:
         """Record a use before anything is looked at. The function that is returned adds its result."""
         name, use = f"test-uses/{time.time_ns()}.json", SplitUse(command=command, time=time.time()).as_json()
         self._store.write_json(name, use)
-        if original := self._original_that_agreed():
-            with contextlib.suppress(OSError, UserError):  # it may be someone else's, and read-only
+        if original := self._original():
+            with contextlib.suppress(OSError):  # it may be someone else's, and read-only
                 original.write_json(name, use)
         return lambda result: self._store.write_json(name, use | {"result": result})

@@ -85,7 +85,6 @@ def replay(
         changes["replay_of"] = whole.info.replay_of or whole.location
         trained = [replace(u, fold=0) for u in original.utterances if u.split != SCORED] if folds else None
         run.create_like(whole, whole.info.model_copy(update=changes), trained)
-        whole.test.admit(run.info)
         say(f"Run folder: {run.location}")
         torch.set_num_threads(spec.resources.cpus_per_worker)
         try:

@@ -11,7 +11,7 @@ import safetensors.numpy
 from raysearch import workflows
 from raysearch.errors import UserError
 from raysearch.runs import lease
-from raysearch.runs.seals import sealed_tensors
+from raysearch.runs.seals import sealed_tensors, with_crc, without_crc
 from raysearch.runs.store import Store
 
 LIKE_A_SEAL = "crc32 00000000 of 000000000000 bytes"
@@ -59,6 +59,12 @@ def test_a_table_from_before_the_checksums_is_read_and_its_damage_is_no_raw_erro
         except UserError:
             named += 1
     assert named
+
+
+def test_a_damaged_shard_of_features_counts_as_missing(tmp_path, monkeypatch):
+    (store := Store(tmp_path)).write("shard", with_crc(b"features"))
+    assert without_crc(store.find("shard")) == b"features"
+    assert {without_crc(store.find("shard")) for _ in each_flip(store, "shard", monkeypatch)} == {None}
 
 
 def test_other_tools_read_the_files_and_may_rewrite_them(tmp_path):
