@@ -29,9 +29,11 @@ from raysearch.model.sources.staging import stage
 from raysearch.progress import ignore
 from raysearch.results.evidence import Evidence
 from raysearch.results.results import Results
+from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.held_out import evidence_of_test
 
+VIEW = View("mean_recall_gap", "observed")
 WARM_UP = """
 import sys, torch
 from raysearch.config.loading import load_spec
@@ -70,7 +72,7 @@ def figures_of(test: Evidence, checkpoint: str) -> Figures:
 
 
 def on_the_test_split(run: RunFolder) -> Figures:
-    results, test = Results(run), evidence_of_test(run, ignore, measure="equal_opportunity")
+    results, test = Results(run), evidence_of_test(run, ignore, view=VIEW)
     front, chosen = results.front, results.chosen
     rows = {"erm": front.baseline(chosen), "head": front.reference("head"), "chosen": chosen}
     models = {name: figures_of(test, row.name) for name, row in rows.items()}
@@ -79,7 +81,7 @@ def on_the_test_split(run: RunFolder) -> Figures:
         columns = (np.array([own.value(column) for own in members]) for column in ("label", "gender", "language"))
         splits.append(quality_rival.Split(np.stack([cache.get(own) for own in members]), *columns))
     answers = {name: quality_rival.predictions(*splits, pooling) for name, pooling in quality_rival.POOLINGS.items()}
-    rivals = Evidence.of_stored_test(run, answers.__getitem__, "equal_opportunity")
+    rivals = Evidence.of_stored_test(run, answers.__getitem__, VIEW)
     return {"choice": chosen.name, "models": models | {name: figures_of(rivals, name) for name in answers}}
 
 

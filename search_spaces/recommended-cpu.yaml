@@ -29,7 +29,8 @@ space:
 
 search:
   trials: 10
-  gap: equal_opportunity  # the mean gap in each emotion's recall. In AVG gap, opposite errors cancel
+  gap: mean_recall_gap  # in AVG gap, opposite errors cancel
+  class_mix: equal  # or a group whose clips are mostly of easy emotions would seem well served
   select: no_cost
   include:  # one good start for each kind of skew, before the sampler's own
     - objective: {mode: fixed, lambda: 0, logit_adjustment: 1, target_shares: fullest}

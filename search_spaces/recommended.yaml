@@ -35,7 +35,8 @@ space:
 
 search:
   trials: 24
-  gap: equal_opportunity  # the mean gap in each emotion's recall. In AVG gap, opposite errors cancel
+  gap: mean_recall_gap  # in AVG gap, opposite errors cancel
+  class_mix: equal  # or a group whose clips are mostly of easy emotions would seem well served
   select: no_cost
   include:  # before the sampler's own
     - objective: {mode: fixed, lambda: 0}  # the trunk, trained to the end

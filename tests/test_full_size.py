@@ -32,7 +32,7 @@ def test_the_recommended_spec_claims_no_gain_on_real_speech_whose_gaps_are_noise
     (chosen,) = {row["wf1"] for row in rows if row["checkpoint"] == result["choice"]["checkpoint"]}
     assert chosen >= result["erm"]["wf1"] - 1 >= 64
     report = (tmp_path / "run/report.html").read_text()
-    assert "That is plain training" in report or "The change in the gap may be noise" in report
+    assert "keeps plain training" in report or "Nothing is confirmed yet" in report
     assert "Unseen data has not confirmed this" in report and "German and Polish have one speaker per gender" in report
 
 

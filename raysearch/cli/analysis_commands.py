@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from raysearch import workflows
-from raysearch.cli import printing, printing_choices
+from raysearch.cli import printing, printing_choices, printing_verdicts
 from raysearch.cli.console import say
 from raysearch.cli.options import (
     Address,
@@ -27,6 +27,16 @@ from raysearch.cli.options import (
     pairs,
     show,
 )
+
+ClassMix = Annotated[
+    str | None,
+    typer.Option(metavar="MIX", help="equal weighs every group to the same class shares, and observed does not."),
+]
+Each = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Judge this attribute by itself; repeat it for more. age:30,50 cuts bands."),
+]
+NOT_CONFIRMED = 3  # as an exit code, which no error has
 
 
 def status(
@@ -51,6 +61,7 @@ def front(
         typer.Option("--min-score", "--min-wf1", help="Below this score a checkpoint counts as collapsed."),
     ] = None,
     gap: Gap = None,
+    class_mix: ClassMix = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
@@ -66,6 +77,8 @@ def select(
     max_group_drop: MaxGroupDrop = None,
     worst_language: WorstLanguage = False,
     gap: Gap = None,
+    class_mix: ClassMix = None,
+    each: Each = None,
     no_save: Annotated[bool, typer.Option("--no-save", help="Only show the choice, and write nothing.")] = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
@@ -82,31 +95,47 @@ def confirm(
     max_group_drop: MaxGroupDrop = None,
     worst_language: WorstLanguage = False,
     gap: Gap = None,
+    class_mix: ClassMix = None,
+    each: Each = None,
     checkpoint: Checkpoint = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="MANIFEST", help="New speakers, in place of the test split.")
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Another model's audio and prediction, in place of ERM's.")
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 3 unless the claim is confirmed.")] = False,
     seeds: Annotated[int, typer.Option(min=0, help="Train the choice and ERM again with this many other seeds.")] = 0,
     root: Root = None,
     address: Address = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
-    """Test the limits on unseen data, as one claim. With none, test what select chose, by its rule."""
-    call(workflows.confirm, printing_choices.print_confirmation, locals())
+    """Test the limits on unseen data, as one claim. With none, climb the ladder of claims for the run's choice."""
+    verdict = call(workflows.confirm, printing_verdicts.print_verdict, locals() | {"check": None})
+    if check and not verdict["confirmed"]:
+        raise typer.Exit(NOT_CONFIRMED)
 
 
 def compare(
     first: Annotated[str, typer.Argument(help="RUN:CHECKPOINT, RUN:erm, RUN:paper, or RUN for its choice.")],
-    second: Annotated[str, typer.Argument(help="Likewise. Its run must have the same utterances in that split.")],
-    split: Annotated[str, typer.Option(help="dev, or test where confirm has made the predictions.")] = "dev",
+    second: Annotated[
+        str, typer.Argument(help="Likewise, on the same utterances; or a table with audio and prediction.")
+    ],
+    split: Annotated[str, typer.Option(help="dev, or test, which counts as a use of it.")] = "dev",
     gap: Gap = None,
+    class_mix: ClassMix = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
-    """Compare two checkpoints, of one run or two, in pairs."""
+    """Compare two models, in pairs."""
     call(workflows.compare, printing_choices.print_comparison, locals())
 
 
-def report(run: Run, trust_code: TrustCode = False, as_json: Json = False) -> None:
+def report(run: Run, each: Each = None, trust_code: TrustCode = False, as_json: Json = False) -> None:
     """Write RUN/report.html, one file that opens offline."""
-    show({"report": workflows.report(run, trust_code=trust_code)}, as_json, lambda result: say(result["report"]))
+    address = workflows.report(run, each=each or (), trust_code=trust_code)
+    show({"report": address}, as_json, lambda result: say(result["report"]))
 
 
 def metrics(
@@ -114,11 +143,16 @@ def metrics(
     intervals: Intervals = False,
     group: Annotated[list[str] | None, typer.Option(help="The group's column; repeat it for an intersection.")] = None,
     stratum: Annotated[list[str] | None, typer.Option(help="The column within which groups are compared.")] = None,
+    each: Each = None,
+    gap: Annotated[str, typer.Option(metavar="MEASURE", help="The gap whose noise floor is given.")] = "avg_gap",
+    class_mix: ClassMix = None,
     columns: Columns = None,
     label_map: Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a label.")] = None,
+    group_map: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a group.")] = None,
     as_json: Json = False,
 ) -> None:
     """Compute accuracy and gaps from a table of predictions."""
     given = locals() | {"columns": pairs(columns, "--column"), "label_map": pairs(label_map, "--map")}
+    given["group_map"] = pairs(group_map, "--group-map")
     for note in call(workflows.metrics, printing.print_metrics, given)["notes"]:
         print(f"Note: {note}", file=sys.stderr)

@@ -9,12 +9,20 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TaskID,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 from raysearch.fairness.measures import SCORES
-from raysearch.results.wording import duration, figure
+from raysearch.results.wording import GAP_NAMES, duration, figure
 
-_SECONDS_BETWEEN_LINES = 15
+_SECONDS_BETWEEN_LINES = 5
 _FRONT_SHOWN = 5
 RESUMES = "Interrupted. What was finished is kept, and the same command goes on from there."
 
@@ -41,7 +49,9 @@ def _status_line(status: dict[str, Any]) -> str:
         parts.append(f"about {duration(status['seconds_left'])} left")
     points = list(dict.fromkeys(f"{row['score']:.1f}/{row['gap']:.1f}" for row in status["front"]))
     shown = " ".join(points[:_FRONT_SHOWN]) + (" ..." if len(points) > _FRONT_SHOWN else "")
-    return f"{', '.join(parts)}. Front ({SCORES[status['scored_by']]}/gap): {shown or 'empty'}"
+    return (
+        f"{', '.join(parts)}. Front ({SCORES[status['scored_by']]}/{GAP_NAMES[status['measure']]}): {shown or 'empty'}"
+    )
 
 
 class Display:
@@ -51,6 +61,7 @@ class Display:
         self._console, self._live = console(file), file.isatty()
         text = TextColumn("{task.description}", markup=False)
         self.bars = Progress(
+            SpinnerColumn("line"),
             BarColumn(20),
             MofNCompleteColumn(),
             text,
@@ -98,7 +109,8 @@ class Display:
     def checkpoint(self, row: dict[str, Any]) -> None:
         self.say(
             f"{row['checkpoint']}  epoch {row['epoch']:.3g}  lambda {row['lambda']:.3f}  loss {row['train_loss']:.3f}  "
-            f"dev {SCORES[row['scored_by']]} {figure(row['score'])}  AVG gap {figure(row['avg_gap'])}  "
+            f"dev {SCORES[row['scored_by']]} {figure(row['score'])}  "
+            f"{GAP_NAMES[row['measure']]} {figure(row['gap'])}  "
             f"loss gap {figure(row['loss_gap'], 3)}"
         )
 

@@ -1,4 +1,4 @@
-"""Fronts, choices and verdicts, as the terminal shows them. What a mean could hide comes first."""
+"""Fronts and choices, as the terminal shows them. What a mean could hide comes first."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,27 +9,34 @@ from raysearch.errors import some
 from raysearch.fairness.harm import Harm
 from raysearch.fairness.intervals import Difference
 from raysearch.fairness.measures import SCORES
+from raysearch.fairness.metrics import Observed
+from raysearch.results.evidence import Judged
 from raysearch.results.front import Point, each_model_once
 from raysearch.results.wording import (
     GAP_NAMES,
+    MIX_TEXTS,
     NEEDS_TRUST,
     ROLES,
-    SIDES,
     change,
     duration,
     figure,
     harm_text,
+    interval,
+    observed_text,
     savings,
     settings_text,
 )
 
+_OBSERVED = "Observed W-F1 / AVG gap"
+
 
 def _print_alerts(row: dict[str, Any] | None, whose: str = "") -> None:
-    for alert in row["harm"]["alerts"] if row and row.get("harm") else ():
+    harms = [own.get("harm") for own in (row.get("each") or {"": row}).values()] if row else []
+    for alert in (alert for harm in harms if harm for alert in harm["alerts"]):
         say(f"Caution{whose and f' ({whose})'}: {alert}")
 
 
-def _print_groups(rows: Sequence[tuple[str, dict[str, Any]]]) -> None:
+def print_groups(rows: Sequence[tuple[str, dict[str, Any]]], baseline: str = "ERM") -> None:
     harms = [(name, Harm(**row["harm"])) for name, row in rows if row.get("harm")]
     groups, cells = list(dict.fromkeys(group for _, harm in harms for group in harm.groups)), []
     for name, harm in harms:
@@ -38,7 +45,12 @@ def _print_groups(rows: Sequence[tuple[str, dict[str, Any]]]) -> None:
         largest = f"{recall.gap:.1f}: {recall.label}, {recall.language}, {recall.behind} behind" if recall else "–"
         cells.append((name, *own, harm.behind or "–", largest))
     if groups:
-        print_table("Each group's W-F1, with its change from ERM", ("", *groups, "Behind", "Largest recall gap"), cells)
+        mix = MIX_TEXTS[rows[0][1]["class_mix"]]
+        print_table(
+            f"Each group's W-F1{mix}, with its change from {baseline}",
+            ("", *groups, "Behind", "Largest recall gap"),
+            cells,
+        )
 
 
 def _changes(versus: dict[str, Any], row: dict[str, Any]) -> str:
@@ -52,7 +64,24 @@ def print_figures(title: str, rows: Sequence[tuple[str, dict[str, Any]]], worst_
     columns |= {} if measure == "avg_gap" else {"avg_gap": "AVG gap"}
     columns |= {"worst_language_gap": "Worst language"} if worst_language else {}
     cells = [(name, row["checkpoint"], *(with_interval(row, key) for key in columns)) for name, row in rows]
-    print_table(title, ("", "Checkpoint", *columns.values()), cells)
+    header = ["", "Checkpoint", *columns.values()]
+    if (mix := rows[0][1]["class_mix"]) == "equal":
+        header, cells = (
+            [*header, _OBSERVED],
+            [(*own, _observed(row)) for own, (_, row) in zip(cells, rows, strict=True)],
+        )
+    print_table(title + MIX_TEXTS[mix], header, cells)
+
+
+def _observed(row: dict[str, Any]) -> str:
+    return f"{figure(row['observed']['wf1'])} / {figure(row['observed']['avg_gap'])}"
+
+
+def print_attributes(row: dict[str, Any], baseline: str = "ERM") -> None:
+    for name, own in ((name, Judged(**own)) for name, own in row["each"].items()):
+        versus = f", a change of {change(own.change)} from {baseline}" if own.change else ""
+        gap = f"{GAP_NAMES[row['measure']]} is {figure(own.gap)} ({interval(own.interval)}){versus}"
+        say(f"By {name}, the {gap}. {harm_text(own.harm)}")
 
 
 def _run_of(row: dict[str, Any]) -> str | None:
@@ -75,6 +104,8 @@ def print_front(result: dict[str, Any]) -> None:
         score: lambda row: with_interval(row, "score"),
         GAP_NAMES[result["measure"]]: lambda row: with_interval(row, "gap"),
     }
+    if result["class_mix"] == "equal":
+        columns[_OBSERVED] = _observed
     if "front_shares" in result:
         columns["On front"] = lambda row: "–" if row["front_share"] is None else f"{row['front_share']:.0%}"
         if result["head"]:
@@ -84,6 +115,7 @@ def print_front(result: dict[str, Any]) -> None:
     if any("lambda" in row for row in members + references):
         columns |= {"Lambda": lambda row: f"{row['lambda']:.3g}", "Settings": lambda row: settings_text(Point(**row))}
     among = f"{result['checkpoints']} checkpoints" + " and two linear heads" * bool(result["head"])
+    among += MIX_TEXTS[result["class_mix"]]
     title = f"The front: {len(members)} of {among}. These are dev figures, and so optimistic."
     print_table(title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references))
     if left_out := result.get("left_out"):
@@ -98,8 +130,9 @@ def print_front(result: dict[str, Any]) -> None:
         f"Hypervolume {result['hypervolume']:.1f}. "
         f"{len(result['collapsed'])} collapsed ({score} below {result['min_wf1']:.1f})."
     )
-    print_noise(result, "ERM's" if result["erm"] else "The first row's")
-    _print_groups([(row["checkpoint"], row) for row in members + references])
+    tested: dict[str, Any] = result["erm"] or next(iter(members), {})
+    print_noise(result, "ERM's" if result["erm"] else "The first row's", tested.get("intervals", {}).get("gap"))
+    print_groups([(row["checkpoint"], row) for row in members + references])
 
 
 def print_status(result: dict[str, Any]) -> None:
@@ -125,8 +158,13 @@ def print_selection(result: dict[str, Any]) -> None:
     if not result["checkpoint"]:
         return
     if result["versus_erm"] and result["checkpoint"] != result["erm"]["checkpoint"]:
-        say(f"Against ERM ({result['erm']['checkpoint']}): {_changes(result['versus_erm'], result)}.")
-    say(harm_text(Harm(**result["harm"])))
+        versus = {"score": result["versus_erm"]["score"]} if result["each"] else result["versus_erm"]
+        say(f"Against ERM ({result['erm']['checkpoint']}): {_changes(versus, result)}.")
+    if result["class_mix"] == "equal":
+        say(observed_text(Observed(**result["observed"])))
+    if not result["each"]:
+        say(harm_text(Harm(**result["harm"])))
+    print_attributes(result)
     say("Dev figures are optimistic. `raysearch confirm` tests this choice on unseen data.")
 
 
@@ -138,34 +176,3 @@ def print_comparison(result: dict[str, Any]) -> None:
     say(f"\nFirst minus second, in pairs: {_changes(result['difference'], result['first'])}.")
     say(f"The first, with its changes from the second. {harm_text(Harm(**result['harm']))}")
     print_noise(result, "")
-
-
-def print_confirmation(result: dict[str, Any]) -> None:
-    _print_alerts(result)
-    if result["tested"]:
-        rows = [("passed" if row["passed"] else "failed", row) for row in result["tested"]]
-        rows += [("ERM", result["erm"])] if result["erm"] else []
-        print_figures("On the test split, in the order tested", rows, result["rule"]["worst_language"])
-        _print_groups([(row["checkpoint"], row) for _, row in rows])
-    if seeds := result.get("seeds"):
-        figures = [(side, name) for side in ("chosen", "erm") for name in ("score", "gap")]
-        cells = [
-            (
-                run["seed"],
-                *(figure(run[side][name]) for side, name in figures),
-                "yes" if run["met_rule_on_dev"] else "no",
-            )
-            for run in seeds["runs"]
-        ]
-        cells += [(key, *(figure(seeds[side][name][key]) for side, name in figures), "") for key in ("mean", "sd")]
-        score = SCORES[result["rule"]["scored_by"]]
-        header = ("Seed", score, "Gap", f"ERM {score}", "ERM gap", "Met the rule on dev")
-        print_table("The same settings with other seeds, on the test split", header, cells)
-    say(f"\n{result['reason']}")
-    for note in (
-        result["tested"] and SIDES,
-        (result.get("resampling") or {}).get("note"),
-        result["warning"] and f"Warning: {result['warning']}",
-    ):
-        if note:
-            say(note)

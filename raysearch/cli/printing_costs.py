@@ -6,7 +6,7 @@ from rich.filesize import decimal as size
 
 from raysearch.cli.console import say
 from raysearch.cli.printing import print_table
-from raysearch.results.wording import confirmable_text, duration
+from raysearch.results.wording import GAP_NAMES, confirmable_text, duration
 
 
 def print_plan(plan: dict[str, Any]) -> None:
@@ -37,7 +37,7 @@ def print_plan(plan: dict[str, Any]) -> None:
     print_table("The plan. Nothing was trained or written.", ("", ""), rows)
     for note in plan["notes"]:
         say(f"Note: {note}")
-    say(confirmable_text(plan["smallest_confirmable_gap"]))
+    say(confirmable_text(plan["smallest_confirmable_gap"], GAP_NAMES[plan["measure"]]))
 
 
 def print_preflight(result: dict[str, Any]) -> None:

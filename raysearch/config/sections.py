@@ -31,6 +31,23 @@ Column = Annotated[str, BeforeValidator(lambda value: as_key(value) if isinstanc
 Label = Annotated[str, Lower]
 
 
+def _attribute(value: Any) -> Any:
+    """The cuts of `snr:-5,10` keep their signs."""
+    if not isinstance(value, str) or re.fullmatch(r"-\d[\d.]*", value):
+        return value
+    cuts = re.fullmatch(r"(.+?)\s*:([-\d.,\s]+)", value)
+    return f"{as_key(cuts[1])}:{''.join(cuts[2].split())}" if cuts else as_key(value)
+
+
+def _unset_by(*words: str) -> BeforeValidator:
+    """People write `off` or `all` where they mean null."""
+    return BeforeValidator(lambda value: None if str(value).strip().lower() in words else value)
+
+
+Attribute = Annotated[str, BeforeValidator(_attribute)]
+Off = _unset_by("off", "none", "no")
+
+
 def _one_of(choices: Collection[str], aliases: dict[str, str] | None = None, own: str = "") -> BeforeValidator:
     """With `own`, which says what it must name, an import path is a choice too."""
 
@@ -67,18 +84,20 @@ class Data(Section):
     manifest: Annotated[list[str], Listed] = []
     root: str | None = None
     columns: dict[Column, str | None] = {}  # by what a column is taken for, its header; None drops the column
-    group: Annotated[list[Column], Listed, Field(min_length=1)] = ["gender"]
-    stratum: Annotated[list[Column], Listed, Field(min_length=1)] = ["language"]
-    labels: Annotated[list[Label], Field(min_length=2)] | None = None
+    group: Annotated[list[Attribute], Listed, Field(min_length=1)] = ["gender"]
+    stratum: Annotated[list[Attribute], Listed, Field(min_length=1)] = ["language"]
+    labels: Annotated[Annotated[list[Label], Field(min_length=2)] | None, _unset_by("all")] = None
     label_map: dict[Label, Label] = {}
+    group_map: dict[Label, Label] = {}  # a key may name its column, as `gender:0` does
     train_group: Label | None = None
     swap_words: dict[Label, str] = {}
     split_seed: int = Field(0, ge=0)
     split_shares: SplitShares = SplitShares()
-    folds: int | Column | None = None  # how many to draw, or the column that gives them
+    folds: Annotated[int | Column | None, Off] = None  # how many to draw, or the column that gives them
     min_seconds: float = Field(0.1, ge=0.05)
     max_seconds: float = Field(MAX_CLIP_SECONDS, ge=1, le=MAX_CLIP_SECONDS)
     long_clips: Annotated[Literal["truncate", "skip"], Lower] = "truncate"
+    speech_only: bool = True
     max_unusable: float = Field(0.05, ge=0, le=1)
 
     @field_validator("folds")
@@ -107,7 +126,7 @@ class Lora(Section):
     @field_validator("targets")
     @classmethod
     def _are_names_of_layers(cls, value: str | None) -> str | None:
-        if value in (None, "all-linear"):
+        if value is None or value.lower() in ("all", "all-linear"):
             return None
         names = sorted({name.strip() for name in str(value).split(",")})
         if not all(re.fullmatch(r"[\w.]+", name) for name in names):
@@ -122,7 +141,7 @@ class Model(Section):
     encoder_layers: Annotated[int | str | None, BeforeValidator(_joined)] = None
     window_seconds: int = Field(10, ge=1, le=30)
     lm: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    lm_layers: int | None = Field(2, ge=1)
+    lm_layers: Annotated[int | None, Field(ge=1), _unset_by("all")] = 2
     # Whether trials start from the linear head, or have it beside them. `alone` is what its own checkpoints have.
     linear_head: Annotated[Literal["start", "reference", "alone"] | None, Lower] = None
     audio_tokens: int = Field(3, ge=1, le=128)
@@ -186,9 +205,9 @@ class Train(Section):
     warmup_steps: int = Field(0, ge=0)
     gender_swap: float = Field(0.0, ge=0, le=1)
     eval_every: int | None = Field(None, ge=1)
-    patience: int | None = Field(5, ge=1)
+    patience: Annotated[int | None, Field(ge=1), Off] = 5
     seed: int = Field(0, ge=0)
-    weight_average: float | str | None = None
+    weight_average: Annotated[float | str | None, Off] = None
 
     @field_validator("weight_average")
     @classmethod
@@ -212,7 +231,7 @@ class _WithOwnSettings(Section):
 def _objective_section() -> Any:
     """`mode`, when it begins to act, and the settings of every objective. A trial reads those of its own mode."""
     fields: dict[str, Any] = {"mode": (Annotated[str, _one_of(OBJECTIVES, own="Class")], "adaptive")}
-    fields["branch_at"] = (float | None, Field(None, gt=0, lt=1))
+    fields["branch_at"] = (Annotated[float | None, Field(gt=0, lt=1), Off], None)
     for kind in OBJECTIVES.values():
         for name, field in kind.Settings.model_fields.items():
             if repr(fields.setdefault(name, (field.annotation, field))[1]) != repr(field):
@@ -229,11 +248,12 @@ class Search(Section):
     seed: int = Field(0, ge=0)
     score: Annotated[str, _one_of(SCORES, SCORE_ALIASES)] = "wf1"
     gap: Annotated[str, _one_of(MEASURES, MEASURE_ALIASES, own="function")] = "avg_gap"
+    class_mix: Annotated[Literal["observed", "equal"], Lower] = "observed"
     select: Annotated[Literal["knee", "no_cost"], Lower] = "knee"
     include: list[dict[str, Any]] = []
     warm_start: Annotated[list[str], Listed] = []  # specs of version 1 may have it. It does nothing
     min_wf1: float | None = Field(None, ge=0, le=100)
-    max_hours: float | None = Field(None, gt=0)
+    max_hours: Annotated[float | None, Field(gt=0), Off] = None
     early_stopping: bool | None = None  # unset: of sampled trials, and not of listed ones
     share: bool = True
     prune: bool = True

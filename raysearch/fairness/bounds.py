@@ -25,6 +25,7 @@ class Gap:
     noise: np.ndarray  # [resamples, parts, groups]: each resample's rates minus the observed ones
     unseen: float = 0.0  # what could hide in so few utterances even if no resample differs
     of_all_pairs: bool = False  # a part's width is then the mean difference of two groups, and its signs follow ranks
+    ceiling: float = 100.0  # of the measure's range
 
     def _width(self, rates: np.ndarray) -> np.ndarray:
         return mean_difference(rates) if self.of_all_pairs else spread(rates, axis=-1)
@@ -46,7 +47,7 @@ class Gap:
         return self._width(np.where(np.isnan(self.rates), np.nan, self.noise))
 
     def upper(self, z: float) -> float:
-        return max(self._climb(z, 0.0), self.value + self.unseen)
+        return max(min(max(self._climb(z, 0.0), self.value + self.unseen), self.ceiling), self.value)
 
     def _climb(self, z: float, shared_noise: np.ndarray | float) -> float:
         """The largest, over signs, of the signed mean plus `z` standard errors. The true signs are among them.
@@ -87,7 +88,7 @@ class Gap:
         parts = len(other.rates)
         signed = float((other_signs * np.nan_to_num(other.rates)).sum() / parts)
         bound = self._climb(z, -(other_signs * other.noise).sum(axis=(1, 2)) / parts) - signed + flattery
-        return max(bound, self.value - other.value + self.unseen)
+        return min(max(bound, self.value - other.value + self.unseen), max(self.ceiling, self.value))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# A group is too small to measure if it has fewer utterances than this, and under this share of its language's largest.
+FEW_UTTERANCES, SMALL_SHARE = 30, 0.1
+
 
 def code(values: Sequence[str], names: Sequence[str]) -> np.ndarray:
     """Each value's position in `names`; anything else gets `len(names)`."""
@@ -38,6 +41,19 @@ class Cells:
 
     def take(self, rows: np.ndarray) -> "Cells":
         return Cells(self.languages, self.groups, self.language[rows], self.group[rows])
+
+    def too_small(self) -> np.ndarray:
+        """[languages, groups]: where a few rows would decide a gap by their luck."""
+        sizes = self.sums()[:, :-1]
+        return (sizes > 0) & (sizes < np.minimum(FEW_UTTERANCES, SMALL_SHARE * sizes.max(axis=1, initial=0))[:, None])
+
+    def measurable(self) -> "Cells":
+        """With the groups that are too small as unknown."""
+        is_small = np.pad(self.too_small(), ((0, 0), (0, 1)))[self.language, self.group]
+        return Cells(self.languages, self.groups, self.language, np.where(is_small, len(self.groups), self.group))
+
+    def name(self, language: int, group: int) -> str:
+        return self.groups[group] + f" in {self.languages[language]}" * (len(self.languages) > 1)
 
     def label_counts(self, label: np.ndarray, labels: int) -> np.ndarray:
         """[languages, groups + 1, labels]"""

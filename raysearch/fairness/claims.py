@@ -13,6 +13,7 @@ from raysearch.fairness.intervals import LEVEL, Estimate
 from raysearch.schema import Record
 
 Candidate = TypeVar("Candidate")
+_NO_TIE = ("gap_minus_erm", "behind_drop")  # "smaller" and "gains" have the limit 0, which a tie does not meet
 
 
 class Bound(Record):
@@ -22,11 +23,12 @@ class Bound(Record):
     value: float
     upper: float
     limit: float
+    attribute: str | None = None  # whose groups it is about, in a claim on several
+    group: str | None = None  # if it is about one alone
 
     @property
     def holds(self) -> bool:
-        # "Smaller than ERM's" has the limit 0, and is not met by a tie.
-        return self.upper < self.limit - 1e-9 if self.figure == "gap_minus_erm" else self.upper <= self.limit
+        return self.upper < self.limit - 1e-9 if self.figure in _NO_TIE else self.upper <= self.limit
 
     @property
     def margin(self) -> float:
@@ -75,6 +77,13 @@ def wf1_drop_at_most(estimate: Estimate, erm: Estimate, limit: float) -> Bound:
 def group_drops_at_most(estimate: Estimate, erm: Estimate, limit: float, every_language: bool = False) -> Bound:
     drops = erm.group_wf1s(every_language) - estimate.group_wf1s(every_language)
     return _drops_at_most("group_drop", drops, estimate.resampler.group_quantile(LEVEL), limit)
+
+
+def group_gains(estimate: Estimate, erm: Estimate, group: str) -> Bound:
+    """The group is named from dev."""
+    drops = (erm.group_wf1s() - estimate.group_wf1s())[:, [estimate.outcomes.cells.groups.index(group)]]
+    bound = _drops_at_most("behind_drop", drops, estimate.resampler.group_quantile(LEVEL), 0)
+    return bound.model_copy(update={"group": group})
 
 
 def until_one_fails(

@@ -3,9 +3,11 @@
 import numpy as np
 
 from raysearch.fairness.intervals import LEVEL, Difference, Estimate, Interval
+from raysearch.fairness.measures import measure_of
+from raysearch.fairness.metrics import group_behind
 from raysearch.schema import Record
 
-SMALL_GAP = 5.0  # points of AVG gap that a reader would take for little
+SMALL_GAP = 5.0  # points of a gap that a reader would take for little
 # A gap has shrunk by levelling down if the group ahead lost a point, and the other gained under this share of that.
 _GAIN_SHARE = 0.2
 
@@ -28,9 +30,10 @@ class RecallGap(Record):
 
 class Harm(Record):
     groups: dict[str, GroupStanding]
-    behind: str | None
+    behind: str | None  # at an equal class mix, whatever the mix of the figures
     recall_gap: RecallGap | None  # the largest
     alerts: list[str]  # to be said before anything else
+    levelled_down: bool = False  # if so, the first alert says how
 
 
 def _standings(estimate: Estimate, other: Estimate | None) -> dict[str, GroupStanding]:
@@ -85,17 +88,18 @@ def _levelled_down(estimate: Estimate, other: Estimate, groups: dict[str, GroupS
     if changes[ahead] > -1 or changes[behind] > _GAIN_SHARE * -changes[ahead]:
         return []
     return [
-        f"The gap is smaller than {name}'s only because the better-served group got worse: W-F1 changed by "
-        f"{changes[ahead]:+.1f} for {ahead}, and by {changes[behind]:+.1f} for {behind}."
+        f"The {measure_of(estimate.measure).title} is smaller than {name}'s only because the better-served group got "
+        f"worse: W-F1 changed by {changes[ahead]:+.1f} for {ahead}, and by {changes[behind]:+.1f} for {behind}."
     ]
 
 
 def harm_of(estimate: Estimate, other: Estimate | None, name: str = "ERM") -> Harm:
     groups, recall = _standings(estimate, other), _largest_recall_gap(estimate)
-    figures = {group: own.wf1 for group, own in groups.items()}
+    levelled = _levelled_down(estimate, other, groups, name) if other else []
     return Harm(
         groups=groups,
-        behind=min(figures, key=figures.__getitem__) if len(set(figures.values())) > 1 else None,
+        behind=group_behind(estimate.outcomes),
         recall_gap=recall,
-        alerts=_hidden_in_the_mean(estimate, recall) + (_levelled_down(estimate, other, groups, name) if other else []),
+        alerts=levelled + _hidden_in_the_mean(estimate, recall),
+        levelled_down=bool(levelled),
     )

@@ -1,6 +1,8 @@
 """One model's figures with their uncertainty, and its paired differences from another."""
 
 import functools
+import zlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from scipy import special
 
 from raysearch.fairness.bounds import Gap, Widest
 from raysearch.fairness.cells import Cells
+from raysearch.fairness.class_mix import with_one_row_in_doubt
 from raysearch.fairness.measures import SCORES, measure_of, ratio
 from raysearch.fairness.metrics import (
     FIGURES,
@@ -51,8 +54,11 @@ class Estimate:
     def __init__(self, outcomes: Outcomes, resampler: Resampler, measure: str = "avg_gap", score: str = "wf1") -> None:
         self.outcomes, self.resampler, self.measure, self.score = outcomes, resampler, measure, score
         self._meant = {"gap": measure, "score": score}
+        resamples = resampler.bootstrap(outcomes)
+        if outcomes.class_mix == "equal":
+            resamples = with_one_row_in_doubt(resamples, outcomes.sizes(), zlib.crc32(outcomes.prediction.tobytes()))
         # Row 0 is what was observed; the others are the resamples.
-        self._counts = np.concatenate([outcomes.counts()[None], resampler.bootstrap(outcomes)])
+        self._counts = np.concatenate([outcomes.counts()[None], resamples])
         self._figure = functools.cache(functools.partial(language_figure, self._counts, classes=outcomes.classes))
         self._sizes = outcomes.cells.sums()
         self._z = resampler.quantile(_EACH_SIDE)
@@ -76,14 +82,15 @@ class Estimate:
         if name == "worst_recall_gap":
             wanted = self.outcomes.cells.languages[languages]
             return Widest([gap for (language, _), gap in self.recall_gaps().items() if language in wanted])
-        if is_parity := bool(measure_of(name).rates):
+        if (measure := measure_of(name)).rates:
             counts = self._counts[:, :, languages][:, :, defined]
             parts = _parity_parts(parity_rates(counts, name, self.outcomes.classes))
         else:
             which = list(range(len(GAPS))) if name == "avg_gap" else [GAPS.index(name)]
             rates = np.moveaxis(self._rates[:, languages][:, defined][..., which], -1, -2)
             parts = rates.reshape(len(rates), -1, rates.shape[-1])
-        return _gap(parts, self._sizes[languages, :-1][defined], is_parity)
+        gap = _gap(parts, self._sizes[languages, :-1][defined], bool(measure.rates) and measure.of_all_pairs)
+        return gap and replace(gap, ceiling=100.0 * (len(self.outcomes.classes) if measure.sums_classes else 1))
 
     def language_gaps(self, name: str = "gap", languages: slice = _EVERY_LANGUAGE) -> list[Gap | Widest]:
         rows = range(len(self.outcomes.cells.languages))[languages]
@@ -160,7 +167,7 @@ class Estimate:
 
     def recall_gaps(self) -> dict[tuple[str, str], Gap]:
         """By language and class, where two groups have the class."""
-        recalls, sizes = class_recalls(self._counts), self._counts[0, 0, :, :-1]
+        recalls, sizes = class_recalls(self._counts), self.outcomes.sizes()[:, :-1]
         gaps = {
             (language, label): _gap(recalls[:, row, None, :, column], sizes[row, None, :, column])
             for row, language in enumerate(self.outcomes.cells.languages)
@@ -208,17 +215,18 @@ def smallest_confirmable_gap(
     speakers: list[str],
     lines: list[str],
     measure: str = "avg_gap",
+    class_mix: str = "observed",
     accuracy: float = 0.6,
 ) -> float | None:
     """The limit that a model blind to the group, of this accuracy, would be confirmed under half the time."""
-    truth = Outcomes.of(cells, labels, labels)
-    resampler = Resampler(cells, truth.label, speakers, lines, resamples=200)
+    truth = Outcomes.of(cells, labels, labels, class_mix)
+    resampler = Resampler(truth.cells, truth.label, speakers, lines, resamples=200)
     random, classes = np.random.default_rng(0), max(len(truth.classes), 2)
     bounds = []
     for _ in range(21 if len(labels) < 30_000 else 3):
         wrong = (truth.label + random.integers(1, classes, len(labels))) % classes
         guesses = np.where(random.random(len(labels)) < accuracy, truth.label, wrong)
-        gap = Estimate(Outcomes(cells, truth.classes, truth.label, guesses), resampler, measure).gap()
+        gap = Estimate(replace(truth, prediction=guesses), resampler, measure).gap()
         if gap is None:
             return None
         bounds.append(gap.upper(resampler.quantile(LEVEL)))

@@ -1,7 +1,7 @@
 """The two axes of a search: the scores that it can maximise, and the gaps that it can minimise.
 
 A gap that the paper does not have is a function from the groups' counts to the rates that it compares. It is the mean
-difference between two groups, and intervals, the noise floor and claims follow from that form.
+difference between two groups, or between the top and the bottom one. Intervals, the noise floor and claims follow.
 """
 
 from collections.abc import Callable, Sequence
@@ -59,6 +59,7 @@ class Measure:
     is_of_the_worst_language: bool = False  # and not the mean over languages
     reference_gap: float = REFERENCE_GAP
     sums_classes: bool = False  # so it runs to 100 times their number
+    of_all_pairs: bool = True  # such a mean shrinks as groups that are alike are added
 
 
 MEASURES = {
@@ -69,12 +70,14 @@ MEASURES = {
     "acc_gap": Measure("accuracy gap"),
     "worst_language_gap": Measure("largest AVG gap", is_of_the_worst_language=True),
     "worst_recall_gap": Measure("largest recall gap", is_of_the_worst_language=True, reference_gap=100),
+    "mean_recall_gap": Measure("mean recall gap", _recalls, of_all_pairs=False),
     "statistical_parity": Measure("statistical-parity gap", _answer_shares),
     "equal_opportunity": Measure("equal-opportunity gap", _recalls),
     "overall_accuracy_equality": Measure("accuracy-equality gap", _summed_recalls, sums_classes=True),
 }
 MEASURE_ALIASES = {"worst_language": "worst_language_gap", "largest_recall_gap": "worst_recall_gap"}
-PARITIES = [name for name, measure in MEASURES.items() if measure.rates]
+PARITIES = [name for name, measure in MEASURES.items() if measure.rates and measure.of_all_pairs]
+OF_RECALLS = ("mean_recall_gap", "worst_recall_gap", "equal_opportunity", "overall_accuracy_equality", "tpr_gap")
 
 
 def _own_rates(name: str, counts: Confusion) -> np.ndarray:

@@ -5,18 +5,19 @@ that a thousand resamples cost one call.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from raysearch.fairness.cells import Cells, code
+from raysearch.fairness.class_mix import at_equal_mix, shared_classes
 from raysearch.fairness.measures import PARITIES, SCORES, Confusion, measure_of, ratio
 from raysearch.schema import Record
 
 RATES = ("tpr", "fpr", "wf1", "acc")
 GAPS = tuple(f"{rate}_gap" for rate in RATES)
-FIGURES = (*SCORES, *GAPS, "avg_gap", *PARITIES)
+FIGURES = (*SCORES, *GAPS, "avg_gap", "mean_recall_gap", *PARITIES)
 COMPARABLE = "Groups can be compared if two of them have at least two emotions each, and all share one."
 
 
@@ -45,8 +46,21 @@ class LanguageFigures(Figures):
     recall_gaps: dict[str, float | None]
 
 
+class Observed(Record):
+    """The paper's two figures, with every row counted once."""
+
+    wf1: float
+    avg_gap: float | None
+
+
 class Metrics(Figures):
     scored_by: str
+    measure: str
+    class_mix: str  # of every figure but those under `observed`
+    observed: Observed
+    behind: str | None  # the group with the lowest W-F1 at an equal class mix
+    too_small: list[str]  # cells that count for the score, and for no gap
+    unweighed: list[str]  # classes that a cell lacks
     worst_language: str | None
     worst_language_gap: float | None
     worst_recall_gap: float | None
@@ -61,27 +75,53 @@ class Outcomes:
     classes: list[str]
     label: np.ndarray  # [utterances]
     prediction: np.ndarray  # [utterances]; `len(classes)` for an answer that is no true label
+    class_mix: str = "observed"
+    too_small: Sequence[str] = ()  # cells whose rows now have the unknown group
 
     @classmethod
-    def of(cls, cells: Cells, labels: Sequence[str], predictions: Sequence[str]) -> "Outcomes":
-        classes = sorted(set(labels))
-        return cls(cells, classes, code(labels, classes), code(predictions, classes))
+    def of(
+        cls, cells: Cells, labels: Sequence[str], predictions: Sequence[str], class_mix: str = "observed"
+    ) -> "Outcomes":
+        classes, sizes = sorted(set(labels)), cells.sums()
+        small = [f"{cells.name(*cell)} ({sizes[*cell]:.0f})" for cell in np.argwhere(cells.too_small())]
+        return cls(cells.measurable(), classes, code(labels, classes), code(predictions, classes), class_mix, small)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
-        """Of the counts: [true / predicted / correct, languages, groups + 1, classes + 1]."""
-        return (3, *self.cells.shape, len(self.classes) + 1)
+        """Of the tally: [true / predicted / correct, languages, groups + 1, classes + 1].
+
+        Weights go by the true class, so at an equal mix the first axis is that, and the last is the answer.
+        """
+        size = len(self.classes) + 1
+        return (size if self.class_mix == "equal" else 3, *self.cells.shape, size)
 
     def entries(self) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of an utterance and the position, in the flattened counts, to which it adds one."""
+        """Pairs of an utterance and the position, in the flattened tally, to which it adds one."""
         _, languages, groups, classes = self.shape
         size, start = languages * groups * classes, self.cells.index * classes
         rows, hit = np.arange(len(self.label)), self.label == self.prediction
+        if self.class_mix == "equal":
+            return rows, self.label * size + start + self.prediction
         true, predicted = start + self.label, size + start + self.prediction
         return np.concatenate([rows, rows, rows[hit]]), np.concatenate([true, predicted, 2 * size + true[hit]])
 
+    def weighed(self, tallies: np.ndarray) -> np.ndarray:
+        """The counts: [..., true / predicted / correct, languages, groups + 1, classes + 1]."""
+        return at_equal_mix(tallies) if self.class_mix == "equal" else tallies
+
     def counts(self) -> np.ndarray:
-        return np.bincount(self.entries()[1], minlength=np.prod(self.shape)).reshape(self.shape).astype(float)
+        tally = np.bincount(self.entries()[1], minlength=np.prod(self.shape))
+        return self.weighed(tally.reshape(self.shape).astype(float))
+
+    def sizes(self) -> np.ndarray:
+        """[languages, groups + 1, classes + 1]: the utterances of each true class."""
+        return self.cells.label_counts(self.label, len(self.classes) + 1)
+
+    def unweighed(self) -> list[str]:
+        """Each class that a group lacks, where another group of its language has it."""
+        sizes = self.sizes()[:, :-1]
+        lacking = (sizes == 0) & sizes.any(axis=-1, keepdims=True) & sizes.any(axis=-2, keepdims=True)
+        return [f"{self.classes[label]} for {self.cells.name(*cell)}" for *cell, label in np.argwhere(lacking)]
 
 
 def defined_mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
@@ -108,7 +148,7 @@ def group_rates(counts: np.ndarray) -> np.ndarray:
     true, predicted, correct = np.moveaxis(counts[..., :-1, :], -4, 0)
     total = true.sum(axis=-1, keepdims=True)
     # The macro means are over the classes that every group of the language has.
-    shared = ((true > 0) | (total == 0)).all(axis=-2, keepdims=True)
+    shared = shared_classes(true)
     tpr = defined_mean(np.where(shared, ratio(correct, true), np.nan))
     fpr = defined_mean(np.where(shared, ratio(predicted - correct, total - true), np.nan))
     return np.stack([100 * tpr, 100 * fpr, *_wf1_and_acc(true, predicted, correct)], axis=-1)
@@ -154,8 +194,9 @@ def language_figure(counts: np.ndarray, name: str, classes: Sequence[str] = ()) 
     """A score or a measure: [..., languages]."""
     if name in SCORES:
         return _score(counts, name)
-    if measure_of(name).rates:
-        return defined_mean(mean_difference(parity_rates(counts, name, classes)))
+    if (measure := measure_of(name)).rates:
+        rates = parity_rates(counts, name, classes)
+        return defined_mean(mean_difference(rates) if measure.of_all_pairs else spread(rates, axis=-1))
     if name == "worst_recall_gap":
         return np.fmax.reduce(spread(class_recalls(counts), axis=-2), axis=-1)
     gaps = spread(group_rates(counts), axis=-2)
@@ -170,11 +211,22 @@ def number(value: Any) -> Any:
     return float(value) if np.isfinite(value) else None
 
 
+def group_behind(outcomes: Outcomes) -> str | None:
+    """Always at an equal class mix: as observed, a group with few hard rows would seem to be ahead."""
+    figures = group_wf1s(group_rates(replace(outcomes, class_mix="equal").counts()))
+    return outcomes.cells.groups[np.nanargmin(figures)] if spread(figures, axis=-1) > 1e-6 else None
+
+
+def as_observed(outcomes: Outcomes) -> Observed:
+    counts = replace(outcomes, class_mix="observed").counts()
+    return Observed(**{name: number(defined_mean(language_figure(counts, name))) for name in Observed.model_fields})
+
+
 def summarise(outcomes: Outcomes, measure: str = "avg_gap", score: str = "wf1") -> Metrics:
     counts = outcomes.counts()
     figures, rates = {name: language_figure(counts, name) for name in FIGURES}, group_rates(counts)
     figures |= {"score": figures[score], "gap": language_figure(counts, measure, outcomes.classes)}
-    sizes = counts[0].sum(axis=-1).astype(int)
+    sizes = outcomes.cells.sums().astype(int)
     recall_gaps = spread(class_recalls(counts), axis=-2)
     languages = {}
     for row, language in enumerate(outcomes.cells.languages):
@@ -197,6 +249,12 @@ def summarise(outcomes: Outcomes, measure: str = "avg_gap", score: str = "wf1") 
     return Metrics(
         **{name: number(over_languages(own, measure if name == "gap" else name)) for name, own in figures.items()},
         scored_by=score,
+        measure=measure,
+        class_mix=outcomes.class_mix,
+        observed=as_observed(outcomes),
+        behind=group_behind(outcomes),
+        too_small=outcomes.too_small,
+        unweighed=outcomes.unweighed(),
         count=len(outcomes.label),
         worst_language=None if worst is None else outcomes.cells.languages[worst],
         worst_language_gap=None if worst is None else gaps[worst],
@@ -213,9 +271,9 @@ def languages_with_a_gap(cells: Cells, labels: Sequence[str], measure: str = "av
     return [language for language, gap in zip(cells.languages, gaps, strict=True) if not np.isnan(gap)]
 
 
-def guessing_wf1(cells: Cells, labels: Sequence[str], score: str = "wf1") -> float:
+def guessing_wf1(cells: Cells, labels: Sequence[str], score: str = "wf1", class_mix: str = "observed") -> float:
     """The score of a model that ignores its input: the commonest class, or draws by the class shares."""
-    true = Outcomes.of(cells, labels, labels).counts()[0].sum(axis=1)
+    true = Outcomes.of(cells, labels, labels, class_mix).counts()[0].sum(axis=1)
     shares = ratio(true, true.sum(axis=1, keepdims=True))
     top = shares.max(axis=1)
     if score == "wf1":

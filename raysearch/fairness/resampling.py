@@ -9,18 +9,23 @@ from scipy import sparse, special
 from raysearch.errors import UserError
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import Outcomes
+from raysearch.fairness.speakers import MIN_EFFECTIVE_SPEAKERS, effective_number
 from raysearch.schema import Record
 
-MIN_EFFECTIVE_SPEAKERS = 5
 RESAMPLES = 1000
 MAX_COUNTS = 20_000  # of cells times labels
 _ALL_COUNTS = 2_000_000  # of all resamples together; a large table gets fewer
 _BLOCK = 2**23  # resamples times units that are held at once
 
 
-def effective_number(sizes: np.ndarray) -> float:
-    """1 / the sum of squared shares: how many equal speakers would say as much."""
-    return float(sizes.sum() ** 2 / np.square(sizes).sum())
+def too_many_counts(cells: Cells, classes: int) -> str | None:
+    languages, groups = cells.shape
+    if (counts := languages * groups * (classes + 1)) <= MAX_COUNTS:
+        return None
+    return (
+        f"{groups - 1} groups in {languages} strata with {classes} labels are {counts:,} counts, and intervals "
+        f"are limited to {MAX_COUNTS:,}. Merge groups or labels."
+    )
 
 
 def _numbered(keys: Sequence[object]) -> np.ndarray:
@@ -50,12 +55,10 @@ class Resampler:
         resamples: int = RESAMPLES,
         seed: int = 0,
     ) -> None:
-        (languages, groups), classes = cells.shape, int(label.max(initial=0)) + 1
-        if (counts := languages * groups * (classes + 1)) > MAX_COUNTS:
-            raise UserError(
-                f"{groups - 1} groups in {languages} strata with {classes} labels are {counts:,} counts, and intervals "
-                f"are limited to {MAX_COUNTS:,}. Merge groups or labels. A column such as age may need bands."
-            )
+        classes = int(label.max(initial=0)) + 1
+        if refusal := too_many_counts(cells, classes):
+            raise UserError(refusal)
+        counts = int(np.prod(cells.shape)) * (classes + 1)
         self.resamples, self._seed = min(resamples, max(_ALL_COUNTS // counts, 200)), seed
         cell, speaker = cells.index, _numbered(speakers)  # an unknown speaker counts as one
         known = [cell == value for value in np.unique(cell[cells.group < len(cells.groups)])]
@@ -115,16 +118,16 @@ class Resampler:
         return list(self._draw_weights()) if len(self._group) * self.resamples <= _BLOCK else None
 
     def _unit_counts(self, outcomes: Outcomes) -> sparse.csr_array:
-        """[flattened counts, units]"""
+        """[flattened tally, units]"""
         rows, positions = outcomes.entries()
         shape = (int(np.prod(outcomes.shape)), len(self._group))
         return sparse.csr_array((np.ones(len(rows)), (positions, self._unit[rows])), shape=shape)
 
     def bootstrap(self, outcomes: Outcomes) -> np.ndarray:
-        """The counts of each resample: [resamples, *outcomes.shape]."""
+        """The counts of each resample, weighed by its own class shares."""
         per_unit = self._unit_counts(outcomes)
         blocks = [(per_unit @ weights).T for weights in self._kept_weights or self._draw_weights()]
-        return np.concatenate(blocks).reshape(-1, *outcomes.shape)
+        return outcomes.weighed(np.concatenate(blocks).reshape(-1, *outcomes.shape))
 
     def shuffled(self, outcomes: Outcomes) -> np.ndarray:
         """The counts with groups shuffled among whole speakers, or within language and true class."""
@@ -140,4 +143,4 @@ class Resampler:
                 group[units] = random.permuted(group[units], axis=0)
             by_group = [(per_unit @ (group == g).astype(float)).T for g in range(self._known + 1)]
             blocks.append(np.stack([part.reshape(size, kinds, languages, classes) for part in by_group], axis=3))
-        return np.concatenate(blocks)
+        return outcomes.weighed(np.concatenate(blocks))

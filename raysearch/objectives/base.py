@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Self, final
 
 import numpy as np
-from pydantic import Field, computed_field
+from pydantic import Field, computed_field, model_validator
 
+from raysearch.fairness.metrics import Observed
 from raysearch.objectives.skew import SkewSettings
 from raysearch.schema import Record
 
@@ -29,11 +30,19 @@ class Evaluation(Record):
     avg_gap: float | None
     gap: float | None  # by the measure that the search minimises
     measure: str
+    class_mix: str = "observed"  # of the scores and the gaps
+    observed: Observed
     worst_language_gap: float | None
     worst_recall_gap: float | None
     loss_gap: float | None
     dev_loss: float
     train_loss: float
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unweighed_is_observed(cls, fields: Any) -> Any:
+        is_plain = isinstance(fields, dict) and fields.get("class_mix", "observed") == "observed"
+        return {"observed": {name: fields.get(name) for name in Observed.model_fields}} | fields if is_plain else fields
 
     @computed_field  # type: ignore[prop-decorator]
     @property

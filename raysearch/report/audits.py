@@ -63,7 +63,7 @@ class Baseline(Metrics):
 
 def baseline_rows(results: Results) -> list[Baseline]:
     tables = results.run.baselines()
-    evidence, rows = Evidence.of_dev(results.run, tables.__getitem__), []
+    evidence, rows = Evidence.of_dev(results.run, tables.__getitem__, results.dev.view), []
     for name, table in tables.items():
         unparsed = 100 * table["prediction"].to_pylist().count("") / len(table)
         intervals = evidence.estimate(name).intervals()

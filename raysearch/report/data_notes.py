@@ -5,7 +5,7 @@ from raysearch.corpus.problems import Problem
 
 _PERSONAL_COLUMNS = {"speaker", "id", "audio", "transcript"}
 _OF_NO_ONE = {"unknown_group", "no_speakers", "no_agreement", "unseen_label", "drawn_splits", "use_folds"}
-_OF_CELLS = {"one_speaker", "few_speakers", "few_utterances", "one_group", "few_emotions", "label_skew"}
+_OF_CELLS = {"one_speaker", "few_speakers", "few_utterances", "one_group", "few_emotions", "label_skew", "bands"}
 _COUNTED = {
     "shared_speakers": "{} speaker(s) are in more than one split or fold, so figures may not hold for new voices.",
     "identical_audio": "{} clip(s) are in more than one split, which flatters the figures.",

@@ -3,14 +3,16 @@
 import jinja2
 
 from raysearch.config.sections import ON_ANY_ENCODER
-from raysearch.errors import some
+from raysearch.corpus.utterances import in_split
 from raysearch.fairness.measures import SCORES
 from raysearch.report.data_notes import cells_name_people, public_text
 from raysearch.report.table_formats import Table, markdown_text
 from raysearch.results import wording
-from raysearch.results.evidence import AssessedMetrics
+from raysearch.results.claims import sentences
+from raysearch.results.claims.scope import Scope
+from raysearch.results.claims.standing import as_it_stands
+from raysearch.results.evidence import AssessedMetrics, Evidence
 from raysearch.results.results import Results
-from raysearch.results.verdicts import Verdict
 from raysearch.runs.exported import ExportInfo
 
 _TEMPLATES = jinja2.Environment(
@@ -20,9 +22,25 @@ _TEMPLATES.filters["text"] = markdown_text  # for all that a user has written
 _GROUP_FIGURES = {"count": "Utterances", "wf1": "W-F1", "acc": "Accuracy", "tpr": "TPR", "fpr": "FPR"}
 
 
-def _caveats(verdict: Verdict) -> list[str]:
-    """A stored verdict may list the speakers that its splits share."""
-    return [text.replace(f" ({some(verdict.shared_speakers)})", "") for text in verdict.caveats]
+def _tried(results: Results) -> list[str]:
+    """A sentence for each use of unseen clips, by this run or by one that it started from."""
+    lines = []
+    for use in results.run.test.uses():
+        verdict = as_it_stands(use, results.run) if use.command == "confirm" and use.result else None
+        if verdict and verdict.tested:
+            lines.append(sentences.headline(verdict))
+        elif use.claim:
+            lines.append(f"A test that {'was cut short' if verdict else 'another run made'}: {use.claim}.")
+        else:
+            lines.append(f"The command {use.command} looked at them.")
+    return lines
+
+
+def _lost(results: Results) -> list[str]:
+    run = results.run
+    if not (run.test.lost() and in_split(run.utterances, "test")) or cells_name_people(results.spec.data):
+        return []
+    return Scope(run.utterances, Evidence.of_stored_test(run), run.test.lost(), 0).losses()
 
 
 def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_models: list[str]) -> str:
@@ -46,6 +64,9 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         row=results.assessed(row),
         choice=results.choice,
         verdicts=results.verdicts(row),
+        tried=_tried(results),
+        lost=[] if results.verdicts(row) else _lost(results),
+        sentences=sentences,
         dev=dev,
         data=data,
         wording=wording,
@@ -54,7 +75,6 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         base_models=list(dict.fromkeys(base_models)),
         hub_models=[name for name in dict.fromkeys(base_models) if not name.startswith(("/", "."))],
         shows_cells=not cells_name_people(results.spec.data),
-        caveats=_caveats,
         note=lambda problem: public_text(problem, results.spec.data),
         counts=Table(["Split", "Language", "Group", "Utterances", "Speakers"], counts),
         by_language=Table(["Language", *names.values()], by_language),

@@ -1,20 +1,26 @@
 """The report: one HTML file that opens offline, also while the search is running."""
 
+import re
 from typing import Any
 
 import jinja2
 import numpy as np
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from raysearch import __version__, user_code
+from raysearch.corpus.values.bands import column_of
 from raysearch.fairness.measures import SCORES
-from raysearch.fairness.metrics import Outcomes
+from raysearch.fairness.metrics import Outcomes, class_recalls, number
 from raysearch.report import audits, plots, tables
+from raysearch.report.answer import answer_of, attribute_pictures
+from raysearch.report.data_notes import public_text
 from raysearch.results import wording
+from raysearch.results.claims import sentences
 from raysearch.results.convergence import Convergence
-from raysearch.results.evidence import confirmable_limit, with_intervals
+from raysearch.results.evidence import Evidence, confirmable_limit, lacks_of_the_test_split, with_intervals
 from raysearch.results.influence import MIN_TRIALS, objective_notes, setting_effects
 from raysearch.results.results import Results
+from raysearch.results.view import AS_SEARCHED, View
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("raysearch.report"),
@@ -28,20 +34,32 @@ _TEMPLATES.filters.update(
     interval=wording.interval,
     settings=wording.settings_text,
     savings=wording.savings,
-    harm=wording.harm_text,
+    noise=wording.noise_text,
+    headline=sentences.headline,
+    details=sentences.details,
+    column=column_of,
+    upper_first=lambda text: text[:1].upper() + text[1:],
+    code=lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))),
+    without_folders=lambda text: re.sub(r"(?<![\w:/])/(?:[^\s/]+/)+", "", text),  # the page is made to be passed on
 )
 
 
-def write_report(results: Results) -> str:
+def write_report(results: Results, view: View = AS_SEARCHED) -> str:
+    """The view's attributes get a section on dev."""
     run, front = results.run, results.front
     measure = front.measure if user_code.is_usable(front.measure) else "avg_gap"
-    limit = confirmable_limit(run.utterances, run.info.spec.data, measure)
+    limit = confirmable_limit(run.utterances, run.info.spec.data, measure, front.class_mix)
+    lacks = lacks_of_the_test_split(run.utterances, run.info.spec.data)
     content = {
         "version": __version__,
         "info": run.info,
         "status": results.status,
         "data": run.data_summary(),
-        "confirmable": wording.confirmable_text(limit, wording.GAP_NAMES[measure]),
+        "confirmable": wording.confirmable_text(limit, wording.GAP_NAMES[measure], lacks),
+        "name": run.location.partition("?")[0].rstrip("/").rpartition("/")[2],
+        "note": lambda problem: public_text(problem, run.info.spec.data),
+        "scores": SCORES,
+        "mix_texts": wording.MIX_TEXTS,
         "gap_names": wording.GAP_NAMES,
         "sides": wording.SIDES,
         "folds": run.has_folds and wording.FOLDS,
@@ -55,7 +73,7 @@ def write_report(results: Results) -> str:
         "has_results": bool(front.rows),
     }
     if front.rows:
-        content |= _findings(results)
+        content |= _findings(results) | _by_group(results, view)
     return run.derived.write_report(_TEMPLATES.get_template("report.html").render(content))
 
 
@@ -68,6 +86,7 @@ def _findings(results: Results) -> dict[str, Any]:
     if results.calibrations:
         figures["calibration"] = plots.calibration_plot(results)
     drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
+    ends = results.run.trial_ends()
     # Later ones lie on top, so those that matter are the ones that the pointer finds.
     notable = {row.name for row in (*results.compared.values(), *summary.front)}
     shown = sorted((row for row in front.rows if row.gap is not None), key=lambda row: row.name in notable)
@@ -78,7 +97,11 @@ def _findings(results: Results) -> dict[str, Any]:
         "references": [row for role in wording.ROLES if (row := getattr(summary, role))],
         "choice": results.choice,
         "baselines": baselines,
-        "claims": results.verdicts(chosen) if chosen else [],
+        "answer": answer_of(results),
+        "verdicts": results.claims,
+        "languages": dev.languages,
+        "left_out_of_gaps": wording.left_out_of_gaps(dev.truth.too_small, dev.truth.unweighed(), dev.class_mix),
+        "trials": [(row, ends.get(trial)) for trial, row in front.trial_points().items()],
         "plots": drawn,
         "points": list(zip(shown, plots.places(figures["front"], shown), strict=True)),
         "models": {
@@ -94,6 +117,32 @@ def _findings(results: Results) -> dict[str, Any]:
         "min_trials": MIN_TRIALS,
         "idle": objective_notes(front, results.spec),
     }
+
+
+def _by_group(results: Results, view: View) -> dict[str, Any]:
+    """The choice beside ERM: each class's recall, and each of the view's attributes."""
+    if not (chosen := results.chosen):
+        return {"recalls": None}
+    erm = results.front.baseline(chosen)
+    before = erm.name if erm and erm.name != chosen.name else None
+    dev = Evidence.of_dev(results.run, view=view.with_bands(results.run))
+    each = dev.by_attribute(chosen.name, before)
+    pictures = attribute_pictures(dev.by_attribute(before, None) if before else {}, each)
+    return {
+        "recalls": _recalls(dev.outcomes(chosen.name)),
+        "recalls_before": before and _recalls(dev.outcomes(before)),
+        "attributes": [pair for pair in zip(pictures, each.values(), strict=True) if pair[0].after.groups],
+    }
+
+
+def _recalls(outcomes: Outcomes) -> dict[str, dict[str, dict[str, float | None]]]:
+    """By language, group and class."""
+    cells, found = outcomes.cells, dict[str, Any]()
+    recalls = class_recalls(outcomes.counts())[..., :-1]
+    for row, column in np.argwhere(cells.sums()[:, :-1]):
+        own = dict(zip(outcomes.classes, map(number, recalls[row, column]), strict=True))
+        found.setdefault(cells.languages[row], {})[cells.groups[column]] = own
+    return found
 
 
 def _confusion(outcomes: Outcomes) -> dict[str, dict[str, list[float | None]]]:

@@ -129,10 +129,11 @@ def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
 
 @_styled
 def history_plot(results: Results) -> Figure:
-    """Lambda and both gaps by epoch, with the references and the choice picked out."""
+    """The score, both gaps and lambda by epoch, with the references and the choice picked out."""
     trials, marked = results.front.by_trial(), {row.trial: title for title, row in results.compared.items()}
-    figure, panels = _figure(3, height=3.1)
-    titles = {"lambda_": "Lambda in force", "loss_gap": "Dev loss gap (nats)", "gap": "Dev gap (points)"}
+    figure, panels = _figure(4, height=3.1)
+    titles = {"score": f"Dev {SCORES[results.front.scored_by]}", "gap": f"Dev {GAP_NAMES[results.front.measure]}"}
+    titles |= {"loss_gap": "Dev loss gap (nats)", "lambda_": "Lambda in force"}
     colours = {"ERM": "black", "Chosen": GREEN}
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         for number, rows in trials.items():
@@ -140,7 +141,8 @@ def history_plot(results: Results) -> Figure:
             if name := marked.get(number):
                 style = {"color": colours.get(name, ORANGE), "lw": 2, "marker": ".", "zorder": 3, "label": name}
             axes.plot([row.epoch for row in rows], np.array([getattr(row, key) for row in rows], dtype=float), **style)
-        axes.set(title=title, xlabel="Epoch")
+        axes.set_title(title, fontsize=10)
+        axes.set_xlabel("Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if panels[0].get_legend_handles_labels()[0]:
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)

@@ -13,6 +13,7 @@ from raysearch.report.table_formats import Table
 from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point, best_score, each_model_once, on_one_scale, own_part
 from raysearch.results.results import Results
+from raysearch.results.view import View
 from raysearch.results.wording import GAP_NAMES, ROLES, figure_names, interval, settings_text
 
 _RATE_NAMES = {"tpr": "TPR", "fpr": "FPR", "wf1": "W-F1", "acc": "Accuracy"}
@@ -54,10 +55,10 @@ def _table(rows: list[dict[str, Any]]) -> Table:
 
 
 def paper_table(results: Results, split: str = "dev") -> Table:
-    """Accuracy and the four gaps, per language and as their mean. On test, of those that `confirm` has scored."""
-    run, evidence, models = results.run, results.dev, {title: row.name for title, row in results.compared.items()}
+    """Accuracy and the four gaps as observed, by language and as means. On test, of those that have been scored."""
+    run, models = results.run, {title: row.name for title, row in results.compared.items()}
+    evidence = (Evidence.of_stored_test if split == "test" else Evidence.of_dev)(run, view=View(class_mix="observed"))
     if split == "test":
-        evidence = Evidence.of_stored_test(run)
         models = {title: name for title, name in models.items() if run.test.predictions(name) is not None}
     if not models:
         raise UserError(

@@ -13,26 +13,26 @@ _OFF_THE_FRONT = " It stays the choice, though it is not on the front now. `rays
 
 
 def _by_rule(run: RunFolder, front: Front, rule: Rule) -> Choice:
-    dev = Evidence.of_dev(run, measure=front.measure)
-    if rule.measure != front.measure or rule.max_group_drop is not None:
-        front, dev = judged_front(run, rule.measure, with_groups=rule.max_group_drop is not None)
-    return as_choice(select(front, dev, rule, run.info.spec.search.select), rule, front)
+    among, dev = len(front.rows), Evidence.of_dev(run)
+    if rule.view != dev.view or rule.max_group_drop is not None or dev.truth.too_small:
+        front, dev = judged_front(run, rule.view, with_groups=rule.max_group_drop is not None)
+    return as_choice(select(front, dev, rule, run.info.spec.search.select), rule, among)
 
 
-def as_choice(found: Selection, asked: Rule, front: Front) -> Choice:
+def as_choice(found: Selection, asked: Rule, among: int) -> Choice:
     return Choice(
         checkpoint=found.chosen.name if found.chosen else "",
         reason=found.reason,
         rule=asdict(found.rule),
         how="rule" if asked.has_limits else "default",
-        among=len(front.rows),
+        among=among,
     )
 
 
 def standing_choice(run: RunFolder, front: Front) -> Choice:
     """Its `checkpoint` is empty if there is none to choose. A rule chooses again once the search has grown."""
     if not (stored := run.selection()):
-        return _by_rule(run, front, Rule(measure=front.measure))
+        return _by_rule(run, front, Rule(measure=front.measure, class_mix=front.class_mix))
     if stored.among == len(front.rows):
         return stored
     rule, own = Rule(**stored.rule or {}), next((row for row in front.rows if row.name == stored.checkpoint), None)

@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -18,11 +19,11 @@ from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
 from raysearch.fairness.harm import Harm, harm_of
 from raysearch.fairness.intervals import Difference, Estimate, Interval, NoiseFloor, smallest_confirmable_gap
-from raysearch.fairness.measures import MEASURES, measure_named
+from raysearch.fairness.measures import MEASURES
 from raysearch.fairness.metrics import (
+    COMPARABLE,
     Metrics,
     Outcomes,
-    defined_mean,
     group_rates,
     group_wf1s,
     language_figure,
@@ -31,11 +32,26 @@ from raysearch.fairness.metrics import (
     over_languages,
     summarise,
 )
-from raysearch.fairness.resampling import Resampler, Resampling
-from raysearch.results.front import Front, FrontSummary, Point, points_of
+from raysearch.fairness.resampling import Resampler, Resampling, too_many_counts
+from raysearch.fairness.speakers import Lack, lacking_speakers
+from raysearch.results.front import Front, FrontSummary, Point, name_of, points_of
+from raysearch.results.view import AS_SEARCHED, View, view_of
+from raysearch.runs.figures import figures_to_record
 from raysearch.runs.folder import RunFolder
+from raysearch.schema import Record
 
 MAX_NEAR_FRONT = 100
+OTHER = "the other model"  # in place of a checkpoint: one that is known by a table of its answers
+
+
+class Judged(Record):
+    """A checkpoint by one of several attributes."""
+
+    gap: float | None
+    interval: Interval
+    change: Difference | None  # from the model that it is compared with
+    noise_floor: NoiseFloor | None
+    harm: Harm
 
 
 class Assessed(Point):
@@ -46,6 +62,7 @@ class Assessed(Point):
     versus_erm: dict[str, Difference] | None
     versus_head: dict[str, Difference] | None = None  # from the linear head with the corrections for skew
     harm: Harm
+    each: dict[str, Judged] = {}
     front_share: float | None = None
 
 
@@ -70,12 +87,23 @@ def _speakers_and_lines(utterances: Sequence[Utterance]) -> tuple[list[str], lis
     return [u.speaker for u in utterances], [u.value("line") for u in utterances]
 
 
-def confirmable_limit(utterances: Sequence[Utterance], data: Data, measure: str = "avg_gap") -> float | None:
-    """The limit that would be confirmed half the time for a gapless model; None if there is no gap to measure."""
-    test = list(itertools.compress(in_split(utterances, "test"), is_unseen(utterances)))
-    if not test:
+def _unseen(utterances: Sequence[Utterance]) -> list[Utterance]:
+    return list(itertools.compress(in_split(utterances, "test"), is_unseen(utterances)))
+
+
+def lacks_of_the_test_split(utterances: Sequence[Utterance], data: Data) -> list[Lack]:
+    test = _unseen(utterances)
+    return lacking_speakers(cells_of(utterances, data), cells_of(test, data), [u.speaker for u in test]) if test else []
+
+
+def confirmable_limit(utterances: Sequence[Utterance], data: Data, measure: str, class_mix: str) -> float | None:
+    """The limit that would be confirmed half the time for a gapless model; None if none could be."""
+    if not (test := _unseen(utterances)) or lacks_of_the_test_split(utterances, data):
         return None
-    return smallest_confirmable_gap(cells_of(test, data), [u.label for u in test], *_speakers_and_lines(test), measure)
+    cells, labels = cells_of(test, data), [utterance.label for utterance in test]
+    if too_many_counts(cells, len(set(labels))):
+        return None
+    return smallest_confirmable_gap(cells, labels, *_speakers_and_lines(test), measure, class_mix)
 
 
 def require_test_split(run: RunFolder) -> list[Utterance]:
@@ -100,53 +128,76 @@ class Evidence:
         utterances: Sequence[Utterance],
         spec: Spec,
         predictions: Callable[[str], pa.Table],
-        measure: str | None = None,
+        view: View = AS_SEARCHED,
         counted: Sequence[bool] | None = None,
     ) -> None:
         """`predictions` have a row for each utterance. Those that are not `counted` are left out of every figure."""
-        self._counted = [True] * len(utterances) if counted is None else counted
+        self._listed, self._counted = utterances, [True] * len(utterances) if counted is None else counted
         self.utterances = list(itertools.compress(utterances, self._counted))
+        self.spec, self.view, self._predictions = spec, view.over(view_of(spec.search)), predictions
+        self.measure, self.class_mix, self.score = str(self.view.measure), str(self.view.class_mix), spec.search.score
         labels = [utterance.label for utterance in self.utterances]
-        self._truth = Outcomes.of(cells_of(self.utterances, spec.data), labels, labels)
-        self._predictions, self.measure = predictions, measure or spec.search.gap
-        self.score = spec.search.score
+        self.truth = Outcomes.of(cells_of(self.utterances, spec.data), labels, labels, self.class_mix)
         self.estimate = functools.lru_cache(maxsize=8)(self._estimate)
 
     @classmethod
     def of_dev(
-        cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, measure: str | None = None
+        cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, view: View = AS_SEARCHED
     ) -> "Evidence":
         """By default, of the run's own checkpoints."""
         own = functools.partial(run.dev_predictions, columns=["prediction"])
-        return cls(judging(run.utterances), run.info.spec, predictions or own, measure)
+        return cls(judging(view.utterances(run)), run.info.spec, predictions or own, view)
 
     @classmethod
     def of_stored_test(
-        cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, measure: str | None = None
+        cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, view: View = AS_SEARCHED
     ) -> "Evidence":
         """By default, for checkpoints whose test predictions are stored. Audio that train or dev has does not count."""
-        test, stored = require_test_split(run), predictions or run.test.predictions
-        return cls(test, run.info.spec, stored, measure, is_unseen(run.utterances))
+        require_test_split(run)
+        test, stored = in_split(view.utterances(run), "test"), predictions or run.test.predictions
+        return cls(test, run.info.spec, stored, view, is_unseen(run.utterances))
+
+    def with_answers(self, answers: Sequence[str]) -> "Evidence":
+        """It also knows `OTHER`, which gave these answers to the utterances that count."""
+        given = iter(answers)
+        table = pa.table({"prediction": [next(given) if is_counted else "" for is_counted in self._counted]})
+
+        def predictions(name: str) -> pa.Table:
+            return table if name == OTHER else self._predictions(name)
+
+        return Evidence(self._listed, self.spec, predictions, self.view, self._counted)
+
+    @functools.cached_property
+    def each(self) -> dict[str, "Evidence"]:
+        """The same split by each attribute of the view."""
+        view, predictions = replace(self.view, each=()), functools.lru_cache(maxsize=4)(self._predictions)
+        specs = {name: self.spec.with_settings({"data.group": [name]}) for name in self.view.each}
+        return {name: Evidence(self._listed, spec, predictions, view, self._counted) for name, spec in specs.items()}
+
+    @property
+    def parts(self) -> Mapping[str | None, "Evidence"]:
+        """Those whose groups are judged: each attribute's, or else this one's own."""
+        return dict(self.each.items()) if self.each else {None: self}
 
     @functools.cached_property
     def resampler(self) -> Resampler:
-        return Resampler(self._truth.cells, self._truth.label, *_speakers_and_lines(self.utterances))
+        return Resampler(self.truth.cells, self.truth.label, *_speakers_and_lines(self.utterances))
 
     @property
     def languages(self) -> set[str]:
-        return set(self._truth.cells.languages)
+        return set(self.truth.cells.languages)
 
     @property
     def languages_with_a_gap(self) -> list[str]:
         measure = self.measure if self.measure in MEASURES else "avg_gap"  # a user's may need errors to be defined
-        return languages_with_a_gap(self._truth.cells, [utterance.label for utterance in self.utterances], measure)
+        return languages_with_a_gap(self.truth.cells, [utterance.label for utterance in self.utterances], measure)
 
     def outcomes(self, checkpoint: str) -> Outcomes:
-        truth, predicted = self._truth, self._predictions(checkpoint)["prediction"].to_pylist()
+        truth, predicted = self.truth, self._predictions(checkpoint)["prediction"].to_pylist()
         if len(predicted) != len(self._counted):
             raise UserError(f"{checkpoint} has {len(predicted)} predictions for {len(self._counted)} utterances.")
         counted = list(itertools.compress(predicted, self._counted))
-        return Outcomes(truth.cells, truth.classes, truth.label, code(counted, truth.classes))
+        return replace(truth, prediction=code(counted, truth.classes))
 
     def figures(self, checkpoint: str) -> Metrics:
         return summarise(self.outcomes(checkpoint), self.measure, self.score)
@@ -154,32 +205,61 @@ class Evidence:
     def _estimate(self, checkpoint: str) -> Estimate:
         return Estimate(self.outcomes(checkpoint), self.resampler, self.measure, self.score)
 
-    def harm(self, checkpoint: str, erm: Point | None) -> Harm:
-        return harm_of(self.estimate(checkpoint), self.estimate(erm.name) if erm else None)
+    def harm(self, checkpoint: str, baseline: str | None) -> Harm:
+        other = self.estimate(baseline) if baseline else None
+        return harm_of(self.estimate(checkpoint), other, OTHER if baseline == OTHER else "ERM")
+
+    def by_attribute(self, checkpoint: str, baseline: str | None) -> dict[str, Judged]:
+        found = {}
+        for name, part in self.each.items():
+            estimate = part.estimate(checkpoint)
+            found[name] = Judged(
+                gap=number(estimate.draws("gap")[0]),
+                interval=estimate.interval("gap"),
+                change=estimate.minus(part.estimate(baseline)).get("gap") if baseline else None,
+                noise_floor=estimate.noise_floor(),
+                harm=part.harm(checkpoint, baseline),
+            )
+        return found
 
     def measured(self, row: Point) -> Point:
-        """With this score, its gaps by this measure, and its groups' figures, from its stored predictions."""
-        counts = self.outcomes(row.name).counts()
-        rates = group_rates(counts)
-        groups = (group_wf1s(rates).tolist(), group_wf1s(rates, by_language=True).tolist())
-        changes: dict[str, Any] = {"group_wf1s": groups}
-        if row.scored_by != self.score:
-            changes |= {"scored_by": self.score, self.score: number(defined_mean(language_figure(counts, self.score)))}
-        if row.measure != self.measure:
-            gaps = language_figure(counts, self.measure, self._truth.classes)
-            changes |= {"measure": self.measure, "worst_language_gap": number(np.fmax.reduce(gaps))}
-            changes["gap"] = number(over_languages(gaps, self.measure))
-        return row.model_copy(update=changes)
+        """As this view has it, and with its groups' figures, from its stored predictions."""
+        return self.by_measures(row, [self.measure])[0]
+
+    def by_measures(self, row: Point, measures: Sequence[str]) -> list[Point]:
+        counts = [part.outcomes(row.name).counts() for part in self.parts.values()]
+        if (row.class_mix, row.scored_by) != (self.class_mix, self.score) or self.truth.too_small:
+            recorded = row.measure if user_code.is_usable(row.measure) else "avg_gap"
+            row = row.model_copy(update=figures_to_record(summarise(self.outcomes(row.name), recorded, self.score)))
+        groups = (np.concatenate([group_wf1s(group_rates(own), by) for own in counts]).tolist() for by in (False, True))
+        row = row.model_copy(update={"group_wf1s": tuple(groups)})
+        if self.each:
+            recalls = np.fmax.reduce([language_figure(own, "worst_recall_gap") for own in counts], axis=None)
+            row = row.model_copy(update={"worst_recall_gap": number(recalls)})
+
+        def by(measure: str) -> Point:
+            gaps = np.array([language_figure(own, measure, self.truth.classes) for own in counts])
+            means, worst = over_languages(gaps, measure), np.fmax.reduce(gaps, axis=-1)
+            changes = {"measure": measure, "gap": number(means.max()), "worst_language_gap": number(worst.max())}
+            return row.model_copy(
+                update=changes | {"each_gap": (means.tolist(), worst.tolist()) if self.each else None}
+            )
+
+        return [row if row.measure == measure and not self.each else by(measure) for measure in measures]
 
     def assessed(self, row: Point, front: Front, front_share: float | None = None) -> Assessed:
         estimate, erm, head = self.estimate(row.name), front.baseline(row), front.reference("head")
+        each, intervals = self.by_attribute(row.name, name_of(erm)), estimate.intervals()
+        if each:
+            intervals["gap"] = max(each.values(), key=lambda own: own.gap or 0).interval
         return Assessed(
             **dict(row),
-            intervals=estimate.intervals(),
+            intervals=intervals,
             noise_floor=estimate.noise_floor(),
             versus_erm=estimate.minus(self.estimate(erm.name)) if erm else None,
             versus_head=estimate.minus(self.estimate(head.name)) if head else None,
-            harm=self.harm(row.name, erm),
+            harm=self.harm(row.name, name_of(erm)),
+            each=each,
             front_share=front_share,
         )
 
@@ -213,10 +293,15 @@ class Evidence:
 
 
 def judged_front(
-    run: RunFolder, measure: str | None = None, min_wf1: float | None = None, with_groups: bool = False
+    run: RunFolder, view: View = AS_SEARCHED, min_wf1: float | None = None, with_groups: bool = False
 ) -> tuple[Front, Evidence]:
-    """A run's front and its dev split, by any measure. The search's own is read from the records."""
-    front, dev = Front.of_run(run, min_wf1), Evidence.of_dev(run, measure=measure and measure_named(measure))
-    if with_groups or dev.measure != front.measure:
-        front = Front.of_rows([dev.measured(row) for row in front.rows], run.info, min_wf1, dev.measure)
+    """A run's front and its dev split, in any view. The search's own is read from the records."""
+    front, dev = Front.of_run(run, min_wf1), Evidence.of_dev(run, view=view)
+    for name, part in dev.each.items():
+        if not part.languages_with_a_gap:
+            raise UserError(f"No language has two values of {name} to compare in the dev split. {COMPARABLE}")
+    if with_groups or dev.view != view_of(run.info.spec.search) or dev.truth.too_small:
+        # The search kept the weights of what its own groups could choose.
+        kept = [row for row in front.rows if not dev.each or row.role or run.has_folds or run.has_adapter(row.name)]
+        front = Front.of_rows([dev.measured(row) for row in kept], run.info, min_wf1, dev.view)
     return front, dev

@@ -14,6 +14,7 @@ from raysearch.config.settings import Role
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import REFERENCE_GAP, measure_of
+from raysearch.results.view import AS_SEARCHED, View
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.heads import HEADS
 from raysearch.runs.records import Checkpoint, RunInfo, Trial, checkpoint_name
@@ -27,6 +28,8 @@ class Point(Checkpoint):
     settings: dict[str, Any]
     # W-F1 of each group, and of each cell. Only a front that was measured again has them.
     group_wf1s: tuple[list[float], list[float]] | None = Field(None, exclude=True)
+    # Where several attributes are judged: the gap of each, and its worst language's. `gap` is then the largest.
+    each_gap: tuple[list[float], list[float]] | None = Field(None, exclude=True)
 
     source: str | None = Field(None, exclude=True)  # its run, in a front over several
 
@@ -49,6 +52,7 @@ class FrontSummary(Record):
     front: list[Point]
     measure: str
     scored_by: str
+    class_mix: str
     needs_trust: bool  # the measure is the user's own and was not imported, so the gaps have no intervals
     hypervolume: float
     erm: Point | None
@@ -64,6 +68,10 @@ class FrontSummary(Record):
 def points_of(rows: Sequence[Point]) -> np.ndarray:
     """[rows, 2]: the score and the gap, NaN where undefined."""
     return np.array([(row.score, row.gap) for row in rows], dtype=float).reshape(-1, 2)
+
+
+def name_of(row: Point | None) -> str | None:
+    return row.name if row else None
 
 
 def best_score(rows: Sequence[Point]) -> Point | None:
@@ -100,6 +108,7 @@ class Front:
     scored_by: str = "wf1"  # which their `score` is. `guessing` and `min_wf1` are in it too
     heads_compete: bool = True  # if not, they are references that no rule chooses
     from_head: bool = False  # whether the trials start from the heads
+    class_mix: str = "observed"
 
     @classmethod
     def of_run(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
@@ -108,14 +117,16 @@ class Front:
 
     @classmethod
     def of_rows(
-        cls, rows: list[Point], info: RunInfo, min_wf1: float | None = None, measure: str | None = None
+        cls, rows: list[Point], info: RunInfo, min_wf1: float | None = None, view: View = AS_SEARCHED
     ) -> "Front":
+        """The view is the one by which the rows were measured."""
+        search = info.spec.search
+        measure, class_mix = view.measure or search.gap, view.class_mix or search.class_mix
         if min_wf1 is None:
             min_wf1 = info.spec.search.min_wf1
         erm = _plain(rows, info.spec.model.starts_from_head)
         if min_wf1 is None:
             min_wf1 = pareto.collapse_threshold(info.guessing_wf1, erm.score if erm else None)
-        measure = measure or info.spec.search.gap
         reference_gap = measure_of(measure).reference_gap * (
             len(info.labels) if measure_of(measure).sums_classes else 1
         )
@@ -123,7 +134,7 @@ class Front:
         reference_gap = pareto.reference_gap(reference_gap, erm.gap if erm else min(gaps, default=None))
         model = info.spec.model
         heads = (model.backbone in ON_ANY_ENCODER or model.starts_from_head, model.starts_from_head)
-        return cls(rows, info.guessing_wf1, min_wf1, measure, reference_gap, info.spec.search.score, *heads)
+        return cls(rows, info.guessing_wf1, min_wf1, measure, reference_gap, search.score, *heads, class_mix)
 
     def is_collapsed(self, row: Point) -> bool:
         return row.score < self.min_wf1
@@ -191,6 +202,7 @@ class Front:
             front=self.members,
             measure=self.measure,
             scored_by=self.scored_by,
+            class_mix=self.class_mix,
             needs_trust=not user_code.is_usable(self.measure),
             hypervolume=self.hypervolume,
             erm=self.reference("erm"),
@@ -208,6 +220,8 @@ def on_one_scale(fronts: Mapping[str, Front]) -> dict[str, Front]:
     """With one collapse line and one origin. Each run's own follow from its ERM, and would favour the weaker run."""
     if len({own.scored_by for own in fronts.values()}) > 1:
         raise UserError("These runs differ in search.score. `raysearch front RUN RUN` judges all by the first one's.")
+    if len({own.class_mix for own in fronts.values()}) > 1:
+        raise UserError("These runs differ in search.class_mix. `raysearch front RUN RUN` judges all by one.")
     keys = ("min_wf1", "guessing", "reference_gap")
     scale: dict[str, Any] = {key: max((getattr(own, key) for own in fronts.values()), default=0) for key in keys}
     return {name: replace(front, **scale) for name, front in fronts.items()}

@@ -8,27 +8,29 @@ from raysearch.corpus.predictions import probabilities_in
 from raysearch.errors import UserError
 from raysearch.fairness.calibration import Calibration, group_calibrations
 from raysearch.results.choice import standing_choice
+from raysearch.results.claims.standing import as_it_stands
+from raysearch.results.claims.verdicts import Tested, Verdict
 from raysearch.results.evidence import Assessed, AssessedFront, judged_front
 from raysearch.results.front import Front, Point
 from raysearch.results.status import Status, run_status
-from raysearch.results.verdicts import Tested, Verdict
+from raysearch.results.view import AS_SEARCHED, View
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Choice
 
 
 class Results:
-    """As the run stood when this was made. `front` and `dev` are by `measure`, which is the search's own by default."""
+    """As the run stood when this was made. `front` and `dev` are in `view`, which is the search's own by default."""
 
     def __init__(
-        self, run: RunFolder, measure: str | None = None, min_wf1: float | None = None, with_groups: bool = False
+        self, run: RunFolder, view: View = AS_SEARCHED, min_wf1: float | None = None, with_groups: bool = False
     ) -> None:
         self.run, self.spec = run, run.info.spec
-        self.front, self.dev = judged_front(run, measure, min_wf1, with_groups)
+        self.front, self.dev = judged_front(run, view.with_bands(run), min_wf1, with_groups)
 
     @classmethod
     def open(cls, location: str | Path, trust_code: bool = False, measure: str | None = None) -> "Results":
-        return cls(RunFolder.open(location, trust_code), measure)
+        return cls(RunFolder.open(location, trust_code), View.of(measure))
 
     @functools.cached_property
     def status(self) -> Status:
@@ -41,7 +43,7 @@ class Results:
 
     @functools.cached_property
     def choice(self) -> Choice:
-        """It is the run's, whatever the measure here. Its `checkpoint` is empty if there is none to choose."""
+        """It is the run's, whatever the view here. Its `checkpoint` is empty if there is none to choose."""
         return standing_choice(self.run, Front.of_run(self.run))
 
     @property
@@ -76,11 +78,29 @@ class Results:
         }
         return {title: row for title, row in rows.items() if row}
 
+    @functools.cached_property
+    def claims(self) -> list[Verdict]:
+        """Every claim that was tested, oldest first, as it stands now."""
+        uses = [use for use in self.run.test.uses() if use.command == "confirm" and use.result]
+        return [verdict for use in uses if (verdict := as_it_stands(use, self.run)).tested]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The one to lead with: a finding before what is exploratory, one on the choice before others, the latest."""
+        chosen = self.choice.checkpoint
+        return max(self.claims[::-1], key=lambda own: (not own.exploratory, own.subject == chosen), default=None)
+
     def verdicts(self, row: Point) -> list[tuple[Verdict, Tested]]:
-        """Every claim that was tested for this checkpoint, oldest first."""
-        uses = (use for use in self.run.test.uses() if use.command == "confirm" and use.result)
-        found = [Verdict.model_validate(use.result) for use in uses]
-        return [(verdict, own) for verdict in found for own in verdict.tested if own.checkpoint == row.name]
+        return [(verdict, own) for verdict in self.claims for own in verdict.tested if own.checkpoint == row.name]
+
+    def findings(self, row: Point) -> dict[str, list[str]]:
+        """The claims that were tested for this checkpoint, by what came of them."""
+        own = self.verdicts(row)
+        return {
+            "confirmed": [verdict.claim for verdict, tested in own if tested.passed and verdict.confirmed],
+            "not_confirmed": [verdict.claim for verdict, tested in own if not (tested.passed and verdict.confirmed)],
+            "shown": [verdict.shown for verdict, _ in own if verdict.shown and not verdict.confirmed],
+        }
 
     @functools.cached_property
     def calibrations(self) -> dict[str, dict[str, Calibration]]:

@@ -1,16 +1,19 @@
 """Choosing one checkpoint, from dev figures alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from raysearch import user_code
+from raysearch.corpus.values.bands import column_of
 from raysearch.errors import UserError
+from raysearch.fairness.harm import SMALL_GAP
 from raysearch.fairness.intervals import LEVEL
 from raysearch.fairness.measures import SCORES
 from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point
-from raysearch.results.wording import GAP_NAMES, versus_head_text
+from raysearch.results.view import View
+from raysearch.results.wording import GAP_NAMES, MIX_TEXTS, noise_text, versus_head_text
 from raysearch.schema import Record
 
 
@@ -25,6 +28,8 @@ class Rule:
     measure: str = "avg_gap"
     max_group_drop: float | None = None
     scored_by: str = "wf1"  # the score that `max_wf1_drop` limits
+    class_mix: str = "observed"
+    each: list[str] = field(default_factory=list)  # attributes, for each of which the limits hold
 
     def __post_init__(self) -> None:
         for name in ("max_gap", "max_wf1_drop", "max_recall_gap", "max_group_drop"):
@@ -35,9 +40,28 @@ class Rule:
     def gap(self, row: Point) -> float:
         return (row.worst_language_gap if self.worst_language else row.gap) or 0
 
+    def is_fairer(self, row: Point, erm: Point) -> bool:
+        """By every attribute, if there are several."""
+        if row.each_gap and erm.each_gap:
+            return bool(np.less(row.each_gap[self.worst_language], erm.each_gap[self.worst_language]).all())
+        return self.gap(row) < self.gap(erm)
+
+    @property
+    def view(self) -> View:
+        return View(self.measure, self.class_mix, tuple(self.each))
+
+    def as_judged_by(self, dev: Evidence) -> "Rule":
+        return replace(self, measure=dev.measure, scored_by=dev.score, class_mix=dev.class_mix, each=list(dev.each))
+
     @property
     def gap_name(self) -> str:
-        return "worst-language " * self.worst_language + GAP_NAMES[self.measure]
+        attributes = f" by {' and by '.join(map(column_of, self.each))}" if self.each else ""
+        return "worst-language " * self.worst_language + GAP_NAMES[self.measure] + attributes
+
+    @property
+    def is_against_erm(self) -> bool:
+        """Whether its claim is that the gap is smaller than ERM's. A cost, or a choice with no limit, must buy that."""
+        return self.max_gap is None and (self.needs_erm or self.max_recall_gap is None)
 
     @property
     def score_name(self) -> str:
@@ -70,7 +94,7 @@ class Rule:
     def limits_text(self) -> str:
         limits = (
             (self.max_gap, f"a dev {self.gap_name} of at most {{:g}}"),
-            (self.max_wf1_drop, f"a dev {self.score_name} within {{:g}} points of ERM's"),
+            (self.max_wf1_drop, f"a dev {self.score_name} at most {{:g}} below ERM's"),
             (self.max_recall_gap, "no per-class recall gap above {:g}"),
             (self.max_group_drop, "no group's W-F1 more than {:g} below its own under ERM"),
         )
@@ -131,35 +155,52 @@ def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | No
 
 
 def _is_no_worse(row: Point, erm: Point, rule: Rule) -> bool:
-    return row.score >= erm.score and rule.gap(row) < rule.gap(erm)
+    return row.score >= erm.score and rule.is_fairer(row, erm)
 
 
 def _beats(row: Point, head: Point, dev: Evidence) -> bool:
-    """Beyond noise, in the score or the gap. Of many that are only as good as the head, some would seem better."""
-    versus = dev.estimate(row.name).minus(dev.estimate(head.name))
-    return versus["score"].interval[0] > 0 or ("gap" in versus and versus["gap"].interval[1] < 0)
+    """Beyond noise, in the score or a gap. Of many that are only as good as the head, some would seem better."""
+    score = dev.estimate(row.name).minus(dev.estimate(head.name))["score"]
+    gaps = (part.estimate(row.name).minus(part.estimate(head.name)).get("gap") for part in dev.parts.values())
+    return score.interval[0] > 0 or any(gap and gap.interval[1] < 0 for gap in gaps)
+
+
+def _erm_kept(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> str:
+    """Why a gap that is beyond noise stays. The head shows what closing it takes, or else the fairest checkpoint."""
+    kept = f"is ERM: its {rule.gap_name} is beyond noise, but"
+    fairer = [row for row in rows if rule.is_fairer(row, erm)]
+    if not (shown := min(fairer, key=lambda row: (row.role != "head", rule.gap(row)), default=None)):
+        return f"{kept} no checkpoint has a smaller one"
+    harms = (part.harm(shown.name, erm.name) for part in dev.parts.values())
+    if harm := next((own for own in harms if own.levelled_down), None):
+        changes = " and ".join(f"{g.change.difference:+z.1f} for {n}" for n, g in harm.groups.items() if g.change)
+        return (
+            f"is ERM, since the {rule.gap_name} closes only by levelling down: {shown.name} changes W-F1 by {changes}"
+        )
+    return f"{kept} smaller ones cost {rule.score_name}, as --max-wf1-drop allows"
 
 
 def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tuple[Point, str]:
-    """A gap within noise is left alone: among many checkpoints, some would always seem to close it."""
-    floors = (dev.estimate(erm.name).noise_floor(measure) for measure in (rule.measure, "avg_gap"))
+    """Where a gap is within noise, some of many trials would always seem to close it. So only the head may try."""
+    estimates = [part.estimate(erm.name) for part in dev.parts.values()]
+    floors = (estimate.noise_floor(measure) for estimate in estimates for measure in (rule.measure, "avg_gap"))
     head = next((row for row in rows if row.role == "head" and _is_no_worse(row, erm, rule)), None)
+    by_head = f"has a smaller {rule.gap_name} than ERM at no cost in {rule.score_name}"
     if not any(floor and floor.p_value < 1 - LEVEL for floor in floors):
-        if head and dev.estimate(head.name).minus(dev.estimate(erm.name))["score"].interval[0] > 0:
-            return head, f"has a clearly better {rule.score_name} than ERM, whose gap is within noise"
         if not user_code.is_usable(rule.measure):
             return erm, f"is ERM, whose AVG gap is within noise. With --trust-code, its {rule.gap_name} is judged too"
-        return erm, "is ERM, whose gap is within noise, so there is none to close"
-    better = [row for row in rule.undominated(rows) if _is_no_worse(row, erm, rule)]
-    if not better:
-        return (
-            erm,
-            f"is ERM: its gap is beyond noise, but smaller ones cost {rule.score_name}, as --max-wf1-drop allows",
-        )
+        widest = max((estimate.interval("gap") or [0, 0] for estimate in estimates), key=lambda own: own[1])
+        if head and dev.estimate(head.name).minus(dev.estimate(erm.name))["score"].interval[0] > 0:
+            return head, f"has a clearly better {rule.score_name} than ERM, whose {rule.gap_name} is within noise"
+        if head and not head.plain and widest[1] > SMALL_GAP:
+            return head, f"{by_head}, though dev has too little data to tell either from noise"
+        return erm, f"is ERM, whose {rule.gap_name} is {noise_text(1, widest)}"
+    if not (better := rule.undominated([row for row in rows if _is_no_worse(row, erm, rule)])):
+        return erm, _erm_kept(rows, erm, dev, rule)
     best = max(better, key=lambda row: row.score - (rule.gap(row) + (row.avg_gap or 0)) / 2)
     if head and not _beats(best, head, dev):
-        return head, f"has a smaller gap than ERM at no cost in {rule.score_name}"
-    return best, f"gains most in {rule.score_name} and the gap together, and is worse than ERM in neither"
+        return head, by_head
+    return best, f"gains most in {rule.score_name} and the {rule.gap_name} together, and is worse than ERM in neither"
 
 
 def _beside_the_head(chosen: Point, front: Front, dev: Evidence, rule: Rule) -> str:
@@ -169,21 +210,24 @@ def _beside_the_head(chosen: Point, front: Front, dev: Evidence, rule: Rule) -> 
         )
     if (head := front.reference("head")) is None:
         return ""
-    text = f". {versus_head_text(dev.estimate(chosen.name).minus(dev.estimate(head.name)), rule.score_name)}"
+    text = f". {versus_head_text(dev.estimate(chosen.name).minus(dev.estimate(head.name)), chosen)}"
     is_better = head.score > chosen.score and rule.gap(head) <= rule.gap(chosen) and not front.heads_compete
     return text + ". The head beats it on both, but is no adapter. `--checkpoint head` takes it" * is_better
 
 
 def select(front: Front, dev: Evidence, rule: Rule, default: str = "knee") -> Selection:
     """`default` is the spec's `search.select`."""
-    rule = replace(rule, measure=front.measure, scored_by=front.scored_by)
+    rule = rule.as_judged_by(dev)
     erm, rows = erm_for(rule, front), front.eligible
     chosen, reason = choose(rows, erm, rule)
     if default == "no_cost" and not rule.has_limits and erm and erm in rows:
         (chosen, reason), rule = _at_no_cost(rows, erm, dev, rule), replace(rule, max_wf1_drop=0)
     closest = None if chosen else min(rows, key=lambda row: (rule.excess(row, erm), -row.score), default=None)
     if shown := chosen or closest:
-        figures = f"{rule.score_name} {shown.score:.1f}, {rule.gap_name} {rule.gap(shown):.1f}"
+        figures = (
+            f"{rule.score_name} {shown.score:.1f}, {rule.gap_name} {'at most ' * bool(rule.each)}{rule.gap(shown):.1f}"
+        )
+        figures += MIX_TEXTS[rule.class_mix]
         reason = (
             f"{shown.name} {reason} ({figures})"
             if chosen

@@ -1,6 +1,7 @@
 """How a choice and ERM vary on the test split when they are trained again with other seeds."""
 
 import statistics
+from dataclasses import replace
 
 from raysearch.errors import UserError
 from raysearch.results.evidence import Evidence, judged_front
@@ -51,7 +52,7 @@ def _spreads(outcomes: list[Figures]) -> dict[str, Spread]:
 
 def seed_spread(again: RunFolder, test: Evidence, rule: Rule, min_wf1: float) -> SeedSpread:
     """`again` has, for each seed, a trial of ERM and then one of the chosen setting."""
-    front = judged_front(again, rule.measure, min_wf1, with_groups=rule.max_group_drop is not None)[0]
+    front = judged_front(again, replace(rule.view, each=()), min_wf1, with_groups=rule.max_group_drop is not None)[0]
     trials, runs = again.trials(), []
 
     def outcome(row: Point) -> Figures:

@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from raysearch.corpus.utterances import Utterance, in_split, judging
 from raysearch.errors import UserError
-from raysearch.fairness.measures import measure_named
 from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front
+from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 
 
@@ -33,10 +33,8 @@ def twin_rows(first: RunFolder, second: RunFolder, split: str) -> list[int]:
     return [twin for _, twin in sorted((row, twin) for (_, row), (_, twin) in zip(ours, theirs, strict=True))]
 
 
-def joint_front(
-    named: Sequence[tuple[str, RunFolder]], measure: str | None, min_wf1: float | None
-) -> tuple[Front, Evidence]:
-    """A checkpoint is called `RUN:CHECKPOINT`. The default measure is the first run's. ERM is the best of all."""
+def joint_front(named: Sequence[tuple[str, RunFolder]], view: View, min_wf1: float | None) -> tuple[Front, Evidence]:
+    """A checkpoint is called `RUN:CHECKPOINT`. The default view is the first run's. ERM is the best of all."""
     runs, first = dict(named), named[0][1]
     twins = {name: twin_rows(first, run, "dev") for name, run in runs.items()}
 
@@ -44,7 +42,8 @@ def joint_front(
         name, _, own = checkpoint.rpartition(":")
         return runs[name].dev_predictions(own, ["prediction"]).take(twins[name])
 
-    dev = Evidence.of_dev(first, predictions, measure and measure_named(measure))
+    dev = Evidence.of_dev(first, predictions, view)
     rows = [row.model_copy(update={"source": name}) for name, run in runs.items() for row in Front.of_run(run).rows]
-    rows = [row if (row.measure, row.scored_by) == (dev.measure, dev.score) else dev.measured(row) for row in rows]
-    return Front.of_rows(rows, first.info, min_wf1, dev.measure), dev
+    wanted = (dev.measure, dev.score, dev.class_mix)
+    rows = [row if (row.measure, row.scored_by, row.class_mix) == wanted else dev.measured(row) for row in rows]
+    return Front.of_rows(rows, first.info, min_wf1, dev.view), dev

@@ -1,15 +1,17 @@
 """Figures and settings in words, the same in the terminal and in the report."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raysearch.config.settings import ERM, training_of
 from raysearch.corpus.utterances import NO_LANGUAGE
-from raysearch.fairness.harm import Harm
+from raysearch.errors import some
+from raysearch.fairness.harm import SMALL_GAP, Harm
 from raysearch.fairness.intervals import LEVEL, Difference
 from raysearch.fairness.measures import SCORES, measure_of
-from raysearch.fairness.metrics import COMPARABLE
+from raysearch.fairness.metrics import COMPARABLE, Observed
+from raysearch.fairness.speakers import Lack, lacking_text
 from raysearch.results.front import Front, Point
 
 ROLES = {
@@ -35,6 +37,7 @@ class _GapNames(dict[str, str]):
 
 
 GAP_NAMES = _GapNames()
+MIX_TEXTS = {"observed": "", "equal": ", at an equal class mix"}
 NEEDS_TRUST = (
     "The gap is measured by code that this run names, which was not imported. So the gaps are as they were recorded, "
     "with no intervals and no noise floor. If you trust that code, add --trust-code."
@@ -66,9 +69,30 @@ def change(difference: Difference | None) -> str:
     return "–" if difference is None else f"{difference.difference:+z.1f} ({interval(difference.interval)})"
 
 
-def versus_head_text(versus: Mapping[str, Difference], score_name: str) -> str:
-    gap = f" and the gap by {change(versus['gap'])}" if "gap" in versus else ""
-    return f"From the corrected linear head, {score_name} differs by {change(versus['score'])}{gap}"
+def versus_head_text(versus: Mapping[str, Difference], row: Point) -> str:
+    gap = (
+        f" and the {GAP_NAMES[row.measure]} by {change(versus['gap'])}" if "gap" in versus and not row.each_gap else ""
+    )
+    return f"From the corrected linear head, {SCORES[row.scored_by]} differs by {change(versus['score'])}{gap}"
+
+
+def noise_text(p_value: float, bounds: list[float] | None) -> str:
+    """What a gap is. One within noise may be small, or only badly measured."""
+    if p_value < 1 - LEVEL or not bounds:
+        return "beyond noise" if p_value < 1 - LEVEL else "within noise"
+    if bounds[1] <= SMALL_GAP:
+        return f"within noise, and shown to be small (at most {bounds[1]:.1f})"
+    return f"within noise, but there is too little data to say that it is small (it may be up to {bounds[1]:.1f})"
+
+
+def observed_text(observed: Observed) -> str:
+    return f"As observed, W-F1 is {observed.wf1:.1f} and the AVG gap {figure(observed.avg_gap)}."
+
+
+def left_out_of_gaps(too_small: Sequence[str], unweighed: Sequence[str], class_mix: str) -> list[str]:
+    notes = [f"Too few utterances to measure, and so in no gap: {some(too_small)}."] * bool(too_small)
+    effect = "cannot be weighed, and counts for the score alone" if class_mix == "equal" else "has no recall to compare"
+    return notes + [f"There is no {some(unweighed)}. A class that a group lacks {effect}."] * bool(unweighed)
 
 
 def first_answer_text(front: Front, chosen: str, location: str) -> str:
@@ -79,10 +103,12 @@ def first_answer_text(front: Front, chosen: str, location: str) -> str:
     )
     command = f"raysearch export {shlex.quote(location)}" + " --checkpoint head" * (not chosen)
     offer = f"`{command} --out FOLDER` exports {chosen or 'head'} now"
-    return f"First answer, from the linear heads, on dev: {figures}. {offer}."
+    return f"First answer, from the linear heads, on dev{MIX_TEXTS[front.class_mix]}: {figures}. {offer}."
 
 
-def confirmable_text(limit: float | None, gap_name: str = "gap") -> str:
+def confirmable_text(limit: float | None, gap_name: str, lacks: Sequence[Lack] = ()) -> str:
+    if lacks:
+        return f"`confirm` will test nothing on this test split: {lacking_text(lacks)}"
     if limit is None:
         return (
             f"No {gap_name} could be confirmed: that takes a test split, with audio of its own, in which a language "
@@ -102,12 +128,12 @@ def harm_text(harm: Harm) -> str:
         for name, own in harm.groups.items()
     ]
     sentences = [f"W-F1 by group: {'; '.join(groups)}."] if groups else []
-    sentences += [f"The group behind is {harm.behind}."] if harm.behind else []
+    sentences += [f"At an equal class mix, the group behind is {harm.behind}."] if harm.behind else []
     if recall := harm.recall_gap:
         where = "" if recall.language == NO_LANGUAGE else f" in {recall.language}"
         sentences.append(
             f"The largest recall gap is {recall.gap:.1f} ({interval(recall.interval)}), on {recall.label}{where}, "
-            f"with {recall.behind} behind; it is {'beyond' if recall.p_value < 1 - LEVEL else 'within'} noise."
+            f"with {recall.behind} behind; it is {noise_text(recall.p_value, recall.interval)}."
         )
     return " ".join(sentences)
 

@@ -1,20 +1,49 @@
-"""What a run keeps of its test split: each checkpoint's predictions, and every look at them."""
+"""What a run keeps of unseen data: each checkpoint's test predictions, and every look at any such clips."""
 
 import contextlib
+import csv
+import io
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+from pydantic import Field
 
+from raysearch.corpus.utterances import from_arrow, in_split
 from raysearch.errors import UserError
-from raysearch.runs.records import RunInfo, SplitUse, read_record
+from raysearch.remote import is_address
+from raysearch.runs.records import RunInfo, read_record
 from raysearch.runs.store import Store
+from raysearch.schema import Record
+from raysearch.text import from_text_cell
+
+_DIGEST = 16  # characters, which tell any two clips apart
+
+
+class SplitUse(Record):
+    """One look at unseen clips."""
+
+    command: str
+    time: float
+    clips: list[str] | None = None  # their digests, unless they are the run's test split
+    claim: str | None = None
+    result: dict[str, Any] | None = None
+    file: str = Field("", exclude=True)
+
+
+class LostClip(NamedTuple):
+    group: str | None  # None where the run has not recorded it
+    fault: str
 
 
 def _own_uses(store: Store) -> dict[str, SplitUse]:
     names = (f"test-uses/{name}" for name in store.names("test-uses", ".json"))
-    return {name: use for name in names if (use := read_record(store, SplitUse, name))}
+    return {n: use.model_copy(update={"file": n}) for n in names if (use := read_record(store, SplitUse, n))}
+
+
+def _test_clips(store: Store) -> set[str]:
+    return {u.digest or u.id for u in in_split(from_arrow(store.read_table("utterances.parquet")), "test")}
 
 
 class HeldOut:
@@ -28,33 +57,51 @@ class HeldOut:
     def add_predictions(self, checkpoint: str, predictions: pa.Table) -> None:
         self._store.write_table(f"checkpoints/{checkpoint}/test-predictions.parquet", predictions)
 
-    def _original(self) -> Store | None:
-        """Of the run that this one replays, if it is still there."""
-        with contextlib.suppress(OSError, UserError):
-            info = self._info.replay_of and read_record(store := Store(self._info.replay_of), RunInfo, "run.json")
-            if info and info.data_fingerprint == self._info.data_fingerprint:
-                return store
-        return None
+    def lost(self) -> list[LostClip]:
+        """The test clips that the data check left out."""
+        rows = csv.DictReader(io.StringIO(self._store.read("left_out.csv").decode("utf-8-sig")))
+        column = "gender" if self._info.spec.data.group == ["gender"] else "group"
+        found = ((row.get(column), row["fault"]) for row in rows if row["split"] == "test")
+        return [LostClip(group and from_text_cell(group), fault) for group, fault in found]
+
+    def _uses_of_origins(self) -> Iterator[tuple[str, SplitUse]]:
+        """Of the runs that this one started from, if they are still there and share test clips with it."""
+        for place in filter(None, (self._info.replay_of, *self._info.spec.search.warm_start)):
+            if self._store.local and is_address(place):
+                continue
+            with contextlib.suppress(OSError, UserError):
+                if (uses := _own_uses(store := Store(place))) and _test_clips(store) & _test_clips(self._store):
+                    yield from uses.items()
 
     def _uses(self) -> dict[str, SplitUse]:
         """A result speaks of its own run's checkpoints, so only the fact of a use passes between runs."""
-        theirs = _own_uses(original) if (original := self._original()) else {}
-        return {name: use.model_copy(update={"result": None}) for name, use in theirs.items()} | _own_uses(self._store)
+        theirs = {name: use.model_copy(update={"result": None}) for name, use in self._uses_of_origins()}
+        return theirs | _own_uses(self._store)
 
     def uses(self) -> list[SplitUse]:
-        """By this run, its replays, and the run that it replays."""
+        """By this run, and by those that it started from."""
         return sorted(self._uses().values(), key=lambda use: use.time)
+
+    def uses_of(self, digests: Sequence[str] | None = None) -> list[SplitUse]:
+        """Those that saw any of these clips, or by default the test split."""
+        if digests is None:
+            return [use for use in self.uses() if use.clips is None]
+        wanted = {digest[:_DIGEST] for digest in digests}
+        return [use for use in self.uses() if not wanted.isdisjoint(use.clips or ())]
 
     def pass_uses_to(self, store: Store) -> None:
         for name, use in self._uses().items():
             if not store.exists(name):
                 store.write_json(name, use.as_json() | {"result": None})
 
-    def begin_use(self, command: str) -> Callable[[dict[str, Any]], None]:
-        """Record a use before anything is looked at. The function that is returned adds its result."""
-        name, use = f"test-uses/{time.time_ns()}.json", SplitUse(command=command, time=time.time()).as_json()
-        self._store.write_json(name, use)
-        if original := self._original():
-            with contextlib.suppress(OSError):  # it may be someone else's, and read-only
-                original.write_json(name, use)
-        return lambda result: self._store.write_json(name, use | {"result": result})
+    def begin_use(
+        self, command: str, digests: Sequence[str] | None = None, result: dict[str, Any] | None = None
+    ) -> SplitUse:
+        """Record a use before anything is looked at."""
+        clips = None if digests is None else sorted({digest[:_DIGEST] for digest in digests})
+        use = SplitUse(command=command, time=time.time(), clips=clips, file=f"test-uses/{time.time_ns()}.json")
+        self.record(use, result)
+        return use
+
+    def record(self, use: SplitUse, result: dict[str, Any] | None) -> None:
+        self._store.write_json(use.file, use.as_json() | {"result": result, "claim": (result or {}).get("claim")})

@@ -90,7 +90,7 @@ class HeadFitter:
             self._features = self._without_voices(self._features)
         self.dev_features, self._dev_labels = clip_features(cache, dev), [utterance.label for utterance in dev]
         self._dev_cells = cells_of(dev, spec.data)
-        self._score, self._heads = spec.search.score, dict[str, LinearHead]()
+        self._search, self._heads = spec.search, dict[str, LinearHead]()
 
     def _without_voices(self, rows: np.ndarray) -> np.ndarray:
         """The map is symmetric, so weights that were fitted behind it take it over by the same call."""
@@ -112,8 +112,8 @@ class HeadFitter:
 
     def _dev_score(self, head: LinearHead) -> float:
         answers = [self._labels[index] for index in head.scores(self.dev_features).argmax(axis=1)]
-        counts = Outcomes.of(self._dev_cells, self._dev_labels, answers).counts()
-        return float(defined_mean(language_figure(counts, self._score)))
+        counts = Outcomes.of(self._dev_cells, self._dev_labels, answers, self._search.class_mix).counts()
+        return float(defined_mean(language_figure(counts, self._search.score)))
 
     def _path(self, skew: SkewSettings) -> list[LinearHead]:
         """One head for each decay, each starting from the one before."""

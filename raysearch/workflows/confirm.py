@@ -1,34 +1,31 @@
-"""`confirm`: test a choice on the unseen split, and see how it varies with the seed."""
+"""`confirm`: test a choice on unseen speakers, and see how it varies with the seed."""
 
-import functools
 import time
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from raysearch.config.settings import references
+from raysearch.corpus.in_memory import as_file
 from raysearch.errors import UserError
 from raysearch.extras import SEARCH_MODULES, require_train_extra
 from raysearch.launch.finishing import finish_search
+from raysearch.launch.inputs import TableSource
 from raysearch.progress import OnProgress, OnResult, Say, ignore
-from raysearch.results import confirmation
-from raysearch.results.claim_scope import Scope
-from raysearch.results.front import Point
+from raysearch.results.claims.asking import Question
+from raysearch.results.claims.verdicts import Verdict
 from raysearch.results.results import Results
-from raysearch.results.rule import Rule, erm_for, select
+from raysearch.results.rule import Rule
 from raysearch.results.seeds import seed_spread
-from raysearch.results.verdicts import Verdict
+from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.heads import is_head
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import Choice
+from raysearch.scoring.hearing import Hearing
 from raysearch.scoring.held_out import evidence_of_test
 from raysearch.scoring.model_host import model_host
-
-_REPEAT = (
-    "The test split has been used {} time(s) before. Each new claim tried on it adds to the chance of a false "
-    "confirmation, so the 95% no longer holds for the best of them."
-)
 
 
 def confirm(
@@ -40,105 +37,75 @@ def confirm(
     max_group_drop: float | None = None,
     worst_language: bool = False,
     gap: str | None = None,
+    class_mix: str | None = None,
+    each: Sequence[str] = (),
     checkpoint: str | None = None,
+    data: TableSource = None,
+    against: TableSource = None,
     seeds: int = 0,
     root: str | Path | None = None,
     address: str | None = None,
+    trust_code: bool = False,
     say: Say = ignore,
     on_progress: OnProgress = ignore,
     on_status: OnResult = ignore,
 ) -> dict[str, Any]:
     """Test the limits, as one claim, for the front's candidates or for `checkpoint` alone.
 
-    With no limit it tests the run's choice, by the rule that chose it. "Cannot confirm" is a normal answer.
-    With a cluster, at `address` or the job's own, the model is loaded only there.
+    With no limit, the run's choice climbs the ladder, or is held to the limits that `select` was given. `data` has new
+    speakers in place of the test split, and `against` another model's answers in place of ERM's. "Cannot confirm" is a
+    normal answer. With a cluster, at `address` or the job's own, the model is loaded only there.
     """
-    folder = RunFolder.open(run, trust_code=True)
-    if root:
-        folder.find_audio(root)
-    rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, folder.info.spec.search.gap, max_group_drop)
-    choice, subject = Results(folder).choice, checkpoint
-    if not rule.has_limits:
-        rule, subject = Rule(**choice.rule) if choice.rule else rule, checkpoint or choice.checkpoint or None
-        rule = replace(rule, worst_language=worst_language or rule.worst_language)
-    results = Results(folder, gap or rule.measure, with_groups=rule.max_group_drop is not None)
-    front, dev = results.front, results.dev
-    rule = replace(rule, measure=front.measure, scored_by=front.scored_by)
-    named = results.row(subject) if subject else None
-    erm, earlier = erm_for(rule, front, named), len(folder.test.uses())
-    if erm is None and confirmation.is_against_erm(rule):
-        raise UserError("This run has no ERM checkpoint to compare with. Give a limit, such as --max-gap 5.")
+    folder, data, against = RunFolder.open_to_work(run, trust_code, root), as_file(data), as_file(against)
+    limits = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, max_group_drop=max_group_drop)
+    question = Question.of(folder, limits, View.of(gap, class_mix, each), checkpoint, against is not None)
+    if seeds and (data or against or question.rule.each):
+        raise UserError(
+            "--seeds compares with ERM on the test split, so it does not go with --data, --against or --each."
+        )
     if seeds:
         require_train_extra(*SEARCH_MODULES)
-    use = functools.cache(lambda: folder.test.begin_use("confirm"))
+    for bands in question.rule.view.bands(folder):
+        say(bands)
     with model_host(address, on_progress) as host:
-        test = evidence_of_test(folder, on_progress, use, rule.measure, host)
-        scope = Scope.of(folder, test)
-        candidates = scope.obstacle(rule) or _candidates(results, rule, named, erm)
-        if isinstance(candidates, str):
-            reason = f"Cannot confirm, and the test split was not used: {candidates}"
-            result = Verdict(claim=confirmation.claim_text(rule), reason=reason, rule=rule, test_uses=earlier)
-            return scope.applied_to(result).as_json()
-
-        result = scope.applied_to(confirmation.confirm(candidates, erm, dev, test, rule))
-        result = result.model_copy(
-            update={"test_uses": earlier + 1, "warning": _REPEAT.format(earlier) if earlier else None}
-        )
-        use()(result.as_json())
-        if result.checkpoint:
-            folder.write_selection(_confirmed(results, result, bool(checkpoint), subject == result.checkpoint))
-        if seeds and is_head(str(result.subject)):
+        hearing = Hearing(question, data, against, host, say, on_progress)
+        verdict, use = hearing.verdict()
+        if verdict.checkpoint and hearing.is_new:
+            folder.write_selection(_confirmed(question, verdict, is_named=bool(checkpoint)))
+        if seeds and use and is_head(str(verdict.subject)):
             say("Note: a linear head has no seed, so --seeds trains nothing.")
-        elif seeds:
+        elif seeds and use:
             host.release()  # the trials' workers may need its GPU
-            again = _train_again(folder, str(result.subject), erm, seeds, address, say, on_progress, on_status)
-            their_test = evidence_of_test(again, on_progress, measure=rule.measure, host=host)
-            spread = seed_spread(again, their_test, rule, front.min_wf1)
-            result = result.model_copy(update={"seeds": spread})
-            use()(result.as_json())
-        return result.as_json()
+            again = _train_again(question.results, str(verdict.subject), seeds, address, say, on_progress, on_status)
+            their_test = evidence_of_test(again, on_progress, view=verdict.rule.view, host=host)
+            spread = seed_spread(again, their_test, verdict.rule, question.results.front.min_wf1)
+            folder.test.record(use, (verdict := verdict.model_copy(update={"seeds": spread})).as_json())
+    if use and (hearing.is_new or seeds) and folder.store.exists("report.html"):
+        from raysearch.report.page import write_report  # matplotlib is slow to import
+
+        write_report(Results(folder))
+    return verdict.as_json()
 
 
-def _confirmed(results: Results, verdict: Verdict, is_named: bool, was_the_choice: bool) -> Choice:
+def _confirmed(question: Question, verdict: Verdict, is_named: bool) -> Choice:
     """A choice that is tested as it stands keeps its reason."""
+    results = question.results
     stored, how = results.run.selection(), "It was named" if is_named else "It was chosen, from dev figures alone,"
     reason = f"{how} for the claim that {verdict.claim}."
-    if was_the_choice and not is_named:
+    if question.row and not is_named:
         earlier = stored if stored and stored.checkpoint == results.choice.checkpoint else results.choice
         reason, is_named = earlier.reason, earlier.how == "named"
     return Choice(
         checkpoint=str(verdict.checkpoint),
         reason=reason,
-        rule=asdict(verdict.rule),
+        rule=asdict(question.rule),
         how="named" if is_named else "confirmed",
     )
 
 
-def _candidates(results: Results, rule: Rule, row: Point | None, erm: Point | None) -> list[Point] | str:
-    """In the order in which they are tested; or why there is none."""
-    run, front, dev, against_erm = results.run, results.front, results.dev, confirmation.is_against_erm(rule)
-    if row:
-        if front.is_collapsed(row):
-            return (
-                f"{row.name} has collapsed: its dev {rule.score_name} of {row.score:.1f} is below {front.min_wf1:.1f}, "
-                "and a model that tells no emotions apart has no gap either."
-            )
-        return f"{row.name} is ERM itself. --max-gap X tests its gap." if against_erm and row == erm else [row]
-    meeting = confirmation.meets_on_dev(front, rule)
-    if not meeting:
-        closest = select(front, dev, rule).reason if not against_erm else "None has a smaller gap within those limits."
-        return f"no checkpoint meets the claim even on dev. {closest}"
-    standing = [row for row in meeting if row.name == results.choice.checkpoint]
-    if standing and against_erm and run.info.spec.search.select == "no_cost":  # it was chosen for just such a claim
-        return standing
-    usable = [row for row in meeting if run.has_adapter(row.name) or run.test.predictions(row.name) is not None]
-    return confirmation.in_testing_order(usable if usable and not run.has_folds else meeting, erm, dev, rule)
-
-
 def _train_again(
-    run: RunFolder,
+    results: Results,
     checkpoint: str,
-    erm: Point | None,
     seeds: int,
     address: str | None,
     say: Say,
@@ -146,6 +113,7 @@ def _train_again(
     on_status: OnResult,
 ) -> RunFolder:
     """A run of ERM and the chosen setting under each new seed."""
+    run, erm = results.run, results.front.baseline(results.row(checkpoint))
     trial = run.trial(run.checkpoint(checkpoint).trial)
     first = run.spec_of(trial).train.seed + 1
     include = [

@@ -1,6 +1,5 @@
 """`demo`: a whole search on a small synthetic corpus."""
 
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,11 @@ from raysearch.features.cache import cache_root
 from raysearch.launch.finishing import finish_search
 from raysearch.launch.run_setup import started_run
 from raysearch.progress import OnProgress, OnResult, Say, ignore
-from raysearch.results.front import Point
+from raysearch.results.claims.verdicts import figures_on
 from raysearch.results.results import Results
-from raysearch.results.verdicts import figures_on
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.held_out import evidence_of_test
+from raysearch.workflows.confirm import confirm
 from raysearch.workflows.select import select
 
 MAX_WF1_DROP = 1.0
@@ -58,11 +57,10 @@ def demo(
 
 
 def _test_figures(run: RunFolder, selected: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
-    record = functools.cache(lambda: run.test.begin_use("demo"))
-    evidence, erm = evidence_of_test(run, on_progress, record), Point(**selected["erm"])
-    figures = {
-        "selected": figures_on(evidence, selected["checkpoint"], erm).as_json(),
-        "erm": figures_on(evidence, erm.name, erm).as_json(),
-    }
-    record()({"tested": [figures["selected"]], "erm": figures["erm"]})
-    return figures
+    """The test split gives one finding, so it is spent on the claim that the choice was made for."""
+    verdict = confirm(run.location, trust_code=True, on_progress=on_progress)
+    if not verdict["tested"]:
+        run.test.begin_use("demo")
+    evidence, erm = evidence_of_test(run, on_progress), selected["erm"]["checkpoint"]
+    figures = {"selected": figures_on(evidence, selected["checkpoint"], erm), "erm": figures_on(evidence, erm, erm)}
+    return {key: own.as_json() for key, own in figures.items()} | {"verdict": verdict}

@@ -35,6 +35,7 @@ def plan(
     planned = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data))
     needs, trials, nodes = footprint(loaded, corpus.utterances), planned.budget, nodes_at(loaded, address)
     steps, evaluations = steps_and_evaluations(loaded, corpus.utterances)
+    search = loaded.search
     notes = [problem.message for problem in corpus.problems] + planned.notes()
     try:
         folds = max(utterance.fold for utterance in corpus.utterances)
@@ -52,6 +53,7 @@ def plan(
         "steps_per_trial": steps,
         "evaluations_per_trial": evaluations,
         "run_folder_bytes": needs.checkpoint_bytes * kept,
-        "smallest_confirmable_gap": confirmable_limit(corpus.utterances, loaded.data, loaded.search.gap),
+        "smallest_confirmable_gap": confirmable_limit(corpus.utterances, loaded.data, search.gap, search.class_mix),
+        "measure": search.gap,
         "notes": notes,
     }

@@ -1,15 +1,19 @@
 """`select`: one checkpoint, by a rule on its dev figures."""
 
 import errno
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from raysearch.errors import UserError
+from raysearch.progress import Say, ignore
 from raysearch.results.choice import as_choice
 from raysearch.results.evidence import Assessed
+from raysearch.results.front import Front
 from raysearch.results.results import Results
 from raysearch.results.rule import Rule
 from raysearch.results.rule import select as by_rule
+from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 
 
@@ -22,13 +26,18 @@ def select(
     max_group_drop: float | None = None,
     worst_language: bool = False,
     gap: str | None = None,
+    class_mix: str | None = None,
+    each: Sequence[str] = (),
     save: bool = True,
     trust_code: bool = False,
+    say: Say = ignore,
 ) -> dict[str, Any]:
     """Choose a checkpoint on dev. The run remembers the choice, for `confirm`, `report` and `export`."""
     rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, max_group_drop=max_group_drop)
     folder = RunFolder.open(run, trust_code)
-    results = Results(folder, gap, with_groups=max_group_drop is not None)
+    results = Results(folder, View.of(gap, class_mix, each), with_groups=max_group_drop is not None)
+    for bands in results.dev.view.bands(folder):
+        say(bands)
     found = by_rule(results.front, results.dev, rule, folder.info.spec.search.select)
     result = dict.fromkeys(
         [
@@ -40,7 +49,7 @@ def select(
     if found.chosen:
         try:
             if save:
-                folder.write_selection(as_choice(found, rule, results.front))
+                folder.write_selection(as_choice(found, rule, len(Front.of_run(folder).rows)))
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EROFS):
                 raise

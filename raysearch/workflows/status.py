@@ -21,10 +21,9 @@ def status(
     on_checkpoint: OnResult = ignore,
 ) -> dict[str, Any]:
     """With `follow`, it returns once the run has stopped, and waits for a job that has yet to make its folder."""
-    if follow and not RunFolder(run).exists():
+    while follow and not RunFolder(run).exists():
         say(f"{run} is no run folder yet. Waiting for a job to make it.")
-        while not RunFolder(run).exists():
-            time.sleep(POLL_SECONDS)
+        time.sleep(2 * POLL_SECONDS)
     folder = RunFolder.open(run, trust_code)
     found = run_status(folder)
     seen = {checkpoint.name for checkpoint in folder.checkpoints()}

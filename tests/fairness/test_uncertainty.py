@@ -65,7 +65,7 @@ def test_speakers_are_resampled_only_when_each_cell_has_five_and_then_their_diff
 
 def test_translations_of_a_line_move_together_and_no_resample_lacks_a_group():
     cells = Cells.of(["de", "en"] * 21, ["f"] * 2 + ["m"] * 40)
-    outcomes = Outcomes.of(cells, ["a"] * 42, [*"aa", *"aabb" * 10])
+    outcomes = Outcomes(cells, ["a"], np.zeros(42, int), np.array([0, 0, *[0, 0, 1, 1] * 10]))
     resampler = Resampler(cells, outcomes.label, [""] * 42, [f"line {row // 2}" for row in range(42)])
     counts = resampler.bootstrap(outcomes)
     assert np.array_equal(counts[:, :, 0], counts[:, :, 1])

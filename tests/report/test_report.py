@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from raysearch import workflows
@@ -31,11 +32,15 @@ def script(path, *arguments):
     return subprocess.run(command, text=True, capture_output=True, timeout=300)
 
 
+def middle(element):
+    return (box := element.bounding_box())["x"] + box["width"] / 2
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 def test_the_report_in_a_browser(run):
     from playwright.sync_api import sync_playwright
 
-    workflows.confirm(run.location, max_wf1_drop=12)
+    verdict = workflows.confirm(run.location, max_wf1_drop=12)
     address = f"file://{workflows.report(run.location)}"
     requests, complaints = [], []
     with sync_playwright() as playwright:
@@ -46,10 +51,16 @@ def test_the_report_in_a_browser(run):
         page.on("pageerror", lambda error: complaints.append(str(error)))
         page.goto(address)
         answer, text = page.inner_text("#answer"), page.inner_text("body")
-        assert all(words in answer for words in ("Checkpoint t002-e02", "Confirmed on unseen data", "beyond noise"))
+        assert all(words in answer for words in ("Confirmed for t002-e02 on the test split", "was behind", "ERM"))
+        assert "on dev" not in answer and page.locator("#answer table").count() == 1
         assert all(words in text for words in (*LABELS, *LANGUAGES, "This search is interrupted"))
         assert page.locator("b, i").count() == 0
-        assert page.locator("svg").count() == 4
+        assert page.locator(".drawing svg").count() == 4
+        # A dot of the picture is where its axis says.
+        (low, *_, high), dot = page.locator("#answer svg text").all(), page.locator("#answer circle.after").first
+        ends = [(float(own.text_content()), middle(own)) for own in (low, high)]
+        women = verdict["harm"]["groups"]["female"]["wf1"]
+        assert middle(dot) == pytest.approx(np.interp(women, *zip(*ends, strict=True)), abs=2)
 
         tip = page.locator("#t002-e02 span")
         assert not tip.is_visible()
@@ -59,6 +70,8 @@ def test_the_report_in_a_browser(run):
         box = ring.bounding_box()
         page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
         assert tip.is_visible() and "fixed, lambda 0.3" in tip.inner_text()
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert (requests, complaints) == ([address], [])
 
 

@@ -30,7 +30,7 @@ def test_the_report_says_in_whole_words_that_the_head_was_chosen(tmp_path):
     run = searched(tmp_path, UNFAIR, UNFAIR, model__linear_head="start")
     workflows.report(run)
     page = (tmp_path / "report.html").read_text()
-    assert "It has a smaller gap" in page and "It is a linear head" in page
+    assert "It has a smaller AVG gap" in page and "It is a linear head" in page
 
 
 def test_a_head_is_compared_with_the_plain_head_and_a_trial_from_scratch_with_its_own_erm(tmp_path):
@@ -38,7 +38,7 @@ def test_a_head_is_compared_with_the_plain_head_and_a_trial_from_scratch_with_it
     assert workflows.front(run)["erm"]["checkpoint"] == "t000-e01"
     assert workflows.select(run, save=False)["checkpoint"] == "head-plain"  # the fair head costs 12 points against it
     verdicts = [workflows.confirm(run, max_wf1_drop=0, checkpoint=name) for name in ("head", "t001-e01")]
-    assert [(own["erm"]["checkpoint"], own["confirmed"]) for own in verdicts] == [
+    assert [(own["erm"]["checkpoint"], own["tested"][0]["passed"]) for own in verdicts] == [
         ("head-plain", False),
         ("t000-e01", True),
     ]

@@ -73,13 +73,13 @@ def test_the_knee(run):
     assert choose(rows, None, Rule())[0].worker == "b"
 
 
-def test_confirm_tests_in_order_takes_the_best_that_passes_and_warns_on_a_repeat(run, cli):
+def test_confirm_tests_in_order_takes_the_best_that_passes_and_calls_another_claim_exploratory(run, cli):
     result = cli("confirm", run.location, "--max-gap", 17, "--json").json
     assert (result["verdict"], result["checkpoint"], result["warning"]) == ("confirmed", "t001-e02", None)
     assert names(result["tested"]) == ["t002-e02", "t001-e02"]
     again = cli("confirm", run.location, "--max-wf1-drop", 12)
-    assert "Confirmed for t002-e02" in again.out
-    assert "has been used 1 time(s) before" in again.out
+    assert again.out.startswith("Exploratory, and no finding") and "Confirmed" not in again.out
+    assert "have been used 1 time(s) before" in again.out
     assert len(run.test.uses()) == 2
 
 
@@ -89,7 +89,7 @@ def test_a_gap_that_was_small_on_dev_alone_is_not_confirmed(tmp_path):
     fake.add_trial([(0.77, 0.77)], on_test=(0.66, 0.88))
     for claim in ({"max_gap": 6}, {"max_wf1_drop": 10}, {"max_gap": 6, "worst_language": True}):
         result = workflows.confirm(tmp_path, **claim)
-        assert (result["verdict"], result["checkpoint"], result["subject"]) == ("cannot confirm", None, "t001-e01")
+        assert (result["tested"][0]["passed"], result["checkpoint"], result["subject"]) == (False, None, "t001-e01")
 
 
 def test_a_refusal_says_how_much_data_it_would_take_and_a_hopeless_claim_spares_the_test_split(run):

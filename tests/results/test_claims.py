@@ -24,7 +24,7 @@ def test_the_limits_are_one_claim_that_fails_with_any_part(run):
     assert bounds[3]["value"] == pytest.approx(-whole["harm"]["groups"]["male"]["change"]["difference"])
     for name, bound in zip(limits, bounds, strict=True):
         tighter = limits | {name: (bound["value"] + bound["upper"]) / 2}
-        assert not workflows.confirm(run.location, checkpoint="t002-e02", **tighter)["confirmed"], name
+        assert not workflows.confirm(run.location, checkpoint="t002-e02", **tighter)["tested"][0]["passed"], name
 
 
 def test_a_limit_on_any_groups_loss_also_steers_the_choice(run):
@@ -112,6 +112,6 @@ def test_a_claim_on_the_worst_language_prints_and_tests_that_gap(tmp_path, cli):
     fake.add_trial([(0.75, 0.75)], fixed(0.3), on_test=([0.75] * 8 + [0.55] * 8, [0.75] * 8 + [0.9] * 8))
     assert workflows.confirm(tmp_path, max_wf1_drop=10)["confirmed"]
     worst = workflows.confirm(tmp_path, max_wf1_drop=10, worst_language=True)
-    assert (worst["confirmed"], worst["claim"].startswith("the worst-language AVG gap")) == (False, True)
+    assert (worst["tested"][0]["passed"], worst["claim"].startswith("the worst-language AVG gap")) == (False, True)
     shown = cli("confirm", tmp_path, "--max-gap=50", "--worst-language", "--checkpoint=t001-e01").out
     assert "Worst language" in shown and f"{worst['tested'][0]['worst_language_gap']:.1f} (" in shown

@@ -61,7 +61,7 @@ def test_a_hidden_recall_gap_and_levelling_down_come_first_everywhere(tmp_path, 
         assert first.startswith("Caution") and words in first if words else "Caution" not in output
         assert "female" in output and "argest recall gap" in output
     workflows.report(tmp_path)
-    before_the_choice = (tmp_path / "report.html").read_text().partition('id="answer"')[2].partition("Checkpoint t")[0]
+    before_the_choice = (tmp_path / "report.html").read_text().partition('id="answer"')[2].partition('class="lead"')[0]
     assert words in before_the_choice if words else "Caution" not in before_the_choice
 
 
@@ -92,7 +92,7 @@ def test_another_gap_needs_no_new_search_and_its_choice_has_kept_its_weights(tmp
     [
         ((0.6, 0.9), "t002-e01", "worse than ERM in neither"),
         ((0.78, 0.78), "t000-e01", "within noise"),
-        ((0.8, 0.99), "t000-e01", "smaller ones cost W-F1"),
+        ((0.8, 0.99), "t000-e01", "closes only by levelling down: t001-e01 changes W-F1 by -"),
     ],
 )
 def test_no_cost_leaves_erm_only_for_a_real_gap_and_a_checkpoint_that_is_worse_in_neither(

@@ -52,6 +52,7 @@ def write_corpus(folder, sizes=(("train", 67), ("dev", 101), ("test", 64))):
             clean = tone(
                 300 * 2 ** (label + random.normal(0, 0.3 if gender == "female" else 0.1)), random.uniform(0.2, 0.7)
             )
+            voice = index // 16 % 2 + 2 * ((index + index // 32) % 4) * (split == "test")  # a claim needs five
             write_wav(folder / f"{split}/{index}.wav", clean + random.normal(0, 0.003, len(clean)))
             rows.append(
                 {
@@ -59,7 +60,7 @@ def write_corpus(folder, sizes=(("train", 67), ("dev", 101), ("test", 64))):
                     "label": WORDS[label],
                     "gender": gender,
                     "language": language,
-                    "speaker": f"{split}-{language}-{gender}-{index // 16 % 2}",
+                    "speaker": f"{split}-{language}-{gender}-{voice}",
                     "age": ("young", "middle", "old")[index % 3],
                     "split": split,
                     "transcript": " ".join(

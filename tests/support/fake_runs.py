@@ -8,8 +8,8 @@ from raysearch.config.settings import ERM, PAPER
 from raysearch.corpus.check import CheckedCorpus
 from raysearch.corpus.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.cells import code
-from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
+from raysearch.runs.figures import figures_to_record
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.heads import HEADS
 from raysearch.runs.records import Checkpoint, RunInfo, TrialEnd
@@ -21,12 +21,12 @@ ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": (2).to_byt
 
 
 class FakeRun:
-    def __init__(self, folder, size=2400, settings=(), edit=lambda utterances: None):
+    def __init__(self, folder, size=2400, settings=(), edit=lambda utterances: None, lost=()):
         self.run, self.random, self.spec = RunFolder(folder), np.random.default_rng(0), spec_with(dict(settings))
         utterances = [
             Utterance(
                 f"{split}{n}",
-                "",
+                f"/clips/{split}{n}.wav",
                 LABELS[n % 4],
                 ("female", "male")[n // 4 % 2],
                 LANGUAGES[n // 8 % 2],
@@ -37,19 +37,20 @@ class FakeRun:
             for n in range(size)
         ]
         edit(utterances)
-        dev = in_split(utterances, "dev")
+        dev, self.test = in_split(utterances, "dev"), in_split(utterances, "test")
+        self.dev = dev
         self.cells, self.labels = cells_of(dev, Data()), [utterance.label for utterance in dev]
         guessing = guessing_wf1(self.cells, self.labels, self.spec.search.score)
         info = RunInfo(
             kind="search", spec=self.spec, labels=LABELS, data_fingerprint="", guessing_wf1=guessing, versions={}
         )
-        self.run.create(info, CheckedCorpus(Data(), utterances, [], []))
+        self.run.create(info, CheckedCorpus(Data(), utterances, list(lost), []))
 
-    def _predictions(self, women, men):
-        size, truth = len(self.labels), code(self.labels, LABELS)
+    def answers(self, rows, women, men):
+        size, truth = len(rows), code([utterance.label for utterance in rows], LABELS)
         # One for all rows, one for each class, or a pattern over the rows.
         chances = (np.take(own, truth) if np.size(own) == 4 else np.resize(own, size) for own in (women, men))
-        right = self.random.random(size) < np.where(self.cells.group == 0, *chances)
+        right = self.random.random(size) < np.where([u.gender == "female" for u in rows], *chances)
         return np.array(LABELS)[(truth + ~right * self.random.integers(1, 4, size)) % 4].tolist()
 
     def add_trial(self, accuracies, settings=None, ended=True, on_test=None):
@@ -68,16 +69,13 @@ class FakeRun:
     def _add(self, number, accuracies, settings, on_test):
         search = self.spec.search
         for evaluation, pair in enumerate(accuracies, 1):
-            predictions = self._predictions(*pair)
-            figures = summarise(Outcomes.of(self.cells, self.labels, predictions), search.gap, search.score)
+            predictions = self.answers(self.dev, *pair)
+            outcomes = Outcomes.of(self.cells, self.labels, predictions, search.class_mix)
+            figures = summarise(outcomes, search.gap, search.score)
             checkpoint = Checkpoint(
-                **{
-                    key: getattr(figures, key)
-                    for key in (*SCORES, "scored_by", "avg_gap", "gap", "worst_language_gap", "worst_recall_gap")
-                },
+                **figures_to_record(figures),
                 **dict.fromkeys(("evaluation", "epoch", "step"), evaluation),
                 **dict.fromkeys(("loss_gap", "dev_loss", "train_loss", "seconds", "dev_seconds"), 1),
-                measure=self.spec.search.gap,
                 trial=number,
                 mode=settings["objective.mode"],
                 lambda_=(lambda_ := settings.get("objective.lambda", 0.1 * (evaluation - 1))),
@@ -85,7 +83,7 @@ class FakeRun:
             )
             self.run.add_checkpoint(checkpoint, ADAPTER, pa.table({"prediction": predictions}), None)
             self.run.test.add_predictions(
-                checkpoint.name, pa.table({"prediction": self._predictions(*(on_test or pair))})
+                checkpoint.name, pa.table({"prediction": self.answers(self.test, *(on_test or pair))})
             )
 
 

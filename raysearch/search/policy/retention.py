@@ -6,10 +6,12 @@ import itertools
 import numpy as np
 
 from raysearch.fairness import pareto
+from raysearch.fairness.class_mix import CLASS_MIXES
 from raysearch.fairness.measures import MEASURES
 from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point
 from raysearch.results.rule import Rule
+from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.training.stretch_sharing import Sharing
@@ -46,15 +48,18 @@ class Retention:
         self._dropped: set[str] = set()
         self._ended: set[int] = set()
         predictions = functools.lru_cache(1)(functools.partial(run.dev_predictions, columns=["prediction"]))
-        self._splits = {
-            measure: Evidence.of_dev(run, predictions, measure) for measure in (*MEASURES, run.info.spec.search.gap)
-        }
-        self._rows: dict[str, dict[str, Point]] = {}
+        self._splits = {mix: Evidence.of_dev(run, predictions, View(class_mix=mix)) for mix in CLASS_MIXES}
+        self._measures = list(dict.fromkeys([*MEASURES, run.info.spec.search.gap]))
+        self._rows: dict[str, dict[View, Point]] = {}
 
-    def _measured(self, row: Point, measure: str) -> Point:
+    def _measured(self, row: Point, view: View) -> Point:
         if row.name not in self._rows:
-            self._rows[row.name] = {name: dev.measured(row) for name, dev in self._splits.items()}
-        return self._rows[row.name][measure]
+            self._rows[row.name] = {
+                View(own.measure, mix): own
+                for mix, dev in self._splits.items()
+                for own in dev.by_measures(row, self._measures)
+            }
+        return self._rows[row.name][view]
 
     def drop_spare_weights(self) -> None:
         run = self._run
@@ -71,8 +76,8 @@ class Retention:
             return
         front = Front.of_run(run)
         kept = starting_points | self._dropped | self._named(front)
-        for measure in self._splits:
-            rows = {row.name: self._measured(row, measure) for row in front.eligible if row.name not in self._dropped}
+        for view in itertools.starmap(View, itertools.product(self._measures, CLASS_MIXES)):
+            rows = {row.name: self._measured(row, view) for row in front.eligible if row.name not in self._dropped}
             kept |= _selectable(list(rows.values()), rows.get(erm.name) if (erm := front.reference("erm")) else None)
         spare = [r.name for r in front.rows if r.trial in ended and r.name not in kept]
         shares = Evidence.of_dev(run).front_shares(front) if spare else {}

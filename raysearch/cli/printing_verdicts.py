@@ -1,0 +1,61 @@
+"""A verdict, as the terminal shows it: what was shown comes first, and the figures after it."""
+
+from typing import Any
+
+from raysearch.cli.console import say
+from raysearch.cli.printing import print_table
+from raysearch.cli.printing_choices import print_attributes, print_figures, print_groups
+from raysearch.results.claims import sentences
+from raysearch.results.claims.verdicts import Verdict
+from raysearch.results.evidence import OTHER
+from raysearch.results.seeds import SeedSpread
+from raysearch.results.wording import SIDES, figure
+
+_RUNGS = {True: "holds", False: "fails", None: "not tested"}
+
+
+def print_verdict(result: dict[str, Any]) -> None:
+    verdict = Verdict.model_validate(result)
+    if not verdict.tested:
+        say(verdict.reason)
+        return
+    baseline = OTHER if verdict.other else "ERM"
+    for alert in (alert for harm in verdict.figures.harms for alert in harm.alerts):
+        say(f"Caution: {alert}")
+    say(sentences.headline(verdict))
+    if verdict.ladder:
+        rungs = [(number, rung.claim, _RUNGS[rung.passed]) for number, rung in enumerate(verdict.ladder, 1)]
+        print_table("The ladder", ("", "", ""), rungs)
+    rows = [("holds" if row["passed"] else "fails", row) for row in result["tested"]]
+    rows = [("Choice", rows[0][1])] if verdict.ladder else rows
+    for title, key in (("Other", "other"), ("ERM", "erm"), ("Head", "head")):
+        rows += (
+            [(title, own)]
+            if (own := result[key]) and all(own["checkpoint"] != r["checkpoint"] for _, r in rows)
+            else []
+        )
+    print_figures(sentences.place_of(verdict).capitalize(), rows, verdict.rule.worst_language)
+    print_groups([(row["checkpoint"], row) for _, row in rows], baseline)
+    print_attributes(verdict.figures.as_json(), baseline)
+    if verdict.seeds:
+        _print_seeds(verdict.seeds, verdict.rule.score_name, verdict.rule.gap_name)
+    say("")
+    for text in (*sentences.details(verdict), verdict.warning, SIDES):
+        if text:
+            say(text)
+
+
+def _print_seeds(seeds: SeedSpread, score: str, gap: str) -> None:
+    keys = [(side, name) for side in ("chosen", "erm") for name in ("score", "gap")]
+    cells: list[tuple[Any, ...]] = [
+        (
+            run.seed,
+            *(figure(getattr(getattr(run, side), name)) for side, name in keys),
+            "yes" if run.met_rule_on_dev else "no",
+        )
+        for run in seeds.runs
+    ]
+    for key in ("mean", "sd"):
+        cells.append((key, *(figure(getattr(getattr(seeds, side)[name], key)) for side, name in keys), ""))
+    header = ("Seed", score, gap, f"ERM's {score}", f"ERM's {gap}", "Met the rule on dev")
+    print_table("The same settings with other seeds, on the test split", header, cells)

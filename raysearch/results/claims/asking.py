@@ -1,0 +1,85 @@
+"""From what `confirm` is asked to the claim that it tests, and for which checkpoints. Only dev is read."""
+
+from dataclasses import dataclass, replace
+
+from raysearch.errors import UserError
+from raysearch.results.claims import testing
+from raysearch.results.claims.claim import Claim, groups_behind
+from raysearch.results.claims.standing import as_it_stands, is_erm_unfinished
+from raysearch.results.claims.verdicts import Verdict
+from raysearch.results.evidence import OTHER, Evidence
+from raysearch.results.front import Point, name_of
+from raysearch.results.results import Results
+from raysearch.results.rule import Rule, erm_for, select
+from raysearch.results.view import View
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.held_out import SplitUse
+
+
+@dataclass(frozen=True)
+class Question:
+    results: Results  # in the claim's view
+    rule: Rule  # with no limits, the claim is the ladder
+    row: Point | None  # unless any on the front may do
+    is_against_other: bool
+
+    @classmethod
+    def of(cls, run: RunFolder, limits: Rule, view: View, checkpoint: str | None, is_against_other: bool) -> "Question":
+        """With no limits, it is about the run's choice, and has the limits that `select` was given."""
+        choice, rule = Results(run).choice, limits
+        if not limits.has_limits and choice.rule:
+            stored = Rule(**choice.rule)
+            rule, view = limits if choice.how == "default" else stored, view.over(stored.view)
+            rule = replace(rule, worst_language=limits.worst_language or stored.worst_language)
+        if not limits.has_limits or is_against_other:
+            checkpoint = checkpoint or choice.checkpoint
+        results = Results(run, view, with_groups=rule.max_group_drop is not None)
+        row = results.row(checkpoint or None) if checkpoint or is_against_other or not rule.has_limits else None
+        return cls(results, rule.as_judged_by(results.dev), row, is_against_other)
+
+    def claim(self, dev: Evidence, knows_other: bool) -> Claim:
+        """`knows_other` if `dev` has the other model's answers. Otherwise ERM stands in for it there."""
+        rule, front = self.rule, self.results.front
+        erm = front.baseline(self.row) if self.is_against_other else erm_for(rule, front, self.row)
+        baseline = OTHER if self.is_against_other else name_of(erm)
+        if baseline is None and rule.is_against_erm:
+            raise UserError("This run has no ERM checkpoint to compare with. Give a limit, such as --max-gap 5.")
+        on_dev = OTHER if knows_other else name_of(erm or self.row)
+        if rule.has_limits:
+            return Claim(rule, baseline, on_dev)
+        return Claim(replace(rule, max_wf1_drop=0), baseline, on_dev, groups_behind(dev, str(on_dev)))
+
+    def candidates(self, claim: Claim) -> list[Point] | str:
+        """In the order in which they are tested; or why there is none."""
+        results, rule, row = self.results, claim.rule, self.row
+        run, front, against_erm = results.run, results.front, rule.is_against_erm
+        if row and front.is_collapsed(row):
+            return (
+                f"{row.name} has collapsed: its dev {rule.score_name} of {row.score:.1f} is below {front.min_wf1:.1f}, "
+                "and a model that tells no emotions apart has no gap either."
+            )
+        if not self.is_against_other and (against_erm or rule.needs_erm) and is_erm_unfinished(run):
+            return "ERM has not finished training, so it may yet become better. Let the search go on first."
+        if row and against_erm and row.name == claim.baseline:
+            why = f" {results.choice.reason}" * (row.name == results.choice.checkpoint)
+            return f"{row.name} is ERM itself.{why} --max-gap X tests its {rule.gap_name}."
+        if row:
+            return [row]
+        if not (meeting := testing.meets_on_dev(front, rule)):
+            none = f"None has a smaller {rule.gap_name} within those limits."
+            closest = none if against_erm else select(front, results.dev, rule).reason
+            return f"no checkpoint meets the claim even on dev. {closest}"
+        standing = [own for own in meeting if own.name == results.choice.checkpoint]
+        if standing and against_erm and run.info.spec.search.select == "no_cost":  # it was chosen for such a claim
+            return standing
+        usable = [own for own in meeting if run.has_adapter(own.name) or run.test.predictions(own.name) is not None]
+        return testing.in_testing_order(usable if usable and not run.has_folds else meeting, claim, results.dev)
+
+
+def is_repeat(asked: Verdict, use: SplitUse, run: RunFolder) -> bool:
+    """Whether that use was for the same claim. It may have been cut short, and then has tested nothing."""
+    if use.command != "confirm" or not use.result:
+        return False
+    old = as_it_stands(use, run)
+    is_alike = (old.rule, bool(old.ladder), old.inputs) == (asked.rule, bool(asked.ladder), asked.inputs)
+    return is_alike and asked.asked_for in (old.asked_for, old.subject or old.asked_for)

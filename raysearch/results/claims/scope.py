@@ -1,0 +1,128 @@
+"""What unseen data can speak for: which clips, speakers, groups, classes and languages. No prediction is read."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from raysearch.corpus.utterances import Utterance, cells_of
+from raysearch.errors import some
+from raysearch.fairness.measures import OF_RECALLS
+from raysearch.fairness.metrics import COMPARABLE, Outcomes, languages_with_a_gap
+from raysearch.fairness.speakers import Lack, lacking_speakers, lacking_text
+from raysearch.results.evidence import Evidence
+from raysearch.results.rule import Rule
+from raysearch.runs.held_out import LostClip
+
+MAX_LOST = 0.1  # of a group's test clips. What cannot be read may well be what is hard
+_BY_DESIGN = ("short", "long")  # the spec leaves these out
+
+
+def _places(truth: Outcomes) -> set[tuple[str, str, str]]:
+    """The language, group and class of each row."""
+    cells = truth.cells
+    found = set(zip(cells.language.tolist(), cells.group.tolist(), truth.label.tolist(), strict=True))
+    return {(cells.languages[n], cells.groups[g], truth.classes[c]) for n, g, c in found if g < len(cells.groups)}
+
+
+class _Coverage:
+    """By one attribute: what the corpus has, and the test split lacks."""
+
+    def __init__(self, corpus: Sequence[Utterance], test: Evidence) -> None:
+        cells, labels = cells_of(corpus, test.spec.data), [utterance.label for utterance in corpus]
+        self.covered, speakers = test.languages_with_a_gap, [utterance.speaker for utterance in test.utterances]
+        self.lacks = lacking_speakers(cells, cells_of(test.utterances, test.spec.data), speakers) if speakers else []
+        self.languages = [language for language in cells.languages if language not in self.covered]
+        self.comparable_languages = [own for own in languages_with_a_gap(cells, labels) if own in self.languages]
+        whole = Outcomes.of(cells, labels, labels)
+        listed = _places(Outcomes(cells, whole.classes, whole.label, whole.label))
+        present, has_languages = _places(test.truth), len(cells.languages) > 1
+        measured = {(language, group) for language, group, _ in present if language in self.covered}
+
+        def named(language: str, group: str) -> str:
+            return group + f" in {language}" * has_languages
+
+        absent = {(language, group) for language, group, _ in listed if language in self.covered} - measured
+        self.groups = [named(*cell) for cell in sorted(absent)]
+        classes = {(language, label) for language, _, label in listed | present}
+        wanted = {(*cell, label) for cell in measured for language, label in classes if language == cell[0]}
+        self.classes = [f"{label} for {named(language, group)}" for language, group, label in sorted(wanted - present)]
+
+    def obstacles(self, rule: Rule) -> Iterator[str]:
+        if not self.covered:
+            yield f"it has no two groups to compare in audio that train and dev lack. {COMPARABLE}"
+        if self.lacks:
+            yield lacking_text(self.lacks)
+        is_of_all = rule.max_recall_gap is not None or rule.max_group_drop is not None
+        if languages := self.languages if rule.worst_language else self.comparable_languages * is_of_all:
+            yield (
+                f"it has no two groups in {some(languages)} to compare, so nothing can be claimed for every "
+                f"language. {COMPARABLE}"
+            )
+        if self.groups and is_of_all:
+            yield f"it has too little of {some(self.groups)} to measure, so nothing can be claimed for every group."
+        if self.classes and (
+            rule.max_recall_gap is not None or (rule.max_gap is not None and rule.measure in OF_RECALLS)
+        ):
+            yield f"it has no {some(self.classes)}, so nothing can be claimed for every class."
+
+    def caveats(self) -> Iterator[str]:
+        if self.languages:
+            yield f"It says nothing of {some(self.languages)}, where the test split has no two groups to compare."
+        if self.groups or self.classes:
+            yield f"It says nothing of {some(self.groups + self.classes)}, of which the test split has too little."
+
+
+@dataclass(frozen=True)
+class Scope:
+    corpus: Sequence[Utterance]  # the run's
+    test: Evidence
+    lost: Sequence[LostClip]
+    repeated: int  # test clips whose audio has been heard before
+
+    def _coverages(self) -> list[_Coverage]:
+        """The score is resampled by the run's own groups, so they count whichever attributes are judged."""
+        parts = {tuple(part.spec.data.group): part for part in (self.test, *self.test.each.values())}
+        return [_Coverage(self.corpus, part) for part in parts.values()]
+
+    def _lost(self, faults_only: bool) -> dict[str, tuple[int, int]]:
+        """By group: how many of how many. Where a run has not recorded their groups, all may be the smallest's."""
+        kept = Counter(utterance.key(self.test.spec.data.group) for utterance in self.test.utterances)
+        lost = Counter(clip.group for clip in self.lost if not (faults_only and clip.fault in _BY_DESIGN))
+        sizes = {group: min(kept.values(), default=0) if group is None else kept[group] for group in lost}
+        return {group or "unknown group": (count, count + sizes[group]) for group, count in lost.items()}
+
+    def obstacle(self, rule: Rule) -> str | None:
+        found = [text for coverage in self._coverages() for text in coverage.obstacles(rule)]
+        heavy = {group: own for group, own in self._lost(True).items() if own[0] > MAX_LOST * own[1]}
+        if heavy:
+            found.append(
+                f"too many of its clips could not be used ({_tally(heavy)}), and the rest may be the easier ones. "
+                "Mend them, and search again."
+            )
+        return " Also, ".join(dict.fromkeys(found)) or None
+
+    @property
+    def lacks(self) -> list[Lack]:
+        return [lack for coverage in self._coverages() for lack in coverage.lacks]
+
+    def losses(self) -> list[str]:
+        return [f"{len(self.lost)} test clip(s) could not be used ({_tally(self._lost(False))})."] * bool(self.lost)
+
+    def facts(self) -> dict[str, Any]:
+        """As fields of a verdict. The caveats reach the model card, so they name no speaker."""
+        known = {utterance.speaker for utterance in self.corpus if utterance.split != "test"} - {""}
+        shared, caveats = sorted(known & {utterance.speaker for utterance in self.test.utterances}), []
+        if self.repeated:
+            caveats.append(f"{self.repeated} test clip(s) repeat audio that is used elsewhere, and do not count.")
+        caveats += self.losses()
+        if shared:
+            caveats.append(
+                f"{len(shared)} test speaker(s) are also in train or dev, so this may not hold for new voices."
+            )
+        caveats += [text for coverage in self._coverages() if coverage.covered for text in coverage.caveats()]
+        return {"caveats": list(dict.fromkeys(caveats)), "left_out": self.repeated, "shared_speakers": shared}
+
+
+def _tally(lost: dict[str, tuple[int, int]]) -> str:
+    return ", ".join(f"{count} of {total} for {group}" for group, (count, total) in sorted(lost.items()))

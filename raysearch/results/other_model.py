@@ -1,0 +1,36 @@
+"""A model that is known only by a table of its answers, such as the one in production."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from raysearch.corpus.other_answers import read_other_answers
+from raysearch.corpus.utterances import Utterance
+from raysearch.errors import UserError, some
+from raysearch.progress import Say
+from raysearch.results.evidence import Evidence
+from raysearch.runs.folder import RunFolder
+
+
+class OtherModel:
+    def __init__(self, table: str | Path, run: RunFolder, say: Say, new: Sequence[Utterance] = ()) -> None:
+        utterances = [*run.utterances, *new]
+        found = read_other_answers(table, utterances, run.info.labels, run.info.spec.data.label_map)
+        for note in found.notes + [f"{found.unpaired} row(s) of {table} are of no clip here."] * bool(found.unpaired):
+            say(f"Note: {note}")
+        self._table = table
+        self._answers = {(u.id, u.audio): answer for u, answer in zip(utterances, found.predictions, strict=True)}
+
+    def _lacking(self, split: Evidence) -> list[str]:
+        return [u.place for u in split.utterances if self._answers[u.id, u.audio] is None]
+
+    def covers(self, split: Evidence) -> bool:
+        return not self._lacking(split)
+
+    def answers(self, split: Evidence, name: str, advice: str = "") -> list[str]:
+        """To every clip: those that a model skips may be the hard ones."""
+        if lacking := self._lacking(split):
+            raise UserError(
+                f"{self._table} has no answer for {len(lacking)} of the {len(split.utterances)} {name} clips: "
+                f"{some(lacking, 3)}. Add their rows, with an empty prediction where the model gave none.{advice}"
+            )
+        return [self._answers[u.id, u.audio] or "" for u in split.utterances]

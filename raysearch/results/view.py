@@ -1,0 +1,58 @@
+"""How a split is judged: by which gap, at which class mix, and for which attributes."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from raysearch.config.sections import Search
+from raysearch.corpus.manifest import attribute_of
+from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.values.bands import attribute_names, bands_text, column_of
+from raysearch.fairness.class_mix import class_mix_named
+from raysearch.fairness.measures import measure_named
+from raysearch.runs.columns import with_columns
+from raysearch.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class View:
+    """What is not set is the search's own."""
+
+    measure: str | None = None
+    class_mix: str | None = None
+    each: tuple[str, ...] = ()  # attributes that are judged one by one, in place of the run's group
+
+    @classmethod
+    def of(cls, gap: str | None = None, class_mix: str | None = None, each: str | Sequence[str] = ()) -> "View":
+        """From what the user has typed."""
+        names = attribute_names([each] if isinstance(each, str) else each)
+        return cls(gap and measure_named(gap), class_mix and class_mix_named(class_mix), tuple(dict.fromkeys(names)))
+
+    def over(self, other: "View") -> "View":
+        return View(self.measure or other.measure, self.class_mix or other.class_mix, self.each or other.each)
+
+    def with_bands(self, run: RunFolder) -> "View":
+        """A numeric attribute is cut once, over the whole corpus, so that all splits have the same bands."""
+        return replace(self, each=tuple(attribute_of(self.utterances(run), name) for name in self.each))
+
+    def utterances(self, run: RunFolder) -> list[Utterance]:
+        """The run's, with these attributes."""
+        return _with_columns(run, tuple(map(column_of, self.each))) if self.each else run.utterances
+
+    def bands(self, run: RunFolder) -> list[str]:
+        """A sentence for each attribute that is cut."""
+        rows = self.utterances(run)
+        texts = (bands_text(name, [u.value(name) for u in rows], [u.speaker for u in rows]) for name in self.each)
+        return list(filter(None, texts))
+
+
+AS_SEARCHED = View()
+
+
+def view_of(search: Search) -> View:
+    return View(search.gap, search.class_mix)
+
+
+@functools.lru_cache(maxsize=1)  # it reads the manifests
+def _with_columns(run: RunFolder, columns: tuple[str, ...]) -> list[Utterance]:
+    return with_columns(run.utterances, columns, run.info.spec.data)

@@ -1,0 +1,116 @@
+"""The way forward: the ladder of claims, another model as the baseline, and several attributes."""
+
+import pytest
+from sklearn.metrics import accuracy_score
+
+from raysearch import workflows
+from raysearch.errors import UserError
+from raysearch.results.results import Results
+from tests.support.corpus import write_csv
+from tests.support.fake_runs import LABELS, FakeRun, fixed
+
+UNFAIR = (0.55, 0.85)
+
+
+def searched(folder, on_test, **options):
+    fake = FakeRun(folder, size=1920, settings={"search.select": "no_cost"} | options.pop("settings", {}), **options)
+    fake.add_trial([UNFAIR])
+    fake.add_trial([(0.82, 0.82)], fixed(0.3), on_test=on_test)
+    return fake
+
+
+@pytest.mark.parametrize(
+    ("on_test", "rungs", "opening"),
+    [
+        ((0.82, 0.82), [True, True, True], "Confirmed for t001-e01"),
+        ((0.67, 0.97), [True, True, False], "Shown for t001-e01 on the test split: the group behind (female) gains, w"),
+        ((0.66, 0.66), [True, False, None], "Shown for t001-e01 on the test split: the group behind (female) gains;"),
+        ((0.53, 0.55), [False, None, None], "The AVG gap is smaller than ERM's only because the better-served group"),
+    ],
+)
+def test_the_ladder_stops_at_the_first_rung_that_fails(tmp_path, on_test, rungs, opening):
+    searched(tmp_path, on_test)
+    workflows.report(tmp_path)
+    verdict = workflows.confirm(tmp_path)
+    assert ([rung["passed"] for rung in verdict["ladder"]], verdict["confirmed"]) == (rungs, all(rungs))
+    assert verdict["reason"].startswith(opening) and len(verdict["tested"][0]["bounds"]) == 3 - rungs.count(None)
+    top = (tmp_path / "report.html").read_text().partition('id="answer"')[2].partition("<h2>")[0]
+    assert "on the test split" in top and "on dev" not in top
+
+
+def test_a_near_miss_says_how_many_more_speakers_of_which_group_it_would_take(tmp_path):
+    searched(tmp_path, (0.575, 0.85))
+    verdict = workflows.confirm(tmp_path)
+    (bound,) = verdict["tested"][0]["bounds"]
+    needed = 60 * ((bound["upper"] - bound["value"]) / bound["value"] * (1.645 + 0.842) / 1.645) ** 2
+    assert verdict["more_speakers"] == {"female": pytest.approx(needed - 60, rel=0.01, abs=1)}
+    assert f"for female ({verdict['more_speakers']['female']} more)" in verdict["reason"]
+
+
+def thin_the_womens_hard_classes(utterances):
+    utterances[:] = [
+        own for n, own in enumerate(utterances) if own.gender == "male" or own.label in LABELS[:2] or n // 16 % 7 == 0
+    ]
+
+
+def test_where_every_split_is_skewed_an_equal_mix_chooses_the_model_that_lifts_the_thinned_group(tmp_path):
+    runs = {}
+    for mix in ("observed", "equal"):
+        settings = {"search.select": "no_cost", "search.class_mix": mix, "search.gap": "mean_recall_gap"}
+        fake = FakeRun(runs.setdefault(mix, tmp_path / mix), 4800, settings, thin_the_womens_hard_classes)
+        fake.add_trial([([0.98, 0.98, 0.1, 0.1], [0.85, 0.85, 0.6, 0.6])])
+        fake.add_trial([([0.83, 0.83, 0.6, 0.6], [0.83, 0.83, 0.6, 0.6])], fixed(0.3))
+    erm = workflows.front(runs["observed"])["erm"]
+    assert erm["harm"]["groups"]["female"]["wf1"] > erm["harm"]["groups"]["male"]["wf1"]
+    assert (erm["harm"]["behind"], Results.open(runs["observed"]).chosen.name) == ("female", "t000-e01")
+    searched_so, asked = workflows.select(runs["equal"]), workflows.select(runs["observed"], class_mix="equal")
+    assert searched_so["checkpoint"] == asked["checkpoint"] == "t001-e01"
+    for key in ("wf1", "score", "gap", "observed", "class_mix", "intervals", "rule"):
+        assert searched_so[key] == asked[key]
+    assert asked["observed"]["wf1"] == Results.open(runs["observed"]).row("t001-e01").wf1 != asked["wf1"]
+    verdict = workflows.confirm(runs["observed"])
+    assert verdict["confirmed"] and verdict["claim"].endswith("at an equal class mix")
+
+
+def production(fake, path, rows, women, men):
+    answers = fake.answers(rows, women, men)
+    table = [{"audio": own.audio[1:], "prediction": answer} for own, answer in zip(rows, answers, strict=True)]
+    return write_csv(path, table[::-1]), answers
+
+
+def test_another_models_answers_are_paired_and_can_be_the_baseline(tmp_path, cli):
+    fake = searched(run := tmp_path / "run", (0.82, 0.82))
+    both, answers = production(fake, tmp_path / "both.csv", fake.dev + fake.test, 0.85, 0.5)
+    found = workflows.compare(run, both)
+    assert found["second"]["acc"] == pytest.approx(100 * accuracy_score(fake.labels, answers[:1920]))
+    assert found["difference"]["acc"]["difference"] == pytest.approx(found["first"]["acc"] - found["second"]["acc"])
+    only_test = production(fake, tmp_path / "test.csv", fake.test, 0.9, 0.9)[0]
+    assert "no answer for 1920 of the 1920 dev clips" in cli("compare", run, only_test).err
+    with pytest.raises(UserError, match="no answer for 1 of the 1920 test clips"):
+        workflows.confirm(run, against=production(fake, tmp_path / "short.csv", fake.test[1:], 0.5, 0.5)[0])
+    verdict = workflows.confirm(run, against=both)
+    assert verdict["confirmed"] and verdict["claim"].startswith("the group behind (male) gains against the other model")
+    assert verdict["other"]["acc"] < 72 and workflows.confirm(run, against=both) == verdict
+    assert "Cannot" not in (shown := cli("confirm", run, "--against", only_test).out) and "do not support" in shown
+
+
+def test_several_attributes_are_judged_each_by_itself(tmp_path, cli):
+    def ages(utterances):
+        for number, own in enumerate(utterances):
+            own.transcript = "old" if number // 16 % 2 else "young"
+
+    old_worse = [0.97] * 16 + [0.7] * 16
+    fake = FakeRun(tmp_path, edit=ages)
+    fake.add_trial([UNFAIR])
+    fake.add_trial([(old_worse, old_worse)], fixed(0.3))
+    fake.add_trial([(0.76, 0.76)], fixed(0.5))
+    each = ["gender", "transcript"]
+    assert workflows.select(tmp_path, max_gap=8, save=False)["checkpoint"] == "t001-e01"
+    chosen = workflows.select(tmp_path, max_gap=8, each=each, save=False)
+    assert (chosen["checkpoint"], chosen["gap"]) == ("t002-e01", max(own["gap"] for own in chosen["each"].values()))
+    verdict = workflows.confirm(tmp_path, max_gap=12, each=each, checkpoint="t001-e01")
+    holds = [(own["attribute"], own["upper"] <= 12) for own in verdict["tested"][0]["bounds"]]
+    assert (holds, verdict["confirmed"]) == ([("gender", True), ("transcript", False)], False)
+    assert "By transcript, the AVG gap is" in cli("select", tmp_path, "--each=gender", "--each=transcript").out
+    page = (tmp_path / workflows.report(tmp_path, each=["transcript"])).read_text()
+    assert page.count("W-F1 by transcript") == 2 and page.count("W-F1 by gender") == 1
