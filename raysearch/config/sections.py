@@ -103,6 +103,7 @@ class Data(Section):
     @field_validator("folds")
     @classmethod
     def _is_a_count_or_a_column(cls, value: int | str | None) -> int | str | None:
+        value = int(value) if isinstance(value, str) and value.isdecimal() and value.isascii() else value
         if value is None or (value >= 2 if isinstance(value, int) else any(map(str.isalpha, value))):
             return value
         raise ValueError(f"found {value!r}. Give a number of folds from 2, or a column such as speaker or session")

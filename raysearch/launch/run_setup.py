@@ -125,7 +125,9 @@ def prepared(
         spec=spec,
         labels=labels,
         data_fingerprint=data_fingerprint,
-        guessing_wf1=guessing_wf1(cells_of(dev, spec.data), [utterance.label for utterance in dev], spec.search.score),
+        guessing_wf1=guessing_wf1(
+            cells_of(dev, spec.data), [utterance.label for utterance in dev], spec.search.score, spec.search.class_mix
+        ),
         versions=library_versions(),
         models=models,
     )

@@ -98,14 +98,6 @@ class Choice(Record):
     among: int | None = None  # how many checkpoints the run had, if `select` made it
 
 
-class SplitUse(Record):
-    """One look at the test split."""
-
-    command: str
-    time: float
-    result: dict[str, Any] | None = None
-
-
 def checkpoint_name(trial: int, evaluation: int) -> str:
     return HEADS[trial].name if trial in HEADS else f"t{trial:03d}-e{evaluation:02d}"
 

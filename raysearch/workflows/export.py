@@ -64,13 +64,12 @@ def export(
     card = model_card(results, info, dev, [stand_in(source.repository) for source in sources])
     save_whole = functools.partial(save_merged, backbone, adapter, task)
     write_export(target, info, with_base_named(adapter, stand_in), card, save_whole)
-    verdicts = results.verdicts(record)
     return {
         "folder": target.location,
         "checkpoint": record.name,
         "merged": info.merged,
         "wf1": record.wf1,
         "avg_gap": record.avg_gap,
-        "confirmed": [verdict.claim for verdict, row in verdicts if row.passed],
-        "not_confirmed": [verdict.claim for verdict, row in verdicts if not row.passed],
-    }
+        "class_mix": record.class_mix,
+        "observed": record.observed.as_json(),
+    } | results.findings(record)
