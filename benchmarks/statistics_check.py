@@ -1,6 +1,6 @@
 """Do the intervals, the noise floor and `confirm` keep their promises? A simulation with known true gaps.
 
-    python benchmarks/statistics_check.py [--runs 500] [--other-claims] [--json]
+    python -m benchmarks.statistics_check [--runs 500] [--other-claims | --loopholes] [--json]
 
 A classifier is right with a probability that depends on the speaker and, if it has a gap, on the gender;
 otherwise it answers with any other class. Classes are as unequal as MELD's. Its true gap is the AVG gap of
@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
+from benchmarks import loopholes
 from raysearch.fairness import claims
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.intervals import Estimate
@@ -140,7 +141,7 @@ def other_claims(world: World, seed: int) -> dict[str, bool]:
         "equal opportunity as ERM's: confirmed as smaller": claims.smaller_than(
             measures[1], [measures[1].gap()], measures[2].gap(), measures[0].gap().signs
         ).holds,
-        "a blind model's largest recall gap: beyond noise": erm.recall_noise_floor().p_value < 0.05,
+        "a blind model's largest recall gap: beyond noise": erm.noise_floor("worst_recall_gap").p_value < 0.05,
     }
 
 
@@ -191,18 +192,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--other-claims", action="store_true", help="costs, recall gaps and other measures")
+    parser.add_argument("--loopholes", action="store_true", help="the command itself, on corpora that could fool it")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     rates = {}
     with ProcessPoolExecutor() as pool:
-        for name, world in WORLDS.items():
+        for case in loopholes.CASES if arguments.loopholes else ():
+            passed = pool.map(loopholes.passes, [case] * arguments.runs, range(arguments.runs), chunksize=10)
+            rates.setdefault("confirm passes", {})[case] = 100 * float(np.mean(list(passed)))
+        for name, world in () if arguments.loopholes else WORLDS.items():
             simulate = other_claims if arguments.other_claims else one_run
             runs = list(pool.map(simulate, [world] * arguments.runs, range(arguments.runs), chunksize=10))
             rates[name] = {key: 100 * float(np.mean([run[key] for run in runs])) for key in runs[0]}
     if arguments.json:
         print(json.dumps({"runs": arguments.runs, "per_cent": rates}, indent=1))
     else:
-        rows = [[key, *(found[key] for found in rates.values())] for key in rates["few speakers"]]
+        rows = [[key, *(found[key] for found in rates.values())] for key in next(iter(rates.values()))]
         print(Table([f"Per cent of {arguments.runs} runs", *rates], rows).markdown())
 
 
