@@ -10,11 +10,13 @@ from raysearch.corpus.clips import Clip, inspect_clips
 from raysearch.corpus.folds import assign_folds
 from raysearch.corpus.label_skew import LabelSkew, label_skew
 from raysearch.corpus.problems import Problem, Reading
-from raysearch.corpus.utterances import SPLITS, Utterance, cells_of, in_split
+from raysearch.corpus.utterances import SPLITS, Utterance, cells_of, in_split, is_unseen
 from raysearch.corpus.values.bands import bands_text
-from raysearch.corpus.vocabulary import marks_no_emotion
+from raysearch.corpus.values.checking import value_problems
 from raysearch.errors import UserError, some
 from raysearch.fairness.metrics import COMPARABLE, languages_with_a_gap
+from raysearch.fairness.resampling import too_many_counts
+from raysearch.fairness.speakers import lacking_speakers, lacking_text
 from raysearch.progress import OnProgress, ignore
 from raysearch.schema import Record
 
@@ -102,8 +104,9 @@ def check_corpus(
         if data.folds:
             assign_folds(usable, data)
             judged = [replace(utterance, split="dev") if utterance.fold else utterance for utterance in usable]
+        corpus.problems.extend(value_problems(usable, data))
         corpus.problems.extend([*_label_problems(usable), *_leaks(judged), *_cell_problems(judged, data)])
-        corpus.problems.extend(_fold_problems(usable, data))
+        corpus.problems.extend([*_fold_problems(usable, data), *_claim_problems(judged, data)])
     if (skew := label_skew(usable, data)) and skew.is_notable:
         corpus.problems.append(Problem("label_skew", skew.text(" & ".join(data.group)), [skew.language]))
     return corpus
@@ -128,12 +131,14 @@ def _clip_problems(clips: Sequence[Clip], data: Data) -> Iterator[Problem]:
     long_fate = "cut to that length" if data.long_clips == "truncate" else "left out"
     descriptions = {
         "missing": "missing, and left out",
+        "pointer": "not fetched, and left out",
         "corrupt": "corrupt, and left out",
         "empty": "empty, and left out",
         "silent": "silent, and left out",
         "short": f"shorter than {data.min_seconds:g} s, and left out",
         "long": f"longer than {data.max_seconds:g} s, and {long_fate}",
         "outside": "past the end of the recording, and left out",
+        "cut_short": "shorter than the file's header states, as after a broken copy, and used as far as it goes",
         "damaged": "damaged in places, and used without them",
         "rescaled": "stored as floats at the scale of whole numbers, and scaled down",
     }
@@ -150,21 +155,26 @@ def _clip_problems(clips: Sequence[Clip], data: Data) -> Iterator[Problem]:
         message = (
             f"{len(unusable)} of {len(clips)} clips are unusable ({faults}), such as {unusable[0].utterance.audio}. "
             f"That is more than data.max_unusable ({data.max_unusable:.0%}): mend them, or raise it. "
-            + (_TIMES if any(clip.fault == "outside" for clip in unusable) else _PATHS)
+            + _advice(unusable)
         )
         yield Problem("too_many_unusable", message, fatal=True)
+
+
+def _advice(unusable: Sequence[Clip]) -> str:
+    """On the commonest fault."""
+    fault = Counter(clip.fault for clip in unusable).most_common(1)[0][0]
+    detail = next(clip.detail for clip in unusable if clip.fault == fault)
+    if fault == "pointer":
+        return f"Each is {detail}."
+    if fault == "missing":
+        return f"Beside the first, {detail}." if detail.startswith("there is") else _PATHS
+    return _TIMES if fault == "outside" else "The notes of `raysearch check` give each cause."
 
 
 def _label_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
     for split in ("train", "dev"):
         if not in_split(utterances, split):
             yield Problem("no_split", f"The {split} split has no usable utterance.", [split], fatal=True)
-    counts = _label_counts(utterances)
-    for label, count in counts.items():
-        if meaning := marks_no_emotion(label, counts):
-            rest = ", ".join(other for other in counts if not marks_no_emotion(other, counts))
-            message = f"{count} utterances are labelled {label}, which is {meaning} and no emotion."
-            yield Problem("no_agreement", f"{message} Leave them out with --set 'data.labels=[{rest}]'.", [label])
     trained = {utterance.label for utterance in in_split(utterances, "train")}
     if len(trained) == 1:
         yield Problem(
@@ -247,6 +257,19 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
     if few := [f"{' '.join(cell)} ({count})" for cell, count in speakers.items() if 0 < count < MIN_CELL_SPEAKERS]:
         message = f"Fewer than {MIN_CELL_SPEAKERS} speakers, so a gap holds for these speakers only, in: {some(few)}."
         yield Problem("few_speakers", message, few)
+
+
+def _claim_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
+    """What would otherwise be met only after the search."""
+    test = list(itertools.compress(in_split(utterances, "test"), is_unseen(utterances)))
+    classes = len({utterance.label for utterance in utterances})
+    limits = (too_many_counts(cells_of(own, data), classes) for own in (in_split(utterances, "dev"), test) if own)
+    if message := next(filter(None, limits), None):
+        yield Problem("too_many_cells", message, fatal=True)
+    elif test:
+        lacks = lacking_speakers(cells_of(utterances, data), cells_of(test, data), [u.speaker for u in test])
+        if text := lacking_text(lacks):
+            yield Problem("cannot_confirm", f"`confirm` could not test a claim on the test split: {text}")
 
 
 def _fold_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:

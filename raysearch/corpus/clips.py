@@ -11,8 +11,9 @@ import numpy as np
 from raysearch.config.sections import Data
 from raysearch.corpus.known_clips import KnownClips, stamp_of
 from raysearch.corpus.utterances import Utterance
-from raysearch.corpus.vocabulary import fold
+from raysearch.corpus.values.spellings import fold
 from raysearch.features import audio, decoded
+from raysearch.features.file_faults import cut_short, unfetched
 from raysearch.features.samples import SAMPLE_RATE, digest
 from raysearch.parallel import in_threads
 from raysearch.progress import OnProgress, ignore
@@ -26,7 +27,7 @@ MIN_REMEMBERED = 20  # fewer clips are not worth a file in the cache
 @dataclass(frozen=True)
 class Clip:
     utterance: Utterance  # with its digest and length, if it is usable
-    fault: str = ""  # missing, corrupt, empty, silent, short, long, outside, damaged or rescaled
+    fault: str = ""  # missing, pointer, corrupt, empty, silent, short, long, outside, cut_short, damaged or rescaled
     detail: str = ""
 
     @property
@@ -36,7 +37,7 @@ class Clip:
     @property
     def problem(self) -> str | None:
         words = {"short": "too short", "long": "too long, and was cut" if self.usable else "too long"}
-        words |= {"outside": "outside its recording"}
+        words |= {"outside": "outside its recording", "pointer": "not fetched", "cut_short": "cut short"}
         return (words.get(self.fault, self.fault) + (f" ({self.detail})" if self.detail else "")) or None
 
 
@@ -57,13 +58,14 @@ def _inspect(utterance: Utterance, data: Data, known: KnownClips) -> Clip:
             found = _in_any_case(Path(path))
         except OSError as error:
             return Clip(utterance, "missing", str(error.strerror))
-        if found is None or found.is_dir():
-            return Clip(utterance, "missing")
+        if found is None or found.is_dir() or not found.exists():
+            remedy = unfetched(Path(path))
+            return Clip(utterance, "pointer", remedy) if remedy else Clip(utterance, "missing", _namesakes(Path(path)))
         status = found.stat()
         if status.st_size == 0:
             return Clip(utterance, "empty")
         path, stamp = str(found), stamp_of(found, status)
-        stamp = stamp and stamp + (f" {utterance.start} {utterance.end}" if utterance.start or utterance.end else "")
+        stamp = stamp and f"{stamp} {utterance.start} {utterance.end} {utterance.channel}"
     if stamp and stamp in known.earlier:
         digest, seconds = known.earlier[stamp]
         clip = Clip(replace(utterance, audio=path, digest=digest, seconds=seconds))
@@ -77,14 +79,15 @@ def _inspect(utterance: Utterance, data: Data, known: KnownClips) -> Clip:
 def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
     wanted = math.inf if utterance.end is None else utterance.end - utterance.start
     try:
-        sound = audio.listen(path, min(wanted, data.max_seconds + 0.01), utterance.start)
+        sound = audio.listen(path, min(wanted, data.max_seconds + 0.01), utterance.start, utterance.channel)
         is_long = len(sound.samples) > round(data.max_seconds * SAMPLE_RATE)
         if is_long:
-            sound = audio.listen(path, data.max_seconds, utterance.start)
+            sound = audio.listen(path, data.max_seconds, utterance.start, utterance.channel)
     except audio.MissingAudio:
         return Clip(utterance, "missing")
     except audio.AudioError as error:
-        return Clip(utterance, "corrupt", str(error))
+        remedy = None if is_address(path) else unfetched(Path(path))
+        return Clip(utterance, "pointer" if remedy else "corrupt", remedy or str(error))
     samples, seconds = sound.samples, len(sound.samples) / SAMPLE_RATE
     if (utterance.start and not seconds) or (not is_long and seconds + END_SLACK < wanted < math.inf):
         return Clip(utterance, "outside", f"the recording has {audio.duration(path) or 0:.1f} s")
@@ -103,9 +106,22 @@ def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
             "long",
             f"{length:.0f} s" if length else "",
         )
+    if utterance.end is None and not is_address(path) and (stated := cut_short(Path(path), utterance.start + seconds)):
+        return Clip(usable, "cut_short", f"{utterance.start + seconds:.1f} of {stated:.1f} s")
     if sound.bad_packets:
         return Clip(usable, "damaged", f"{sound.bad_packets} packet(s)")
     return Clip(usable, "rescaled" * sound.is_rescaled)
+
+
+def _namesakes(path: Path) -> str:
+    """The files that differ from a missing one in their extension alone."""
+    try:
+        names = _names_in(path.parent, path.parent.stat().st_mtime_ns)
+    except OSError:
+        return ""
+    stems = dict.fromkeys((fold(path.stem), fold(path.name)))
+    found = [name for stem in stems for suffix in audio.EXTENSIONS for name in names.get(stem + suffix, ())]
+    return f"there is {' and '.join(found)}, with another extension" if found else ""
 
 
 def _in_any_case(path: Path) -> Path | None:

@@ -33,7 +33,6 @@ class Espeak:
         self._library.espeak_ng_SetRandSeed(ctypes.c_long(1))  # breath noise is otherwise seeded by the clock
         self._chunks: list[bytes] = []
         self._callback = _Callback(self._receive)  # the library does not keep it alive
-        self._library.espeak_SetSynthCallback(self._callback)
 
     def _receive(self, samples: int | None, count: int, events: Any) -> int:
         if samples and count > 0:
@@ -51,5 +50,6 @@ class Espeak:
         self._chunks.clear()
         encoded = text.encode()
         size = ctypes.c_size_t(len(encoded) + 1)
+        self._library.espeak_SetSynthCallback(self._callback)  # it is global, and another instance may have set its own
         self._library.espeak_Synth(encoded, size, 0, _BY_CHARACTER, 0, _UTF8, None, None)
         return wav_bytes(np.frombuffer(b"".join(self._chunks), "<i2") / 32768, self.sample_rate)

@@ -1,7 +1,8 @@
 """DataFrames, Arrow tables and Hugging Face datasets. Each is kept as a Parquet file, and read as any other is."""
 
 import hashlib
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,9 @@ def as_files(source: Any) -> list[Any]:
     return [as_file(own) for own in (source if isinstance(source, list | tuple) else [source])]
 
 
-def home_of(table: Path) -> Path:
-    """The folder from which a table's relative paths count."""
-    return Path.cwd() if table.resolve().is_relative_to((cache_root() / _FOLDER).resolve()) else table.parent.resolve()
+def home_of(table: Path, clips: Sequence[str] = ()) -> Path:
+    """The folder from which a table's relative paths count. For a link it is its own, unless the clips say not."""
+    if table.resolve().is_relative_to((cache_root() / _FOLDER).resolve()):
+        return Path.cwd()
+    homes = dict.fromkeys([table.parent.resolve(), table.resolve().parent])
+    return max(homes, key=lambda home: sum(os.path.lexists(home / clip) for clip in clips[:20]))

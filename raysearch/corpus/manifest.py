@@ -12,23 +12,24 @@ from pathlib import Path
 from raysearch.collector import collector_paused
 from raysearch.config.sections import Data
 from raysearch.corpus import hub_datasets, vocabulary
-from raysearch.corpus.corpus_folders import kaldi_table, split_named_by, tables_in
 from raysearch.corpus.in_memory import home_of
 from raysearch.corpus.moved_paths import AudioFinder
 from raysearch.corpus.problems import Problem, Reading
-from raysearch.corpus.segments import stretches, time_columns
 from raysearch.corpus.splits import with_splits
+from raysearch.corpus.tables.folders import kaldi_table, tables_in
 from raysearch.corpus.tables.reading import Table, read_table
+from raysearch.corpus.tables.segments import channels, stretches, time_columns
+from raysearch.corpus.tables.stated_splits import state_splits
 from raysearch.corpus.tables.writing import table_bytes
 from raysearch.corpus.utterances import COLUMNS, SPLITS, Utterance, columns_of
 from raysearch.corpus.values.bands import attribute_names, column_of, with_cuts
-from raysearch.corpus.vocabulary import fold
+from raysearch.corpus.values.spellings import Renaming, fold, one_spelling
 from raysearch.errors import UserError, some, suggest
 from raysearch.features.cache import cache_root
 from raysearch.remote import DATASETS, beside, checked, is_address
 from raysearch.text import as_key
 
-_ROLES = {*COLUMNS, "line", "start", "end", "duration"}
+_ROLES = {*COLUMNS, "line", "start", "end", "duration", "channel"}
 _HEADERS = {name: others for name, others in vocabulary.HEADERS.items() if name != "prediction"}
 
 
@@ -46,55 +47,95 @@ def _table(path: str | Path, data: Data) -> Table:
     return kaldi_table(Path(path))
 
 
-@collector_paused()
 def read_manifest(path: str | Path, data: Data | None = None, reading: Reading | None = None) -> list[Utterance]:
     """Of a table, or of a folder or a dataset of the hub that holds some."""
-    data, reading = data or Data(), reading or Reading()
+    return read_manifests([path], data or Data(), reading or Reading())
+
+
+@collector_paused()
+def read_manifests(paths: Sequence[str | Path], data: Data, reading: Reading) -> list[Utterance]:
+    """With one spelling for each value in all of them, and the splits that they state."""
+    found = [own for path in dict.fromkeys(paths) for own in _tables(path, data, reading)]
+    tables = [table for table, _, _ in found]
+    state_splits(tables, [folder for _, folder, _ in found], "split" in data.columns)
+    for table in tables:
+        table.require_filled("audio", "label", *(["split"] if any(table.column("split")) else []))
+        table.require_unique("id")
+    renaming = Renaming(data.group_map, [column_of(name) for name in (*data.group, *data.stratum)], "data.group_map")
+    names = {name for table in tables for name in table.columns}.union(COLUMNS) - {"id", "audio", "transcript"}
+    tidied = {name: vocabulary.tidy_together(tables, name, renaming) for name in sorted(names)}
+    reading.fallbacks += [Problem("idle_key", text, [key]) for key, text in renaming.idle().items()]
+    return [
+        utterance
+        for at, (table, _, address) in enumerate(found)
+        for utterance in _utterances(table, {name: own[at] for name, own in tidied.items()}, address, data, reading)
+    ]
+
+
+def _tables(path: str | Path, data: Data, reading: Reading) -> list[tuple[Table, Path | None, str | None]]:
+    """Each with the folder that it is a part of, and its address if it is remote."""
     if str(path).startswith(DATASETS):
         path = hub_datasets.downloaded(str(path))
     if is_address(path):
-        return _utterances(_table(path, data), str(path), data, reading)
-    path, found = Path(path).expanduser().absolute(), []
-    for file in tables_in(path) if path.is_dir() else [path]:
-        table = _table(file, data)
-        is_a_part = path.is_dir() or re.fullmatch(r"\w+-\d+-of-\d+.*\.parquet", file.name)
-        if is_a_part and "split" not in table.columns:
-            table.columns["split"] = [split_named_by(file, path if path.is_dir() else path.parent)] * len(table)
-            table.headers["split"] = "the file's name"
-        found += _utterances(table, None, data, reading)
-    return found
+        return [(_table(path, data), None, str(path))]
+    if not os.path.lexists(path := Path(path).expanduser().absolute()) and not path.suffix:
+        raise UserError(f"{path} does not exist. For a dataset on the hub, write {DATASETS}OWNER/NAME.")
+    if not path.is_dir():
+        is_a_part = re.fullmatch(r"\w+-\d+-of-\d+.*\.parquet", path.name)
+        return [(_table(path, data), path.parent if is_a_part else None, None)]
+    files, others = tables_in(path)
+    if unread := [str(file.relative_to(path)) for file in others]:
+        message = f"{path} holds tables that were not read: {some(unread)}. To use one, name each file."
+        reading.fallbacks.append(Problem("unread_files", message, unread))
+    return [(_table(file, data), path, None) for file in files]
 
 
-def _utterances(table: Table, address: str | None, data: Data, reading: Reading) -> list[Utterance]:
-    table.require_filled("audio", "label")
-    table.require_unique("id")
-    if any(table.column("split")):
-        table.require_filled("split")
+def _found(finder: AudioFinder, file: str) -> str:
+    """Toolkits list a clip by its name without the extension. Of two such files, neither is taken."""
+    from raysearch.features.audio import EXTENSIONS  # the GPU checks import this module on machines without PyAV
+
+    listed = finder.find(file)
+    if file.lower().endswith(EXTENSIONS) or os.path.lexists(listed):
+        return listed
+    found = [own for suffix in EXTENSIONS if os.path.lexists(own := finder.find(file + suffix))]
+    return found[0] if len(found) == 1 else listed
+
+
+def _utterances(
+    table: Table, columns: dict[str, list[str]], address: str | None, data: Data, reading: Reading
+) -> list[Utterance]:
     files, times = [name.replace("\\", "/") for name in table.columns["audio"]], time_columns(table)
-    columns = {name: vocabulary.tidy(table, name) for name in ("label", "gender", "language", "speaker", "split")}
-    unpacked = str(cache_root())
+    unpacked, (channel, sides) = str(cache_root()), channels(table)
     names = [Path(file).name if file.startswith(f"{unpacked}/embedded") else file for file in files]
     columns["id"] = [given or name for given, name in zip(table.column("id"), names, strict=True)]
-    finder = AudioFinder(home_of(table.path), data.root)
+    finder = AudioFinder(home_of(table.path, files), data.root)
     columns["audio"] = [
-        checked(file) if "://" in file else beside(address, file) if address else finder.find(file) for file in files
+        checked(file) if "://" in file else beside(address, file) if address else _found(finder, file) for file in files
     ]
     columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
-    extra = {name: vocabulary.tidy(table, name) for name in table.columns if name not in COLUMNS}
-    wanted = (*COLUMNS, "line", *map(column_of, (*data.group, *data.stratum)))
-    used = {name: table.headers[name] for name in wanted if name in table.headers}
+    extra = {name: columns[name] for name in table.columns if name not in COLUMNS}
+    wanted = (*COLUMNS, "line", *map(column_of, (*data.group, *data.stratum)), data.folds)
+    used = {name: table.headers[name] for name in wanted if isinstance(name, str) and name in table.headers}
     used |= {role: table.headers[column] for role, (column, _) in times.items()}
-    used |= (
-        {data.folds: table.headers[data.folds]} if isinstance(data.folds, str) and data.folds in table.headers else {}
-    )
+    used |= {"channel": table.headers[channel]} if channel else {}
     reading.columns[str(table.path)] = used
     reading.unused[str(table.path)] = [own for own in dict.fromkeys(table.headers.values()) if own not in used.values()]
     reading.fallbacks += finder.fallbacks()
-    rows = zip(zip(*(columns[name] for name in COLUMNS), strict=True), stretches(table, times), strict=True)
+    rows = zip(zip(*(columns[name] for name in COLUMNS), strict=True), stretches(table, times), sides, strict=True)
     return [
-        Utterance(*values, attributes={name: own[row] for name, own in extra.items()}, start=start, end=end)  # type: ignore[misc]
-        for row, (values, (start, end)) in enumerate(rows)
+        Utterance(*values, attributes={name: own[row] for name, own in extra.items()}, start=start, end=end, mix=side)  # type: ignore[misc]
+        for row, (values, (start, end), side) in enumerate(rows)
     ]
+
+
+def relabel(utterances: Sequence[Utterance], data: Data, known: Sequence[str] | None = None) -> list[Problem]:
+    """Apply `data.label_map`, and spell each label as the `known` ones are. Returns its keys that match nothing."""
+    renaming = Renaming(data.label_map, ["label"], "data.label_map")
+    renamed = {old: renaming.of("label", old) or old for old in dict.fromkeys(u.label for u in utterances)}
+    spellings = one_spelling(renamed.values(), known or data.labels or ())
+    for utterance in utterances:
+        utterance.label = spellings[renamed[utterance.label]]
+    return [Problem("idle_key", text, [key]) for key, text in renaming.idle().items()]
 
 
 def require_columns(utterances: Sequence[Utterance], data: Data) -> None:
@@ -112,7 +153,7 @@ def with_bands(data: Data, stored: Data | None = None) -> Data:
         known = {column_of(name): name for name in (*stored.group, *stored.stratum)}
         names = {key: [known.get(name, name) for name in own] for key, own in names.items()}
     elif data.manifest and {*data.group, *data.stratum} - set(COLUMNS):
-        listed = [row for path in dict.fromkeys(data.manifest) for row in read_manifest(path, data)]
+        listed = read_manifests(data.manifest, data, Reading())
         names = {key: [attribute_of(listed, name) for name in own] for key, own in names.items()}
     return data.model_copy(update=names)
 
@@ -130,7 +171,7 @@ def read_corpus(data: Data, reading: Reading | None = None) -> list[Utterance]:
     if not data.manifest:
         raise UserError("The spec names no data. Add --set data.manifest=PATH, or `manifest:` under `data:`.")
     reading = reading or Reading()
-    utterances = [row for path in dict.fromkeys(data.manifest) for row in read_manifest(path, data, reading)]
+    utterances = read_manifests(data.manifest, data, reading)
     require_columns(utterances, data)
     given = [utterance.split for utterance in utterances]
     drawn = Counter(u.split for u, was in zip(with_splits(utterances, data), given, strict=True) if u.split != was)
@@ -139,9 +180,9 @@ def read_corpus(data: Data, reading: Reading | None = None) -> list[Utterance]:
         cause = "A language has no dev split" if all(given) else "A manifest has no splits"
         message = f"{cause}, so utterances were drawn by data.split_seed: {counts}."
         reading.fallbacks.append(Problem("drawn_splits", message))
+    reading.fallbacks += relabel(utterances, data)
     seen: Counter[str] = Counter()
     for utterance in utterances:
-        utterance.label = data.label_map.get(utterance.label, utterance.label)
         seen[utterance.id] += 1
         if seen[utterance.id] > 1:
             utterance.id += f"#{seen[utterance.id]}"
@@ -157,6 +198,10 @@ def read_corpus(data: Data, reading: Reading | None = None) -> list[Utterance]:
     found = {utterance.label for utterance in utterances}
     if absent := [label for label in data.labels if label not in found]:
         raise UserError(f"data.labels has {some(absent)}, but no utterance does. {suggest(absent[0], found)}")
+    if others := Counter(utterance.label for utterance in utterances if utterance.label not in data.labels):
+        counts = some([f"{label} ({count})" for label, count in others.most_common()], 10)
+        message = f"data.labels leaves out {others.total()} utterances: {counts}."
+        reading.fallbacks.append(Problem("other_labels", message, list(others)))
     return [utterance for utterance in utterances if utterance.label in data.labels]
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from raysearch.corpus import vocabulary
 from raysearch.corpus.manifest import given_columns
 from raysearch.corpus.predictions import answers_in
-from raysearch.corpus.segments import stretches, time_columns
 from raysearch.corpus.tables.reading import Table, read_table
+from raysearch.corpus.tables.segments import stretches, time_columns
 from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.values.spellings import Renaming
 from raysearch.errors import UserError
 
 _SAME_START = 0.02  # seconds
@@ -35,7 +36,7 @@ def read_other_answers(
     last_resorts = {"audio": (*vocabulary.LAST_RESORTS["audio"], "id")}
     table = read_table(path, list(headers), headers, last_resorts, given_columns(columns or {}, headers))
     table.require_filled("audio")
-    answers, notes = answers_in(table, labels, label_map or {})
+    answers, notes = answers_in(table, labels, Renaming(label_map, ["prediction"], "--map"))
     rows: dict[int, int] = {}
     paired = _paired(table, utterances)
     for row, index in paired.items():

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,11 +16,14 @@ from raysearch.corpus import vocabulary
 from raysearch.corpus.manifest import given_columns
 from raysearch.corpus.tables.reading import Table, read_table
 from raysearch.corpus.utterances import Utterance, columns_of, intersection
-from raysearch.corpus.values.bands import attribute_names, bands_text, column_of, groups_of
+from raysearch.corpus.values.bands import attribute_names, band_names, bands_text, column_of, groups_of
+from raysearch.corpus.values.doubts import MOST_COMPARED, doubts, doubts_text, marks_no_emotion, misspelt_label
+from raysearch.corpus.values.spellings import Renaming, fold, one_spelling, sameness
 from raysearch.errors import UserError, some
 from raysearch.fairness.cells import Cells, code
 from raysearch.fairness.metrics import Outcomes
 from raysearch.schema import Record
+from raysearch.text import as_key
 
 PROBABILITY = "probability_"  # before each label, in the names of columns
 _CHECKPOINT_HEADERS = {
@@ -27,6 +31,7 @@ _CHECKPOINT_HEADERS = {
     "wf1": ("w_f1", "weighted_f1", "f1_weighted"),
     "avg_gap": ("avggap", "average_gap"),
 }
+_OF_NO_USE = ("id", "audio", "transcript", "loss")  # and no one would expect any
 _UNDEFINED = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—", "inf", "-inf"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
 
@@ -37,6 +42,7 @@ class Predictions:
     speakers: list[str]
     lines: list[str]  # translations of one line share a value
     notes: list[str]
+    unused: list[str]  # the headers of the other columns
 
 
 class TablePoint(Record):
@@ -68,45 +74,95 @@ def read_predictions(
     required = ["label", "prediction", *map(column_of, group), *(column_of(n) for n in stratum if n != "language")]
     headers = {name: vocabulary.HEADERS[name] for name in ("label", "prediction", "gender", "language", "speaker")}
     table = read_table(path, required, headers, vocabulary.LAST_RESORTS, given_columns(columns or {}, headers))
-    table.require_filled("label")
-    renamed = {vocabulary.fold(old): vocabulary.fold(new) for old, new in (label_map or {}).items()}
-    labels = [renamed.get(label, label) for label in vocabulary.tidy(table, "label")]
-    predictions, notes = answers_in(table, set(labels), renamed)
-    speakers = vocabulary.tidy(table, "speaker")
+    taken = {as_key(header): name for name, header in table.headers.items() if as_key(header) not in table.columns}
+    group, stratum = ([taken.get(name, name) for name in own] for own in (group, stratum))  # `sex` has become `gender`
+    relabelling = Renaming(label_map, ("label", "prediction"), "--map")
+    regrouping = Renaming(group_map, [column_of(name) for name in (*group, *stratum)], "--group-map")
+    table, labels, notes = _labelled(table, relabelling)
+    predictions, strays = answers_in(table, set(labels), relabelling)
+    notes += strays
+    speakers, in_doubt = vocabulary.tidy(table, "speaker"), [list(doubts("label", labels, relabelling))]
 
     def keys(names: Sequence[str]) -> list[str]:
-        found = [groups_of(name, vocabulary.tidy(table, column_of(name)), speakers) for name in names]
+        found = [groups_of(name, vocabulary.tidy(table, column_of(name), regrouping), speakers) for name in names]
         notes.extend(filter(None, (bands_text(*own, speakers) for own in found)))
+        in_doubt.extend(list(doubts(column_of(name), own, regrouping)) for name, own in found if not band_names(name))
         return [intersection(parts) for parts in zip(*(values for _, values in found), strict=True)]
 
-    groups = keys(group)
+    groups, strata = keys(group), keys(stratum)
+    idle = list((relabelling.idle() | regrouping.idle()).values())
+    if any(in_doubt):
+        raise UserError("\n".join([*(f"{table.path}: {doubts_text(own, False)}" for own in in_doubt if own), *idle]))
     if unknown := groups.count(""):
         notes.append(f"{unknown} row(s) have no known {' or '.join(group)}. They count for accuracy, and for no gap.")
-    cells = Cells.of([key or "unknown" for key in keys(stratum)], groups)
-    return Predictions(Outcomes.of(cells, labels, predictions), speakers, vocabulary.tidy(table, "line"), notes)
+    used = {
+        table.headers.get(name) for name in (*required, *group, *stratum, "language", "speaker", "line", *_OF_NO_USE)
+    }
+    unused = [own for name, own in table.headers.items() if own not in used and not name.startswith(PROBABILITY)]
+    notes += idle + [unused_text(unused)] * bool(unused)
+    cells = Cells.of([key or "unknown" for key in strata], groups)
+    lines = vocabulary.tidy(table, "line")
+    return Predictions(Outcomes.of(cells, labels, predictions), speakers, lines, notes, unused)
 
 
-def answers_in(table: Table, labels: Collection[str], label_map: Mapping[str, str]) -> tuple[list[str], list[str]]:
-    """The `prediction` column in the spelling of the labels, and notes on it."""
-    renamed = {vocabulary.fold(old): vocabulary.fold(new) for old, new in label_map.items()}
-    predictions = [renamed.get(answer, answer) for answer in vocabulary.tidy(table, "prediction")]
+def unused_text(columns: Sequence[str]) -> str:
+    return f"Columns that were not used: {some(columns, 10)}."
+
+
+def _renamed(table: Table, name: str, renaming: Renaming, known: Collection[str] = ()) -> list[str]:
+    renamed = {old: fold(renaming.of(name, old) or old) for old in dict.fromkeys(table.columns[name])}
+    spellings = one_spelling(renamed.values(), known)
+    return [spellings[renamed[old]] for old in table.columns[name]]
+
+
+def _labelled(table: Table, renaming: Renaming) -> tuple[Table, list[str], list[str]]:
+    """The rows that have a true label, those labels, and a note on the other rows."""
+    labels = _renamed(table, "label", renaming)
+    counts, answers = Counter(labels), {sameness(answer) for answer in set(table.columns["prediction"])}
+    is_scale = all(_NUMBER.fullmatch(label) for label in counts)
+    classes = {own for own in counts if sameness(own) in renaming.kept or (is_scale and sameness(own) in answers)}
+    if not (marks := {own for own in counts if own not in classes and marks_no_emotion(own, counts)}):
+        return table, labels, []
+    tally = some([f"{own or '(empty)'} ({count})" for own, count in counts.most_common() if own in marks], 10)
+    if not (rows := [row for row, label in enumerate(labels) if label not in marks]):
+        raise UserError(f"{table.path}: no row has a true label. Its label column holds: {tally}.")
+    note = (
+        f"{len(labels) - len(rows)} row(s) have no true label, and are left out: {tally}. "
+        "If such a mark is a class, rename it to itself with --map."
+    )
+    return table.take(rows), [labels[row] for row in rows], [note]
+
+
+def answers_in(table: Table, labels: Collection[str], renaming: Renaming) -> tuple[list[str], list[str]]:
+    """The `prediction` column in the spelling of the labels, and a note on answers that are no label.
+
+    What may be another spelling of a label is refused, not counted as wrong.
+    """
+    predictions = _renamed(table, "prediction", renaming, labels)
     if set(labels).isdisjoint(predictions):
         raise UserError(
             f"{table.path}: no prediction ({some(sorted(set(predictions)))}) is one of the labels "
             f"({some(sorted(set(labels)))}). Spell both columns the same way, or add --map OLD=NEW for each."
         )
-    return predictions, _strays(table, set(labels), predictions)
-
-
-def _strays(table: Table, labels: set[str], predictions: Sequence[str]) -> list[str]:
-    """A note on answers that are no label. Another spelling of a label is refused, not counted as wrong."""
-    strays = Counter(answer for answer in predictions if answer not in labels)
+    strays, kept = Counter(answer for answer in predictions if answer not in labels), renaming.kept
     counts = some([f"{answer or '(empty)'} ({count})" for answer, count in strays.most_common()])
-    meant = {vocabulary.emotion(label): label for label in labels}
-    if maps := [f"--map {own}={meant[name]}" for own in strays if (name := vocabulary.emotion(own)) in meant]:
-        raise UserError(f"{table.path}: {strays.total()} predictions are no label: {counts}. Add {' '.join(maps)}.")
+    meant = {own: _meant(own, labels) for own, _ in strays.most_common(MOST_COMPARED) if sameness(own) not in kept}
+    if maps := [f"--map {shlex.quote(f'{own}={label}')}" for own, label in meant.items() if label]:
+        raise UserError(
+            f"{table.path}: {strays.total()} predictions are no label: {counts}. Add {' '.join(maps[:20])}. "
+            "One that is renamed to itself counts as wrong."
+        )
     note = f"{strays.total()} predictions are no label, and count as wrong: {counts}. --map OLD=NEW renames one."
-    return [note] if strays else []
+    return predictions, [note] if strays else []
+
+
+def _meant(answer: str, labels: Collection[str]) -> str | None:
+    """The one label that the answer misspells, or names in a few words."""
+    words = re.findall(r"[^\W\d_]{3,}", answer)
+    found = [label for label in labels if answer and misspelt_label(answer, label)] or [
+        label for label in labels if len(words) <= 5 and vocabulary.emotion(label) in map(vocabulary.emotion, words)
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def read_checkpoint_table(path: str | Path) -> list[TablePoint]:
@@ -125,7 +181,7 @@ def read_checkpoint_table(path: str | Path) -> list[TablePoint]:
 def _points(table: Table, name: str) -> list[float | None]:
     values: list[float | None] = []
     for row, cell in enumerate(table.columns[name]):
-        text = vocabulary.fold(cell).replace("−", "-").removesuffix("%").strip()
+        text = fold(cell).replace("−", "-").removesuffix("%").strip()
         # No figure reaches a thousand, so a comma can only be a decimal mark.
         value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
         if text not in _UNDEFINED and not 0 <= value <= 100:

@@ -38,12 +38,17 @@ class Utterance:
     start: float = 0.0  # of its stretch of the recording, in seconds
     end: float | None = None  # once it is checked, `seconds` gives its length
     fold: int = 0  # from 1, where `data.folds` is set and the utterance is outside the test split
-    mix: Mix | None = None  # of its channels, if its digest is not of the usual one
+    mix: Mix | int | None = None  # the one channel that it is, from 0, or an earlier release's downmix
 
     @property
     def place(self) -> str:
         """Where its audio is, for people."""
-        return self.audio + (f" at {self.start:g} s" if self.start or self.end else "")
+        at = f" at {self.start:g} s" if self.start or self.end else ""
+        return self.audio + at + ("" if self.channel is None else f", channel {self.channel}")
+
+    @property
+    def channel(self) -> int | None:
+        return self.mix if isinstance(self.mix, int) else None
 
     def value(self, column: str) -> str:
         """Of a column, or its band if the name has cuts, as `age:30,50` does."""
@@ -95,7 +100,8 @@ def to_arrow(utterances: Sequence[Utterance]) -> pa.Table:
     clips = {"_digest": [u.digest for u in utterances], "_seconds": [u.seconds for u in utterances]}
     folds = {"_fold": [u.fold for u in utterances]} if any(u.fold for u in utterances) else {}
     starts = {"_start": [u.start for u in utterances]} if any(u.start for u in utterances) else {}
-    return pa.table({**columns_of(utterances), **clips, **folds, **starts})
+    sides = {"_channel": [u.channel for u in utterances]} if any(u.channel is not None for u in utterances) else {}
+    return pa.table({**columns_of(utterances), **clips, **folds, **starts, **sides})
 
 
 def from_arrow(table: pa.Table) -> list[Utterance]:
@@ -106,6 +112,7 @@ def from_arrow(table: pa.Table) -> list[Utterance]:
             seconds=row.pop("_seconds"),
             start=row.pop("_start", 0.0),
             fold=row.pop("_fold", 0),
+            mix=row.pop("_channel", None),
             attributes=row,
         )
         for row in table.to_pylist()

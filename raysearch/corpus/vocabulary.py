@@ -1,11 +1,11 @@
 """The many spellings of a column, a gender or a split, and the one that is used here."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from raysearch.corpus.tables.reading import Table
 from raysearch.corpus.utterances import NO_LANGUAGE
+from raysearch.corpus.values.spellings import Renaming, fold, one_spelling, sameness
 
 HEADERS = {
     "audio": (
@@ -31,7 +31,10 @@ HEADERS = {
 LAST_RESORTS = {  # those of NeMo, MSP-Podcast, Common Voice and others, the likeliest first
     "audio": ("audio_filepath", "wav_path", "wav_file"),
     "label": ("emoclass", "emotion_label"),
-    "speaker": ("spkrid", "spk_id", "spkid", "client_id", "speaker_name"),
+    "speaker": (
+        *("spkrid", "spk_id", "spkid", "client_id", "speaker_name", "speakerid", "talker"),
+        *("participant_id", "participant", "subject_id", "patient_id"),
+    ),
     "split": ("split_set", "data_split"),
 }
 _DECLINED = {
@@ -39,46 +42,52 @@ _DECLINED = {
     *("rather not say", "declined", "decline to state", "undisclosed", "not disclosed", "no answer", "missing"),
     *("unspecified", "not specified", "not_specified", "not stated", "not reported", "not given", "<na>"),
 }
-_COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")  # left in text that was copied from a terminal
 _UNKNOWN = {"", "unknown", "unk", "n/a", "#n/a", "na", "nan", "none", "null", "?", "-", "–", "—", *_DECLINED}
-_GENDERS = {
-    "female": ("f", "female", "female_feminine", "woman", "women", "w", "fem", "weiblich", "frau", "女", "女性"),
-    "male": ("m", "male", "male_masculine", "man", "men", "männlich", "mann", "男", "男性"),
-    "": ("u", *_UNKNOWN),
+_NAMES = {"Nan", "Na"}  # of people, when they are written so
+GENDERS = {
+    "female": (
+        *("f", "female", "female_feminine", "woman", "women", "w", "fem", "weiblich", "frau", "女", "女性", "females"),
+        *("mujer", "femenino", "femme", "féminin", "mulher", "feminino", "donna", "vrouw", "kobieta", "여성"),
+    ),
+    "male": (
+        *("m", "male", "male_masculine", "man", "men", "männlich", "mann", "男", "男性", "males"),
+        *("hombre", "masculino", "homme", "masculin", "homem", "uomo", "mężczyzna", "남성"),
+    ),
 }
+_GENDER_OF = {sameness(word): name for name, words in (GENDERS | {"": ("u", *_UNKNOWN)}).items() for word in words}
+_BESIDE_MUJER = {"h", "v", "hombre", "homem", "varón", "mujer", "mulher"}  # where M stands for a woman
 _SPLITS = {
     "train": ("train", "training"),
     "dev": ("dev", "development", "devel", "valid", "val", "validation"),
     "test": ("test", "testing", "test1", "test2"),
+    "eval": ("eval", "evaluation"),  # dev or test, by what stands beside it
     "": ("",),
 }
 
 
-def fold(value: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", _COLOUR_CODE.sub("", value).strip("\0")).lower().split())
-
-
-def _canonical(value: str, spellings: dict[str, tuple[str, ...]]) -> str | None:
-    return next((name for name, others in spellings.items() if fold(value).rstrip(".") in others), None)
+def is_unknown(value: str) -> bool:
+    return fold(value) in _UNKNOWN or sameness(value) in _UNKNOWN
 
 
 def gender(value: str) -> str:
     """Any value other than the usual two is a group of its own."""
     if re.fullmatch(r"[-+]?\d+([.,]\d+)?|true|false", fold(value)):
-        raise ValueError(f"gender is {value!r}, and a code does not say which gender. Write female or male.")
-    known = _canonical(value, _GENDERS)
-    return fold(value) if known is None else known
+        raise ValueError(
+            f"gender is {value!r}, and a code does not say which gender. Write female or male, or say what each "
+            f"code is, as in --group-map gender:{value}=female (data.group_map in a spec)."
+        )
+    return _GENDER_OF.get(sameness(value), fold(value))
 
 
 def known_split(value: str) -> str | None:
-    return _canonical(value, _SPLITS)
+    return next((name for name, others in _SPLITS.items() if sameness(value) in others), None)
 
 
 def split(value: str) -> str:
     known = known_split(value)
     if known is None:
         raise ValueError(f"split is {value!r}. Write train, dev or test.")
-    return known
+    return "test" if known == "eval" else known
 
 
 def language(value: str) -> str:
@@ -91,44 +100,68 @@ def label(value: str) -> str:
     return fold(value)
 
 
-def marks_no_emotion(label: str, labels: Collection[str]) -> str | None:
-    """What the label stands for, if it is no emotion."""
-    if label == "x" and all(len(other) == 1 for other in labels):
-        return "MSP-Podcast's mark for no agreement"
-    if label in ("xxx", "no agreement", "no_agreement"):
-        return "IEMOCAP's mark for no agreement" if label == "xxx" else "a mark for no agreement"
-    return "a mark for no value" if label in (_UNKNOWN - {"none"}) | {"-1", "unlabelled", "unlabeled"} else None
+def _speaker(value: str) -> str:
+    return "" if value not in _NAMES and fold(value) in _UNKNOWN else value
 
 
-def _attribute() -> Callable[[str], str]:
-    """Values that differ in case alone take the first one's spelling."""
-    first: dict[str, str] = dict.fromkeys(_UNKNOWN, "")
-    return lambda value: first.setdefault(fold(value), value)
+def _attribute(values: Collection[str]) -> Callable[[str], str]:
+    """`none` is an answer where the others are words, as beside `mild`, and so is `NA` beside `EU` and `SA`."""
+    rest = [value for value in values if fold(value) not in _UNKNOWN]
+    meant = {"none"} if rest and all(value[0].isalpha() for value in rest) else set()
+    meant |= {"na"} if rest and all(re.fullmatch("[A-Z]{2,5}", value) for value in rest) else set()
+    return lambda value: "" if fold(value) in _UNKNOWN - meant else value
+
+
+def _require_plain_genders(tables: Sequence[Table], renaming: Renaming) -> None:
+    found = {sameness(value) for table in tables for value in set(table.column("gender"))}
+    if "m" in found and (others := sorted(found & _BESIDE_MUJER)) and renaming.of("gender", "m") is None:
+        table = next(table for table in tables if "m" in map(sameness, table.column("gender")))
+        raise table.error(
+            list(map(sameness, table.column("gender"))).index("m"),
+            f"gender is 'M', which is ambiguous beside {others[0].title()!r}: it may be male, or mujer. Write female "
+            "and male, or say which, as in --group-map m=female --group-map h=male (data.group_map in a spec).",
+        )
 
 
 _READERS = {"gender": gender, "split": split, "language": language, "label": label, "prediction": fold}
+_READERS |= {"speaker": _speaker}
 
 
-def tidy(table: Table, name: str) -> list[str]:
+def tidy(table: Table, name: str, renaming: Renaming | None = None) -> list[str]:
     """A column in the spellings used here. An empty string is an unknown value."""
-    if name == "language" and not any(table.column(name)):
-        return [NO_LANGUAGE] * len(table)
-    values, read = table.column(name), _READERS.get(name) or _attribute()
-    meanings = {}
-    for value in dict.fromkeys(values):
+    return tidy_together([table], name, renaming)[0]
+
+
+def tidy_together(tables: Sequence[Table], name: str, renaming: Renaming | None = None) -> list[list[str]]:
+    """That column of each table, with one spelling for each value in all of them."""
+    renaming = renaming or Renaming()
+    if name == "gender":
+        _require_plain_genders(tables, renaming)
+    first = {value: table for table in reversed(tables) for value in set(table.column(name))}
+    values = list(dict.fromkeys(value for table in tables for value in table.column(name)))
+    read, meanings = _READERS.get(name) or _attribute(values), {}
+    for value in values:
         try:
-            meanings[value] = read(value)
+            renamed = renaming.of(name, value)
+            renamed = renaming.of(name, read(value)) if renamed is None else renamed
+            meanings[value] = read(value if renamed is None else renamed)
         except ValueError as error:
-            raise table.error(values.index(value), str(error)) from None
-    return [meanings[value] for value in values]
+            raise first[value].error(first[value].column(name).index(value), str(error)) from None
+    spellings = one_spelling(meanings.values())
+    return [
+        [NO_LANGUAGE] * len(table)
+        if name == "language" and not any(table.column(name))
+        else [spellings[meanings[value]] for value in table.column(name)]
+        for table in tables
+    ]
 
 
 _EMOTIONS = {
     "anger": ("angry", "ang"),
     "disgust": ("disgusted", "dis"),
     "fear": ("fearful", "fea"),
-    "joy": ("happy", "happiness", "hap"),
-    "neutral": ("neu",),
+    "joy": ("happy", "happiness", "hap", "joyful"),
+    "neutral": ("neu", "neutrality"),
     "sadness": ("sad",),
     "surprise": ("surprised", "sur"),
     "boredom": ("boredem", "bored"),
@@ -136,6 +169,9 @@ _EMOTIONS = {
     "frustration": ("frustrated", "fru"),
     "amusement": ("amused",),
     "sleepiness": ("sleepy",),
+    "contempt": ("contemptuous",),
+    "calm": ("calmness",),
+    "anxiety": ("anxious",),
 }
 _SPELLINGS = {other: name for name, others in _EMOTIONS.items() for other in others}
 
@@ -143,3 +179,11 @@ _SPELLINGS = {other: name for name, others in _EMOTIONS.items() for other in oth
 def emotion(label: str) -> str:
     """One spelling for each emotion, across corpora."""
     return _SPELLINGS.get(fold(label), fold(label))
+
+
+def is_an_emotion(label: str) -> bool:
+    return emotion(label) in _EMOTIONS
+
+
+def spellings_of(label: str) -> tuple[str, ...]:
+    return (emotion(label), *_EMOTIONS.get(emotion(label), ()))

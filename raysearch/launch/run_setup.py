@@ -14,7 +14,7 @@ from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.config.spec import Spec
 from raysearch.corpus.check import CheckedCorpus, check_corpus
 from raysearch.corpus.gendered_words import WordLists
-from raysearch.corpus.manifest import fingerprint, read_corpus
+from raysearch.corpus.manifest import fingerprint, read_corpus, with_bands
 from raysearch.corpus.problems import Reading
 from raysearch.corpus.utterances import cells_of, judging
 from raysearch.errors import UserError
@@ -91,7 +91,11 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
 
 
 def with_its_head(spec: Spec, stored: Spec | None = None) -> Spec:
-    """Unset, `model.linear_head` is `start` wherever that can be. A run that resumes keeps what it began with."""
+    """Unset, `model.linear_head` is `start` wherever that can be, and a numeric group gets its cuts.
+
+    A run that resumes keeps what it began with.
+    """
+    spec = spec.model_copy(update={"data": with_bands(spec.data, stored.data if stored else None)})
     wanted = spec.model.linear_head
     if "alone" in _varied(spec, "model.linear_head"):
         raise UserError("model.linear_head is alone. Every search has the head alone, as its checkpoint `head`.")

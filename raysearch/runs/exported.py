@@ -56,7 +56,9 @@ class ExportInfo(Record):
 
 
 def spec_to_export(spec: Spec, names_people: bool) -> Spec:
-    return spec.with_settings(_OF_THE_RUN_ALONE | ({"data.train_group": None} if names_people else {}))
+    return spec.with_settings(
+        _OF_THE_RUN_ALONE | ({"data.train_group": None, "data.group_map": {}} if names_people else {})
+    )
 
 
 def without_cells(figures: dict[str, Any]) -> dict[str, Any]:

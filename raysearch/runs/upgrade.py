@@ -4,6 +4,7 @@ A run that was resumed holds records of several releases, so each is told by its
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ from raysearch.config.spec import Spec
 from raysearch.corpus import vocabulary
 from raysearch.corpus.manifest import read_manifest
 from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.values.spellings import sameness
 from raysearch.runs.store import Store
 
 RUN_FORMAT = 2
-READER = 2  # of manifests and audio. The first knew fewer columns, and drew splits and mixed channels otherwise
+# Of manifests and audio. The first knew fewer columns, and drew splits and mixed channels otherwise. The second
+# spelt each table's values by itself, and took no splits from the names of files.
+READER = 3
 
 
 def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] | None:
@@ -110,13 +114,21 @@ def still_listed(
         return False
     now = {utterance.id: utterance for utterance in listed}
     given = {u.id: u.split for path in data.manifest for u in read_manifest(path, data)}
+    has_folder = any(Path(path).is_dir() for path in data.manifest)
 
     def is_kept(old: Utterance) -> bool:
         new = now.get(old.id)
-        facts = (old.label, vocabulary.gender(old.gender), old.language, old.transcript)
-        if new is None or facts != (new.label, new.gender, new.language, new.transcript):
+        if new is None or _facts(old) != _facts(new):
             return False
-        was_drawn = "split_set" in old.attributes or (given.get(old.id), old.split) == ("train", "dev")
-        return old.speaker in ("", new.speaker) and (was_drawn or given.get(old.id, "") in ("", old.split))
+        is_stated = any(map(vocabulary.known_split, old.attributes.values()))  # by a column that was not understood
+        was_drawn = is_stated or has_folder or (given.get(old.id), old.split) == ("train", "dev")
+        is_same_voice = sameness(old.speaker) in ("", sameness(new.speaker))
+        return is_same_voice and (was_drawn or given.get(old.id, "") in ("", old.split))
 
-    return len(listed) == len(stored) + left_out and all(map(is_kept, stored))
+    added = len(listed) - len(stored) - left_out  # a folder may have tables that were passed over
+    return (added == 0 or (added > 0 and has_folder)) and all(map(is_kept, stored))
+
+
+def _facts(utterance: Utterance) -> tuple[str, ...]:
+    spelt = (utterance.label, vocabulary.gender(utterance.gender), utterance.language)
+    return *map(sameness, spelt), utterance.transcript

@@ -135,3 +135,14 @@ def test_only_the_recommended_specs_go_beyond_the_paper():
         ]
         assert list(map(bool, beyond)) == [name.startswith("recommended")] * 2
         assert name.startswith("recommended") or not spec.objective.branch_at
+
+
+def test_off_and_all_mean_what_they_say():
+    spec = load_spec({}, ["data.folds=off", "data.labels=all", "train.weight_average=off", "model.lora.targets=all"])
+    assert spec == load_spec({})
+
+
+@pytest.mark.parametrize("span", ["{min: 1e-5, max: 1e-3}", "{from: 1e-5, to: 1e-3}"])
+def test_a_range_in_other_words_is_told_low_and_high(span):
+    with pytest.raises(UserError, match=r"space\.train\.learning_rate: .*low: 1, high: 2"):
+        load_spec({}, [f"space.train.learning_rate={span}"])

@@ -9,7 +9,9 @@ from raysearch.corpus.other_answers import read_other_answers
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.bands import attribute_names, band_names, groups_of
 from raysearch.errors import UserError
-from tests.support.corpus import write_csv
+from raysearch.launch.run_setup import started_run
+from tests.support.corpus import read_csv, write_csv
+from tests.support.sessions import spec_with
 
 
 def test_bands_have_equal_numbers_of_speakers_and_not_of_rows():
@@ -69,3 +71,16 @@ def test_another_models_answers_are_paired_by_the_ends_of_their_paths(tmp_path):
     assert (found.predictions, found.unpaired) == (["anger", "joy", "joy", None], 2)
     with pytest.raises(UserError, match=r"could be /data/a/1\.wav or /data/b/1\.wav"):
         read_other_answers(write_csv(table, [{"audio": "1.wav", "prediction": "joy"}]), clips, ["joy"])
+
+
+def test_a_run_stores_its_cuts_and_resumes_with_them(tiny, manifest, tmp_path):
+    rows = [
+        row | {"audio": manifest.parent / row["audio"], "age": 20 + n % 30} for n, row in enumerate(read_csv(manifest))
+    ]
+    spec = spec_with(tiny(data__manifest=str(write_csv(tmp_path / "m.csv", rows)), data__group="age"))
+    said = []
+    for _ in range(2):
+        with started_run(tmp_path / "run", spec, "train", said.append) as run:
+            (name,) = run.info.spec.data.group
+            assert name.startswith("age:") and {u.value(name) for u in run.utterances} == set(band_names(name))
+    assert any("age is cut into bands" in line for line in said) and said[-1].startswith("Resuming")

@@ -163,3 +163,11 @@ def test_dev_is_taken_from_train_when_only_it_is_missing_and_the_seed_matters():
 
     assert (splits(0).count("dev"), splits(0).count("test")) == (40, 1)
     assert splits(0) != splits(1)
+
+
+def test_what_would_stop_confirm_is_said_before_any_training(manifest, monkeypatch):
+    assert "cannot_confirm" not in problems(workflows.check(manifest))
+    nameless = workflows.check(manifest, ["data.columns.speaker=null"])
+    assert "no named speaker" in problems(nameless)["cannot_confirm"]["message"]
+    monkeypatch.setattr("raysearch.fairness.resampling.MAX_COUNTS", 29)
+    assert problems(workflows.check(manifest))["too_many_cells"]["fatal"]

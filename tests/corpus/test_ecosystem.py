@@ -62,11 +62,6 @@ SPELLINGS = {
     "emobox": lambda a, z: {"wav": "long.wav", "start_time": a, "end_time": z, "length": 99},
     "milliseconds": lambda a, z: {"audio": "long.wav", "start_ms": 1000 * a, "end_ms": 1000 * z},
     "exponents": lambda a, z: {"audio": "long.wav", "start": f"{a:.2E}", "end": f"{z:e}"},
-    "lhotse": lambda a, z: {
-        "start": a / 2,
-        "supervisions": [{"start": a / 2, "duration": z - a, "gender": "f", "custom": {"emotion": LABELS[int(a / 2)]}}],
-        "recording": {"sources": [{"source": "long.wav"}]},
-    },
 }
 
 

@@ -113,7 +113,7 @@ def test_a_path_from_a_windows_machine_is_found_beside_the_manifest(folder):
         ("audio,label,gender\na,joy,f\nb,joy,0", "line 3: gender is '0', and a code does not say which"),
         ("audio,label\na,joy", "lacks a column: gender or sex"),
         ("audio,label,gender\na,,f", "line 2: label is empty"),
-        ("audio,label,gender,split\na,joy,f,eval", "split is 'eval'"),
+        ("audio,label,gender,split\na,joy,f,rest", "split is 'rest'"),
         ("audio,label,gender,split\na,joy,f,dev\nb,joy,f,", "line 3: split is empty"),
         ("id,audio,label,gender\n1,a,joy,f\n1,b,joy,f", "id '1' is already on line 2"),
         ("audio,label,Label,gender\na,joy,joy,f", "two columns called label"),

@@ -20,10 +20,18 @@ import pyarrow.parquet as pq
 from raysearch.corpus.hub_datasets import column_reader
 from raysearch.corpus.tables.toolkits import as_row, keyed_rows
 from raysearch.errors import UserError
+from raysearch.features.file_faults import unfetched
 from raysearch.text import as_key, from_text_cell, read_text, require_file
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 2_000_000
+_OTHER_FORMATS = dict.fromkeys((".pkl", ".pickle"), "a pickle, which could run code") | {
+    ".arrow": "an Arrow file, as Dataset.save_to_disk writes; Dataset.to_parquet converts it",
+    ".feather": "a Feather file",
+    ".tar": "an archive, such as a shard of WebDataset or NeMo; unpack it, and list its clips in a table",
+    ".textgrid": "a TextGrid of Praat; list its intervals in a table with audio, start, end and label",
+    ".eaf": "a file of ELAN; export it as tab-delimited text",
+}
 _DELIMITERS = (",", ";", "\t", "|")
 
 Rows = Iterable[tuple[int, list[str]]]  # with their line numbers
@@ -36,6 +44,8 @@ def check_rows(path: Path, count: int) -> None:
 
 def readings(path: Path) -> Iterator[Rows]:
     """Each way in which the file could be a table: by each delimiter, or each sheet."""
+    if remedy := unfetched(path):
+        raise UserError(f"{path} is {remedy}.")
     require_file(path, math.inf if path.suffix.lower() == ".parquet" else MAX_BYTES)  # it may hold its audio
     with path.open("rb") as file:
         magic = file.read(4)
@@ -45,6 +55,8 @@ def readings(path: Path) -> Iterator[Rows]:
         yield from _sheets(path)
     elif magic == b"\xd0\xcf\x11\xe0":
         raise UserError(f"{path} is an old Excel file, or has a password. Save it as xlsx or CSV.")
+    elif other := _OTHER_FORMATS.get(path.suffix.lower()):
+        raise UserError(f"{path} is {other}. Save it as CSV or Parquet.")
     else:
         text = read_text(path, _unzipped(path) if magic.startswith(b"\x1f\x8b") else None)
         if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith('{"'):
@@ -142,6 +154,15 @@ def _flattened(entry: dict[str, Any]) -> dict[str, Any]:
     return {as_key(key): value for key, value in (inner | outer).items()}
 
 
+def _values(column: pa.Array) -> list[Any]:
+    """Python's times end at microseconds, and pandas and audformat store nanoseconds."""
+    if getattr(column.type, "unit", None) == "ns":
+        kind = column.type
+        coarser = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("us")
+        column = column.cast(pa.time64("us") if pa.types.is_time(kind) else coarser, safe=False)
+    return list(column.to_pylist())
+
+
 def _parquet_rows(path: Path) -> Rows:
     try:
         with pq.ParquetFile(path) as file:
@@ -150,7 +171,7 @@ def _parquet_rows(path: Path) -> Rows:
             yield 0, schema.names
             readers, number = [column_reader(schema, name) for name in schema.names], 0
             for batch in file.iter_batches(256):  # a few at a time, since a row may hold its audio
-                for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                for row in zip(*map(_values, batch.columns), strict=True):
                     yield (number := number + 1), [_cell_text(read(v)) for read, v in zip(readers, row, strict=True)]
     except pa.ArrowException as error:
         raise UserError(f"{path} is not a whole Parquet file: {error}") from None

@@ -33,6 +33,10 @@ class Table:
     def rows(self) -> Iterator[dict[str, str]]:
         return (dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True))
 
+    def take(self, rows: Sequence[int]) -> "Table":
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
+
     def error(self, row: int, message: str) -> UserError:
         return UserError(f"{self.path}, line {self.lines[row]}: {message}")
 

@@ -7,6 +7,7 @@ import bisect
 import functools
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -47,7 +48,8 @@ def column_of(name: str) -> str:
 
 
 def _number(value: str) -> float | None:
-    return float(value.replace(",", ".")) if _NUMBER.fullmatch(value) else None
+    text = value if value.isascii() else unicodedata.normalize("NFKC", value).replace("−", "-")
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
 def _written(cut: float) -> str:
