@@ -90,27 +90,28 @@ def _tables(path: str | Path, data: Data, reading: Reading) -> list[tuple[Table,
     return [(_table(file, data), path, None) for file in files]
 
 
-def _found(finder: AudioFinder, file: str) -> str:
+def _found(finder: AudioFinder, file: str, extensions: tuple[str, ...]) -> str:
     """Toolkits list a clip by its name without the extension. Of two such files, neither is taken."""
-    from raysearch.features.audio import EXTENSIONS  # the GPU checks import this module on machines without PyAV
-
     listed = finder.find(file)
-    if file.lower().endswith(EXTENSIONS) or os.path.lexists(listed):
+    if file.lower().endswith(extensions) or os.path.lexists(listed):
         return listed
-    found = [own for suffix in EXTENSIONS if os.path.lexists(own := finder.find(file + suffix))]
+    found = [own for suffix in extensions if os.path.lexists(own := finder.find(file + suffix))]
     return found[0] if len(found) == 1 else listed
 
 
 def _utterances(
     table: Table, columns: dict[str, list[str]], address: str | None, data: Data, reading: Reading
 ) -> list[Utterance]:
+    from raysearch.features.audio import EXTENSIONS  # the GPU checks import this module on machines without PyAV
+
     files, times = [name.replace("\\", "/") for name in table.columns["audio"]], time_columns(table)
     unpacked, (channel, sides) = str(cache_root()), channels(table)
     names = [Path(file).name if file.startswith(f"{unpacked}/embedded") else file for file in files]
     columns["id"] = [given or name for given, name in zip(table.column("id"), names, strict=True)]
     finder = AudioFinder(home_of(table.path, files), data.root)
     columns["audio"] = [
-        checked(file) if "://" in file else beside(address, file) if address else _found(finder, file) for file in files
+        checked(file) if "://" in file else beside(address, file) if address else _found(finder, file, EXTENSIONS)
+        for file in files
     ]
     columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
     extra = {name: columns[name] for name in table.columns if name not in COLUMNS}

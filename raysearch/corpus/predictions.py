@@ -42,7 +42,6 @@ class Predictions:
     speakers: list[str]
     lines: list[str]  # translations of one line share a value
     notes: list[str]
-    unused: list[str]  # the headers of the other columns
 
 
 class TablePoint(Record):
@@ -69,15 +68,19 @@ def read_predictions(
     columns: Mapping[str, str] | None = None,
     label_map: Mapping[str, str] | None = None,
     group_map: Mapping[str, str] | None = None,
+    beside: Sequence[str] = (),
 ) -> Predictions:
-    group, stratum = attribute_names(group), attribute_names(stratum)
+    """`beside` names the attributes that other calls read, whose columns and renamings are so not idle."""
+    group, stratum, beside = attribute_names(group), attribute_names(stratum), attribute_names(beside)
     required = ["label", "prediction", *map(column_of, group), *(column_of(n) for n in stratum if n != "language")]
     headers = {name: vocabulary.HEADERS[name] for name in ("label", "prediction", "gender", "language", "speaker")}
     table = read_table(path, required, headers, vocabulary.LAST_RESORTS, given_columns(columns or {}, headers))
+    # Asked for as `sex`, the column has become `gender`.
     taken = {as_key(header): name for name, header in table.headers.items() if as_key(header) not in table.columns}
-    group, stratum = ([taken.get(name, name) for name in own] for own in (group, stratum))  # `sex` has become `gender`
+    group, stratum, beside = ([taken.get(name, name) for name in own] for own in (group, stratum, beside))
+    attributes = [column_of(name) for name in (*group, *stratum, *beside)]
     relabelling = Renaming(label_map, ("label", "prediction"), "--map")
-    regrouping = Renaming(group_map, [column_of(name) for name in (*group, *stratum)], "--group-map")
+    regrouping = Renaming(group_map, attributes, "--group-map")
     table, labels, notes = _labelled(table, relabelling)
     predictions, strays = answers_in(table, set(labels), relabelling)
     notes += strays
@@ -90,23 +93,20 @@ def read_predictions(
         return [intersection(parts) for parts in zip(*(values for _, values in found), strict=True)]
 
     groups, strata = keys(group), keys(stratum)
+    for name in map(column_of, beside):
+        vocabulary.tidy(table, name, regrouping)
     idle = list((relabelling.idle() | regrouping.idle()).values())
     if any(in_doubt):
         raise UserError("\n".join([*(f"{table.path}: {doubts_text(own, False)}" for own in in_doubt if own), *idle]))
     if unknown := groups.count(""):
         notes.append(f"{unknown} row(s) have no known {' or '.join(group)}. They count for accuracy, and for no gap.")
-    used = {
-        table.headers.get(name) for name in (*required, *group, *stratum, "language", "speaker", "line", *_OF_NO_USE)
-    }
-    unused = [own for name, own in table.headers.items() if own not in used and not name.startswith(PROBABILITY)]
-    notes += idle + [unused_text(unused)] * bool(unused)
+    used = {table.headers.get(name) for name in (*required, *attributes, "language", "speaker", "line", *_OF_NO_USE)}
+    is_our_own = any(name.startswith(PROBABILITY) for name in table.columns)  # which repeats its whole manifest
+    unused = [own for own in table.headers.values() if own not in used and not is_our_own]
+    notes += idle + [f"Columns that were not used: {some(unused, 10)}."] * bool(unused)
     cells = Cells.of([key or "unknown" for key in strata], groups)
     lines = vocabulary.tidy(table, "line")
-    return Predictions(Outcomes.of(cells, labels, predictions), speakers, lines, notes, unused)
-
-
-def unused_text(columns: Sequence[str]) -> str:
-    return f"Columns that were not used: {some(columns, 10)}."
+    return Predictions(Outcomes.of(cells, labels, predictions), speakers, lines, notes)
 
 
 def _renamed(table: Table, name: str, renaming: Renaming, known: Collection[str] = ()) -> list[str]:

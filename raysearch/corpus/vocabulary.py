@@ -109,7 +109,8 @@ def _attribute(values: Collection[str]) -> Callable[[str], str]:
     rest = [value for value in values if fold(value) not in _UNKNOWN]
     meant = {"none"} if rest and all(value[0].isalpha() for value in rest) else set()
     meant |= {"na"} if rest and all(re.fullmatch("[A-Z]{2,5}", value) for value in rest) else set()
-    return lambda value: "" if fold(value) in _UNKNOWN - meant else value
+    unknown = _UNKNOWN - meant
+    return lambda value: "" if fold(value) in unknown else value
 
 
 def _require_plain_genders(tables: Sequence[Table], renaming: Renaming) -> None:
@@ -134,19 +135,17 @@ def tidy(table: Table, name: str, renaming: Renaming | None = None) -> list[str]
 
 def tidy_together(tables: Sequence[Table], name: str, renaming: Renaming | None = None) -> list[list[str]]:
     """That column of each table, with one spelling for each value in all of them."""
-    renaming = renaming or Renaming()
     if name == "gender":
-        _require_plain_genders(tables, renaming)
-    first = {value: table for table in reversed(tables) for value in set(table.column(name))}
+        _require_plain_genders(tables, renaming or Renaming())
     values = list(dict.fromkeys(value for table in tables for value in table.column(name)))
     read, meanings = _READERS.get(name) or _attribute(values), {}
     for value in values:
         try:
-            renamed = renaming.of(name, value)
-            renamed = renaming.of(name, read(value)) if renamed is None else renamed
-            meanings[value] = read(value if renamed is None else renamed)
+            renamed = (renaming.of(name, value) or renaming.of(name, read(value))) if renaming else None
+            meanings[value] = read(renamed or value)
         except ValueError as error:
-            raise first[value].error(first[value].column(name).index(value), str(error)) from None
+            table = next(table for table in tables if value in table.column(name))
+            raise table.error(table.column(name).index(value), str(error)) from None
     spellings = one_spelling(meanings.values())
     return [
         [NO_LANGUAGE] * len(table)

@@ -35,7 +35,7 @@ def metrics(
     table, view, notes = as_file(predictions), View.of(gap, class_mix, each), []
 
     def by(names: Sequence[str]) -> dict[str, Any]:
-        found = read_predictions(table, names, stratum, columns, label_map, group_map)
+        found = read_predictions(table, names, stratum, columns, label_map, group_map, [*(group or ()), *view.each])
         outcomes, measure = replace(found.outcomes, class_mix=str(view.class_mix)), str(view.measure)
         notes.extend(found.notes)
         if not intervals:

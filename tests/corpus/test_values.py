@@ -111,6 +111,8 @@ def test_a_group_may_be_asked_for_by_its_header_and_an_empty_answer_is_wrong(met
 def test_metrics_name_the_keys_and_columns_that_had_no_effect(metrics):
     notes = metrics([row | {"Who": "x"} for row in answers()], label_map={"jyo": "anger"})["notes"]
     assert "'jyo', which matches nothing" in notes[0] and notes[1] == "Columns that were not used: Who."
+    rows = [row | {"site": "xy"[n // 16 % 2]} for n, row in enumerate(answers())]
+    assert metrics(rows, each=["gender", "site"], group_map={"x": "z"})["notes"] == []
 
 
 @pytest.mark.parametrize(

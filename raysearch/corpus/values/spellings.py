@@ -10,15 +10,20 @@ from raysearch.text import as_key
 _COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")  # left in text that was copied from a terminal
 _WRAPPED = re.compile(r"""["'`*“‘„«「(\[{<|\s]*(.*?\w)["'`*”’“»」)\]}>|\s.,;:!。]*""")
 _WHOLE_NUMBER = re.compile(r"\+?0*(\d+)(?:[.,]00?)?|(-[1-9]\d*)[.,]00?", re.ASCII)
+_PLAIN = re.compile(r"[a-z][a-z\d]*|[1-9]\d*|\d+\.(?!00?$)\d+", re.ASCII)
 _JOINT = re.compile(r"(?<=[^\W_])[ _\-–]+(?=[^\W_])")
 
 
 def fold(value: str) -> str:
+    if value.isascii() and value.isprintable() and " " not in value:
+        return value.lower()
     return " ".join(unicodedata.normalize("NFKC", _COLOUR_CODE.sub("", value).strip("\0")).lower().split())
 
 
 def sameness(value: str) -> str:
     """Equal for `Anger.` and `**anger**`, for `7`, `07` and `7.0`, and for `non_binary` and `Non-binary`."""
+    if _PLAIN.fullmatch(value):  # most values are, and a column may have millions
+        return value
     text = fold(value)
     if text.isalpha():
         return text
@@ -47,6 +52,9 @@ class Renaming:
         self._named = {(as_key(column), sameness(value)): key for key, (column, _, value) in parts.items()}
         self._used: dict[str, set[str]] = {}  # by key, the columns that it was found in
         self._seen: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._given)
 
     def of(self, column: str, value: str) -> str | None:
         if not self._given:
