@@ -11,7 +11,7 @@ from raysearch.results.evidence import OTHER
 from raysearch.results.seeds import SeedSpread
 from raysearch.results.wording import SIDES, figure
 
-_RUNGS = {True: "holds", False: "fails", None: "not tested"}
+_RUNGS = {True: "supported", False: "not supported", None: "not tested"}
 
 
 def print_verdict(result: dict[str, Any]) -> None:

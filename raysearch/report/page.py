@@ -39,7 +39,7 @@ _TEMPLATES.filters.update(
     details=sentences.details,
     column=column_of,
     upper_first=lambda text: text[:1].upper() + text[1:],
-    code=lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))),
+    code=lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text)))),
     without_folders=lambda text: re.sub(r"(?<![\w:/])/(?:[^\s/]+/)+", "", text),  # the page is made to be passed on
 )
 

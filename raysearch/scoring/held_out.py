@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from raysearch.corpus import vocabulary
 from raysearch.corpus.manifest import require_columns
 from raysearch.corpus.utterances import Utterance, is_unseen
+from raysearch.corpus.values.spellings import sameness
 from raysearch.errors import UserError, some
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.claims.scope import Scope
@@ -66,8 +66,8 @@ def _require_new(run: RunFolder, manifest: str | Path, utterances: Sequence[Utte
     heard = {utterance.digest for utterance in run.utterances}
     if clips := [utterance.place for utterance in utterances if utterance.digest in heard]:
         raise UserError(f"{manifest} is not new: the run has the audio of {len(clips)} clip(s), {some(clips, 3)}.")
-    known = {vocabulary.sameness(utterance.speaker) for utterance in run.utterances if utterance.speaker}
-    if names := sorted({u.speaker for u in utterances if u.speaker and vocabulary.sameness(u.speaker) in known}):
+    known = {sameness(utterance.speaker) for utterance in run.utterances if utterance.speaker}
+    if names := sorted({u.speaker for u in utterances if u.speaker and sameness(u.speaker) in known}):
         raise UserError(
             f"{manifest} is not new: the run has {len(names)} of its speakers, {some(names)}. "
             "Remove them, or rename them if they are other people."

@@ -54,7 +54,7 @@ def test_the_report_in_a_browser(run):
         assert all(words in answer for words in ("Confirmed for t002-e02 on the test split", "was behind", "ERM"))
         assert "on dev" not in answer and page.locator("#answer table").count() == 1
         assert all(words in text for words in (*LABELS, *LANGUAGES, "This search is interrupted"))
-        assert page.locator("b, i").count() == 0
+        assert page.locator("b, i").count() == 0 and "<code>" not in text
         assert page.locator(".drawing svg").count() == 4
         # A dot of the picture is where its axis says.
         (low, *_, high), dot = page.locator("#answer svg text").all(), page.locator("#answer circle.after").first

@@ -44,7 +44,7 @@ def test_a_near_miss_says_how_many_more_speakers_of_which_group_it_would_take(tm
     (bound,) = verdict["tested"][0]["bounds"]
     needed = 60 * ((bound["upper"] - bound["value"]) / bound["value"] * (1.645 + 0.842) / 1.645) ** 2
     assert verdict["more_speakers"] == {"female": pytest.approx(needed - 60, rel=0.01, abs=1)}
-    assert f"for female ({verdict['more_speakers']['female']} more)" in verdict["reason"]
+    assert f"female speakers ({verdict['more_speakers']['female']} more than" in verdict["reason"]
 
 
 def thin_the_womens_hard_classes(utterances):

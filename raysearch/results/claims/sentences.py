@@ -29,6 +29,7 @@ def levelling_down(verdict: Verdict) -> list[str]:
 def headline(verdict: Verdict) -> str:
     """One sentence, which leads with what was shown."""
     name, where, passed = verdict.figures.checkpoint, place_of(verdict), verdict.figures.passed
+    name = "the linear head" if name == "head" else name
     if verdict.exploratory:
         held = verdict.claim if passed else ladder_text([rung.claim for rung in verdict.ladder if rung.passed])
         support = f"support, for {name}, that {held}" if held else f"do not support, for {name}, that {verdict.claim}"
@@ -60,8 +61,11 @@ def outlook(verdict: Verdict) -> str | None:
     if factor > HOPELESS:
         return "The test figure is so close to the limit that no likely amount of data would settle it."
     text = f"If its figures stayed as measured, about {factor:.1f} times the test data would give it an even chance."
-    sizes = [f"{verdict.speakers[n] + more} for {n} ({more} more)" for n, more in verdict.more_speakers.items()]
-    new = f" For four chances in five, collect a new test set with these speakers: {', '.join(sizes)}."
+    sizes = [
+        f"{verdict.speakers[n] + more} {n} speakers ({more} more than here)"
+        for n, more in verdict.more_speakers.items()
+    ]
+    new = f" For four chances in five, collect a new test set of {' and '.join(sizes)}."
     return text + f"{new} `raysearch confirm --data NEW.csv` tests on it." * bool(sizes)
 
 
