@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 
 import safetensors.torch
-from peft import LoraConfig
 from torch import Tensor
 
 from raysearch.model.backbone import Backbone
@@ -12,11 +11,17 @@ from raysearch.model.backbone import Backbone
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _SPEECH = "speech.safetensors"  # outside the adapted module: a projector, an encoder or a head
 _PEFT_PREFIX = "base_model.model."
+# vLLM matches none of a speech-LLM adapter's keys, and would serve the base model in silence. But it refuses an adapter
+# that has `modules_to_save`, and prints them. PEFT passes over a name there that no module has.
+_NOT_FOR_VLLM = "for_vllm_export_with_merge"
 
 
 def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str, bytes]:
     """`weights` are the trainable ones and the projector's statistics; no frozen weight is saved."""
+    from peft import LoraConfig  # a linear head loads without PEFT
+
     inside = f"{backbone.adapted_module}." if backbone.adapted_module else ""
+    whole = [] if inside else [backbone.projector_module if backbone.trains_projector else _NOT_FOR_VLLM]
     adapted = {name.removeprefix(inside): weight for name, weight in weights.items() if name.startswith(inside)}
     speech = {name: weight for name, weight in weights.items() if not name.startswith(inside)}
     lora = backbone.settings.lora
@@ -26,7 +31,7 @@ def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str
         r=lora.r,
         lora_alpha=lora.alpha,
         lora_dropout=lora.dropout,
-        modules_to_save=[backbone.projector_module] if backbone.trains_projector and not inside else None,
+        modules_to_save=whole or None,
         inference_mode=True,
     ).to_dict()
     config["target_modules"] = sorted(name.partition(".lora_A")[0] for name in adapted if ".lora_A" in name)

@@ -16,7 +16,6 @@ from raysearch.model.decoding import AnswerDecoder
 from raysearch.model.deepspeed_private import full_shape
 from raysearch.model.examples import Batch
 from raysearch.model.lora_targets import named_layers
-from raysearch.model.peft_private import add_lora, set_lora
 from raysearch.model.transformers_private import checkpoint_gradients
 
 if TYPE_CHECKING:
@@ -46,6 +45,8 @@ class Network(nn.Module):
 
     def _add_adapters(self, lora: Lora) -> None:
         """`lora.targets` are in the language model, or where there is none, in the encoder."""
+        from raysearch.model.peft_private import add_lora  # a linear head loads without PEFT
+
         backbone, encoder, in_encoder = self.backbone, self.parts.encoder, self.backbone.encoder_targets
         if backbone.writes:
             adapted = self.root.get_submodule(backbone.adapted_module)
@@ -58,6 +59,8 @@ class Network(nn.Module):
 
     def apply_lora(self, lora: Lora) -> None:
         """The LoRA settings that leave the shapes alone, so a loaded model can take the next trial's."""
+        from raysearch.model.peft_private import set_lora
+
         self._dropout = lora.dropout
         set_lora(self, lora.dropout, lora.alpha / lora.r)
 
