@@ -28,6 +28,7 @@ pip:
   - ruamel.yaml>=0.18
   - safetensors>=0.5
   - scipy>=1.14
+  - silero-vad>=6.3,<7
   - tenacity>=9
   - tensorboardX>=2.6
   - threadpoolctl>=3.5

@@ -42,4 +42,5 @@ workflows.export(run, export)
 model = raysearch.load(export)
 for row in model.predict(clips["audio"][:3]):
     print(row["audio"], row["label"])
-print(model.predict(np.sin(np.arange(44_100) / 10), rate=44_100)[0]["probabilities"])
+(tone,) = model.predict(np.sin(np.arange(44_100) / 10), rate=44_100)
+print(tone["probabilities"] or tone["problem"])

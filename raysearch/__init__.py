@@ -1,9 +1,19 @@
-"""Search for speech-emotion models that are accurate and fair. The API is `raysearch.workflows`, and `load`."""
+"""Search for speech-emotion models that are accurate and fair.
+
+The API is `raysearch.workflows`, `load` and `local_cluster`.
+"""
 
 import importlib
+from contextlib import AbstractContextManager
 from typing import Any
 
 __version__ = "0.1.0"
+
+
+def local_cluster() -> AbstractContextManager[None]:
+    """Ray on this machine, as a search starts it. Unlike a bare `ray.init`, it keeps all traffic on loopback."""
+    resources = importlib.import_module("raysearch.config.sections").Resources()
+    return importlib.import_module("raysearch.search.runtime.connection").ray_cluster("local", resources)
 
 
 def __getattr__(name: str) -> Any:

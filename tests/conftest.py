@@ -58,7 +58,8 @@ def tiny(models, manifest):
     def settings(backbone="composed", **more):
         small = {"train.epochs": 3, "train.batch_size": 16, "train.learning_rate": 0.02, "model.lora.r": 5}
         named = {key.replace("__", "."): value for key, value in more.items()}
-        return {"data.manifest": str(manifest)} | models[backbone] | small | named
+        tones = {"data.manifest": str(manifest), "data.speech_only": False}
+        return tones | models[backbone] | small | named
 
     return settings
 

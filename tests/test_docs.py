@@ -98,7 +98,7 @@ def test_the_guide_runs(manifest, models, tmp_path, monkeypatch, cli):
         shutil.copy(manifest, folder / name)
     shutil.copy(folder / rows[0]["audio"], folder / "clip.opus")  # audio is known by its content
     write_csv(folder / "predictions.csv", [row | {"prediction": rows[i // 2]["label"]} for i, row in enumerate(rows)])
-    small = as_flags(models["composed"] | {"search.trials": 3, "train.batch_size": 16})
+    small = as_flags(models["composed"] | {"search.trials": 3, "train.batch_size": 16, "data.speech_only": False})
     monkeypatch.chdir(folder)
 
     for kind, text in (block for page in GUIDE for block in FENCED.findall(page.read_text())):

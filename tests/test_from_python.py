@@ -25,7 +25,8 @@ def frame(manifest):
 @pytest.fixture(scope="module")
 def trained(frame, models, tmp_path_factory):
     run = tmp_path_factory.mktemp("python") / "run"
-    spec = {"data": {"manifest": frame}, "train": {"epochs": 3, "batch_size": 16}, "search": {"score": "uar"}}
+    data = {"manifest": frame, "speech_only": False}
+    spec = {"data": data, "train": {"epochs": 3, "batch_size": 16}, "search": {"score": "uar"}}
     for _ in range(2):  # the second call resumes
         workflows.train(spec, run, models["classifier"])
     return run

@@ -6,10 +6,12 @@ import typer
 
 from raysearch import workflows
 from raysearch.cli import printing
+from raysearch.cli.analysis_commands import ClassMix
 from raysearch.cli.console import say
-from raysearch.cli.options import Checkpoint, Intervals, Json, ModelAddress, Root, Run, Set, Split, TrustCode, call
+from raysearch.cli.options import Checkpoint, Gap, Intervals, Json, ModelAddress, Root, Run, Set, Split, TrustCode, call
 
 Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an --out that is not as raysearch wrote it.")]
 
 
 def export(
@@ -40,6 +42,8 @@ def predict(
     model: Model,
     audio: Annotated[list[str], typer.Argument(help="Audio files, or folders of them.")],
     transcript: Annotated[list[str] | None, typer.Option(help="For a multimodal model: one per file.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="TABLE", help="Write the labels here.")] = None,
+    overwrite: Overwrite = False,
     checkpoint: Checkpoint = None,
     overrides: Set = None,
     trust_code: TrustCode = False,
@@ -51,8 +55,13 @@ def predict(
 
 def _print_predictions(results: list[dict[str, Any]]) -> None:
     for row in results:
-        answer = row["label"] and f"{row['label']} ({row['probabilities'][row['label']]:.0%})"
-        say(f"{row['audio']}: {'; '.join(filter(None, (answer, row['problem'])))}")
+        say(f"{row['audio']}: {'; '.join(filter(None, (_answer(row), row['problem'])))}")
+        for segment in row["segments"] if len(row["segments"]) > 1 else []:
+            say(f"  {segment['start']:.1f} to {segment['end']:.1f} s: {_answer(segment)}")
+
+
+def _answer(row: dict[str, Any]) -> str | None:
+    return row["label"] and f"{row['label']} ({row['probabilities'][row['label']]:.0%})"
 
 
 def evaluate(
@@ -66,9 +75,11 @@ def evaluate(
     run: Annotated[
         str | None, typer.Option(help="Score zero-shot subjects on this run's dev split, for its report.")
     ] = None,
+    gap: Gap = None,
+    class_mix: ClassMix = None,
     intervals: Intervals = False,
     out: Annotated[str | None, typer.Option(metavar="TABLE", help="Write each utterance's prediction here.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that evaluate did not write.")] = False,
+    overwrite: Overwrite = False,
     overrides: Set = None,
     trust_code: TrustCode = False,
     address: ModelAddress = None,

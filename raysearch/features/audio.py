@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import io
+import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,7 @@ from raysearch.remote import is_address, read_address
 
 MAX_REMOTE_BYTES = 2**30  # a file in an object store is fetched whole
 EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".mp4", ".webm", ".sph", ".nist")
+_BLOCK_SECONDS = 10
 _RUN_UP = 1.0  # seconds before a stretch at which decoding starts, since a codec needs what came before
 
 
@@ -76,49 +79,44 @@ class _Frames:
                 yield frame
 
 
-def _channels(frames: _Frames, limit: int) -> np.ndarray:
-    """[samples, channels]. They are kept through the resampler, whose own downmix is not normalised and clips."""
+def _resampled(frames: _Frames, limit: float, at_once: float = math.inf) -> Iterator[np.ndarray]:
+    """[samples, channels] each, until there are `limit`. The resampler's own downmix is not normalised, and clips."""
     resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE)
     waiting = av.AudioFifo()  # a call of the resampler for each 20 ms would take longer than decoding does
-    blocks, length, kind = list[np.ndarray](), 0, None
+    length, kind = 0, None
 
-    def keep(frame: av.AudioFrame | None) -> int:
-        new = [out.to_ndarray().reshape(out.samples, -1) for out in resampler.resample(frame)]
-        blocks.extend(new)
-        return sum(map(len, new))
+    def through(frame: av.AudioFrame | None) -> Iterator[np.ndarray]:
+        nonlocal length
+        for out in resampler.resample(frame):
+            length += out.samples
+            yield out.to_ndarray().reshape(out.samples, -1)
 
-    def flush() -> int:
-        return (keep(waiting.read()) if waiting.samples else 0) + keep(
-            None
-        )  # the resampler holds back its last samples
+    def flush() -> Iterator[np.ndarray]:
+        if waiting.samples:
+            yield from through(waiting.read())
+        yield from through(None)  # the resampler holds back its last samples
 
     for frame in frames:
         if (own := (frame.sample_rate, frame.layout.name, frame.format.name)) != (kind or own):  # files were joined
-            length += flush()
+            yield from flush()
             resampler, waiting = av.AudioResampler(format="flt", rate=SAMPLE_RATE), av.AudioFifo()
         kind = own
         waiting.write(frame)
         if dropped := min(frames.early, waiting.samples):
             waiting.read(dropped)
             frames.early -= dropped
-        if waiting.samples and length + waiting.samples * SAMPLE_RATE // frame.sample_rate >= limit:
-            length += keep(waiting.read())
+        if waiting.samples and waiting.samples * SAMPLE_RATE // frame.sample_rate >= min(limit - length, at_once):
+            yield from through(waiting.read())
             if length >= limit:
                 break
-    flush()
-    if len({block.shape[1] for block in blocks}) > 1:
-        blocks = [block.mean(axis=1, keepdims=True) for block in blocks]
-    return np.concatenate(blocks)[:limit] if blocks else np.zeros((0, 1), dtype=np.float32)
+    yield from flush()
 
 
-def listen(path: str | Path, max_seconds: float, start: float = 0.0, mix: Mix | int | None = None) -> Sound:
-    """At most `max_seconds` of a file from `start`, as float32 in [-1, 1]. The rest is never decoded.
-
-    `mix` is the one channel to hear, from 0, or a function in the place of the usual scaling and downmix.
-    """
+@contextlib.contextmanager
+def _decoding(path: str | Path, start: float) -> Iterator[_Frames]:
     try:
         with _opened(path, start > 0) as media:
-            samples = _channels(frames := _Frames(media, start), round(max_seconds * SAMPLE_RATE))
+            yield (frames := _Frames(media, start))
     except StorageError:
         raise
     except FileNotFoundError:
@@ -127,6 +125,38 @@ def listen(path: str | Path, max_seconds: float, start: float = 0.0, mix: Mix | 
         raise AudioError(getattr(error, "strerror", None) or str(error)) from None
     if len(frames.errors) > frames.good / 4:
         raise AudioError(f"{len(frames.errors)} of its {len(frames.errors) + frames.good} packets cannot be decoded")
+
+
+def listen(path: str | Path, max_seconds: float, start: float = 0.0, mix: Mix | int | None = None) -> Sound:
+    """At most `max_seconds` of a file from `start`, as float32 in [-1, 1]. The rest is never decoded.
+
+    `mix` is the one channel to hear, from 0, or a function in the place of the usual scaling and downmix.
+    """
+    with _decoding(path, start) as frames:
+        blocks = list(_resampled(frames, limit := round(max_seconds * SAMPLE_RATE)))
+    if len({block.shape[1] for block in blocks}) > 1:
+        blocks = [block.mean(axis=1, keepdims=True) for block in blocks]
+    samples = np.concatenate(blocks)[:limit] if blocks else np.zeros((0, 1), dtype=np.float32)
+    return _mono(samples, mix, len(frames.errors))
+
+
+def stream(path: str | Path, max_seconds: float, start: float = 0.0, mix: Mix | int | None = None) -> Iterator[Sound]:
+    """As `listen`, some seconds at a time, so that memory does not grow with the recording."""
+    left, scale = round(min(max_seconds * SAMPLE_RATE, sys.maxsize)), 1.0
+    with _decoding(path, start) as frames:
+        for block in _resampled(frames, left, _BLOCK_SECONDS * SAMPLE_RATE):
+            scale = max(scale, _full_scale(block))  # or a quiet passage would get another than the rest
+            yield _mono(block[:left], mix, len(frames.errors), scale)
+            left = max(left - len(block), 0)
+
+
+def _full_scale(samples: np.ndarray) -> float:
+    """Floats may overshoot 1 a little. Far beyond that they are whole numbers of 16, 24 or 32 bits, as floats."""
+    peak = np.abs(samples).max()
+    return next((2.0**bits for bits in (0, 15, 23) if peak <= 8 * 2**bits), 2.0**31)
+
+
+def _mono(samples: np.ndarray, mix: Mix | int | None, bad_packets: int, scale: float | None = None) -> Sound:
     if not np.isfinite(samples).all():
         raise AudioError("it holds samples that are not finite")
     if not len(samples):
@@ -137,11 +167,8 @@ def listen(path: str | Path, max_seconds: float, start: float = 0.0, mix: Mix | 
         samples = samples[:, mix : mix + 1]
     elif mix:
         return Sound(np.clip(mix(samples), -1, 1))
-    # Floats may overshoot 1 a little. Far beyond that they are whole numbers of 16, 24 or 32 bits, written as floats.
-    peak = np.abs(samples).max()
-    scale = next((2.0**bits for bits in (0, 15, 23) if peak <= 8 * 2**bits), 2.0**31)
-    mixed = _downmix(samples / np.float32(scale))
-    return Sound(np.clip(mixed, -1, 1), len(frames.errors), scale > 1)
+    scale = scale or _full_scale(samples)
+    return Sound(np.clip(_downmix(samples / np.float32(scale)), -1, 1), bad_packets, scale > 1)
 
 
 def _downmix(samples: np.ndarray) -> np.ndarray:

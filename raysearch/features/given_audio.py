@@ -1,9 +1,11 @@
-"""What `predict` is given, as files: paths, folders, and arrays with their rate."""
+"""What `predict` is given, as files: paths, folders, bytes, open files, and arrays with their rate."""
 
+import io
 import numbers
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from scipy.io import wavfile
@@ -13,6 +15,7 @@ from raysearch.features.audio import EXTENSIONS
 from raysearch.remote import is_address
 
 _MOST_CHANNELS = 8
+_Bytes = bytes | bytearray | memoryview
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -35,15 +38,21 @@ def _samples(array: Any, rate: Any) -> tuple[int, np.ndarray]:
     return int(float(rate)), samples if samples.dtype in (np.uint8, np.int16, np.int32) else samples.astype(np.float32)
 
 
-def _clips(audio: Any, rate: int | None) -> Iterator[str | Path | tuple[int, np.ndarray]]:
+def _clips(audio: Any, rate: int | None) -> Iterator[str | Path | IO[bytes] | tuple[int, np.ndarray]]:
     if isinstance(audio, str | Path):
         yield from _files_in(folder) if (folder := Path(audio).expanduser()).is_dir() and str(audio) else [audio]
+    elif isinstance(audio, _Bytes):
+        yield io.BytesIO(audio)
+    elif hasattr(audio, "read"):
+        yield audio
+    elif isinstance(audio, Mapping) and not audio.keys() & {"array", "raw"} and audio.keys() & {"bytes", "path"}:
+        yield from _clips(audio.get("bytes") or audio.get("path"), rate)  # a dataset's audio, not decoded
     elif isinstance(audio, Mapping):  # as in Hugging Face's datasets and pipelines
         yield _samples(audio.get("array", audio.get("raw")), audio.get("sampling_rate", rate))
     elif isinstance(audio, tuple) and len(audio) == 2 and np.ndim(audio[0]) and isinstance(audio[1], numbers.Real):
         yield _samples(*audio)
     elif not np.iterable(audio):
-        raise UserError(f"Got {audio!r}. Give a path, a folder, an array of samples, or a list of these.")
+        raise UserError(f"Got {audio!r}. Give a path, a folder, a file's bytes, an array, or a list of these.")
     elif _is_array(items := audio if hasattr(audio, "dtype") else list(audio)):
         yield _samples(items, rate)
     else:
@@ -53,17 +62,33 @@ def _clips(audio: Any, rate: int | None) -> Iterator[str | Path | tuple[int, np.
 def _is_array(items: Any) -> bool:
     """And not a list, or a column, of clips."""
     first = next(iter(items), None)
-    is_numeric = not isinstance(items, list) and not isinstance(first, str | Path | Mapping) and items.dtype != object
+    is_clip = isinstance(first, str | Path | Mapping | _Bytes)
+    is_numeric = not isinstance(items, list) and not is_clip and items.dtype != object
     return is_numeric or isinstance(first, numbers.Number)
 
 
+def _copy(file: IO[bytes], path: Path) -> None:
+    """From where the file stands; or from its start, if it has just been written or read to its end."""
+    if getattr(file, "closed", False) or not isinstance(file.read(0), bytes):
+        raise UserError(f"{file!r} does not give bytes. Give a file that is open in the mode 'rb'.")
+    with path.open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+        if not copy.tell() and getattr(file, "seekable", bool)():
+            file.seek(0)
+            shutil.copyfileobj(file, copy)
+
+
 def audio_files(audio: Any, rate: int | None, scratch: Path) -> list[tuple[str, str]]:
-    """Each clip's name and place. Arrays are written to `scratch`, so they are mixed and resampled as files are."""
+    """Each clip's name and place. What is in memory is written to `scratch`, so it is decoded as files are."""
     files = []
     for number, clip in enumerate(_clips(audio, rate)):
         if isinstance(clip, tuple):
             wavfile.write(path := scratch / f"{number}.wav", *clip)
             files.append((f"array {number}", str(path)))
-        else:
+        elif isinstance(clip, str | Path):
             files.append((str(clip), str(clip) if is_address(clip) else str(Path(clip).expanduser().absolute())))
+        else:
+            _copy(clip, path := scratch / str(number))
+            name = getattr(clip, "name", None)
+            files.append((name if isinstance(name, str) else f"bytes {number}", str(path)))
     return files

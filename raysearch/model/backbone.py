@@ -85,6 +85,11 @@ class Backbone(ABC):
         return False
 
     @property
+    def window_seconds(self) -> float:
+        """The most of a clip that it hears."""
+        return self.window_frames * HOP / SAMPLE_RATE
+
+    @property
     def feature_width(self) -> int:
         """Of what `encode` returns."""
         with torch.device("meta"):

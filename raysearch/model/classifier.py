@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,10 @@ class Classifier(OnAnyEncoder):
     @property
     def tokenizer(self) -> Any:
         raise UserError("A classifier has no language model, so it neither reads nor writes.")
+
+    @property
+    def window_seconds(self) -> float:
+        return super().window_seconds if self.is_whisper else math.inf
 
     def mel_frames(self, samples: int) -> int:
         return self.window_frames  # transformers' Whisper classifier has no mask, so it hears the padding too

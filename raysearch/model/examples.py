@@ -1,7 +1,7 @@
 """Utterances as a model's input."""
 
 import functools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,13 +33,15 @@ class Batch:
 
 
 class FreshFeatures:
-    """In place of the cache, for clips that are heard once. The encoder stays loaded, and nothing is written."""
+    """In place of the cache, for clips that are heard once. Nothing is written."""
 
-    def __init__(self, backbone: Backbone, device: torch.device) -> None:
-        self._encoder = FrozenEncoder(backbone, device)
+    def __init__(self, encoder: FrozenEncoder, clips: Mapping[str, np.ndarray]) -> None:
+        """`clips` are the samples of each digest."""
+        names = sorted(clips, key=lambda name: len(clips[name]))
+        self._features = dict(zip(names, encoder(clips[name] for name in names), strict=True))
 
     def get(self, utterance: Utterance) -> np.ndarray:
-        return self._encoder.encode([read_clip(utterance)])[0]
+        return self._features[utterance.digest]
 
 
 Features = FeatureCache | FreshFeatures
@@ -66,15 +68,17 @@ class Examples:
         utterances: Sequence[Utterance],
         cache: Features | None,
         swap: Callable[[Utterance], str] | None = None,
+        samples_of: Callable[[Utterance], np.ndarray] = read_clip,
     ) -> None:
-        self.utterances, self.task, self._cache = utterances, task, cache
+        self.utterances, self.task, self._cache, self._samples_of = utterances, task, cache, samples_of
         self._held: dict[str, Tensor] = {}
         self._room = HELD_BYTES
         self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary" or not backbone.writes
         prompt = functools.cache(functools.partial(prompt_for, backbone, task))
         multimodal = backbone.settings.modality == "multimodal"
-        self._prompts = [prompt(utterance.transcript if multimodal else "") for utterance in utterances]
-        self._swapped = lambda row: prompt(swap(utterances[row])) if swap and multimodal else self._prompts[row]
+        self._prompts = prompts = [prompt(utterance.transcript if multimodal else "") for utterance in utterances]
+        # It holds no `self`, or the clips would stay in memory until the next collection of cycles.
+        self._swapped = lambda row: prompt(swap(utterances[row])) if swap and multimodal else prompts[row]
         self.targets = code([utterance.label for utterance in utterances], task.labels)
         self.lengths = np.array(
             [
@@ -100,7 +104,7 @@ class Examples:
         return Batch(
             prompts=[self._swapped(row) if row in swapped else self._prompts[row] for row in rows],
             features=[self._features(self._cache, utterance) for utterance in chosen] if self._cache else [],
-            clips=[] if self._cache else [read_clip(utterance) for utterance in chosen],
+            clips=[] if self._cache else [self._samples_of(utterance) for utterance in chosen],
             answer_ids=self.task.token_ids,
             whole_vocabulary=self._whole_vocabulary,
         )

@@ -1,18 +1,24 @@
 """Labels for audio, from a model that stays in memory."""
 
+import functools
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from scipy.special import softmax
 
-from raysearch.corpus.clips import Clip, inspect_clips
+from raysearch.corpus.predictions import PROBABILITY
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError, some
 from raysearch.features.given_audio import audio_files
 from raysearch.progress import OnProgress, ignore
 from raysearch.scoring.opening import SpeechModel, require_transcripts
+
+if TYPE_CHECKING:
+    from raysearch.scoring.listening import Segment
 
 
 class Predictor:
@@ -21,38 +27,52 @@ class Predictor:
     def __init__(self, model: SpeechModel, on_progress: OnProgress = ignore) -> None:
         if model.labels is None:
             raise UserError("A bare backbone needs labels to choose from. Add --set 'data.labels=[anger, joy]'.")
+        from raysearch.scoring.listening import Listener
         from raysearch.training.inference import Scorer
 
-        self.labels, self.checkpoint, self._model, self._on_progress = (
-            model.labels,
-            model.checkpoint,
-            model,
-            on_progress,
-        )
-        self._scorer = Scorer(model.spec, model.labels, on_progress, is_resident=True)
-        self._scorer.engine(model.adapter)
+        self.labels, self.checkpoint, self._spec = model.labels, model.checkpoint, model.spec
+        scorer = Scorer(model.spec, model.labels, on_progress, is_resident=True)
+        scorer.engine(model.adapter)
+        self._score = functools.partial(scorer.scores_of_samples, adapter=model.adapter)
+        self._listener = Listener(model.spec, scorer.backbone.window_seconds, on_progress)
 
     def predict(
-        self, audio: Any, transcripts: str | Sequence[str] = (), *, rate: int | None = None
+        self,
+        audio: Any,
+        transcripts: str | Sequence[str] = (),
+        *,
+        rate: int | None = None,
+        max_seconds: float = math.inf,
     ) -> list[dict[str, Any]]:
-        """For each clip, its `label` and each label's probability; or, if it is unusable, None and the `problem`.
+        """For each recording its `label`, `probabilities` and `segments`; or no label, and the `problem`.
 
-        `audio` is a path, a folder, an array of samples at `rate`, an (array, rate) pair, or a list of any of these.
+        `audio` is a path, a folder, a file's bytes, an open file, an array of samples at `rate`, an (array, rate) pair,
+        or a list of any of these. A recording of more than `max_seconds` is turned away, and not decoded to its end.
         """
         with tempfile.TemporaryDirectory() as scratch:
-            clips = self._clips(audio_files(audio, rate, Path(scratch)), transcripts)
-            usable = [clip.utterance for clip in clips if clip.usable]
-            scores = self._scorer.scores(self._scorer.examples(usable), self._model.adapter)
-        rows, results = iter(scores), []
-        for clip in clips:
-            shares = dict(zip(self.labels, softmax(next(rows)).tolist(), strict=True)) if clip.usable else None
-            label = max(shares, key=shares.__getitem__) if shares else None
-            results.append(
-                {"audio": clip.utterance.id, "label": label, "probabilities": shares, "problem": clip.problem}
-            )
-        return results
+            recordings = self._recordings(audio_files(audio, rate, Path(scratch)), transcripts)
+            answers = self._listener.answers(recordings, self._score, max_seconds)
+        pairs = list(zip(recordings, answers, strict=True))
+        if not any(answer.is_read or own.audio.startswith(scratch) for own, answer in pairs):  # a mistake in the paths
+            faults = [f"{own.id} is {answer.problem}" for own, answer in pairs]
+            raise UserError(f"No usable audio: {some(faults, 3) or 'none was given'}.")
+        return [
+            {"audio": recording.id}
+            | self._labelled(answer.scores)
+            | {"problem": answer.problem, "segments": [self._segment(own) for own in answer.segments]}
+            for recording, answer in pairs
+        ]
 
-    def _clips(self, files: list[tuple[str, str]], transcripts: str | Sequence[str]) -> list[Clip]:
+    def _labelled(self, scores: np.ndarray | None) -> dict[str, Any]:
+        if scores is None:
+            return {"label": None, "probabilities": None}
+        shares = dict(zip(self.labels, softmax(scores).tolist(), strict=True))
+        return {"label": self.labels[scores.argmax()], "probabilities": shares}
+
+    def _segment(self, segment: "Segment") -> dict[str, Any]:
+        return {"start": round(segment.start, 3), "end": round(segment.end, 3)} | self._labelled(segment.scores)
+
+    def _recordings(self, files: list[tuple[str, str]], transcripts: str | Sequence[str]) -> list[Utterance]:
         texts = [transcripts] if isinstance(transcripts, str) else list(transcripts)
         if texts and len(texts) != len(files):
             raise UserError(f"Got {len(texts)} transcripts for {len(files)} audio files. Give one for each.")
@@ -60,9 +80,19 @@ class Predictor:
             Utterance(name, place, "", transcript=" ".join(text.split()))
             for (name, place), text in zip(files, texts or [""] * len(files), strict=True)
         ]
-        require_transcripts(self._model.spec, listed, "Give --transcript for each file")
-        clips = inspect_clips(listed, self._model.spec.data, self._on_progress)
-        if not any(clip.usable for clip in clips):
-            faults = [f"{clip.utterance.id} is {clip.problem}" for clip in clips]
-            raise UserError(f"No usable audio: {some(faults, 3) or 'none was given'}.")
-        return clips
+        require_transcripts(self._spec, listed, "Give --transcript for each file")
+        return listed
+
+
+def as_columns(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> dict[str, list[Any]]:
+    """A row for each recording. One that was cut is followed by a row for each `segment`, counted from 1."""
+    rows = []
+    for result in results:
+        name = result["audio"].encode(errors="backslashreplace").decode()  # a file's name need not be Unicode
+        segments = result["segments"]
+        span = {"start": segments[0]["start"], "end": segments[-1]["end"]} if segments else {}
+        rows.append(result | span | {"audio": name})
+        if len(segments) > 1:
+            rows += [own | {"audio": name, "segment": number} for number, own in enumerate(segments, 1)]
+    plain = {name: [row.get(name) for row in rows] for name in ("audio", "segment", "start", "end", "label", "problem")}
+    return plain | {PROBABILITY + own: [(row["probabilities"] or {}).get(own) for row in rows] for own in labels}

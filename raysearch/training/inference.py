@@ -1,6 +1,7 @@
 """Predictions from a saved adapter, or from a backbone with none."""
 
 import copy
+import functools
 import gc
 import weakref
 from collections.abc import Mapping, Sequence
@@ -12,10 +13,12 @@ import torch
 from raysearch.config.spec import Spec
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
+from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.adapter import adapter_weights
 from raysearch.model.asking import task_for
 from raysearch.model.backbones import backbone_for
-from raysearch.model.examples import Examples, Features, FreshFeatures, filled_cache
+from raysearch.model.encoding import FrozenEncoder
+from raysearch.model.examples import Examples, FreshFeatures, filled_cache
 from raysearch.model.head_network import HeadNetwork
 from raysearch.model.network import Network
 from raysearch.progress import OnProgress, ignore
@@ -40,7 +43,7 @@ class Scorer:
     def __init__(
         self, spec: Spec, labels: Sequence[str], on_progress: OnProgress = ignore, is_resident: bool = False
     ) -> None:
-        """A resident one keeps its model and its encoder, and leaves the feature cache alone."""
+        """A resident one keeps its model, and loads its encoder at once."""
         # One process, and a GPU if there is one, whatever the layout of training was.
         resources = {"resources.workers_per_trial": 1, "resources.gpus_per_worker": None}
         size = Layout.of(spec.train.batch_size, spec.resources).micro_batch_size
@@ -50,18 +53,19 @@ class Scorer:
         self._engine: TorchEngine | None = None
         self._adapter: Mapping[str, bytes] | None = None
         self._is_resident = is_resident
-        self._fresh = (
-            FreshFeatures(self.backbone, device_for(self._spec))
-            if is_resident and not spec.model.train_encoder
-            else None
-        )
+        if is_resident:
+            _ = self._encoder
+
+    @functools.cached_property
+    def _encoder(self) -> FrozenEncoder | None:
+        return None if self._spec.model.train_encoder else FrozenEncoder(self.backbone, device_for(self._spec))
 
     def examples(self, utterances: Sequence[Utterance], **changes: object) -> Examples:
         """`changes` are model settings that need no new model, such as the modality."""
         backbone = copy.copy(self.backbone)
         backbone.settings = backbone.settings.model_copy(update=changes)
-        cache: Features | None = self._fresh
-        if not self._is_resident and not self._spec.model.train_encoder:
+        cache = None
+        if not self._spec.model.train_encoder:
             cache = filled_cache(self.backbone, utterances, device_for(self._spec), self._on_progress)
         return Examples(backbone, self._task, utterances, cache)
 
@@ -69,6 +73,19 @@ class Scorer:
         """[utterances, labels]: log-probabilities. With no adapter, those of the backbone as it was published."""
         layout = Layout.of(self._spec.train.batch_size, self._spec.resources)
         return score(self.engine(adapter), examples, layout, self._on_progress)
+
+    def scores_of_samples(
+        self, clips: Sequence[np.ndarray], transcripts: Sequence[str], adapter: Mapping[str, bytes] | None
+    ) -> np.ndarray:
+        """As `scores`, for clips in memory. The feature cache is left alone."""
+        named = {str(number): samples for number, samples in enumerate(clips)}
+        utterances = [
+            Utterance(name, "", "", transcript=text, digest=name, seconds=len(samples) / SAMPLE_RATE)
+            for (name, samples), text in zip(named.items(), transcripts, strict=True)
+        ]
+        features = FreshFeatures(self._encoder, named) if self._encoder else None
+        examples = Examples(self.backbone, self._task, utterances, features, samples_of=lambda own: named[own.digest])
+        return score(self.engine(adapter), examples, Layout.of(self._spec.train.batch_size, self._spec.resources))
 
     def _network(self) -> Any:
         return (HeadNetwork if self._spec.model.linear_head == "alone" else Network)(self.backbone)
@@ -83,7 +100,8 @@ class Scorer:
                 "cannot hear. Evaluate a checkpoint, or set model.backbone to qwen2-audio or voxtral."
             )
         if self._engine is None or adapter is None:
-            self.release_model()
+            if self._holders or self._engine:
+                self.release_model()
             self._engine = TorchEngine(self._spec, self._network)
             self._holders.update([] if self._is_resident else [self])
         network = self._engine.network

@@ -1,5 +1,6 @@
 """`evaluate`: any model's figures on any manifest."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,8 @@ from raysearch.audit.naming import zero_shot_subjects
 from raysearch.config.loading import Overrides, override
 from raysearch.config.spec import Spec
 from raysearch.corpus.in_memory import as_file
-from raysearch.corpus.predictions import PROBABILITY
-from raysearch.corpus.tables.reading import read_table
-from raysearch.corpus.tables.writing import table_bytes, table_format
+from raysearch.corpus.manifest import with_bands
+from raysearch.corpus.tables.writing import OutTable
 from raysearch.corpus.utterances import judging
 from raysearch.errors import UserError
 from raysearch.features.cache import cache_root
@@ -20,21 +20,14 @@ from raysearch.features.decoded import decoding_once
 from raysearch.launch.inputs import SpecSource, TableSource
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.evidence import Evidence, with_intervals
+from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
-from raysearch.scoring.model_host import ModelHost, Scoring, model_host
+from raysearch.scoring.evaluating import evaluated
+from raysearch.scoring.model_host import ModelHost, model_host
 from raysearch.scoring.opening import SpeechModel, open_model, require_transcripts
 from raysearch.scoring.rows import Scored, record_test_use, rows_to_score
 
-
-def _is_our_own(path: Path) -> bool:
-    try:
-        columns = list(read_table(path, ("id", "label", "prediction")).columns)
-    except UserError:
-        return False
-    return [name for name in columns if not name.startswith(PROBABILITY)][-2:] in (
-        ["prediction", "loss"],
-        ["answer", "subject"],
-    )
+_MAY_BE_SEEN = "Every row is scored. An export does not know its training clips; `evaluate RUN` leaves them out."
 
 
 def evaluate(
@@ -44,6 +37,8 @@ def evaluate(
     checkpoint: str | None = None,
     adapter: bool = True,
     split: str | None = None,
+    gap: str | None = None,
+    class_mix: str | None = None,
     intervals: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
@@ -53,56 +48,69 @@ def evaluate(
     address: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """The metrics on a manifest. `out` gets the predictions.
+    """The metrics on a manifest. `out` gets the predictions. `gap` and `class_mix` are by default the model's own.
 
     Zero-shot subjects give a list, `baselines`. With `run` in place of a manifest they are scored on its dev
     split, and join its report. With a cluster, at `address` or the job's own, a model is loaded only there.
     """
     manifest = as_file(manifest)
-    if out is not None:
-        out = Path(out).expanduser()
-        table_format(out)
-        if manifest and out.resolve() == Path(manifest).expanduser().resolve():
-            raise UserError(f"--out is the manifest itself, {out}. Choose another file.")
-        if out.exists() and not overwrite and not _is_our_own(out):
-            raise UserError(f"{out} exists, and evaluate did not write it. Choose another --out, or add --overwrite.")
-    subjects = zero_shot_subjects(model)
+    if out is not None and manifest and Path(out).expanduser().resolve() == Path(manifest).expanduser().resolve():
+        raise UserError(f"--out is the manifest itself, {out}. Choose another file.")
+    out_table = None if out is None else OutTable(out, overwrite)
+    subjects, view = zero_shot_subjects(model), View.of(gap, class_mix)
     with model_host(address, on_progress) as host, decoding_once(cache_root()):
         if subjects and run and not manifest and split in (None, "dev"):
             folder = RunFolder.open(run, trust_code)
             dev, info = judging(folder.utterances), folder.info
-            result, table = hosted_baselines(host, subjects, dev, info.labels, info.spec, folder.location)
+            result, table = hosted_baselines(
+                host, subjects, dev, info.labels, _seen_by(info.spec, view), folder.location
+            )
             result |= {"split": "dev", "notes": []}
         elif run or not manifest:
             raise UserError(
                 "Give a manifest; or, for zero-shot subjects, --run RUN alone, which stands for its dev split."
             )
         elif subjects:
-            spec = override(Spec(), overrides)
+            spec = _seen_by(_with_bands(override(Spec(), overrides), manifest), view)
             scored = rows_to_score(manifest, split, spec.data, spec.data.labels, on_progress)
             result, table = hosted_baselines(host, subjects, scored.utterances, scored.labels, spec, None)
             result |= {"split": scored.split, "notes": scored.notes}
         else:
             opened = open_model(model, checkpoint, overrides, trust_code)
-            scored = rows_to_score(manifest, split, opened.spec.data, opened.labels, on_progress)
-            result, table = _evaluate_speech_model(host, opened, scored, adapter, intervals)
-    if out is not None:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_bytes(table_bytes(table.to_pydict(), out))
+            if not opened.adapter or any(str(own).startswith(("data.group", "data.stratum")) for own in overrides):
+                opened = replace(opened, spec=_with_bands(opened.spec, manifest))
+            data = opened.spec.data
+            scored = rows_to_score(manifest, split, data, opened.labels, on_progress, opened.run, as_predict=True)
+            if opened.adapter and not opened.run and scored.split == "all":
+                scored.notes.append(_MAY_BE_SEEN)
+            result, table = _evaluate_speech_model(host, opened, scored, adapter, intervals, view)
+    if out_table:
+        out_table.write(table.to_pydict())
     return result
 
 
+def _seen_by(spec: Spec, view: View) -> Spec:
+    given = {"search.gap": view.measure, "search.class_mix": view.class_mix}
+    return spec.with_settings({key: value for key, value in given.items() if value})
+
+
+def _with_bands(spec: Spec, manifest: str | Path) -> Spec:
+    data = with_bands(spec.data.model_copy(update={"manifest": [str(manifest)]}))
+    return spec.with_settings({"data.group": data.group, "data.stratum": data.stratum})
+
+
 def _evaluate_speech_model(
-    host: ModelHost, model: SpeechModel, scored: Scored, adapter: bool, intervals: bool
+    host: ModelHost, model: SpeechModel, scored: Scored, adapter: bool, intervals: bool, view: View
 ) -> tuple[dict[str, Any], pa.Table]:
     require_transcripts(model.spec, scored.utterances, "Add a transcript column")
     weights = model.adapter if adapter else None
-    table = host.call(model.spec, Scoring.predictions, model.spec, scored.labels, scored.utterances, weights)
+    found = host.call(model.spec, evaluated, model.spec, scored.labels, scored.utterances, weights)
     record_test_use(model if adapter else None, scored, "evaluate")
-    evidence = Evidence(scored.utterances, model.spec, lambda _: table)
+    evidence = Evidence(scored.utterances, model.spec, lambda _: found.table, view)
     figures = with_intervals(evidence.estimate("")) if intervals else evidence.figures("")
     return figures.as_json() | {
         "checkpoint": model.checkpoint if adapter else None,
         "split": scored.split,
-        "notes": scored.notes,
-    }, table
+        "turned_away": found.turned_away,
+        "notes": scored.notes + found.notes,
+    }, found.table

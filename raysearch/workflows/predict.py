@@ -1,13 +1,16 @@
 """`predict`: labels for audio, from a model that is loaded once."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from raysearch.collector import collector_paused
 from raysearch.config.loading import Overrides
+from raysearch.corpus.tables.writing import OutTable
 from raysearch.launch.inputs import SpecSource
 from raysearch.progress import OnProgress, ignore
 from raysearch.scoring.opening import open_model
-from raysearch.scoring.predictor import Predictor
+from raysearch.scoring.predictor import Predictor, as_columns
 
 
 def load(
@@ -19,7 +22,9 @@ def load(
     on_progress: OnProgress = ignore,
 ) -> Predictor:
     """From an exported folder, a run folder, or a spec, which stands for its bare backbone."""
-    return Predictor(open_model(model, checkpoint, overrides, trust_code), on_progress)
+    opened = open_model(model, checkpoint, overrides, trust_code)
+    with collector_paused():  # most of the time goes on imports
+        return Predictor(opened, on_progress)
 
 
 def predict(
@@ -28,11 +33,17 @@ def predict(
     transcripts: str | Sequence[str] = (),
     *,
     rate: int | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
     checkpoint: str | None = None,
     overrides: Overrides = (),
     trust_code: bool = False,
     on_progress: OnProgress = ignore,
 ) -> list[dict[str, Any]]:
-    """`load`, and its `predict`."""
-    loaded = Predictor(open_model(model, checkpoint, overrides, trust_code), on_progress)
-    return loaded.predict(audio, transcripts, rate=rate)
+    """`load`, and its `predict`. `out` gets the results as a table."""
+    table = None if out is None else OutTable(out, overwrite)
+    loaded = load(model, checkpoint=checkpoint, overrides=overrides, trust_code=trust_code, on_progress=on_progress)
+    results = loaded.predict(audio, transcripts, rate=rate)
+    if table:
+        table.write(as_columns(results, loaded.labels))
+    return results

@@ -6,10 +6,11 @@ import pytest
 import transformers
 
 from raysearch import workflows
+from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.training import engine
 from raysearch.training.inference import Scorer
-from tests.support.corpus import ROOT, read_csv, write_csv
+from tests.support.corpus import ROOT, read_csv, write_corpus, write_csv
 from tests.support.sessions import as_flags
 
 
@@ -49,7 +50,8 @@ def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manife
         "evaluate", model, manifest, "--split=valid", "--intervals", "--out", tmp_path / "p.csv", "--json"
     ).json
     assert [row["prediction"] for row in read_csv(tmp_path / "p.csv")] == [row["prediction"] for row in recorded]
-    assert cli("metrics", tmp_path / "p.csv", "--intervals", "--json").json.items() <= result.items()
+    figures = cli("metrics", tmp_path / "p.csv", "--intervals", "--json").json
+    assert (figures | {"notes": []}).items() <= result.items()
     assert "Noise floor" in cli("metrics", tmp_path / "p.csv", "--intervals").out
 
     rows = [row for row in read_csv(manifest) if row["split"] == "dev"][:8]
@@ -161,8 +163,25 @@ def test_a_replays_look_at_the_test_split_counts_and_a_call_that_read_nothing_do
     workflows.confirm(first.location, max_gap=90, checkpoint="t000-e03")
     workflows.replay(first.location, 0, tmp_path / "again")
     again = workflows.confirm(tmp_path / "again", max_gap=90, checkpoint="t000-e02")
-    assert (again["test_uses"], len(first.test.uses())) == (before + 2, before + 2)
+    assert (again["test_uses"], len(first.test.uses())) == (before + 2, before + 1)
     assert workflows.export(tmp_path / "again", tmp_path / "model", checkpoint="t000-e03")["confirmed"] == []
+
+
+def test_new_speakers_confirm_once_the_test_split_is_used_and_the_runs_own_do_not(trained, manifest, tmp_path):
+    run, asked = shutil.copytree(trained[0].location, tmp_path / "run"), {"max_gap": 99, "checkpoint": "t000-e03"}
+    listed = read_csv(write_corpus(tmp_path, [("train", 232), ("new", 192)]))[232:]  # the first are the run's audio
+    rows = [row | {"split": "", "speaker": f"new {n % 16 // 4} {n // 16 % 6}"} for n, row in enumerate(listed)]
+    new, later = write_csv(tmp_path / "new.csv", rows[:96]), write_csv(tmp_path / "later.csv", rows[96:])
+    workflows.evaluate(run, manifest, checkpoint="t000-e03")
+    verdict = workflows.confirm(run, data=new, **asked)
+    assert verdict["data"] and not verdict["exploratory"] and workflows.confirm(run, data=new, **asked) == verdict
+    assert verdict["tested"][0]["wf1"] == workflows.evaluate(run, new, checkpoint="t000-e03")["wf1"]
+    workflows.evaluate(run, later, checkpoint="t000-e03")
+    assert workflows.confirm(run, data=later, **asked)["exploratory"]
+    known = write_csv(tmp_path / "known.csv", [rows[0] | {"speaker": "TRAIN-de-female-0"}, *rows[1:96]])
+    for table in (manifest, known):
+        with pytest.raises(UserError, match="is not new"):
+            workflows.confirm(run, data=table, **asked)
 
 
 def test_two_scorers_never_hold_their_models_at_once(trained):

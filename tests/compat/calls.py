@@ -10,11 +10,14 @@ from pathlib import Path
 
 import raysearch
 from raysearch import workflows
+from raysearch.config.spec import Spec
 
 SPEC, DATA = "search_spaces/cpu.yaml", {"data.manifest": "corpus.csv"}
 GROUP_DRO = DATA | {"objective.mode": "group_dro", "objective.dro_step_size": 0.5, "resources.checkpoint_minutes": 1e-9}
 # With no split, which was drawn otherwise then. A third epoch would magnify the features' rounding.
 DRAWN = {"data.manifest": ["de.csv", "en.csv"], "train.batch_size": 32, "train.epochs": 2}
+# The upgrade step for a model of other sounds than speech, as the tests' is.
+TONES = {"data.speech_only": False} if hasattr(Spec().data, "speech_only") else {}
 
 
 def interrupt(task, done, total):
@@ -52,8 +55,8 @@ def ask():
         "check": workflows.check("corpus.csv"),
         "import": workflows.import_corpus("emodb", "emodb", "emodb.csv"),
         "plan": workflows.plan(SPEC, DATA),
-        "predict": workflows.predict("exported", ["clip.wav", "gone.wav"]),
-        "evaluate": workflows.evaluate("exported", "corpus.csv", intervals=True),
+        "predict": workflows.predict("exported", ["clip.wav", "gone.wav"], overrides=TONES),
+        "evaluate": workflows.evaluate("exported", "corpus.csv", intervals=True, overrides=TONES),
         "audit": workflows.audit_groups("exported", "corpus.csv", run="runs/a"),
         "resume": workflows.train(SPEC, "runs/cut", GROUP_DRO),
         "resume on drawn splits": workflows.train(SPEC, "runs/drawn", DRAWN),

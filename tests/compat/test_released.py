@@ -17,6 +17,7 @@ from raysearch.runs.folder import RunFolder
 from tests.support.cluster import marked_environment
 from tests.support.corpus import ROOT, read_csv, write_csv, write_wav
 from tests.support.sessions import as_flags, spec_with
+from tests.support.sounds import speech
 
 RELEASED, FIRST = "649d520", "25ae93b"
 CALLS = Path(__file__).with_name("calls.py")
@@ -77,6 +78,7 @@ def made(commit, tiny, manifest, tmp_path_factory):
     subprocess.run(["tar", "-x", "-C", release.source], input=archive.stdout, check=True)
     work = release.work
     small = tiny(search__trials=4, search__early_stopping=False, search__prune=False)
+    del small["data.speech_only"]  # the releases have no such key
     space = {"space": spec_with({}).model_dump()["space"], "model.answer_loss": "labels", "data.manifest": []}
     (work / "search_spaces").mkdir()
     (work / "search_spaces/cpu.yaml").write_text(json.dumps(small | space))
@@ -179,8 +181,8 @@ def test_the_scripts_keep_their_flags_and_their_output(release, command):
 
 def test_the_released_docs_python_examples_run(release):
     first, predicting = re.findall(r"```python\n(.*?)```", (release.source / "docs/python.md").read_text(), re.DOTALL)
-    for name in ("a", "b", "recordings/c"):
-        write_wav(release.work / f"{name}.wav")
+    for name in ("clip", "a", "b", "recordings/c"):
+        write_wav(release.work / f"{name}.wav", speech())
     arrays = "import numpy\nfirst = second = samples = numpy.sin(numpy.arange(20000.0))\n"
     example = first.replace('"recommended-cpu"', '"search_spaces/cpu.yaml"') + arrays + predicting
     assert release.python(ROOT, "-c", example).strip() in RunFolder.open(release.work / "runs/a").info.labels

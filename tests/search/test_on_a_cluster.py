@@ -327,7 +327,8 @@ def test_an_objective_and_a_measure_from_outside_the_checkout_reach_a_jobs_worke
 
 @pytest.mark.thorough
 def test_the_notebook_goes_from_a_frame_to_a_prediction(cluster, models, manifest, tmp_path):
-    settings = [f"{key}={value}" for key, value in (models["classifier"] | {"train.batch_size": 16}).items()]
+    small = models["classifier"] | {"train.batch_size": 16, "data.speech_only": False}
+    settings = [f"{key}={value}" for key, value in small.items()]
     notebook = [sys.executable, ROOT / "examples/notebook.py", manifest, tmp_path, *settings]
     output = succeeded(cluster.run("env", f"RAY_ADDRESS={cluster.address}", *notebook, cwd=tmp_path))
     assert "232 usable utterances" in output and "intervals.gap" in output and "train/0.wav anger" in output

@@ -1,0 +1,46 @@
+"""An export behind HTTP, with Ray Serve: python examples/serve.py MODEL [PORT]. POST an audio file as the body."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from ray import serve
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+import raysearch
+
+MAX_BYTES, MAX_SECONDS, BATCH = 20 * 2**20, 600, 16
+
+
+@serve.deployment(max_ongoing_requests=2 * BATCH, max_queued_requests=8 * BATCH)
+class Labeller:
+    def __init__(self, model: str) -> None:
+        self.model = raysearch.load(model)
+        self.model.predict(b"")  # a model that needs transcripts fails here, and not at each request
+
+    @serve.batch(max_batch_size=BATCH, batch_wait_timeout_s=0.02)
+    async def label(self, files: list[bytes]) -> list[JSONResponse]:
+        rows = await asyncio.to_thread(self.model.predict, files, max_seconds=MAX_SECONDS)
+        codes = [200 if row["label"] else 413 if row["problem"].startswith("too long") else 422 for row in rows]
+        answers = [{key: value for key, value in row.items() if key != "audio"} for row in rows]
+        return [JSONResponse(*own, {"Batch-Size": str(len(files))}) for own in zip(answers, codes, strict=True)]
+
+    async def __call__(self, request: Request) -> JSONResponse:
+        if request.method != "POST":
+            return JSONResponse({"problem": "POST an audio file as the body"}, 405, {"Allow": "POST"})
+        if request.headers.get("content-type", "").startswith("multipart/"):
+            return JSONResponse({"problem": "send the file itself as the body, not a form"}, 415)
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BYTES:
+                return JSONResponse({"problem": f"too large (over {MAX_BYTES:,} bytes)"}, 413)
+        return await self.label(bytes(body))
+
+
+if __name__ == "__main__":
+    model, port, *_ = *sys.argv[1:], 8000
+    with raysearch.local_cluster():  # on a cluster of your own, `serve.run` alone will do
+        serve.start(http_options={"host": "127.0.0.1", "port": int(port)})
+        serve.run(Labeller.bind(str(Path(model).absolute())), blocking=True)
