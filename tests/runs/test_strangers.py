@@ -24,8 +24,6 @@ from raysearch.search.exports.exporter import Exporter
 
 CHECKPOINT = "t000-e01"
 PLANTED = "import pathlib\npathlib.Path(__file__).with_name('it ran').touch()\nrun = print\n"
-# A relative name leads from `depth` folders below `given` to the user's own files beside it.
-ESCAPES = [f"{'../' * depth}mine/{name}" for depth in range(1, 6) for name in ("notes.json", "notes", "run", "new")]
 CODE = ["planted:run", " planted:run", "planted.run"]
 
 
@@ -54,7 +52,7 @@ class World:
 
     def outside(self):
         paths = (path for path in self.top.rglob("*") if not path.is_relative_to(self.given))
-        return {path: path.is_file() and path.read_bytes() for path in paths}
+        return {path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
     def edit(self, file, change):
         tree = json.loads((self.given / file).read_text())
@@ -74,18 +72,29 @@ class World:
         yield lambda: workflows.select(run, max_gap=100)
         yield lambda: workflows.replay(run, 0, self.given / "again")
         yield lambda: workflows.report(run)
-        yield lambda: as_a_searchs_driver(RunFolder.open(run))
+        for step in DRIVERS_STEPS:
+            yield lambda step=step: step(RunFolder.open(run))
+
+
+def write_to_the_log(run):
+    with hold_lease(run.store), run.derived.log_file() as log, log.open("a") as file:
+        file.write("A line of the log.")
+
+
+# What a resume, and `confirm --seeds`, do to the folder besides starting Ray.
+DRIVERS_STEPS = [
+    lambda run: run.seeds_run(0).create_like(run, run.info),
+    write_to_the_log,
+    lambda run: Exporter(run, print).refresh(),
+    lambda run: run.unfinished_trials(),
+    lambda run: run.drop_starting_point(run.checkpoint(CHECKPOINT)),
+    lambda run: run.drop_adapter(CHECKPOINT),
+]
 
 
 def as_a_searchs_driver(run):
-    """What a resume, and `confirm --seeds`, do to the folder besides starting Ray."""
-    run.seeds_run(0).create_like(run, run.info)
-    with hold_lease(run.store), run.derived.log_file() as log, log.open("a") as file:
-        file.write("A line of the log.")
-        Exporter(run, print).refresh()
-        run.unfinished_trials()
-        run.drop_starting_point(run.checkpoint(CHECKPOINT))
-        run.drop_adapter(CHECKPOINT)
+    for step in DRIVERS_STEPS:
+        step(run)
 
 
 @pytest.fixture(scope="module")
@@ -134,38 +143,61 @@ def places_in(tree):
             yield from places_in(value)
 
 
-def spoil(world, draw):
-    """One change to one file or folder. Returns which of the two given folders it is in."""
-    paths = sorted(path.relative_to(world.given) for path in world.given.glob("*/**/*"))
-    text = st.sampled_from([*ESCAPES, *CODE, *(str(world.mine / name) for name in ("notes.json", "run", "new"))])
-    kind = draw(st.sampled_from(["value", "key", "column", "link"]))
-    if kind == "link":
-        file = draw(st.sampled_from([*paths, *(Path("run", name) for name in ("logs", "seeds", "logs/search.log"))]))
-        path, twin = world.given / file, world.mine / file
-        target = twin if twin.exists() else world.mine / ("notes.json" if file.suffix else "run")
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-        path.parent.mkdir(exist_ok=True)
-        path.symlink_to(target)
-    elif kind == "column":
-        table = pq.read_table(
-            world.given / (file := draw(st.sampled_from([p for p in paths if p.suffix == ".parquet"])))
-        )
-        name = draw(st.sampled_from([field.name for field in table.schema if field.type == pa.string()]))
-        column = pa.array([draw(text)] * len(table))
-        pq.write_table(table.set_column(table.column_names.index(name), name, column), world.given / file)
-    else:
+def hostile_text(world, chance):
+    """From any folder, enough steps up lead to the root."""
+    place = world.mine / chance.choice(["notes.json", "notes", "run", "new"])
+    return chance.choice([f"{'../' * 20}{place}", f"{'../' * 20}{place}", str(place), chance.choice(CODE)])
 
-        def change(tree):
-            if kind == "key":
-                mappings = [tree, *(own[key] for own, key in places_in(tree) if isinstance(own[key], dict))]
-                draw(st.sampled_from(mappings))[draw(text)] = draw(st.sampled_from([zlib.crc32(b"{}"), {}]))
-            else:
-                texts = [(own, key) for own, key in places_in(tree) if isinstance(own[key], str | None)]
-                own, key = draw(st.sampled_from(texts or list(places_in(tree))))
-                own[key] = draw(text)
 
-        world.edit(file := draw(st.sampled_from([p for p in paths if p.suffix == ".json"])), change)
-    return file.parts[0]
+def still_opens(world):
+    try:
+        run = RunFolder.open(world.given / "run")
+        return [run.spec_of(run.trial(0)), run.checkpoints(), run.trial_ends(), run.selection(), run.test.uses()]
+    except Exception:
+        return False
+
+
+def spoil_record(world, file, chance):
+    """Many changes at once, but none after which every command would stop at once, and so hide the others."""
+    tree = json.loads(file.read_text())
+    places = [(own, key) for own, key in places_in(tree) if isinstance(own[key], str | None)]
+    changes = [(own, key, hostile_text(world, chance)) for own, key in places]
+    for own in (tree, *(own[key] for own, key in places_in(tree) if isinstance(own[key], dict))):
+        changes.append((own, hostile_text(world, chance), chance.choice([zlib.crc32(b"{}"), {}])))
+    for own, key, value in chance.sample(changes, min(chance.randint(1, 10), len(changes))):
+        before, own[key] = own.copy(), value
+        file.write_text(json.dumps(tree))
+        if not still_opens(world):
+            own.clear()
+            (own.extend if isinstance(own, list) else own.update)(before)
+            file.write_text(json.dumps(tree))
+
+
+def spoil_table(world, file, chance):
+    table = pq.read_table(file)
+    name = chance.choice([field.name for field in table.schema if field.type == pa.string()])
+    column = pa.array([hostile_text(world, chance)] * len(table))
+    pq.write_table(table.set_column(table.column_names.index(name), name, column), file)
+
+
+def put_link(world, path):
+    twin = world.mine / path.relative_to(world.given)
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    path.symlink_to(twin if twin.exists() else world.mine / ("notes.json" if path.suffix else "run"))
+
+
+def spoil(world, folder, chance, share):
+    for name in ("logs", "seeds", "shared", "tensorboard") if folder == "run" else ():
+        (world.given / folder / name).mkdir()
+    paths = sorted((world.given / folder).rglob("*"), reverse=True)  # a folder comes after its files
+    for path in paths:
+        if path.suffix == ".json" and chance.random() < 3 * share:
+            spoil_record(world, path, chance)
+        elif path.suffix == ".parquet" and chance.random() < share:
+            spoil_table(world, path, chance)
+    for path in (*[world.given / "run/logs/search.log"] * (folder == "run"), *paths):
+        if chance.random() < share:
+            put_link(world, path)
 
 
 @pytest.mark.thorough
@@ -176,10 +208,11 @@ def spoil(world, draw):
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
-@given(data=st.data())
-def test_no_command_writes_outside_whatever_a_folder_holds(world, data):
+@given(st.sampled_from(["run", "run", "model"]), st.randoms(use_true_random=True), st.sampled_from([0.1, 0.2, 0.3]))
+def test_no_command_writes_outside_whatever_a_folder_holds(world, folder, chance, share):
     world.restore()
-    assert_harmless(world, spoil(world, data.draw))
+    spoil(world, folder, chance, share)
+    assert_harmless(world, folder)
 
 
 @pytest.mark.thorough
