@@ -62,11 +62,13 @@ def spec_to_export(spec: Spec, names_people: bool) -> Spec:
 
 
 def without_cells(figures: dict[str, Any]) -> dict[str, Any]:
-    """Where a group or a stratum is a person."""
-    return {
-        key: {} if key == "languages" else without_cells(value) if key == "intervals" else value
-        for key, value in figures.items()
-    }
+    """Where a group or a stratum is a person: the figures over all, without any text that could name one."""
+
+    def numbers(tree: dict[str, Any]) -> dict[str, Any]:
+        return {key: own for key, own in tree.items() if isinstance(own, int | float | None)}
+
+    intervals = {key: own for key, own in figures["intervals"].items() if not isinstance(own, dict)}
+    return numbers(figures) | {"scored_by": figures["scored_by"], "intervals": intervals}
 
 
 def with_base_named(adapter: Mapping[str, bytes], rename: Callable[[str], str]) -> dict[str, bytes]:

@@ -289,6 +289,7 @@ NAMINGS = {
 def test_code_that_a_run_names_needs_the_flag(world, cli, naming):
     (file, change), run = NAMINGS[naming], world.given / "run"
     (run / f"checkpoints/{CHECKPOINT}/test-predictions.parquet").unlink()
+    shutil.rmtree(run / "test-uses")  # or confirm would only repeat its verdict
     world.edit(f"run/{file}", change)
     for command in (
         ["confirm", run],
