@@ -187,6 +187,16 @@ def test_a_logger_the_journal_and_tensorboard_each_warn_once_when_they_fail(trou
     ]
 
 
+def test_a_search_at_an_equal_class_mix_records_both_kinds_of_figure(cluster, tiny, spec_path, tmp_path):
+    flags = as_flags(tiny(search__trials=2, train__epochs=1, search__class_mix="equal"))
+    succeeded(cluster.raysearch("search", spec_path, "--out", tmp_path, *flags))
+    for row in workflows.checkpoints(tmp_path):
+        table = tmp_path / "checkpoints" / row["checkpoint"] / "predictions.parquet"
+        expected = workflows.metrics(table, class_mix="equal")
+        assert [row[key] for key in ("wf1", "gap", "observed")] == [expected[key] for key in ("wf1", "gap", "observed")]
+        assert row["wf1"] != row["observed"]["wf1"]
+
+
 def test_confirm_predicts_the_test_split_with_the_checkpoints_own_weights(job, manifest, tmp_path):
     moved = shutil.copytree(job[0].location, tmp_path / "moved")
     result = workflows.confirm(moved, max_gap=90, checkpoint="t000-e03")

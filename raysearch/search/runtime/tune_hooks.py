@@ -11,6 +11,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from raysearch.errors import TrainingError
+from raysearch.fairness.metrics import Observed
 from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.search.policy.agenda import Agenda
 from raysearch.search.runtime.monitor import Monitor
@@ -78,7 +79,8 @@ class AgendaScheduler(FIFOScheduler):
         agenda, number, fold, stop = self._agenda, trial.config["trial"], trial.config.get("fold"), result["stop"]
         try:
             if "checkpoint" in result:
-                if agenda.goes_on_after(Checkpoint.model_validate(result), fold):
+                observed = {name: result[f"observed/{name}"] for name in Observed.model_fields}  # Tune has flattened it
+                if agenda.goes_on_after(Checkpoint.model_validate(result | {"observed": observed}), fold):
                     return str(self.CONTINUE)
             elif stop == POSTPONED:
                 agenda.postpone(number, fold)
