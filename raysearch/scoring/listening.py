@@ -19,7 +19,7 @@ from raysearch.parallel import in_threads
 from raysearch.progress import OnProgress
 from raysearch.remote import is_address
 from raysearch.scoring.speech_detector import SpeechDetector
-from raysearch.scoring.stretches import FRAME, cut_out, has_speech, in_frames, stretches_of
+from raysearch.scoring.stretches import FRAME, band_levels, cut_out, has_speech, in_frames, stretches_of
 
 SILENT, NO_SPEECH = "silent", "no speech (only noise, tones or other sounds)"
 _NO_TRANSCRIPT = "heard without its transcript, which cannot be divided among its stretches"
@@ -138,11 +138,11 @@ class Listener:
                 length, last = length + len(sound.samples), sound
                 yield sound.samples
 
-        speech, is_dead = self._activity(blocks())
+        speech, is_dead, levels = self._activity(blocks())
         if length > max_seconds * SAMPLE_RATE:
             answer.problem = f"too long (over {max_seconds:g} s)"
             return
-        if not (spans := stretches_of(speech, is_dead, int(self.window * SAMPLE_RATE) // FRAME)):
+        if not (spans := stretches_of(speech, is_dead, levels, int(self.window * SAMPLE_RATE) // FRAME)):
             answer.problem = SILENT if is_dead.all() else NO_SPEECH
             return
         lacks_text = _NO_TRANSCRIPT if self._reads and recording.transcript else None
@@ -153,9 +153,9 @@ class Listener:
                 start, samples = start + int(sounding[0]), samples[sounding[0] : sounding[-1] + 1]
             yield start, samples
 
-    def _activity(self, blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """For each frame, the probability of speech, and whether there is no signal."""
-        speech, is_dead, state = [], [], None
+    def _activity(self, blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each frame, the probability of speech, whether there is no signal, and the levels: 2 MB an hour."""
+        speech, is_dead, levels, state = [], [], [], None
         for frames in in_frames(blocks):
             peaks = np.abs(frames).max(axis=1)
             if self._detector:
@@ -164,8 +164,9 @@ class Listener:
                 found = (peaks >= SILENCE) * (1 + peaks) / 2
             speech.append(found)
             is_dead.append(peaks < SILENCE)
+            levels.append(band_levels(frames))
             self._on_progress("Finding pauses", 1, 1)
-        return np.concatenate(speech), np.concatenate(is_dead)
+        return np.concatenate(speech), np.concatenate(is_dead), np.concatenate(levels)
 
 
 def _length(recording: Utterance) -> float:

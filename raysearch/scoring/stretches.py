@@ -3,19 +3,22 @@
 Such a clip is one utterance, with a little of the room before and after it. Everything here counts in frames.
 """
 
-import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import uniform_filter1d
 
 FRAME = 512  # samples, or 32 ms
 # Chosen on the train and dev splits of real corpora. The threshold is low, since shouts and whispers score low.
 SPEECH, MIN_SPEECH = 0.2, 3  # the probability from which a frame is speech, and how many of them make an utterance
-PAUSE = 14  # that ends an utterance
+CLEAR, NEAR = 0.85, 30  # the probability of clear speech, and how near to it fainter speech is only its margin
+PAUSE = 18  # that ends an utterance
 DEAD_AIR = 6  # of no signal at all, which ends one too
 MARGIN = 14  # of the room, on each side
-REACH = 40  # dead air this near is where the sound itself begins or ends, so the margin goes up to it
+REACH = 40  # if the room itself begins or ends this near, by an edit, a gate or comfort noise, the margin ends there
+STEP = 5.0  # dB by which the background then changes, beyond its own unrest
+_BANDS, _SIDE = [1, 8, 16, 32, 64, 128], 3  # the first bin of each, and the frames that are compared on each side
 LONGEST = 312  # 10 s
 
 Span = tuple[int, int]
@@ -33,6 +36,12 @@ def in_frames(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         yield np.pad(rest, (0, FRAME - len(rest)))[None]
 
 
+def band_levels(frames: np.ndarray) -> np.ndarray:
+    """[frames, bands], in dB."""
+    power = np.abs(np.fft.rfft(frames * np.hanning(FRAME))) ** 2
+    return (10 * np.log10(np.add.reduceat(power, _BANDS, axis=1) + 1e-10)).astype(np.float16)
+
+
 def has_speech(speech: np.ndarray) -> bool:
     """From each frame's probability."""
     return bool((speech >= SPEECH).sum() >= MIN_SPEECH)
@@ -43,20 +52,44 @@ def _runs(marked: np.ndarray) -> list[Span]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _utterances(speech: np.ndarray) -> list[Span]:
+def _joined(marked: np.ndarray, fewest: int) -> list[Span]:
     spans: list[Span] = []
-    for start, end in _runs(speech >= SPEECH):
+    for start, end in _runs(marked):
         spans.append((spans.pop()[0] if spans and start - spans[-1][1] < PAUSE else start, end))
-    return [(start, end) for start, end in spans if has_speech(speech[start:end])]
+    return [(start, end) for start, end in spans if marked[start:end].sum() >= fewest]
 
 
-def _with_margins(spans: list[Span], length: int) -> Iterator[Span]:
-    """Within a passage of sound of that length. Neighbours share the pause between them."""
-    middles = [0, *((end + start) // 2 for (_, end), (start, _) in itertools.pairwise(spans)), length]
-    for (start, end), (low, high) in zip(spans, itertools.pairwise(middles), strict=False):
-        before = REACH if low == 0 and start <= REACH else MARGIN
-        after = REACH if high == length and length - end <= REACH else MARGIN
-        yield max(start - before, low), min(end + after, high)
+def _utterances(speech: np.ndarray) -> list[Span]:
+    """Clear speech has the sharper edges. Faint speech makes an utterance only where none is near."""
+    marked, is_near = speech >= CLEAR, np.zeros(len(speech), dtype=bool)
+    for start, end in _joined(marked, MIN_SPEECH):
+        is_near[max(start - NEAR, 0) : end + NEAR] = True
+    return _joined(marked | ((speech >= SPEECH) & ~is_near), MIN_SPEECH)
+
+
+def _margin(speech: np.ndarray, levels: np.ndarray, share: int) -> int:
+    """From a pause's frames, outwards, of which the utterance may take that `share`."""
+    faint = int(np.flatnonzero(speech[: min(share, NEAR + MIN_SPEECH)] >= SPEECH).max(initial=-1)) + 1
+    if share == len(speech) <= faint + REACH:  # dead air follows
+        return share
+    if len(near := levels[: min(share, REACH) + _SIDE + 1].astype(np.float32)) > 2 * _SIDE:
+        windows = sliding_window_view(near, 2 * _SIDE + 1, axis=0)
+        inner, outer = windows[..., :_SIDE], windows[..., -_SIDE:]
+        steps = (np.abs(inner.mean(axis=2) - outer.mean(axis=2)) - inner.std(axis=2) - outer.std(axis=2)).mean(axis=1)
+        if steps.max() >= STEP:
+            return max(int(steps.argmax()) + _SIDE, faint)
+    return max(min(MARGIN, share), faint)
+
+
+def _with_margins(speech: np.ndarray, levels: np.ndarray) -> Iterator[Span]:
+    """The utterances of one passage of sound. Neighbours meet no further than the middle of their pause."""
+    spans = _utterances(speech)
+    edges = [0, *(edge for span in spans for edge in span), len(speech)]
+    for number, (start, end) in enumerate(spans):
+        low, high = edges[2 * number], edges[2 * number + 3]
+        first, last = (low + start) // 2 if number else low, (end + high) // 2 if number + 1 < len(spans) else high
+        before = _margin(speech[low:start][::-1], levels[low:start][::-1], start - first)
+        yield start - before, end + _margin(speech[end:high], levels[end:high], last - end)
 
 
 def _divided(start: int, end: int, speech: np.ndarray, longest: int) -> Iterator[Span]:
@@ -70,15 +103,15 @@ def _divided(start: int, end: int, speech: np.ndarray, longest: int) -> Iterator
     yield start, end
 
 
-def stretches_of(speech: np.ndarray, is_dead: np.ndarray, longest: int = LONGEST) -> list[Span]:
-    """From each frame's probability of speech, and whether it has no signal."""
+def stretches_of(speech: np.ndarray, is_dead: np.ndarray, levels: np.ndarray, longest: int = LONGEST) -> list[Span]:
+    """From each frame's probability of speech, whether it has no signal, and its `band_levels`."""
     is_sound = np.ones(len(speech), dtype=bool)
     for start, end in _runs(is_dead):
         is_sound[start:end] = end - start < DEAD_AIR
     return [
         piece
         for first, last in _runs(is_sound)
-        for start, end in _with_margins(_utterances(speech[first:last]), last - first)
+        for start, end in _with_margins(speech[first:last], levels[first:last])
         for piece in _divided(first + start, first + end, speech, min(longest, LONGEST))
     ]
 

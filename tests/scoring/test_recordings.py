@@ -98,7 +98,8 @@ def test_speech_is_found_after_a_minute_of_noise_and_between_noisy_pauses(model)
     recording, spans = joined([speech(number) for number in range(6)], noise[:RATE])
     (found,) = model.predict(np.concatenate([noise, recording]), rate=RATE)
     times = np.array([(own["start"], own["end"]) for own in found["segments"]])
-    assert times - 60 == pytest.approx(np.array(spans), abs=0.6)
+    errors = np.abs(times - 60 - spans)
+    assert errors.max() < 0.5 and np.median(errors) < 0.05  # most edges are where the room ends
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -107,7 +108,8 @@ def test_stretches_hold_all_speech_once_and_none_is_too_long(seed):
     lengths = random.integers(3, random.choice([20, 100, 900]), 30)
     speaking = np.repeat(np.arange(30) % 2 == seed % 2, lengths)
     is_dead = ~speaking & np.repeat(random.random(30) < 0.3, lengths)
-    spans = stretches_of(speaking * random.uniform(0.3, 1, len(speaking)), is_dead, longest := (31, 312)[seed % 3 > 0])
+    levels, longest = np.repeat(random.normal(0, 9, (len(speaking), 6)), 7, axis=0), (31, 312)[seed % 3 > 0]
+    spans = stretches_of(speaking * random.uniform(0.3, 1, len(speaking)), is_dead, levels[: len(speaking)], longest)
     heard = np.bincount(np.concatenate([np.arange(*span) for span in spans]), minlength=len(speaking))
     assert heard.max() == heard[speaking].min() == 1 and max(end - start for start, end in spans) <= longest
     samples = random.random(len(speaking) * FRAME, dtype=np.float32)
