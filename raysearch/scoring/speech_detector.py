@@ -17,7 +17,6 @@ from raysearch.extras import require_train_extra
 from raysearch.scoring.stretches import FRAME
 
 _CONTEXT = 64  # samples of the frame before
-_QUIET = 0.3  # a lower peak is raised to this
 # Silero takes some tones and melodies for speech. A voice is never this pure, nor this steady.
 _PURE, _PEAK_BINS = 0.999, 8  # the share of a frame's power that is in so few bins
 _STEADY, _APART = 0.995, 2  # the cosine between the spectra of frames that far apart
@@ -62,7 +61,8 @@ class SpeechDetector:
     def __call__(self, frames: np.ndarray, state: State = None) -> tuple[np.ndarray, State]:
         """As `silero`, for [frames, samples] at any level, and with no speech in a tone."""
         frames = frames - frames.mean()
-        threads, gain = torch.get_num_threads(), max(_QUIET / max(float(np.abs(frames).max()), 1e-4), 1)
+        gain = 1 / max(float(np.abs(frames).max()), 1e-4)  # at full scale it misses the fewest whispers and shouts
+        threads = torch.get_num_threads()
         torch.set_num_threads(1)  # on products this small, more would only wait for each other
         try:
             speech, state = self.silero(frames.flatten() * np.float32(gain), state)

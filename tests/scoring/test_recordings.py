@@ -206,8 +206,9 @@ def test_out_replaces_only_what_it_wrote_and_is_whole_or_not_at_all(export, mani
             evaluate(out=path)
         with pytest.raises(UserError, match="--overwrite"):
             workflows.predict(export, listed, out=path)
-    with pytest.raises(UserError, match="no folder"):
-        evaluate(out=copy / "p.csv")
+    for place, message in ((copy / "p.csv", "no folder"), ("s3://bucket/p.csv", "local file")):
+        with pytest.raises(UserError, match=message):
+            evaluate(out=place)
     whole = Path.write_bytes
 
     def fill_the_disk(path, content):

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from raysearch.errors import UserError
 from raysearch.features.cache import cache_root
+from raysearch.remote import is_address
 from raysearch.text import csv_text
 from raysearch.whole_files import put_whole
 
@@ -60,6 +61,8 @@ class OutTable:
 
     def __init__(self, path: str | Path, overwrite: bool) -> None:
         """Made before the work, so that a refusal costs none."""
+        if is_address(path):
+            raise UserError(f"--out is {path}, but a table is written only to a local file.")
         self._name, self._overwrite = Path(path).expanduser(), overwrite
         self.path = self._name.resolve()
         place = hashlib.blake2b(os.fsencode(self.path), digest_size=16).hexdigest()
