@@ -1,6 +1,7 @@
 """An export behind HTTP, with Ray Serve: python examples/serve.py MODEL [PORT]. POST an audio file as the body."""
 
 import asyncio
+import signal
 import sys
 from pathlib import Path
 
@@ -41,6 +42,7 @@ class Labeller:
 
 if __name__ == "__main__":
     model, port, *_ = *sys.argv[1:], 8000
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` stops it as Ctrl-C does
     with raysearch.local_cluster():  # on a cluster of your own, `serve.run` alone will do
         serve.start(http_options={"host": "127.0.0.1", "port": int(port)})
         serve.run(Labeller.bind(str(Path(model).absolute())), blocking=True)

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +88,6 @@ def test_the_guides_server_gives_predicts_answers_in_batches_and_turns_bad_input
             (415, "send the file itself as the body, not a form"),
         ]
         assert post(files[0]).status_code == 200
-        server.send_signal(signal.SIGINT)
+        server.terminate()
         server.wait(120)
         assert marked_processes(environment[MARK]) == []
