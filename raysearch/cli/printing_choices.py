@@ -43,7 +43,7 @@ def print_groups(rows: Sequence[tuple[str, dict[str, Any]]], baseline: str = "ER
         own = [f"{g.wf1:.1f}" + (f" ({g.change.difference:+z.1f})" if g.change else "") for g in harm.groups.values()]
         recall = harm.recall_gap
         largest = f"{recall.gap:.1f}: {recall.label}, {recall.language}, {recall.behind} behind" if recall else "–"
-        cells.append((name, *own, harm.behind or "–", largest))
+        cells.append((name, *own, (harm.behind or "–") + " *" * harm.behind_out_of_fold, largest))
     if groups:
         mix = MIX_TEXTS[rows[0][1]["class_mix"]]
         print_table(
@@ -51,6 +51,8 @@ def print_groups(rows: Sequence[tuple[str, dict[str, Any]]], baseline: str = "ER
             ("", *groups, "Behind", "Largest recall gap"),
             cells,
         )
+    if any(harm.behind_out_of_fold for _, harm in harms):
+        say("* Dev alone cannot tell, so the training speakers count too, out of fold.")
 
 
 def _changes(versus: dict[str, Any], row: dict[str, Any]) -> str:

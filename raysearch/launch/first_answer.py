@@ -14,7 +14,7 @@ from raysearch.results.status import is_out_of_time
 from raysearch.results.wording import first_answer_text
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.pins import pinned
-from raysearch.training.heads import heads_spec, heard_in_a_search, lacks_heads, record_heads
+from raysearch.training.heads import heads_spec, heard_in_a_search, lacks_heads, record_heads, record_out_of_fold
 
 
 class _Abandoned(Exception):
@@ -49,15 +49,24 @@ def heads_meanwhile(run: RunFolder, is_local: bool, say: Say, on_progress: OnPro
             raise _Abandoned
         on_progress(task, done, total)
 
+    def announce(results: Results) -> None:
+        say(first_answer_text(results.front, results.choice.checkpoint, run.location))
+
     def work() -> None:
         with cache.reserved():
-            if not cache.missing(heard_in_a_search(run)) or (is_local and _fill_on_the_cpu(run, cache, progress)):
+            is_here = not cache.missing(heard_in_a_search(run)) or (is_local and _fill_on_the_cpu(run, cache, progress))
+            if is_here:
                 record_heads(run, cache)
         while lacks_heads(run):
             if ended.wait(2):
                 return
-        results = Results(run)
-        say(first_answer_text(results.front, results.choice.checkpoint, run.location))
+        # What the training speakers add can only move the choice to the corrected head.
+        if is_final := (results := Results(run)).choice.checkpoint == "head":
+            announce(results)
+        if is_here:
+            record_out_of_fold(run, cache)
+        if not is_final:
+            announce(Results(run))
 
     with ThreadPoolExecutor(1) as thread:
         made = thread.submit(work)

@@ -35,6 +35,7 @@ _TEMPLATES.filters.update(
     settings=wording.settings_text,
     savings=wording.savings,
     noise=wording.noise_text,
+    behind=wording.behind_text,
     headline=sentences.headline,
     details=sentences.details,
     column=column_of,

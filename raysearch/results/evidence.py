@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -24,6 +24,7 @@ from raysearch.fairness.metrics import (
     COMPARABLE,
     Metrics,
     Outcomes,
+    group_behind,
     group_rates,
     group_wf1s,
     language_figure,
@@ -38,6 +39,7 @@ from raysearch.results.front import Front, FrontSummary, Point, name_of, points_
 from raysearch.results.view import AS_SEARCHED, View, view_of
 from raysearch.runs.figures import figures_to_record
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.heads import HEADS, OUT_OF_FOLD, is_head
 from raysearch.schema import Record
 
 MAX_NEAR_FRONT = 100
@@ -122,6 +124,17 @@ def with_intervals(estimate: Estimate) -> AssessedMetrics:
     )
 
 
+@dataclass(frozen=True)
+class Wider:
+    """Dev together with the training speakers, on whom only the linear heads have been tried, out of fold."""
+
+    evidence: Callable[[], "Evidence"]
+    head_like: Callable[[str], str | None]  # the head that can stand for a checkpoint
+
+    def by(self, attribute: str) -> "Wider":
+        return Wider(lambda: self.evidence().each[attribute], self.head_like)
+
+
 class Evidence:
     def __init__(
         self,
@@ -138,6 +151,7 @@ class Evidence:
         self.measure, self.class_mix, self.score = str(self.view.measure), str(self.view.class_mix), spec.search.score
         labels = [utterance.label for utterance in self.utterances]
         self.truth = Outcomes.of(cells_of(self.utterances, spec.data), labels, labels, self.class_mix)
+        self.wider: Wider | None = None
         self.estimate = functools.lru_cache(maxsize=8)(self._estimate)
 
     @classmethod
@@ -146,7 +160,10 @@ class Evidence:
     ) -> "Evidence":
         """By default, of the run's own checkpoints."""
         own = functools.partial(run.dev_predictions, columns=["prediction"])
-        return cls(judging(view.utterances(run)), run.info.spec, predictions or own, view)
+        dev = cls(judging(view.utterances(run)), run.info.spec, predictions or own, view)
+        if predictions is None and run.store.exists(OUT_OF_FOLD):
+            dev.wider = Wider(functools.cache(lambda: _with_training_speakers(run, view)), _heads_alike(run))
+        return dev
 
     @classmethod
     def of_stored_test(
@@ -165,14 +182,19 @@ class Evidence:
         def predictions(name: str) -> pa.Table:
             return table if name == OTHER else self._predictions(name)
 
-        return Evidence(self._listed, self.spec, predictions, self.view, self._counted)
+        both = Evidence(self._listed, self.spec, predictions, self.view, self._counted)
+        both.wider = self.wider
+        return both
 
     @functools.cached_property
     def each(self) -> dict[str, "Evidence"]:
         """The same split by each attribute of the view."""
         view, predictions = replace(self.view, each=()), functools.lru_cache(maxsize=4)(self._predictions)
         specs = {name: self.spec.with_settings({"data.group": [name]}) for name in self.view.each}
-        return {name: Evidence(self._listed, spec, predictions, view, self._counted) for name, spec in specs.items()}
+        parts = {name: Evidence(self._listed, spec, predictions, view, self._counted) for name, spec in specs.items()}
+        for name, part in parts.items():
+            part.wider = self.wider.by(name) if self.wider else None
+        return parts
 
     @property
     def parts(self) -> Mapping[str | None, "Evidence"]:
@@ -207,7 +229,18 @@ class Evidence:
 
     def harm(self, checkpoint: str, baseline: str | None) -> Harm:
         other = self.estimate(baseline) if baseline else None
-        return harm_of(self.estimate(checkpoint), other, OTHER if baseline == OTHER else "ERM")
+        harm = harm_of(self.estimate(checkpoint), other, OTHER if baseline == OTHER else "ERM")
+        if self.wider and harm.behind and (head := self.wider.head_like(checkpoint)):
+            behind = group_behind(self.wider.evidence().outcomes(head))
+            if behind != harm.behind and behind in harm.groups and not self._is_below(checkpoint, harm.behind, behind):
+                return harm.model_copy(update={"behind": behind, "behind_out_of_fold": True})
+        return harm
+
+    def _is_below(self, checkpoint: str, group: str, other: str) -> bool:
+        """In W-F1 at an equal class mix, and beyond noise."""
+        estimate = Estimate(replace(self.outcomes(checkpoint), class_mix="equal"), self.resampler)
+        own, theirs = (estimate.group_wf1s()[:, self.truth.cells.groups.index(name)] for name in (group, other))
+        return (estimate.around(theirs - own, len(self.utterances), low=-100) or [0])[0] > 0
 
     def by_attribute(self, checkpoint: str, baseline: str | None) -> dict[str, Judged]:
         found = {}
@@ -290,6 +323,26 @@ class Evidence:
             noise_floor=next((row.noise_floor for row in (references["erm"], *members) if row), None),
             resampling=self.resampler.describe(),
         )
+
+
+def _with_training_speakers(run: RunFolder, view: View) -> Evidence:
+    table, rows = run.store.read_table(OUT_OF_FOLD), view.utterances(run)
+
+    def predictions(head: str) -> pa.Table:
+        on_dev = run.dev_predictions(head, ["prediction"])["prediction"]
+        return pa.table({"prediction": on_dev.to_pylist() + table[head].to_pylist()})
+
+    return Evidence([*judging(rows), *in_split(rows, "train")], run.info.spec, predictions, view)
+
+
+def _heads_alike(run: RunFolder) -> Callable[[str], str | None]:
+    def head_like(checkpoint: str) -> str | None:
+        if checkpoint == OTHER or is_head(checkpoint):
+            return None if checkpoint == OTHER else checkpoint
+        is_plain = run.trial(run.checkpoint(checkpoint).trial).role == "erm"
+        return HEADS[min(HEADS)].name if is_plain and run.info.spec.model.starts_from_head else None
+
+    return head_like
 
 
 def judged_front(

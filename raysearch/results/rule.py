@@ -180,26 +180,45 @@ def _erm_kept(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> str:
     return f"{kept} smaller ones cost {rule.score_name}, as --max-wf1-drop allows"
 
 
+def _gains_out_of_fold(head: Point, erm: Point, dev: Evidence) -> bool:
+    """Whether it beats the plain head on both counts once the training speakers count too, and dev allows that."""
+    if not (dev.wider and (plain := dev.wider.head_like(erm.name))):
+        return False
+    wider = dev.wider.evidence()
+    pairs = [[part.figures(name) for name in (head.name, plain)] for part in (wider, *wider.parts.values())]
+    is_fairer = all((own.gap or 0) < (other.gap or 0) for own, other in pairs[1:])
+    on_dev = dev.estimate(head.name).minus(dev.estimate(erm.name))["score"]
+    return is_fairer and pairs[0][0].score >= pairs[0][1].score and on_dev.interval[1] >= 0
+
+
+def _head_at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tuple[Point | None, str]:
+    reason = f"has a smaller {rule.gap_name} than ERM at no cost in {rule.score_name}"
+    head = next((row for row in rows if row.role == "head"), None)
+    if head is None or _is_no_worse(head, erm, rule):
+        return head, reason
+    return head if _gains_out_of_fold(head, erm, dev) else None, f"{reason}, on dev and the training speakers together"
+
+
 def _at_no_cost(rows: list[Point], erm: Point, dev: Evidence, rule: Rule) -> tuple[Point, str]:
     """Where a gap is within noise, some of many trials would always seem to close it. So only the head may try."""
     estimates = [part.estimate(erm.name) for part in dev.parts.values()]
     floors = (estimate.noise_floor(measure) for estimate in estimates for measure in (rule.measure, "avg_gap"))
-    head = next((row for row in rows if row.role == "head" and _is_no_worse(row, erm, rule)), None)
-    by_head = f"has a smaller {rule.gap_name} than ERM at no cost in {rule.score_name}"
+    head, by_head = _head_at_no_cost(rows, erm, dev, rule)
     if not any(floor and floor.p_value < 1 - LEVEL for floor in floors):
         if not user_code.is_usable(rule.measure):
             return erm, f"is ERM, whose AVG gap is within noise. With --trust-code, its {rule.gap_name} is judged too"
         widest = max((estimate.interval("gap") or [0, 0] for estimate in estimates), key=lambda own: own[1])
         if head and dev.estimate(head.name).minus(dev.estimate(erm.name))["score"].interval[0] > 0:
             return head, f"has a clearly better {rule.score_name} than ERM, whose {rule.gap_name} is within noise"
-        if head and not head.plain and widest[1] > SMALL_GAP:
-            return head, f"{by_head}, though dev has too little data to tell either from noise"
+        if head and dev.wider and widest[1] > SMALL_GAP:
+            return head, f"{by_head}, though dev alone cannot tell that from noise"
         return erm, f"is ERM, whose {rule.gap_name} is {noise_text(1, widest)}"
-    if not (better := rule.undominated([row for row in rows if _is_no_worse(row, erm, rule)])):
-        return erm, _erm_kept(rows, erm, dev, rule)
-    best = max(better, key=lambda row: row.score - (rule.gap(row) + (row.avg_gap or 0)) / 2)
-    if head and not _beats(best, head, dev):
+    better = rule.undominated([row for row in rows if _is_no_worse(row, erm, rule)])
+    best = max(better, key=lambda row: row.score - (rule.gap(row) + (row.avg_gap or 0)) / 2, default=None)
+    if head and not (best and _beats(best, head, dev)):
         return head, by_head
+    if best is None:
+        return erm, _erm_kept(rows, erm, dev, rule)
     return best, f"gains most in {rule.score_name} and the {rule.gap_name} together, and is worse than ERM in neither"
 
 

@@ -120,6 +120,11 @@ def confirmable_text(limit: float | None, gap_name: str, lacks: Sequence[Lack] =
     )
 
 
+def behind_text(harm: Harm) -> str:
+    why = " Dev alone cannot tell, so the training speakers count too, out of fold." * harm.behind_out_of_fold
+    return f"At an equal class mix, the group behind is {harm.behind}.{why}"
+
+
 def harm_text(harm: Harm) -> str:
     """Each group's W-F1, who is behind, and the largest recall gap."""
     groups = [
@@ -128,7 +133,7 @@ def harm_text(harm: Harm) -> str:
         for name, own in harm.groups.items()
     ]
     sentences = [f"W-F1 by group: {'; '.join(groups)}."] if groups else []
-    sentences += [f"At an equal class mix, the group behind is {harm.behind}."] if harm.behind else []
+    sentences += [behind_text(harm)] if harm.behind else []
     if recall := harm.recall_gap:
         where = "" if recall.language == NO_LANGUAGE else f" in {recall.language}"
         sentences.append(

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pyarrow as pa
 import safetensors.numpy
 
 from raysearch.config.spec import Spec
@@ -11,12 +12,15 @@ from raysearch.corpus.folds import REFIT, SCORED
 from raysearch.corpus.predictions import answers_table, utterance_losses
 from raysearch.corpus.utterances import Utterance, cells_of, in_split, judging
 from raysearch.features.cache import FeatureCache
+from raysearch.objectives.skew import SkewSettings
 from raysearch.runs.figures import recorded_figures
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of
-from raysearch.runs.heads import HEADS, WEIGHTS
+from raysearch.runs.heads import HEADS, OUT_OF_FOLD, WEIGHTS
 from raysearch.runs.records import Checkpoint
-from raysearch.training.linear_head import HeadFitter, clip_features
+from raysearch.training.linear_head import DECAYS, HeadFitter, clip_features
+
+FOLDS, MAX_OUT_OF_FOLD = 3, 20_000  # a corpus with more training utterances has a dev split that can tell
 
 
 def lacks_heads(run: RunFolder) -> bool:
@@ -41,6 +45,7 @@ def make_heads(
         with cache.reserved():
             if lacks_heads(run) and claim():
                 record_heads(run, cache)
+                record_out_of_fold(run, cache)
 
 
 def _fitter(run: RunFolder, cache: FeatureCache, utterances: Sequence[Utterance]) -> HeadFitter:
@@ -48,10 +53,36 @@ def _fitter(run: RunFolder, cache: FeatureCache, utterances: Sequence[Utterance]
     return HeadFitter(cache, train, dev, run.info.labels, run.info.spec)
 
 
+def _skews(run: RunFolder) -> dict[int, SkewSettings]:
+    return {number: run.spec_of(run.trial(number)).new_objective().settings for number in HEADS}
+
+
+def record_out_of_fold(run: RunFolder, cache: FeatureCache) -> None:
+    """What the heads answer for training speakers that they have not heard.
+
+    Where dev is skewed too, a few dozen of its clips would decide who is behind, and whether the corrections help.
+    """
+    train, data, labels = in_split(run.utterances, "train"), run.info.spec.data, run.info.labels
+    voices = sorted({(u.key(data.group), u.speaker or u.id) for u in train})
+    fold_of = {voice: number % FOLDS for number, (_, voice) in enumerate(voices)}
+    folds = np.array([fold_of[utterance.speaker or utterance.id] for utterance in train])
+    if run.has_folds or run.plan.is_even or len(train) > MAX_OUT_OF_FOLD or len(set(folds)) < FOLDS:
+        return
+    skews = _skews(run)
+    answers = np.zeros((len(skews), len(train)), dtype=int)
+    for fold in range(FOLDS):
+        heard, left_out = ([train[row] for row in np.flatnonzero(own)] for own in (folds != fold, folds == fold))
+        fitter = HeadFitter(cache, heard, left_out, labels, run.info.spec, DECAYS[1:2])  # one, so nothing is chosen
+        for own, head in zip(answers, fitter.heads(list(skews.values())), strict=True):
+            own[folds == fold] = head.scores(fitter.dev_features).argmax(axis=1)
+    columns = {HEADS[number].name: np.take(labels, own) for number, own in zip(skews, answers, strict=True)}
+    run.store.write_table(OUT_OF_FOLD, pa.table(columns))
+
+
 def record_heads(run: RunFolder, cache: FeatureCache) -> None:
     """With folds, their figures are out of fold and their weights are refitted on all folds, as a trial's are."""
     started, judged, labels, folds = time.monotonic(), judging(run.utterances), run.info.labels, folds_of(run)
-    skews = {number: run.spec_of(run.trial(number)).new_objective().settings for number in HEADS}
+    skews = _skews(run)
     scores = {number: np.zeros((len(judged), len(labels))) for number in HEADS}
     rows = {utterance.id: row for row, utterance in enumerate(judged)}
     for fold in folds:

@@ -77,6 +77,7 @@ class HeadFitter:
         dev: Sequence[Utterance],
         labels: Sequence[str],
         spec: Spec,
+        decays: Sequence[float] = DECAYS,
     ) -> None:
         if (share := MAX_BYTES / (len(train) * clip_features(cache, train[:1]).nbytes)) < 1:
             train = [train[row] for row in np.random.default_rng(0).permutation(len(train))[: int(share * len(train))]]
@@ -90,7 +91,7 @@ class HeadFitter:
             self._features = self._without_voices(self._features)
         self.dev_features, self._dev_labels = clip_features(cache, dev), [utterance.label for utterance in dev]
         self._dev_cells = cells_of(dev, spec.data)
-        self._search, self._heads = spec.search, dict[str, LinearHead]()
+        self._search, self._decays, self._heads = spec.search, decays, dict[str, LinearHead]()
 
     def _without_voices(self, rows: np.ndarray) -> np.ndarray:
         """The map is symmetric, so weights that were fitted behind it take it over by the same call."""
@@ -131,7 +132,7 @@ class HeadFitter:
             return loss, np.concatenate([gradient.ravel(), errors.sum(axis=0)])
 
         flat, heads = np.zeros(size * (features.shape[1] + 1)), []
-        for decay in np.multiply(DECAYS, features.shape[1] / len(features)):
+        for decay in np.multiply(self._decays, features.shape[1] / len(features)):
             found = minimize(loss_and_gradient, flat, (decay,), "L-BFGS-B", jac=True, options={"maxiter": ITERATIONS})
             flat = found.x
             weight, bias = flat[:-size].reshape(size, -1), flat[-size:].astype(np.float32)

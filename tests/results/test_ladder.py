@@ -1,11 +1,16 @@
 """The way forward: the ladder of claims, another model as the baseline, and several attributes."""
 
+from dataclasses import replace
+
+import pyarrow as pa
 import pytest
 from sklearn.metrics import accuracy_score
 
 from raysearch import workflows
+from raysearch.corpus.utterances import in_split
 from raysearch.errors import UserError
 from raysearch.results.results import Results
+from raysearch.runs.heads import OUT_OF_FOLD
 from tests.support.corpus import write_csv
 from tests.support.fake_runs import LABELS, FakeRun, fixed
 
@@ -114,3 +119,22 @@ def test_several_attributes_are_judged_each_by_itself(tmp_path, cli):
     assert "By transcript, the AVG gap is" in cli("select", tmp_path, "--each=gender", "--each=transcript").out
     page = (tmp_path / workflows.report(tmp_path, each=["transcript"])).read_text()
     assert page.count("W-F1 by transcript") == 2 and page.count("W-F1 by gender") == 1
+
+
+@pytest.mark.parametrize(("on_dev", "behind"), [((0.74, 0.74), "female"), ((0.9, 0.6), "male")])
+def test_the_training_speakers_decide_only_what_dev_cannot(tmp_path, on_dev, behind):
+    def with_train(utterances):
+        utterances += [
+            replace(own, id=f"train{own.id}", speaker=f"train{own.speaker}", split="train") for own in utterances
+        ]
+
+    fake = FakeRun(tmp_path, 960, {"search.select": "no_cost", "model.linear_head": "start"}, with_train)
+    fake.add_heads(on_dev, (0.78, 0.72))
+    fake.add_trial([(0.5, 0.5)])
+    train = in_split(fake.run.utterances, "train")
+    assert workflows.front(tmp_path)["erm"]["harm"]["behind"] == "male"
+    answers = {"head-plain": fake.answers(train, 0.5, 0.8), "head": fake.answers(train, 0.78, 0.8)}
+    fake.run.store.write_table(OUT_OF_FOLD, pa.table(answers))
+    assert workflows.front(tmp_path)["erm"]["harm"]["behind"] == behind
+    verdict = workflows.confirm(tmp_path)
+    assert (verdict["subject"], f"behind ({behind})" in verdict["claim"]) == ("head", True)

@@ -21,6 +21,7 @@ from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training import linear_head
 from raysearch.training.linear_head import HeadFitter, clip_features
+from tests.support.corpus import read_csv, write_csv
 from tests.support.ranks import on_ranks
 from tests.support.sessions import prepared_session, spec_with, utterances_of
 from tests.support.tiny_models import WORDS
@@ -116,6 +117,18 @@ def only_heads(settings, folder):
     with started_run(folder, spec_with(settings), "search") as run, heads_meanwhile(run, True, said.append, ignore):
         pass
     return RunFolder.open(folder), said
+
+
+def test_out_of_fold_no_head_has_heard_the_speaker_that_it_labels(tiny, manifest, tmp_path):
+    """One speaker's labels are all wrong, which only a head that had learnt from them could repeat."""
+    rows = [row | {"audio": manifest.parent / row["audio"]} for row in read_csv(manifest)]
+    liar = rows[0]["speaker"]
+    rows = [row | {"label": rows[3]["label"]} if row["speaker"] == liar else row for row in rows]
+    run, _ = only_heads(tiny(data__manifest=str(write_csv(tmp_path / "m.csv", rows))), tmp_path / "run")
+    train = [utterance for utterance in run.utterances if utterance.split == "train"]
+    pairs = list(zip(train, run.store.read_table("out-of-fold.parquet")["head"].to_pylist(), strict=True))
+    shares = [np.mean([u.label == own for u, own in pairs if (u.speaker == liar) == lies]) for lies in (True, False)]
+    assert shares[0] < 0.6 < shares[1]
 
 
 @pytest.mark.parametrize("backbone", ["composed", "classifier", "wav2vec2"])

@@ -109,4 +109,4 @@ def _gap_in(estimate: Estimate, language: str | None) -> Gap | Widest:
 
 def groups_behind(dev: Evidence, checkpoint: str) -> dict[str | None, str]:
     """By attribute. Of groups that tie, any may be named."""
-    return {key: part.figures(checkpoint).behind or part.truth.cells.groups[0] for key, part in dev.parts.items()}
+    return {key: part.harm(checkpoint, None).behind or part.truth.cells.groups[0] for key, part in dev.parts.items()}
