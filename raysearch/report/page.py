@@ -16,8 +16,9 @@ from raysearch.report.answer import answer_of, attribute_pictures
 from raysearch.report.data_notes import public_text
 from raysearch.results import wording
 from raysearch.results.claims import sentences
+from raysearch.results.confirmable import confirmable_limit, lacks_of_the_test_split
 from raysearch.results.convergence import Convergence
-from raysearch.results.evidence import Evidence, confirmable_limit, lacks_of_the_test_split, with_intervals
+from raysearch.results.evidence import Evidence, with_intervals
 from raysearch.results.influence import MIN_TRIALS, objective_notes, setting_effects
 from raysearch.results.results import Results
 from raysearch.results.view import AS_SEARCHED, View

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from raysearch import user_code
-from raysearch.config.sections import Data
 from raysearch.config.settings import Role
 from raysearch.config.spec import Spec
 from raysearch.corpus.utterances import Utterance, cells_of, in_split, is_unseen, judging
@@ -18,7 +17,7 @@ from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
 from raysearch.fairness.harm import Harm, harm_of
-from raysearch.fairness.intervals import Difference, Estimate, Interval, NoiseFloor, smallest_confirmable_gap
+from raysearch.fairness.intervals import Difference, Estimate, Interval, NoiseFloor
 from raysearch.fairness.measures import MEASURES
 from raysearch.fairness.metrics import (
     COMPARABLE,
@@ -33,8 +32,7 @@ from raysearch.fairness.metrics import (
     over_languages,
     summarise,
 )
-from raysearch.fairness.resampling import Resampler, Resampling, too_many_counts
-from raysearch.fairness.speakers import Lack, lacking_speakers
+from raysearch.fairness.resampling import Resampler, Resampling
 from raysearch.results.front import Front, FrontSummary, Point, name_of, points_of
 from raysearch.results.view import AS_SEARCHED, View, view_of
 from raysearch.runs.figures import figures_to_record
@@ -85,27 +83,8 @@ class AssessedMetrics(Metrics):
     resampling: Resampling
 
 
-def _speakers_and_lines(utterances: Sequence[Utterance]) -> tuple[list[str], list[str]]:
+def speakers_and_lines(utterances: Sequence[Utterance]) -> tuple[list[str], list[str]]:
     return [u.speaker for u in utterances], [u.value("line") for u in utterances]
-
-
-def _unseen(utterances: Sequence[Utterance]) -> list[Utterance]:
-    return list(itertools.compress(in_split(utterances, "test"), is_unseen(utterances)))
-
-
-def lacks_of_the_test_split(utterances: Sequence[Utterance], data: Data) -> list[Lack]:
-    test = _unseen(utterances)
-    return lacking_speakers(cells_of(utterances, data), cells_of(test, data), [u.speaker for u in test]) if test else []
-
-
-def confirmable_limit(utterances: Sequence[Utterance], data: Data, measure: str, class_mix: str) -> float | None:
-    """The limit that would be confirmed half the time for a gapless model; None if none could be."""
-    if not (test := _unseen(utterances)) or lacks_of_the_test_split(utterances, data):
-        return None
-    cells, labels = cells_of(test, data), [utterance.label for utterance in test]
-    if too_many_counts(cells, len(set(labels))):
-        return None
-    return smallest_confirmable_gap(cells, labels, *_speakers_and_lines(test), measure, class_mix)
 
 
 def require_test_split(run: RunFolder) -> list[Utterance]:
@@ -203,7 +182,7 @@ class Evidence:
 
     @functools.cached_property
     def resampler(self) -> Resampler:
-        return Resampler(self.truth.cells, self.truth.label, *_speakers_and_lines(self.utterances))
+        return Resampler(self.truth.cells, self.truth.label, *speakers_and_lines(self.utterances))
 
     @property
     def languages(self) -> set[str]:

@@ -11,7 +11,7 @@ from raysearch.corpus.manifest import read_corpus, with_bands
 from raysearch.corpus.problems import Reading
 from raysearch.launch.inputs import TableSource
 from raysearch.progress import OnProgress, ignore
-from raysearch.results.evidence import confirmable_limit, lacks_of_the_test_split
+from raysearch.results.confirmable import confirmable_limit, lacks_of_the_test_split
 
 
 def check(

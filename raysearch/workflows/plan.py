@@ -13,7 +13,7 @@ from raysearch.launch.costs import nodes_at, steps_and_evaluations
 from raysearch.launch.inputs import SpecSource, spec_from
 from raysearch.launch.run_setup import checked_corpus, with_its_head
 from raysearch.progress import OnProgress, ignore
-from raysearch.results.evidence import confirmable_limit
+from raysearch.results.confirmable import confirmable_limit
 from raysearch.search.policy.capacity import concurrent_trials, worker_needs
 from raysearch.training.batches import Layout
 
