@@ -32,9 +32,11 @@ def _print_export(result: dict[str, Any]) -> None:
     say(f"Exported {result['checkpoint']} to {result['folder']}")
     for claim in result["confirmed"]:
         say(f"Confirmed on unseen data: {claim}.")
+    for claim in result["shown"]:
+        say(f"Shown on unseen data: {claim}.")
     for claim in result["not_confirmed"]:
         say(f"Warning: for this checkpoint, unseen data could not confirm that {claim}.")
-    if not result["confirmed"]:
+    if not result["confirmed"] and not result["shown"]:
         say("No claim about it is confirmed, and its model card says so.")
 
 
