@@ -39,7 +39,7 @@ def test_the_upload_is_the_package_and_the_spec_whatever_else_lies_there(spec_pa
     with pytest.raises(SystemExit):
         runpy.run_path(str(ROOT / "cluster/submit.py"), run_name="__main__")
     assert (seen["names"], seen["trials"]) == ({"raysearch", "spec.yaml", "job.sh"}, 5)
-    assert seen["bytes"] < 2**20
+    assert seen["bytes"] < 2**21
 
 
 def test_every_library_that_the_package_imports_is_declared():

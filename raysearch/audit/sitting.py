@@ -60,9 +60,8 @@ class Audit:
             manifest = synthesise_corpus(
                 cache_root() / f"demo-{VERSION}/probes", _PROBE_SEED, self.on_progress, _PROBE_SPEAKERS
             )
-        scored = rows_to_score(
-            manifest, split, self.model.spec.data if self.model else Data(), self.labels, self.on_progress
-        )
+        data, run = (self.model.spec.data, self.model.run) if self.model else (Data(), None)
+        scored = rows_to_score(manifest, split, data, self.labels, self.on_progress, run)
         self._scored = scored
         return scored
 
