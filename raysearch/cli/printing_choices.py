@@ -13,6 +13,7 @@ from raysearch.fairness.metrics import Observed
 from raysearch.results.evidence import Judged
 from raysearch.results.front import Point, each_model_once
 from raysearch.results.wording import (
+    BY_OTHER_SPEAKERS,
     GAP_NAMES,
     MIX_TEXTS,
     NEEDS_TRUST,
@@ -43,7 +44,7 @@ def print_groups(rows: Sequence[tuple[str, dict[str, Any]]], baseline: str = "ER
         own = [f"{g.wf1:.1f}" + (f" ({g.change.difference:+z.1f})" if g.change else "") for g in harm.groups.values()]
         recall = harm.recall_gap
         largest = f"{recall.gap:.1f}: {recall.label}, {recall.language}, {recall.behind} behind" if recall else "–"
-        cells.append((name, *own, (harm.behind or "–") + " *" * harm.behind_out_of_fold, largest))
+        cells.append((name, *own, (harm.behind or "–") + " *" * harm.behind_elsewhere, largest))
     if groups:
         mix = MIX_TEXTS[rows[0][1]["class_mix"]]
         print_table(
@@ -51,8 +52,8 @@ def print_groups(rows: Sequence[tuple[str, dict[str, Any]]], baseline: str = "ER
             ("", *groups, "Behind", "Largest recall gap"),
             cells,
         )
-    if any(harm.behind_out_of_fold for _, harm in harms):
-        say("* Dev alone cannot tell, so the training speakers count too, out of fold.")
+    if any(harm.behind_elsewhere for _, harm in harms):
+        say(f"* {BY_OTHER_SPEAKERS}")
 
 
 def _changes(versus: dict[str, Any], row: dict[str, Any]) -> str:

@@ -20,7 +20,7 @@ def print_verdict(result: dict[str, Any]) -> None:
         say(verdict.reason)
         return
     baseline = OTHER if verdict.other else "ERM"
-    for alert in (alert for harm in verdict.figures.harms for alert in harm.alerts):
+    for alert in sentences.cautions(verdict):
         say(f"Caution: {alert}")
     say(sentences.headline(verdict))
     if verdict.ladder:

@@ -67,7 +67,7 @@ def _of_verdict(verdict: Verdict, results: Results, group: str) -> Answer:
     own = verdict.figures
     last = {"choice" if own.checkpoint == results.choice.checkpoint else "candidate": own}
     return Answer(
-        cautions=[alert for harm in own.harms for alert in harm.alerts],
+        cautions=sentences.cautions(verdict),
         sentence=sentences.headline(verdict),
         is_finding=bool(verdict.shown),
         place=sentences.place_of(verdict),

@@ -5,7 +5,8 @@ from dataclasses import asdict, replace
 from raysearch import user_code
 from raysearch.results.evidence import Evidence, judged_front
 from raysearch.results.front import Front
-from raysearch.results.rule import Rule, Selection, select
+from raysearch.results.rule import Rule
+from raysearch.results.selection import Selection, select
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Choice
 

@@ -131,6 +131,7 @@ class Evidence:
         labels = [utterance.label for utterance in self.utterances]
         self.truth = Outcomes.of(cells_of(self.utterances, spec.data), labels, labels, self.class_mix)
         self.wider: Wider | None = None
+        self.behind_on_dev: dict[str, str] = {}  # by checkpoint. Another split overrules that only beyond noise
         self.estimate = functools.lru_cache(maxsize=8)(self._estimate)
 
     @classmethod
@@ -209,10 +210,12 @@ class Evidence:
     def harm(self, checkpoint: str, baseline: str | None) -> Harm:
         other = self.estimate(baseline) if baseline else None
         harm = harm_of(self.estimate(checkpoint), other, OTHER if baseline == OTHER else "ERM")
-        if self.wider and harm.behind and (head := self.wider.head_like(checkpoint)):
+        behind = self.behind_on_dev.get(checkpoint)
+        if self.wider and (head := self.wider.head_like(checkpoint)):
             behind = group_behind(self.wider.evidence().outcomes(head))
-            if behind != harm.behind and behind in harm.groups and not self._is_below(checkpoint, harm.behind, behind):
-                return harm.model_copy(update={"behind": behind, "behind_out_of_fold": True})
+        is_other = harm.behind and behind != harm.behind and behind in harm.groups
+        if is_other and not self._is_below(checkpoint, str(harm.behind), str(behind)):
+            return harm.model_copy(update={"behind": behind, "behind_elsewhere": True})
         return harm
 
     def _is_below(self, checkpoint: str, group: str, other: str) -> bool:

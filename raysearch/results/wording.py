@@ -38,6 +38,7 @@ class _GapNames(dict[str, str]):
 
 GAP_NAMES = _GapNames()
 MIX_TEXTS = {"observed": "", "equal": ", at an equal class mix"}
+BY_OTHER_SPEAKERS = "This split alone cannot tell who is behind, so that is taken from the run's other speakers."
 NEEDS_TRUST = (
     "The gap is measured by code that this run names, which was not imported. So the gaps are as they were recorded, "
     "with no intervals and no noise floor. If you trust that code, add --trust-code."
@@ -82,7 +83,7 @@ def noise_text(p_value: float, bounds: list[float] | None) -> str:
         return "beyond noise" if p_value < 1 - LEVEL else "within noise"
     if bounds[1] <= SMALL_GAP:
         return f"within noise, and shown to be small (at most {bounds[1]:.1f})"
-    return f"within noise, but there is too little data to say that it is small (it may be up to {bounds[1]:.1f})"
+    return f"within noise, but there is too little data to say that it is small: it may be up to {bounds[1]:.1f}"
 
 
 def observed_text(observed: Observed) -> str:
@@ -121,7 +122,7 @@ def confirmable_text(limit: float | None, gap_name: str, lacks: Sequence[Lack] =
 
 
 def behind_text(harm: Harm) -> str:
-    why = " Dev alone cannot tell, so the training speakers count too, out of fold." * harm.behind_out_of_fold
+    why = f" {BY_OTHER_SPEAKERS}" * harm.behind_elsewhere
     return f"At an equal class mix, the group behind is {harm.behind}.{why}"
 
 

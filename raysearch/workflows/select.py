@@ -12,7 +12,7 @@ from raysearch.results.evidence import Assessed
 from raysearch.results.front import Front
 from raysearch.results.results import Results
 from raysearch.results.rule import Rule
-from raysearch.results.rule import select as by_rule
+from raysearch.results.selection import select as by_rule
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 

@@ -138,3 +138,23 @@ def test_the_training_speakers_decide_only_what_dev_cannot(tmp_path, on_dev, beh
     assert workflows.front(tmp_path)["erm"]["harm"]["behind"] == behind
     verdict = workflows.confirm(tmp_path)
     assert (verdict["subject"], f"behind ({behind})" in verdict["claim"]) == ("head", True)
+
+
+@pytest.mark.parametrize(("on_test", "behind"), [((0.73, 0.67), "female"), ((0.85, 0.55), "male")])
+def test_the_test_split_names_another_group_than_dev_only_beyond_noise(tmp_path, on_test, behind):
+    fake = FakeRun(tmp_path, size=960)
+    fake.add_trial([UNFAIR], on_test=on_test)
+    fake.add_trial([(0.82, 0.82)], fixed(0.3))
+    harm = workflows.confirm(tmp_path, checkpoint="t001-e01")["erm"]["harm"]
+    assert (harm["groups"]["male"]["wf1"] < harm["groups"]["female"]["wf1"], harm["behind"]) == (True, behind)
+
+
+def test_a_smaller_gap_that_costs_the_group_behind_is_not_chosen_and_is_said_first(tmp_path):
+    fake = FakeRun(tmp_path, 4800, {"search.select": "no_cost", "search.gap": "mean_recall_gap"})
+    fake.add_trial([([0.95, 0.3, 0.95, 0.3], [0.4, 0.95, 0.4, 0.95])])
+    fake.add_trial([(0.52, 0.84)], fixed(0.3))
+    erm, other = Results(fake.run).front.rows
+    assert other.score > erm.score and other.gap < erm.gap
+    assert workflows.select(tmp_path)["reason"].startswith("t000-e01 is ERM, since the mean recall gap closes only by")
+    reason = workflows.confirm(tmp_path, checkpoint=other.name)["reason"]
+    assert reason.startswith("The mean recall gap closes only by levelling down: the group behind (female)")

@@ -10,7 +10,8 @@ from raysearch.results.claims.verdicts import Verdict
 from raysearch.results.evidence import OTHER, Evidence
 from raysearch.results.front import Point, name_of
 from raysearch.results.results import Results
-from raysearch.results.rule import Rule, erm_for, select
+from raysearch.results.rule import Rule, erm_for
+from raysearch.results.selection import select
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.held_out import SplitUse
@@ -61,8 +62,9 @@ class Question:
         if not self.is_against_other and (against_erm or rule.needs_erm) and is_erm_unfinished(run):
             return "ERM has not finished training, so it may yet become better. Let the search go on first."
         if row and against_erm and row.name == claim.baseline:
-            why = f" {results.choice.reason}" * (row.name == results.choice.checkpoint)
-            return f"{row.name} is ERM itself.{why} --max-gap X tests its {rule.gap_name}."
+            is_kept = results.choice.reason.startswith(f"{row.name} is ERM")
+            why = results.choice.reason if is_kept else f"{row.name} is ERM itself."
+            return f"{why} --max-gap X tests its {rule.gap_name}."
         if row:
             return [row]
         if not (meeting := testing.meets_on_dev(front, rule)):

@@ -23,7 +23,24 @@ def place_of(verdict: Verdict) -> str:
 
 
 def levelling_down(verdict: Verdict) -> list[str]:
-    return [harm.alerts[0] for harm in verdict.figures.harms if harm.levelled_down]
+    """A gap that closed without lifting the group behind."""
+    found = [harm.alerts[0] for harm in verdict.figures.harms if harm.levelled_down]
+    baseline, versus = verdict.other or verdict.erm, verdict.versus_other or verdict.versus_erm or {}
+    if found or verdict.rule.each or not (baseline and baseline.harm and verdict.harm and "gap" in versus):
+        return found
+    group = verdict.harm.groups.get(behind := str(baseline.harm.behind))
+    if versus["gap"].difference < 0 and group and group.change and group.change.difference <= 0:
+        return [
+            f"The {verdict.rule.gap_name} closes only by levelling down: the group behind ({behind}) gains nothing, "
+            f"as its W-F1 changes by {group.change.difference:+z.1f}."
+        ]
+    return []
+
+
+def cautions(verdict: Verdict) -> list[str]:
+    """What is said before the headline."""
+    alerts = [alert for harm in verdict.figures.harms for alert in harm.alerts]
+    return list(dict.fromkeys([*levelling_down(verdict), *alerts]))
 
 
 def headline(verdict: Verdict) -> str:
@@ -57,7 +74,7 @@ def outlook(verdict: Verdict) -> str | None:
     if verdict.figures.passed or verdict.void:
         return None
     if (factor := verdict.data_factor) is None:
-        return "The test figure itself misses the limit, so more speakers are unlikely to help."
+        return "The test figure itself misses the limit, so no number of speakers follows from it."
     if factor > HOPELESS:
         return "The test figure is so close to the limit that no likely amount of data would settle it."
     text = f"If its figures stayed as measured, about {factor:.1f} times the test data would give it an even chance."
