@@ -81,7 +81,11 @@ def _of_dev(chosen: Point, results: Results, group: str) -> Answer:
     front = results.front
     plain = front.baseline(chosen)
     rows = {"erm": plain, "head": front.reference("head"), "choice": chosen}
-    models = {key: figures_on(results.dev, row.name, name_of(plain)) for key, row in rows.items() if row}
+    models = {  # a measure that may not be imported has only its record
+        key: figures_on(results.dev, row.name, name_of(plain)).model_copy(update={"gap": row.gap})
+        for key, row in rows.items()
+        if row
+    }
     own, gap = models["choice"], GAP_NAMES[front.measure]
     if plain and plain.name == chosen.name:
         sentence = f"The search found nothing fairer that it could stand by, and keeps plain training ({chosen.name})."

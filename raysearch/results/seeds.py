@@ -17,8 +17,8 @@ class Figures(Record):
     checkpoint: str
     wf1: float
     score: float
-    avg_gap: float
-    gap: float
+    avg_gap: float | None
+    gap: float | None
 
 
 class SeedRun(Record):

@@ -77,7 +77,7 @@ class HeadFitter:
         dev: Sequence[Utterance],
         labels: Sequence[str],
         spec: Spec,
-        decays: Sequence[float] = DECAYS,
+        decays: Sequence[float] = (),
     ) -> None:
         if (share := MAX_BYTES / (len(train) * clip_features(cache, train[:1]).nbytes)) < 1:
             train = [train[row] for row in np.random.default_rng(0).permutation(len(train))[: int(share * len(train))]]
@@ -132,7 +132,7 @@ class HeadFitter:
             return loss, np.concatenate([gradient.ravel(), errors.sum(axis=0)])
 
         flat, heads = np.zeros(size * (features.shape[1] + 1)), []
-        for decay in np.multiply(self._decays, features.shape[1] / len(features)):
+        for decay in np.multiply(self._decays or DECAYS, features.shape[1] / len(features)):
             found = minimize(loss_and_gradient, flat, (decay,), "L-BFGS-B", jac=True, options={"maxiter": ITERATIONS})
             flat = found.x
             weight, bias = flat[:-size].reshape(size, -1), flat[-size:].astype(np.float32)

@@ -51,7 +51,7 @@ def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manife
     ).json
     assert [row["prediction"] for row in read_csv(tmp_path / "p.csv")] == [row["prediction"] for row in recorded]
     figures = cli("metrics", tmp_path / "p.csv", "--intervals", "--json").json
-    assert (figures | {"notes": []}).items() <= result.items()
+    assert figures.pop("each") == {} and (figures | {"notes": []}).items() <= result.items()
     assert "Noise floor" in cli("metrics", tmp_path / "p.csv", "--intervals").out
 
     rows = [row for row in read_csv(manifest) if row["split"] == "dev"][:8]

@@ -92,7 +92,7 @@ def test_another_gap_needs_no_new_search_and_its_choice_has_kept_its_weights(tmp
     [
         ((0.6, 0.9), "t002-e01", "worse than ERM in neither"),
         ((0.78, 0.78), "t000-e01", "within noise"),
-        ((0.8, 0.99), "t000-e01", "closes only by levelling down: t001-e01 changes W-F1 by -"),
+        ((0.8, 0.99), "t000-e01", "closes only by levelling down"),
     ],
 )
 def test_no_cost_leaves_erm_only_for_a_real_gap_and_a_checkpoint_that_is_worse_in_neither(

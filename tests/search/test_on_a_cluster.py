@@ -157,7 +157,6 @@ def test_wandb_gets_every_trial(cluster, tiny, spec_path, tmp_path):
 @pytest.fixture(scope="module")
 def troubles(cluster, tmp_path_factory):
     settings = {"search.trials": 12, "train.epochs": 3, "train.warmup_steps": 50, "resources.hang_minutes": 0.05}
-    settings["search.callbacks"] = {"tests.search.troubled.FailingLogger": {}}
     run = FakeRun(tmp_path_factory.mktemp("troubles"), 160, settings).run
     return run, succeeded(cluster.run(sys.executable, "-m", troubled.__name__, cluster.address, run.location))
 

@@ -44,6 +44,8 @@ if __name__ == "__main__":
     from tests.search import troubled  # under this name, the actors can import it
 
     run = RunFolder.open(sys.argv[2])
+    logged = run.info.spec.with_settings({"search.callbacks": {"tests.search.troubled.FailingLogger": {}}})
+    run.write_info(run.info.model_copy(update={"spec": logged}))
     run.derived.write_study = run.derived.write_curve = mock.Mock(side_effect=ValueError("it is broken"))
     with run.derived.log_file() as log, ray_cluster(sys.argv[1], run.info.spec.resources):
         run_trials(run, [], log, print, ignore, ignore, troubled.TroubledTrial)
