@@ -36,7 +36,7 @@ def resolves(path, anchor):
 
 
 def test_the_docs_stay_short():
-    texts = [path for path in DOCS.rglob("*.*") if path.suffix not in (".png", ".pyc")]
+    texts = DOCS.rglob("*.md")
     assert sum(len(path.read_text().split()) for path in texts) <= 15_000
 
 

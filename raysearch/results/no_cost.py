@@ -50,8 +50,17 @@ class NoCost:
         return True
 
     def _is_no_worse(self, row: Point) -> bool:
-        is_better = row.score >= self._erm.score and self._rule.is_fairer(row, self._erm)
+        is_better = row.score >= self._erm.score and self._is_fairer(row)
         return is_better and self._spares_those_behind(row.name, self._erm.name, self._dev)
+
+    def _is_fairer(self, row: Point) -> bool:
+        """Of several gaps, those that the training did not touch move by chance. So only their sum must shrink."""
+        erm, worst = self._erm, self._rule.worst_language
+        if not (row.each_gap and erm.each_gap):
+            return self._rule.is_fairer(row, erm)
+        gaps = (part.estimate(row.name).minus(part.estimate(erm.name)).get("gap") for part in self._dev.each.values())
+        is_smaller = sum(row.each_gap[worst]) < sum(erm.each_gap[worst])
+        return is_smaller and not any(gap and gap.interval[0] > 0 for gap in gaps)
 
     def _beats(self, row: Point, head: Point) -> bool:
         """Beyond noise, in the score or a gap. Of many that are only as good as the head, some would seem better."""

@@ -51,7 +51,8 @@ class Rule:
 
     @property
     def gap_name(self) -> str:
-        attributes = f" by {' and by '.join(map(column_of, self.each))}" if self.each else ""
+        *first, last = map(column_of, self.each or [""])
+        attributes = f" by each of {', '.join(first)} and {last}" if first else last and f" by {last}"
         return "worst-language " * self.worst_language + GAP_NAMES[self.measure] + attributes
 
     @property
