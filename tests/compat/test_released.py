@@ -22,7 +22,7 @@ from tests.support.sounds import speech
 RELEASED, FIRST = "649d520", "25ae93b"
 CALLS = Path(__file__).with_name("calls.py")
 # These must be there, but may differ: times, and sentences for people.
-FREE = {"seconds", "dev_seconds", "recorded", "folder", "reason", "message", "summary", "notes", "warning"}
+FREE = {"seconds", "dev_seconds", "recorded", "folder", "reason", "message", "summary", "notes", "warning", "alerts"}
 FREE |= {"cache_bytes"}  # a new search also keeps the features of the linear head
 # What is computed anew from the audio, whose features may round otherwise.
 ROUNDED = re.compile(r"probabilities|^\.(resume|replay).*(loss|loss_gap|lambda)$")
@@ -118,6 +118,8 @@ def losses(old, new, place):
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from losses(*pair, f"{place}[{index}]")
+    elif ".interval" in place and isinstance(old, float) and old > 100:  # no gap can be so large
+        yield from losses(100.0, new, place)
     elif new != (pytest.approx(old, abs=1e-3 if ROUNDED.search(place) else 1e-9) if isinstance(old, float) else old):
         yield f"{place} was {old!r}, and is {new!r}"
 

@@ -133,7 +133,7 @@ def test_a_job_confirms_on_a_node_that_has_the_model_with_the_users_own_code(clu
     flags = as_flags(tiny(model__backbone="mine:Mine", train__epochs=1))
     succeeded(cluster.run(*RAYSEARCH, "train", "cpu", "--out", tmp_path / "run", *flags, cwd=project))
     (tmp_path / "loads").unlink()
-    confirm = ["confirm", "--max-gap=90", "--checkpoint=t000-e01", "--json"]
+    confirm = ["confirm", "--max-gap=90", "--checkpoint=t000-e01", "--trust-code", "--json"]
     here = shutil.copytree(tmp_path / "run", tmp_path / "here")
     submit = [*RAY, "job", "submit", f"--address={cluster.dashboard}", f"--working-dir={project}", "--"]
     with cluster.node(2, without=[models["composed"]["model.lm"]]), cluster.node(3, WHERE="node 3"):
