@@ -118,8 +118,8 @@ def losses(old, new, place):
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from losses(*pair, f"{place}[{index}]")
-    elif ".interval" in place and isinstance(old, float) and old > 100:  # no gap can be so large
-        yield from losses(100.0, new, place)
+    elif ".interval" in place and new == 100 and isinstance(old, float) and old > 100:
+        return  # an interval now ends where its measure's range does
     elif new != (pytest.approx(old, abs=1e-3 if ROUNDED.search(place) else 1e-9) if isinstance(old, float) else old):
         yield f"{place} was {old!r}, and is {new!r}"
 
