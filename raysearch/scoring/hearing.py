@@ -65,7 +65,7 @@ class Hearing:
         """With its use, unless nothing was tested."""
         run, asked, front = self._run, self._asked, self._question.results.front
         earlier = run.test.uses_of(self._clips)
-        repeats = [use for use in earlier if is_repeat(asked, use, run)]
+        repeats = [use for use in earlier if is_repeat(asked, use)]
         for use in repeats:
             if (stored := as_it_stands(use, run)).tested:
                 self._say("This claim has been tested on these clips, so here is the stored verdict.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from raysearch.errors import UserError
 from raysearch.results.claims import testing
 from raysearch.results.claims.claim import Claim, groups_behind
-from raysearch.results.claims.standing import as_it_stands, is_erm_unfinished
+from raysearch.results.claims.standing import is_erm_unfinished
 from raysearch.results.claims.verdicts import Verdict
 from raysearch.results.evidence import OTHER, Evidence
 from raysearch.results.front import Point, name_of
@@ -78,10 +78,10 @@ class Question:
         return testing.in_testing_order(usable if usable and not run.has_folds else meeting, claim, results.dev)
 
 
-def is_repeat(asked: Verdict, use: SplitUse, run: RunFolder) -> bool:
+def is_repeat(asked: Verdict, use: SplitUse) -> bool:
     """Whether that use was for the same claim. It may have been cut short, and then has tested nothing."""
     if use.command != "confirm" or not use.result:
         return False
-    old = as_it_stands(use, run)
+    old = Verdict.model_validate(use.result)
     is_alike = (old.rule, bool(old.ladder), old.inputs) == (asked.rule, bool(asked.ladder), asked.inputs)
     return is_alike and asked.asked_for in (old.asked_for, old.subject or old.asked_for)

@@ -1,5 +1,6 @@
 """What unseen data can speak for: which clips, speakers, groups, classes and languages. No prediction is read."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -80,6 +81,7 @@ class Scope:
     lost: Sequence[LostClip]
     repeated: int  # test clips whose audio has been heard before
 
+    @functools.cached_property
     def _coverages(self) -> list[_Coverage]:
         """The score is resampled by the run's own groups, so they count whichever attributes are judged."""
         parts = {tuple(part.spec.data.group): part for part in (self.test, *self.test.each.values())}
@@ -93,7 +95,7 @@ class Scope:
         return {group or "unknown group": (count, count + sizes[group]) for group, count in lost.items()}
 
     def obstacle(self, rule: Rule) -> str | None:
-        found = [text for coverage in self._coverages() for text in coverage.obstacles(rule)]
+        found = [text for coverage in self._coverages for text in coverage.obstacles(rule)]
         heavy = {group: own for group, own in self._lost(True).items() if own[0] > MAX_LOST * own[1]}
         if heavy:
             found.append(
@@ -104,7 +106,7 @@ class Scope:
 
     @property
     def lacks(self) -> list[Lack]:
-        return [lack for coverage in self._coverages() for lack in coverage.lacks]
+        return [lack for coverage in self._coverages for lack in coverage.lacks]
 
     def losses(self) -> list[str]:
         return [f"{len(self.lost)} test clip(s) could not be used ({_tally(self._lost(False))})."] * bool(self.lost)
@@ -120,7 +122,7 @@ class Scope:
             caveats.append(
                 f"{len(shared)} test speaker(s) are also in train or dev, so this may not hold for new voices."
             )
-        caveats += [text for coverage in self._coverages() if coverage.covered for text in coverage.caveats()]
+        caveats += [text for coverage in self._coverages if coverage.covered for text in coverage.caveats()]
         return {"caveats": list(dict.fromkeys(caveats)), "left_out": self.repeated, "shared_speakers": shared}
 
 
