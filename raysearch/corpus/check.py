@@ -167,7 +167,7 @@ def _advice(unusable: Sequence[Clip]) -> str:
     if fault == "pointer":
         return f"Each is {detail}."
     if fault == "missing":
-        return f"Beside the first, {detail}." if detail.startswith("there is") else _PATHS
+        return f"As to the first: {detail}. {_PATHS}" if detail else _PATHS
     return _TIMES if fault == "outside" else "The notes of `raysearch check` give each cause."
 
 

@@ -13,6 +13,7 @@ from pydantic import Field
 from raysearch.corpus.utterances import from_arrow, in_split
 from raysearch.errors import UserError
 from raysearch.remote import is_address
+from raysearch.runs import upgrade
 from raysearch.runs.records import RunInfo, read_record
 from raysearch.runs.store import Store
 from raysearch.schema import Record
@@ -59,9 +60,9 @@ class HeldOut:
 
     def lost(self) -> list[LostClip]:
         """The test clips that the data check left out."""
-        rows = csv.DictReader(io.StringIO(self._store.read("left_out.csv").decode("utf-8-sig")))
-        column = "gender" if self._info.spec.data.group == ["gender"] else "group"
-        found = ((row.get(column), row["fault"]) for row in rows if row["split"] == "test")
+        stored = csv.DictReader(io.StringIO(self._store.read("left_out.csv").decode("utf-8-sig")))
+        rows = (upgrade.left_out_row(row, self._info.spec.data) for row in stored)
+        found = ((row["group"], row["fault"]) for row in rows if row["split"] == "test")
         return [LostClip(group and from_text_cell(group), fault) for group, fault in found]
 
     def _uses_of_origins(self) -> Iterator[tuple[str, SplitUse]]:

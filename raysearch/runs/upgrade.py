@@ -16,6 +16,7 @@ from raysearch.corpus import vocabulary
 from raysearch.corpus.manifest import read_manifest
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.spellings import sameness
+from raysearch.errors import some
 from raysearch.runs.store import Store
 
 RUN_FORMAT = 2
@@ -33,7 +34,7 @@ def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] |
     if name.endswith("/record.json"):
         return {"plain": content.get("lambda") == 0 and content.get("mode") in ("fixed", "adaptive")} | content
     if name.startswith("test-uses/"):
-        return _with_scores(content)
+        return _with_scores(_without_speakers(content))
     if name == "selection.json" and "how" not in content:
         return _choice(store, content)
     return content
@@ -53,6 +54,20 @@ def _with_scores(tree: Any) -> Any:
         return tree
     score = {"score": tree["wf1"]} if {"checkpoint", "wf1"} <= tree.keys() else {}
     return score | {key: _with_scores(value) for key, value in tree.items()}
+
+
+def _without_speakers(use: dict[str, Any]) -> dict[str, Any]:
+    """A caveat of format 1 names the speakers that the splits share, and caveats reach the model card."""
+    if not ((verdict := use.get("result")) and (shared := verdict.get("shared_speakers"))):
+        return use
+    return use | {
+        "result": verdict | {"caveats": [own.replace(f" ({some(shared)})", "") for own in verdict["caveats"]]}
+    }
+
+
+def left_out_row(row: dict[str, str], data: Data) -> dict[str, Any]:
+    """Of left_out.csv. Format 1 has no group there, so that is known only where it is the gender."""
+    return {"group": row.get("gender") if data.group == ["gender"] else None} | row
 
 
 def _choice(store: Store, stored: dict[str, Any]) -> dict[str, Any] | None:

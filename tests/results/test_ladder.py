@@ -156,5 +156,8 @@ def test_a_smaller_gap_that_costs_the_group_behind_is_not_chosen_and_is_said_fir
     erm, other = Results(fake.run).front.rows
     assert other.score > erm.score and other.gap < erm.gap
     assert workflows.select(tmp_path)["reason"].startswith("t000-e01 is ERM, since the mean recall gap closes only by")
+    assert "was not used: t000-e01 is ERM, since" in workflows.confirm(tmp_path)["reason"]
     reason = workflows.confirm(tmp_path, checkpoint=other.name)["reason"]
     assert reason.startswith("The mean recall gap closes only by levelling down: the group behind (female)")
+    workflows.select(tmp_path, max_wf1_drop=0)
+    assert "t000-e01 is ERM itself." in workflows.confirm(tmp_path, checkpoint=erm.name)["reason"]

@@ -1,7 +1,6 @@
 """Whether bounds that held are a finding. That can change after the test, so it is judged whenever one is read."""
 
 from raysearch.config.settings import role_of
-from raysearch.errors import some
 from raysearch.results.claims.sentences import reason_of
 from raysearch.results.claims.verdicts import Verdict
 from raysearch.results.front import Front
@@ -40,9 +39,8 @@ def as_it_stands(use: SplitUse, run: RunFolder) -> Verdict:
     if not verdict.tested:
         return verdict
     void = _void(verdict, use, run)
-    caveats = [text.replace(f" ({some(verdict.shared_speakers)})", "") for text in verdict.caveats]
     warning = _REPEAT.format(verdict.test_uses - 1) if verdict.exploratory else None
-    verdict = verdict.model_copy(update={"void": void, "warning": warning, "caveats": caveats})
+    verdict = verdict.model_copy(update={"void": void, "warning": warning})
     if void or verdict.exploratory:
         verdict = verdict.model_copy(update={"confirmed": False, "checkpoint": None})
     return verdict.model_copy(update={"reason": reason_of(verdict)})

@@ -1,0 +1,34 @@
+"""Records of format 1 that the runs of `make test-compat` do not have."""
+
+import pytest
+
+from raysearch import workflows
+from raysearch.results.results import Results
+from tests.support.fake_runs import FakeRun
+
+
+def test_a_stored_caveat_loses_the_names_of_speakers(tmp_path):
+    def leak(utterances):
+        utterances[-1].speaker = utterances[0].speaker
+
+    fake = FakeRun(tmp_path, 960, edit=leak)
+    fake.add_trial([(0.7, 0.7)])
+    today = workflows.confirm(tmp_path, max_gap=50)
+    (use,) = fake.run.test.uses()
+    named = "1 test speaker(s) are also in train or dev (dev0), so this may not hold for new voices."
+    fake.run.test.record(use, use.result | {"caveats": [named], "reason": named})
+    (verdict,) = Results.open(tmp_path).claims
+    assert (verdict.caveats, verdict.reason) == (today["caveats"], today["reason"])
+    assert "dev0" not in verdict.reason and "new voices" in verdict.reason
+
+
+@pytest.mark.parametrize(("column", "group"), [("gender", "male"), ("speaker", None)])
+def test_a_lost_clip_has_its_group_only_where_that_is_the_gender(tmp_path, column, group):
+    run = FakeRun(tmp_path, 96, {"data.group": [column]}).run
+    rows = [
+        "id,audio,split,language,gender,fault,detail",
+        "a,a.wav,test,de,male,corrupt,",
+        "b,b.wav,dev,de,male,empty,",
+    ]
+    run.store.write("left_out.csv", "\n".join(rows).encode())
+    assert run.test.lost() == [(group, "corrupt")]
