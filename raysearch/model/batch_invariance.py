@@ -18,7 +18,11 @@ _BY_CLIP = "raysearch_by_clip"
 class _Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, rows: int) -> None:
         super().__init__()
-        self._rows, self._product = rows, frozen_product(weight.detach(), None if bias is None else bias.detach(), rows)
+        self._rows, self._linear = rows, frozen_product(weight.detach(), None if bias is None else bias.detach(), rows)
+        self.activation: nn.Module = nn.Identity()
+
+    def _product(self, block: Tensor) -> Tensor:
+        return self.activation(self._linear(block))
 
     def forward(self, states: Tensor) -> Tensor:
         *blocks, last = states.flatten(0, -2).split(self._rows)
@@ -69,3 +73,6 @@ def make_batch_invariant(encoder: Any, rows: int) -> None:
                 setattr(module, name, _Linear(layer.weight, layer.bias, rows))
             elif isinstance(layer, nn.Conv1d):
                 setattr(module, name, _Convolution(layer, rows))
+    # oneDNN keeps a kernel for each shape that GELU meets. These split the freed heap, so the process would grow.
+    for block in encoder.layers:
+        block.fc1.activation, block.activation_fn = block.activation_fn, nn.Identity()

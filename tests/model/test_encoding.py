@@ -31,6 +31,20 @@ def test_a_clips_features_are_the_same_to_the_bit_in_any_batch_and_on_any_thread
         np.testing.assert_allclose(alone[0], plain, atol=1e-4)
 
 
+def test_clips_of_new_lengths_bring_gelu_no_new_shapes_for_which_onednn_would_keep_kernels(models, monkeypatch):
+    shapes, gelu = set(), torch.nn.functional.gelu
+
+    def watched(states, **options):
+        shapes.update([states.shape] * states.is_contiguous())  # torch gives oneDNN no others
+        return gelu(states, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "gelu", watched)
+    encoder = FrozenEncoder(backbone_for(spec_with(models["composed"]).model), torch.device("cpu"))
+    for size in (8000, 16000, 24000):
+        encoder.encode([np.ones(size, dtype=np.float32)])
+    assert len(shapes) == 1
+
+
 def test_torchs_private_product_is_still_a_linear_map():
     weight, bias, rows = torch.randn(5, 8), torch.randn(5), torch.randn(4, 8)
     torch.testing.assert_close(frozen_product(weight, bias, 4)(rows), rows @ weight.T + bias)
