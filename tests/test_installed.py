@@ -30,4 +30,4 @@ def test_it_runs_a_shipped_spec_by_its_name(origin, tiny, tmp_path):
         assert shipped == str(tmp_path / "site/raysearch/search_spaces")
         search = ["search", "recommended-cpu", "--out=run", "--json", *as_flags(tiny(search__trials=3))]
         result = json.loads(python(tmp_path / "site/bin/raysearch", *search))
-    assert (result["done"], result["failed"], result["measure"]) == (3, [], "equal_opportunity")
+    assert (result["done"], result["failed"], result["measure"]) == (3, [], "mean_recall_gap")
