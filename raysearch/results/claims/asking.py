@@ -54,7 +54,7 @@ class Question:
         """In the order in which they are tested; or why there is none."""
         results, rule, row = self.results, claim.rule, self.row
         run, front, against_erm = results.run, results.front, rule.is_against_erm
-        choice, is_no_cost = results.choice, results.spec.search.select == "no_cost"
+        is_no_cost = results.spec.search.select == "no_cost"
         if row and front.is_collapsed(row):
             return (
                 f"{row.name} has collapsed: its dev {rule.score_name} of {row.score:.1f} is below {front.min_wf1:.1f}, "
@@ -63,6 +63,7 @@ class Question:
         if not self.is_against_other and (against_erm or rule.needs_erm) and is_erm_unfinished(run):
             return "ERM has not finished training, so it may yet become better. Let the search go on first."
         if row and against_erm and row.name == claim.baseline:
+            choice = results.choice
             is_kept = is_no_cost and (choice.checkpoint, choice.how) == (row.name, "default")  # its reason says why
             why = choice.reason if is_kept else f"{row.name} is ERM itself."
             return f"{why} --max-gap X tests its {rule.gap_name}."
@@ -72,7 +73,7 @@ class Question:
             none = f"None has a smaller {rule.gap_name} within those limits."
             closest = none if against_erm else select(front, results.dev, rule).reason
             return f"no checkpoint meets the claim even on dev. {closest}"
-        standing = [own for own in meeting if own.name == choice.checkpoint]
+        standing = [own for own in meeting if own.name == results.choice.checkpoint]
         if standing and against_erm and is_no_cost:  # it was chosen for such a claim
             return standing
         usable = [own for own in meeting if run.has_adapter(own.name) or run.test.predictions(own.name) is not None]
