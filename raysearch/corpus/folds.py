@@ -15,6 +15,11 @@ SCORED = "fold"  # the split of the fold that is left out
 STEERING_EVERY = 10
 
 
+def fold_numbers(utterances: Sequence[Utterance]) -> list[int]:
+    """Empty without cross-validation."""
+    return sorted({utterance.fold for utterance in utterances} - {0})
+
+
 def _cell(utterance: Utterance, data: Data) -> tuple[str, str]:
     return utterance.key(data.stratum), utterance.key(data.group)
 

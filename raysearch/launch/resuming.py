@@ -44,7 +44,7 @@ def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
     """Returns the place of each utterance's audio that is no longer where the run has it."""
     if run.info.kind != kind:
         raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
-    run.info.require_trainable()
+    upgrade.require_trainable(run.info.mixed_groups)
     before, now = run.info.spec.values(), spec.values()
     fixed = [key for key in now if not key.startswith(("code", *_FREE, *_PLACES))]
     if changes := [line for key in fixed for line in _differences(key, before.get(key, now[key]), now[key])]:

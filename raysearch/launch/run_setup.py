@@ -99,11 +99,8 @@ def with_its_head(spec: Spec, stored: Spec | None = None) -> Spec:
     wanted = spec.model.linear_head
     if "alone" in _varied(spec, "model.linear_head"):
         raise UserError("model.linear_head is alone. Every search has the head alone, as its checkpoint `head`.")
-    if stored is None:
-        wanted = wanted or ("start" if spec.model.backbone in ON_ANY_ENCODER else "reference")
-    elif wanted is None or (wanted, stored.model.linear_head) == ("reference", None):
-        wanted = stored.model.linear_head
-    return spec.with_settings({"model.linear_head": wanted})
+    usual = "start" if spec.model.backbone in ON_ANY_ENCODER else "reference"
+    return spec.with_settings({"model.linear_head": wanted or (stored.model.linear_head if stored else usual)})
 
 
 def prepared(
@@ -150,7 +147,7 @@ def started_run(
     """The run folder, new or resumed, and held against other writers. A refused start leaves nothing."""
     run = run_folder_at(out)
     if run.exists():
-        spec = upgrade.with_stored_lists(with_its_head(spec, run.info.spec), run.info.spec)
+        spec = upgrade.as_it_began(with_its_head(spec, run.info.spec), run.info.spec)
         places = require_same_run(run, spec, kind)
         with hold_lease(run.store):
             say(f"Resuming {run.location}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self, final
 
 import numpy as np
-from pydantic import Field, computed_field, model_validator
+from pydantic import Field, computed_field
 
 from raysearch.fairness.metrics import Observed
 from raysearch.objectives.skew import SkewSettings
@@ -37,12 +37,6 @@ class Evaluation(Record):
     loss_gap: float | None
     dev_loss: float
     train_loss: float
-
-    @model_validator(mode="before")
-    @classmethod
-    def _unweighed_is_observed(cls, fields: Any) -> Any:
-        is_plain = isinstance(fields, dict) and fields.get("class_mix", "observed") == "observed"
-        return {"observed": {name: fields.get(name) for name in Observed.model_fields}} | fields if is_plain else fields
 
     @computed_field  # type: ignore[prop-decorator]
     @property

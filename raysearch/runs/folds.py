@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from raysearch.config.plan import Plan
 from raysearch.config.spec import Spec
-from raysearch.corpus.folds import REFIT, splits_for_fold
+from raysearch.corpus.folds import REFIT, fold_numbers, splits_for_fold
 from raysearch.corpus.utterances import Utterance, cells_of, judging
+from raysearch.runs import upgrade
 from raysearch.runs.figures import recorded_figures
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, RunInfo, Trial
@@ -35,7 +36,7 @@ class FoldRun(RunFolder):
 
     @functools.cached_property
     def utterances(self) -> list[Utterance]:
-        self._whole.info.require_trainable()
+        upgrade.require_trainable(self._whole.info.mixed_groups)
         return splits_for_fold(self._whole.utterances, self.fold, self.info.spec.data)
 
     @functools.cached_property
@@ -54,7 +55,7 @@ class FoldRun(RunFolder):
 
 def folds_of(run: RunFolder) -> list[FoldRun]:
     """Empty if the run is not cross-validated."""
-    return [FoldRun(run, fold) for fold in sorted({utterance.fold for utterance in run.utterances} - {0})]
+    return [FoldRun(run, fold) for fold in fold_numbers(run.utterances)]
 
 
 def pooled(run: RunFolder, folds: Sequence[FoldRun], name: str) -> tuple[Checkpoint, pa.Table]:

@@ -67,7 +67,7 @@ class HeldOut:
 
     def _uses_of_origins(self) -> Iterator[tuple[str, SplitUse]]:
         """Of the runs that this one started from, if they are still there and share test clips with it."""
-        for place in filter(None, (self._info.replay_of, *self._info.spec.search.warm_start)):
+        for place in filter(None, (self._info.replay_of, *self._info.learnt_from)):
             if self._store.local and is_address(place):
                 continue
             with contextlib.suppress(OSError, UserError):

@@ -35,14 +35,8 @@ class RunInfo(Record):
     mixed_groups: bool = False  # its folds were trained on other groups besides `data.train_group`
     synthetic: bool = False
     replay_of: str | None = None  # the run whose test split this one shares
+    learnt_from: list[str] = []  # runs whose trials its sampler was told of
     created: float = Field(default_factory=time.time)
-
-    def require_trainable(self) -> None:
-        if self.mixed_groups:
-            raise UserError(
-                "An earlier release trained this run's folds on every group, in spite of data.train_group. "
-                "What is trained now could not be compared with them, so start the search again in another folder."
-            )
 
     def new_trial(self, number: int, settings: Settings) -> "Trial":
         # Under another seed, a reference is still one.

@@ -16,7 +16,7 @@ from raysearch.corpus import vocabulary
 from raysearch.corpus.manifest import read_manifest
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.spellings import sameness
-from raysearch.errors import some
+from raysearch.errors import UserError, some
 from raysearch.runs.store import Store
 
 RUN_FORMAT = 2
@@ -28,16 +28,31 @@ READER = 3
 def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] | None:
     """The JSON of that file, as this release would have written it. None if it would have written none."""
     if name == "run.json":
-        data = content["spec"].get("data", {})
-        is_mixed = bool(data.get("folds") and data.get("train_group")) and content.get("kind") != "train"
-        return {"reader": 1, "mixed_groups": is_mixed} | without_callbacks(content) | {"format": RUN_FORMAT}
+        return _run_info(content)
     if name.endswith("/record.json"):
-        return {"plain": content.get("lambda") == 0 and content.get("mode") in ("fixed", "adaptive")} | content
+        is_plain = content.get("lambda") == 0 and content.get("mode") in ("fixed", "adaptive")
+        return {"plain": is_plain, "observed": {key: content.get(key) for key in ("wf1", "avg_gap")}} | content
     if name.startswith("test-uses/"):
         return _with_scores(_without_speakers(content))
     if name == "selection.json" and "how" not in content:
         return _choice(store, content)
     return content
+
+
+def _run_info(stored: dict[str, Any]) -> dict[str, Any]:
+    """In format 1, `search.warm_start` acted, and folds passed over `data.train_group`."""
+    data, search = (stored["spec"].get(section, {}) for section in ("data", "search"))
+    is_mixed = bool(data.get("folds") and data.get("train_group")) and stored.get("kind") != "train"
+    facts = {"reader": 1, "mixed_groups": is_mixed, "learnt_from": search.get("warm_start", [])}
+    return facts | without_callbacks(stored) | {"format": RUN_FORMAT}
+
+
+def require_trainable(mixed_groups: bool) -> None:
+    if mixed_groups:
+        raise UserError(
+            "An earlier release trained this run's folds on every group, in spite of data.train_group. "
+            "What is trained now could not be compared with them, so start the search again in another folder."
+        )
 
 
 def without_callbacks(info: dict[str, Any]) -> dict[str, Any]:
@@ -96,8 +111,10 @@ def model_in_a_sharing_key(model: Model) -> dict[str, Any]:
     return first | {f"later {key}": value for key, value in changed.items() if value}
 
 
-def with_stored_lists(spec: Spec, stored: Spec) -> Spec:
-    """A run of format 1 keeps the pinned keys in its `search.include`, and the idle keys in its space."""
+def as_it_began(spec: Spec, stored: Spec) -> Spec:
+    """A run of format 1 has no heads, and keeps the pinned keys in its `search.include` and the idle in its space."""
+    if (spec.model.linear_head, stored.model.linear_head) == ("reference", None):
+        spec = spec.with_settings({"model.linear_head": None})
     pinned = set().union(*stored.search.include) - set().union(spec.space, *spec.search.include)
     include = [{key: value for key, value in own.items() if key not in pinned} for own in stored.search.include]
     if list(filter(None, include)) == list(filter(None, spec.search.include)):

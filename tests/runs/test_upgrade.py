@@ -32,3 +32,22 @@ def test_a_lost_clip_has_its_group_only_where_that_is_the_gender(tmp_path, colum
     ]
     run.store.write("left_out.csv", "\n".join(rows).encode())
     assert run.test.lost() == [(group, "corrupt")]
+
+
+def test_a_verdict_with_no_paired_differences_does_not_deny_its_erm(tmp_path):
+    fake = FakeRun(tmp_path, 960)
+    fake.add_trial([(0.7, 0.7)])
+    assert "Against ERM" in workflows.confirm(tmp_path, max_gap=50)["reason"]
+    (use,) = fake.run.test.uses()
+    fake.run.test.record(use, {key: value for key, value in use.result.items() if key != "versus_erm"})
+    (verdict,) = Results.open(tmp_path).claims
+    assert verdict.confirmed and verdict.erm and "no ERM" not in verdict.reason
+
+
+def test_a_checkpoint_from_before_the_class_mix_has_its_figures_as_observed(tmp_path):
+    fake = FakeRun(tmp_path, 96)
+    fake.add_trial([(0.6, 0.8)])
+    (today,), name = workflows.checkpoints(tmp_path), "checkpoints/t000-e01/record.json"
+    stored = fake.run.store.read_json(name)
+    fake.run.store.write_json(name, {key: stored[key] for key in stored.keys() - {"observed", "class_mix"}})
+    assert workflows.checkpoints(tmp_path) == [today] and today["observed"]["avg_gap"] > 0

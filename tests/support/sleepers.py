@@ -33,16 +33,18 @@ class Sleepers(WorkerGroup):
                 time.sleep(slept := train.warmup_steps / 1000 * random.uniform(0.5, 1.5))
                 if evaluation == 2 and not self.survives(run, link, order.trial):
                     return
+                wf1, gap = self.wf1(order.trial, random), random.gamma(4, 1.5)
                 gaps = ("avg_gap", "gap", "worst_language_gap", "worst_recall_gap", "loss_gap")
                 checkpoint = Checkpoint(
                     **dict.fromkeys(("evaluation", "epoch", "step"), evaluation),
-                    **dict.fromkeys(("wf1", "acc"), self.wf1(order.trial, random)),
-                    **dict.fromkeys(gaps, random.gamma(4, 1.5)),
+                    **dict.fromkeys(("wf1", "acc"), wf1),
+                    **dict.fromkeys(gaps, gap),
                     **dict.fromkeys(("lambda", "dev_loss", "train_loss", "dev_seconds"), 0),
                     trial=order.trial,
                     mode="fixed",
                     plain=True,
                     measure="avg_gap",
+                    observed={"wf1": wf1, "avg_gap": gap},
                     seconds=slept,
                     worker=str(os.getpid()),
                     stop="epochs" if evaluation == train.epochs else None,

@@ -86,14 +86,14 @@ def outlook(verdict: Verdict) -> str | None:
     return text + f"{new} `raysearch confirm --data NEW.csv` tests on it." * bool(sizes)
 
 
-def _cost(verdict: Verdict) -> str:
+def _cost(verdict: Verdict) -> str | None:
     if not (versus := verdict.versus_other or verdict.versus_erm):
-        return "The run has no ERM trial, so the cost against it is unknown."
+        return None if verdict.erm else "The run has no ERM trial, so the cost against it is unknown."
     gaps = {f" by {column_of(name)}": own.change for name, own in verdict.figures.each.items()} or {
         "": versus.get("gap")
     }
     changes = "".join(f" and the {GAP_NAMES[verdict.rule.measure]}{by} by {change(own)}" for by, own in gaps.items())
-    score = change(versus.get("score") or versus["wf1"])
+    score = change(versus["score"])
     return f"Against {OTHER if verdict.other else 'ERM'}, {verdict.rule.score_name} changes by {score}{changes}."
 
 

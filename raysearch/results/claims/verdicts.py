@@ -91,7 +91,7 @@ class Verdict(Record):
     @property
     def figures(self) -> Tested:
         """The subject's."""
-        return next(own for own in self.tested if self.subject in (own.checkpoint, None))
+        return next(own for own in self.tested if own.checkpoint == self.subject)
 
 
 def ladder_text(rungs: list[str]) -> str:
