@@ -10,7 +10,7 @@ from raysearch.corpus.clips import Clip, inspect_clips
 from raysearch.corpus.folds import assign_folds
 from raysearch.corpus.label_skew import LabelSkew, label_skew
 from raysearch.corpus.problems import Problem, Reading
-from raysearch.corpus.utterances import SPLITS, Utterance, cells_of, in_split, is_unseen
+from raysearch.corpus.utterances import SPLITS, Utterance, cells_of, in_split, unseen
 from raysearch.corpus.values.bands import bands_text
 from raysearch.corpus.values.checking import value_problems
 from raysearch.errors import UserError, some
@@ -182,9 +182,9 @@ def _label_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
             f"Every training utterance is {some(list(trained))}; two labels are needed.",
             fatal=True,
         )
-    if trained and (unseen := sorted({utterance.label for utterance in utterances} - trained)):
-        message = f"No training utterance has the label {some(unseen)}. See data.labels and data.label_map."
-        yield Problem("unseen_label", message, unseen)
+    if trained and (new := sorted({utterance.label for utterance in utterances} - trained)):
+        message = f"No training utterance has the label {some(new)}. See data.labels and data.label_map."
+        yield Problem("unseen_label", message, new)
 
 
 def _leaks(utterances: Sequence[Utterance]) -> Iterator[Problem]:
@@ -261,7 +261,7 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
 
 def _claim_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
     """What would otherwise be met only after the search."""
-    test = list(itertools.compress(in_split(utterances, "test"), is_unseen(utterances)))
+    test = unseen(utterances)
     classes = len({utterance.label for utterance in utterances})
     limits = (too_many_counts(cells_of(own, data), classes) for own in (in_split(utterances, "dev"), test) if own)
     if message := next(filter(None, limits), None):

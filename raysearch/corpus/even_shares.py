@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from raysearch.config.sections import Data
-from raysearch.corpus.folds import REFIT, splits_for_fold
+from raysearch.corpus.folds import REFIT, fold_numbers, splits_for_fold
 from raysearch.corpus.utterances import Utterance, cells_of, in_split
 from raysearch.fairness.cells import code
 from raysearch.objectives.skew import is_even
@@ -18,6 +18,6 @@ def has_even_shares(utterances: Sequence[Utterance], data: Data) -> bool:
         targets = code([utterance.label for utterance in train], labels)
         return bool(train) and is_even(cells_of(train, data).label_counts(targets, len(labels)))
 
-    if folds := {utterance.fold for utterance in utterances} - {0}:
+    if folds := fold_numbers(utterances):
         return all(in_train(splits_for_fold(utterances, fold, data)) for fold in (*folds, REFIT))
     return in_train(utterances)

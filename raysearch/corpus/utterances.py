@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -38,7 +39,7 @@ class Utterance:
     start: float = 0.0  # of its stretch of the recording, in seconds
     end: float | None = None  # once it is checked, `seconds` gives its length
     fold: int = 0  # from 1, where `data.folds` is set and the utterance is outside the test split
-    mix: Mix | int | None = None  # the one channel that it is, from 0, or an earlier release's downmix
+    mix: Mix | int | None = None  # the one channel that it is, from 0, or a downmix of its own
 
     @property
     def place(self) -> str:
@@ -88,6 +89,11 @@ def is_unseen(utterances: Sequence[Utterance]) -> list[bool]:
     """For each utterance of the test split: whether its audio is in neither train nor dev."""
     seen = {utterance.digest for utterance in utterances if utterance.split != "test"} - {""}
     return [utterance.digest not in seen for utterance in in_split(utterances, "test")]
+
+
+def unseen(utterances: Sequence[Utterance]) -> list[Utterance]:
+    """Those of the test split that can test a model."""
+    return list(itertools.compress(in_split(utterances, "test"), is_unseen(utterances)))
 
 
 def columns_of(utterances: Sequence[Utterance]) -> dict[str, list[str]]:

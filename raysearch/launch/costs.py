@@ -4,17 +4,17 @@ import math
 import os
 
 from raysearch.config.spec import Spec
-from raysearch.corpus.folds import splits_for_fold
+from raysearch.corpus.folds import fold_numbers, splits_for_fold
 from raysearch.corpus.utterances import Utterance, in_split
 from raysearch.extras import require_train_extra
 from raysearch.search.policy.capacity import Node
+from raysearch.search.runtime.address import cluster_address
 
 
 def steps_and_evaluations(spec: Spec, utterances: list[Utterance]) -> tuple[int, int]:
     """The most steps and evaluations that a trial can take, in all of its folds together."""
-    folds = sorted({utterance.fold for utterance in utterances} - {0})
     steps = evaluations = 0
-    for own in (splits_for_fold(utterances, fold, spec.data) for fold in folds) if folds else [utterances]:
+    for own in [splits_for_fold(utterances, fold, spec.data) for fold in fold_numbers(utterances)] or [utterances]:
         epoch = math.ceil(len(in_split(own, "train")) / spec.train.batch_size)
         steps += spec.train.epochs * epoch
         evaluations += math.ceil(spec.train.epochs * epoch / (spec.train.eval_every or epoch))
@@ -24,7 +24,7 @@ def steps_and_evaluations(spec: Spec, utterances: list[Utterance]) -> tuple[int,
 def nodes_at(spec: Spec, address: str | None) -> list[Node]:
     import torch
 
-    if (address or os.environ.get("RAY_ADDRESS") or "local") == "local":
+    if cluster_address(address) == "local":
         return [{"CPU": os.cpu_count() or 1, "GPU": torch.cuda.device_count()}]
     require_train_extra("ray")
     from raysearch.search.runtime.connection import live_nodes, ray_cluster

@@ -1,28 +1,23 @@
 """What a test split could confirm, said before any training."""
 
-import itertools
 from collections.abc import Sequence
 
 from raysearch.config.sections import Data
-from raysearch.corpus.utterances import Utterance, cells_of, in_split, is_unseen
+from raysearch.corpus.utterances import Utterance, cells_of, unseen
 from raysearch.fairness.intervals import smallest_confirmable_gap
 from raysearch.fairness.resampling import too_many_counts
 from raysearch.fairness.speakers import Lack, lacking_speakers
 from raysearch.results.evidence import speakers_and_lines
 
 
-def _unseen(utterances: Sequence[Utterance]) -> list[Utterance]:
-    return list(itertools.compress(in_split(utterances, "test"), is_unseen(utterances)))
-
-
 def lacks_of_the_test_split(utterances: Sequence[Utterance], data: Data) -> list[Lack]:
-    test = _unseen(utterances)
+    test = unseen(utterances)
     return lacking_speakers(cells_of(utterances, data), cells_of(test, data), [u.speaker for u in test]) if test else []
 
 
 def confirmable_limit(utterances: Sequence[Utterance], data: Data, measure: str, class_mix: str) -> float | None:
     """The limit that would be confirmed half the time for a gapless model; None if none could be."""
-    if not (test := _unseen(utterances)) or lacks_of_the_test_split(utterances, data):
+    if not (test := unseen(utterances)) or lacks_of_the_test_split(utterances, data):
         return None
     cells, labels = cells_of(test, data), [utterance.label for utterance in test]
     if too_many_counts(cells, len(set(labels))):

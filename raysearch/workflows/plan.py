@@ -7,6 +7,7 @@ from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
 from raysearch.config.plan import Plan
 from raysearch.corpus.even_shares import has_even_shares
+from raysearch.corpus.folds import fold_numbers
 from raysearch.errors import UserError
 from raysearch.extras import require_train_extra
 from raysearch.launch.costs import nodes_at, steps_and_evaluations
@@ -38,8 +39,7 @@ def plan(
     search = loaded.search
     notes = [problem.message for problem in corpus.problems] + planned.notes()
     try:
-        folds = max(utterance.fold for utterance in corpus.utterances)
-        at_once = min(concurrent_trials(nodes, loaded.resources), trials * max(folds, 1))
+        at_once = min(concurrent_trials(nodes, loaded.resources), trials * max(len(fold_numbers(corpus.utterances)), 1))
     except UserError as error:  # a plan is often made on a smaller machine than the search will have
         at_once, notes = 0, [*notes, str(error)]
     # In adapters, if none is dropped: each one, the states of ERM and of a trunk, and two states per running trial.
