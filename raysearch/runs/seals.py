@@ -64,13 +64,3 @@ def sealed_tensors(content: bytes) -> bytes:
     header = json.dumps({"__metadata__": {KEY: _BLANK} | tensors.pop("__metadata__", {})} | tensors).encode()
     header += b" " * (-len(header) % 8)
     return _filled(b"".join((len(header).to_bytes(8, "little"), header, memoryview(content)[end:])))
-
-
-def with_crc(content: bytes) -> bytes:
-    """For a file that can be made again."""
-    return content + zlib.crc32(content).to_bytes(4)
-
-
-def without_crc(content: bytes | None) -> bytes | None:
-    """None unless it is whole."""
-    return content[:-4] if content and with_crc(content[:-4]) == content else None

@@ -11,7 +11,8 @@ import safetensors.numpy
 from raysearch import workflows
 from raysearch.errors import UserError
 from raysearch.runs import lease
-from raysearch.runs.seals import sealed_tensors, with_crc, without_crc
+from raysearch.runs.seals import sealed_tensors
+from raysearch.runs.shards import Shards, signing_key
 from raysearch.runs.store import Store
 
 LIKE_A_SEAL = "crc32 00000000 of 000000000000 bytes"
@@ -62,9 +63,25 @@ def test_a_table_from_before_the_checksums_is_read_and_its_damage_is_no_raw_erro
 
 
 def test_a_damaged_shard_of_features_counts_as_missing(tmp_path, monkeypatch):
-    (store := Store(tmp_path)).write("shard", with_crc(b"features"))
-    assert without_crc(store.find("shard")) == b"features"
-    assert {without_crc(store.find("shard")) for _ in each_flip(store, "shard", monkeypatch)} == {None}
+    (shards := Shards(store := Store(tmp_path), b"key")).publish("shard", b"features")
+    assert (shards.fetch("shard"), shards.fetch("other")) == (b"features", None)
+    assert {shards.fetch("shard") for _ in each_flip(store, "shard", monkeypatch)} == {None}
+
+
+def test_features_are_taken_only_from_this_machines_searches_and_under_their_own_name(tmp_path, monkeypatch):
+    def shards_of(machine):
+        monkeypatch.setenv("RAYSEARCH_CACHE", str(tmp_path / machine))
+        return Shards(store, signing_key())
+
+    store = Store(tmp_path / "run")
+    shards_of("theirs").publish("a", b"made up")
+    assert shards_of("mine").fetch("a") is None
+    shards_of("mine").publish("a", b"features")
+    store.copy("a", "b")
+    assert (shards_of("mine").fetch("a"), shards_of("mine").fetch("b")) == (b"features", None)
+    assert [path.stat().st_mode & 0o777 for path in (tmp_path / "mine").iterdir()] == [0o600]
+    (tmp_path / "file").touch()
+    assert shards_of("file/cache").fetch("a") is None
 
 
 def test_other_tools_read_the_files_and_may_rewrite_them(tmp_path):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raysearch.runs.records import Checkpoint, TrialEnd
+from raysearch.runs.shards import signing_key
 from raysearch.search.runtime.node_faults import NodeFault
 
 CLAIM_SECONDS = 60  # after which another worker may encode the same shard, in case the first is lost
@@ -35,7 +36,7 @@ class Mailboxes:
         self._claims: dict[str, float] = {}
         self._activities: dict[str, tuple[str, int, int]] = {}
         self._unfit: dict[str, NodeFault] = {}
-        self._closed = False
+        self._closed, self._key = False, b""
 
     async def send(self, box: str, message: Any) -> None:
         self._boxes[box].put_nowait(message)
@@ -54,6 +55,11 @@ class Mailboxes:
         if free:
             self._claims[shard] = time.monotonic()
         return free
+
+    async def shard_key(self) -> bytes:
+        """That of the driver's machine, on which this actor runs."""
+        self._key = self._key or signing_key()
+        return self._key
 
     async def activities(self) -> list[tuple[str, int, int]]:
         """The latest progress of each task, since the last call."""

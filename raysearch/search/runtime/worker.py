@@ -16,7 +16,7 @@ from raysearch.errors import StorageError, UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Checkpoint, TrialEnd
-from raysearch.runs.seals import with_crc, without_crc
+from raysearch.runs.shards import Shards
 from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.allocator import keep_freed_memory
 from raysearch.search.runtime.connection import live_node_ids
@@ -73,14 +73,18 @@ class Link:
 
     # The feature cache's exchange between nodes
 
+    @functools.cached_property
+    def _shards(self) -> Shards:
+        return Shards(self._run.features, ray.get(self._mailboxes.shard_key.remote()))
+
     def fetch(self, shard: str) -> bytes | None:
-        return without_crc(self._run.features.find(shard))  # a damaged one is encoded again
+        return self._shards.fetch(shard)
 
     def claim(self, shard: str) -> bool:
         return bool(ray.get(self._mailboxes.claim.remote(shard)))
 
     def publish(self, shard: str, content: bytes) -> None:
-        self._run.features.write(shard, with_crc(content))
+        self._shards.publish(shard, content)
 
 
 def serve(config: dict[str, Any]) -> None:

@@ -1,0 +1,41 @@
+"""Encoder features that the nodes of a search hand to each other through its run folder.
+
+They enter each node's cache, which serves all of the user's runs, and a folder may come from anyone. So they are signed.
+"""
+
+import contextlib
+import hmac
+import secrets
+
+from raysearch.features.cache import cache_root
+from raysearch.runs.store import Store
+from raysearch.whole_files import put_whole
+
+_SIZE = 32  # bytes, of the key and of a signature
+
+
+def signing_key() -> bytes:
+    """This machine's. If it is lost, or cannot be kept, nodes that lack features encode them again."""
+    path, key = cache_root() / "shard-key-1", secrets.token_bytes(_SIZE)
+    with contextlib.suppress(OSError):
+        if path.is_file() and len(kept := path.read_bytes()) == _SIZE:
+            return kept
+        put_whole(path, lambda partial: (partial.touch(0o600), partial.write_bytes(key)))
+    return key
+
+
+class Shards:
+    def __init__(self, store: Store, key: bytes) -> None:
+        self._store, self._key = store, key
+
+    def _signature(self, name: str, content: bytes) -> bytes:
+        return hmac.digest(self._key, name.encode() + content, "sha256")
+
+    def fetch(self, name: str) -> bytes | None:
+        """None also if it is damaged, or someone else's."""
+        stored = self._store.find(name) or b""
+        content, signature = stored[:-_SIZE], stored[-_SIZE:]
+        return content if hmac.compare_digest(signature, self._signature(name, content)) else None
+
+    def publish(self, name: str, content: bytes) -> None:
+        self._store.write(name, content + self._signature(name, content))
