@@ -25,7 +25,6 @@ from raysearch.cli.options import (
     WorstLanguage,
     call,
     pairs,
-    show,
 )
 
 ClassMix = Annotated[
@@ -134,8 +133,7 @@ def compare(
 
 def report(run: Run, each: Each = None, trust_code: TrustCode = False, as_json: Json = False) -> None:
     """Write RUN/report.html, one file that opens offline."""
-    address = workflows.report(run, each=each or (), trust_code=trust_code)
-    show({"report": address}, as_json, lambda result: say(result["report"]))
+    call(lambda **given: {"report": workflows.report(**given)}, lambda result: say(result["report"]), locals())
 
 
 def metrics(

@@ -41,10 +41,6 @@ Gap = Annotated[
 WorstLanguage = Annotated[bool, typer.Option("--worst-language", help="Judge the worst language's gap, not the mean.")]
 
 
-def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
-    (print_json if as_json else for_people)(result)
-
-
 def call(
     workflow: Callable[..., Any], for_people: Callable[[Any], None], given: dict[str, Any], interrupted: str = RESUMES
 ) -> Any:
@@ -54,13 +50,14 @@ def call(
     """
     arguments = {name: value for name, value in given.items() if name != "as_json" and value not in (None, [])}
     takes = inspect.signature(workflow).parameters
-    with display(interrupted) as shown, contextlib.redirect_stdout(sys.stderr):  # DeepSpeed logs to stdout
+    # DeepSpeed and the user's code print to stdout. On a terminal that does no harm, and a debugger needs it.
+    with display(interrupted) as shown, contextlib.redirect_stdout(sys.stdout if sys.stdout.isatty() else sys.stderr):
         hooks = {"say": shown.say, "on_status": shown.status, "on_checkpoint": shown.checkpoint}
         arguments |= {name: hook for name, hook in hooks.items() if name in takes}
         if takes.keys() & {"on_progress", "options"}:  # the audits take it among their options
             arguments["on_progress"] = shown.progress
         result = workflow(**arguments)
-    show(result, given["as_json"], for_people)
+    (print_json if given["as_json"] else for_people)(result)
     return result
 
 

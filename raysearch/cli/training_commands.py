@@ -1,13 +1,14 @@
 """The commands that train."""
 
+import sys
 from typing import Annotated, Any
 
 import typer
 
 from raysearch import workflows
 from raysearch.cli import printing_choices
-from raysearch.cli.console import display, say
-from raysearch.cli.options import Address, Json, Set, TrustCode, call, show
+from raysearch.cli.console import say
+from raysearch.cli.options import Address, Json, Set, TrustCode, call
 from raysearch.cli.printing_costs import print_plan, print_preflight
 from raysearch.errors import UserError
 
@@ -44,27 +45,21 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train one trial in this process, without Ray or DeepSpeed."""
-    with display() as shown:
-        hooks: dict[str, Any] = {
-            "say": shown.say,
-            "on_progress": shown.progress,
-            "on_checkpoint": shown.checkpoint,
-        }
-        if replay is not None:
-            source, _, trial = replay.rpartition(":")
-            if not source or not trial.removeprefix("t").isdecimal():
-                raise UserError(f"--replay takes RUN:TRIAL, such as runs/demo:3, but got {replay!r}.")
-            if spec is not None:
-                shown.say(f"Note: a replay takes its settings from {source}, so {spec} is not read.")
-            number = int(trial.removeprefix("t"))
-            result = workflows.replay(source, number, out, overrides or [], fold=fold, trust_code=trust_code, **hooks)
-        elif fold is not None:
-            raise UserError("--fold goes with --replay. A single trial trains on the train split.")
-        elif spec is not None:
-            result = workflows.train(spec, out, overrides or [], **hooks)
-        else:
-            raise UserError("Give a spec, such as recommended-cpu, or --replay RUN:TRIAL.")
-    show(result, as_json, _print_trained)
+    given = {"out": out, "overrides": overrides, "as_json": as_json}
+    if replay is not None:
+        source, _, trial = replay.rpartition(":")
+        if not source or not trial.removeprefix("t").isdecimal():
+            raise UserError(f"--replay takes RUN:TRIAL, such as runs/demo:3, but got {replay!r}.")
+        if spec is not None:
+            print(f"Note: a replay takes its settings from {source}, so {spec} is not read.", file=sys.stderr)
+        repeated = {"source": source, "trial": int(trial.removeprefix("t")), "fold": fold, "trust_code": trust_code}
+        call(workflows.replay, _print_trained, given | repeated)
+    elif fold is not None:
+        raise UserError("--fold goes with --replay. A single trial trains on the train split.")
+    elif spec is not None:
+        call(workflows.train, _print_trained, given | {"spec": spec})
+    else:
+        raise UserError("Give a spec, such as recommended-cpu, or --replay RUN:TRIAL.")
 
 
 def _print_trained(result: dict[str, Any]) -> None:
@@ -88,17 +83,15 @@ def search(
     """Run trials in parallel, and print their front."""
     if dry_run and preflight:
         raise UserError("Give --dry-run or --preflight, not both.")
-    with display() as shown:
-        hooks: dict[str, Any] = {"address": address, "on_progress": shown.progress}
-        if dry_run:
-            result = workflows.plan(spec, overrides or [], **hooks)
-        elif out is None:
-            raise UserError("Give a run folder with --out RUN.")
-        elif preflight:
-            result = workflows.preflight(spec, out, overrides or [], say=shown.say, **hooks)
-        else:
-            result = workflows.search(spec, out, overrides or [], say=shown.say, on_status=shown.status, **hooks)
-    show(result, as_json, print_plan if dry_run else print_preflight if preflight else _print_searched)
+    given = {"spec": spec, "overrides": overrides, "address": address, "as_json": as_json}
+    if dry_run:
+        call(workflows.plan, print_plan, given)
+    elif out is None:
+        raise UserError("Give a run folder with --out RUN.")
+    elif preflight:
+        call(workflows.preflight, print_preflight, given | {"out": out})
+    else:
+        call(workflows.search, _print_searched, given | {"out": out})
 
 
 def _print_searched(result: dict[str, Any]) -> None:

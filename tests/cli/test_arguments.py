@@ -35,7 +35,26 @@ def test_with_every_flag_given_the_workflow_knows_each(name, monkeypatch):
     assert len(seen) + len(seen.get("options", ())) >= len(given) - 1  # all but as_json
 
 
-def test_what_a_library_prints_stays_out_of_the_json(cli, monkeypatch):
-    monkeypatch.setattr(workflows, "export", lambda **given: print("Setting accelerator to CPU") or {"folder": "model"})
-    done = cli("export", "run", "--out=model", "--json")
-    assert (done.json, done.err) == ({"folder": "model"}, "Setting accelerator to CPU\n")
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("export", "export run --out=model"),
+        ("report", "report run"),
+        ("train", "train cpu --out=run"),
+        ("replay", "train --replay=old:0 --out=run"),
+        ("search", "search cpu --out=run"),
+        ("plan", "search cpu --dry-run"),
+        ("preflight", "search cpu --out=run --preflight"),
+    ],
+)
+def test_what_a_library_prints_stays_out_of_the_json(cli, monkeypatch, name, command):
+    signature = inspect.signature(getattr(workflows, name))
+
+    def workflow(*arguments, **options):
+        signature.bind(*arguments, **options)
+        print("Setting accelerator to CPU")
+        return "done"
+
+    monkeypatch.setattr(workflows, name, workflow)
+    done = cli(*command.split(), "--json")
+    assert (done.json, done.err) == ({"report": "done"} if name == "report" else "done", "Setting accelerator to CPU\n")

@@ -12,7 +12,7 @@ def output_to(path: Path) -> Iterator[None]:
     """By file descriptor, since much of it comes from C++ and from child processes."""
 
     def point(targets: list[int]) -> None:
-        for stream in (sys.stdout, sys.stderr):
+        for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__)):  # a command redirects the first
             with contextlib.suppress(OSError):  # the log's disk may be full
                 stream.flush()
         for descriptor, target in zip((1, 2), targets, strict=True):
