@@ -23,6 +23,7 @@ pip:
   - psutil>=6
   - pyarrow>=21
   - pydantic>=2.12
+  - rapidfuzz>=3
   - ray[default,train,tune]>=2.61,<2.62
   - rich>=13
   - ruamel.yaml>=0.18

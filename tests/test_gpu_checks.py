@@ -16,6 +16,7 @@ from raysearch.config.loading import load_spec
 from tests.support.corpus import ROOT
 
 NOT_NEEDED = "pydantic mistral_common av ruamel platformdirs tenacity moocore ftfy ray deepspeed optuna bitsandbytes"
+NOT_NEEDED += " rapidfuzz"
 
 
 def test_its_plain_settings_are_the_real_ones(tmp_path):

@@ -1,6 +1,6 @@
 """Encoder features that the nodes of a search hand to each other through its run folder.
 
-They enter each node's cache, which serves all of the user's runs, and a folder may come from anyone. So they are signed.
+They enter each node's cache, which serves all of the user's runs. A folder may come from anyone, so they are signed.
 """
 
 import contextlib

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+from rapidfuzz.distance import OSA
+
 from raysearch.corpus import vocabulary
 from raysearch.corpus.values.spellings import Renaming, sameness
 from raysearch.errors import some
@@ -49,19 +51,6 @@ def marks_no_emotion(label: str, labels: Collection[str]) -> str | None:
     return "a mark for no value" if is_empty or own in _NO_LABEL else None
 
 
-def _edits(one: str, other: str) -> int:
-    """Letters to add, drop, change or swap with their neighbour. Three stands for any more."""
-    if abs(len(one) - len(other)) > 2 or max(len(one), len(other)) > 60:
-        return 3
-    rows = [list(range(len(other) + 1))]
-    for i, letter in enumerate(one, 1):
-        rows.append(row := [i])
-        for j, theirs in enumerate(other, 1):
-            swap = rows[i - 2][j - 2] + 1 if i > 1 < j and (letter, one[i - 2]) == (other[j - 2], theirs) else 3
-            row.append(min(rows[i - 1][j] + 1, row[-1] + 1, rows[i - 1][j - 1] + (letter != theirs), swap))
-    return min(rows[-1][-1], 3)
-
-
 def _is_a_slip(value: str, other: str, is_likely: bool) -> bool:
     """Whether one could be the other, mistyped. It takes less likeness if something else makes that likely."""
     short, long = sorted((value, other), key=len)
@@ -71,7 +60,7 @@ def _is_a_slip(value: str, other: str, is_likely: bool) -> bool:
         return True
     if all(len(word) < 4 for word in set(value.split()) ^ set(other.split())) and " " in long:  # site a, site b
         return False
-    edits = _edits(value, other)
+    edits = OSA.distance(value, other, score_cutoff=2)  # letters to add, drop, change or swap with their neighbour
     return len(long) >= (4 if is_likely else 6) if edits == 1 else edits == 2 and is_likely and len(short) >= 6
 
 
@@ -98,7 +87,7 @@ def _meant(column: str, value: str, counts: Counter[str]) -> str | None:
         if value in vocabulary.GENDERS:
             return None
         words = [(word, name) for name, others in vocabulary.GENDERS.items() for word in others if len(word) > 3]
-        if found := [(_edits(own, word), name) for word, name in words if _is_a_slip(own, word, True)]:
+        if found := [(OSA.distance(own, word), name) for word, name in words if _is_a_slip(own, word, True)]:
             return min(found)[1]
     for other, count in counts.most_common(MOST_COMPARED):
         is_after, is_rarer = (counts[value], other) < (count, value), 5 * counts[value] <= count
