@@ -6,6 +6,7 @@ They enter each node's cache, which serves all of the user's runs. A folder may 
 import contextlib
 import hmac
 import secrets
+from pathlib import Path
 
 from raysearch.features.cache import cache_root
 from raysearch.runs.store import Store
@@ -17,10 +18,15 @@ _SIZE = 32  # bytes, of the key and of a signature
 def signing_key() -> bytes:
     """This machine's. If it is lost, or cannot be kept, nodes that lack features encode them again."""
     path, key = cache_root() / "shard-key-1", secrets.token_bytes(_SIZE)
+
+    def write(partial: Path) -> None:
+        partial.touch(0o600)
+        partial.write_bytes(key)
+
     with contextlib.suppress(OSError):
         if path.is_file() and len(kept := path.read_bytes()) == _SIZE:
             return kept
-        put_whole(path, lambda partial: (partial.touch(0o600), partial.write_bytes(key)))
+        put_whole(path, write)
     return key
 
 
