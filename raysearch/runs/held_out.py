@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pydantic import Field
 
-from raysearch.corpus.utterances import from_arrow, in_split
+from raysearch.corpus.check import DataSummary
+from raysearch.corpus.utterances import SPLITS, from_arrow, in_split
 from raysearch.errors import UserError
 from raysearch.remote import is_address
 from raysearch.runs import upgrade
@@ -58,10 +59,23 @@ class HeldOut:
     def add_predictions(self, checkpoint: str, predictions: pa.Table) -> None:
         self._store.write_table(f"checkpoints/{checkpoint}/test-predictions.parquet", predictions)
 
+    def _left_out(self) -> list[dict[str, str]]:
+        """A CSV has no room for a checksum, and a row that went missing would count for a claim."""
+        name, summary = "left_out.csv", read_record(self._store, DataSummary, "data.json")
+        if (content := self._store.find(name)) is None or summary is None:
+            raise self._store.damaged(name if summary else "data.json")
+        try:
+            rows = list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+        except (ValueError, csv.Error) as error:
+            raise self._store.damaged(name, error) from None
+        whole = sum(bool(row.get("fault")) and row.get("split") in SPLITS for row in rows)
+        if whole != summary.left_out or not content.endswith(b"\n"):
+            raise self._store.damaged(name, f"it should list {summary.left_out} clip(s), each on a whole line")
+        return rows
+
     def lost(self) -> list[LostClip]:
         """The test clips that the data check left out."""
-        stored = csv.DictReader(io.StringIO(self._store.read("left_out.csv").decode("utf-8-sig")))
-        rows = (upgrade.left_out_row(row, self._info.spec.data) for row in stored)
+        rows = (upgrade.left_out_row(row, self._info.spec.data) for row in self._left_out())
         found = ((row["group"], row["fault"]) for row in rows if row["split"] == "test")
         return [LostClip(group and from_text_cell(group), fault) for group, fault in found]
 

@@ -7,6 +7,8 @@ import shutil
 import pytest
 
 from raysearch import workflows
+from raysearch.corpus.clips import Clip
+from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Choice, TrialEnd
@@ -24,13 +26,15 @@ COMMANDS = {
     "compare": lambda run: workflows.compare(run, f"{run}:erm")["difference"],
     "test split": lambda run: [RunFolder.open(run).test.predictions("t001-e01"), len(RunFolder.open(run).test.uses())],
     "weights": lambda run: RunFolder.open(run).adapter("t001-e01"),
+    "lost clips": lambda run: RunFolder.open(run).test.lost(),
     "data": lambda run: RunFolder.open(run).data_summary(),
 }
 
 
 @pytest.fixture
 def small(tmp_path):
-    fake = FakeRun(tmp_path / "run", size=64, settings={"search.trials": 2})
+    lost = [Clip(Utterance(name, f"{name}.wav", "joy", "male", split="test"), "corrupt") for name in "abc"]
+    fake = FakeRun(tmp_path / "run", size=64, settings={"search.trials": 2}, lost=lost)
     fake.add_trial([(0.6, 0.9)])
     fake.add_trial([(0.8, 0.8)])
     return fake

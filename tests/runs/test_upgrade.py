@@ -3,6 +3,8 @@
 import pytest
 
 from raysearch import workflows
+from raysearch.corpus.clips import Clip
+from raysearch.corpus.utterances import Utterance
 from raysearch.results.results import Results
 from tests.support.fake_runs import FakeRun
 
@@ -24,13 +26,13 @@ def test_a_stored_caveat_loses_the_names_of_speakers(tmp_path):
 
 @pytest.mark.parametrize(("column", "group"), [("gender", "male"), ("speaker", None)])
 def test_a_lost_clip_has_its_group_only_where_that_is_the_gender(tmp_path, column, group):
-    run = FakeRun(tmp_path, 96, {"data.group": [column]}).run
+    run = FakeRun(tmp_path, 96, {"data.group": [column]}, lost=[Clip(Utterance("a", "a.wav", "joy"), "empty")] * 2).run
     rows = [
         "id,audio,split,language,gender,fault,detail",
         "a,a.wav,test,de,male,corrupt,",
         "b,b.wav,dev,de,male,empty,",
     ]
-    run.store.write("left_out.csv", "\n".join(rows).encode())
+    run.store.write("left_out.csv", "\n".join([*rows, ""]).encode())
     assert run.test.lost() == [(group, "corrupt")]
 
 
