@@ -14,7 +14,14 @@ from raysearch.results.status import is_out_of_time
 from raysearch.results.wording import first_answer_text
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.pins import pinned
-from raysearch.training.heads import heads_spec, heard_in_a_search, lacks_heads, record_heads, record_out_of_fold
+from raysearch.training.heads import (
+    are_heads_unfinished,
+    heads_spec,
+    heard_in_a_search,
+    lacks_heads,
+    record_heads,
+    record_out_of_fold,
+)
 
 
 class _Abandoned(Exception):
@@ -38,11 +45,11 @@ def _fill_on_the_cpu(run: RunFolder, cache: FeatureCache, on_progress: OnProgres
 @contextlib.contextmanager
 def heads_meanwhile(run: RunFolder, is_local: bool, say: Say, on_progress: OnProgress) -> Iterator[None]:
     """The driver of a cluster fetches no weights, so unless it has the features, a worker makes the heads."""
-    if not lacks_heads(run):
+    if not are_heads_unfinished(run):
         yield
         return
     cache = FeatureCache(stage(pinned(run.info.spec, run.info.models).model, run.info.labels))
-    ended, abandoned = threading.Event(), threading.Event()
+    ended, abandoned, is_first = threading.Event(), threading.Event(), lacks_heads(run)
 
     def progress(task: str, done: int, total: int) -> None:
         if abandoned.is_set():
@@ -50,7 +57,8 @@ def heads_meanwhile(run: RunFolder, is_local: bool, say: Say, on_progress: OnPro
         on_progress(task, done, total)
 
     def announce(results: Results) -> None:
-        say(first_answer_text(results.front, results.choice.checkpoint, run.location))
+        if is_first:
+            say(first_answer_text(results.front, results.choice.checkpoint, run.location))
 
     def work() -> None:
         with cache.reserved():
@@ -64,7 +72,8 @@ def heads_meanwhile(run: RunFolder, is_local: bool, say: Say, on_progress: OnPro
         if is_final := (results := Results(run)).choice.checkpoint == "head":
             announce(results)
         if is_here:
-            record_out_of_fold(run, cache)
+            with cache.reserved():  # or a worker would do the same
+                record_out_of_fold(run, cache)
         if not is_final:
             announce(Results(run))
 
@@ -74,7 +83,7 @@ def heads_meanwhile(run: RunFolder, is_local: bool, say: Say, on_progress: OnPro
             yield
             if not is_out_of_time(run):
                 ended.set()
-                if (fault := made.exception()) and lacks_heads(run):
+                if (fault := made.exception()) and are_heads_unfinished(run):
                     raise fault
         finally:
             ended.set()

@@ -37,7 +37,7 @@ from raysearch.results.front import Front, FrontSummary, Point, name_of, points_
 from raysearch.results.view import AS_SEARCHED, View, view_of
 from raysearch.runs.figures import figures_to_record
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.heads import HEADS, OUT_OF_FOLD, is_head
+from raysearch.runs.heads import HEADS, is_head
 from raysearch.schema import Record
 
 MAX_NEAR_FRONT = 100
@@ -141,7 +141,7 @@ class Evidence:
         """By default, of the run's own checkpoints."""
         own = functools.partial(run.dev_predictions, columns=["prediction"])
         dev = cls(judging(view.utterances(run)), run.info.spec, predictions or own, view)
-        if predictions is None and run.store.exists(OUT_OF_FOLD):
+        if predictions is None and run.has_out_of_fold():
             dev.wider = Wider(functools.cache(lambda: _with_training_speakers(run, view)), _heads_alike(run))
         return dev
 
@@ -308,7 +308,7 @@ class Evidence:
 
 
 def _with_training_speakers(run: RunFolder, view: View) -> Evidence:
-    table, rows = run.store.read_table(OUT_OF_FOLD), view.utterances(run)
+    table, rows = run.out_of_fold(), view.utterances(run)
 
     def predictions(head: str) -> pa.Table:
         on_dev = run.dev_predictions(head, ["prediction"])["prediction"]

@@ -16,6 +16,7 @@ from raysearch.runs.store import Store, checksums_of
 
 _STATE = "state.safetensors"
 _FOLD_PREDICTIONS = "fold-predictions.parquet"
+_OUT_OF_FOLD = "out-of-fold.parquet"
 _CHECKSUMS = "checksums.json"
 ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
@@ -110,6 +111,16 @@ class CheckpointFolder:
 
     def heads(self) -> list[Checkpoint]:
         return [found for head in HEADS.values() if (found := self._find(head.name))]
+
+    def has_out_of_fold(self) -> bool:
+        return self.store.exists(_OUT_OF_FOLD)
+
+    def out_of_fold(self) -> pa.Table:
+        """Each head's answers to the training split."""
+        return self.store.read_table(_OUT_OF_FOLD)
+
+    def write_out_of_fold(self, answers: pa.Table) -> None:
+        self.store.write_table(_OUT_OF_FOLD, answers)
 
     def checkpoints_of(self, trial: int) -> list[Checkpoint]:
         found = (self._find(checkpoint_name(trial, n)) for n in ([1] if trial in HEADS else itertools.count(1)))

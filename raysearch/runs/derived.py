@@ -15,6 +15,9 @@ class DerivedFiles:
     def __init__(self, store: Store) -> None:
         self._store = store
 
+    def has_report(self) -> bool:
+        return self._store.exists("report.html")
+
     def write_report(self, html: str) -> str:
         self._store.write("report.html", html.encode())
         return self._store.address("report.html")

@@ -6,7 +6,6 @@ from raysearch.config.settings import ERM, Role
 from raysearch.config.space import Settings
 
 WEIGHTS = "speech.safetensors"  # where every checkpoint keeps what is no adapter
-OUT_OF_FOLD = "out-of-fold.parquet"  # each head's answers to the training split
 _ALONE: Settings = {
     "model.linear_head": "alone",
     "model.modality": "unimodal",

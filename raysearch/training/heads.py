@@ -16,16 +16,40 @@ from raysearch.objectives.skew import SkewSettings
 from raysearch.runs.figures import recorded_figures
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of
-from raysearch.runs.heads import HEADS, OUT_OF_FOLD, WEIGHTS
+from raysearch.runs.heads import HEADS, WEIGHTS
 from raysearch.runs.records import Checkpoint
 from raysearch.training.linear_head import DECAYS, HeadFitter, clip_features
 
 FOLDS, MAX_OUT_OF_FOLD = 3, 20_000  # a corpus with more training utterances has a dev split that can tell
 
 
-def lacks_heads(run: RunFolder) -> bool:
+def _wants_heads(run: RunFolder) -> bool:
     """A search that began without them goes on without."""
-    return run.info.kind == "search" and run.info.spec.model.linear_head is not None and len(run.heads()) < len(HEADS)
+    return run.info.kind == "search" and run.info.spec.model.linear_head is not None
+
+
+def lacks_heads(run: RunFolder) -> bool:
+    return _wants_heads(run) and len(run.heads()) < len(HEADS)
+
+
+def _training_folds(run: RunFolder) -> np.ndarray | None:
+    """Of each training utterance, by its speaker. None where the heads need not answer for them."""
+    train = in_split(run.utterances, "train")
+    if run.has_folds or run.plan.is_even or len(train) > MAX_OUT_OF_FOLD:
+        return None
+    voices = sorted({(u.key(run.info.spec.data.group), u.speaker or u.id) for u in train})
+    fold_of = {voice: number % FOLDS for number, (_, voice) in enumerate(voices)}
+    folds = np.array([fold_of[utterance.speaker or utterance.id] for utterance in train])
+    return folds if len(set(folds)) == FOLDS else None
+
+
+def _lacks_out_of_fold(run: RunFolder) -> bool:
+    return _wants_heads(run) and not run.has_out_of_fold() and _training_folds(run) is not None
+
+
+def are_heads_unfinished(run: RunFolder) -> bool:
+    """Their answers out of fold come some seconds after them, and the search may have been killed in between."""
+    return lacks_heads(run) or _lacks_out_of_fold(run)
 
 
 def heads_spec(run: RunFolder) -> Spec:
@@ -40,10 +64,10 @@ def make_heads(
     run: RunFolder, filled: Callable[[Spec, list[Utterance]], FeatureCache], claim: Callable[[], bool]
 ) -> None:
     """In a worker, where the driver has not. All workers help to encode the audio, and one wins the `claim`."""
-    if lacks_heads(run):
+    if are_heads_unfinished(run):
         cache = filled(heads_spec(run), heard_in_a_search(run))
         with cache.reserved():
-            if lacks_heads(run) and claim():
+            if are_heads_unfinished(run) and claim():
                 record_heads(run, cache)
                 record_out_of_fold(run, cache)
 
@@ -62,13 +86,9 @@ def record_out_of_fold(run: RunFolder, cache: FeatureCache) -> None:
 
     Where dev is skewed too, a few dozen of its clips would decide who is behind, and whether the corrections help.
     """
-    train, data, labels = in_split(run.utterances, "train"), run.info.spec.data, run.info.labels
-    voices = sorted({(u.key(data.group), u.speaker or u.id) for u in train})
-    fold_of = {voice: number % FOLDS for number, (_, voice) in enumerate(voices)}
-    folds = np.array([fold_of[utterance.speaker or utterance.id] for utterance in train])
-    if run.has_folds or run.plan.is_even or len(train) > MAX_OUT_OF_FOLD or len(set(folds)) < FOLDS:
+    if not _lacks_out_of_fold(run):
         return
-    skews = _skews(run)
+    train, folds, labels, skews = in_split(run.utterances, "train"), _training_folds(run), run.info.labels, _skews(run)
     answers = np.zeros((len(skews), len(train)), dtype=int)
     for fold in range(FOLDS):
         heard, left_out = ([train[row] for row in np.flatnonzero(own)] for own in (folds != fold, folds == fold))
@@ -76,11 +96,13 @@ def record_out_of_fold(run: RunFolder, cache: FeatureCache) -> None:
         for own, head in zip(answers, fitter.heads(list(skews.values())), strict=True):
             own[folds == fold] = head.scores(fitter.dev_features).argmax(axis=1)
     columns = {HEADS[number].name: np.take(labels, own) for number, own in zip(skews, answers, strict=True)}
-    run.store.write_table(OUT_OF_FOLD, pa.table(columns))
+    run.write_out_of_fold(pa.table(columns))
 
 
 def record_heads(run: RunFolder, cache: FeatureCache) -> None:
     """With folds, their figures are out of fold and their weights are refitted on all folds, as a trial's are."""
+    if not lacks_heads(run):
+        return
     started, judged, labels, folds = time.monotonic(), judging(run.utterances), run.info.labels, folds_of(run)
     skews = _skews(run)
     scores = {number: np.zeros((len(judged), len(labels))) for number in HEADS}

@@ -80,7 +80,7 @@ def confirm(
             their_test = evidence_of_test(again, on_progress, view=verdict.rule.view, host=host)
             spread = seed_spread(again, their_test, verdict.rule, question.results.front.min_wf1)
             folder.test.record(use, (verdict := verdict.model_copy(update={"seeds": spread})).as_json())
-    if use and (hearing.is_new or seeds) and folder.store.exists("report.html"):
+    if use and (hearing.is_new or seeds) and folder.derived.has_report():
         from raysearch.report.page import write_report  # matplotlib is slow to import
 
         write_report(Results(folder))

@@ -10,7 +10,6 @@ from raysearch import workflows
 from raysearch.corpus.utterances import in_split
 from raysearch.errors import UserError
 from raysearch.results.results import Results
-from raysearch.runs.heads import OUT_OF_FOLD
 from tests.support.corpus import write_csv
 from tests.support.fake_runs import LABELS, FakeRun, fixed
 
@@ -134,7 +133,7 @@ def test_the_training_speakers_decide_only_what_dev_cannot(tmp_path, on_dev, beh
     train = in_split(fake.run.utterances, "train")
     assert workflows.front(tmp_path)["erm"]["harm"]["behind"] == "male"
     answers = {"head-plain": fake.answers(train, 0.5, 0.8), "head": fake.answers(train, 0.78, 0.8)}
-    fake.run.store.write_table(OUT_OF_FOLD, pa.table(answers))
+    fake.run.write_out_of_fold(pa.table(answers))
     assert workflows.front(tmp_path)["erm"]["harm"]["behind"] == behind
     verdict = workflows.confirm(tmp_path)
     assert (verdict["subject"], f"behind ({behind})" in verdict["claim"]) == ("head", True)

@@ -20,7 +20,10 @@ from raysearch.objectives.skew import SkewSettings
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training import linear_head
+from raysearch.training.engine import TorchEngine
+from raysearch.training.heads import make_heads
 from raysearch.training.linear_head import HeadFitter, clip_features
+from raysearch.training.session import Session
 from tests.support.corpus import read_csv, write_csv
 from tests.support.ranks import on_ranks
 from tests.support.sessions import prepared_session, spec_with, utterances_of
@@ -119,6 +122,21 @@ def only_heads(settings, folder):
     return RunFolder.open(folder), said
 
 
+@pytest.mark.parametrize("by", ["the driver", "a worker"])
+def test_a_search_that_was_killed_just_after_its_heads_makes_up_their_answers_out_of_fold(tiny, manifest, tmp_path, by):
+    rows = [row | {"audio": manifest.parent / row["audio"]} for row in read_csv(manifest)]
+    rows = [row | {"label": rows[3]["label"]} if row["speaker"] == rows[0]["speaker"] else row for row in rows]
+    settings = tiny(data__manifest=str(write_csv(tmp_path / "m.csv", rows)))
+    run, _ = only_heads(settings, tmp_path / "run")
+    whole, heads = run.out_of_fold(), run.heads()
+    (tmp_path / "run/out-of-fold.parquet").unlink()
+    if by == "a worker":
+        make_heads(run, Session(run.utterances, run.info.labels, TorchEngine).features_of, lambda: True)
+    else:
+        assert only_heads(settings, tmp_path / "run")[1] == []
+    assert (run.out_of_fold(), RunFolder.open(run.location).heads()) == (whole, heads)
+
+
 def test_out_of_fold_no_head_has_heard_the_speaker_that_it_labels(tiny, manifest, tmp_path):
     """One speaker's labels are all wrong, which only a head that had learnt from them could repeat."""
     rows = [row | {"audio": manifest.parent / row["audio"]} for row in read_csv(manifest)]
@@ -126,7 +144,7 @@ def test_out_of_fold_no_head_has_heard_the_speaker_that_it_labels(tiny, manifest
     rows = [row | {"label": rows[3]["label"]} if row["speaker"] == liar else row for row in rows]
     run, _ = only_heads(tiny(data__manifest=str(write_csv(tmp_path / "m.csv", rows))), tmp_path / "run")
     train = [utterance for utterance in run.utterances if utterance.split == "train"]
-    pairs = list(zip(train, run.store.read_table("out-of-fold.parquet")["head"].to_pylist(), strict=True))
+    pairs = list(zip(train, run.out_of_fold()["head"].to_pylist(), strict=True))
     shares = [np.mean([u.label == own for u, own in pairs if (u.speaker == liar) == lies]) for lies in (True, False)]
     assert shares[0] < 0.6 < shares[1]
 
