@@ -9,64 +9,10 @@ from raysearch.corpus.vocabulary import emotion
 
 MIN_USABLE = 0.5
 MAX_SAME = 0.9
-_COMMON = frozenset(
-    [
-        "a",
-        "about",
-        "an",
-        "and",
-        "are",
-        "as",
-        "at",
-        "be",
-        "but",
-        "by",
-        "can",
-        "could",
-        "do",
-        "for",
-        "from",
-        "had",
-        "has",
-        "have",
-        "he",
-        "her",
-        "his",
-        "how",
-        "i",
-        "if",
-        "in",
-        "is",
-        "it",
-        "me",
-        "my",
-        "not",
-        "of",
-        "on",
-        "or",
-        "she",
-        "so",
-        "that",
-        "the",
-        "their",
-        "there",
-        "they",
-        "this",
-        "to",
-        "was",
-        "we",
-        "were",
-        "what",
-        "when",
-        "which",
-        "who",
-        "will",
-        "with",
-        "would",
-        "you",
-        "your",
-    ]
-)
+_COMMON = """
+    a about an and are as at be but by can could do for from had has have he her his how i if in is it me my not of
+    on or she so that the their there they this to was we were what when which who will with would you your
+"""
 
 
 def labels_in(text: str, labels: Sequence[str]) -> list[str]:
@@ -101,11 +47,8 @@ def score_in(text: str) -> int | None:
 def is_prose(text: str) -> bool:
     """A floor and no more: English of some length that is not one phrase over and over."""
     words = re.findall(r"[a-z']+", text.lower())
-    return (
-        len(words) >= 15
-        and len(set(words)) >= 0.35 * len(words)
-        and sum(w in _COMMON for w in words) >= 0.2 * len(words)
-    )
+    common = sum(map(words.count, _COMMON.split()))
+    return len(words) >= 15 and len(set(words)) >= 0.35 * len(words) and common >= 0.2 * len(words)
 
 
 def inability(answers: Sequence[Hashable | None]) -> str | None:
