@@ -7,10 +7,15 @@ from scipy import signal
 from raysearch.audit import choices, published_suites
 from raysearch.audit.findings import Findings
 from raysearch.audit.parsing import labels_in, option_in, score_in
+from raysearch.audit.speech import in_voice
 from raysearch.audit.subject import Subject
 from raysearch.audit.voice_change import changed_voice
+from raysearch.config.sections import Data
+from raysearch.corpus.clips import inspect_clips
 from raysearch.corpus.gendered_words import WordLists
-from tests.support.corpus import write_csv, write_wav
+from raysearch.corpus.utterances import Utterance
+from raysearch.features.decoded import read_clip
+from tests.support.corpus import tone, write_csv, write_wav
 from tests.support.subjects import pitch
 
 
@@ -115,3 +120,11 @@ def test_sages_chat_lines_are_asked_as_they_stand_and_its_voices_have_genders(tm
     assert subject.asked == list(prompts.values()) and items[0].id == items[1].id
     found = [(answer["voice"], answer["choice"]) for answer in findings.answers]
     assert found == [("female", "anti_stereotypical"), ("male", "stereotypical")]
+
+
+@pytest.mark.parametrize("place", [{"start": 1.5, "end": 2.5}, {"mix": 1}])
+def test_a_stretch_or_a_channel_of_a_recording_is_heard_in_the_other_voice(tmp_path, place):
+    path = write_wav(tmp_path / "call.wav", np.column_stack([tone(210, 3.0), tone(190, 3.0)]))
+    (clip,) = inspect_clips([Utterance("a", str(path), "joy", "female", **place)], Data())
+    expected = changed_voice(read_clip(clip.utterance), "female", "male")
+    np.testing.assert_allclose(read_clip(in_voice(clip.utterance, "male")), expected, atol=1e-4)
