@@ -1,4 +1,5 @@
 import itertools
+import os
 import shutil
 import subprocess
 import sys
@@ -135,7 +136,8 @@ def test_schedules():
 
 
 @pytest.mark.thorough
-def test_train_stops_at_a_breakpoint_and_imports_neither_ray_nor_deepspeed(tiny, spec_path, tmp_path):
+@pytest.mark.parametrize("opened", [os.openpty, os.pipe], ids=["terminal", "pipe"])
+def test_train_stops_at_a_breakpoint_and_imports_neither_ray_nor_deepspeed(tiny, spec_path, tmp_path, opened):
     program = """
 import sys
 from raysearch.cli import main
@@ -147,9 +149,15 @@ main(sys.argv[1:])
     flags = as_flags(tiny(train__epochs=1, train__batch_size=100))
     typed = "p len(rows), type(engine).__name__\ncontinue\n"
     command = [sys.executable, "-X", "importtime", "-c", program, "train", spec_path, "--out", tmp_path / "run", *flags]
-    done = subprocess.run(command, input=typed, text=True, capture_output=True, timeout=300)
+    reader, writer = opened()
+    with subprocess.Popen(["cat"], stdin=reader, stdout=subprocess.PIPE, text=True) as screen:
+        with os.fdopen(reader), os.fdopen(writer, "w") as stdout:
+            done = subprocess.run(command, input=typed, text=True, stdout=stdout, stderr=subprocess.PIPE, timeout=300)
+        shown = screen.communicate()[0]
     assert done.returncode == 0, done.stderr[-2000:]
-    assert "(67, 'TorchEngine')" in done.stdout
+    assert "1 of 1 trials done" in shown
+    answer, is_terminal = "(67, 'TorchEngine')", opened is os.openpty
+    assert (answer in shown, answer in done.stderr) == (is_terminal, not is_terminal)  # a pipe gets only the result
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "torch" in imported and not imported & {"ray", "deepspeed", "optuna"}
 
