@@ -1,10 +1,12 @@
 """A search that starts its own Ray."""
 
+import contextlib
 import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import pytest
 
 from raysearch import workflows
 from raysearch.runs.folder import RunFolder
-from tests.support.cluster import MARK, RAYSEARCH, marked_environment, marked_processes, wait_until
+from tests.support.cluster import KEEP_MARK, MARK, RAYSEARCH, marked_environment, marked_processes, wait_until
 from tests.support.sessions import as_flags
 
 
@@ -100,16 +102,41 @@ def test_it_contacts_nothing_but_loopback_and_listens_only_there(story):
     assert not any("htons(53)" in line for line in calls)
 
 
+def has_child(process, named):
+    for child in psutil.Process(process.pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if any(part.strip().endswith(named) for part in child.cmdline()[:3]):
+                return True
+    return False
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("signal_", "code"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
-def test_a_driver_that_is_ended_while_ray_starts_leaves_nothing_behind(tiny, spec_path, tmp_path, signal_, code):
+@pytest.mark.parametrize("newest", ["dashboard/agent.py", "ray::DashboardAgent"], ids=["just started", "renamed"])
+def test_a_driver_that_is_ended_while_ray_starts_leaves_nothing_behind(
+    tiny, spec_path, tmp_path, signal_, code, newest
+):
     command = [*RAYSEARCH, "search", spec_path, "--out", tmp_path / "run", *as_flags(tiny())]
     with marked_environment() as environment:
-        search = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
-        wait_until(lambda: RunFolder(tmp_path / "run").trials(), search)
+        as_users_have_it = {name: value for name, value in environment.items() if name not in KEEP_MARK}
+        search = subprocess.Popen(command, env=as_users_have_it, stderr=subprocess.PIPE, text=True)
+        wait_until(lambda: has_child(search, newest), search)
         started = psutil.Process(search.pid).children(recursive=True)
         search.send_signal(signal_)
         assert "Traceback" not in search.communicate(timeout=120)[1] and search.returncode == code
         alive = psutil.wait_procs(started, timeout=15)[1]
         assert len(started) > 3 and [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+        assert marked_processes(environment[MARK]) == []
         assert not list(Path(tempfile.gettempdir()).glob(f"raysearch-{search.pid}-*"))
+
+
+@pytest.mark.slow
+def test_a_local_cluster_ends_its_own_processes_and_not_the_users():
+    program = """
+import subprocess, raysearch
+with raysearch.local_cluster():
+    print(subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL).pid)
+"""
+    with marked_environment() as environment:
+        printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True, timeout=120)
+        assert [process.pid for process in marked_processes(environment[MARK])] == [int(printed.split()[-1])]

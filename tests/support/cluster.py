@@ -16,6 +16,7 @@ from tests.support.corpus import ROOT
 
 RAYSEARCH = [sys.executable, "-m", "raysearch"]
 MARK = "RAYSEARCH_TEST_MARK"  # inherited by every process that a command starts, even one that is orphaned
+KEEP_MARK = {"SPT_NOENV": "1"}  # or Ray's agents write over their environment as they rename themselves
 
 
 def free_port():
@@ -44,7 +45,7 @@ def marked_processes(mark):
 @contextlib.contextmanager
 def marked_environment(**more):
     """An environment; whatever was started with it is ended afterwards."""
-    environment = os.environ | {MARK: uuid.uuid4().hex} | more
+    environment = os.environ | {MARK: uuid.uuid4().hex} | KEEP_MARK | more
     try:
         yield environment
     finally:

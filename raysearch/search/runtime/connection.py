@@ -11,8 +11,6 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from raysearch.config.sections import Resources
 from raysearch.errors import UserError
 from raysearch.search.runtime import watchdog
@@ -90,9 +88,8 @@ def _joined_cluster(address: str, silent: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _local_cluster(resources: Resources) -> Iterator[None]:
-    me = psutil.Process()
-    others = set(me.children(recursive=True))
-    with _watched(), tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as home:
+    mark = secrets.token_hex(8)
+    with _watched(mark), tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as home:
         settings = loopback_environment(Path(home)) | {"RAY_AUTH_TOKEN": _TOKEN}
         real_home, scratch_home = str(Path.home()), settings.pop("HOME")
         with _environment(settings):
@@ -105,7 +102,7 @@ def _local_cluster(resources: Resources) -> Iterator[None]:
                 return
             listen_on_loopback_only()
             try:
-                with _environment({"HOME": scratch_home}), _sigterm_kept():
+                with _environment({"HOME": scratch_home} | watchdog.marking(mark)), _sigterm_kept():
                     ray.init(
                         "local",
                         include_dashboard=False,
@@ -115,11 +112,10 @@ def _local_cluster(resources: Resources) -> Iterator[None]:
                     )
                 yield
             finally:
-                started = set(me.children(recursive=True)) - others
                 try:
                     ray.shutdown()
                 finally:
-                    watchdog.end(started)
+                    watchdog.end(mark)
 
 
 def scratch_prefix() -> str:
@@ -127,11 +123,9 @@ def scratch_prefix() -> str:
 
 
 @contextlib.contextmanager
-def _watched() -> Iterator[None]:
-    command = [sys.executable, "-P", watchdog.__file__, str(os.getpid()), scratch_prefix()]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as process:
-        assert process.stdout
-        process.stdout.readline()  # it has seen which processes were there before
+def _watched(mark: str) -> Iterator[None]:
+    command = [sys.executable, "-P", watchdog.__file__, mark, scratch_prefix()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as process:
         try:
             yield
         finally:

@@ -1,10 +1,10 @@
-"""A process that cleans up after a local search whose driver is killed. Ray's agents would live on.
+"""Ending the processes of a local Ray. Its agents outlive a killed driver, and a busy worker outlives the cluster.
 
-It runs as a script, notes the processes that the driver starts, and ends them once its input is closed.
+They are known by a mark in their environment, which stays when their parent has gone. As a script, this module waits
+until its input is closed, which the driver's death does, and then cleans up in the driver's place.
 """
 
 import contextlib
-import select
 import shutil
 import sys
 import tempfile
@@ -12,26 +12,32 @@ from pathlib import Path
 
 import psutil
 
-
-def end(processes: set[psutil.Process]) -> None:
-    """Ray leaves its workers to notice that the cluster has gone, which one busy in torch does not."""
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):  # also raised if its id is another process' by now
-            process.kill()
-    psutil.wait_procs(list(processes), timeout=3)
+_MARK = "RAYSEARCH_LOCAL_CLUSTER"
+_SWEEPS = 3  # a process may start another while it is being ended
 
 
-def main(driver_id: int, prefix: str) -> None:
-    driver, me = psutil.Process(driver_id), psutil.Process()
-    others, started = {me, *driver.children(recursive=True)}, set[psutil.Process]()
-    print(flush=True)
-    while not select.select([sys.stdin], [], [], 1)[0]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            started |= set(driver.children(recursive=True)) - others
-    end(started)
+def marking(mark: str) -> dict[str, str]:
+    """Without SPT_NOENV, a process that renames itself, as Ray's agents do, writes over its environment."""
+    return {_MARK: mark, "SPT_NOENV": "1"}
+
+
+def end(mark: str) -> None:
+    for _ in range(_SWEEPS):
+        marked = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):  # it has ended, or is another user's
+                if process.environ().get(_MARK) == mark:
+                    process.kill()
+                    marked.append(process)
+        psutil.wait_procs(marked, timeout=3)
+
+
+def main(mark: str, prefix: str) -> None:
+    sys.stdin.read()
+    end(mark)
     for folder in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(sys.argv[1], sys.argv[2])
