@@ -1,7 +1,8 @@
 """The demo's corpus: synthetic speech in which prosody alone carries the emotion.
 
-Women are a tenth of the training data and half of dev and test. A high pitch marks joy and anger, and also
-a woman's voice, so a model that has heard few women misreads them.
+The skew is made. Women are a tenth of the speakers in training, where nearly all are only joyful or angry,
+and half of dev and test. A high pitch marks those emotions, and also a woman's voice, so plain training misreads
+calm women. Being few is not enough: the gap that this alone leaves is hardly more than noise.
 """
 
 from pathlib import Path
@@ -12,7 +13,7 @@ from raysearch.corpus.espeak import Espeak, Prosody
 from raysearch.progress import OnProgress, ignore
 from raysearch.text import csv_text
 
-VERSION = 1  # of the recipe below: a corpus is kept under it, and must be made again when the recipe changes
+VERSION = 2  # of the recipe below: a corpus is kept under it, and must be made again when the recipe changes
 
 _SENTENCES = {
     "en": (
@@ -48,12 +49,17 @@ EMOTIONS = {
 }
 _JITTER = np.array([10, 5, 8, 10])  # standard deviation of each part of the prosody, between utterances
 VOICES = {"female": ("f1", "f2", "f3", "f4", "f5"), "male": ("m1", "m2", "m3", "m4", "m7")}
-# Speakers per language. Each says every emotion once.
+# Speakers per language.
 _SPEAKERS = {
     "train": {"female": 12, "male": 108},
     "dev": {"female": 30, "male": 30},
     "test": {"female": 30, "male": 30},
 }
+
+
+def _labels_of(split: str, gender: str, number: int) -> list[str]:
+    skewed = (split, gender) == ("train", "female") and number > 0
+    return ["joy", "anger"] if skewed else list(EMOTIONS)
 
 
 def synthesise_corpus(
@@ -78,9 +84,9 @@ def synthesise_corpus(
         speaker = f"{language}-{split}-{gender[0]}{number:03d}"
         voice = f"{language}+{random.choice(VOICES[gender])}"
         habit = random.normal(0, _JITTER / 3)
-        for label, prosody in EMOTIONS.items():
+        for label in _labels_of(split, gender, number):
             text = str(random.choice(_SENTENCES[language]))
-            spoken = Prosody(*(round(part) for part in prosody + habit + random.normal(0, _JITTER)))
+            spoken = Prosody(*(round(part) for part in EMOTIONS[label] + habit + random.normal(0, _JITTER)))
             name = f"audio/{speaker}-{label}.wav"
             (folder / name).write_bytes(espeak.speak(text, voice, spoken))
             rows.append((name, label, gender, language, speaker, split, text))

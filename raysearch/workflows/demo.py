@@ -18,7 +18,7 @@ from raysearch.workflows.confirm import confirm
 from raysearch.workflows.select import select
 
 MAX_WF1_DROP = 1.0
-# Women are few here, but show every emotion as often as men. AVG gap sees that harm, with less noise than the recalls.
+# The errors on calm women all point one way. AVG gap sees that harm, with less noise than the recalls.
 SETTINGS = {"search.gap": "avg_gap", "search.trials": 8, "model.encoder": "openai/whisper-tiny"}
 
 
@@ -39,8 +39,8 @@ def demo(
     spec = override(spec, overrides)
     require_train_extra(*SEARCH_MODULES, "espeakng_loader")
     say(
-        "The demo's speech is synthetic (eSpeak NG), with women a tenth of the training data. "
-        "It says nothing of real voices."
+        "The demo's speech is synthetic (eSpeak NG), and its skew is made: in training, women are a tenth "
+        "of the speakers, and nearly all joyful or angry. It says nothing of real voices."
     )
     manifest = synthesise_corpus(cache_root() / f"demo-{VERSION}" / f"seed-{seed}", seed, on_progress)
     with started_run(

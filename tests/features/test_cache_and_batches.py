@@ -1,4 +1,5 @@
 import threading
+from collections import Counter
 from functools import partial
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import pytest
 from raysearch.config.sections import Data, Resources
 from raysearch.corpus.clips import inspect_clips
 from raysearch.corpus.manifest import read_manifest
-from raysearch.corpus.synthetic import synthesise_corpus
+from raysearch.corpus.synthetic import EMOTIONS, synthesise_corpus
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.features import audio, decoded
@@ -110,14 +111,15 @@ def test_any_worker_count_gets_equally_many_micro_batches_within_the_limit(worke
 
 
 @pytest.mark.slow
-def test_women_are_a_tenth_of_the_demos_training_data_and_half_of_the_rest(tmp_path):
+def test_the_demos_women_are_few_and_seldom_calm_in_training_alone(tmp_path):
     utterances = read_manifest(synthesise_corpus(tmp_path, seed=0))
     for split, share in (("train", 0.1), ("dev", 0.5), ("test", 0.5)):
         for language in ("en", "ja", "de"):
-            assert (
-                np.mean([u.gender == "female" for u in utterances if (u.split, u.language) == (split, language)])
-                == share
-            )
+            genders = {u.speaker: u.gender for u in utterances if (u.split, u.language) == (split, language)}
+            assert np.mean([gender == "female" for gender in genders.values()]) == share
+    women = Counter((u.split, u.label) for u in utterances if u.gender == "female")
+    assert [women["train", label] for label in EMOTIONS] == [3, 36, 36, 3]
+    assert {women[split, label] for split in ("dev", "test") for label in EMOTIONS} == {90}
     assert all(clip.usable and clip.utterance.seconds > 0.5 for clip in inspect_clips(utterances[::41], Data()))
 
 
