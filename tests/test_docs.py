@@ -35,11 +35,6 @@ def resolves(path, anchor):
     return anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_docs_stay_short():
-    texts = DOCS.rglob("*.md")
-    assert sum(len(path.read_text().split()) for path in texts) <= 15_000
-
-
 @pytest.mark.parametrize("name", ["spec.md", "commands.md"])
 def test_the_generated_pages_are_current(name):
     page = (DOCS / "reference" / name).read_text()

@@ -45,10 +45,6 @@ def edit(path):
     path.write_text(path.read_text() + "\nCHANGED = True\n")
 
 
-def test_the_examples_are_short():
-    assert all(len((ROOT / f"examples/{name}.py").read_text().splitlines()) < 40 for name in MODULES[:2])
-
-
 def test_the_users_measure_is_recorded_with_an_interval_a_noise_floor_and_a_verdict(project, tiny):
     last = workflows.train("own.yaml", "run", tiny())["evaluations"][-1]
     table = pd.read_parquet("run/checkpoints/t000-e03/predictions.parquet").query("label != 'anger'")

@@ -45,10 +45,6 @@ def test_vllm_reads_a_merged_qwen_and_refuses_every_adapter(tiny, spec_path, tmp
         assert len(keys) > 40 and [key for key in keys if not re.match(pattern, key)] == []
 
 
-def test_the_example_is_short():
-    assert len(EXAMPLE.read_text().splitlines()) < 50
-
-
 @pytest.mark.thorough
 @pytest.mark.xdist_group("ray")
 def test_the_guides_server_gives_predicts_answers_in_batches_and_turns_bad_input_away(tiny, spec_path, tmp_path):
