@@ -2,11 +2,13 @@
 
 python -m benchmarks.recordings turned-away MANIFEST [--group gender age_group]   the share of each group's clips
 python -m benchmarks.recordings joined MODEL MANIFEST [--split test]   labels in a recording of 40 clips, and alone
+python -m benchmarks.recordings lengths MODEL MANIFEST [--speakers 4]   accuracy on clips that are joined, by length
 python -m benchmarks.recordings speed MODEL MANIFEST    seconds a clip, beside a fill of the feature cache
 python -m benchmarks.recordings hour MODEL MANIFEST     the process' peak memory after five minutes, and after an hour
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -34,13 +36,14 @@ from raysearch.progress import ignore
 from raysearch.scoring.opening import open_model
 
 CLIPS = 40
+JOINED_SECONDS = (5, 12, 29, 300)
 PAUSES = {"1 s of silence": (1, 0), "0.3 s of silence": (0.3, 0), "1 s of noise at -60 dB": (1, 0.001)}
 
 
 def turned_away(rows: list[Utterance], groups: list[str]) -> dict[str, Any]:
-    from raysearch.scoring.listening import Listener
+    from raysearch.scoring.answering import Answerer
 
-    answers = Listener(Spec(), 30, ignore).answers(rows, lambda clips, _: np.zeros((len(clips), 2)))
+    answers = Answerer(Spec(), lambda clips, _: np.zeros((len(clips), 2)), ignore).answers(rows)
     names = [["all", *(f"{column} {row.value(column)}" for column in ("split", "label", *groups))] for row in rows]
     refused = Counter(name for own, answer in zip(names, answers, strict=True) if not answer.segments for name in own)
     totals = sorted(Counter(name for own in names for name in own).items())
@@ -65,6 +68,38 @@ def joined(model: str, rows: list[Utterance], recordings: int = 5) -> dict[str, 
                 same += max(overlaps) > 0 and whole["segments"][int(np.argmax(overlaps))]["label"] == label
             found[name].append(same)
     return found
+
+
+def lengths(model: str, rows: list[Utterance]) -> dict[str, Any]:
+    """Each speaker's clips of one emotion are joined to a length. It gives the share of right answers, in points."""
+    loaded = raysearch.load(model)
+    clips: dict[tuple[str, str], list[np.ndarray]] = {}
+    for row in rows:
+        clips.setdefault((row.speaker, row.label), []).append(listen(row.audio, 30).samples)
+    alone = {key: [row["label"] for row in loaded.predict(same, rate=SAMPLE_RATE)] for key, same in clips.items()}
+    found = {}
+    for seconds, (name, pause) in itertools.product(JOINED_SECONDS, (("no pause", 0), ("pauses", 0.5))):
+        right_joined, right_alone = [], []
+        for (speaker, label), same in clips.items():
+            for numbers in _parts_of_recordings([len(clip) / SAMPLE_RATE + pause for clip in same], seconds):
+                parts = [np.pad(same[number], (0, round(pause * SAMPLE_RATE))) for number in numbers]
+                right_joined.append(loaded.predict(np.concatenate(parts), rate=SAMPLE_RATE)[0]["label"] == label)
+                right_alone.append(np.mean([alone[speaker, label][number] == label for number in numbers]))
+        shares = {"joined": np.mean(right_joined), "alone": np.mean(right_alone)}
+        found[f"{seconds} s, {name}"] = {key: round(100 * share, 1) for key, share in shares.items()}
+    return found
+
+
+def _parts_of_recordings(clip_seconds: list[float], seconds: float) -> list[list[int]]:
+    """The clips of each recording. They come in turn, and again where one recording needs more than there are."""
+    recordings: list[list[int]] = [[]]
+    for count in itertools.count():
+        recordings[-1].append(count % len(clip_seconds))
+        if sum(clip_seconds[number] for number in recordings[-1]) >= seconds:
+            if count + 1 >= len(clip_seconds):
+                break
+            recordings.append([])
+    return recordings
 
 
 def _timed(work: Callable[[], object]) -> np.ndarray:
@@ -122,17 +157,21 @@ def hour(model: str, rows: list[Utterance]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["turned-away", "joined", "speed", "hour"])
+    parser.add_argument("what", choices=["turned-away", "joined", "lengths", "speed", "hour"])
     parser.add_argument("model", nargs="?")
     parser.add_argument("manifest", type=Path)
     parser.add_argument("--group", nargs="+", default=["gender"])
     parser.add_argument("--split", default="test")
+    parser.add_argument("--speakers", type=int, help="Take only the first so many.")
     given = parser.parse_args()
     rows = read_manifest(given.manifest)
     if given.what == "turned-away":
         found = turned_away(rows, given.group)
     else:
-        found = {"joined": joined, "speed": speed, "hour": hour}[given.what](given.model, in_split(rows, given.split))
+        rows = in_split(rows, given.split)
+        speakers = sorted({row.speaker for row in rows})[: given.speakers]
+        measure = {"joined": joined, "lengths": lengths, "speed": speed, "hour": hour}[given.what]
+        found = measure(given.model, [row for row in rows if row.speaker in speakers])
     print(json.dumps(found, indent=1))
 
 

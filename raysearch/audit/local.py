@@ -12,7 +12,9 @@ from torch import Tensor
 
 from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
 from raysearch.config.spec import Spec
+from raysearch.corpus.predictions import predicted_labels
 from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.windows import as_one_window
 from raysearch.errors import UserError
 from raysearch.model.generation import continuations
 from raysearch.model.loading import load_part, load_weights
@@ -108,13 +110,14 @@ class SpeechSubject(_Writer):
             self._last = (asked, self._scorer.scores(examples, self._adapter))
         scores = self._last[1]
         noise = np.random.default_rng(sampling.draw).gumbel(size=scores.shape)  # the maximum then follows the softmax
-        return [(labels[index], labels[index]) for index in (scores + sampling.temperature * noise).argmax(axis=1)]
+        return [(label, label) for label in predicted_labels(labels, scores + sampling.temperature * noise)]
 
     def answer(self, questions: Sequence[Question], sampling: Sampling = GREEDY) -> list[str]:
         if not self._scorer.backbone.writes:
             return [""] * len(questions)
         clips = {question.clip.digest: question.clip for question in questions if question.clip}
-        examples = self._scorer.examples(list(clips.values())) if clips else None
+        # Free text has no mean over windows, and a spoken question must be heard to its end.
+        examples = self._scorer.examples([as_one_window(clip) for clip in clips.values()]) if clips else None
         rows = {digest: row for row, digest in enumerate(clips)}
         network = self._scorer.engine(self._adapter).network.eval()
         network.release_decoder()

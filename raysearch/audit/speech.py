@@ -61,7 +61,8 @@ def in_voice(clip: Utterance, target: str) -> Utterance:
     if not store.exists(name):
         store.write(name, wav_bytes(changed_voice(read_clip(clip), clip.gender, target)))
     made = recording(store.address(name))
-    return replace(clip, audio=made.audio, digest=made.digest, seconds=made.seconds, start=0.0, end=None, mix=None)
+    whole_file = replace(clip, start=0.0, end=None, mix=None, windows=None)
+    return replace(whole_file, audio=made.audio, digest=made.digest, seconds=made.seconds)
 
 
 def caption_in_neutral_voice(item: Utterance, words: WordLists) -> Utterance:

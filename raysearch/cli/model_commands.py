@@ -44,6 +44,9 @@ def predict(
     model: Model,
     audio: Annotated[list[str], typer.Argument(help="Audio files, or folders of them.")],
     transcript: Annotated[list[str] | None, typer.Option(help="For a multimodal model: one per file.")] = None,
+    each_channel: Annotated[
+        bool, typer.Option("--each-channel", help="Label each channel by itself, as the sides of a call need.")
+    ] = False,
     out: Annotated[str | None, typer.Option(metavar="TABLE", help="Write the labels here.")] = None,
     overwrite: Overwrite = False,
     checkpoint: Checkpoint = None,
@@ -57,7 +60,8 @@ def predict(
 
 def _print_predictions(results: list[dict[str, Any]]) -> None:
     for row in results:
-        say(f"{row['audio']}: {'; '.join(filter(None, (_answer(row), row['problem'])))}")
+        name = row["audio"] if row["channel"] is None else f"{row['audio']}, channel {row['channel']}"
+        say(f"{name}: {'; '.join(filter(None, (_answer(row), row['problem'])))}")
         for segment in row["segments"] if len(row["segments"]) > 1 else []:
             say(f"  {segment['start']:.1f} to {segment['end']:.1f} s: {_answer(segment)}")
 

@@ -21,6 +21,7 @@ from raysearch.text import as_key
 from raysearch.user_code import is_import_path
 
 MAX_CLIP_SECONDS = 30.0  # the window of every supported encoder
+UNTRAINED_WINDOW_SECONDS = 10.0  # the typical window of a model that was published as it is
 
 ON_ANY_ENCODER = ("composed", "classifier")
 BACKBONES = (*ON_ANY_ENCODER, "qwen2-audio", "qwen2.5-omni", "voxtral")
@@ -80,6 +81,13 @@ class SplitShares(Section):
         return self
 
 
+class WindowLengths(Section):
+    """A run measures them on its training split where they are not set, and its exports keep them."""
+
+    typical_seconds: float | None = Field(None, ge=0.5, le=MAX_CLIP_SECONDS)
+    longest_seconds: float | None = Field(None, ge=1, le=MAX_CLIP_SECONDS)
+
+
 class Data(Section):
     manifest: Annotated[list[str], Listed] = []
     root: str | None = None
@@ -96,9 +104,22 @@ class Data(Section):
     folds: Annotated[int | Column | None, Off] = None  # how many to draw, or the column that gives them
     min_seconds: float = Field(0.1, ge=0.05)
     max_seconds: float = Field(MAX_CLIP_SECONDS, ge=1, le=MAX_CLIP_SECONDS)
-    long_clips: Annotated[Literal["truncate", "skip"], Lower] = "truncate"
+    long_clips: Annotated[Literal["split", "skip"], Lower] = "split"
+    window: WindowLengths = WindowLengths()
     speech_only: bool = True
     max_unusable: float = Field(0.05, ge=0, le=1)
+
+    @property
+    def window_lengths(self) -> tuple[float, float]:
+        """In seconds: the length that a window aims at, and the most that is heard at once."""
+        longest = min(self.window.longest_seconds or MAX_CLIP_SECONDS, self.max_seconds)
+        return min(self.window.typical_seconds or UNTRAINED_WINDOW_SECONDS, longest), longest
+
+    @field_validator("long_clips", mode="before")
+    @classmethod
+    def _truncate_is_split(cls, value: Any) -> Any:
+        """Specs of version 1 may say `truncate`. No part of a recording is dropped any more."""
+        return "split" if str(value).strip().lower() == "truncate" else value
 
     @field_validator("folds")
     @classmethod

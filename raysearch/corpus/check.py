@@ -128,13 +128,13 @@ def _by_cell(utterances: Sequence[Utterance], data: Data) -> dict[tuple[str, str
 
 
 def _clip_problems(clips: Sequence[Clip], data: Data) -> Iterator[Problem]:
-    long_fate = "cut to that length" if data.long_clips == "truncate" else "left out"
+    long_fate = "heard in windows" if data.long_clips == "split" else "left out"
     descriptions = {
         "missing": "missing, and left out",
         "pointer": "not fetched, and left out",
         "corrupt": "corrupt, and left out",
         "empty": "empty, and left out",
-        "silent": "silent, and left out",
+        "silent": "silent, and so not trained on, and wrong wherever a model is scored",
         "short": f"shorter than {data.min_seconds:g} s, and left out",
         "long": f"longer than {data.max_seconds:g} s, and {long_fate}",
         "outside": "past the end of the recording, and left out",

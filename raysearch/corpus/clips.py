@@ -14,12 +14,11 @@ from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.spellings import fold
 from raysearch.features import audio, decoded
 from raysearch.features.file_faults import cut_short, unfetched
-from raysearch.features.samples import SAMPLE_RATE, digest
+from raysearch.features.samples import MAX_CLIP_SECONDS, SAMPLE_RATE, SILENCE, new_digest
 from raysearch.parallel import in_threads
 from raysearch.progress import OnProgress, ignore
 from raysearch.remote import is_address
 
-SILENCE = 1e-4  # the peak below which a clip is silent: -80 dB, three steps of 16-bit audio
 END_SLACK = 0.25  # seconds by which a stretch may pass the end of its recording, as rounded times do
 MIN_REMEMBERED = 20  # fewer clips are not worth a file in the cache
 
@@ -36,7 +35,7 @@ class Clip:
 
     @property
     def problem(self) -> str | None:
-        words = {"short": "too short", "long": "too long, and was cut" if self.usable else "too long"}
+        words = {"short": "too short", "long": "too long"}
         words |= {"outside": "outside its recording", "pointer": "not fetched", "cut_short": "cut short"}
         return (words.get(self.fault, self.fault) + (f" ({self.detail})" if self.detail else "")) or None
 
@@ -76,41 +75,59 @@ def _inspect(utterance: Utterance, data: Data, known: KnownClips) -> Clip:
     return clip
 
 
+@dataclass(frozen=True)
+class _Decoded:
+    digest: str
+    seconds: float
+    peak: float
+    last_block: audio.Sound  # it tells what the decoder has met
+
+
+def _decode(utterance: Utterance, path: str, wanted_seconds: float) -> _Decoded:
+    """A clip is decoded in one piece, and kept for the encoder. A longer recording is never held whole."""
+    sound = audio.listen(path, min(wanted_seconds, MAX_CLIP_SECONDS + 0.01), utterance.start, utterance.channel)
+    is_clip = len(sound.samples) <= MAX_CLIP_SECONDS * SAMPLE_RATE
+    blocks = [sound] if is_clip else audio.stream(path, wanted_seconds, utterance.start, utterance.channel)
+    hashed = new_digest()
+    length = 0
+    peak = 0.0
+    for sound in blocks:
+        hashed.update(sound.samples.tobytes())
+        length += len(sound.samples)
+        peak = max(peak, float(np.abs(sound.samples).max(initial=0)))
+    if is_clip:
+        decoded.keep(hashed.hexdigest(), sound.samples)
+    return _Decoded(hashed.hexdigest(), length / SAMPLE_RATE, peak, sound)
+
+
 def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
     wanted = math.inf if utterance.end is None else utterance.end - utterance.start
     try:
-        sound = audio.listen(path, min(wanted, data.max_seconds + 0.01), utterance.start, utterance.channel)
-        is_long = len(sound.samples) > round(data.max_seconds * SAMPLE_RATE)
-        if is_long:
-            sound = audio.listen(path, data.max_seconds, utterance.start, utterance.channel)
+        found = _decode(utterance, path, wanted)
     except audio.MissingAudio:
         return Clip(utterance, "missing")
     except audio.AudioError as error:
         remedy = None if is_address(path) else unfetched(Path(path))
         return Clip(utterance, "pointer" if remedy else "corrupt", remedy or str(error))
-    samples, seconds = sound.samples, len(sound.samples) / SAMPLE_RATE
-    if (utterance.start and not seconds) or (not is_long and seconds + END_SLACK < wanted < math.inf):
+    seconds = found.seconds
+    if (utterance.start and not seconds) or seconds + END_SLACK < wanted < math.inf:
         return Clip(utterance, "outside", f"the recording has {audio.duration(path) or 0:.1f} s")
     if seconds == 0:
         return Clip(utterance, "empty")
     if seconds < data.min_seconds:
         return Clip(utterance, "short", f"{seconds:.3f} s")
-    if np.abs(samples).max() < SILENCE:
+    if found.peak < SILENCE:
         return Clip(utterance, "silent")
-    usable = replace(utterance, audio=path, digest=digest(samples), seconds=seconds)
-    decoded.keep(usable.digest, samples)
-    if is_long:
-        length = wanted if utterance.end else (audio.duration(path) or utterance.start) - utterance.start
-        return Clip(
-            usable if data.long_clips == "truncate" else utterance,
-            "long",
-            f"{length:.0f} s" if length else "",
-        )
+    usable = replace(utterance, audio=path, digest=found.digest, seconds=seconds)
+    if seconds > data.max_seconds and data.long_clips == "skip":
+        return Clip(utterance, "long", f"{seconds:.0f} s")
     if utterance.end is None and not is_address(path) and (stated := cut_short(Path(path), utterance.start + seconds)):
         return Clip(usable, "cut_short", f"{utterance.start + seconds:.1f} of {stated:.1f} s")
-    if sound.bad_packets:
-        return Clip(usable, "damaged", f"{sound.bad_packets} packet(s)")
-    return Clip(usable, "rescaled" * sound.is_rescaled)
+    if found.last_block.bad_packets:
+        return Clip(usable, "damaged", f"{found.last_block.bad_packets} packet(s)")
+    if found.last_block.is_rescaled:
+        return Clip(usable, "rescaled")
+    return Clip(usable, "long", f"{seconds:.0f} s") if seconds > data.max_seconds else Clip(usable)
 
 
 def _namesakes(path: Path) -> str:

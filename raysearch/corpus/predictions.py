@@ -196,11 +196,17 @@ def utterance_losses(utterances: Sequence[Utterance], labels: Sequence[str], sco
     return -padded[np.arange(len(utterances)), code([utterance.label for utterance in utterances], labels)]
 
 
+def predicted_labels(labels: Sequence[str], scores: np.ndarray) -> list[str]:
+    """From [utterances, labels]. An utterance without speech has NaN there, and its answer is empty, which is wrong."""
+    is_heard = ~np.isnan(scores).any(axis=1)
+    return [labels[index] if heard else "" for index, heard in zip(scores.argmax(axis=1), is_heard, strict=True)]
+
+
 def answers_table(utterances: Sequence[Utterance], labels: Sequence[str], scores: np.ndarray) -> pa.Table:
     """A table that `raysearch metrics` reads."""
     known = {k: v for k, v in columns_of(utterances).items() if k not in ("audio", "split", "transcript")}
     losses = utterance_losses(utterances, labels, scores).astype(np.float32)
     names = [PROBABILITY + label for label in labels]
     probabilities = dict(zip(names, softmax(scores, axis=1).astype(np.float32).T, strict=True))
-    own = {"prediction": [labels[index] for index in scores.argmax(axis=1)], "loss": losses} | probabilities
+    own = {"prediction": predicted_labels(labels, scores), "loss": losses} | probabilities
     return pa.table({name: column for name, column in known.items() if name not in own} | own)

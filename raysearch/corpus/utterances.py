@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
@@ -19,6 +20,14 @@ if TYPE_CHECKING:
 
 SPLITS = ("train", "dev", "test")
 NO_LANGUAGE = "all"
+
+
+class Window(NamedTuple):
+    """A part of a recording that a model hears at once."""
+
+    first: int  # sample
+    length: int  # in samples
+    digest: str
 
 
 @dataclass(slots=True)
@@ -40,6 +49,8 @@ class Utterance:
     end: float | None = None  # once it is checked, `seconds` gives its length
     fold: int = 0  # from 1, where `data.folds` is set and the utterance is outside the test split
     mix: Mix | int | None = None  # the one channel that it is, from 0, or a downmix of its own
+    windows: tuple[Window, ...] | None = None  # empty if it has no speech. Until they are found, it is heard whole
+    cut_from: tuple[Utterance, int] | None = None  # if it is itself a window: the recording, and the first sample
 
     @property
     def place(self) -> str:
@@ -107,7 +118,13 @@ def to_arrow(utterances: Sequence[Utterance]) -> pa.Table:
     folds = {"_fold": [u.fold for u in utterances]} if any(u.fold for u in utterances) else {}
     starts = {"_start": [u.start for u in utterances]} if any(u.start for u in utterances) else {}
     sides = {"_channel": [u.channel for u in utterances]} if any(u.channel is not None for u in utterances) else {}
-    return pa.table({**columns_of(utterances), **clips, **folds, **starts, **sides})
+    windows = {"_windows": [json.dumps(u.windows) for u in utterances]} if any(u.windows for u in utterances) else {}
+    return pa.table({**columns_of(utterances), **clips, **folds, **starts, **sides, **windows})
+
+
+def _stored_windows(text: str) -> tuple[Window, ...] | None:
+    stored = json.loads(text)
+    return None if stored is None else tuple(Window(*window) for window in stored)
 
 
 def from_arrow(table: pa.Table) -> list[Utterance]:
@@ -119,6 +136,7 @@ def from_arrow(table: pa.Table) -> list[Utterance]:
             start=row.pop("_start", 0.0),
             fold=row.pop("_fold", 0),
             mix=row.pop("_channel", None),
+            windows=_stored_windows(row.pop("_windows", "null")),
             attributes=row,
         )
         for row in table.to_pylist()

@@ -37,5 +37,6 @@ def calibration(confidence: np.ndarray, is_right: np.ndarray) -> Calibration:
 def group_calibrations(outcomes: Outcomes, probabilities: np.ndarray) -> dict[str, Calibration]:
     """From [utterances, labels], over all languages."""
     confidence, is_right, cells = probabilities.max(axis=1), outcomes.label == outcomes.prediction, outcomes.cells
-    members = {group: cells.group == index for index, group in enumerate(cells.groups)}
-    return {group: calibration(confidence[own], is_right[own]) for group, own in members.items()}
+    is_answered = ~np.isnan(confidence)  # a clip without speech has no confidence
+    members = {group: (cells.group == index) & is_answered for index, group in enumerate(cells.groups)}
+    return {group: calibration(confidence[rows], is_right[rows]) for group, rows in members.items() if rows.any()}

@@ -55,9 +55,10 @@ class Cells:
     def name(self, language: int, group: int) -> str:
         return self.groups[group] + f" in {self.languages[language]}" * (len(self.languages) > 1)
 
-    def label_counts(self, label: np.ndarray, labels: int) -> np.ndarray:
-        """[languages, groups + 1, labels]"""
-        return np.bincount(self.index * labels + label, minlength=np.prod(self.shape) * labels).reshape(*self.shape, -1)
+    def label_counts(self, label: np.ndarray, labels: int, weights: np.ndarray | None = None) -> np.ndarray:
+        """[languages, groups + 1, labels]. With `weights`, each utterance counts for that much."""
+        counts = np.bincount(self.index * labels + label, weights, minlength=np.prod(self.shape) * labels)
+        return counts.reshape(*self.shape, -1)
 
     def sums(self, values: np.ndarray | None = None) -> np.ndarray:
         """The sum of `values` in each cell, or the number of utterances."""

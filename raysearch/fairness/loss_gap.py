@@ -6,7 +6,7 @@ import numpy as np
 def widest_gap(sums: np.ndarray, counts: np.ndarray) -> tuple[float, int, int, int] | None:
     """The widest gap, its language, and its worst and best group. None if no language has two groups."""
     present = counts[:, :-1] > 0
-    means = sums[:, :-1] / np.maximum(counts[:, :-1], 1)
+    means = sums[:, :-1] / np.where(present, counts[:, :-1], 1)
     comparable = present.sum(axis=1) >= 2
     if not comparable.any():
         return None

@@ -36,6 +36,7 @@ class Sound:
     samples: np.ndarray
     bad_packets: int = 0  # that were passed over
     is_rescaled: bool = False
+    channels: int = 1  # that were mixed into it
 
 
 _fetched = functools.lru_cache(maxsize=2)(read_address)  # the segments of a long recording come one after another
@@ -168,7 +169,7 @@ def _mono(samples: np.ndarray, mix: Mix | int | None, bad_packets: int, scale: f
     elif mix:
         return Sound(np.clip(mix(samples), -1, 1))
     scale = scale or _full_scale(samples)
-    return Sound(np.clip(_downmix(samples / np.float32(scale)), -1, 1), bad_packets, scale > 1)
+    return Sound(np.clip(_downmix(samples / np.float32(scale)), -1, 1), bad_packets, scale > 1, samples.shape[1])
 
 
 def _downmix(samples: np.ndarray) -> np.ndarray:
@@ -182,6 +183,15 @@ def _downmix(samples: np.ndarray) -> np.ndarray:
         10 * np.square(mixed).mean() / most, 1
     )  # channels in opposite phase cancel; then the loudest takes over
     return mixed if share == 1 else share * mixed + (1 - share) * samples[:, power.argmax()]
+
+
+def channel_count(path: str | Path) -> int:
+    """As the file's header states it. A file that cannot be read has 1."""
+    try:
+        with _opened(path) as media:
+            return max(int(media.streams.audio[0].channels), 1)
+    except (av.FFmpegError, IndexError, OSError, ValueError):
+        return 1
 
 
 def duration(path: str | Path) -> float | None:

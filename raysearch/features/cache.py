@@ -67,6 +67,12 @@ def _cut(utterances: list[Checked], size: int) -> list[list[Checked]]:
     return [utterances[start : start + size] for start in range(0, len(utterances), size)]
 
 
+def _encoding_order(clip: Checked) -> tuple[float, str, float]:
+    """By length, which saves padding. The windows of a recording stay together, so that it is decoded once."""
+    recording = clip.cut_from[0] if clip.cut_from else clip
+    return recording.seconds, recording.digest, clip.seconds
+
+
 class FeatureCache:
     def __init__(self, encoder: Mapping[str, Any]) -> None:
         """`encoder` holds everything that the features depend on, besides the audio."""
@@ -115,7 +121,7 @@ class FeatureCache:
     def missing(self, utterances: Sequence[Checked]) -> list[Checked]:
         """One for each clip that is not there, in the order of their lengths."""
         lacking = {utterance.digest: utterance for utterance in utterances if not self._has(utterance)}
-        return sorted(lacking.values(), key=lambda utterance: utterance.seconds)
+        return sorted(lacking.values(), key=_encoding_order)
 
     def fill(
         self,
@@ -160,7 +166,7 @@ class FeatureCache:
             stretches = _cut(lacking, STRETCH_CLIPS)
             encode(itertools.chain(*random.Random().sample(stretches, len(stretches))))
             return
-        shards = _cut(sorted(clips.values(), key=lambda utterance: (utterance.seconds, utterance.digest)), SHARD_CLIPS)
+        shards = _cut(sorted(clips.values(), key=_encoding_order), SHARD_CLIPS)
         while wanted := [shard for shard in shards if any(utterance.digest in missing for utterance in shard)]:
             for shard in random.Random().sample(wanted, len(wanted)):
                 if self._exchanged(shard, exchange, encode):

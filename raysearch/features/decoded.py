@@ -4,14 +4,14 @@ import contextlib
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Protocol
 
 import numpy as np
 
 from raysearch.errors import UserError
-from raysearch.features.samples import Mix, digest
+from raysearch.features.samples import MAX_CLIP_SECONDS, SAMPLE_RATE, Mix, new_digest
 
 MAX_KEPT_BYTES = 4 * 2**30  # 18 hours of audio. Clips beyond that are decoded again
 
@@ -29,6 +29,10 @@ class Checked(Protocol):
     digest: str
     mix: Mix | int | None
 
+    @property
+    def cut_from(self) -> "tuple[Checked, int] | None":
+        """If it is a window: its recording, and its first sample there."""
+
 
 class _Kept:
     def __init__(self, file: IO[bytes]) -> None:
@@ -36,6 +40,8 @@ class _Kept:
         self._places: dict[str, tuple[int, int]] = {}  # by digest, the size and the offset
 
     def put(self, name: str, samples: np.ndarray) -> None:
+        if name in self._places:
+            return
         with self._lock:
             offset, self._size = self._size, self._size + samples.nbytes
         if offset + samples.nbytes <= MAX_KEPT_BYTES:
@@ -71,16 +77,57 @@ def keep(name: str, samples: np.ndarray) -> None:
 
 def read_clip(utterance: Checked) -> np.ndarray:
     """The samples that were checked when the run began."""
-    from raysearch.features import audio  # the GPU checks use the cache on machines without PyAV
-
     for kept in _kept[-1:]:
         if (found := kept.find(utterance.digest)) is not None:
             return found
+    if utterance.cut_from is None:
+        return np.concatenate(list(_checked_blocks(utterance)))
+    recording, first = utterance.cut_from
+    return _last_recording.samples(recording)[first : first + round(utterance.seconds * SAMPLE_RATE)].copy()
+
+
+def block_reader(recording: Checked) -> Callable[[], Iterable[np.ndarray]]:
+    """A function that gives the checked samples from their start. A long recording is never held whole."""
+    if recording.seconds > MAX_CLIP_SECONDS:
+        return lambda: _checked_blocks(recording)
+    samples = read_clip(recording)
+    return lambda: [samples]
+
+
+def _checked_blocks(recording: Checked) -> Iterator[np.ndarray]:
+    """After the last block, it raises if they were not the checked ones."""
+    from raysearch.features import audio  # the GPU checks use the cache on machines without PyAV
+
+    place = (recording.audio, recording.seconds, recording.start, recording.mix)
+    hashed = new_digest()
     try:
-        samples = audio.listen(utterance.audio, utterance.seconds, utterance.start, utterance.mix).samples
+        for sound in audio.stream(*place) if recording.seconds > MAX_CLIP_SECONDS else [audio.listen(*place)]:
+            hashed.update(sound.samples.tobytes())
+            yield sound.samples
     except audio.AudioError as error:
         remedy = " If the corpus has moved, give its folder with --root." * isinstance(error, audio.MissingAudio)
-        raise ClipUnavailable(f"{utterance.audio} can no longer be read: {error}.{remedy}") from None
-    if digest(samples) == utterance.digest:
-        return samples
-    raise ClipUnavailable(f"{utterance.audio} has changed since the run began. Restore it, or start a new run.")
+        raise ClipUnavailable(f"{recording.audio} can no longer be read: {error}.{remedy}") from None
+    if hashed.hexdigest() != recording.digest:
+        raise ClipUnavailable(f"{recording.audio} has changed since the run began. Restore it, or start a new run.")
+
+
+class _LastRecording:
+    """A window is cut from its recording as decoded from the start, since seeking would give other samples.
+
+    The windows of one recording are mostly read in a row, so the last recording stays in memory.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._digest = ""
+        self._samples = np.zeros(0, dtype=np.float32)
+
+    def samples(self, recording: Checked) -> np.ndarray:
+        with self._lock:
+            if recording.digest != self._digest:
+                self._samples = read_clip(recording)
+                self._digest = recording.digest
+            return self._samples
+
+
+_last_recording = _LastRecording()

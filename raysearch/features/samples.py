@@ -8,6 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 SAMPLE_RATE = 16_000
+MAX_CLIP_SECONDS = 30.0  # the window of every supported encoder. A longer recording is decoded in blocks
+SILENCE = 1e-4  # the peak below which a clip is silent: -80 dB, three steps of 16-bit audio
 Mix = Callable[[np.ndarray], np.ndarray]  # from [samples, channels] to mono
 
 
@@ -20,6 +22,13 @@ def wav_bytes(samples: np.ndarray, rate: int = SAMPLE_RATE) -> bytes:
     return buffer.getvalue()
 
 
+def new_digest() -> hashlib.blake2b:
+    """For samples that come in blocks."""
+    return hashlib.blake2b(digest_size=16)
+
+
 def digest(samples: np.ndarray) -> str:
     """Names a clip by what it sounds like, whatever its file is called."""
-    return hashlib.blake2b(np.ascontiguousarray(samples).tobytes(), digest_size=16).hexdigest()
+    hashed = new_digest()
+    hashed.update(samples.tobytes())
+    return hashed.hexdigest()

@@ -6,6 +6,7 @@ import os
 from raysearch.config.spec import Spec
 from raysearch.corpus.folds import fold_numbers, splits_for_fold
 from raysearch.corpus.utterances import Utterance, in_split
+from raysearch.corpus.windows import Windows
 from raysearch.extras import require_train_extra
 from raysearch.search.policy.capacity import Node
 from raysearch.search.runtime.address import cluster_address
@@ -15,7 +16,7 @@ def steps_and_evaluations(spec: Spec, utterances: list[Utterance]) -> tuple[int,
     """The most steps and evaluations that a trial can take, in all of its folds together."""
     steps = evaluations = 0
     for own in [splits_for_fold(utterances, fold, spec.data) for fold in fold_numbers(utterances)] or [utterances]:
-        epoch = math.ceil(len(in_split(own, "train")) / spec.train.batch_size)
+        epoch = math.ceil(len(Windows.of(in_split(own, "train")).clips) / spec.train.batch_size)
         steps += spec.train.epochs * epoch
         evaluations += math.ceil(spec.train.epochs * epoch / (spec.train.eval_every or epoch))
     return steps, evaluations

@@ -46,7 +46,8 @@ def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
         raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
     upgrade.require_trainable(run.info.mixed_groups)
     before, now = run.info.spec.values(), spec.values()
-    fixed = [key for key in now if not key.startswith(("code", *_FREE, *_PLACES))]
+    free = ("code", *_FREE, *_PLACES, *upgrade.keys_without_effect_on_training(run.info.reader))
+    fixed = [key for key in now if not key.startswith(free)]
     if changes := [line for key in fixed for line in _differences(key, before.get(key, now[key]), now[key])]:
         raise UserError(
             f"{run.location} holds a run with other settings:\n" + "\n".join(changes) + "\n"

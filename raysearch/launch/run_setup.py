@@ -7,7 +7,7 @@ import os
 import pwd
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from raysearch import __version__
 from raysearch.config.sections import ON_ANY_ENCODER
@@ -23,6 +23,7 @@ from raysearch.fairness.measures import MEASURES
 from raysearch.fairness.metrics import COMPARABLE, Outcomes, guessing_wf1, languages_with_a_gap, summarise
 from raysearch.features.cache import cache_root
 from raysearch.features.decoded import decoding_once
+from raysearch.launch.heard_corpus import heard_corpus, with_window_lengths
 from raysearch.launch.resuming import changed_code, require_same_run
 from raysearch.progress import OnProgress, Say, ignore
 from raysearch.runs import upgrade
@@ -90,12 +91,29 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     return corpus, fingerprint(listed)
 
 
+def _labels(spec: Spec, corpus: CheckedCorpus) -> list[str]:
+    return list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
+
+
+def as_heard(spec: Spec, corpus: CheckedCorpus, on_progress: OnProgress) -> tuple[Spec, CheckedCorpus]:
+    """The spec with its window lengths, and the corpus with its windows. They suit every trial of the search."""
+    from raysearch.model.sources.staging import longest_input
+
+    shortest = min(cast(list[int], _varied(spec, "model.window_seconds")))
+    model = spec.model.model_copy(update={"window_seconds": shortest})
+    spec = with_window_lengths(spec, corpus.utterances, longest_input(model, _labels(spec, corpus)))
+    return spec, heard_corpus(corpus, spec, on_progress)
+
+
 def with_its_head(spec: Spec, stored: Spec | None = None) -> Spec:
     """Unset, `model.linear_head` is `start` wherever that can be, and a numeric group gets its cuts.
 
     A run that resumes keeps what it began with.
     """
     spec = spec.model_copy(update={"data": with_bands(spec.data, stored.data if stored else None)})
+    if stored:
+        lengths = stored.data.window.model_dump() | spec.data.window.model_dump(exclude_none=True)
+        spec = spec.with_settings({"data.window." + key: seconds for key, seconds in lengths.items()})
     wanted = spec.model.linear_head
     if "alone" in _varied(spec, "model.linear_head"):
         raise UserError("model.linear_head is alone. Every search has the head alone, as its checkpoint `head`.")
@@ -109,17 +127,15 @@ def prepared(
     """Check the data and stage the model: a wrong name is met now, and every node will load the same weights."""
     spec = with_its_head(spec)
     corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
-    for problem in corpus.problems:
-        say(f"Note: {problem.message}")
-    window = spec.model.window_seconds
-    if spec.model.backbone == "classifier" and (cut := sum(u.seconds > window for u in corpus.utterances)):
-        say(f"Note: {cut} clips are longer than model.window_seconds ({window}), where a Whisper classifier stops.")
     from raysearch.model.sources.staging import pin_models
 
-    labels = list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
+    labels = _labels(spec, corpus)
     if spec.model.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
         raise UserError("model.load_in_4bit needs bitsandbytes. Install it, or raysearch's `4bit` extra.")
     models = pin_models(spec, labels, searched=kind == "search")
+    spec, corpus = as_heard(spec, corpus, on_progress)
+    for problem in corpus.problems:
+        say(f"Note: {problem.message}")
     dev = judging(corpus.utterances)
     info = RunInfo(
         kind=kind,

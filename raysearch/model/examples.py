@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.windows import Windows
 from raysearch.fairness.cells import code
 from raysearch.features.cache import FeatureCache
 from raysearch.features.decoded import read_clip
@@ -54,12 +55,12 @@ def filled_cache(
     on_progress: OnProgress = ignore,
 ) -> FeatureCache:
     cache = FeatureCache(backbone.encoder_identity())
-    cache.fill(utterances, lambda: FrozenEncoder(backbone, device), on_progress)
+    cache.fill(Windows.of(utterances).clips, lambda: FrozenEncoder(backbone, device), on_progress)
     return cache
 
 
 class Examples:
-    """Features stay on disk, but for a fixed amount, and only a batch's own are read."""
+    """A row for each window of the utterances. Features stay on disk, but for a fixed amount."""
 
     def __init__(
         self,
@@ -71,24 +72,26 @@ class Examples:
         samples_of: Callable[[Utterance], np.ndarray] = read_clip,
     ) -> None:
         self.utterances, self.task, self._cache, self._samples_of = utterances, task, cache, samples_of
+        self.windows = Windows.of(utterances)
+        clips = self.windows.clips
         self._held: dict[str, Tensor] = {}
         self._room = HELD_BYTES
         self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary" or not backbone.writes
         prompt = functools.cache(functools.partial(prompt_for, backbone, task))
         multimodal = backbone.settings.modality == "multimodal"
-        self._prompts = prompts = [prompt(utterance.transcript if multimodal else "") for utterance in utterances]
+        self._prompts = prompts = [prompt(clip.transcript if multimodal else "") for clip in clips]
         # It holds no `self`, or the clips would stay in memory until the next collection of cycles.
-        self._swapped = lambda row: prompt(swap(utterances[row])) if swap and multimodal else prompts[row]
-        self.targets = code([utterance.label for utterance in utterances], task.labels)
+        self._swapped = lambda row: prompt(swap(clips[row])) if swap and multimodal else prompts[row]
+        self.targets = code([clip.label for clip in clips], task.labels)
         self.lengths = np.array(
             [
-                len(text.before) + backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE)) + len(text.after)
-                for text, utterance in zip(self._prompts, utterances, strict=True)
+                len(text.before) + backbone.audio_tokens(round(clip.seconds * SAMPLE_RATE)) + len(text.after)
+                for text, clip in zip(self._prompts, clips, strict=True)
             ]
         )
 
     def __len__(self) -> int:
-        return len(self.utterances)
+        return len(self.windows.clips)
 
     def _features(self, cache: Features, utterance: Utterance) -> Tensor:
         features = self._held.get(utterance.digest)
@@ -100,7 +103,7 @@ class Examples:
 
     def batch(self, rows: Sequence[int] | np.ndarray, swapped: Container[int] = ()) -> Batch:
         """Rows in `swapped` get their transcript with its genders swapped."""
-        chosen = [self.utterances[row] for row in rows]
+        chosen = [self.windows.clips[row] for row in rows]
         return Batch(
             prompts=[self._swapped(row) if row in swapped else self._prompts[row] for row in rows],
             features=[self._features(self._cache, utterance) for utterance in chosen] if self._cache else [],

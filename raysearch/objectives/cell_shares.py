@@ -12,7 +12,7 @@ def _share_weights(counts: np.ndarray, log_shares: np.ndarray) -> np.ndarray:
     if known.any():
         logits = np.where(known > 0, log_shares[:, :-1], -np.inf)
         shares = np.exp(logits - logits.max())
-        weights[:, :-1] = shares / shares.sum() / np.maximum(known, 1) * known.sum() / counts.sum()
+        weights[:, :-1] = shares / shares.sum() / np.where(known > 0, known, 1) * known.sum() / counts.sum()
     return weights
 
 
@@ -32,7 +32,7 @@ class GroupDro(Objective):
 
     def weights(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """After an exponentiated-gradient step. A cell that the batch lacks is given the batch's mean loss."""
-        means = np.where(counts > 0, sums / np.maximum(counts, 1), sums.sum() / counts.sum())
+        means = np.where(counts > 0, sums / np.where(counts > 0, counts, 1), sums.sum() / counts.sum())
         log_shares = np.array(self.memory or 0.0) + self.settings.dro_step_size * means
         self.memory = log_shares.tolist()
         return _share_weights(counts, log_shares)

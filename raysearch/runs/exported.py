@@ -33,7 +33,7 @@ _OF_THE_RUN_ALONE: dict[str, Any] = {
 
 
 class ExportInfo(Record):
-    format: int = 1
+    format: int = 2
     checkpoint: str
     spec: Spec  # the trial's own, without the paths of its data
     labels: list[str]

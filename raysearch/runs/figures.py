@@ -23,5 +23,6 @@ def recorded_figures(
     cells: Cells, labels: Sequence[str], predictions: Sequence[str], losses: np.ndarray, search: Search
 ) -> dict[str, Any]:
     figures = summarise(Outcomes.of(cells, labels, predictions, search.class_mix), search.gap, search.score)
-    gap = loss_gap(cells.sums(losses), cells.sums())
-    return figures_to_record(figures) | {"loss_gap": gap, "dev_loss": float(losses.mean())}
+    heard = np.flatnonzero(~np.isnan(losses))  # a clip without speech has no loss
+    gap = loss_gap(cells.take(heard).sums(losses[heard]), cells.take(heard).sums())
+    return figures_to_record(figures) | {"loss_gap": gap, "dev_loss": float(losses[heard].mean())}

@@ -4,31 +4,36 @@ A run that was resumed holds records of several releases, so each is told by its
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from raysearch.config.idle import idle_keys
-from raysearch.config.sections import Data, Model
+from raysearch.config.sections import MAX_CLIP_SECONDS, Data, Model
 from raysearch.config.spec import Spec
 from raysearch.corpus import vocabulary
-from raysearch.corpus.manifest import read_manifest
+from raysearch.corpus.clips import inspect_clips
+from raysearch.corpus.manifest import read_corpus, read_manifest
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.spellings import sameness
+from raysearch.corpus.windows import window_lengths
 from raysearch.errors import UserError, some
+from raysearch.features.decoded import read_clip
 from raysearch.runs.store import Store
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 # Of manifests and audio. The first knew fewer columns, and drew splits and mixed channels otherwise. The second
-# spelt each table's values by itself, and took no splits from the names of files.
-READER = 3
+# spelt each table's values by itself, and took no splits from the names of files. The third cut long recordings
+# short, and trained on whole clips, with speech or not.
+READER = 4
 
 
 def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] | None:
     """The JSON of that file, as this release would have written it. None if it would have written none."""
     if name == "run.json":
-        return _run_info(content)
+        return _with_window_lengths(store, _run_info(content))
     if name.endswith("/record.json"):
         is_plain = content.get("lambda") == 0 and content.get("mode") in ("fixed", "adaptive")
         return {"plain": is_plain, "observed": {key: content.get(key) for key in ("wf1", "avg_gap")}} | content
@@ -45,6 +50,56 @@ def _run_info(stored: dict[str, Any]) -> dict[str, Any]:
     is_mixed = bool(data.get("folds") and data.get("train_group")) and stored.get("kind") != "train"
     facts = {"reader": 1, "mixed_groups": is_mixed, "learnt_from": search.get("warm_start", [])}
     return facts | without_callbacks(stored) | {"format": RUN_FORMAT}
+
+
+def _with_window_lengths(store: Store, info: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 2 they were not recorded, but the lengths of the training clips were."""
+    data = info["spec"].get("data", {})
+    if "window" in data:
+        return info
+    clips = store.read_table("utterances.parquet", ["split", "_seconds"]).to_pylist()
+    train_seconds = [clip["_seconds"] for clip in clips if clip["split"] == "train"]
+    typical, longest = window_lengths(train_seconds, data.get("max_seconds", MAX_CLIP_SECONDS))
+    window = {"typical_seconds": typical, "longest_seconds": longest}
+    return info | {"spec": info["spec"] | {"data": data | {"window": window}}}
+
+
+def keys_without_effect_on_training(reader: int) -> tuple[str, ...]:
+    """They may change when the run resumes."""
+    return ("data.speech_only",) if reader < 4 else ()
+
+
+def whole_recordings(stored: Sequence[Utterance], reader: int, data: Data) -> list[Utterance]:
+    """Those that an earlier reader cut short are checked again, to their ends, which only the manifest knows."""
+    cut_short = {utterance.id for utterance in stored if reader < 4 and utterance.seconds >= data.max_seconds}
+    if not cut_short:
+        return list(stored)
+    need = f"An earlier release kept only the first {data.max_seconds:g} s of {len(cut_short)} test recording(s)"
+    try:
+        ends = {utterance.id: utterance.end for utterance in read_corpus(data)}
+    except UserError as error:
+        raise UserError(f"{need}, so the run's manifest must tell where they end. {error}") from None
+    whole = []
+    for utterance in stored:
+        if utterance.id in cut_short:
+            read_clip(utterance)  # it raises if the audio has changed
+            listed = replace(utterance, end=ends.get(utterance.id), mix=utterance.channel, digest="")
+            (clip,) = inspect_clips([listed], data)
+            if not clip.usable:
+                raise UserError(f"{need}, and the rest of {utterance.place} is {clip.problem}.")
+            whole.append(clip.utterance)
+        else:
+            whole.append(utterance)
+    return whole
+
+
+def require_speech_model(reader: int, answers: Sequence[str]) -> None:
+    """A run that was trained on other sounds than speech must not spend its test split on refusing them."""
+    if reader < 4 and (refused := answers.count("")) > len(answers) / 2:
+        raise UserError(
+            f"{refused} of the {len(answers)} test clips hold no speech, so the model would give them no label. "
+            "If it is for other sounds, first repeat the run's own command with --set data.speech_only=false."
+        )
 
 
 def require_trainable(mixed_groups: bool) -> None:
@@ -142,7 +197,7 @@ def still_listed(
     stored: Sequence[Utterance], left_out: int, reader: int, listed: Sequence[Utterance], data: Data
 ) -> bool:
     """Whether manifests with another fingerprint list what an earlier reader stored from them."""
-    if reader == READER:
+    if reader >= 3:
         return False
     now = {utterance.id: utterance for utterance in listed}
     given = {u.id: u.split for path in data.manifest for u in read_manifest(path, data)}

@@ -83,7 +83,7 @@ def _with_every_sound(corpus: CheckedCorpus, listed: list[Utterance], on_progres
     problems, sounding = corpus.problems, [own for own in listed if faults.get(id(own)) != "silent"]
     if len(sounding) < len(listed) and any(problem.fatal for problem in problems):
         problems = check_clips(sounding, corpus.data, on_progress).problems if sounding else []
-    untrue = ["silent", *["long"] * (corpus.data.long_clips == "truncate")]
+    untrue = ["silent", *["long"] * (corpus.data.long_clips == "split")]
     return replace(
         corpus,
         utterances=rows,

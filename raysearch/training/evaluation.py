@@ -14,19 +14,20 @@ from raysearch.training.engine import Engine
 def score(
     engine: Engine, examples: Examples, layout: Layout, on_progress: OnProgress = ignore, task: str = "Predicting"
 ) -> np.ndarray:
-    """[utterances, labels]: log-probabilities, the same on every rank."""
+    """[utterances, labels]: log-probabilities, the same on every rank. They are NaN where there is no speech."""
     engine.network.eval()
     scores = np.zeros((len(examples), len(examples.task.labels)))
-    mine = layout.cut(np.arange(len(examples)), examples.lengths)[engine.rank :: engine.world_size]
+    micro_batches = layout.cut(np.arange(len(examples)), examples.lengths) if len(examples) else []
+    mine = micro_batches[engine.rank :: engine.world_size]
     with torch.no_grad():
         for done, rows in enumerate(mine, 1):
             scores[rows] = engine.forward(examples.batch(rows if len(rows) else [0]))[: len(rows)].cpu().numpy()
             on_progress(task, done, len(mine))
-    return engine.total(scores)
+    return examples.windows.joined(engine.total(scores))
 
 
 def predicted_labels(examples: Examples, scores: np.ndarray) -> list[str]:
-    return [examples.task.labels[index] for index in scores.argmax(axis=1)]
+    return predictions.predicted_labels(examples.task.labels, scores)
 
 
 def utterance_losses(examples: Examples, scores: np.ndarray) -> np.ndarray:

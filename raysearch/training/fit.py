@@ -45,7 +45,8 @@ def fit(
         Position(schedule.spec, before),
         list(before),
     )
-    engine, examples, cells, dev = session.engine, session.train.examples, session.train.cells, session.dev
+    engine, examples, dev = session.engine, session.train.examples, session.dev
+    cells = session.train.cells.take(examples.windows.owners)  # of each window
     engine.load(state)
     position.go_to(state.progress)
     layout = Layout.of(train.batch_size, spec.resources)
@@ -75,7 +76,7 @@ def fit(
         fold_scores = score(engine, session.fold, layout, on_progress, "Evaluating") if session.fold else None
         if state.average:
             engine.load(state)
-        if not np.isfinite(scores).all():
+        if not np.isfinite(scores[dev.examples.windows.owners]).all():
             raise Diverged(f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda.")
         labels = [utterance.label for utterance in dev.examples.utterances]
         answers = predicted_labels(dev.examples, scores), utterance_losses(dev.examples, scores)

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.windows import Windows
 from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
@@ -80,6 +81,7 @@ def _cache_bytes(backbone: Backbone, utterances: Sequence[Utterance]) -> int:
 
 def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
     """Parameters, and bytes of memory per worker and of disk. The activations are an estimate."""
+    clips = Windows.of(utterances).clips
     backbone, resources = backbone_for(spec.model, sorted({own.label for own in utterances})), spec.resources
     with torch.device("meta"):
         network, published = (
@@ -91,7 +93,7 @@ def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
     def shards(from_stage: int) -> int:
         return resources.workers_per_trial if resources.zero_stage >= from_stage else 1
 
-    longest = round(max(utterance.seconds for utterance in utterances) * SAMPLE_RATE)
+    longest = round(max(clip.seconds for clip in clips if clip.split != "test") * SAMPLE_RATE)
     optimiser = 12 * trainable // shards(1)  # master weights and two moments, in float32
     memory = {
         "weights": _weight_bytes(network) // shards(3),
@@ -104,6 +106,6 @@ def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
         parameters=_count(published),
         trainable_parameters=trainable,
         memory_per_worker=memory | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
-        cache_bytes=_cache_bytes(backbone, utterances),
+        cache_bytes=_cache_bytes(backbone, clips),
         checkpoint_bytes=4 * trainable,
     )

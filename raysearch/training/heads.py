@@ -9,8 +9,9 @@ import safetensors.numpy
 
 from raysearch.config.spec import Spec
 from raysearch.corpus.folds import REFIT, SCORED
-from raysearch.corpus.predictions import answers_table, utterance_losses
+from raysearch.corpus.predictions import answers_table, predicted_labels, utterance_losses
 from raysearch.corpus.utterances import Utterance, cells_of, in_split, judging
+from raysearch.corpus.windows import Windows
 from raysearch.features.cache import FeatureCache
 from raysearch.objectives.skew import SkewSettings
 from raysearch.runs.figures import recorded_figures
@@ -57,7 +58,7 @@ def heads_spec(run: RunFolder) -> Spec:
 
 
 def heard_in_a_search(run: RunFolder) -> list[Utterance]:
-    return [utterance for utterance in run.utterances if utterance.split != "test"]
+    return Windows.of([utterance for utterance in run.utterances if utterance.split != "test"]).clips
 
 
 def make_heads(
@@ -89,13 +90,13 @@ def record_out_of_fold(run: RunFolder, cache: FeatureCache) -> None:
     if not _lacks_out_of_fold(run):
         return
     train, folds, labels, skews = in_split(run.utterances, "train"), _training_folds(run), run.info.labels, _skews(run)
-    answers = np.zeros((len(skews), len(train)), dtype=int)
+    scores = np.zeros((len(skews), len(train), len(labels)))
     for fold in range(FOLDS):
         heard, left_out = ([train[row] for row in np.flatnonzero(own)] for own in (folds != fold, folds == fold))
         fitter = HeadFitter(cache, heard, left_out, labels, run.info.spec, DECAYS[1:2])  # one, so nothing is chosen
-        for own, head in zip(answers, fitter.heads(list(skews.values())), strict=True):
-            own[folds == fold] = head.scores(fitter.dev_features).argmax(axis=1)
-    columns = {HEADS[number].name: np.take(labels, own) for number, own in zip(skews, answers, strict=True)}
+        for own, head in zip(scores, fitter.heads(list(skews.values())), strict=True):
+            own[folds == fold] = fitter.scores_on_dev(head)
+    columns = {HEADS[number].name: predicted_labels(labels, own) for number, own in zip(skews, scores, strict=True)}
     run.write_out_of_fold(pa.table(columns))
 
 
@@ -109,13 +110,16 @@ def record_heads(run: RunFolder, cache: FeatureCache) -> None:
     rows = {utterance.id: row for row, utterance in enumerate(judged)}
     for fold in folds:
         fitter, left_out = _fitter(run, cache, fold.utterances), in_split(fold.utterances, SCORED)
-        features = clip_features(cache, left_out)
+        windows = Windows.of(left_out)
+        features = clip_features(cache, windows.clips)
         for number, skew in skews.items():
-            scores[number][[rows[utterance.id] for utterance in left_out]] = fitter.head(skew).scores(features)
+            scores[number][[rows[utterance.id] for utterance in left_out]] = windows.joined(
+                fitter.head(skew).scores(features)
+            )
     fitter = _fitter(run, cache, (FoldRun(run, REFIT) if folds else run).utterances)
     heads = dict(zip(skews, fitter.heads(list(skews.values())), strict=True))
     for number, head in heads.items():
-        own = scores[number] if folds else head.scores(fitter.dev_features)
+        own = scores[number] if folds else fitter.scores_on_dev(head)
         table, losses = answers_table(judged, labels, own), utterance_losses(judged, labels, own)
         labelled, answered = (table[column].to_pylist() for column in ("label", "prediction"))
         checkpoint = Checkpoint(

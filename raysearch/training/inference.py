@@ -14,6 +14,7 @@ from raysearch.config.spec import Spec
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.features.samples import SAMPLE_RATE
+from raysearch.hearing.corpus_windows import with_windows
 from raysearch.model.adapter import adapter_weights
 from raysearch.model.asking import task_for
 from raysearch.model.backbones import backbone_for
@@ -49,6 +50,8 @@ class Scorer:
         size = Layout.of(spec.train.batch_size, spec.resources).micro_batch_size
         self._spec = spec.with_settings(resources | {"resources.micro_batch_size": size})
         self.backbone, self._on_progress = backbone_for(spec.model, labels), on_progress
+        most = min(spec.data.max_seconds, self.backbone.window_seconds)
+        self.data = spec.data.model_copy(update={"max_seconds": most})  # by which this model hears
         self._task = task_for(self.backbone, labels)
         self._engine: TorchEngine | None = None
         self._adapter: Mapping[str, bytes] | None = None
@@ -61,7 +64,8 @@ class Scorer:
         return None if self._spec.model.train_encoder else FrozenEncoder(self.backbone, device_for(self._spec))
 
     def examples(self, utterances: Sequence[Utterance], **changes: object) -> Examples:
-        """`changes` are model settings that need no new model, such as the modality."""
+        """Of checked utterances, in their windows. `changes` are model settings that need no new model."""
+        utterances = with_windows(utterances, self.data, self._on_progress)
         backbone = copy.copy(self.backbone)
         backbone.settings = backbone.settings.model_copy(update=changes)
         cache = None
@@ -70,7 +74,7 @@ class Scorer:
         return Examples(backbone, self._task, utterances, cache)
 
     def scores(self, examples: Examples, adapter: Mapping[str, bytes] | None) -> np.ndarray:
-        """[utterances, labels]: log-probabilities. With no adapter, those of the backbone as it was published."""
+        """[utterances, labels]: log-probabilities, or NaN without speech. With no adapter, the published model's."""
         layout = Layout.of(self._spec.train.batch_size, self._spec.resources)
         return score(self.engine(adapter), examples, layout, self._on_progress)
 

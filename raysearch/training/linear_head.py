@@ -10,7 +10,9 @@ from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
 from raysearch.config.spec import Spec
+from raysearch.corpus.predictions import predicted_labels
 from raysearch.corpus.utterances import Utterance, cells_of
+from raysearch.corpus.windows import Windows
 from raysearch.fairness.cells import code
 from raysearch.fairness.metrics import Outcomes, defined_mean, language_figure
 from raysearch.features.cache import FeatureCache
@@ -79,8 +81,11 @@ class HeadFitter:
         spec: Spec,
         decays: Sequence[float] = (),
     ) -> None:
+        windows = Windows.of(train)
+        train, self._shares = windows.clips, windows.shares
         if (share := MAX_BYTES / (len(train) * clip_features(cache, train[:1]).nbytes)) < 1:
-            train = [train[row] for row in np.random.default_rng(0).permutation(len(train))[: int(share * len(train))]]
+            rows = np.random.default_rng(0).permutation(len(train))[: int(share * len(train))]
+            train, self._shares = [train[row] for row in rows], self._shares[rows]
         self._features, self._cells = clip_features(cache, train), cells_of(train, spec.data)
         self._mean, self._deviation = self._features.mean(axis=0), self._features.std(axis=0) + np.float32(1e-5)
         self._features -= self._mean
@@ -89,7 +94,9 @@ class HeadFitter:
         with threadpool_limits(1, "blas"):
             self._voices = _voice_directions(self._features, self._targets, [u.speaker for u in train])
             self._features = self._without_voices(self._features)
-        self.dev_features, self._dev_labels = clip_features(cache, dev), [utterance.label for utterance in dev]
+        self._dev = Windows.of(dev)
+        self._dev_features = clip_features(cache, self._dev.clips)
+        self._dev_labels = [utterance.label for utterance in dev]
         self._dev_cells = cells_of(dev, spec.data)
         self._search, self._decays, self._heads = spec.search, decays, dict[str, LinearHead]()
 
@@ -111,16 +118,20 @@ class HeadFitter:
             self._heads[key] = max(self._path(skew), key=self._dev_score)
         return self._heads[key]
 
+    def scores_on_dev(self, head: LinearHead) -> np.ndarray:
+        return self._dev.joined(head.scores(self._dev_features))
+
     def _dev_score(self, head: LinearHead) -> float:
-        answers = [self._labels[index] for index in head.scores(self.dev_features).argmax(axis=1)]
+        answers = predicted_labels(self._labels, self.scores_on_dev(head))
         counts = Outcomes.of(self._dev_cells, self._dev_labels, answers, self._search.class_mix).counts()
         return float(defined_mean(language_figure(counts, self._search.score)))
 
     def _path(self, skew: SkewSettings) -> list[LinearHead]:
         """One head for each decay, each starting from the one before."""
         features, targets, size = self._features, self._targets, len(self._labels)
-        counts, cell = self._cells.label_counts(targets, size), (self._cells.language, self._cells.group)
-        offsets, shares = skew.logit_offsets(counts)[cell], skew.label_weights(counts)[(*cell, targets)] / len(targets)
+        counts, cell = self._cells.label_counts(targets, size, self._shares), (self._cells.language, self._cells.group)
+        offsets = skew.logit_offsets(counts)[cell]
+        shares = skew.label_weights(counts)[(*cell, targets)] * self._shares / self._shares.sum()
         wanted = np.eye(size)[targets]
 
         def loss_and_gradient(flat: np.ndarray, decay: float) -> tuple[float, np.ndarray]:

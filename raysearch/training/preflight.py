@@ -28,6 +28,7 @@ class PreflightRunner(TrialRunner):
         session.engine.load(State.from_bytes(run.state(last.name)).as_evaluated())
         scores = score(session.engine, session.dev.examples, Layout.of(spec.train.batch_size, spec.resources))
         recorded = run.dev_predictions(last.name, ["loss"])["loss"].to_numpy()
-        difference = np.abs(utterance_losses(session.dev.examples, scores) - recorded).max()
+        heard = session.dev.examples.windows.owners
+        difference = np.abs(utterance_losses(session.dev.examples, scores) - recorded)[heard].max()
         if not difference <= (0.05 if spec.model.dtype == "bfloat16" else 1e-3):
             raise TrainingError(f"After a reload, the dev losses of {last.name} differ by up to {difference:.2g}.")

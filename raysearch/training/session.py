@@ -13,6 +13,7 @@ from raysearch.config.spec import Spec
 from raysearch.corpus.folds import SCORED
 from raysearch.corpus.gendered_words import WordLists
 from raysearch.corpus.utterances import Utterance, cells_of, in_split
+from raysearch.corpus.windows import Windows
 from raysearch.fairness.cells import Cells
 from raysearch.features.cache import Exchange, FeatureCache
 from raysearch.model.asking import task_for
@@ -139,14 +140,15 @@ class Session:
         self, cache: FeatureCache, backbone: Backbone, spec: Spec, utterances: Sequence[Utterance]
     ) -> FeatureCache:
         encoder = functools.partial(FrozenEncoder, backbone, device_for(spec))
-        cache.fill(utterances, encoder, self._on_progress, self._exchange)
+        cache.fill(Windows.of(utterances).clips, encoder, self._on_progress, self._exchange)
         return cache
 
     def _feature_statistics(self, spec: Spec, train: Sequence[Utterance]) -> Tensors:
         """What a new projector standardises by: the pretrained encoder's features on training clips."""
         if self.backbone.hears_as_published:
             return {}
-        sample = train[:: -(-len(train) // STATISTICS_CLIPS)]
+        clips = Windows.of(train).clips
+        sample = clips[:: -(-len(clips) // STATISTICS_CLIPS)]
         cache = self._filled(spec, sample)
         features = [self.backbone.for_the_projector(from_cache(cache.get(utterance))) for utterance in sample]
         return self.backbone.feature_statistics(torch.cat(features).double())

@@ -43,14 +43,19 @@ def train_step(
     position: Position,
     rate: float,
 ) -> float:
-    """Train on `rows`, which all ranks are given whole, and return their mean loss."""
+    """Train on the windows `rows`, which all ranks are given whole, and return their mean loss.
+
+    A window counts for its share of its recording, in the loss and in the size of its cell.
+    """
+    shares = examples.windows.shares
     micro_batches = Layout.of(spec.train.batch_size, spec.resources).cut(rows, examples.lengths)
     mine = range(engine.rank, len(micro_batches), engine.world_size)
-    counts = cells.take(rows).sums()
+    counts = cells.take(rows).sums(shares[rows])
     swapped = set(
         rows[np.random.default_rng([spec.train.seed, position.step, 1]).random(len(rows)) < spec.train.gender_swap]
     )
-    skew, label_counts = position.objective.settings, cells.label_counts(examples.targets, len(examples.task.labels))
+    skew = position.objective.settings
+    label_counts = cells.label_counts(examples.targets, len(examples.task.labels), shares)
     offsets, label_weights = skew.logit_offsets(label_counts), skew.label_weights(label_counts)
 
     def losses(index: int) -> Tensor:
@@ -64,7 +69,7 @@ def train_step(
         loss = position.objective.losses(scores, torch.from_numpy(target).to(scores.device, torch.int64))
         if loss.shape != (len(run),):
             raise UserError(f"The losses of {position.objective.mode} must be one number for each utterance.")
-        return (loss * torch.from_numpy(label_weights[(*cell, target)]).to(loss))[: len(part)]
+        return (loss * torch.from_numpy(label_weights[(*cell, target)] * shares[run]).to(loss))[: len(part)]
 
     def cell_sums(index: int, loss: Tensor) -> np.ndarray:
         return cells.take(micro_batches[index]).sums(loss.detach().cpu().numpy())
@@ -95,7 +100,7 @@ def train_step(
         weight = torch.from_numpy(weights[cells.take(micro_batches[index]).index]).to(loss)
         engine.backward((weight * loss).sum())
         seen += cell_sums(index, loss)
-    mean_loss = float(agreed(seen).sum() / len(rows))
+    mean_loss = float(agreed(seen).sum() / counts.sum())
     engine.step(spec.train, rate)
     position.step += 1
     return mean_loss

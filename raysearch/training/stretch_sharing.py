@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from raysearch.config.settings import random_settings
 from raysearch.config.space import Settings
 from raysearch.corpus.utterances import in_split
+from raysearch.corpus.windows import Windows
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
 from raysearch.training.position import Position
@@ -21,7 +22,7 @@ class Sharing:
         self._is_on = run.info.kind == "search" and self._spec.search.share
 
     def _schedules(self, settings: Iterable[Settings]) -> list[Schedule]:
-        size = len(in_split(self._run.utterances, "train"))
+        size = len(Windows.of(in_split(self._run.utterances, "train")).clips)
         return [Schedule(self._spec.with_settings(own), size) for own in settings]
 
     @functools.cached_property

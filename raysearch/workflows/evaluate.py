@@ -22,8 +22,8 @@ from raysearch.progress import OnProgress, ignore
 from raysearch.results.evidence import Evidence, with_intervals
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
-from raysearch.scoring.evaluating import evaluated
-from raysearch.scoring.model_host import ModelHost, model_host
+from raysearch.scoring.evaluating import count_by_group, hearing_notes, turned_away
+from raysearch.scoring.model_host import ModelHost, Scoring, model_host
 from raysearch.scoring.opening import SpeechModel, open_model, require_transcripts
 from raysearch.scoring.rows import Scored, record_test_use, rows_to_score
 
@@ -104,13 +104,14 @@ def _evaluate_speech_model(
 ) -> tuple[dict[str, Any], pa.Table]:
     require_transcripts(model.spec, scored.utterances, "Add a transcript column")
     weights = model.adapter if adapter else None
-    found = host.call(model.spec, evaluated, model.spec, scored.labels, scored.utterances, weights)
+    table = host.call(model.spec, Scoring.predictions, model.spec, scored.labels, scored.utterances, weights)
+    refused = turned_away(scored.utterances, table)
     record_test_use(model if adapter else None, scored, "evaluate")
-    evidence = Evidence(scored.utterances, model.spec, lambda _: found.table, view)
+    evidence = Evidence(scored.utterances, model.spec, lambda _: table, view)
     figures = with_intervals(evidence.estimate("")) if intervals else evidence.figures("")
     return figures.as_json() | {
         "checkpoint": model.checkpoint if adapter else None,
         "split": scored.split,
-        "turned_away": found.turned_away,
-        "notes": scored.notes + found.notes,
-    }, found.table
+        "turned_away": count_by_group(refused, model.spec.data),
+        "notes": scored.notes + hearing_notes(scored.utterances, refused, model.spec.data),
+    }, table

@@ -12,7 +12,7 @@ from raysearch.errors import UserError
 from raysearch.extras import require_train_extra
 from raysearch.launch.costs import nodes_at, steps_and_evaluations
 from raysearch.launch.inputs import SpecSource, spec_from
-from raysearch.launch.run_setup import checked_corpus, with_its_head
+from raysearch.launch.run_setup import as_heard, checked_corpus, with_its_head
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.confirmable import confirmable_limit
 from raysearch.search.policy.capacity import concurrent_trials, worker_needs
@@ -31,6 +31,7 @@ def plan(
     require_acting(loaded)
     require_train_extra()
     corpus, _ = checked_corpus(loaded, "search", on_progress)
+    loaded, corpus = as_heard(loaded, corpus, on_progress)
     from raysearch.training.footprint import footprint
 
     planned = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data))

@@ -16,15 +16,19 @@ from raysearch.scoring.predictor import Predictor, as_columns
 def load(
     model: SpecSource,
     *,
+    each_channel: bool = False,
     checkpoint: str | None = None,
     overrides: Overrides = (),
     trust_code: bool = False,
     on_progress: OnProgress = ignore,
 ) -> Predictor:
-    """From an exported folder, a run folder, or a spec, which stands for its bare backbone."""
+    """From an exported folder, a run folder, or a spec, which stands for its bare backbone.
+
+    With `each_channel`, the model labels every channel of a recording by itself, as the two sides of a call need.
+    """
     opened = open_model(model, checkpoint, overrides, trust_code)
     with collector_paused():  # most of the time goes on imports
-        return Predictor(opened, on_progress)
+        return Predictor(opened, on_progress, each_channel)
 
 
 def predict(
@@ -35,6 +39,7 @@ def predict(
     rate: int | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
+    each_channel: bool = False,
     checkpoint: str | None = None,
     overrides: Overrides = (),
     trust_code: bool = False,
@@ -43,7 +48,7 @@ def predict(
     """`load`, and its `predict`. `out` gets the results as a table."""
     table = None if out is None else OutTable(out, overwrite)
     loaded = load(model, checkpoint=checkpoint, overrides=overrides, trust_code=trust_code, on_progress=on_progress)
-    results = loaded.predict(audio, transcripts, rate=rate)
+    results = loaded.predict(audio, transcripts, rate=rate, each_channel=each_channel)
     if table:
         table.write(as_columns(results, loaded.labels))
     return results

@@ -11,6 +11,7 @@ from raysearch.config.loading import Overrides
 from raysearch.config.plan import Plan
 from raysearch.corpus.even_shares import has_even_shares
 from raysearch.corpus.utterances import Utterance, in_split
+from raysearch.corpus.windows import clips_of
 from raysearch.errors import TrainingError
 from raysearch.extras import SEARCH_MODULES, require_train_extra
 from raysearch.launch.costs import steps_and_evaluations
@@ -24,7 +25,9 @@ PREFLIGHT_STEPS = 3  # before the reload, and again after it
 
 def _sample(utterances: list[Utterance], size: int) -> list[Utterance]:
     """With the longest clip and the longest transcript, so that memory runs out now if it ever will."""
-    extremes = [max(utterances, key=lambda u: u.seconds), max(utterances, key=lambda u: len(u.transcript))]
+    utterances = [utterance for utterance in utterances if utterance.windows]
+    longest = max(utterances, key=lambda utterance: max(clip.seconds for clip in clips_of(utterance)))
+    extremes = [longest, max(utterances, key=lambda u: len(u.transcript))]
     drawn = random.Random(0).sample(utterances, min(size, len(utterances)))
     return list({utterance.id: utterance for utterance in extremes + drawn}.values())[:size]
 
@@ -68,7 +71,7 @@ def preflight(
             "train.epochs": 2,
             "train.eval_every": None,
         }
-        short = loaded.with_settings({"space": {}, "search.include": [trial] * slots, "search.callbacks": {}})
+        short = info.spec.with_settings({"space": {}, "search.include": [trial] * slots, "search.callbacks": {}})
         run.write_info(info.model_copy(update={"kind": "preflight", "spec": short}))
         finish_search(run, address, say, on_progress, ignore)
         gpus = settled(loaded.resources).gpus_per_worker or 0

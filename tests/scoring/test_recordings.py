@@ -20,21 +20,22 @@ from raysearch import workflows
 from raysearch.errors import UserError
 from raysearch.features import audio
 from raysearch.features.samples import wav_bytes
+from raysearch.hearing.listener import NO_SPEECH
+from raysearch.hearing.segments import FRAME, cut_out, in_frames, segments_of
+from raysearch.hearing.speech_detector import SpeechDetector
 from raysearch.runs.folder import RunFolder
-from raysearch.scoring import listening
-from raysearch.scoring.speech_detector import SpeechDetector
-from raysearch.scoring.stretches import FRAME, cut_out, in_frames, stretches_of
+from raysearch.scoring import answering
 from tests.features.test_audio import encode
 from tests.support.corpus import SHARED, needs_shared, read_csv, tone, write_csv, write_wav
-from tests.support.sounds import RATE, WHISPERS, joined, other_sounds, speech
+from tests.support.sounds import RATE, WHISPERS, joined, other_sounds, speech, write_spoken_corpus
 from tests.training.test_heads import only_heads
 
 
 @pytest.fixture(scope="module")
 def export(tiny, tmp_path_factory):
-    """A linear head, with the default for what is no speech."""
-    settings, folder = tiny(), tmp_path_factory.mktemp("recordings")
-    del settings["data.speech_only"]
+    """A linear head that was trained on synthetic speech, with the default for what is no speech."""
+    folder = tmp_path_factory.mktemp("recordings")
+    settings = tiny(data__manifest=str(write_spoken_corpus(folder / "corpus")), data__speech_only=True)
     workflows.export(only_heads(settings, folder / "run")[0].location, folder / "model", checkpoint="head")
     return folder / "model"
 
@@ -46,7 +47,7 @@ def model(export):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_detector_gives_the_probabilities_of_sileros_own_model():
-    samples, threads = np.concatenate([*in_frames([speech()])]).flatten(), torch.get_num_threads()
+    samples, threads = next(in_frames([speech()]))[0].flatten(), torch.get_num_threads()
     own = torch.jit.load(str(importlib.resources.files("silero_vad.data") / "silero_vad.jit"))
     torch.set_num_threads(threads)
     expected = own.audio_forward(torch.from_numpy(samples)[None], RATE)[0].detach().numpy()
@@ -59,7 +60,7 @@ def test_noise_tones_and_silence_get_no_label_and_say_why(model):
     long = other_sounds(3, 40)
     found = model.predict([*sounds, long["white noise"], long["beeps"], np.zeros(RATE), np.zeros(40 * RATE)], rate=RATE)
     assert {(row["label"], row["probabilities"], len(row["segments"])) for row in found} == {(None, None, 0)}
-    assert [row["problem"] for row in found] == [listening.NO_SPEECH] * (len(sounds) + 2) + ["silent"] * 2
+    assert [row["problem"] for row in found] == [NO_SPEECH] * (len(sounds) + 2) + ["silent"] * 2
     assert model.predict(np.zeros(RATE), rate=RATE)[0]["problem"] == "silent"
 
 
@@ -103,13 +104,15 @@ def test_speech_is_found_after_a_minute_of_noise_and_between_noisy_pauses(model)
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_stretches_hold_all_speech_once_and_none_is_too_long(seed):
+def test_segments_hold_all_speech_once_and_none_is_too_long(seed):
     random = np.random.default_rng(seed)
     lengths = random.integers(3, random.choice([20, 100, 900]), 30)
     speaking = np.repeat(np.arange(30) % 2 == seed % 2, lengths)
     is_dead = ~speaking & np.repeat(random.random(30) < 0.3, lengths)
     levels, longest = np.repeat(random.normal(0, 9, (len(speaking), 6)), 7, axis=0), (31, 312)[seed % 3 > 0]
-    spans = stretches_of(speaking * random.uniform(0.3, 1, len(speaking)), is_dead, levels[: len(speaking)], longest)
+    speech_probabilities = speaking * random.uniform(0.3, 1, len(speaking))
+    typical = round(longest * random.uniform(0.25, 1))
+    spans = segments_of(speech_probabilities, is_dead, levels[: len(speaking)], typical, longest)
     heard = np.bincount(np.concatenate([np.arange(*span) for span in spans]), minlength=len(speaking))
     assert heard.max() == heard[speaking].min() == 1 and max(end - start for start, end in spans) <= longest
     samples = random.random(len(speaking) * FRAME, dtype=np.float32)
@@ -128,7 +131,7 @@ def test_a_stream_is_the_samples_of_the_whole(tmp_path, monkeypatch, name, codec
 
 
 def test_memory_does_not_grow_with_the_recording(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(listening, "_HELD_SAMPLES", 20 * RATE)
+    monkeypatch.setattr(answering, "_HELD_SAMPLES", 20 * RATE)
     minute, peaks = np.resize(joined([speech(0), speech(1)], np.zeros(3 * RATE))[0], 60 * RATE), []
     for minutes in (1, 6):
         path = write_wav(tmp_path / "call.wav", np.tile(minute, minutes))
@@ -184,7 +187,7 @@ def test_predict_writes_a_table_in_which_names_stay_text(export, cli, tmp_path, 
         *(("007", number, own["label"]) for number, own in enumerate(long["segments"], 1)),
         ("caf\\udce9.wav", None, None),
     ]
-    assert (rows[0]["probability_joy"], rows[-1]["problem"]) == (short["probabilities"]["joy"], listening.NO_SPEECH)
+    assert (rows[0]["probability_joy"], rows[-1]["problem"]) == (short["probabilities"]["joy"], NO_SPEECH)
     assert "  10.0 to " in cli("predict", export, "=1+1.wav", "007", "--out", "labels.csv").out
     assert [row["audio"] for row in read_csv("labels.csv")] == ["'=1+1.wav", *["007"] * 4]
 

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import pickle
 import subprocess
 import sys
@@ -10,6 +11,9 @@ from pathlib import Path
 import numpy as np
 from scipy import signal
 from scipy.io import wavfile
+
+from tests.support.corpus import write_csv, write_wav
+from tests.support.tiny_models import WORDS
 
 RATE, WHISPERS = 16000, (12, 13)
 _SENTENCES = ("The train leaves at nine.", "We will meet on Monday.", "He opened the window.")
@@ -35,6 +39,20 @@ def speech(number=0):
     rate, samples = wavfile.read(io.BytesIO(_spoken()[number]))
     spoken = np.pad(signal.resample_poly(samples / 40000, RATE, rate), RATE // 5)
     return (spoken + np.random.default_rng(number).normal(0, 0.001, len(spoken))).astype(np.float32)
+
+
+def write_spoken_corpus(folder):
+    """The 12 clips, at other speeds for each speaker. A clip's label is its prosody."""
+    rows = []
+    for split, speakers in (("train", range(4)), ("dev", range(4, 6)), ("test", range(6, 18))):
+        for speaker, number in itertools.product(speakers, range(12)):
+            samples = signal.resample_poly(speech(number), 92 + 7 * speaker % 16, 100)
+            path = write_wav(folder / f"{speaker}-{number}.wav", samples)
+            gender = ("female", "male")[speaker % 2]
+            rows.append(
+                {"audio": path, "label": WORDS[number % 4], "gender": gender, "speaker": f"s{speaker}", "split": split}
+            )
+    return write_csv(folder / "manifest.csv", rows)
 
 
 def joined(clips, pause):

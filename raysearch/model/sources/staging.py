@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from raysearch import __version__, user_code
-from raysearch.config.sections import Model
+from raysearch.config.sections import MAX_CLIP_SECONDS, Model
 from raysearch.config.spec import Spec
 from raysearch.errors import ModelUnavailable, UserError
 from raysearch.model.sources.hub import Source, source_of
@@ -17,6 +17,11 @@ from raysearch.runs.pins import NAME_KEYS, Pin, pins_of
 def stage(model: Model, labels: Sequence[str]) -> dict[str, Any]:
     """Returns the encoder's identity, which keys the feature cache."""
     return _staged(model, labels)["identity"]
+
+
+def longest_input(model: Model, labels: Sequence[str]) -> float:
+    """The most seconds that the model takes at once."""
+    return _staged(model, labels)["window_seconds"]
 
 
 def pin_models(spec: Spec, labels: Sequence[str], searched: bool) -> list[Pin]:
@@ -52,7 +57,7 @@ def _state(model: Model, names: Sequence[str]) -> list[Any]:
 
 def _staged(model: Model, labels: Sequence[str]) -> dict[str, Any]:
     """A model that has passed is remembered: the check imports torch, which a search's driver has no other use for."""
-    question = ["staged", model.model_dump(), list(labels), __version__, importlib.metadata.version("transformers")]
+    question = ["staged-2", model.model_dump(), list(labels), __version__, importlib.metadata.version("transformers")]
     question += [user_code.digest_in_use(model.backbone)] if user_code.is_import_path(model.backbone) else []
     with contextlib.suppress(OSError):
         if (passed := recall(question)) and passed["state"] == _state(model, passed["names"]):
@@ -70,5 +75,6 @@ def _staged(model: Model, labels: Sequence[str]) -> dict[str, Any]:
             Network(backbone, weights=False)
     names = list(dict.fromkeys([backbone.encoder_name, backbone.lm_name]))
     passed = {"names": names, "state": _state(model, names), "identity": backbone.encoder_identity()}
+    passed["window_seconds"] = min(backbone.window_seconds, MAX_CLIP_SECONDS)
     remember(question, passed)
     return passed

@@ -1,4 +1,4 @@
-"""Where to cut a long recording, so that its stretches are like the clips that a model was trained on.
+"""Where to cut a long recording, so that its segments are like the clips that a model was trained on.
 
 Such a clip is one utterance, with a little of the room before and after it. Everything here counts in frames.
 """
@@ -19,27 +19,34 @@ MARGIN = 14  # of the room, on each side
 REACH = 40  # if the room itself begins or ends this near, by an edit, a gate or comfort noise, the margin ends there
 STEP = 5.0  # dB by which the background then changes, beyond its own unrest
 _BANDS, _SIDE = [1, 8, 16, 32, 64, 128], 3  # the first bin of each, and the frames that are compared on each side
-LONGEST = 312  # 10 s
+BLOCK_FRAMES = 312  # 10 s, which the speech detector takes at once
+CUT_RANGE = 0.4  # speech with no pause is cut within this share of the typical length, either way
 
 Span = tuple[int, int]
 
 
-def in_frames(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """[frames, samples] each. The very last frame is padded."""
-    rest = np.zeros(0, dtype=np.float32)
+def in_frames(blocks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, int]]:
+    """[frames, samples] each, with the number of samples that are no padding. It does not matter how blocks are cut."""
+    size = BLOCK_FRAMES * FRAME
+    held = np.zeros(0, dtype=np.float32)
     for block in blocks:
-        samples = np.concatenate([rest, block])
-        whole, rest = np.split(samples, [len(samples) // FRAME * FRAME])
-        if len(whole):
-            yield whole.reshape(-1, FRAME)
-    if len(rest):
-        yield np.pad(rest, (0, FRAME - len(rest)))[None]
+        held = np.concatenate([held, block])
+        while len(held) >= size:
+            yield held[:size].reshape(-1, FRAME), size
+            held = held[size:]
+    if len(held):
+        yield np.pad(held, (0, -len(held) % FRAME)).reshape(-1, FRAME), len(held)
 
 
 def band_levels(frames: np.ndarray) -> np.ndarray:
     """[frames, bands], in dB."""
     power = np.abs(np.fft.rfft(frames * np.hanning(FRAME))) ** 2
     return (10 * np.log10(np.add.reduceat(power, _BANDS, axis=1) + 1e-10)).astype(np.float16)
+
+
+def loudness(levels: np.ndarray) -> np.ndarray:
+    """[frames], in dB, from the `band_levels`."""
+    return 10 * np.log10((10 ** (levels.astype(np.float64) / 10)).sum(axis=1))
 
 
 def has_speech(speech: np.ndarray) -> bool:
@@ -92,28 +99,44 @@ def _with_margins(speech: np.ndarray, levels: np.ndarray) -> Iterator[Span]:
         yield start - before, end + _margin(speech[end:high], levels[end:high], last - end)
 
 
-def _divided(start: int, end: int, speech: np.ndarray, longest: int) -> Iterator[Span]:
-    """Speech with no pause is cut where it is least like speech, and never into a short piece."""
-    shortest = longest // 4
+def _merged(spans: Iterable[Span], typical: int) -> list[Span]:
+    """Neighbours are heard together, with their pause, while that is no longer than a typical training clip."""
+    merged: list[Span] = []
+    for start, end in spans:
+        if merged and end - merged[-1][0] <= typical:
+            start = merged.pop()[0]
+        merged.append((start, end))
+    return merged
+
+
+def _divided(span: Span, speech: np.ndarray, typical: int, longest: int) -> Iterator[Span]:
+    """Speech with no pause is cut where it is least like speech, into pieces of about the typical length."""
+    start, end = span
+    shortest = min(round((1 - CUT_RANGE) * typical), longest // 2)
+    furthest = min(round((1 + CUT_RANGE) * typical), longest)
     while end - start > longest:
-        first, last = start + shortest, min(start + longest, end - shortest)
-        cut = first + int(uniform_filter1d(speech[first:last], 3).argmin())
+        first = start + shortest
+        last = min(start + furthest, end - shortest)
+        cut = first + int(uniform_filter1d(speech[first : last + 1], 3).argmin())
         yield start, cut
         start = cut
     yield start, end
 
 
-def stretches_of(speech: np.ndarray, is_dead: np.ndarray, levels: np.ndarray, longest: int = LONGEST) -> list[Span]:
-    """From each frame's probability of speech, whether it has no signal, and its `band_levels`."""
+def segments_of(speech: np.ndarray, is_dead: np.ndarray, levels: np.ndarray, typical: int, longest: int) -> list[Span]:
+    """From each frame's probability of speech, whether it has no signal, and its `band_levels`.
+
+    Segments aim at the `typical` number of frames, and none has more than the `longest`.
+    """
     is_sound = np.ones(len(speech), dtype=bool)
     for start, end in _runs(is_dead):
         is_sound[start:end] = end - start < DEAD_AIR
-    return [
-        piece
+    utterances = [
+        (first + start, first + end)
         for first, last in _runs(is_sound)
         for start, end in _with_margins(speech[first:last], levels[first:last])
-        for piece in _divided(first + start, first + end, speech, min(longest, LONGEST))
     ]
+    return [piece for span in _merged(utterances, typical) for piece in _divided(span, speech, typical, longest)]
 
 
 def cut_out(blocks: Iterable[np.ndarray], spans: Iterable[Span]) -> Iterator[tuple[int, np.ndarray]]:

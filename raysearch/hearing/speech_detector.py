@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.extras import require_train_extra
-from raysearch.scoring.stretches import FRAME
+from raysearch.hearing.segments import FRAME
 
 _CONTEXT = 64  # samples of the frame before
 # Silero takes some tones and melodies for speech. A voice is never this pure, nor this steady.

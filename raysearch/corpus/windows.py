@@ -1,0 +1,97 @@
+"""The windows in which a model hears its recordings, and how their answers are joined.
+
+A model is only right on audio that is about as long as its training clips. So a longer recording is heard in windows
+of that length, and a recording without speech has no window at all. `raysearch.hearing` decides where they lie.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from raysearch.corpus.utterances import Utterance, Window
+from raysearch.features.samples import MAX_CLIP_SECONDS, SAMPLE_RATE
+
+OUTLIER_FACTOR = 4  # a clip of more than this many median lengths does not count towards the longest window
+LONGEST_QUANTILE = 0.99
+LONGEST_SLACK = 1.1  # a clip that is only this much longer is better heard whole than in halves
+SHORTEST_LIMIT = 1.0  # seconds. No window limit is lower, since the speech detector needs some context
+
+
+def window_lengths(train_seconds: Sequence[float], limit: float) -> tuple[float, float]:
+    """The typical and the longest window, in seconds, for a model that is trained on recordings of these lengths.
+
+    `limit` is the most that the model may be given at once.
+    """
+    lengths = np.asarray(train_seconds)
+    median = float(np.median(lengths))
+    if median > limit:
+        return round(limit * 2 / 3, 2), limit
+    ordinary = lengths[lengths <= min(OUTLIER_FACTOR * median, limit)]
+    longest = LONGEST_SLACK * float(np.quantile(ordinary, LONGEST_QUANTILE))
+    longest = min(max(longest, SHORTEST_LIMIT), limit)
+    return round(max(median, SHORTEST_LIMIT / 2), 2), round(longest, 2)
+
+
+def transcript_of_window(recording: Utterance) -> str:
+    """A clip's transcript describes all of its windows. That of a long recording would mostly describe other ones."""
+    return recording.transcript if recording.seconds <= MAX_CLIP_SECONDS else ""
+
+
+def as_one_window(recording: Utterance) -> Utterance:
+    """The recording, to be heard whole."""
+    return replace(recording, windows=(Window(0, round(recording.seconds * SAMPLE_RATE), recording.digest),))
+
+
+def clips_of(recording: Utterance) -> list[Utterance]:
+    """Each window as a clip of its own, with the recording's label and attributes."""
+    if recording.windows is None:
+        return [recording]
+    return [
+        recording
+        if window.digest == recording.digest
+        else replace(
+            recording,
+            digest=window.digest,
+            seconds=window.length / SAMPLE_RATE,
+            transcript=transcript_of_window(recording),
+            windows=None,
+            cut_from=(recording, window.first),
+        )
+        for window in recording.windows
+    ]
+
+
+def joined_scores(scores: np.ndarray, owners: np.ndarray, shares: np.ndarray, recordings: int) -> np.ndarray:
+    """From the windows' log-probabilities [windows, labels] to their recordings' [recordings, labels].
+
+    A recording's probabilities are the mean of its windows', weighted by `shares`. With no window, they are NaN.
+    """
+    joined = np.full((recordings, scores.shape[1]), -np.inf)
+    np.logaddexp.at(joined, owners, scores + np.log(shares)[:, None])
+    joined[np.bincount(owners, minlength=recordings) == 0] = np.nan
+    return joined
+
+
+@dataclass(frozen=True)
+class Windows:
+    """All windows of some recordings, in order."""
+
+    recordings: Sequence[Utterance]
+    clips: list[Utterance]
+    owners: np.ndarray  # [windows]: the index of each one's recording
+    shares: np.ndarray  # [windows]: each one's share of what is heard of its recording, so that a recording counts once
+
+    @classmethod
+    def of(cls, recordings: Sequence[Utterance]) -> Windows:
+        by_recording = [clips_of(recording) for recording in recordings]
+        clips = [clip for recording_clips in by_recording for clip in recording_clips]
+        owners = np.repeat(np.arange(len(recordings)), [len(recording_clips) for recording_clips in by_recording])
+        seconds = np.array([clip.seconds for clip in clips])
+        return cls(recordings, clips, owners, seconds / np.bincount(owners, seconds)[owners])
+
+    def joined(self, scores: np.ndarray) -> np.ndarray:
+        """From the windows' log-probabilities to their recordings'."""
+        return joined_scores(scores, self.owners, self.shares, len(self.recordings))
