@@ -66,6 +66,7 @@ class Backbone(ABC):
     keeps_spread = False  # if so, `encode` adds a last token for the linear head alone: the deviation over the clip
     window_frames = WINDOW_FRAMES
     labels: Sequence[str] = ()
+    window_lengths: tuple[float, float] | None = None  # of its training, which a whole export keeps to
 
     def __init__(self, settings: Model, encoder_name: str, lm_name: str) -> None:
         self.settings = settings

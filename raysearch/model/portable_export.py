@@ -33,6 +33,7 @@ def save_portable(backbone: OnAnyEncoder, task: Task, folder: Path, modules: dic
         audio_tokens=backbone.stretches,
         window_frames=backbone.fixed_frames,
         linear_head="linear_head" in modules,
+        window_lengths=backbone.window_lengths and list(backbone.window_lengths),
         id2label=dict(enumerate(task.labels)),
         auto_map={auto: f"modeling_composed.{own}" for auto, own in _KINDS.items()},
         **more,

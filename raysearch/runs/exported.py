@@ -10,6 +10,7 @@ from typing import Any
 
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
+from raysearch.runs import upgrade_export
 from raysearch.runs.checkpoints import ADAPTER_CONFIG, ADAPTER_FILES, required_files
 from raysearch.runs.pins import NAME_KEYS, Pin
 from raysearch.runs.records import read_record
@@ -125,6 +126,8 @@ def read_export(folder: str | Path) -> tuple[ExportInfo, dict[str, bytes]] | Non
     inside = _adapter_folder(info)
     if not store.exists(weights := inside + required_files(info.checkpoint)[-1]):
         raise UserError(f"{store.location} lacks {weights}. Export the checkpoint again.")
-    return info, store.read_checked(
-        inside, ADAPTER_FILES.intersection(store.names(inside, ".safetensors")), info.checksums
-    )
+    names = ADAPTER_FILES.intersection(store.names(inside, ".safetensors"))
+    adapter = store.read_checked(inside, names, info.checksums)
+    if info.format == 1:
+        info = info.model_copy(update={"spec": upgrade_export.with_window_lengths(info.spec, adapter)})
+    return info, adapter

@@ -14,6 +14,7 @@ from raysearch.progress import OnProgress, ignore
 from raysearch.results.claims.scope import Scope
 from raysearch.results.evidence import Evidence, require_test_split
 from raysearch.results.view import AS_SEARCHED, View
+from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.held_out import LostClip
 from raysearch.scoring.model_host import ModelHost, Scoring
@@ -34,7 +35,11 @@ def predictions_on_test(
 ) -> pa.Table:
     """`on_reading` is called once they are at hand, and before they are stored or looked at."""
     stored = run.test.predictions(checkpoint)
-    table = _predicted(run, checkpoint, require_test_split(run), host, on_progress) if stored is None else stored
+    table = stored
+    if table is None:
+        test = upgrade.whole_recordings(require_test_split(run), run.info.reader, run.info.spec.data)
+        table = _predicted(run, checkpoint, test, host, on_progress)
+        upgrade.require_speech_model(run.info.reader, table["prediction"].to_pylist())
     on_reading()
     if stored is None:
         run.test.add_predictions(checkpoint, table)

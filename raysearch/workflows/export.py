@@ -45,6 +45,7 @@ def export(
 
     spec = folder.spec_of(folder.trial(record.trial))
     backbone = backbone_for(spec.model, folder.info.labels)
+    backbone.window_lengths = spec.data.window_lengths
     task = task_for(backbone, folder.info.labels)
     dev = with_intervals(results.dev.estimate(record.name))
     sources = [backbone.lm_source] * backbone.writes + [backbone.encoder_source]

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import transformers
 
 import raysearch
 from raysearch import workflows
@@ -111,6 +112,7 @@ def test_no_window_is_longer_than_the_training_clips_and_the_export_records_that
 def test_dev_confirm_evaluate_and_predict_agree_on_short_long_and_speechless_clips(trained, corpus, tmp_path):
     run, checkpoint, export = trained
     verdict = workflows.confirm(run.location, checkpoint=checkpoint, max_gap=100)
+    assert verdict["tested"], verdict["reason"]
     stored = {"dev": run.dev_predictions(checkpoint), "test": run.test.predictions(checkpoint)}
     for split, table in stored.items():
         evaluated = workflows.evaluate(export, corpus, split=split, out=tmp_path / f"{split}.csv")
@@ -193,3 +195,12 @@ def test_the_sides_of_a_call_are_told_apart_and_can_be_labelled_by_themselves(tr
     printed = cli("predict", trained[2], paths[0], "--each-channel", "--out", tmp_path / "sides.csv").out
     assert "channel 1" in printed
     assert [row["channel"] for row in read_csv(tmp_path / "sides.csv")] == ["0", "1"]
+
+
+def test_a_whole_export_keeps_to_the_training_lengths_without_raysearch(trained, tmp_path):
+    run, checkpoint, _ = trained
+    workflows.export(run.location, tmp_path / "whole", checkpoint=checkpoint, merge=True)
+    classify = transformers.pipeline("audio-classification", str(tmp_path / "whole"), trust_remote_code=True)
+    clip = speech()[: round(100 * run.info.spec.data.window.typical_seconds) * RATE // 100]
+    alone, repeated = ({row["label"]: row["score"] for row in classify(np.tile(clip, times))} for times in (1, 10))
+    assert repeated == pytest.approx(alone, abs=0.02)

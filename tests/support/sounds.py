@@ -46,7 +46,7 @@ def write_spoken_corpus(folder):
     rows = []
     for split, speakers in (("train", range(4)), ("dev", range(4, 6)), ("test", range(6, 18))):
         for speaker, number in itertools.product(speakers, range(12)):
-            samples = signal.resample_poly(speech(number), 92 + 7 * speaker % 16, 100)
+            samples = signal.resample_poly(speech(number), 91 + 7 * speaker % 19, 100)
             path = write_wav(folder / f"{speaker}-{number}.wav", samples)
             gender = ("female", "male")[speaker % 2]
             rows.append(

@@ -3,6 +3,7 @@
 The trained model is a projector, a language model if there is one, and the labels' rows of a last layer.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ class ComposedConfig(transformers.PreTrainedConfig):
     width: int | None = None  # of the projector's output, where no language model sets it
     window_frames: int | None = None  # that Whisper hears of every clip, if it hears the padding too
     linear_head: bool = False
+    window_lengths: list[float] | None = None  # of the training clips, in seconds: the typical one and the longest
 
 
 class ComposedForAudioClassification(transformers.PreTrainedModel):
@@ -56,21 +58,41 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
         attention_mask: Tensor | None = None,
         prompt_ids: Sequence[Sequence[int]] | None = None,
     ) -> SequenceClassifierOutput:
-        """From what the feature extractor gives. `prompt_ids`, one list for each clip, may hold a transcript."""
-        inputs, config = input_values if input_features is None else input_features, self.config
+        """From what the feature extractor gives. `prompt_ids`, one list for each clip, may hold a transcript.
+
+        A clip that is longer than the training clips is cut into equal windows, whose probabilities are averaged.
+        """
+        inputs = input_values if input_features is None else input_features
         if inputs is None or attention_mask is None:
             raise ValueError("Give all that the feature extractor returns, with its attention_mask.")
         hop = attention_mask.shape[1] // inputs.shape[-1]  # Whisper's mask may count samples, or frames
-        lengths = [config.window_frames or own for own in attention_mask[:, ::hop].sum(dim=1).tolist()]
+        lengths = attention_mask[:, ::hop].sum(dim=1).tolist()
+        prompts = prompt_ids or [self.config.prompt_ids] * len(inputs)
+        logits = []
+        for clip, length, prompt in zip(inputs, lengths, prompts, strict=True):
+            windows = torch.stack([self._logits(*window, prompt) for window in self._windows(clip, length)])
+            logits.append(windows[0] if len(windows) == 1 else windows.softmax(dim=-1).mean(dim=0).log())
+        return SequenceClassifierOutput(logits=torch.stack(logits))
+
+    def _windows(self, clip: Tensor, length: int) -> list[tuple[Tensor, int]]:
+        """Each window's input and its length. Whisper's input has 100 frames a second, and others have samples."""
+        config = self.config
+        seconds = length / (100 if config.speech["model_type"] == "whisper" else 16_000)
+        if config.window_frames or not config.window_lengths or seconds <= config.window_lengths[1]:
+            return [(clip, config.window_frames or length)]
+        typical, longest = config.window_lengths
+        count = max(round(seconds / typical), math.ceil(seconds / longest))
+        return [(window, window.shape[-1]) for window in clip[..., :length].tensor_split(count, dim=-1)]
+
+    def _logits(self, window: Tensor, length: int, prompt: Sequence[int]) -> Tensor:
+        config = self.config
         if config.speech["model_type"] == "whisper":
-            clips = whisper_layers(self.encoder, inputs, lengths, config.layers)
+            (states,) = whisper_layers(self.encoder, window[None], [length], config.layers)
         else:
-            clips = [waveform_layers(self.encoder, x[:n], config.layers) for x, n in zip(inputs, lengths, strict=True)]
-        features, logits = [pooled(clip, config.audio_tokens, config.linear_head) for clip in clips], None
-        if self.projector is not None:
-            prompts = prompt_ids or [config.prompt_ids] * len(clips)
-            logits = self.head(torch.stack([self._answer(*pair) for pair in zip(features, prompts, strict=True)]))
-        return SequenceClassifierOutput(logits=self.linear_head(features, logits) if config.linear_head else logits)
+            states = waveform_layers(self.encoder, window[:length], config.layers)
+        features = pooled(states, config.audio_tokens, config.linear_head)
+        trained = None if self.projector is None else self.head(self._answer(features, prompt))[None]
+        return (self.linear_head([features], trained) if config.linear_head else trained)[0]
 
     def _answer(self, features: Tensor, ids: Sequence[int]) -> Tensor:
         audio = self.projector(features[: self.config.audio_tokens + 1]).to(self.head.weight.dtype)
