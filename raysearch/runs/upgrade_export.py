@@ -25,10 +25,11 @@ def with_window_lengths(spec: Spec, adapter: Mapping[str, bytes]) -> Spec:
     if spec.model.backbone not in ON_ANY_ENCODER and spec.model.linear_head != "alone":
         return spec
     typical = _typical_seconds(_training_mean(adapter)) or ASSUMED_SECONDS
-    longest = min(max(round(LONGEST_FACTOR * typical, 2), 1.0), MAX_CLIP_SECONDS)
-    return spec.with_settings(
-        {"data.window.typical_seconds": max(typical, 0.5), "data.window.longest_seconds": longest}
-    )
+    lengths = {
+        "data.window.typical_seconds": max(typical, 0.5),
+        "data.window.longest_seconds": min(max(round(LONGEST_FACTOR * typical, 2), 1.0), MAX_CLIP_SECONDS),
+    }
+    return spec.with_settings(lengths)
 
 
 def _training_mean(adapter: Mapping[str, bytes]) -> np.ndarray:

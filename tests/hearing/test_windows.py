@@ -201,6 +201,8 @@ def test_a_whole_export_keeps_to_the_training_lengths_without_raysearch(trained,
     run, checkpoint, _ = trained
     workflows.export(run.location, tmp_path / "whole", checkpoint=checkpoint, merge=True)
     classify = transformers.pipeline("audio-classification", str(tmp_path / "whole"), trust_remote_code=True)
-    clip = speech()[: round(100 * run.info.spec.data.window.typical_seconds) * RATE // 100]
-    alone, repeated = ({row["label"]: row["score"] for row in classify(np.tile(clip, times))} for times in (1, 10))
-    assert repeated == pytest.approx(alone, abs=0.02)
+    frames = []
+    classify.model.encoder.conv1.register_forward_pre_hook(lambda _, inputs: frames.append(inputs[0].shape[-1]))
+    found = classify(np.resize(speech(), 20 * RATE))
+    assert sum(frames) == 2000 and max(frames) <= 100 * run.info.spec.data.window.longest_seconds
+    assert sum(row["score"] for row in found) == pytest.approx(1)

@@ -144,7 +144,9 @@ def test_memory_does_not_grow_with_the_recording(model, tmp_path, monkeypatch):
 
 
 @needs_shared
-def test_real_shouts_and_faint_voices_are_speech_and_real_clips_are_found_again(model):
+def test_real_shouts_and_faint_voices_are_speech_and_real_clips_are_found_again(export):
+    lengths = {"data.window.typical_seconds": 2.5, "data.window.longest_seconds": 4.4}  # CREMA-D's
+    model = raysearch.load(export, overrides=lengths)
     names = ("1004_IEO_ANG_HI", "1055_IEO_FEA_HI", "1010_IEO_FEA_HI", "1075_IWL_SAD_XX", "1075_IEO_SAD_HI")
     assert all(row["label"] for row in model.predict([SHARED / f"crema-d/audio/{name}.opus" for name in names]))
     rows = [row for row in read_csv(SHARED / "crema-d/natural.csv") if row["split"] == "dev"][::80]
