@@ -134,7 +134,8 @@ class RunFolder(CheckpointFolder):
     def utterances(self) -> list[Utterance]:
         try:
             stored = from_arrow(self.store.read_table("utterances.parquet"))
-            digests = [part.digest for utterance in stored for part in (utterance, *(utterance.windows or ()))]
+            digests = [utterance.digest for utterance in stored]
+            digests += [window.digest for utterance in stored for window in utterance.windows or ()]
             if any(re.search(r"[./]", digest) for digest in digests):  # each names a file in the cache
                 raise ValueError("a clip's digest is no digest")
         except (KeyError, TypeError, ValueError) as error:

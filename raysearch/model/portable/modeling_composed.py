@@ -92,7 +92,8 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
             states = waveform_layers(self.encoder, window[:length], config.layers)
         features = pooled(states, config.audio_tokens, config.linear_head)
         trained = None if self.projector is None else self.head(self._answer(features, prompt))[None]
-        return (self.linear_head([features], trained) if config.linear_head else trained)[0]
+        logits: Any = self.linear_head([features], trained) if config.linear_head else trained
+        return logits[0]
 
     def _answer(self, features: Tensor, ids: Sequence[int]) -> Tensor:
         audio = self.projector(features[: self.config.audio_tokens + 1]).to(self.head.weight.dtype)
