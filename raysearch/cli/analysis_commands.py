@@ -35,6 +35,7 @@ Each = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN", help="Judge this attribute by itself; repeat it for more. age:30,50 cuts bands."),
 ]
+LabelMap = Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a label.")]
 NOT_CONFIRMED = 3  # as an exit code, which no error has
 
 
@@ -103,6 +104,7 @@ def confirm(
     against: Annotated[
         str | None, typer.Option(metavar="TABLE", help="Another model's audio and prediction, in place of ERM's.")
     ] = None,
+    label_map: LabelMap = None,
     check: Annotated[bool, typer.Option("--check", help="Exit with 3 unless the claim is confirmed.")] = False,
     seeds: Annotated[int, typer.Option(min=0, help="Train the choice and ERM again with this many other seeds.")] = 0,
     root: Root = None,
@@ -111,7 +113,8 @@ def confirm(
     as_json: Json = False,
 ) -> None:
     """Test the limits on unseen data, as one claim. With none, climb the ladder of claims for the run's choice."""
-    verdict = call(workflows.confirm, printing_verdicts.print_verdict, locals() | {"check": None})
+    given = locals() | {"check": None, "label_map": pairs(label_map, "--map")}
+    verdict = call(workflows.confirm, printing_verdicts.print_verdict, given)
     if check and not verdict["confirmed"]:
         raise typer.Exit(NOT_CONFIRMED)
 
@@ -124,11 +127,12 @@ def compare(
     split: Annotated[str, typer.Option(help="dev, or test, which counts as a use of it.")] = "dev",
     gap: Gap = None,
     class_mix: ClassMix = None,
+    label_map: LabelMap = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Compare two models, in pairs."""
-    call(workflows.compare, printing_choices.print_comparison, locals())
+    call(workflows.compare, printing_choices.print_comparison, locals() | {"label_map": pairs(label_map, "--map")})
 
 
 def report(run: Run, each: Each = None, trust_code: TrustCode = False, as_json: Json = False) -> None:
@@ -145,7 +149,7 @@ def metrics(
     gap: Annotated[str, typer.Option(metavar="MEASURE", help="The gap whose noise floor is given.")] = "avg_gap",
     class_mix: ClassMix = None,
     columns: Columns = None,
-    label_map: Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a label.")] = None,
+    label_map: LabelMap = None,
     group_map: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a group.")] = None,
     as_json: Json = False,
 ) -> None:

@@ -94,6 +94,20 @@ def require_test_split(run: RunFolder) -> list[Utterance]:
     return utterances
 
 
+def counted_in_test(run: RunFolder) -> list[bool]:
+    """For each clip of the test split: whether it counts. A copy of another split's or speaker's clip does not."""
+    copies = run.test.copies() or {}
+    pairs = zip(in_split(run.utterances, "test"), is_unseen(run.utterances), strict=True)
+    return [is_new and utterance.id not in copies for utterance, is_new in pairs]
+
+
+def seen_test_clips(run: RunFolder) -> list[Utterance]:
+    """Those of the test split whose audio train or dev has, as it is or saved again."""
+    copies = run.test.copies() or {}
+    pairs = zip(in_split(run.utterances, "test"), is_unseen(run.utterances), strict=True)
+    return [utterance for utterance, is_new in pairs if not is_new or copies.get(utterance.id) in ("train", "dev")]
+
+
 def with_intervals(estimate: Estimate) -> AssessedMetrics:
     return AssessedMetrics(
         **dict(summarise(estimate.outcomes, estimate.measure, estimate.score)),
@@ -152,7 +166,19 @@ class Evidence:
         """By default, for checkpoints whose test predictions are stored. Audio that train or dev has does not count."""
         require_test_split(run)
         test, stored = in_split(view.utterances(run), "test"), predictions or run.test.predictions
-        return cls(test, run.info.spec, stored, view, is_unseen(run.utterances))
+        return cls(test, run.info.spec, stored, view, counted_in_test(run))
+
+    def with_every_row(self) -> "Evidence":
+        """The rows that do not count are counted too, as `evaluate` of an export would count them."""
+        return Evidence(self._listed, self.spec, self._predictions, self.view)
+
+    def rows_in_gaps(self, languages: Sequence[str]) -> "Evidence":
+        """Only the rows of these languages whose group is known, and large enough to enter a gap."""
+        cells = self.truth.cells
+        wanted = np.isin(cells.language, [cells.languages.index(language) for language in languages])
+        counted = np.array(self._counted)
+        counted[np.flatnonzero(counted)] = wanted & (cells.group < len(cells.groups))
+        return Evidence(self._listed, self.spec, self._predictions, self.view, counted.tolist())
 
     def with_answers(self, answers: Sequence[str]) -> "Evidence":
         """It also knows `OTHER`, which gave these answers to the utterances that count."""

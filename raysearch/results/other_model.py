@@ -1,6 +1,6 @@
 """A model that is known only by a table of its answers, such as the one in production."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from raysearch.corpus.other_answers import read_other_answers
@@ -12,9 +12,12 @@ from raysearch.runs.folder import RunFolder
 
 
 class OtherModel:
-    def __init__(self, table: str | Path, run: RunFolder, say: Say, new: Sequence[Utterance] = ()) -> None:
+    def __init__(
+        self, table: str | Path, run: RunFolder, say: Say, label_map: Mapping[str, str], new: Sequence[Utterance] = ()
+    ) -> None:
+        """`label_map` renames its answers, in addition to the run's own. `new` are clips that the run lacks."""
         utterances = [*run.utterances, *new]
-        found = read_other_answers(table, utterances, run.info.labels, run.info.spec.data.label_map)
+        found = read_other_answers(table, utterances, run.info.labels, {**run.info.spec.data.label_map, **label_map})
         for note in found.notes + [f"{found.unpaired} row(s) of {table} are of no clip here."] * bool(found.unpaired):
             say(f"Note: {note}")
         self._table = table

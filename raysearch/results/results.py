@@ -95,11 +95,18 @@ class Results:
 
     def findings(self, row: Point) -> dict[str, list[str]]:
         """The claims that were tested for this checkpoint, by what came of them."""
-        own = self.verdicts(row)
+        confirmed: list[Verdict] = []
+        unconfirmed: list[Verdict] = []
+        for verdict, tested in self.verdicts(row):
+            (confirmed if tested.passed and verdict.confirmed else unconfirmed).append(verdict)
+        partly_shown = [verdict for verdict in unconfirmed if verdict.rungs_shown]
+        supported = {verdict.claim for verdict in confirmed}
+        supported.update(rung for verdict in confirmed + partly_shown for rung in verdict.rungs_shown)
+        unsupported = [_unsupported_part(verdict, supported) for verdict in unconfirmed]
         return {
-            "confirmed": [verdict.claim for verdict, tested in own if tested.passed and verdict.confirmed],
-            "not_confirmed": [verdict.claim for verdict, tested in own if not (tested.passed and verdict.confirmed)],
-            "shown": [verdict.shown for verdict, _ in own if verdict.shown and not verdict.confirmed],
+            "confirmed": [verdict.claim for verdict in confirmed],
+            "not_confirmed": list(dict.fromkeys(filter(None, unsupported))),
+            "shown": [str(verdict.shown) for verdict in partly_shown],
         }
 
     @functools.cached_property
@@ -110,6 +117,17 @@ class Results:
             if (probabilities := probabilities_in(self.run.dev_predictions(row.name))).size:
                 found[title] = group_calibrations(self.dev.outcomes(row.name), probabilities)
         return {title: own for title, own in found.items() if own}
+
+
+def _unsupported_part(verdict: Verdict, supported: set[str]) -> str | None:
+    """What a verdict leaves unconfirmed, in words that do not deny the claims and rungs which are `supported`."""
+    parts = [rung.claim for rung in verdict.ladder] or [verdict.claim]
+    if supported.isdisjoint(parts):
+        return verdict.claim
+    if verdict.exploratory:
+        return next((part for part in parts if part not in supported), None)
+    failed = next(part for part in parts if part not in verdict.rungs_shown)
+    return f"{failed}, on another set of clips" if failed in supported else failed
 
 
 def missing_refits(run: RunFolder) -> dict[int, int]:

@@ -4,7 +4,7 @@ import contextlib
 import csv
 import io
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -21,6 +21,8 @@ from raysearch.schema import Record
 from raysearch.text import from_text_cell
 
 _DIGEST = 16  # characters, which tell any two clips apart
+_FINGERPRINTS = "fingerprints.parquet"
+_COPIES = "test-copies.parquet"
 
 
 class SplitUse(Record):
@@ -58,6 +60,27 @@ class HeldOut:
 
     def add_predictions(self, checkpoint: str, predictions: pa.Table) -> None:
         self._store.write_table(f"checkpoints/{checkpoint}/test-predictions.parquet", predictions)
+
+    def fingerprints(self) -> dict[str, bytes]:
+        """The acoustic fingerprints of the run's clips, by digest. Empty until copies have been looked for."""
+        if not self._store.exists(_FINGERPRINTS):
+            return {}
+        return {row["digest"]: row["fingerprint"] for row in self._store.read_table(_FINGERPRINTS).to_pylist()}
+
+    def record_fingerprints(self, fingerprints: Mapping[str, bytes]) -> None:
+        table = pa.table({"digest": list(fingerprints), "fingerprint": list(fingerprints.values())})
+        self._store.write_table(_FINGERPRINTS, table)
+
+    def copies(self) -> dict[str, str] | None:
+        """By the id of each test clip that is a copy, the split of its original. None until they are looked for."""
+        if not self._store.exists(_COPIES):
+            return None
+        return {row["id"]: row["original_split"] for row in self._store.read_table(_COPIES).to_pylist()}
+
+    def record_copies(self, copies: Mapping[str, str]) -> None:
+        ids = pa.array(list(copies), pa.string())
+        splits = pa.array(list(copies.values()), pa.string())
+        self._store.write_table(_COPIES, pa.table({"id": ids, "original_split": splits}))
 
     def _left_out(self) -> list[dict[str, str]]:
         """A CSV has no room for a checksum, and a row that went missing would count for a claim."""

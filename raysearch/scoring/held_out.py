@@ -1,25 +1,38 @@
 """Unseen clips: the run's test split, or new speakers. Predictions on them are made only when they are asked for."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from raysearch.corpus.manifest import require_columns
-from raysearch.corpus.utterances import Utterance, is_unseen
-from raysearch.corpus.values.spellings import sameness
+from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.values.spellings import Renaming, sameness
 from raysearch.errors import UserError, some
+from raysearch.features.cache import cache_root
+from raysearch.features.decoded import decoding_once
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.claims.scope import Scope
-from raysearch.results.evidence import Evidence, require_test_split
+from raysearch.results.evidence import Evidence, counted_in_test, require_test_split, seen_test_clips
 from raysearch.results.view import AS_SEARCHED, View
 from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.held_out import LostClip
+from raysearch.scoring.copies import (
+    Fingerprints,
+    copies_of,
+    fingerprints_of,
+    record_test_copies,
+    repeats_under_other_names,
+    run_fingerprints,
+)
 from raysearch.scoring.model_host import ModelHost, Scoring
 from raysearch.scoring.refit import adapter_of
 from raysearch.scoring.rows import rows_to_score
+
+MIN_COPIES_OF_A_VOICE = 2  # a single clip may have been filed under the wrong speaker
 
 
 def _predicted(
@@ -63,12 +76,16 @@ def evidence_of_test(
 def scope_of_test(
     run: RunFolder, on_progress: OnProgress, on_reading: Callable[[], object], view: View, host: ModelHost
 ) -> Scope:
+    require_test_split(run)
+    record_test_copies(run, on_progress)
     test = evidence_of_test(run, on_progress, on_reading, view, host)
-    return Scope(view.utterances(run), test, run.test.lost(), is_unseen(run.utterances).count(False))
+    seen_clips = Counter(utterance.speaker for utterance in seen_test_clips(run) if utterance.speaker)
+    known_voices = [speaker for speaker, count in seen_clips.items() if count >= MIN_COPIES_OF_A_VOICE]
+    return Scope(view.utterances(run), test, run.test.lost(), counted_in_test(run).count(False), known_voices)
 
 
 def _require_new(run: RunFolder, manifest: str | Path, utterances: Sequence[Utterance]) -> None:
-    heard = {utterance.digest for utterance in run.utterances}
+    heard = {utterance.digest for utterance in run.utterances if utterance.digest}
     if clips := [utterance.place for utterance in utterances if utterance.digest in heard]:
         raise UserError(f"{manifest} is not new: the run has the audio of {len(clips)} clip(s), {some(clips, 3)}.")
     known = {sameness(utterance.speaker) for utterance in run.utterances if utterance.speaker}
@@ -79,21 +96,66 @@ def _require_new(run: RunFolder, manifest: str | Path, utterances: Sequence[Utte
         )
 
 
+def _require_no_copies(
+    run: RunFolder,
+    manifest: str | Path,
+    utterances: Sequence[Utterance],
+    fingerprints: Fingerprints,
+    on_progress: OnProgress,
+) -> None:
+    originals = copies_of(run_fingerprints(run, on_progress), fingerprints)
+    places = {utterance.digest: utterance.place for utterance in run.utterances}
+    pairs = [f"{u.place} = {places[originals[u.digest]]}" for u in utterances if u.digest in originals]
+    if pairs:
+        raise UserError(
+            f"{manifest} is not new: {len(pairs)} clip(s) are the run's own recordings, saved again: "
+            f"{some(pairs, 3)}. Remove them, and the other clips of their speakers."
+        )
+
+
+def _counted_once(utterances: Sequence[Utterance], fingerprints: Fingerprints) -> list[bool]:
+    """For each row, whether it counts. Silent clips have no digest, and all count."""
+    repeats = repeats_under_other_names(utterances, fingerprints)
+    counted_digests = set()
+    counted = []
+    for position, utterance in enumerate(utterances):
+        counted.append(position not in repeats and utterance.digest not in counted_digests)
+        if counted[-1] and utterance.digest:
+            counted_digests.add(utterance.digest)
+    return counted
+
+
+def _unexplained_labels(run: RunFolder, unknown: Sequence[str], label_map: Mapping[str, str]) -> list[str]:
+    """A label is explained if it is renamed to itself, or if `data.labels` left it out of the run's own corpus."""
+    explained = Renaming(label_map).kept
+    for problem in run.data_summary().problems:
+        if problem.kind == "other_labels":
+            explained.update(map(sameness, problem.items))
+    return [label for label in unknown if sameness(label) not in explained]
+
+
 def scope_of_new_speakers(
     run: RunFolder,
     manifest: str | Path,
+    label_map: Mapping[str, str],
     on_progress: OnProgress,
     on_reading: Callable[[], object],
     view: View,
     host: ModelHost,
 ) -> Scope:
-    """Every row of the manifest counts, whatever its split."""
+    """The manifest's rows are taken as `evaluate` takes them, whatever their split. `label_map` adds to the run's."""
     spec = run.info.spec
-    data = spec.data.model_copy(update={"root": None})
-    scored = rows_to_score(manifest, "all", data, run.info.labels, on_progress)
-    require_columns(scored.utterances, data.model_copy(update={"group": [*data.group, *view.each]}))
-    _require_new(run, manifest, scored.utterances)
-    rows = list({utterance.digest: utterance for utterance in scored.utterances}.values())
+    data = spec.data.model_copy(update={"root": None, "label_map": {**spec.data.label_map, **label_map}})
+    with decoding_once(cache_root()):
+        scored = rows_to_score(
+            manifest, "all", data, run.info.labels, on_progress, as_predict=True, map_option="--map OLD=NEW"
+        )
+        rows = scored.utterances
+        require_columns(rows, data.model_copy(update={"group": [*data.group, *view.each]}))
+        _require_new(run, manifest, rows)
+        fingerprints = fingerprints_of(rows, on_progress)
+    _require_no_copies(run, manifest, rows, fingerprints, on_progress)
+    counted = _counted_once(rows, fingerprints)
 
     @functools.cache
     def predictions(checkpoint: str) -> pa.Table:
@@ -101,7 +163,11 @@ def scope_of_new_speakers(
         on_reading()
         return table
 
-    lost = [LostClip(clip.utterance.key(data.group), clip.fault) for clip in scored.left_out]
     return Scope(
-        view.utterances(run), Evidence(rows, spec, predictions, view), lost, len(scored.utterances) - len(rows)
+        view.utterances(run),
+        Evidence(rows, spec, predictions, view, counted),
+        lost=[LostClip(clip.utterance.key(data.group), clip.fault) for clip in scored.left_out],
+        repeated=counted.count(False),
+        unknown_labels=scored.unknown_labels,
+        unexplained_labels=_unexplained_labels(run, list(scored.unknown_labels), label_map),
     )

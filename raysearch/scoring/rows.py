@@ -27,6 +27,7 @@ class Scored:
     split: str
     notes: list[str]
     left_out: list[Clip] = field(default_factory=list)  # the unusable ones
+    unknown_labels: dict[str, int] = field(default_factory=dict)  # the rows with each label that the model lacks
 
 
 def rows_to_score(
@@ -37,10 +38,12 @@ def rows_to_score(
     on_progress: OnProgress,
     run: RunFolder | None = None,
     as_predict: bool = False,
+    map_option: str = "data.label_map",
 ) -> Scored:
     """By default the test split, or every row if there is none; but no clip that the model's `run` has learnt from.
 
     With `as_predict`, silent clips stay, with no digest, and the caller is to hear long ones whole.
+    `map_option` is what the caller's user renames labels with.
     """
     listed = read_manifest(manifest, data)
     require_columns(listed, data)
@@ -57,15 +60,14 @@ def rows_to_score(
     if others := Counter(utterance.label for utterance in listed if utterance.label not in labels):
         notes.append(f"Left out {others.total()} utterances with labels that the model lacks: {some(list(others))}.")
     if not known:
-        raise UserError(f"{notes[0]} It has {some(labels, 10)}. Map them with data.label_map.")
+        raise UserError(f"{notes[0]} It has {some(labels, 10)}. Map them with {map_option}.")
     if doubts := [problem.message for problem in value_problems(known, data) if problem.fatal]:
         raise UserError("\n".join(doubts))
     corpus = check_clips(known, data, on_progress)
     corpus = _with_every_sound(corpus, known, on_progress) if as_predict else corpus
     corpus.require_sound()
-    scored = Scored(
-        corpus.utterances, labels, chosen, notes + [own.message for own in corpus.problems], corpus.left_out
-    )
+    notes += [problem.message for problem in corpus.problems]
+    scored = Scored(corpus.utterances, labels, chosen, notes, corpus.left_out, dict(others.most_common()))
     return _beside_the_run(scored, run, split, has_splits) if run else scored
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,19 @@ import pyarrow as pa
 
 from raysearch import user_code
 from raysearch.corpus.in_memory import as_file
-from raysearch.corpus.utterances import is_unseen
 from raysearch.errors import UserError
 from raysearch.fairness.harm import harm_of
 from raysearch.fairness.metrics import COMPARABLE
 from raysearch.launch.inputs import TableSource
 from raysearch.progress import OnProgress, Say, ignore
 from raysearch.results.claims.verdicts import figures_on
-from raysearch.results.evidence import OTHER, Evidence, require_test_split
+from raysearch.results.evidence import OTHER, Evidence, counted_in_test, require_test_split
 from raysearch.results.other_model import OtherModel
 from raysearch.results.results import Results
 from raysearch.results.several_runs import twin_rows, utterances_in
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
+from raysearch.scoring.copies import record_test_copies
 from raysearch.scoring.held_out import predictions_on_test
 from raysearch.scoring.model_host import model_host
 
@@ -29,12 +30,14 @@ _ON_TEST = " --split test compares on the test split, after which a `confirm` th
 
 
 class _Side:
-    def __init__(self, text: str | Path, split: str, trust_code: bool) -> None:
+    def __init__(self, text: str | Path, split: str, trust_code: bool, on_progress: OnProgress) -> None:
         named = re.fullmatch(r"(.+):(t\d+-e\d+|erm|paper|head|head-plain)", str(text))
         self.run = run = RunFolder.open(named[1] if named else text, trust_code)
         self.checkpoint, self._trust_code = Results(run).row(named[2] if named else None).name, trust_code
         self.utterances = require_test_split(run) if split == "test" else utterances_in(run, split)
-        self.counted = is_unseen(run.utterances) if split == "test" else [True] * len(self.utterances)
+        if split == "test":
+            record_test_copies(run, on_progress)
+        self.counted = counted_in_test(run) if split == "test" else [True] * len(self.utterances)
 
     def on_test(self, on_progress: OnProgress) -> pa.Table:
         if self.run.test.predictions(self.checkpoint) is None:
@@ -50,20 +53,23 @@ def compare(
     split: str = "dev",
     gap: str | None = None,
     class_mix: str | None = None,
+    label_map: Mapping[str, str] | None = None,
     trust_code: bool = False,
     say: Say = ignore,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Each is `RUN:CHECKPOINT`, `RUN:erm`, `RUN:paper`, or `RUN` for its choice. Differences are first minus second.
 
-    The second may be a table of another model's answers, with `audio` and `prediction`.
+    The second may be a table of another model's answers, with `audio` and `prediction`. `label_map` renames those.
     """
     if split not in ("dev", "test"):
         raise UserError(f"--split is {split!r}. Choose dev or test.")
-    second, sides = as_file(second), {"first": (a := _Side(first, split, trust_code))}
+    second, sides = as_file(second), {"first": (a := _Side(first, split, trust_code, on_progress))}
     rows, counted = {"first": list(range(len(a.utterances)))}, a.counted
     if not (is_table := Path(second).expanduser().is_file()):
-        b = sides["second"] = _Side(second, split, trust_code)
+        if label_map:
+            raise UserError(f"--map renames the answers in a table, but {second} is no file.")
+        b = sides["second"] = _Side(second, split, trust_code, on_progress)
         rows["second"] = twin_rows(a.run, b.run, split)
         counted = [own and b.counted[twin] for own, twin in zip(a.counted, rows["second"], strict=True)]
 
@@ -79,7 +85,7 @@ def compare(
     if not evidence.languages_with_a_gap:
         raise UserError(f"No language has two groups to compare in the {split} split, so it shows no gap. {COMPARABLE}")
     if is_table:
-        answers = OtherModel(second, a.run, say).answers(evidence, split, _ON_TEST * (split == "dev"))
+        answers = OtherModel(second, a.run, say, label_map or {}).answers(evidence, split, _ON_TEST * (split == "dev"))
         evidence = evidence.with_answers(answers)
     names = {"first": "first", "second": OTHER if is_table else "second"}
     mine, theirs = map(evidence.estimate, names.values())

@@ -1,7 +1,7 @@
 """`confirm`: test a choice on unseen speakers, and see how it varies with the seed."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,7 @@ def confirm(
     checkpoint: str | None = None,
     data: TableSource = None,
     against: TableSource = None,
+    label_map: Mapping[str, str] | None = None,
     seeds: int = 0,
     root: str | Path | None = None,
     address: str | None = None,
@@ -55,6 +56,9 @@ def confirm(
     With no limit, the run's choice climbs the ladder, or is held to the limits that `select` was given. `data` has new
     speakers in place of the test split, and `against` another model's answers in place of ERM's. "Cannot confirm" is a
     normal answer. With a cluster, at `address` or the job's own, the model is loaded only there.
+
+    `label_map` renames the labels of `data` and the answers in `against`. A label that the model lacks stops the test,
+    unless it is renamed to itself, which leaves its rows out.
     """
     folder, data, against = RunFolder.open_to_work(run, trust_code, root), as_file(data), as_file(against)
     limits = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, max_group_drop=max_group_drop)
@@ -63,12 +67,14 @@ def confirm(
         raise UserError(
             "--seeds compares with ERM on the test split, so it does not go with --data, --against or --each."
         )
+    if label_map and not (data or against):
+        raise UserError("--map renames the labels of --data and the answers of --against, but neither is given.")
     if seeds:
         require_train_extra(*SEARCH_MODULES)
     for bands in question.rule.view.bands(folder):
         say(bands)
     with model_host(address, on_progress) as host:
-        hearing = Hearing(question, data, against, host, say, on_progress)
+        hearing = Hearing(question, data, against, label_map or {}, host, say, on_progress)
         verdict, use = hearing.verdict()
         if verdict.checkpoint and hearing.is_new:
             folder.write_selection(_confirmed(question, verdict, is_named=bool(checkpoint)))
@@ -125,5 +131,6 @@ def _train_again(
     again = run.seeds_run(trial.number)
     with hold_lease(again.store):
         again.create_like(run, run.info.model_copy(update={"kind": "seeds", "spec": spec, "created": time.time()}))
+        again.test.record_copies(run.test.copies() or {})
         finish_search(again, address, say, on_progress, on_status)
     return again

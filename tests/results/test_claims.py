@@ -63,21 +63,25 @@ def test_the_report_does_not_say_that_a_named_checkpoint_was_chosen_on_dev(run):
     assert "one-sided" in report(run)
 
 
-@pytest.mark.parametrize("copies", [1200, 2400])
-def test_audio_that_dev_has_too_does_not_count_and_shared_speakers_are_in_the_verdict(tmp_path, copies):
+@pytest.mark.parametrize(
+    ("copies", "confirmed", "void_kind"), [(4, True, None), (1200, False, "shared_speakers"), (2400, False, None)]
+)
+def test_audio_that_dev_has_too_does_not_count_and_gives_its_speakers_away(tmp_path, copies, confirmed, void_kind):
+    step = 4 if copies == 4 else 1  # a speaker has four clips in a row, so this takes one from each of four
+
     def leak(utterances):
-        for number in range(copies):
+        for number in range(0, copies * step, step):
             utterances[number].digest = utterances[2400 + number].digest = f"audio {number}"
-        utterances[-1].speaker = utterances[0].speaker
 
     fake = FakeRun(tmp_path, edit=leak)
-    fake.add_trial([(0.7, 0.7)], on_test=([1] * 1200 + [0.5] * 1200, [1] * 1200 + [0.5] * 1200))
+    fake.run.test.record_copies({})  # these clips have no audio to read
+    chances = [1] * copies + [0.6] * (2400 - copies)
+    fake.add_trial([(0.7, 0.7)], on_test=(chances, chances))
     verdict = workflows.confirm(tmp_path, max_gap=20)
-    assert (verdict["left_out"], verdict["confirmed"]) == (copies, copies < 2400)
+    assert (verdict["left_out"], verdict["confirmed"], verdict["void_kind"]) == (copies, confirmed, void_kind)
     assert f"{copies} test clip(s)" in verdict["reason"]
-    if verdict["confirmed"]:
-        assert verdict["tested"][0]["acc"] == pytest.approx(50, abs=4)
-        assert verdict["shared_speakers"] == ["dev0"] and "may not hold for new voices" in report(fake.run)
+    if copies < 2400:
+        assert verdict["tested"][0]["acc"] == pytest.approx(60, abs=4)
 
 
 def test_nothing_is_claimed_for_a_language_with_one_gender(tmp_path):

@@ -1,9 +1,10 @@
 """What unseen data can speak for: which clips, speakers, groups, classes and languages. No prediction is read."""
 
 import functools
+import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from raysearch.corpus.utterances import Utterance, cells_of
@@ -80,6 +81,9 @@ class Scope:
     test: Evidence
     lost: Sequence[LostClip]
     repeated: int  # test clips whose audio has been heard before
+    known_voices: Collection[str] = ()  # test speakers whose clips show that train or dev has them under another name
+    unknown_labels: Mapping[str, int] = field(default_factory=dict)  # the rows with each label that the model lacks
+    unexplained_labels: Sequence[str] = ()  # those of them that the user has not said are other classes
 
     @functools.cached_property
     def _coverages(self) -> list[_Coverage]:
@@ -94,7 +98,18 @@ class Scope:
         sizes = {group: min(kept.values(), default=0) if group is None else kept[group] for group in lost}
         return {group or "unknown group": (count, count + sizes[group]) for group, count in lost.items()}
 
+    def _unexplained_text(self) -> str:
+        first = self.unexplained_labels[0]
+        labels = sorted({utterance.label for utterance in self.corpus})
+        return (
+            f"the model lacks the label(s) {some(self.unexplained_labels, 10)}, and the other rows may be the easier "
+            f"ones. It has {some(labels, 10)}. Add --map OLD=NEW for each other spelling. To leave out a class that "
+            f"the model is not meant for, rename it to itself: --map {shlex.quote(f'{first}={first}')}."
+        )
+
     def obstacle(self, rule: Rule) -> str | None:
+        if self.unexplained_labels:  # whatever else the table lacks may follow from that
+            return self._unexplained_text()
         found = [text for coverage in self._coverages for text in coverage.obstacles(rule)]
         heavy = {group: own for group, own in self._lost(True).items() if own[0] > MAX_LOST * own[1]}
         if heavy:
@@ -114,7 +129,13 @@ class Scope:
     def facts(self) -> dict[str, Any]:
         """As fields of a verdict. The caveats reach the model card, so they name no speaker."""
         known = {utterance.speaker for utterance in self.corpus if utterance.split != "test"} - {""}
-        shared, caveats = sorted(known & {utterance.speaker for utterance in self.test.utterances}), []
+        known.update(self.known_voices)
+        shared = sorted(known & {utterance.speaker for utterance in self.test.utterances})
+        unknown_rows = sum(self.unknown_labels.values())
+        caveats = []
+        if unknown_rows:
+            tally = some([f"{label} ({count})" for label, count in self.unknown_labels.items()], 10)
+            caveats.append(f"{unknown_rows} row(s) have labels that the model lacks, and do not count: {tally}.")
         if self.repeated:
             caveats.append(f"{self.repeated} test clip(s) repeat audio that is used elsewhere, and do not count.")
         caveats += self.losses()
@@ -123,7 +144,12 @@ class Scope:
                 f"{len(shared)} test speaker(s) are also in train or dev, so this may not hold for new voices."
             )
         caveats += [text for coverage in self._coverages if coverage.covered for text in coverage.caveats()]
-        return {"caveats": list(dict.fromkeys(caveats)), "left_out": self.repeated, "shared_speakers": shared}
+        return {
+            "caveats": list(dict.fromkeys(caveats)),
+            "left_out": self.repeated + unknown_rows,
+            "unknown_labels": dict(self.unknown_labels),
+            "shared_speakers": shared,
+        }
 
 
 def _tally(lost: dict[str, tuple[int, int]]) -> str:

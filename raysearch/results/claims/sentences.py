@@ -22,6 +22,16 @@ def place_of(verdict: Verdict) -> str:
     return "on new speakers" if verdict.data else "on the test split"
 
 
+def collapse_text(verdict: Verdict) -> str:
+    """Of the subject's first collapse, which is the overall one if there is one."""
+    collapse = (verdict.figures.collapses or [])[0]
+    where = f"in {collapse.language}" if collapse.language else "on the tested clips"
+    return (
+        f"it has collapsed {where}: its {verdict.rule.score_name} of {collapse.score:.1f} is below "
+        f"{collapse.min_score:.1f}, and a model that tells no emotions apart has no gap either"
+    )
+
+
 def levelling_down(verdict: Verdict) -> list[str]:
     """A gap that closed without lifting the group behind."""
     found = [harm.alerts[0] for harm in verdict.figures.harms if harm.levelled_down]
@@ -47,12 +57,12 @@ def headline(verdict: Verdict) -> str:
     """One sentence, which leads with what was shown."""
     name, where, passed = verdict.figures.checkpoint, place_of(verdict), verdict.figures.passed
     name = "the linear head" if name == "head" else name
+    if verdict.void:
+        return f"Cannot confirm for {name} that {verdict.claim}, because {verdict.void}."
     if verdict.exploratory:
         held = verdict.claim if passed else ladder_text([rung.claim for rung in verdict.ladder if rung.passed])
         support = f"support, for {name}, that {held}" if held else f"do not support, for {name}, that {verdict.claim}"
         return f"Exploratory, and no finding: clips that had been used before {support}."
-    if verdict.void:
-        return f"Cannot confirm for {name} that {verdict.claim}, because {verdict.void}."
     if verdict.confirmed:
         return f"Confirmed for {name} {where}: {verdict.claim}."
     failed = next((rung.claim for rung in verdict.ladder if not rung.passed), verdict.claim)

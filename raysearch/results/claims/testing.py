@@ -9,6 +9,7 @@ from raysearch.fairness import claims
 from raysearch.fairness.claims import Bound
 from raysearch.fairness.intervals import LEVEL
 from raysearch.results.claims.claim import Claim, groups_behind
+from raysearch.results.claims.collapse import collapses_of
 from raysearch.results.claims.verdicts import Rung, Tested, Verdict, figures_on
 from raysearch.results.evidence import OTHER, Evidence
 from raysearch.results.front import Front, Point, name_of
@@ -42,6 +43,16 @@ def _holds(bounds: list[Bound]) -> bool:
     return all(bound.holds for bound in bounds)
 
 
+def fails_on_every_row(verdict: Verdict, claim: Claim, dev: Evidence, every_row: Evidence) -> bool:
+    """Whether a part of the claim that passed is missed by the figures themselves, once repeated rows count too."""
+    steps = claim.steps(dev, every_row, str(verdict.subject))
+    if verdict.ladder:
+        passed_steps = [step for step, rung in zip(steps, verdict.ladder, strict=True) if rung.passed]
+    else:
+        passed_steps = steps if verdict.figures.passed else []
+    return any(bound.value > bound.limit for step in passed_steps for bound in step())
+
+
 def _speakers_for(failed: list[Bound], test: Evidence) -> dict[str, dict[str, int]]:
     """For each group that a failed bound rests on: its speakers, and how many more would settle it."""
     has: dict[str, int] = {}
@@ -67,14 +78,22 @@ def tested(
         rungs[row.name] = _climbed(claim, dev, test, row.name)
         return [bound for rung in rungs[row.name] for bound in rung]
 
-    found = claims.until_one_fails(candidates, bounds_of)
-    passed = [(row, bounds) for row, bounds in found if _holds(bounds)]
+    found: list[tuple[Point, list[Bound]]] = []
+    records: list[Tested] = []
+    for candidate, bounds in claims.until_one_fails(candidates, bounds_of):
+        collapses = collapses_of(candidate.name, front, dev, test)
+        figures = dict(figures_on(test, candidate.name, baseline))
+        found.append((candidate, bounds))
+        records.append(Tested(**figures, passed=_holds(bounds) and not collapses, bounds=bounds, collapses=collapses))
+        if collapses:
+            break
+    passed = [pair for pair, record in zip(found, records, strict=True) if record.passed]
     # Among those that passed, the choice is again by dev figures.
     preference = (lambda row: -rule.gap(row)) if rule.is_against_erm else (lambda row: row.score)
     row, bounds = max(passed, key=lambda pair: preference(pair[0])) if passed else found[0]
     failed = [bound for bound in bounds if not bound.holds]
     factors = [bound.data_factor for bound in failed]
-    factor = None if passed or None in factors else max(filter(None, factors))
+    factor = max(filter(None, factors)) if failed and None not in factors else None
     names = {"erm": name_of(front.baseline(row)), "head": name_of(front.reference("head"))}
     names["other" if baseline == OTHER else "erm"] = baseline
     own, reached = test.estimate(row.name), [_holds(rung) for rung in rungs[row.name]]
@@ -86,9 +105,7 @@ def tested(
         "harm": test.harm(row.name, baseline),
         "data_factor": factor,
         "candidates": [candidate.name for candidate in candidates],
-        "tested": [
-            Tested(**dict(figures_on(test, each.name, baseline)), passed=_holds(its), bounds=its) for each, its in found
-        ],
+        "tested": records,
         "resampling": test.resampler.describe(),
         **{f"versus_{key}": own.minus(test.estimate(name)) for key in ("erm", "other") if (name := names.get(key))},
         **{key: figures_on(test, name, baseline) for key, name in names.items() if name},

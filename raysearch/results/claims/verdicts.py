@@ -1,5 +1,7 @@
 """What `confirm` finds, as it is returned and as the run folder keeps it."""
 
+from typing import Literal
+
 from pydantic import computed_field
 
 from raysearch.fairness.claims import Bound
@@ -11,6 +13,10 @@ from raysearch.results.evidence import Evidence, Judged
 from raysearch.results.rule import Rule
 from raysearch.results.seeds import Figures, SeedSpread
 from raysearch.schema import Record
+
+VoidKind = Literal[
+    "collapsed", "shared_speakers", "seen_clips", "fails_on_every_row", "few_speakers", "better_erm", "unfinished_erm"
+]
 
 
 class SplitFigures(Figures, extra="allow"):
@@ -30,9 +36,18 @@ class SplitFigures(Figures, extra="allow"):
         return [own.harm for own in self.each.values()] or ([self.harm] if self.harm else [])
 
 
+class Collapse(Record):
+    """A score on the tested clips that is too near to guessing for a small gap to mean anything."""
+
+    language: str | None = None  # None if it is over all languages
+    score: float
+    min_score: float
+
+
 class Tested(SplitFigures):
-    passed: bool  # its bounds hold. Whether that is a finding, the verdict says
+    passed: bool  # its bounds hold, and it has not collapsed. Whether that is a finding, the verdict says
     bounds: list[Bound]
+    collapses: list[Collapse] | None = None  # None if that was not judged from the clips
 
 
 class Rung(Record):
@@ -56,8 +71,11 @@ class Verdict(Record):
     harm: Harm | None = None  # likewise, with its changes from the claim's baseline
     caveats: list[str] = []
     void: str | None = None  # why bounds that held are no finding after all
-    left_out: int = 0  # test utterances whose audio is also in train or dev
-    shared_speakers: list[str] = []  # of the test split, who are also in train or dev
+    void_kind: VoidKind | None = None
+    left_out: int = 0  # rows that repeat other audio, or have a label that the model lacks
+    unknown_labels: dict[str, int] = {}  # the rows of `data` with each label that the model lacks
+    fails_on_every_row: bool = False  # the figures miss the claim once the repeated rows are counted too
+    shared_speakers: list[str] = []  # of the test split, whom train or dev has too, by name or by their clips
     data_factor: float | None = None
     speakers: dict[str, int] = {}  # of each group in `more_speakers`
     more_speakers: dict[str, int] = {}
@@ -87,6 +105,11 @@ class Verdict(Record):
         if self.confirmed or self.exploratory or self.void:
             return self.claim if self.confirmed else None
         return ladder_text([rung.claim for rung in self.ladder if rung.passed]) or None
+
+    @property
+    def rungs_shown(self) -> list[str]:
+        """The parts of a ladder that are findings."""
+        return [rung.claim for rung in self.ladder if rung.passed] if self.shown else []
 
     @property
     def figures(self) -> Tested:

@@ -1,0 +1,77 @@
+"""Which of the clips that are to test a model are copies, of the run's own clips or of each other."""
+
+import contextlib
+from collections.abc import Sequence
+
+from raysearch.corpus.audio_fingerprints import fingerprint_of, matching_pairs
+from raysearch.corpus.utterances import Utterance, in_split
+from raysearch.errors import UserError
+from raysearch.features.decoded import read_clip
+from raysearch.parallel import in_threads
+from raysearch.progress import OnProgress
+from raysearch.runs.folder import RunFolder
+
+Fingerprints = dict[str, bytes]  # by the digest of a clip's samples
+
+
+def fingerprints_of(utterances: Sequence[Utterance], on_progress: OnProgress) -> Fingerprints:
+    """A silent clip has no digest, and gets no fingerprint."""
+    clips = {utterance.digest: utterance for utterance in utterances if utterance.digest}
+    computed = in_threads(lambda utterance: fingerprint_of(read_clip(utterance)), clips.values())
+    fingerprints = {}
+    for digest, fingerprint in zip(clips, computed, strict=True):
+        fingerprints[digest] = fingerprint
+        on_progress("Looking for copies", len(fingerprints), len(clips))
+    return fingerprints
+
+
+def run_fingerprints(run: RunFolder, on_progress: OnProgress) -> Fingerprints:
+    """Of all of the run's clips. The run keeps them, so its audio is needed only the first time."""
+    stored = run.test.fingerprints()
+    lacking = [utterance for utterance in run.utterances if utterance.digest and utterance.digest not in stored]
+    if not lacking:
+        return stored
+    try:
+        fingerprints = stored | fingerprints_of(lacking, on_progress)
+    except UserError as error:
+        raise UserError(f"To recognise copies of the run's clips, raysearch must read each once. {error}") from None
+    with contextlib.suppress(OSError):  # the run may be read-only, and they can be computed again
+        run.test.record_fingerprints(fingerprints)
+    return fingerprints
+
+
+def copies_of(originals: Fingerprints, candidates: Fingerprints) -> dict[str, str]:
+    """By the digest of each candidate that is a copy, the digest of its original."""
+    original_digests = list(originals)
+    candidate_digests = list(candidates)
+    pairs = matching_pairs(list(candidates.values()), list(originals.values()))
+    return {candidate_digests[candidate]: original_digests[original] for candidate, original in pairs}
+
+
+def repeats_under_other_names(utterances: Sequence[Utterance], fingerprints: Fingerprints) -> set[int]:
+    """The positions of the clips that an alphabetically earlier speaker has too. They make one voice seem several."""
+    positions = [position for position, utterance in enumerate(utterances) if utterance.digest]
+    speakers = [utterances[position].speaker for position in positions]
+    ordered = [fingerprints[utterances[position].digest] for position in positions]
+    pairs = matching_pairs(ordered, ordered)
+    return {positions[copy] for copy, original in pairs if speakers[original] < speakers[copy]}
+
+
+def record_test_copies(run: RunFolder, on_progress: OnProgress) -> None:
+    """From then on, the copies in the run's test split count for no figure on it."""
+    if run.test.copies() is not None:
+        return
+    fingerprints = run_fingerprints(run, on_progress)
+    if not fingerprints:
+        return
+    test = in_split(run.utterances, "test")
+    seen_splits = {u.digest: u.split for u in run.utterances if u.digest and u.split != "test"}
+    originals = copies_of(
+        {digest: fingerprints[digest] for digest in seen_splits},
+        {utterance.digest: fingerprints[utterance.digest] for utterance in test if utterance.digest},
+    )
+    copies = {test[position].id: "test" for position in repeats_under_other_names(test, fingerprints)}
+    for utterance in test:
+        if utterance.digest in originals:
+            copies[utterance.id] = seen_splits[originals[utterance.digest]]
+    run.test.record_copies(copies)
