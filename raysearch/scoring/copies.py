@@ -3,10 +3,13 @@
 import contextlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from raysearch.corpus.audio_fingerprints import fingerprint_of, matching_pairs
 from raysearch.corpus.utterances import Utterance, in_split
 from raysearch.errors import UserError
-from raysearch.features.decoded import read_clip
+from raysearch.features.decoded import block_reader
+from raysearch.features.samples import MAX_CLIP_SECONDS, SAMPLE_RATE, SILENCE
 from raysearch.parallel import in_threads
 from raysearch.progress import OnProgress
 from raysearch.runs.folder import RunFolder
@@ -14,10 +17,22 @@ from raysearch.runs.folder import RunFolder
 Fingerprints = dict[str, bytes]  # by the digest of a clip's samples
 
 
+def _opening(utterance: Utterance) -> np.ndarray:
+    """All of a clip, or the start of a long recording. Silent blocks are skipped, since all silence is alike."""
+    limit = round(MAX_CLIP_SECONDS * SAMPLE_RATE)
+    samples = np.zeros(0, dtype=np.float32)
+    for block in block_reader(utterance)():
+        if len(samples) or np.abs(block).max(initial=0) >= SILENCE:
+            samples = np.concatenate([samples, block])
+        if len(samples) > limit:
+            break
+    return samples[:limit]
+
+
 def fingerprints_of(utterances: Sequence[Utterance], on_progress: OnProgress) -> Fingerprints:
     """A silent clip has no digest, and gets no fingerprint."""
     clips = {utterance.digest: utterance for utterance in utterances if utterance.digest}
-    computed = in_threads(lambda utterance: fingerprint_of(read_clip(utterance)), clips.values())
+    computed = in_threads(lambda utterance: fingerprint_of(_opening(utterance)), clips.values())
     fingerprints = {}
     for digest, fingerprint in zip(clips, computed, strict=True):
         fingerprints[digest] = fingerprint

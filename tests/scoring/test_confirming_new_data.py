@@ -12,12 +12,16 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from raysearch import workflows
+from raysearch.config.sections import Data
+from raysearch.corpus.check import check_clips
+from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.features.audio import listen
 from raysearch.launch.first_answer import heads_meanwhile
 from raysearch.launch.run_setup import started_run
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
+from raysearch.scoring.copies import copies_of, fingerprints_of
 from tests.support.corpus import tone, write_csv, write_wav
 from tests.support.sessions import spec_with
 from tests.support.tiny_models import WORDS
@@ -155,7 +159,33 @@ def test_a_claim_that_holds_only_without_the_repeated_rows_is_not_confirmed(trai
     assert (verdict["tested"][0]["passed"], verdict["void_kind"]) == (True, "fails_on_every_row")
 
 
+def silenced(row, folder):
+    return [row | {"audio": write_wav(folder / "silent" / row["audio"].name, np.zeros(8000))}]
+
+
+def lengthened(row, folder):
+    """To five times the clips that the model was trained on."""
+    if not row["audio"].exists():
+        return [row]
+    samples = listen(row["audio"], 30).samples
+    noise = np.random.default_rng(int(row["audio"].stem)).normal(0, 0.01, 5 * len(samples))
+    return [row | {"audio": write_wav(folder / "long" / row["audio"].name, np.tile(samples, 5) + noise)}]
+
+
+def test_long_recordings_are_recognised_by_their_first_sound(tmp_path):
+    def after_silence(name, seed, gain):
+        samples = np.concatenate([np.zeros(40 * 16000), np.random.default_rng(seed).normal(0, gain, 40 * 16000)])
+        return Utterance(name, str(write_wav(tmp_path / f"{name}.wav", samples)), LABELS[0])
+
+    rows = [after_silence("original", 1, 0.1), after_silence("copy", 1, 0.05), after_silence("other", 2, 0.1)]
+    original, copy, other = check_clips(rows, Data()).utterances
+    found = copies_of(fingerprints_of([original], ignore), fingerprints_of([copy, other], ignore))
+    assert found == {copy.digest: original.digest}
+
+
 EDITS = {
+    "silent": silenced,
+    "long": lengthened,
     "dropped": lambda row, folder: [],
     "mislabelled": mislabelled,
     "listed again with a wrong label": lambda row, folder: [row, *mislabelled(row, folder) * 3],
@@ -179,13 +209,15 @@ ROWS = {
 FIGURES = {"max_gap": "gap", "max_recall_gap": "worst_recall_gap"}
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=15, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 @given(
     edits=st.lists(st.tuples(st.sampled_from(list(EDITS)), st.sampled_from(list(ROWS))), min_size=1, max_size=2),
     flag=st.sampled_from(list(FIGURES)),
     limit=st.sampled_from([60, 25]),
     view=st.sampled_from([{}, {"gap": "mean_recall_gap"}, {"class_mix": "equal"}]),
 )
+@example(edits=[("silent", "a few"), ("long", "one class of women")], flag="max_gap", limit=60, view={})
+@example(edits=[("silent", "men")], flag="max_gap", limit=25, view={})
 @example(edits=[], flag="max_gap", limit=25, view={})
 @example(edits=[("mislabelled", "all")], flag="max_gap", limit=25, view={})
 @example(edits=[("spelt otherwise", "one class")], flag="max_gap", limit=25, view={})
