@@ -4,6 +4,7 @@ Everything follows from three counts per cell and class. The functions on counts
 that a thousand resamples cost one call.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from raysearch.fairness.cells import Cells, code
-from raysearch.fairness.class_mix import at_equal_mix, shared_classes
+from raysearch.fairness.class_mix import ConfusionEntries, at_equal_mix, shared_classes
 from raysearch.fairness.measures import PARITIES, SCORES, Confusion, measure_of, ratio
 from raysearch.schema import Record
 
@@ -86,28 +87,37 @@ class Outcomes:
         small = [f"{cells.name(*cell)} ({sizes[*cell]:.0f})" for cell in np.argwhere(cells.too_small())]
         return cls(cells.measurable(), classes, code(labels, classes), code(predictions, classes), class_mix, small)
 
+    @functools.cached_property
+    def _confusion_entries(self) -> ConfusionEntries:
+        return ConfusionEntries(self.cells, self.label, self.prediction, len(self.classes) + 1)
+
     @property
     def shape(self) -> tuple[int, int, int, int]:
         """Of the tally: [true / predicted / correct, languages, groups + 1, classes + 1].
 
-        Weights go by the true class, so at an equal mix the first axis is that, and the last is the answer.
+        At an equal mix, an answer's weight goes by its true class, so the tally keeps each pair of them apart. It is
+        then [1, 1, groups + 1, entries of the languages' confusion matrices].
         """
-        size = len(self.classes) + 1
-        return (size if self.class_mix == "equal" else 3, *self.cells.shape, size)
+        if self.class_mix == "equal":
+            return (1, 1, self.cells.shape[1], len(self._confusion_entries))
+        return (3, *self.cells.shape, len(self.classes) + 1)
 
     def entries(self) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of an utterance and the position, in the flattened tally, to which it adds one."""
+        rows = np.arange(len(self.label))
+        if self.class_mix == "equal":
+            return rows, self.cells.group * len(self._confusion_entries) + self._confusion_entries.of_utterance
         _, languages, groups, classes = self.shape
         size, start = languages * groups * classes, self.cells.index * classes
-        rows, hit = np.arange(len(self.label)), self.label == self.prediction
-        if self.class_mix == "equal":
-            return rows, self.label * size + start + self.prediction
+        hit = self.label == self.prediction
         true, predicted = start + self.label, size + start + self.prediction
         return np.concatenate([rows, rows, rows[hit]]), np.concatenate([true, predicted, 2 * size + true[hit]])
 
     def weighed(self, tallies: np.ndarray) -> np.ndarray:
         """The counts: [..., true / predicted / correct, languages, groups + 1, classes + 1]."""
-        return at_equal_mix(tallies) if self.class_mix == "equal" else tallies
+        if self.class_mix == "equal":
+            return at_equal_mix(tallies[..., 0, 0, :, :], self._confusion_entries)
+        return tallies
 
     def counts(self) -> np.ndarray:
         tally = np.bincount(self.entries()[1], minlength=np.prod(self.shape))

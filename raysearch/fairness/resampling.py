@@ -16,6 +16,7 @@ RESAMPLES = 1000
 MAX_COUNTS = 20_000  # of cells times labels
 _ALL_COUNTS = 2_000_000  # of all resamples together; a large table gets fewer
 _BLOCK = 2**23  # resamples times units that are held at once
+_TALLY_BLOCK = 2**20  # resamples times counts that are weighed at once
 
 
 def too_many_counts(cells: Cells, classes: int) -> str | None:
@@ -31,6 +32,13 @@ def too_many_counts(cells: Cells, classes: int) -> str | None:
 def _numbered(keys: Sequence[object]) -> np.ndarray:
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+
+
+def _few_at_a_time(resamples: np.ndarray, outcomes: Outcomes) -> Iterator[np.ndarray]:
+    """Slices of [units, resamples]. At an equal class mix, a tally is larger than the counts that it gives."""
+    width = max(_TALLY_BLOCK // int(np.prod(outcomes.shape)), 1)
+    for start in range(0, resamples.shape[1], width):
+        yield resamples[:, start : start + width]
 
 
 class Resampling(Record):
@@ -126,8 +134,12 @@ class Resampler:
     def bootstrap(self, outcomes: Outcomes) -> np.ndarray:
         """The counts of each resample, weighed by its own class shares."""
         per_unit = self._unit_counts(outcomes)
-        blocks = [(per_unit @ weights).T for weights in self._kept_weights or self._draw_weights()]
-        return outcomes.weighed(np.concatenate(blocks).reshape(-1, *outcomes.shape))
+        blocks = []
+        for weights in self._kept_weights or self._draw_weights():
+            for part in _few_at_a_time(weights, outcomes):
+                tallies = (per_unit @ part).T.reshape(-1, *outcomes.shape)
+                blocks.append(outcomes.weighed(tallies))
+        return np.concatenate(blocks)
 
     def shuffled(self, outcomes: Outcomes) -> np.ndarray:
         """The counts with groups shuffled among whole speakers, or within language and true class."""
@@ -141,6 +153,8 @@ class Resampler:
             group = np.repeat(self._group[:, None], size, axis=1)
             for units in strata:
                 group[units] = random.permuted(group[units], axis=0)
-            by_group = [(per_unit @ (group == g).astype(float)).T for g in range(self._known + 1)]
-            blocks.append(np.stack([part.reshape(size, kinds, languages, classes) for part in by_group], axis=3))
-        return outcomes.weighed(np.concatenate(blocks))
+            for part in _few_at_a_time(group, outcomes):
+                by_group = [(per_unit @ (part == g).astype(float)).T for g in range(self._known + 1)]
+                tallies = np.stack([tally.reshape(-1, kinds, languages, classes) for tally in by_group], axis=3)
+                blocks.append(outcomes.weighed(tallies))
+        return np.concatenate(blocks)

@@ -1,11 +1,17 @@
 """Groups are compared at the same class shares, by a measure that keeps its meaning, and only if they can be."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, f1_score, recall_score
 
 from raysearch import workflows
+from raysearch.fairness.cells import Cells
+from raysearch.fairness.intervals import Estimate
+from raysearch.fairness.metrics import Outcomes
+from raysearch.fairness.resampling import Resampler
 from tests.support.corpus import write_csv
 
 RECALLS = np.array([0.95, 0.9, 0.5, 0.4])
@@ -126,3 +132,25 @@ def test_each_attribute_is_measured_by_itself(cli, tmp_path):
     assert list(found["each"]["age:40"]["languages"]["all"]["groups"]) == ["age below 40", "age from 40 up"]
     done = cli("metrics", write_csv(tmp_path / "p.csv", frame.to_dict("records")), "--each=gender", "--each=age")
     assert done.out.count("Each group") == 2 and "age is cut into bands" in done.err
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_many_classes_take_about_as_much_memory_as_they_do_as_observed():
+    random = np.random.default_rng(0)
+    cells = Cells.of(random.choice(list("abcde"), 4000), random.choice(["female", "male"], 4000))
+    labels, answers = random.integers(60, size=(2, 4000)).astype(str).tolist()
+
+    def estimate(class_mix):
+        outcomes = Outcomes.of(cells, labels, answers, class_mix)
+        resampler = Resampler(outcomes.cells, outcomes.label, [""] * 4000, [""] * 4000, resamples=400)
+        assert Estimate(outcomes, resampler).noise_floor()
+
+    assert peak_bytes(lambda: estimate("equal")) < 3 * peak_bytes(lambda: estimate("observed"))
