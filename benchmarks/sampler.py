@@ -109,7 +109,7 @@ def main() -> None:
     print("The held-out score at a third, a half and all of them, with the gain over random draws that never stop:")
     for name, own in found["methods"].items():
         pairs = zip((own["at_a_third"], own["at_half"], own["final"]), own["gain"].values(), strict=True)
-        print(f"{name:28}", *(f"{score:6.0f} ({lead:+4.0f} ± {error:2.0f})" for score, (lead, error) in pairs))
+        print(f"{name:40}", *(f"{score:6.0f} ({lead:+4.0f} ± {error:2.0f})" for score, (lead, error) in pairs))
     print(f"Share of its epochs in which raysearch matches random search: {found['epochs_share_to_match_random']}")
     print(f"Ahead by two standard errors: {', '.join(found['rivals_ahead']) or 'none'}")
 

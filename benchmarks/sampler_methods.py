@@ -132,7 +132,7 @@ def qlognehvi(draw: Draw, seed: int, trials: int) -> Spent:
         had.append(curve)
 
 
-NEITHER = "raysearch with neither"
+NEITHER = "raysearch with neither stopping nor TPE"
 RIVALS = {
     "random": at_random,
     "tpe": tpe,
@@ -143,7 +143,7 @@ RIVALS = {
 METHODS: dict[str, Callable[[Draw, int, int], Spent]] = {
     "raysearch": ours,
     **RIVALS,
-    "raysearch without stopping": partial(ours, **{"search.early_stopping": False}),
-    "raysearch without TPE": partial(ours, **{"search.sampler": "random"}),
-    NEITHER: partial(ours, **{"search.sampler": "random", "search.early_stopping": False}),
+    "raysearch with stopping": partial(ours, **{"search.early_stopping": True}),
+    "raysearch with stopping and no TPE": partial(ours, **{"search.sampler": "random", "search.early_stopping": True}),
+    NEITHER: partial(ours, **{"search.sampler": "random"}),
 }

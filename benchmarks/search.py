@@ -2,8 +2,8 @@
 
     python -m benchmarks.search MANIFEST [--seeds 3] [--trials 24] [--work FOLDER] [--set KEY=VALUE] [--json]
 
-For each seed: the search of each rival in `search_baseline.py`; raysearch on exactly the careful one's trials, with no
-early stopping; and raysearch as shipped, for as long as the careful one took. A search's held-out score is the
+For each seed: the search of each rival in `search_baseline.py`; raysearch on exactly the careful one's trials; and
+raysearch as shipped, for as long as the careful one took. A search's held-out score is the
 hypervolume, on the test split, of the front that it has picked on dev. It is measured off the clock. All read the same
 warm feature cache. `benchmarks.branching` runs last. With --work, an interrupted benchmark goes on where it was.
 """
@@ -130,7 +130,7 @@ def start_search(spec: Spec, folder: Path) -> subprocess.Popen[bytes]:
 
 
 def run_same_trials(spec: Spec, baseline: Figures, folder: Path) -> Figures:
-    listed = {"space": {}, "search.include": baseline["settings"], "search.early_stopping": False}
+    listed = {"space": {}, "search.include": baseline["settings"]}
     started = time.time()
     if start_search(spec.with_settings(listed), folder).wait():
         raise RuntimeError(f"The search failed. See {folder / 'log'}.")

@@ -276,7 +276,7 @@ class Search(Section):
     warm_start: Annotated[list[str], Listed] = []  # specs of version 1 may have it. It does nothing
     min_wf1: float | None = Field(None, ge=0, le=100)
     max_hours: Annotated[float | None, Field(gt=0), Off] = None
-    early_stopping: bool | None = None  # unset: of sampled trials, and not of listed ones
+    early_stopping: Annotated[bool, BeforeValidator(lambda value: False if value is None else value)] = False
     share: bool = True
     prune: bool = True
     callbacks: dict[str, dict[str, Any]] = {}

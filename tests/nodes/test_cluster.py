@@ -20,7 +20,7 @@ def run(network, search):
     """The second node joins when the search is under way."""
     network.head.start_ray()
     network.workers[0].start_ray()
-    job = search("a run", search__trials=TRIALS, train__epochs=6, train__batch_size=2, search__early_stopping=False)
+    job = search("a run", search__trials=TRIALS, train__epochs=6, train__batch_size=2)
     wait_until(RunFolder(address("a run")).trials, job)
     network.workers[1].start_ray()
     network.finish(job)

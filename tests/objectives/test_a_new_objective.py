@@ -21,7 +21,7 @@ def test_it_is_searched_shared_resumed_and_reported(tiny, spec_path, tmp_path):
     shutil.copy(Path(__file__).with_name("toy.py"), tmp_path / "raysearch/objectives")
     space = {"objective.mode": "toy", "space.objective.boost": {"low": 0.5, "high": 4}, "search.trials": 4}
     settings = tiny(train__epochs=12, train__patience=None, resources__max_concurrent_trials=1) | space
-    search = [*RAYSEARCH, "search", spec_path, "--out=run", "--set=search.early_stopping=false", *as_flags(settings)]
+    search = [*RAYSEARCH, "search", spec_path, "--out=run", *as_flags(settings)]
     with marked_environment(PYTHONPATH=str(tmp_path)) as environment:
         first = subprocess.Popen(search, cwd=tmp_path, env=environment)
         wait_until(lambda: (tmp_path / "run/checkpoints/t003-e02/record.json").exists(), first)

@@ -30,7 +30,7 @@ def story(tiny, spec_path, tmp_path_factory):
     (folder / "home").mkdir()
     run, seen = RunFolder(folder / "run"), {"folder": folder}
     settings = tiny(train__epochs=16, train__patience=None, search__trials=3, resources__max_concurrent_trials=1)
-    settings |= {"search.early_stopping": False, "search.share": False}
+    settings |= {"search.share": False}
     command = [*RAYSEARCH, "search", spec_path, "--out", run.location, *as_flags(settings)]
     with marked_environment(HOME=str(folder / "home")) as environment:
         search = subprocess.Popen(

@@ -43,7 +43,7 @@ def job(cluster, tiny, spec_path, tmp_path_factory):
     doomed = [{"train.learning_rate": 1e30}, {"model.lm_layers": 9}]
     logger = {"mlflow": {"tracking_uri": (folder / "mlruns").as_uri(), "experiment_name": "ser"}}
     flags = as_flags(
-        tiny(search__trials=8, search__include=doomed, search__callbacks=logger, search__early_stopping=False)
+        tiny(search__trials=8, search__include=doomed, search__callbacks=logger)
     )
     (folder / "env.yaml").write_text(json.dumps({"env_vars": OFFLINE | {"RAYSEARCH_CACHE": str(folder / "own cache")}}))
     output = succeeded(cluster.submit(spec_path, "--out", name, "--runtime-env", "env.yaml", *flags, cwd=folder))
@@ -321,7 +321,7 @@ def test_a_search_in_which_every_trial_fails_exits_with_the_first_cause_and_free
 @pytest.mark.thorough
 def test_an_objective_and_a_measure_from_outside_the_checkout_reach_a_jobs_workers(cluster, tiny, tmp_path):
     project = shutil.copytree(ROOT / "examples", tmp_path / "project")
-    flags = as_flags(tiny(search__trials=4, resources__workers_per_trial=2, search__early_stopping=False))
+    flags = as_flags(tiny(search__trials=4, resources__workers_per_trial=2))
     succeeded(cluster.submit("project/own.yaml", "--out=run", *flags, "--no-wait", cwd=tmp_path))
     shutil.rmtree(project)  # so the job has only what was uploaded
     succeeded(cluster.run(*RAYSEARCH, "status", "--follow", tmp_path / "run"))
@@ -376,7 +376,7 @@ def test_evaluate_on_a_cluster_gives_this_process_figures_and_loads_nothing_here
 
 @pytest.mark.thorough
 def test_the_refits_of_confirm_and_export_run_on_the_cluster(cluster, tiny, spec_path, tmp_path):
-    flags = as_flags(tiny(data__folds=2, search__trials=2, train__epochs=2, search__early_stopping=False))
+    flags = as_flags(tiny(data__folds=2, search__trials=2, train__epochs=2))
     succeeded(cluster.raysearch("search", spec_path, "--out", tmp_path / "run", *flags))
     shutil.rmtree(tmp_path / "run/refit", ignore_errors=True)
     here = shutil.copytree(tmp_path / "run", tmp_path / "here")

@@ -57,7 +57,7 @@ def test_each_rank_of_a_trial_starts_on_the_gpu_that_ray_gave_it(cluster):
 @pytest.fixture
 def search(cluster, tiny, spec_path, tmp_path):
     def run(**settings):
-        flags = as_flags(tiny(**{"search__trials": 3, "train__epochs": 1, "search__early_stopping": False} | settings))
+        flags = as_flags(tiny(**{"search__trials": 3, "train__epochs": 1} | settings))
         return cluster.raysearch("search", spec_path, "--out", tmp_path / "run", *flags, "--json")
 
     return run

@@ -1,10 +1,12 @@
 import pytest
 
+from raysearch.config.loading import load_spec
 from raysearch.runs.records import Trial
 from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.stopping import Stopper
 from tests.support.fake_runs import FakeRun
 
+STOPPING = {"search.early_stopping": True}
 ERM = [(40, 9), (55, 9), (62, 9), (66, 9), (68, 9), (68, 9)]
 FIELD = [ERM, [(wf1 - 2, 7) for wf1, _ in ERM], [(wf1 - 4, 5) for wf1, _ in ERM], [(wf1 - 1, 8) for wf1, _ in ERM]]
 
@@ -13,7 +15,8 @@ FIELD = [ERM, [(wf1 - 2, 7) for wf1, _ in ERM], [(wf1 - 4, 5) for wf1, _ in ERM]
 def fate(run, tmp_path):
     """Of the last curve: why it is stopped and at which epoch, or None."""
 
-    def of(curves, shared=0, last=(), losses=(1,) * 6, **settings):
+    def of(curves, shared=0, last=(), losses=(1,) * 6, stopping=STOPPING, **settings):
+        settings |= stopping
         ledger = Ledger.of_run(FakeRun(tmp_path / "other", size=32, settings=settings).run)
         stopper = Stopper(ledger)
         for number, curve in enumerate(curves):
@@ -68,9 +71,19 @@ def test_grace_counts_from_where_a_trial_leaves_erm(fate):
     assert fate([*FIELD, late], shared=2, **{"train.epochs": 18}) is None
 
 
-def test_references_always_run_to_their_end_and_listed_trials_unless_asked(fate):
+def test_references_always_run_to_their_end_and_listed_trials_need_not(fate):
     flat, listed = [(25, 0)] * 6, {"search.include": [{"objective.mode": "balanced"}]}
-    assert fate([ERM, flat], **{"search.early_stopping": True}) is None
-    assert fate([ERM, ERM, flat], **listed) is None
-    assert fate([ERM, ERM, flat], **listed, **{"search.early_stopping": True}) == ("collapsed", 1)
-    assert fate([*FIELD, flat], **{"search.early_stopping": False}) is None
+    assert fate([ERM, flat]) is None
+    assert fate([ERM, ERM, flat], **listed) == ("collapsed", 1)
+
+
+@pytest.mark.parametrize("stopping", [{}, {"search.early_stopping": None}, {"search.early_stopping": False}])
+def test_unless_it_is_asked_for_a_slow_starter_at_erms_pace_runs_to_its_end(fate, stopping):
+    late = [(23, 2), (27, 20), (45, 18), (60, 9), (69, 4), (70, 3)]
+    assert fate([*FIELD, late]) == ("collapsed", 1)
+    assert fate([*FIELD, late], stopping=stopping) is None
+
+
+@pytest.mark.parametrize("name", ["cpu", "cpu-ablation", "recommended-cpu", "recommended", "paper", "ablation"])
+def test_no_shipped_spec_stops_trials_early(name):
+    assert load_spec(name).search.early_stopping is False

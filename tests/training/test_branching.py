@@ -145,7 +145,7 @@ def test_a_trunk_that_runs_out_of_patience_branches_there_and_the_branch_gets_it
 
 
 def test_branches_start_when_the_trunk_is_there_or_its_trial_has_failed(run, tmp_path):
-    new = FakeRun(tmp_path / "new", size=32, settings=BRANCHING | {"search.early_stopping": False}).run
+    new = FakeRun(tmp_path / "new", size=32, settings=BRANCHING).run
     agenda = Agenda(new, [])
 
     def begun():

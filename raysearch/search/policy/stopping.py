@@ -1,8 +1,9 @@
-"""Which trials cannot reach the front. Tune's own schedulers take a single metric."""
+"""Which trials seem unable to reach the front. Tune's own schedulers take a single metric.
+
+A slow starter can look the same, so trials are stopped only where `search.early_stopping` asks for it.
+"""
 
 from dataclasses import replace
-
-import numpy as np
 
 from raysearch.config.settings import training_of
 from raysearch.fairness import pareto
@@ -30,12 +31,11 @@ class Stopper:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, info = ledger, ledger.info
         self._base = info.spec.values()
-        wanted = info.spec.search.early_stopping if info.kind == "search" else False
-        self._first = np.inf if wanted is False else 0 if wanted else len(ledger.plan.listed)
+        self._is_on = info.kind == "search" and info.spec.search.early_stopping
 
     def may_stop(self, trial: int) -> bool:
         """A reference always runs to its end."""
-        return not self._ledger.trials[trial].role and trial >= self._first
+        return self._is_on and not self._ledger.trials[trial].role
 
     def _pace(self, trial: int) -> dict[str, object]:
         own = training_of(self._ledger.trials[trial].settings)
