@@ -1,16 +1,24 @@
 """Calls of the public API, in the current folder, by whichever raysearch is on the path.
 
-`make` creates what a user would have stored, and `ask` writes every command's result to a file.
+Each argument is a step: `make` creates what a user would have stored, and keeps a copy of it in ../stored. `ask` and
+`scripts` use it, `extend` adds trials, and `surface` lists what is public. One process takes all steps, because the
+imports cost more than the work. Their results go to results.json.
 """
 
 import contextlib
+import inspect
+import io
 import json
+import runpy
 import shutil
 import sys
 from pathlib import Path
 
+import typer
+
 import raysearch
 from raysearch import workflows
+from raysearch.cli import app
 from raysearch.config.spec import Spec
 
 SPEC, DATA = "search_spaces/cpu.yaml", {"data.manifest": "corpus.csv"}
@@ -19,6 +27,14 @@ GROUP_DRO = DATA | {"objective.mode": "group_dro", "objective.dro_step_size": 0.
 DRAWN = {"data.manifest": ["de.csv", "en.csv"], "train.batch_size": 32, "train.epochs": 2}
 # The upgrade step for a model of other sounds than speech, as the tests' is.
 TONES = {"data.speech_only": False} if hasattr(Spec().data, "speech_only") else {}
+SCRIPTS = [
+    "front.py runs/a --plot front.png",
+    "report.py runs/a",
+    "compare.py runs/a runs/a/. --plot fronts.png",
+    "ablation.py runs/a --format csv",
+    "paper_table.py runs/a --out tables",
+    "paper_table.py runs/a --out tables --split test",
+]
 
 
 def interrupt(task, done, total):
@@ -27,7 +43,7 @@ def interrupt(task, done, total):
 
 
 def make():
-    found = workflows.search(SPEC, "runs/a", DATA)
+    workflows.search(SPEC, "runs/a", DATA)
     workflows.select("runs/a", max_gap=100)
     workflows.export("runs/a", "exported")
     workflows.confirm("runs/a", max_gap=100)
@@ -35,7 +51,7 @@ def make():
         workflows.train(SPEC, "runs/cut", GROUP_DRO, on_progress=interrupt)
     with contextlib.suppress(KeyboardInterrupt):
         workflows.train(SPEC, "runs/drawn", DRAWN, on_progress=interrupt)
-    return {"search": found}
+    shutil.copytree(".", "../stored")
 
 
 def untested(name):
@@ -71,6 +87,38 @@ def ask():
     }
 
 
+def scripts():
+    """What each prints. They are a user's copies of the released ones, in ../source."""
+    printed = {}
+    for command in SCRIPTS:
+        name, *arguments = command.split()
+        sys.argv = [f"../source/analysis/{name}", *arguments]
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            runpy.run_path(sys.argv[0], run_name="__main__")
+        printed[command] = output.getvalue()
+    return printed
+
+
+def extend():
+    shutil.copytree("../stored/runs/a", "runs/extended")
+    return workflows.search(SPEC, "runs/extended", DATA | {"search.trials": 5})
+
+
+def flags(command, name):
+    found = [f"{name} {flag}" for parameter in command.params for flag in parameter.opts]
+    for inner_name, inner in getattr(command, "commands", {}).items():
+        found += flags(inner, f"{name} {inner_name}")
+    return found
+
+
+def surface():
+    names = flags(typer.main.get_command(app), "raysearch")
+    for function in workflows.__all__:
+        names += [f"{function}({name})" for name in inspect.signature(getattr(workflows, function)).parameters]
+    return {"names": names, "defaults": Spec().values()}
+
+
 if __name__ == "__main__":
-    results = {"make": make, "ask": ask}[sys.argv[1]]()
+    steps = {step.__name__: step for step in (make, ask, scripts, extend, surface)}
+    results = {name: steps[name]() for name in sys.argv[1:]}
     Path("results.json").write_text(json.dumps({"package": raysearch.__file__, "results": results}))

@@ -1,17 +1,21 @@
-"""What the releases stored, and what the latest returned and documented, still works. `make test-compat` runs this."""
+"""What the releases stored, and what the latest returned and documented, still works. `make test-compat` runs this.
+
+Fields and figures are compared. Sentences for people may be reworded.
+"""
 
 import functools
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from raysearch import workflows
+from raysearch.config.loading import load_spec
 from raysearch.config.spec import KEYS
 from raysearch.runs.folder import RunFolder
 from tests.support.cluster import marked_environment
@@ -19,33 +23,31 @@ from tests.support.corpus import ROOT, read_csv, write_csv, write_wav
 from tests.support.sessions import as_flags, spec_with
 from tests.support.sounds import speech
 
-RELEASED, FIRST = "649d520", "25ae93b"
+FIRST = "25ae93b"  # run folder 1, spec 1 and export 1
+SECOND = "649d520"  # trainer state 2
+RELEASED = "6cb50da"  # run folder 2
 CALLS = Path(__file__).with_name("calls.py")
 # These must be there, but may differ: times, and sentences for people.
 FREE = {"seconds", "dev_seconds", "recorded", "folder", "reason", "message", "summary", "notes", "warning", "alerts"}
+FREE |= {"claim", "caveats", "note"}
 FREE |= {"cache_bytes"}  # a new search also keeps the features of the linear head
 # What is computed anew from the audio, whose features may round otherwise.
 ROUNDED = re.compile(r"probabilities|^\.(resume|replay).*(loss|loss_gap|lambda)$")
-SURFACE = """
-import inspect, json, typer
-from raysearch import workflows
-from raysearch.cli import app
-from raysearch.config.spec import Spec
-
-def flags(command, name):
-    inner = [flag for key, own in getattr(command, "commands", {}).items() for flag in flags(own, f"{name} {key}")]
-    return inner + [f"{name} {flag}" for parameter in command.params for flag in parameter.opts]
-
-arguments = [f"{n}({p})" for n in workflows.__all__ for p in inspect.signature(getattr(workflows, n)).parameters]
-print(json.dumps([flags(typer.main.get_command(app), "raysearch") + arguments, Spec().values()]))
-"""
+# The defaults that have changed since the release. Each has an upgrade step in CHANGELOG.md.
+NEW_DEFAULTS = {"search.early_stopping": False}
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FIGURE = re.compile(r"t\d{3}-e\d\d|-?\d+\.\d+|report\.html")
 
 
-@dataclass
 class Release:
-    source: Path
-    work: Path
-    stored: Path
+    """A released commit's source, the folder as that commit left it, and a working copy of the folder."""
+
+    def __init__(self, commit, folder):
+        self.commit = commit
+        self.source = folder / "source"
+        self.stored = folder / "stored"
+        self.work = folder / "work"
+        self.old_results = {}
 
     def python(self, package, *arguments):
         with marked_environment(PYTHONPATH=str(package)) as environment:
@@ -54,34 +56,31 @@ class Release:
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
         return done.stdout
 
-    def call(self, package, what):
-        self.python(package, CALLS, what)
+    def call(self, package, *steps):
+        """Steps of calls.py. The scripts and the list of what is public are held for the latest release alone."""
+        if self.commit == RELEASED:
+            steps += ("scripts", "surface")
+        self.python(package, CALLS, *steps)
         found = json.loads((self.work / "results.json").read_text())
         assert Path(found["package"]).is_relative_to(package)
         return found["results"]
 
     def restore(self):
-        """The working folder is as the released commit left it."""
         shutil.rmtree(self.work)
         shutil.copytree(self.stored, self.work)
 
+    @functools.cached_property
+    def new_results(self):
+        self.restore()
+        results = self.call(ROOT, "ask", "extend")
+        shutil.copytree(self.work / "runs/extended", self.work.with_name("extended"))
+        return results
 
-@pytest.fixture(scope="module")
-def stored_by(tiny, manifest, tmp_path_factory):
-    return functools.cache(lambda commit: made(commit, tiny, manifest, tmp_path_factory))
 
-
-def made(commit, tiny, manifest, tmp_path_factory):
-    release = Release(*(tmp_path_factory.mktemp(name) for name in ("source", "work", "stored")))
-    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, f"This clone lacks commit {commit}. Fetch the whole history."
-    subprocess.run(["tar", "-x", "-C", release.source], input=archive.stdout, check=True)
-    work = release.work
-    small = tiny(search__trials=4, search__early_stopping=False, search__prune=False)
-    del small["data.speech_only"]  # the releases have no such key
+def write_inputs(work, settings, manifest):
     space = {"space": spec_with({}).model_dump()["space"], "model.answer_loss": "labels", "data.manifest": []}
-    (work / "search_spaces").mkdir()
-    (work / "search_spaces/cpu.yaml").write_text(json.dumps(small | space))
+    (work / "search_spaces").mkdir(parents=True)
+    (work / "search_spaces/cpu.yaml").write_text(json.dumps(settings | space))
     write_csv(work / "corpus.csv", [row | {"audio": manifest.parent / row["audio"]} for row in read_csv(manifest)])
     for language in ("de", "en"):
         rows = [row | {"split": ""} for row in read_csv(work / "corpus.csv") if row["language"] == language]
@@ -89,9 +88,25 @@ def made(commit, tiny, manifest, tmp_path_factory):
     (work / "table.csv").write_text("checkpoint,wf1,avg_gap\na,60,5\nb,50,2\nc,50,3\nflat,20,0\n")
     for name in ("clip", *(f"emodb/{speaker}a01Fa" for speaker in ("03", "08", "09", "10", "11", "13"))):
         write_wav(work / f"{name}.wav")
-    release.call(release.source, "make")
-    shutil.copytree(work, release.stored, dirs_exist_ok=True)
-    return release
+
+
+@pytest.fixture(scope="module")
+def stored_by(tiny, manifest, tmp_path_factory):
+    @functools.cache
+    def made_by(commit):
+        release = Release(commit, tmp_path_factory.mktemp(commit))
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+        assert archive.returncode == 0, f"This clone lacks commit {commit}. Fetch the whole history."
+        release.source.mkdir()
+        subprocess.run(["tar", "-x", "-C", release.source], input=archive.stdout, check=True)
+        settings = tiny(search__trials=4, search__prune=False)  # with the release's own default for early stopping
+        if commit != RELEASED:
+            del settings["data.speech_only"]  # they have no such key
+        write_inputs(release.work, settings, manifest)
+        release.old_results = release.call(release.source, "make", "ask")
+        return release
+
+    return made_by
 
 
 @pytest.fixture
@@ -101,7 +116,7 @@ def release(stored_by, request):
     return found
 
 
-every_release = pytest.mark.parametrize("release", [FIRST, RELEASED], indirect=True)
+every_release = pytest.mark.parametrize("release", [FIRST, SECOND, RELEASED], indirect=True)
 
 
 def losses(old, new, place):
@@ -114,7 +129,8 @@ def losses(old, new, place):
                 yield from losses(value, new[key], f"{place}.{key}")
     elif place.endswith(".problems"):  # a release may find more
         for problem in old:
-            yield from losses(problem, next((own for own in new if own["kind"] == problem["kind"]), None), place + "[]")
+            same_kind = next((found for found in new if found["kind"] == problem["kind"]), None)
+            yield from losses(problem, same_kind, place + "[]")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from losses(*pair, f"{place}[{index}]")
@@ -126,19 +142,21 @@ def losses(old, new, place):
 
 @every_release
 def test_every_command_returns_the_released_keys_and_figures(release):
-    old = release.call(release.source, "ask")
-    release.restore()
-    assert list(losses(old, release.call(ROOT, "ask"), "")) == []
+    old = release.old_results["ask"]
+    assert list(losses(old, release.new_results["ask"], "")) == []
     assert old["confirm"]["confirmed"] and old["select nothing"]["checkpoint"] is None
     assert old["replay"]["replay"]["largest_difference"] == 0
 
 
-def test_every_command_flag_argument_and_spec_key_is_still_there_with_its_default(release):
-    (old_names, old_spec), (names, spec) = (
-        json.loads(release.python(package, "-c", SURFACE)) for package in (release.source, ROOT)
-    )
-    assert set(old_names) - set(names) == set()
-    assert old_spec.items() <= spec.items() and old_spec.keys() <= KEYS.keys()
+@every_release
+def test_a_released_search_is_extended(release):
+    status = release.new_results["extend"]
+    assert (status["state"], status["done"], status["failed"]) == ("finished", 5, [])
+    before = RunFolder.open(release.stored / "runs/a").checkpoints()
+    extended = RunFolder.open(release.work.with_name("extended"))
+    assert extended.store.read_json("run.json")["format"] == extended.info.format
+    assert [checkpoint for checkpoint in extended.checkpoints() if checkpoint.trial != 4] == before
+    assert len(extended.checkpoints_of(4)) == 3
 
 
 @every_release
@@ -154,47 +172,47 @@ def test_opening_a_released_run_changes_nothing_in_it(release):
 
 
 @every_release
-def test_a_released_search_is_extended(release):
-    before = RunFolder.open(release.work / "runs/a").checkpoints()
-    more = ["--set=data.manifest=corpus.csv", "--set=search.trials=6"]
-    release.python(ROOT, "-m", "raysearch", "search", "search_spaces/cpu.yaml", "--out", "runs/a", *more)
-    run, status = RunFolder.open(release.work / "runs/a"), workflows.status(release.work / "runs/a")
-    assert (status["state"], status["done"], status["failed"]) == ("finished", 6, [])
-    assert json.loads((release.work / "runs/a/run.json").read_text())["format"] == 2
-    assert run.checkpoints()[: len(before)] == before and len(run.checkpoints()) == 18
+def test_a_copy_of_a_released_spec_loads(release):
+    specs = [path for path in (release.source / "search_spaces").glob("*.yaml") if path.stem != "baselines"]
+    assert specs and all(load_spec(path) for path in specs)
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "front.py runs/a --plot front.png",
-        "report.py runs/a",
-        "compare.py runs/a runs/a/. --plot fronts.png",
-        "ablation.py runs/a --format csv",
-        "paper_table.py runs/a --out tables",
-        "paper_table.py runs/a --out tables --split test",
-    ],
-)
-def test_the_scripts_keep_their_flags_and_their_output(release, command):
-    name, *arguments = command.split()
-    old, new = (release.python(own, own / "analysis" / name, *arguments) for own in (release.source, ROOT))
-    assert new == old and re.search(r"t00\d-e0\d|report\.html|runs/a", new)
+def test_every_command_flag_argument_and_spec_key_is_still_there_with_its_default(release):
+    old = release.old_results["surface"]
+    new = release.new_results["surface"]
+    assert set(old["names"]) - set(new["names"]) == set()
+    assert {key: new["defaults"].get(key) for key in old["defaults"]} == old["defaults"] | NEW_DEFAULTS
+    assert old["defaults"].keys() <= KEYS.keys()
 
 
-def test_the_released_docs_python_examples_run(release):
-    first, predicting = re.findall(r"```python\n(.*?)```", (release.source / "docs/python.md").read_text(), re.DOTALL)
-    for name in ("clip", "a", "b", "recordings/c"):
-        write_wav(release.work / f"{name}.wav", speech())
-    arrays = "import numpy\nfirst = second = samples = numpy.sin(numpy.arange(20000.0))\n"
-    example = first.replace('"recommended-cpu"', '"search_spaces/cpu.yaml"') + arrays + predicting
-    assert release.python(ROOT, "-c", example).strip() in RunFolder.open(release.work / "runs/a").info.labels
+def test_a_copy_of_a_released_script_prints_the_same_figures(release):
+    for command, old in release.old_results["scripts"].items():
+        new = release.new_results["scripts"][command]
+        assert FIGURE.findall(new) == FIGURE.findall(old) != [], command
+
+
+def test_the_released_guide_runs(release, cli, monkeypatch):
+    """On the stored search, in place of the guide's own."""
+    monkeypatch.chdir(release.work)
+    shutil.copy("corpus.csv", "other.csv")
+    write_wav(Path("clip.opus"), speech())  # audio is known by its content
+    rows = read_csv("corpus.csv")
+    write_csv(Path("predictions.csv"), [row | {"prediction": rows[n // 2]["label"]} for n, row in enumerate(rows)])
+    pages = [release.source / f"docs/guide/{name}.md" for name in ("measure", "mend", "prove", "use")]
+    for kind, text in FENCED.findall("\n".join(page.read_text() for page in pages)):
+        if kind == "python":
+            exec(text, {})
+        elif kind == "sh" and not text.startswith("raysearch search"):
+            for line in text.splitlines():
+                done = cli(*shlex.split(line)[1:])
+                assert done.code == 0 and done.out, f"{line}: {done.err}"
+    assert Path("model/README.md").exists() and Path("front.png").exists()
 
 
 def test_the_released_examples_of_own_code_run(release, tiny):
     shutil.copy(release.source / "tests/model/own_backbone.py", release.work)
     flags = as_flags(tiny(train__epochs=1, model__backbone="own_backbone:Peaks"))
     spec = release.source / "examples/own.yaml"
-    (row,) = json.loads(release.python(ROOT, "-m", "raysearch", "train", spec, "--out=own", "--json", *flags))[
-        "evaluations"
-    ]
+    result = json.loads(release.python(ROOT, "-m", "raysearch", "train", spec, "--out=own", "--json", *flags))
+    (row,) = result["evaluations"]
     assert (row["mode"], row["measure"]) == ("focal:Focal", "false_anger:false_anger")
