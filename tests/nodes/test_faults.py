@@ -23,7 +23,7 @@ SEED, KILLS = int(os.environ.get("FAULT_SEED", "0")), int(os.environ.get("FAULT_
 FIGURES = ("step", "lambda", "wf1", "avg_gap", "loss_gap", "train_loss", "dev_loss", "stop")
 # A state is saved every few steps, so that kills also meet states from the middle of an epoch.
 SMALL = {"train__epochs": 4, "train__batch_size": 4, "resources__checkpoint_minutes": 0.002}
-SMALL |= {"train__learning_rate": 0.005}
+SMALL |= {"train__learning_rate": 0.005, "search__early_stopping": True}
 
 
 def figures(rows):

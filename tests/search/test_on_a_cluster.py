@@ -42,9 +42,7 @@ def job(cluster, tiny, spec_path, tmp_path_factory):
     folder, name = tmp_path_factory.mktemp("job"), "my $HOME run's"
     doomed = [{"train.learning_rate": 1e30}, {"model.lm_layers": 9}]
     logger = {"mlflow": {"tracking_uri": (folder / "mlruns").as_uri(), "experiment_name": "ser"}}
-    flags = as_flags(
-        tiny(search__trials=8, search__include=doomed, search__callbacks=logger)
-    )
+    flags = as_flags(tiny(search__trials=8, search__include=doomed, search__callbacks=logger))
     (folder / "env.yaml").write_text(json.dumps({"env_vars": OFFLINE | {"RAYSEARCH_CACHE": str(folder / "own cache")}}))
     output = succeeded(cluster.submit(spec_path, "--out", name, "--runtime-env", "env.yaml", *flags, cwd=folder))
     return RunFolder.open(folder / name), output
@@ -157,6 +155,7 @@ def test_wandb_gets_every_trial(cluster, tiny, spec_path, tmp_path):
 @pytest.fixture(scope="module")
 def troubles(cluster, tmp_path_factory):
     settings = {"search.trials": 12, "train.epochs": 3, "train.warmup_steps": 50, "resources.hang_minutes": 0.05}
+    settings["search.early_stopping"] = True
     run = FakeRun(tmp_path_factory.mktemp("troubles"), 160, settings).run
     return run, succeeded(cluster.run(sys.executable, "-m", troubled.__name__, cluster.address, run.location))
 
