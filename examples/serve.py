@@ -1,8 +1,11 @@
-"""An export behind HTTP, with Ray Serve: python examples/serve.py MODEL [PORT]. POST an audio file as the body."""
+"""An export behind HTTP, with Ray Serve: python examples/serve.py MODEL [PORT] [--host HOST].
 
+POST an audio file as the body. Nothing listens beyond loopback unless --host says so.
+"""
+
+import argparse
 import asyncio
 import signal
-import sys
 from pathlib import Path
 
 from ray import serve
@@ -41,8 +44,12 @@ class Labeller:
 
 
 if __name__ == "__main__":
-    model, port, *_ = *sys.argv[1:], 8000
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="an exported folder")
+    parser.add_argument("port", type=int, nargs="?", default=8000)
+    parser.add_argument("--host", default="127.0.0.1", help="where HTTP listens; it has no authentication")
+    arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` stops it as Ctrl-C does
     with raysearch.local_cluster():  # on a cluster of your own, `serve.run` alone will do
-        serve.start(http_options={"host": "127.0.0.1", "port": int(port)})
-        serve.run(Labeller.bind(str(Path(model).absolute())), blocking=True)
+        serve.start(http_options={"host": arguments.host, "port": arguments.port})
+        serve.run(Labeller.bind(str(arguments.model.absolute())), blocking=True)

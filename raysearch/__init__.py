@@ -12,8 +12,7 @@ __version__ = "0.1.0"
 
 def local_cluster() -> AbstractContextManager[None]:
     """Ray on this machine, as a search starts it. Unlike a bare `ray.init`, it keeps all traffic on loopback."""
-    resources = importlib.import_module("raysearch.config.sections").Resources()
-    return importlib.import_module("raysearch.search.runtime.connection").ray_cluster("local", resources)
+    return importlib.import_module("raysearch.search.runtime.connection").cluster_for_serving()
 
 
 def __getattr__(name: str) -> Any:

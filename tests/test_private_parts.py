@@ -112,6 +112,14 @@ def test_rays():
     assert not ours.found_no_room(ControllerError(ValueError()))
 
 
+def test_ray_serves():
+    from ray.serve._private import replica
+
+    source = inspect.getsource(replica)
+    assert "from ray._common.tls_utils import add_port_to_grpc_server" in source, "a replica opens its port elsewhere"
+    assert 'add_port_to_grpc_server(self._server, "[::]:0")' in source, "a replica's port has another address"
+
+
 def test_deepspeeds():
     import deepspeed
     from deepspeed.runtime.zero import partition_parameters

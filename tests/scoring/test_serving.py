@@ -1,5 +1,6 @@
 """From an export to an answered request: by the Ray Serve example, and as far as it can be checked, by vLLM."""
 
+import ipaddress
 import json
 import re
 import shlex
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 import safetensors.numpy
 
@@ -45,6 +47,15 @@ def test_vllm_reads_a_merged_qwen_and_refuses_every_adapter(tiny, spec_path, tmp
         assert len(keys) > 40 and [key for key in keys if not re.match(pattern, key)] == []
 
 
+def listening_sockets(mark):
+    sockets = [socket for process in marked_processes(mark) for socket in process.net_connections("tcp")]
+    return [tuple(socket.laddr) for socket in sockets if socket.status == psutil.CONN_LISTEN]
+
+
+def is_loopback(host):
+    return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+
+
 @pytest.mark.thorough
 @pytest.mark.xdist_group("ray")
 def test_the_guides_server_gives_predicts_answers_in_batches_and_turns_bad_input_away(tiny, spec_path, tmp_path):
@@ -64,6 +75,9 @@ def test_the_guides_server_gives_predicts_answers_in_batches_and_turns_bad_input
         command = [sys.executable, *start[1:-1], str(port)]  # without the shell's &
         server = subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=output, stderr=output)
         wait_until(lambda: "is ready at" in log.read_text(), server)
+        sockets = listening_sockets(environment[MARK])
+        assert ("127.0.0.1", port) in sockets and len(sockets) > 5
+        assert [(host, number) for host, number in sockets if not is_loopback(host)] == []
         assert json.loads(subprocess.check_output(ask, cwd=tmp_path, env=environment))["label"] == expected[0]["label"]
         bad = [b"", b"no audio", wav_bytes(other_sounds(0, 2)["white noise"]), wav_bytes(np.zeros(601 * RATE))]
         with ThreadPoolExecutor(12) as pool:

@@ -68,6 +68,14 @@ def ray_cluster(address: str | None, resources: Resources, silent: bool = False)
 
 
 @contextlib.contextmanager
+def cluster_for_serving() -> Iterator[None]:
+    """A local cluster on which Ray Serve's replicas stay on loopback too. A search's workers need no such hook."""
+    hook = {"worker_process_setup_hook": "raysearch.search.runtime.ray_private.bind_grpc_to_loopback"}
+    with _environment(_QUIET), _local_cluster(Resources(), hook):
+        yield
+
+
+@contextlib.contextmanager
 def _joined_cluster(address: str, silent: bool) -> Iterator[None]:
     import ray
 
@@ -87,7 +95,7 @@ def _joined_cluster(address: str, silent: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _local_cluster(resources: Resources) -> Iterator[None]:
+def _local_cluster(resources: Resources, runtime_env: dict[str, str] | None = None) -> Iterator[None]:
     mark = secrets.token_hex(8)
     with _watched(mark), tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as home:
         settings = loopback_environment(Path(home)) | {"RAY_AUTH_TOKEN": _TOKEN}
@@ -108,7 +116,8 @@ def _local_cluster(resources: Resources) -> Iterator[None]:
                         include_dashboard=False,
                         num_gpus=0 if resources.gpus_per_worker == 0 else None,
                         object_store_memory=100 * 2**20,  # only orders and answers pass through it
-                        runtime_env={"env_vars": {"HOME": real_home}},  # workers may need credentials there
+                        # Workers may need credentials in the real home.
+                        runtime_env={"env_vars": {"HOME": real_home}, **(runtime_env or {})},
                     )
                 yield
             finally:

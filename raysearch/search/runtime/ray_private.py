@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
+from ray._common import tls_utils
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
@@ -14,6 +15,20 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 def listen_on_loopback_only() -> None:
     """Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it is imported, which the caller may have done before."""
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+
+
+def bind_grpc_to_loopback() -> None:
+    """Run in each worker as it starts, before Ray Serve is imported there.
+
+    A replica of Ray Serve opens a gRPC port for other deployments at the fixed address `[::]:0`, which no setting
+    changes. It does so through this function, and its peers call it at the node's address.
+    """
+    add_port = tls_utils.add_port_to_grpc_server
+
+    def add_loopback_port(server: Any, address: str) -> int:
+        return int(add_port(server, address.replace("[::]:", "127.0.0.1:")))
+
+    tls_utils.add_port_to_grpc_server = add_loopback_port
 
 
 class ControllerHandover(ControllerCallback):
