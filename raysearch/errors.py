@@ -1,6 +1,8 @@
 """The errors that reach a user as a message and not as a traceback."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable, Sequence
 
 
@@ -18,6 +20,27 @@ class TrainingError(Exception):
 
 class StorageError(OSError):
     """A store is away, refuses, or is no longer this process' to write. No trial is at fault."""
+
+
+class DiskFull(StorageError):
+    """A disk or a quota has no room for `filename`. `errno` tells which."""
+
+    @classmethod
+    def at(cls, place: str | os.PathLike[str], cause: BaseException) -> "DiskFull":
+        number = errno.EDQUOT if getattr(cause, "errno", None) == errno.EDQUOT else errno.ENOSPC
+        return cls(number, os.strerror(number), os.fspath(place))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.filename} could not be written, because its disk is full ({self.strerror}). "
+            "What was stored before is kept. Make room, and run the same command again."
+        )
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Libraries that are written in Rust give the system's error only in their message."""
+    numbers = (errno.ENOSPC, errno.EDQUOT)
+    return getattr(error, "errno", None) in numbers or any(f"(os error {number})" in str(error) for number in numbers)
 
 
 class ServiceError(OSError):

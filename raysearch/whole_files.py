@@ -1,16 +1,47 @@
 """Local files that a reader finds whole or not at all, even while several processes write them."""
 
+import contextlib
+import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from raysearch.errors import DiskFull, is_disk_full
+
+
+@contextlib.contextmanager
+def writing_to(place: str | Path) -> Iterator[None]:
+    """The system's error for a full disk names no file. Meanwhile it becomes a `DiskFull` that names this place."""
+    try:
+        yield
+    except DiskFull:
+        raise
+    except OSError as error:
+        if is_disk_full(error):
+            raise DiskFull.at(place, error) from None
+        raise
 
 
 def put_whole(path: Path, make: Callable[[Path], object]) -> None:
     """`make` writes the file under the hidden name that it is given."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        make(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+        try:
+            make(partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def replace_whole(path: Path, content: bytes) -> None:
+    """For a file of the user's: a link is followed, and a private file stays private."""
+    target = path.resolve()
+
+    def make(partial: Path) -> None:
+        partial.touch()
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.write_bytes(content)
+
+    put_whole(target, make)

@@ -13,7 +13,7 @@ from raysearch.cli import audit_commands as audit
 from raysearch.cli import data_commands as data
 from raysearch.cli import model_commands as model
 from raysearch.cli import training_commands as training
-from raysearch.errors import TrainingError, UserError
+from raysearch.errors import DiskFull, StorageError, TrainingError, UserError, is_disk_full
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -52,6 +52,13 @@ for _command in (
 app.add_typer(audit.app, name="audit")
 
 
+def _explained(error: Exception) -> Exception:
+    """raysearch names each file that it writes. A full disk that names none was met by `print` or by a library."""
+    if isinstance(error, OSError) and is_disk_full(error) and not isinstance(error, StorageError):
+        return DiskFull.at(error.filename or "The command's output, or a temporary file,", error)
+    return error
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exits 2 on a user's mistake, 1 if training or the disk fails, and 130 when interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` is then as clean as Ctrl-C
@@ -60,6 +67,6 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="raysearch")
     except (UserError, TrainingError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {_explained(error)}", file=sys.stderr)
         is_mistake = isinstance(error, UserError | PermissionError | NotADirectoryError | FileExistsError)
         sys.exit(2 if is_mistake else 1)

@@ -12,6 +12,7 @@ import numpy as np
 
 from raysearch.errors import UserError
 from raysearch.features.samples import MAX_CLIP_SECONDS, SAMPLE_RATE, Mix, new_digest
+from raysearch.whole_files import writing_to
 
 MAX_KEPT_BYTES = 4 * 2**30  # 18 hours of audio. Clips beyond that are decoded again
 
@@ -60,8 +61,10 @@ _kept: list[_Kept] = []
 @contextlib.contextmanager
 def decoding_once(folder: Path) -> Iterator[None]:
     """Meanwhile, checked clips are kept in `folder`, in a file that has no name and so is never left behind."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=folder) as file:
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    with file:
         _kept.append(own := _Kept(file))
         try:
             yield

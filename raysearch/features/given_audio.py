@@ -13,6 +13,7 @@ from scipy.io import wavfile
 from raysearch.errors import UserError
 from raysearch.features.audio import EXTENSIONS
 from raysearch.remote import is_address
+from raysearch.whole_files import writing_to
 
 _MOST_CHANNELS = 8
 _Bytes = bytes | bytearray | memoryview
@@ -71,7 +72,7 @@ def _copy(file: IO[bytes], path: Path) -> None:
     """From where the file stands; or from its start, if it has just been written or read to its end."""
     if getattr(file, "closed", False) or not isinstance(file.read(0), bytes):
         raise UserError(f"{file!r} does not give bytes. Give a file that is open in the mode 'rb'.")
-    with path.open("wb") as copy:
+    with writing_to(path), path.open("wb") as copy:
         shutil.copyfileobj(file, copy)
         if not copy.tell() and getattr(file, "seekable", bool)():
             file.seek(0)

@@ -1,6 +1,6 @@
 """Take a search to its end."""
 
-from raysearch.errors import StorageError, TrainingError
+from raysearch.errors import DiskFull, StorageError, TrainingError
 from raysearch.progress import OnProgress, OnResult, Say
 from raysearch.results.results import missing_refits
 from raysearch.results.status import is_out_of_time
@@ -17,6 +17,8 @@ def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: On
     try:
         with heads_meanwhile(run, cluster_address(address) == "local", say, on_progress):
             _run_trials(run, address, say, on_progress, on_status)
+    except DiskFull:
+        raise
     except OSError as error:
         raise StorageError(
             f"The search has stopped: {error}\nWhat was finished is kept. Put that right, and the same command "

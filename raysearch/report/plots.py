@@ -20,6 +20,7 @@ from raysearch.results.convergence import Convergence
 from raysearch.results.front import Front, Point, on_one_scale, points_of
 from raysearch.results.results import Results
 from raysearch.results.wording import GAP_NAMES
+from raysearch.whole_files import replace_whole
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
@@ -188,7 +189,9 @@ def save(figure: Figure, path: Path) -> None:
     """In the format that the suffix names."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{path}: a plot's name ends in .png, .svg or .pdf.")
-    figure.savefig(path, dpi=150)
+    content = io.BytesIO()
+    figure.savefig(content, format=path.suffix[1:].lower(), dpi=150)
+    replace_whole(path, content.getvalue())
 
 
 @_styled

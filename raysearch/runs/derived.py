@@ -7,6 +7,7 @@ from pathlib import Path
 
 from raysearch.runs.records import Checkpoint
 from raysearch.runs.store import Store
+from raysearch.whole_files import writing_to
 
 _LOG = "logs/search.log"
 
@@ -17,6 +18,9 @@ class DerivedFiles:
 
     def has_report(self) -> bool:
         return self._store.exists("report.html")
+
+    def report_is_older_than(self, moment: float) -> bool:
+        return self._store.modified("report.html") < moment
 
     def write_report(self, html: str) -> str:
         self._store.write("report.html", html.encode())
@@ -37,7 +41,9 @@ class DerivedFiles:
     def log_file(self) -> Iterator[Path]:
         """A local file to append to. For an object store, see `upload_log`."""
         if self._store.local:
-            (path := self._store.writable(_LOG)).parent.mkdir(parents=True, exist_ok=True)
+            path = self._store.writable(_LOG)
+            with writing_to(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
             yield path
             return
         with tempfile.TemporaryDirectory() as folder:

@@ -87,6 +87,11 @@ class Store:
         path = self._path(name)
         return bool(self._do(lambda: self.fs.get_file_info(path)).type != pafs.FileType.NotFound)
 
+    def modified(self, name: str) -> float:
+        """When the file was last written, in seconds since 1970. 0 if it is not there."""
+        path = self._path(name)
+        return float(self._do(lambda: self.fs.get_file_info(path)).mtime_ns or 0) / 1e9
+
     def names(self, folder: str = "", suffix: str | tuple[str, ...] = "") -> list[str]:
         """With a `suffix`, without hidden and other stray files."""
         path = self._path(folder)

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from raysearch.errors import StorageError, UserError
+from raysearch.errors import DiskFull, StorageError, UserError, is_disk_full
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.store import Store
 
@@ -77,6 +77,8 @@ def whole_folder(store: Store, last: str) -> Iterator[Path]:
                 raise
             store.delete(_LIST)
     except Exception as error:
+        if is_disk_full(error) and store.local:
+            raise DiskFull.at(store.location, error) from None
         # safetensors and tokenizers report the system's errors as their own, in Rust's words.
         if isinstance(error, OSError) or re.search(r"\(os error \d+\)", str(error)):
             raise StorageError(

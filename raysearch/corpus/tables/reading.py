@@ -10,6 +10,7 @@ from raysearch.corpus.tables.formats import MAX_BYTES, Rows, check_rows, reading
 from raysearch.errors import UserError, some
 from raysearch.remote import is_address, read_address
 from raysearch.text import as_key
+from raysearch.whole_files import replace_whole
 
 _HEADER_WITHIN = 50  # rows of title and notes that may stand above the header
 
@@ -106,7 +107,7 @@ def _read_remote(address: str, read: Callable[[Path], Table]) -> Table:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, f"table{Path(shown).suffix}")
         try:
-            copy.write_bytes(read_address(address, MAX_BYTES))
+            replace_whole(copy, read_address(address, MAX_BYTES))
             return replace(read(copy), path=Path(shown.partition("://")[2]))
         except FileNotFoundError:
             raise UserError(f"{shown} does not exist.") from None
