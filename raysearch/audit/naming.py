@@ -27,7 +27,8 @@ def zero_shot_subjects(text: SpecSource) -> dict[str, SubjectSettings] | None:
             raise UserError("A served model's address ends in its name: http://HOST:PORT/v1#MODEL.")
         return {name: validated(SubjectSettings, {"served": {"url": place, "model": name}})}
     if text.startswith("text:"):
-        return {text.removeprefix("text:"): SubjectSettings(text=text.removeprefix("text:"))}
+        model = text.removeprefix("text:")
+        return {model: SubjectSettings(text=model).located(Path.cwd())}
     listed = load_subjects(place) if is_spec(place) else None
     if listed and name and name not in listed:
         raise UserError(f"{place} has no subject {name!r}. {suggest(name, listed)}")

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, model_validator
 
 from raysearch.config.loading import read_yaml, spec_file
+from raysearch.config.model_names import located_model, with_located_models
 from raysearch.config.sections import Model
 from raysearch.config.spec import validated
 from raysearch.errors import UserError
@@ -44,6 +45,15 @@ class SubjectSettings(Section):
             raise ValueError("a subject has exactly one of speech, text and served")
         return self
 
+    def located(self, folder: Path) -> Self:
+        """With an absolute path for each model that is a folder. A path counts from `folder` or the current one."""
+        if self.text:
+            return self.model_copy(update={"text": located_model(self.text, folder)})
+        if self.speech:
+            given = with_located_models(self.speech.model_dump(exclude_unset=True), folder, "model.")
+            return self.model_copy(update={"speech": Model.model_validate(given)})
+        return self
+
 
 class _SubjectsFile(Section):
     version: int = Field(1, ge=1, le=1)
@@ -52,10 +62,12 @@ class _SubjectsFile(Section):
 
 def load_subjects(path: str | Path) -> dict[str, SubjectSettings] | None:
     """None if the file is another kind of spec."""
-    tree = read_yaml(spec_file(path))
+    file = spec_file(path)
+    tree = read_yaml(file)
     if "subjects" not in tree:
         return None
     try:
-        return validated(_SubjectsFile, tree).subjects
+        subjects = validated(_SubjectsFile, tree).subjects
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+    return {name: subject.located(file.parent) for name, subject in subjects.items()}

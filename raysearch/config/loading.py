@@ -7,6 +7,7 @@ from typing import Any
 
 from raysearch import user_code
 from raysearch.config.idle import idle_keys
+from raysearch.config.model_names import MODEL_KEYS, SHIPPED, located_model, with_located_models
 from raysearch.config.named_code import import_paths, spec_with_code
 from raysearch.config.sections import Code
 from raysearch.config.space import Range, Settings
@@ -17,7 +18,6 @@ from raysearch.remote import checked, is_address, names_a_secret
 from raysearch.text import as_key, read_text, require_file
 
 MAX_SPEC_BYTES = 2**20
-SHIPPED = Path(__file__).parents[1] / "search_spaces"
 _FREE_FORM = (
     "data.label_map",
     "data.group_map",
@@ -27,7 +27,6 @@ _FREE_FORM = (
     "search.callbacks",
 )  # the user chooses their keys
 _PATHS = ("data.manifest", "data.root")
-_MODEL_PATHS = ("model.name", "model.encoder", "model.lm")
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -136,7 +135,7 @@ def _parse_overrides(overrides: Overrides) -> Settings:
         if not equals:
             raise UserError(f"--set takes KEY=VALUE, such as train.epochs=3, but got {item!r}.")
         # A path or a prompt may hold ` #` or `: `, which YAML would read as a comment or a mapping.
-        verbatim = as_key(key) in ("model.prompt", *_PATHS, *_MODEL_PATHS)
+        verbatim = as_key(key) in ("model.prompt", *_PATHS, *MODEL_KEYS)
         try:
             value = text if verbatim and text != "null" and not text.startswith("[") else parse_yaml(text)
             values |= _dotted({key: value})
@@ -200,11 +199,17 @@ def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
             return text
         if is_address(text.strip()):
             return checked(text.strip())
+        if key in MODEL_KEYS:
+            return located_model(text, folder)
         path = Path(text.strip().replace("\\", "/")).expanduser()
         found = next((place for place in (folder / path, path) if place.exists()), None)
         if key == "data.manifest" and found and found.is_file():  # a link stays one: the clips lie beside it
             return str(found.parent.resolve() / found.name)
-        return text if found is None and key in _MODEL_PATHS else str((found or folder / path).resolve())
+        return str((found or folder / path).resolve())
+
+    if isinstance(include := values.get("search.include"), list | tuple):
+        entries = [with_located_models(entry, folder) if isinstance(entry, Mapping) else entry for entry in include]
+        values = values | {"search.include": entries}
 
     def each(value: Any, key: str) -> Any:
         if isinstance(value, dict):
@@ -215,7 +220,7 @@ def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
 
     return {
         key: each(value, key.removeprefix("space."))
-        if key.removeprefix("space.") in (*_PATHS, *_MODEL_PATHS) or key.startswith("data.swap_words")
+        if key.removeprefix("space.") in (*_PATHS, *MODEL_KEYS) or key.startswith("data.swap_words")
         else value
         for key, value in values.items()
     }

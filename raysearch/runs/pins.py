@@ -17,6 +17,7 @@ class Pin(Record):
     revision: str | None = None  # the hub's commit; a folder has none
     weights: dict[str, str]  # the SHA-256 of each file
     default_of: str | None = None  # the backbone that names this model, where the spec does not
+    moved: bool = Field(False, exclude=True)  # its weights were recorded under another name
 
     def __hash__(self) -> int:
         return hash((self.name, self.revision))
@@ -51,5 +52,5 @@ def after_a_move(before: Spec, now: Spec) -> Spec:
         old, new = getattr(before.model, key), getattr(now.model, key)
         if new and new != old:
             known = (pin for pin in pins if (pin.name == old if old else pin.default_of == before.model.backbone))
-            moved += [Pin(name=new, weights=pin.weights) for pin in known]
+            moved += [Pin(name=new, weights=pin.weights, moved=True) for pin in known]
     return pinned(now, [*moved, *pins])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from raysearch.config.idle import idle_keys
+from raysearch.config.model_names import with_located_models
 from raysearch.config.sections import MAX_CLIP_SECONDS, Data, Model
 from raysearch.config.spec import Spec
 from raysearch.corpus import vocabulary
@@ -172,6 +173,7 @@ def as_it_began(spec: Spec, stored: Spec) -> Spec:
         spec = spec.with_settings({"model.linear_head": None})
     pinned = set().union(*stored.search.include) - set().union(spec.space, *spec.search.include)
     include = [{key: value for key, value in own.items() if key not in pinned} for own in stored.search.include]
+    include = [with_located_models(entry, Path.cwd()) for entry in include]  # its paths were stored as they were typed
     if list(filter(None, include)) == list(filter(None, spec.search.include)):
         spec = spec.with_settings({"search.include": stored.search.include})
     idle = set(idle_keys(stored)) - set(spec.space)

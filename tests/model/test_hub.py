@@ -13,7 +13,7 @@ from raysearch.errors import ModelUnavailable
 from raysearch.model.sources.staging import pin_models, stage
 from raysearch.runs.folder import RunFolder
 from tests.support.corpus import WORDS
-from tests.support.mirror import Mirror, fetch_as_another_program, prompt_of, with_other_weights
+from tests.support.mirror import Mirror, fetch_as_another_program, pin_from, prompt_of, with_other_weights
 
 NAMES = {"model.encoder": "lab/ears", "model.lm": "lab/lm"}
 THOROUGH, OTHER_WHOLE_MODELS = pytest.mark.thorough, ("qwen2.5-omni", "voxtral")
@@ -162,3 +162,27 @@ def test_a_wrong_name_is_met_before_the_run_begins(train, tmp_path, name):
     with pytest.raises(ModelUnavailable, match=f"'{name}' is not a folder, and could not be downloaded"):
         train(NAMES | {"model.lm": name})
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model.encoder": "models/clinic-v3"},
+        {"model.lm": "models/clinic-v3"},
+        {"model.backbone": "qwen2-audio", "model.name": "models/clinic-v3"},
+        {"space.model.lm": ["models/clinic-v3"]},
+        {"search.include": [{"model": {"lm": "models/clinic-v3"}}]},
+    ],
+)
+def test_a_mistyped_folder_is_not_sent_to_the_hub(mirror, models, tmp_path, settings):
+    shutil.copytree(models["composed"]["model.encoder"], tmp_path / "models/clinic-v2")
+    with pytest.raises(ModelUnavailable, match="clinic-v2"):
+        mirror.call(pin_from, tmp_path, models["composed"] | settings, WORDS)
+    assert mirror.requests == []
+
+
+def test_a_hub_name_still_works_beside_a_folder_of_its_owners_name(mirror, models, tmp_path):
+    (tmp_path / "lab").mkdir()
+    for name in ("lab/ears@main", "lab/ears"):  # the second is in the hub's cache by then
+        mirror.call(pin_from, tmp_path, models["composed"] | {"model.encoder": name}, WORDS)
+    assert "config.json" in mirror.sent()

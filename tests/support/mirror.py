@@ -1,5 +1,6 @@
 """A mirror of the hub on loopback that has files and no listing, and a process that knows no other hub."""
 
+import contextlib
 import hashlib
 import multiprocessing
 import os
@@ -53,6 +54,7 @@ class Mirror(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
         environment = {"HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}", "HF_HOME": str(home / "hf")}
         environment |= {"RAYSEARCH_CACHE": str(home / "cache"), "NO_PROXY": "127.0.0.1"}
+        environment |= {"RAYSEARCH_DATA": str(home / "data")}
         # huggingface_hub reads its settings when it is imported.
         self._client = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _settle, (environment,))
 
@@ -110,3 +112,12 @@ def fetch_as_another_program(name, *files):
 
     for file in files:
         hf_hub_download(name, file)
+
+
+def pin_from(folder, overrides, labels):
+    """As a search that is started in that folder does."""
+    from raysearch.config.loading import load_spec
+    from raysearch.model.sources.staging import pin_models
+
+    with contextlib.chdir(folder):
+        pin_models(load_spec({}, overrides), labels, searched=True)

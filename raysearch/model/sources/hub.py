@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import huggingface_hub as hub
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 
-from raysearch.errors import ModelUnavailable, UserError
+from raysearch.errors import ModelUnavailable, UserError, is_disk_full, suggest
 from raysearch.model.sources import weight_files
 from raysearch.model.sources.remembered import recall, remember
 from raysearch.model.sources.stand_ins import is_stand_in
@@ -28,8 +28,17 @@ _CONFIG = "config.json"
 
 def source_of(name: str, pins: Sequence[Pin] = ()) -> Source:
     """From a folder, or a hub name with or without `@revision`. A pin of that name is kept to."""
-    pin, path = next((pin for pin in pins if pin.name == name), None), Path(name).expanduser()
-    return Source(name, pin) if path.is_dir() or name.startswith(("/", ".", "~")) else _OnTheHub(name, pin)
+    pin = next((pin for pin in pins if pin.name == name), None)
+    was_a_folder = pin is not None and pin.revision is None and not pin.moved
+    if was_a_folder or name.startswith(("/", ".", "~")) or Path(name).is_dir():
+        return Source(name, pin)
+    return _OnTheHub(name, pin)
+
+
+def _advice_for_missing(folder: Path) -> str:
+    on_the_hub = "For a model on the hub whose name looks like a folder here, write OWNER/NAME@main."
+    neighbours = [config.parent.name for config in folder.parent.glob(f"*/{_CONFIG}")]
+    return f"{suggest(folder.name, neighbours)} {on_the_hub}" if neighbours else on_the_hub
 
 
 class Source:
@@ -52,7 +61,7 @@ class Source:
                 "that has this value in the export's README.md."
             )
         if not folder.is_dir():
-            raise ModelUnavailable(f"The model folder {self.name} does not exist.")
+            raise ModelUnavailable(f"The model folder {self.name} does not exist. {_advice_for_missing(folder)}")
         if not (folder / _CONFIG).is_file():
             raise ModelUnavailable(f"{folder} is not a model folder: it needs config.json and its weights.")
         self._require_pinned(folder)
@@ -258,6 +267,11 @@ class _OnTheHub(Source):
             if any(isinstance(own, GatedRepoError) for own in (error, error.__cause__)):
                 raise ModelUnavailable(
                     f"The model {self.name!r} is gated. Accept its terms on the hub, and set HF_TOKEN on every node."
+                ) from None
+            if is_disk_full(error):
+                raise ModelUnavailable(
+                    f"The model {self.name!r} could not be downloaded, because the disk of "
+                    f"{hub.constants.HF_HUB_CACHE} is full. Make room there, or set HF_HOME to another folder."
                 ) from None
             cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
             raise ModelUnavailable(
