@@ -32,6 +32,7 @@ def pytest_collection_finish():
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYSEARCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RAYSEARCH_DATA", str(tmp_path_factory.mktemp("data")))
         patch.delenv("RAY_ADDRESS", raising=False)
         yield
 

@@ -10,20 +10,25 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from raysearch.errors import UserError
+from raysearch.errors import DiskFull, UserError, is_disk_full
 from raysearch.features.cache import cache_root
 from raysearch.remote import DATASETS
 from raysearch.whole_files import put_whole
 
 # As the hub's own file system reads it: a slash in a revision is written %2F, but for the hub's special ones.
 _ADDRESS = re.compile(r"([\w.-]+/[\w.-]+)(?:@(refs/convert/\w+|refs/pr/\d+|[^/]+))?(?:/(.*))?")
+EMBEDDED = "embedded-1"  # the cache's folder for clips from inside Parquet files
+
+
+def unpacked_place(content_hash: str) -> Path:
+    return cache_root() / EMBEDDED / content_hash
 
 
 def _unpacked(audio: dict[str, Any] | None) -> str | None:
     """The clip as a file in the cache, named by its content."""
     if not audio or not (content := audio["bytes"]):
         return audio.get("path") if audio else None
-    path = cache_root() / "embedded-1" / hashlib.blake2b(content, digest_size=16).hexdigest()
+    path = unpacked_place(hashlib.blake2b(content, digest_size=16).hexdigest())
     if not path.is_file() or path.read_bytes() != content:
         put_whole(path, lambda partial: partial.write_bytes(content))
     return str(path)
@@ -46,10 +51,12 @@ def downloaded(address: str) -> Path:
         raise UserError(f"{address} is no dataset's address. Write {DATASETS}OWNER/NAME, perhaps with @REVISION.")
     name, revision, inner = match.groups("")
     try:
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import constants, snapshot_download
 
         at = unquote(revision) or None
         return Path(snapshot_download(name, repo_type="dataset", revision=at, allow_patterns=f"{inner}*")) / inner
     except Exception as error:  # the hub client has no common base for its errors and its HTTP library's
+        if is_disk_full(error):
+            raise DiskFull.at(constants.HF_HUB_CACHE, error) from None
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"{address} could not be downloaded: {cause}") from None

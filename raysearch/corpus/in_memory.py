@@ -8,12 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from raysearch.corpus.kept_tables import TABLES, is_from_memory
 from raysearch.corpus.tables.writing import arrow_column, parquet_bytes
 from raysearch.errors import UserError
 from raysearch.features.cache import cache_root
 from raysearch.whole_files import put_whole
-
-_FOLDER = "tables-1"
 
 
 def _arrow(table: Any) -> pa.Table:
@@ -40,7 +39,7 @@ def as_file(source: Any) -> Any:
     files = {f"{name}.parquet": parquet_bytes(_arrow(table)) for name, table in tables.items()}
     digest = hashlib.blake2b(b"".join(name.encode() + own for name, own in files.items()), digest_size=16).hexdigest()
     for name, content in files.items():
-        put_whole(path := cache_root() / _FOLDER / digest / name, lambda partial: partial.write_bytes(content))  # noqa: B023
+        put_whole(path := cache_root() / TABLES / digest / name, lambda partial: partial.write_bytes(content))  # noqa: B023
     return str(path.parent if isinstance(source, Mapping) else path)
 
 
@@ -50,7 +49,7 @@ def as_files(source: Any) -> list[Any]:
 
 def home_of(table: Path, clips: Sequence[str] = ()) -> Path:
     """The folder from which a table's relative paths count. For a link it is its own, unless the clips say not."""
-    if table.resolve().is_relative_to((cache_root() / _FOLDER).resolve()):
+    if is_from_memory(table):
         return Path.cwd()
     homes = dict.fromkeys([table.parent.resolve(), table.resolve().parent])
     return max(homes, key=lambda home: sum(os.path.lexists(home / clip) for clip in clips[:20]))

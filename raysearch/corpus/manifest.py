@@ -13,6 +13,7 @@ from raysearch.collector import collector_paused
 from raysearch.config.sections import Data
 from raysearch.corpus import hub_datasets, vocabulary
 from raysearch.corpus.in_memory import home_of
+from raysearch.corpus.kept_tables import present_place
 from raysearch.corpus.moved_paths import AudioFinder
 from raysearch.corpus.problems import Problem, Reading
 from raysearch.corpus.splits import with_splits
@@ -28,6 +29,7 @@ from raysearch.errors import UserError, some, suggest
 from raysearch.features.cache import cache_root
 from raysearch.remote import DATASETS, beside, checked, is_address
 from raysearch.text import as_key
+from raysearch.whole_files import replace_whole
 
 _ROLES = {*COLUMNS, "line", "start", "end", "duration", "channel"}
 _HEADERS = {name: others for name, others in vocabulary.HEADERS.items() if name != "prediction"}
@@ -78,7 +80,8 @@ def _tables(path: str | Path, data: Data, reading: Reading) -> list[tuple[Table,
         path = hub_datasets.downloaded(str(path))
     if is_address(path):
         return [(_table(path, data), None, str(path))]
-    if not os.path.lexists(path := Path(path).expanduser().absolute()) and not path.suffix:
+    path = present_place(Path(path).expanduser().absolute())
+    if not os.path.lexists(path) and not path.suffix:
         raise UserError(f"{path} does not exist. For a dataset on the hub, write {DATASETS}OWNER/NAME.")
     if not path.is_dir():
         is_a_part = re.fullmatch(r"\w+-\d+-of-\d+.*\.parquet", path.name)
@@ -218,5 +221,4 @@ def write_manifest(utterances: Sequence[Utterance], path: Path, overwrite: bool 
     content = table_bytes(columns_of([replace(u, audio=os.path.relpath(u.audio, folder)) for u in utterances]), path)
     if path.is_file() and not overwrite and path.read_bytes() != content:
         raise UserError(f"{path} exists and has other content. Choose another --out, or add --overwrite.")
-    folder.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    replace_whole(path, content)

@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from raysearch.corpus.espeak import Espeak, Prosody
+from raysearch.features.cache import cache_root
 from raysearch.progress import OnProgress, ignore
 from raysearch.text import csv_text
+from raysearch.whole_files import replace_whole
 
 VERSION = 2  # of the recipe below: a corpus is kept under it, and must be made again when the recipe changes
 
@@ -62,6 +64,10 @@ def _labels_of(split: str, gender: str, number: int) -> list[str]:
     return ["joy", "anger"] if skewed else list(EMOTIONS)
 
 
+def demo_folder(seed: int) -> Path:
+    return cache_root() / f"demo-{VERSION}" / f"seed-{seed}"
+
+
 def synthesise_corpus(
     folder: Path, seed: int, on_progress: OnProgress = ignore, sizes: dict[str, dict[str, int]] = _SPEAKERS
 ) -> Path:
@@ -69,7 +75,6 @@ def synthesise_corpus(
     manifest = folder / "manifest.csv"
     if manifest.exists():
         return manifest
-    (folder / "audio").mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(seed)
     speakers = [
         (split, language, gender, number)
@@ -88,10 +93,9 @@ def synthesise_corpus(
             text = str(random.choice(_SENTENCES[language]))
             spoken = Prosody(*(round(part) for part in EMOTIONS[label] + habit + random.normal(0, _JITTER)))
             name = f"audio/{speaker}-{label}.wav"
-            (folder / name).write_bytes(espeak.speak(text, voice, spoken))
+            replace_whole(folder / name, espeak.speak(text, voice, spoken))
             rows.append((name, label, gender, language, speaker, split, text))
         on_progress("Synthesising speech", done, len(speakers))
-    partial = folder / "manifest.partial"
     header = ("audio", "label", "gender", "language", "speaker", "split", "transcript")
-    partial.write_bytes(csv_text([header, *rows]).encode())
-    return partial.replace(manifest)
+    replace_whole(manifest, csv_text([header, *rows]).encode())
+    return manifest

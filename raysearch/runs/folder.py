@@ -1,5 +1,6 @@
 """A run folder: everything that a search or a single trial has found, and all that it needs to go on."""
 
+import contextlib
 import functools
 import re
 import time
@@ -15,11 +16,13 @@ from raysearch.config.plan import Plan
 from raysearch.config.spec import Spec
 from raysearch.corpus.check import CheckedCorpus, DataSummary
 from raysearch.corpus.even_shares import has_even_shares
+from raysearch.corpus.kept_tables import keep_tables
 from raysearch.corpus.tables.writing import arrow_column
 from raysearch.corpus.utterances import Utterance, from_arrow, to_arrow
 from raysearch.errors import UserError, some
 from raysearch.runs import upgrade
 from raysearch.runs.audits import AuditFolder
+from raysearch.runs.cached_audio import restored_places
 from raysearch.runs.checkpoints import CheckpointFolder
 from raysearch.runs.columns import as_kept
 from raysearch.runs.derived import DerivedFiles
@@ -79,7 +82,10 @@ class RunFolder(CheckpointFolder):
                 f"{run.location} needs {some(names)}, which can do anything that you can. "
                 "If the run is yours, or you trust whoever made it, add --trust-code."
             )
+        with contextlib.suppress(OSError):  # a stored run may have no lasting copies yet
+            keep_tables(run.info.spec.data.manifest)
         if root:
+            run.restore_audio(root)
             run.find_audio(root)
         return run
 
@@ -96,6 +102,7 @@ class RunFolder(CheckpointFolder):
             raise UserError(f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out.")
 
     def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
+        keep_tables(info.spec.data.manifest)
         self.store.write(_BEGUN, b"")
         self.store.write_table("utterances.parquet", to_arrow(as_kept(corpus.utterances, info.spec.data)))
         self.store.write_json("data.json", corpus.summary().as_json())
@@ -153,6 +160,12 @@ class RunFolder(CheckpointFolder):
             utterance.audio = places.get(utterance.id, utterance.audio)
         if places:
             self.store.write_table("utterances.parquet", to_arrow(self.utterances))
+
+    def restore_audio(self, root: str | Path | None = None) -> None:
+        """Make again what a deleted cache held of the run's audio. Call it before that audio is read."""
+        places = restored_places(self.utterances, self.info.spec.data, root)
+        with contextlib.suppress(OSError):  # in a read-only run, only this process learns of them
+            self.move_audio(places)
 
     def find_audio(self, root: str | Path) -> None:
         self.move_audio(places_under(self.utterances, root))
@@ -256,6 +269,10 @@ class RunFolder(CheckpointFolder):
     def selection(self) -> Choice | None:
         """What `select` or `confirm` last chose."""
         return read_record(self.store, Choice, "selection.json")
+
+    def selection_is_older_than(self, moment: float) -> bool:
+        """True also if there is none."""
+        return self.store.modified("selection.json") < moment
 
     def write_selection(self, choice: Choice) -> None:
         self.store.write_json("selection.json", choice.as_json())

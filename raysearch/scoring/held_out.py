@@ -50,6 +50,7 @@ def predictions_on_test(
     stored = run.test.predictions(checkpoint)
     table = stored
     if table is None:
+        run.restore_audio()
         test = upgrade.whole_recordings(require_test_split(run), run.info.reader, run.info.spec.data)
         table = _predicted(run, checkpoint, test, host, on_progress)
         upgrade.require_speech_model(run.info.reader, table["prediction"].to_pylist())

@@ -18,6 +18,7 @@ def adapter_of(run: RunFolder, checkpoint: str, on_progress: OnProgress = ignore
         return run.adapter(checkpoint)
     wanted, refit = run.checkpoint(checkpoint), FoldRun(run, REFIT)
     if len(refit.checkpoints_of(wanted.trial)) < wanted.evaluation:
+        run.restore_audio()
         with model_host(None, on_progress) as host, hold_lease(run.store):
             host.call(run.spec_of(run.trial(wanted.trial)), _refit, run.location, wanted)
     return refit.adapter(checkpoint)

@@ -1,6 +1,5 @@
 """The rows of a manifest that a model is scored on."""
 
-import contextlib
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from raysearch.corpus.clips import Clip
 from raysearch.corpus.manifest import read_manifest, relabel, require_columns
 from raysearch.corpus.utterances import SPLITS, Utterance, in_split
 from raysearch.corpus.values.checking import value_problems
-from raysearch.errors import UserError, some
+from raysearch.errors import DiskFull, UserError, some
 from raysearch.progress import OnProgress
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.opening import SpeechModel
@@ -133,5 +132,9 @@ def record_test_use(model: SpeechModel | None, scored: Scored, command: str) -> 
             "so a later confirm on that split is exploratory."
         )
     if new := [own.digest for own, split in zip(scored.utterances, splits, strict=True) if own.digest and not split]:
-        with contextlib.suppress(OSError):  # it may be someone else's run, and read-only
+        try:
             model.run.test.begin_use(command, new)
+        except DiskFull:
+            raise  # or a later confirm on these clips would pass for their first use
+        except OSError:
+            pass  # it may be someone else's run, and read-only

@@ -71,12 +71,14 @@ def confirm(
         raise UserError("--map renames the labels of --data and the answers of --against, but neither is given.")
     if seeds:
         require_train_extra(*SEARCH_MODULES)
+    folder.restore_audio()
     for bands in question.rule.view.bands(folder):
         say(bands)
     with model_host(address, on_progress) as host:
         hearing = Hearing(question, data, against, label_map or {}, host, say, on_progress)
         verdict, use = hearing.verdict()
-        if verdict.checkpoint and hearing.is_new:
+        # A full disk may have ended an earlier call after its verdict was stored, and before its choice or report.
+        if use and verdict.checkpoint and (hearing.is_new or folder.selection_is_older_than(use.time)):
             folder.write_selection(_confirmed(question, verdict, is_named=bool(checkpoint)))
         if seeds and use and is_head(str(verdict.subject)):
             say("Note: a linear head has no seed, so --seeds trains nothing.")
@@ -86,7 +88,8 @@ def confirm(
             their_test = evidence_of_test(again, on_progress, view=verdict.rule.view, host=host)
             spread = seed_spread(again, their_test, verdict.rule, question.results.front.min_wf1)
             folder.test.record(use, (verdict := verdict.model_copy(update={"seeds": spread})).as_json())
-    if use and (hearing.is_new or seeds) and folder.derived.has_report():
+    report_lacks_it = use and (hearing.is_new or seeds or folder.derived.report_is_older_than(use.time))
+    if report_lacks_it and folder.derived.has_report():
         from raysearch.report.page import write_report  # matplotlib is slow to import
 
         write_report(Results(folder))

@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from raysearch.config.loading import SHIPPED, Overrides, load_spec, override
-from raysearch.corpus.synthetic import VERSION, synthesise_corpus
+from raysearch.corpus.synthetic import demo_folder, synthesise_corpus
 from raysearch.extras import SEARCH_MODULES, require_train_extra
-from raysearch.features.cache import cache_root
 from raysearch.launch.finishing import finish_search
 from raysearch.launch.run_setup import started_run
 from raysearch.progress import OnProgress, OnResult, Say, ignore
@@ -42,7 +41,7 @@ def demo(
         "The demo's speech is synthetic (eSpeak NG), and its skew is made: in training, women are a tenth "
         "of the speakers, and nearly all joyful or angry. It says nothing of real voices."
     )
-    manifest = synthesise_corpus(cache_root() / f"demo-{VERSION}" / f"seed-{seed}", seed, on_progress)
+    manifest = synthesise_corpus(demo_folder(seed), seed, on_progress)
     with started_run(
         out, override(spec, {"data.manifest": manifest}), "search", say, on_progress, synthetic=True
     ) as run:

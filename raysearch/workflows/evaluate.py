@@ -61,6 +61,7 @@ def evaluate(
     with model_host(address, on_progress) as host, decoding_once(cache_root()):
         if subjects and run and not manifest and split in (None, "dev"):
             folder = RunFolder.open(run, trust_code)
+            folder.restore_audio()
             dev, info = judging(folder.utterances), folder.info
             result, table = hosted_baselines(
                 host, subjects, dev, info.labels, _seen_by(info.spec, view), folder.location

@@ -53,6 +53,7 @@ def replay(
 ) -> dict[str, Any]:
     """Train one trial of a run again, with its data, batches, dropout masks and thread count."""
     whole = original = RunFolder.open_to_work(source, trust_code)
+    whole.restore_audio()
     if trial in HEADS:
         raise UserError("A linear head is fitted and not trained, so there is nothing to replay.")
     if folds := folds_of(whole):

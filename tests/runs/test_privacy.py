@@ -75,6 +75,7 @@ def test_another_machine_is_told_to_give_the_local_base_models(trained, models, 
     workflows.export(trained.location, model := tmp_path / "model")
     expected = workflows.predict(model, clip := manifest.parent / "test/0.wav")
     monkeypatch.setenv("RAYSEARCH_CACHE", str(tmp_path / "another cache"))
+    monkeypatch.setenv("RAYSEARCH_DATA", str(tmp_path / "another data folder"))
     with pytest.raises(ModelUnavailable, match="--set KEY=FOLDER"):
         workflows.predict(model, clip)
     folders = {key: models["composed"][key] for key in ("model.encoder", "model.lm")}

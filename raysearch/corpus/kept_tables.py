@@ -1,0 +1,50 @@
+"""Lasting copies of the tables that runs were given in memory.
+
+Such a table is written to the cache, which may be deleted, and has no other source. Its run folder cannot hold it,
+because a run keeps only the columns that it uses.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from raysearch.features.cache import cache_root
+from raysearch.lasting_files import data_root
+from raysearch.whole_files import put_whole
+
+TABLES = "tables-1"
+_IN_A_CACHE = re.compile(rf".*/({TABLES}/[0-9a-f]{{32}}(?:/[^/]+\.parquet)?)")
+
+
+def is_from_memory(table: Path) -> bool:
+    return any(table.resolve().is_relative_to((root / TABLES).resolve()) for root in (cache_root(), data_root()))
+
+
+def keep_tables(manifests: Sequence[str]) -> None:
+    """Those of a run's manifests that lie in the cache. The others are the user's own files."""
+    cache = cache_root().resolve()
+    for manifest in map(Path, filter(_IN_A_CACHE.fullmatch, manifests)):
+        if not manifest.resolve().is_relative_to(cache / TABLES):
+            continue
+        for file in manifest.glob("*.parquet") if manifest.is_dir() else [manifest]:
+            kept = data_root() / file.resolve().relative_to(cache)
+            if file.is_file() and not kept.is_file():
+                _link_or_copy(file, kept)
+
+
+def present_place(manifest: Path) -> Path:
+    """The lasting copy of a table that has left the cache. Any other path stays as it is."""
+    match = _IN_A_CACHE.fullmatch(str(manifest))
+    if match is None or os.path.lexists(manifest):
+        return manifest
+    kept = data_root() / match[1]
+    return kept if kept.exists() else manifest
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        put_whole(target, lambda partial: os.link(source, partial))
+    except OSError:  # they are on different disks
+        put_whole(target, lambda partial: shutil.copyfile(source, partial))
