@@ -13,6 +13,7 @@ import pytest
 from raysearch import workflows
 from raysearch.config.loading import load_spec
 from raysearch.errors import ModelUnavailable
+from raysearch.model.sources import weight_files
 from raysearch.model.sources.staging import stage
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
@@ -97,6 +98,7 @@ def test_a_folder_without_a_vocabulary_is_refused(models, spec_path, tiny, tmp_p
 
 
 def test_a_warm_start_reads_no_weights_and_imports_no_torch(spec_path, tiny):
+    weight_files._sha256.cache_clear()  # an earlier test may have noted these digests in a cache of its own
     model = load_spec(spec_path, tiny()).model
     identity = stage(model, WORDS)
     assert identity["weights"] == [hashlib.sha256(Path(model.encoder, "model.safetensors").read_bytes()).hexdigest()]
