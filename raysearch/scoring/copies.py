@@ -46,6 +46,7 @@ def run_fingerprints(run: RunFolder, on_progress: OnProgress) -> Fingerprints:
     lacking = [utterance for utterance in run.utterances if utterance.digest and utterance.digest not in stored]
     if not lacking:
         return stored
+    run.restore_audio()
     try:
         fingerprints = stored | fingerprints_of(lacking, on_progress)
     except UserError as error:
