@@ -21,12 +21,13 @@ from raysearch import workflows
 from raysearch.cli import app
 from raysearch.config.spec import Spec
 
-SPEC, DATA = "search_spaces/cpu.yaml", {"data.manifest": "corpus.csv"}
-GROUP_DRO = DATA | {"objective.mode": "group_dro", "objective.dro_step_size": 0.5, "resources.checkpoint_minutes": 1e-9}
-# With no split, which was drawn otherwise then. A third epoch would magnify the features' rounding.
-DRAWN = {"data.manifest": ["de.csv", "en.csv"], "train.batch_size": 32, "train.epochs": 2}
 # The upgrade step for a model of other sounds than speech, as the tests' is.
 TONES = {"data.speech_only": False} if hasattr(Spec().data, "speech_only") else {}
+SPEC = "search_spaces/cpu.yaml"
+DATA = {"data.manifest": "corpus.csv"} | TONES
+GROUP_DRO = DATA | {"objective.mode": "group_dro", "objective.dro_step_size": 0.5, "resources.checkpoint_minutes": 1e-9}
+# With no split, which was drawn otherwise then. A third epoch would magnify the features' rounding.
+DRAWN = {"data.manifest": ["de.csv", "en.csv"], "train.batch_size": 32, "train.epochs": 2} | TONES
 SCRIPTS = [
     "front.py runs/a --plot front.png",
     "report.py runs/a",
@@ -79,7 +80,8 @@ def ask():
         "plan": workflows.plan(SPEC, DATA),
         "predict": workflows.predict("exported", ["clip.wav", "gone.wav"], overrides=TONES),
         "evaluate": workflows.evaluate("exported", "corpus.csv", intervals=True, overrides=TONES),
-        "audit": workflows.audit_groups("exported", "corpus.csv", run="runs/a"),
+        # An audit takes no overrides, so it needs an export that was made after the upgrade step.
+        "audit": workflows.audit_groups("again", "corpus.csv", run="runs/a"),
         "resume": workflows.train(SPEC, "runs/cut", GROUP_DRO),
         "resume on drawn splits": workflows.train(SPEC, "runs/drawn", DRAWN),
         "replay": workflows.replay("runs/a", 1, "runs/replayed"),
