@@ -97,8 +97,15 @@ def _splits_in(run: RunFolder, utterances: list[Utterance]) -> list[str]:
     """Of each one's audio, whatever a manifest calls it; or an empty string if the run has not got it."""
     by_sound: dict[object, str] = {}
     for own in sorted(run.utterances, key=lambda own: -SPLITS.index(own.split)):  # a clip in train and test is in train
-        by_sound[own.digest] = by_sound[own.audio, own.start, own.seconds, own.channel] = own.split
-    return [by_sound.get(u.digest) or by_sound.get((u.audio, u.start, u.seconds, u.channel), "") for u in utterances]
+        by_sound[own.digest] = by_sound[_place(own, run)] = own.split
+    by_sound.pop("", None)  # silent clips have no digest
+    return [by_sound.get(u.digest) or by_sound.get(_place(u, run), "") for u in utterances]
+
+
+def _place(utterance: Utterance, run: RunFolder) -> tuple[object, ...]:
+    """Long recordings that start at the same place overlap, wherever they end."""
+    seconds = min(utterance.seconds, run.info.spec.data.max_seconds)
+    return utterance.audio, utterance.start, seconds, utterance.channel
 
 
 def _beside_the_run(scored: Scored, run: RunFolder, asked: str | None, has_splits: bool) -> Scored:
