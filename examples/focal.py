@@ -24,7 +24,7 @@ class Focal(Objective):
     def weights(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """For (1 - share) x the mean loss + share x the worst cell's. Both tables are [languages, groups + 1]."""
         share = self.settings.worst_share
-        means = np.where(counts > 0, sums / np.maximum(counts, 1), -np.inf)
+        means = np.where(counts > 0, sums / np.where(counts > 0, counts, 1), -np.inf)
         worst = np.unravel_index(means.argmax(), means.shape)
         weights = np.full(counts.shape, (1 - share) / counts.sum())
         weights[worst] += share / counts[worst]
