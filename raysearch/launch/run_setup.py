@@ -5,12 +5,12 @@ import importlib.metadata
 import importlib.util
 import os
 import pwd
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, cast
 
 from raysearch import __version__
-from raysearch.config.sections import ON_ANY_ENCODER
+from raysearch.config.sections import ON_ANY_ENCODER, Model
 from raysearch.config.spec import Spec
 from raysearch.corpus.check import CheckedCorpus, check_corpus
 from raysearch.corpus.gendered_words import WordLists
@@ -91,17 +91,16 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     return corpus, fingerprint(listed)
 
 
-def _labels(spec: Spec, corpus: CheckedCorpus) -> list[str]:
-    return list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
+def as_heard(
+    spec: Spec, corpus: CheckedCorpus, longest_input: Callable[[Model], float], on_progress: OnProgress
+) -> tuple[Spec, CheckedCorpus]:
+    """The spec with its window lengths, and the corpus with its windows. They suit every trial of the search.
 
-
-def as_heard(spec: Spec, corpus: CheckedCorpus, on_progress: OnProgress) -> tuple[Spec, CheckedCorpus]:
-    """The spec with its window lengths, and the corpus with its windows. They suit every trial of the search."""
-    from raysearch.model.sources.staging import longest_input
-
+    `longest_input` gives the most seconds that a model takes at once.
+    """
     shortest = min(cast(list[int], _varied(spec, "model.window_seconds")))
     model = spec.model.model_copy(update={"window_seconds": shortest})
-    spec = with_window_lengths(spec, corpus.utterances, longest_input(model, _labels(spec, corpus)))
+    spec = with_window_lengths(spec, corpus.utterances, longest_input(model))
     return spec, heard_corpus(corpus, spec, on_progress)
 
 
@@ -127,13 +126,13 @@ def prepared(
     """Check the data and stage the model: a wrong name is met now, and every node will load the same weights."""
     spec = with_its_head(spec)
     corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
-    from raysearch.model.sources.staging import pin_models
+    from raysearch.model.sources.staging import longest_input, pin_models
 
-    labels = _labels(spec, corpus)
+    labels = list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
     if spec.model.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
         raise UserError("model.load_in_4bit needs bitsandbytes. Install it, or raysearch's `4bit` extra.")
     models = pin_models(spec, labels, searched=kind == "search")
-    spec, corpus = as_heard(spec, corpus, on_progress)
+    spec, corpus = as_heard(spec, corpus, lambda model: longest_input(model, labels), on_progress)
     for problem in corpus.problems:
         say(f"Note: {problem.message}")
     dev = judging(corpus.utterances)

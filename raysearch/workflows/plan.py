@@ -31,9 +31,10 @@ def plan(
     require_acting(loaded)
     require_train_extra()
     corpus, _ = checked_corpus(loaded, "search", on_progress)
-    loaded, corpus = as_heard(loaded, corpus, on_progress)
+    from raysearch.model.backbones import backbone_for
     from raysearch.training.footprint import footprint
 
+    loaded, corpus = as_heard(loaded, corpus, lambda model: backbone_for(model).window_seconds, on_progress)
     planned = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data))
     needs, trials, nodes = footprint(loaded, corpus.utterances), planned.budget, nodes_at(loaded, address)
     steps, evaluations = steps_and_evaluations(loaded, corpus.utterances)

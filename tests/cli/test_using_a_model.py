@@ -105,6 +105,7 @@ def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp
     }
     transformers.Qwen2AudioConfig(audio_config=audio, text_config=text).save_pretrained(tmp_path / "7b")
     flags = as_flags({"model.name": str(tmp_path / "7b"), "data.manifest": str(manifest)})
+    flags.append("--set=data.speech_only=false")
     command = ["search", ROOT / "search_spaces/paper.yaml", *flags, "--dry-run", "--out", tmp_path / "run"]
     plan = cli(*command, "--json").json
     assert (plan["parameters"], plan["trainable_parameters"]) == (8_397_094_912, 39_976_960)

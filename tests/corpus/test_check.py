@@ -38,7 +38,7 @@ def test_every_fault_is_listed_by_name_and_counted_by_split_and_gender(cli, dama
     found = problems(result)
     for kind, name in {"missing": 0, "corrupt": 1, "empty": 2, "silent": 3, "short": 4}.items():
         assert [f"train/{name}.wav" in item for item in found[kind]["items"]] == [True]
-    assert "cut to that length (1 dev male)" in found["long"]["message"]
+    assert "heard in windows (1 dev male)" in found["long"]["message"]
     assert "41 s" in found["long"]["items"][0]
     assert "test/6.wav" in found["identical_audio"]["items"][0]
     assert {"few_utterances", "few_speakers"} <= found.keys()

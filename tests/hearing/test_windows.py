@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import transformers
+from scipy import signal
 
 import raysearch
 from raysearch import workflows
@@ -24,8 +25,8 @@ from tests.training.test_heads import only_heads
 
 
 def odd_recordings(seed):
-    """By name. Each seed gives other samples."""
-    clips = [speech((seed + number) % 12) * (0.9 - seed / 20) for number in range(40)]
+    """By name. Each seed speaks at a speed of its own, so that none is a copy of another clip."""
+    clips = [signal.resample_poly(speech((seed + number) % 12), 177 + 2 * seed, 200) * 0.9 for number in range(40)]
     trimmed = [clip[RATE // 5 : -RATE // 4] for clip in clips]
     return {
         "pauses": joined(clips[:6], np.zeros(RATE // 2))[0],
@@ -102,7 +103,7 @@ def test_no_window_is_longer_than_the_training_clips_and_the_export_records_that
     counts = {u.audio.rpartition("train-")[2]: len(u.windows) for u in trained_on.recordings}
     assert (counts["pauses.wav"], counts["minutes.wav"], counts["late.wav"], counts["noise.wav"]) == (6, 40, 1, 0)
 
-    unbroken = odd_recordings(5)["no-pause"]
+    unbroken = odd_recordings(0)["no-pause"]
     (found,) = raysearch.load(export).predict(unbroken, rate=RATE)
     lengths = [segment["end"] - segment["start"] for segment in found["segments"]]
     assert max(lengths) <= window.longest_seconds

@@ -7,6 +7,7 @@ from raysearch import workflows
 
 def test_the_default_model_learns_and_needs_no_network_once_it_is_cached(spec_path, manifest, tmp_path, monkeypatch):
     settings = {"data.manifest": manifest, "train.epochs": 4, "train.batch_size": 16, "objective.lambda_max": 0}
+    settings["data.speech_only"] = False
     workflows.train(spec_path, tmp_path / "first", settings | {"train.epochs": 1})
     attempts = []
 

@@ -84,8 +84,8 @@ def test_a_newer_format_and_a_damaged_record_are_named(run, cli):
     (run.store.local / "checkpoints/t000-e01/record.json").write_text("{")
     assert "t000-e01/record.json is damaged" in cli("status", run.location).err
     path = run.store.local / "run.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
-    with pytest.raises(UserError, match="has format 3"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 4}))
+    with pytest.raises(UserError, match="has format 4"):
         assert RunFolder.open(run.location).info
 
 

@@ -209,6 +209,7 @@ ROWS = {
 FIGURES = {"max_gap": "gap", "max_recall_gap": "worst_recall_gap"}
 
 
+@pytest.mark.thorough
 @settings(max_examples=15, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 @given(
     edits=st.lists(st.tuples(st.sampled_from(list(EDITS)), st.sampled_from(list(ROWS))), min_size=1, max_size=2),

@@ -63,8 +63,8 @@ def test_it_is_scikit_learns_logistic_regression(fitted, skew, monkeypatch):
     scaler = StandardScaler().fit(features)
     oracle = LogisticRegression(C=1 / (2 * 0.1 * features.shape[1]), tol=1e-8, max_iter=1000)
     oracle.fit(scaler.transform(features), [u.label for u in train], sample_weight=weights)
-    found = np.exp(fitter.head(skew).scores(fitter.dev_features))
-    np.testing.assert_allclose(found, oracle.predict_proba(scaler.transform(fitter.dev_features)), atol=3e-3)
+    found = np.exp(fitter.head(skew).scores(fitter._dev_features))
+    np.testing.assert_allclose(found, oracle.predict_proba(scaler.transform(fitter._dev_features)), atol=3e-3)
 
 
 def test_the_corrected_head_minimises_the_adjusted_loss_and_dev_picks_its_decay(fitted, monkeypatch):
@@ -108,7 +108,7 @@ def test_what_tells_the_training_speakers_apart_is_discounted():
 
     def accuracy(train):
         fitter = HeadFitter(cache, train, dev, WORDS[:2], spec_with({}))
-        answers = fitter.head(SkewSettings()).scores(fitter.dev_features).argmax(axis=1)
+        answers = fitter.head(SkewSettings()).scores(fitter._dev_features).argmax(axis=1)
         return np.mean([WORDS[answer] == u.label for answer, u in zip(answers, dev, strict=True)])
 
     assert accuracy(train) > accuracy([replace(u, speaker="") for u in train]) + 0.01
@@ -201,7 +201,7 @@ def test_a_trial_starts_from_the_head_under_its_own_corrections(tiny, backbone, 
     for tau in (0, 1.5):
         session.prepare(spec.with_settings({"objective.logit_adjustment": tau}))
         found.append(session.engine.network.eval()(session.dev.examples.batch(range(101))).detach())
-        expected = fitter.head(SkewSettings(logit_adjustment=tau)).scores(fitter.dev_features)
+        expected = fitter.head(SkewSettings(logit_adjustment=tau)).scores(fitter._dev_features)
         np.testing.assert_allclose(found[-1], expected, atol=1e-4)
     assert not torch.allclose(*found, atol=0.01)
 
