@@ -52,6 +52,7 @@ class Penalty:
     """A fixed lambda, with no correction for skew."""
 
     needs_losses = True
+    by_class = False
     settings = SimpleNamespace(
         logit_offsets=lambda counts: np.zeros(counts.shape), label_weights=lambda counts: np.ones(counts.shape)
     )

@@ -13,8 +13,8 @@ from raysearch.fairness.metrics import Observed
 from raysearch.results.evidence import Judged
 from raysearch.results.front import Point, each_model_once
 from raysearch.results.wording import (
-    BY_OTHER_SPEAKERS,
     GAP_NAMES,
+    JUDGED_TEXTS,
     MIX_TEXTS,
     NEEDS_TRUST,
     ROLES,
@@ -44,7 +44,7 @@ def print_groups(rows: Sequence[tuple[str, dict[str, Any]]], baseline: str = "ER
         own = [f"{g.wf1:.1f}" + (f" ({g.change.difference:+z.1f})" if g.change else "") for g in harm.groups.values()]
         recall = harm.recall_gap
         largest = f"{recall.gap:.1f}: {recall.label}, {recall.language}, {recall.behind} behind" if recall else "–"
-        cells.append((name, *own, (harm.behind or "–") + " *" * harm.behind_elsewhere, largest))
+        cells.append((name, *own, harm.behind or "–", largest))
     if groups:
         mix = MIX_TEXTS[rows[0][1]["class_mix"]]
         print_table(
@@ -52,8 +52,6 @@ def print_groups(rows: Sequence[tuple[str, dict[str, Any]]], baseline: str = "ER
             ("", *groups, "Behind", "Largest recall gap"),
             cells,
         )
-    if any(harm.behind_elsewhere for _, harm in harms):
-        say(f"* {BY_OTHER_SPEAKERS}")
 
 
 def _changes(versus: dict[str, Any], row: dict[str, Any]) -> str:
@@ -113,13 +111,19 @@ def print_front(result: dict[str, Any]) -> None:
         columns["On front"] = lambda row: "–" if row["front_share"] is None else f"{row['front_share']:.0%}"
         if result["head"]:
             columns[f"{score} − head"] = lambda row: (
-                "–" if row["role"] == "head" else change(Difference(**row["versus_head"]["score"]))
+                "–"
+                if row["checkpoint"] == result["head"]["checkpoint"]
+                else change(Difference(**row["versus_head"]["score"]))
             )
     if any("lambda" in row for row in members + references):
         columns |= {"Lambda": lambda row: f"{row['lambda']:.3g}", "Settings": lambda row: settings_text(Point(**row))}
-    among = f"{result['checkpoints']} checkpoints" + " and two linear heads" * bool(result["head"])
-    among += MIX_TEXTS[result["class_mix"]]
-    title = f"The front: {len(members)} of {among}. These are dev figures, and so optimistic."
+    among = f"{result['checkpoints']} checkpoints"
+    if result["judged_on"] == "folds":
+        among = f"{result['checkpoints']} probes"
+    elif result["head"]:
+        among += " and the probes"
+    judged = JUDGED_TEXTS[result["judged_on"]] + MIX_TEXTS[result["class_mix"]]
+    title = f"The front: {len(members)} of {among}. These are figures {judged}, and so optimistic."
     print_table(title, list(columns), ([cell(row) for cell in columns.values()] for row in members + references))
     if left_out := result.get("left_out"):
         say(f"Left out, since a figure is blank: {some(left_out, 20)}.")
@@ -136,16 +140,31 @@ def print_front(result: dict[str, Any]) -> None:
     tested: dict[str, Any] = result["erm"] or next(iter(members), {})
     print_noise(result, "ERM's" if result["erm"] else "The first row's", tested.get("intervals", {}).get("gap"))
     print_groups([(row["checkpoint"], row) for row in members + references])
+    if fine_tuned := result.get("fine_tuned"):
+        _print_fine_tuned(fine_tuned)
+
+
+def _print_fine_tuned(stage: dict[str, Any]) -> None:
+    rows = {row["checkpoint"]: row for row in (*stage["front"], stage["erm"], stage["paper"], stage["head"]) if row}
+    print_table(
+        f"The fine-tuned trials' front and references, on dev alone{MIX_TEXTS[stage['class_mix']]}",
+        ["Checkpoint", SCORES[stage["scored_by"]], GAP_NAMES[stage["measure"]], "Settings"],
+        (
+            [name, with_interval(row, "score"), with_interval(row, "gap"), settings_text(Point(**row))]
+            for name, row in rows.items()
+        ),
+    )
 
 
 def print_status(result: dict[str, Any]) -> None:
     left = "" if result["seconds_left"] is None else f", about {duration(result['seconds_left'])} left"
-    say(f"{result['run']}: {result['state']}, {result['done']} of {result['trials']} trials done{left}.")
+    probes = f"{result['probes']} probes fitted, " if result["probes"] else ""
+    say(f"{result['run']}: {result['state']}, {probes}{result['done']} of {result['trials']} trials done{left}.")
     if result["state"] == "interrupted":
         say("The command that began it resumes it.")
     if result["state"] == "out of time":
         say("It has used search.max_hours. With a larger one, the command that began it goes on.")
-    if result["trials"] > 1 and result["checkpoints"]:
+    if result["trials"] > 1 and result["epochs"]["trained"]:
         say(savings(result["epochs"], len(result["stopped"])))
     for failure in result["failed"]:
         say(f"Trial {failure['trial']} {failure['reason']}: {failure['cause']}")

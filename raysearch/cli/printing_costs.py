@@ -16,6 +16,11 @@ def print_plan(plan: dict[str, Any]) -> None:
     )
     offloaded = f"; {size(memory['offloaded'])} more on the CPU" if memory["offloaded"] else ""
     rows = [
+        (
+            "Probes",
+            f"{plan['probes']}, in about {size(plan['probe_memory'])} of memory and "
+            f"{size(plan['probe_scratch_bytes'])} of temporary disk",
+        ),
         ("Trials", f"{plan['trials']}, of which {plan['trials_at_once']} fit at once"),
         (
             "Each step",

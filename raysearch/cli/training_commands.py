@@ -48,11 +48,11 @@ def train(
     given = {"out": out, "overrides": overrides, "as_json": as_json}
     if replay is not None:
         source, _, trial = replay.rpartition(":")
-        if not source or not trial.removeprefix("t").isdecimal():
+        if not source or not trial.lstrip("tp").isdecimal():
             raise UserError(f"--replay takes RUN:TRIAL, such as runs/demo:3, but got {replay!r}.")
         if spec is not None:
             print(f"Note: a replay takes its settings from {source}, so {spec} is not read.", file=sys.stderr)
-        repeated = {"source": source, "trial": int(trial.removeprefix("t")), "fold": fold, "trust_code": trust_code}
+        repeated = {"source": source, "trial": int(trial.lstrip("tp")), "fold": fold, "trust_code": trust_code}
         call(workflows.replay, _print_trained, given | repeated)
     elif fold is not None:
         raise UserError("--fold goes with --replay. A single trial trains on the train split.")

@@ -9,9 +9,11 @@ from raysearch import user_code
 from raysearch.config.idle import idle_keys
 from raysearch.config.model_names import MODEL_KEYS, SHIPPED, located_model, with_located_models
 from raysearch.config.named_code import import_paths, spec_with_code
+from raysearch.config.probe_plan import require_probe_key
 from raysearch.config.sections import Code
 from raysearch.config.space import Range, Settings
 from raysearch.config.spec import KEYS, Spec, check_key, validated
+from raysearch.config.upgrade import RETIRED_KEYS
 from raysearch.config.yaml_text import parse_yaml
 from raysearch.errors import UserError, suggest
 from raysearch.remote import checked, is_address, names_a_secret
@@ -25,6 +27,7 @@ _FREE_FORM = (
     "data.swap_words",
     "resources.deepspeed",
     "search.callbacks",
+    "probes.space",
 )  # the user chooses their keys
 _PATHS = ("data.manifest", "data.root")
 
@@ -106,10 +109,15 @@ def _validated(values: Settings, given: Settings, code: Mapping[str, Code], fold
     for _, name in import_paths(given):
         user_code.trust(name, folder)
     values = {key: value for key, value in values.items() if key.removeprefix("space.") not in given} | given
+    values["probes.space"] = {
+        key: value
+        for key, value in _flat_space(values.get("probes.space")).items()
+        if key not in given or "probes.space" in given
+    }
     for section in _FREE_FORM:
         for key in [key for key in values if key.startswith(f"{section}.")]:
             inner = key.removeprefix(f"{section}.")
-            path = [inner] if section == "search.callbacks" else inner.split(".")
+            path = [inner] if section in ("search.callbacks", "probes.space") else inner.split(".")
             values[section] = _with_entry(values.get(section), path, values.pop(key))
     if str(version := values.pop("version", 1)) not in ("1", "1.0"):
         raise UserError(f"The spec has version {version!r}; this raysearch reads version 1.")
@@ -123,7 +131,32 @@ def _validated(values: Settings, given: Settings, code: Mapping[str, Code], fold
         raise UserError(f"search.sampler is grid, but space.{ranges[0]} is a range. List its values instead.")
     if spec.data.folds and (spec.train.eval_every or any("train.eval_every" in own for own in (checked, *include))):
         raise UserError("With data.folds, the folds are pooled after each epoch. Remove train.eval_every.")
-    return spec.with_settings({"space": checked, "search.include": include})
+    probe_space = _probe_space(spec, spec.probes.space, "probes.space")
+    if spec.model.backbone == "probe" and not probe_space:
+        _probe_space(spec, space, "space")
+    if "probe" in [*checked.get("model.backbone", ()), *(entry.get("model.backbone") for entry in include)]:
+        raise UserError("Probes are a stage of their own, so no trial can be one. List their settings in probes.space.")
+    return spec.with_settings({"space": checked, "search.include": include, "probes.space": probe_space})
+
+
+def _flat_space(tree: Any) -> Settings:
+    """With dotted keys, however it was nested."""
+    if not isinstance(tree, dict | None):
+        raise UserError(f"probes.space is {tree!r}. It maps each key to a list of choices or a range, as `space` does.")
+    return {key.removeprefix("space."): value for key, value in _dotted({"space": tree}).items()}
+
+
+def _probe_space(spec: Spec, space: Settings, name: str) -> Settings:
+    checked: Settings = {}
+    for key, value in space.items():
+        if value is not None:
+            try:
+                dimension = _dimension(spec.as_probe(), key, value)
+                require_probe_key(key, dimension)
+            except UserError as error:
+                raise UserError(f"{name}: {str(error).removeprefix('space.')}") from None
+            checked[key] = dimension.model_dump() if isinstance(dimension, Range) else dimension
+    return checked
 
 
 def _parse_overrides(overrides: Overrides) -> Settings:
@@ -147,6 +180,8 @@ def _parse_overrides(overrides: Overrides) -> Settings:
 def _dotted(tree: Mapping[Any, Any]) -> Settings:
     values: Settings = {}
     for key, value in _walk(tree, ""):
+        if key in RETIRED_KEYS:
+            continue
         if key in values:
             raise UserError(f"{key} is set twice. Keep one.")
         if not key.startswith(("space.", "objective.", *(f"{section}." for section in _FREE_FORM))):

@@ -11,15 +11,18 @@ from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.objectives import OBJECTIVES, objective_class
 
-_NAMING_KEYS = ("objective.mode", "model.backbone", "search.gap")
+_NAMING_KEYS = ("objective.mode", "model.backbone", "model.probe.encoder_of", "search.gap")
 _HARMLESS = (None, "auto")
 _KINDS: dict[Any, Literal["int", "float"]] = {int: "int", float: "float", int | None: "int", float | None: "float"}
 
 
 def _named(key: str, values: Settings) -> Iterator[str]:
-    """The key's own value, and those that the space and `search.include` give it."""
+    """The key's own value, and those that the spaces and `search.include` give it."""
     choices, include, (section, _, name) = values.get(f"space.{key}"), values.get("search.include"), key.partition(".")
     found = [values.get(key), *(choices if isinstance(choices, list) else ())]
+    probe_space = values.get("probes.space")
+    probe_choices = values.get(f"probes.space.{key}") or (isinstance(probe_space, dict) and probe_space.get(key))
+    found += probe_choices if isinstance(probe_choices, list) else []
     for entry in include if isinstance(include, list) else ():
         if isinstance(entry, dict):
             found.append(entry[section].get(name) if isinstance(entry.get(section), dict) else entry.get(key))

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from raysearch.config.settings import CORRECTIONS, counterpart, identity, references, uncorrected
@@ -21,6 +21,7 @@ class Plan:
     spec: Spec
     kind: str = "search"  # only a search has references. The other kinds of run train given settings and nothing else
     is_even: bool = False  # all groups have the same class shares, so the corrections for skew change nothing
+    from_probes: Sequence[Settings] = ()  # the objectives of the best probes
 
     def plainest(self, settings: Settings) -> Settings:
         """The same training, without what changes nothing on this data."""
@@ -51,11 +52,13 @@ class Plan:
 
     @functools.cached_property
     def listed(self) -> list[Settings]:
-        """The references, `search.include`, and the grid if it is one. None is repeated."""
+        """The references, `search.include`, and then the grid or the best probes' settings. None is repeated."""
         spec, include = self.spec, self.spec.search.include
+        if spec.model.backbone == "probe":
+            return []
         if self.kind != "search":
             return include
-        grid = [*(counterpart(spec, own) for own in include), *self._grid()] if self._is_grid else []
+        grid = [*(counterpart(spec, own) for own in include), *self._grid()] if self._is_grid else self.from_probes
         return self._distinct([*references(spec).values(), *include, *grid])
 
     def _points(self, base: Settings, picked: Settings) -> Iterator[Settings | None]:
@@ -93,6 +96,8 @@ class Plan:
     @functools.cached_property
     def budget(self) -> int:
         """No setting is trained twice, so a space with fewer settings than `search.trials` gives fewer trials."""
+        if self.spec.model.backbone == "probe":
+            return 0
         if self.kind != "search":
             return 1 if self.kind == "train" else len(self.listed)
         if self._is_grid:
@@ -107,8 +112,6 @@ class Plan:
     def notes(self) -> list[str]:
         """What the user may not expect of this plan."""
         spec, notes = self.spec, []
-        if spec.search.warm_start:
-            notes.append("search.warm_start no longer has any effect. List good settings in search.include instead.")
         named = set(uncorrected(spec)).union(spec.space, *spec.search.include)
         if self.is_even and named & CORRECTIONS:
             notes.append(

@@ -24,7 +24,10 @@ MAX_CLIP_SECONDS = 30.0  # the window of every supported encoder
 UNTRAINED_WINDOW_SECONDS = 10.0  # the typical window of a model that was published as it is
 
 ON_ANY_ENCODER = ("composed", "classifier")
-BACKBONES = (*ON_ANY_ENCODER, "qwen2-audio", "qwen2.5-omni", "voxtral")
+PUBLISHED = ("qwen2-audio", "qwen2.5-omni", "voxtral")  # speech-LLMs that are one whole model
+FINE_TUNED = (*ON_ANY_ENCODER, *PUBLISHED)
+BACKBONES = (*FINE_TUNED, "probe")
+MAX_TRIALS = 10_000  # that are fine-tuned. Probes are numbered from here on
 _SPAN = re.compile(r"(\d+\.?\d*|\.\d+) *epochs?", re.IGNORECASE | re.ASCII)
 
 Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -115,12 +118,6 @@ class Data(Section):
         longest = min(self.window.longest_seconds or MAX_CLIP_SECONDS, self.max_seconds)
         return min(self.window.typical_seconds or UNTRAINED_WINDOW_SECONDS, longest), longest
 
-    @field_validator("long_clips", mode="before")
-    @classmethod
-    def _truncate_is_split(cls, value: Any) -> Any:
-        """Specs of version 1 may say `truncate`. No part of a recording is dropped any more."""
-        return "split" if str(value).strip().lower() == "truncate" else value
-
     @field_validator("folds")
     @classmethod
     def _is_a_count_or_a_column(cls, value: int | str | None) -> int | str | None:
@@ -156,6 +153,15 @@ class Lora(Section):
         return ",".join(names)
 
 
+class Probe(Section):
+    """Of the `probe` backbone, and of the frozen probe that a fine-tuned trial may start from."""
+
+    decay: float | None = Field(None, gt=0)  # unset: a search tries three, and a single trial takes 0.1
+    layers: Annotated[Literal["all", "lower", "upper", "last"], Lower] = "all"  # of `model.encoder_layers`
+    pooling: Annotated[Literal["mean_deviation", "mean"], Lower] = "mean_deviation"
+    encoder_of: Annotated[str, _one_of(FINE_TUNED, own="Class")] = "composed"
+
+
 class Model(Section):
     backbone: Annotated[str, _one_of(BACKBONES, own="Class")] = "composed"
     name: str | None = None
@@ -164,8 +170,9 @@ class Model(Section):
     window_seconds: int = Field(10, ge=1, le=30)
     lm: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     lm_layers: Annotated[int | None, Field(ge=1), _unset_by("all")] = 2
-    # Whether trials start from the linear head, or have it beside them. `alone` is what its own checkpoints have.
-    linear_head: Annotated[Literal["start", "reference", "alone"] | None, Lower] = None
+    # Whether fine-tuned trials start from a probe, or only have the probes beside them.
+    linear_head: Annotated[Literal["start", "reference"] | None, Lower] = None
+    probe: Probe = Probe()
     audio_tokens: int = Field(3, ge=1, le=128)
     modality: Annotated[Literal["unimodal", "multimodal"], Lower] = "unimodal"
     prompt: str | None = Field(None, min_length=1)
@@ -183,6 +190,11 @@ class Model(Section):
         """Never for a published speech-LLM, whose checkpoints must stay plain adapters."""
         return self.linear_head == "start" and (self.backbone in ON_ANY_ENCODER or self.backbone not in BACKBONES)
 
+    @property
+    def encoder_backbone(self) -> str:
+        """The backbone that loads the encoder. A probe borrows another's."""
+        return self.probe.encoder_of if self.backbone == "probe" else self.backbone
+
     @field_validator("encoder_layers")
     @classmethod
     def _are_layers(cls, value: int | str | None) -> int | str | None:
@@ -197,8 +209,8 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _settings_suit_the_backbone(self) -> Self:
-        is_whole = self.backbone in BACKBONES and self.backbone not in ON_ANY_ENCODER
-        if self.name and self.backbone in ON_ANY_ENCODER:
+        is_whole = self.encoder_backbone in PUBLISHED
+        if self.name and self.encoder_backbone in ON_ANY_ENCODER:
             raise ValueError(
                 f"model.name is for backbones that are one whole model, but model.backbone is {self.backbone}. "
                 "Set model.backbone, or name the parts in model.encoder and model.lm"
@@ -207,10 +219,12 @@ class Model(Section):
             raise ValueError(
                 f"model.encoder_layers is set, but {self.backbone} was trained on its encoder's last layer"
             )
-        if self.backbone == "classifier":
+        if self.backbone == "probe" and self.train_encoder:
+            raise ValueError("model.train_encoder is set, but a probe's encoder is frozen")
+        if self.backbone in ("classifier", "probe"):
             if self.modality == "multimodal" or self.load_in_4bit:
                 key = "load_in_4bit" if self.load_in_4bit else "modality multimodal"
-                raise ValueError(f"model.{key} needs a language model, but model.backbone is classifier")
+                raise ValueError(f"model.{key} needs a language model, but model.backbone is {self.backbone}")
             if self.lora.targets and not self.train_encoder:
                 raise ValueError("model.lora.targets of a classifier are in its encoder. Set model.train_encoder")
         return self
@@ -264,8 +278,15 @@ def _objective_section() -> Any:
 ObjectiveSection = _objective_section()
 
 
-class Search(Section):
+class Probes(Section):
+    """The first stage of a search. Without a space, it fits only ERM and the corrected probe."""
+
     trials: int | None = Field(None, ge=1)
+    space: dict[str, Any] = {}  # as the spec's own `space`
+
+
+class Search(Section):
+    trials: int | None = Field(None, ge=1, le=MAX_TRIALS)
     sampler: Annotated[Literal["tpe", "random", "grid"], Lower] = "tpe"
     seed: int = Field(0, ge=0)
     score: Annotated[str, _one_of(SCORES, SCORE_ALIASES)] = "wf1"
@@ -273,10 +294,9 @@ class Search(Section):
     class_mix: Annotated[Literal["observed", "equal"], Lower] = "observed"
     select: Annotated[Literal["knee", "no_cost"], Lower] = "knee"
     include: list[dict[str, Any]] = []
-    warm_start: Annotated[list[str], Listed] = []  # specs of version 1 may have it. It does nothing
     min_wf1: float | None = Field(None, ge=0, le=100)
     max_hours: Annotated[float | None, Field(gt=0), Off] = None
-    early_stopping: Annotated[bool, BeforeValidator(lambda value: False if value is None else value)] = False
+    early_stopping: bool = False
     share: bool = True
     prune: bool = True
     callbacks: dict[str, dict[str, Any]] = {}

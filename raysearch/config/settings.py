@@ -34,7 +34,9 @@ def uncorrected(spec: Spec) -> Settings:
 
 def references(spec: Spec) -> dict[Role, Settings]:
     """What every other setting is compared with. Both have the spec's training, whole and with no correction."""
-    whole = {"objective.branch_at": None} if spec.objective.branch_at else {}
+    whole: Settings = {"objective.branch_at": None} if spec.objective.branch_at else {}
+    if spec.objective.gap_within != "language":
+        whole["objective.gap_within"] = "language"
     return {"erm": ERM | uncorrected(spec), "paper": PAPER | uncorrected(spec) | whole}
 
 

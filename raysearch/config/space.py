@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from raysearch.config.sections import BACKBONES, ON_ANY_ENCODER
+from raysearch.config.sections import FINE_TUNED, ON_ANY_ENCODER, PUBLISHED
 from raysearch.objectives import Objective, objective_for
 from raysearch.schema import Section
 from raysearch.user_code import is_import_path
@@ -14,9 +14,10 @@ from raysearch.user_code import is_import_path
 Settings = dict[str, Any]  # dotted key to value: what sets one trial apart from the spec
 
 DECIDING = ("objective.mode", "model.backbone", "model.modality", "model.train_encoder")  # which other keys are used
+_OF_THE_ENCODER = {f"model.{name}" for name in ("backbone", "name", "encoder", "encoder_layers", "dtype")}
 _ONLY_FOR = {
-    "model.name": set(BACKBONES) - set(ON_ANY_ENCODER),
-    "model.train_projector": set(BACKBONES) - set(ON_ANY_ENCODER),
+    "model.name": set(PUBLISHED),
+    "model.train_projector": set(PUBLISHED),
     "model.encoder": set(ON_ANY_ENCODER),
     "model.encoder_layers": set(ON_ANY_ENCODER),
     "model.linear_head": set(ON_ANY_ENCODER),
@@ -24,8 +25,8 @@ _ONLY_FOR = {
     "model.lm": {"composed"},
     "model.lm_layers": {"composed"},
     "model.audio_tokens": {"composed"},
-    "model.prompt": set(BACKBONES) - {"classifier"},
-    "model.answer_loss": set(BACKBONES) - {"classifier"},
+    "model.prompt": set(FINE_TUNED) - {"classifier"},
+    "model.answer_loss": set(FINE_TUNED) - {"classifier"},
 }
 
 
@@ -61,6 +62,13 @@ def _objective_in(values: Mapping[str, Any]) -> Objective:
 
 def _is_used_in_training(key: str, values: Mapping[str, Any]) -> bool:
     backbone = values["model.backbone"]
+    if key.startswith("model.probe."):
+        is_started_from = values["model.linear_head"] != "reference" and backbone not in PUBLISHED
+        return backbone == "probe" or (is_started_from and key != "model.probe.encoder_of")
+    if backbone == "probe":
+        return key in _OF_THE_ENCODER and _is_used_in_training(
+            key, {**values, "model.backbone": values["model.probe.encoder_of"]}
+        )
     if key in ("model.max_transcript_tokens", "train.gender_swap"):
         return bool(values["model.modality"] == "multimodal")
     if key == "model.answer_loss" and values["model.linear_head"] == "start" and backbone == "composed":
@@ -69,7 +77,7 @@ def _is_used_in_training(key: str, values: Mapping[str, Any]) -> bool:
         return not values["data.folds"]
     if backbone == "classifier" and key.startswith(("model.lora.", "model.gradient_checkpointing")):
         return bool(values["model.train_encoder"])
-    return backbone in _ONLY_FOR.get(key, BACKBONES) or is_import_path(backbone)  # the user's own may read any key
+    return backbone in _ONLY_FOR.get(key, FINE_TUNED) or is_import_path(backbone)  # the user's own may read any key
 
 
 def is_used(key: str, values: Mapping[str, Any]) -> bool:
@@ -80,7 +88,7 @@ def is_used(key: str, values: Mapping[str, Any]) -> bool:
     if name == "mode":
         return True
     if name == "branch_at":
-        return _objective_in(values).has_term
+        return _objective_in(values).has_term and values["model.backbone"] != "probe"
     if is_import_path(mode := values["objective.mode"]) and name not in Objective.Settings.model_fields:
         return name in values["code"].get(mode, {}).get("settings", ())
     return _objective_in(values).uses(name)

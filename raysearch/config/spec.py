@@ -6,13 +6,22 @@ from typing import Any, Literal, Self, TypeVar, get_args
 from pydantic import BaseModel, ValidationError, model_validator
 
 from raysearch import user_code
-from raysearch.config.sections import Code, Data, Model, ObjectiveSection, Resources, Search, Train
+from raysearch.config.sections import Code, Data, Model, ObjectiveSection, Probes, Resources, Search, Train
 from raysearch.config.space import Range, Settings, is_used
+from raysearch.config.upgrade import current_spec
 from raysearch.errors import UserError, suggest
 from raysearch.objectives import Objective, objective_class, objective_for
 from raysearch.schema import Section
 
 SEARCHABLE = ("model", "train", "objective")
+_OF_A_PROBE: Settings = {
+    "model.backbone": "probe",
+    "model.modality": "unimodal",
+    "model.train_encoder": False,
+    "model.load_in_4bit": False,
+    "model.lora.targets": None,
+    "objective.branch_at": None,
+}
 T = TypeVar("T", bound=BaseModel)
 
 
@@ -24,8 +33,14 @@ class Spec(Section):
     objective: ObjectiveSection = ObjectiveSection()
     space: dict[str, Range | list[Any]] = {}
     search: Search = Search()
+    probes: Probes = Probes()
     resources: Resources = Resources()
     code: dict[str, Code] = {}  # by import path. Loading a spec fills it in
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_current(cls, tree: Any) -> Any:
+        return current_spec(tree)
 
     @model_validator(mode="after")
     def _four_bits_are_not_sharded(self) -> Self:
@@ -68,6 +83,12 @@ class Spec(Section):
                 own = [key for key in code.settings if name == spec.objective.mode or f"objective.{key}" not in KEYS]
                 validated(objective_class(name).Settings, {key: tree["objective"][key] for key in own}, "objective.")
         return spec
+
+    def as_probe(self) -> "Spec":
+        """The spec of a probe on this model's frozen encoder."""
+        if self.model.backbone == "probe":
+            return self
+        return self.with_settings(_OF_A_PROBE | {"model.probe.encoder_of": self.model.backbone})
 
     def trust_code(self) -> None:
         for name in self.code:

@@ -5,14 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from raysearch.config.sections import Data
-from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.utterances import Utterance, cross_validated, in_split
 from raysearch.corpus.vocabulary import fold as folded
 from raysearch.errors import UserError
 
 REFIT = 0  # in place of a fold's number: all folds are trained on, and none is scored
 SCORED = "fold"  # the split of the fold that is left out
 STEERING_EVERY = 10
+MAX_TRAIN_FOLDS = 4
 
 
 def fold_numbers(utterances: Sequence[Utterance]) -> list[int]:
@@ -24,15 +27,19 @@ def _cell(utterance: Utterance, data: Data) -> tuple[str, str]:
     return utterance.key(data.stratum), utterance.key(data.group)
 
 
-def _may_train(utterance: Utterance, data: Data) -> bool:
+def may_train(utterance: Utterance, data: Data) -> bool:
     return data.train_group in (None, folded(utterance.key(data.group)))
+
+
+def _voice(utterance: Utterance) -> str:
+    return utterance.speaker or f"\0{utterance.id}"
 
 
 def _drawn(utterances: Sequence[Utterance], count: int, data: Data) -> dict[str, int]:
     """Each speaker's fold: the one that so far has least of the speaker's cell, and then least in all."""
     speakers: dict[str, list[Utterance]] = defaultdict(list)
     for utterance in utterances:
-        speakers[utterance.speaker].append(utterance)
+        speakers[_voice(utterance)].append(utterance)
     if len(speakers) < count:
         raise UserError(f"data.folds is {count}, but only {len(speakers)} speakers are outside the test split.")
     names = random.Random(data.split_seed).sample(sorted(speakers), len(speakers))
@@ -61,11 +68,25 @@ def assign_folds(utterances: Sequence[Utterance], data: Data) -> None:
             raise UserError(f"data.folds is {column}, but that column has a single value outside the test split.")
     for utterance in members:
         utterance.fold = folds[utterance.value(column)]
-    if len({utterance.fold for utterance in members if _may_train(utterance, data)}) < 2:
+    if len({utterance.fold for utterance in members if may_train(utterance, data)}) < 2:
         raise UserError(
             f"data.train_group is {data.train_group}, whose utterances are all in one of data.folds. "
             "Leaving that fold out would leave nothing to train on."
         )
+
+
+def cross_validation_folds(utterances: Sequence[Utterance], data: Data) -> np.ndarray:
+    """The fold of each of the `cross_validated` utterances, from 1.
+
+    Unless `data.folds` has dealt them, dev is the first fold, and the training speakers make others of about its size.
+    """
+    members = cross_validated(utterances)
+    if fold_numbers(members):
+        return np.array([utterance.fold for utterance in members])
+    train = in_split(members, "train")
+    wanted = min(max(round(len(train) / (len(members) - len(train))), 2), MAX_TRAIN_FOLDS)
+    folds = _drawn(train, min(wanted, len(set(map(_voice, train)))), data)
+    return np.array([1 if utterance.split == "dev" else 1 + folds[_voice(utterance)] for utterance in members])
 
 
 def splits_for_fold(utterances: Sequence[Utterance], fold: int, data: Data) -> list[Utterance]:
@@ -81,5 +102,5 @@ def splits_for_fold(utterances: Sequence[Utterance], fold: int, data: Data) -> l
         seen[cell := _cell(utterance, data)] += 1
         if seen[cell] % STEERING_EVERY == 2:  # and not the first, which may be the cell's only one
             steering.add(utterance.id)
-    rest = [utterance for utterance in rest if utterance.id in steering or _may_train(utterance, data)]
+    rest = [utterance for utterance in rest if utterance.id in steering or may_train(utterance, data)]
     return [replace(utterance, split="dev" if utterance.id in steering else "train") for utterance in rest] + scored

@@ -4,8 +4,11 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
-from raysearch.config.sections import Data
+import numpy as np
+
+from raysearch.config.sections import Data, SplitShares
 from raysearch.corpus.utterances import Utterance
+from raysearch.fairness.speakers import MIN_EFFECTIVE_SPEAKERS, effective_number
 
 
 def with_splits(utterances: list[Utterance], data: Data) -> list[Utterance]:
@@ -28,11 +31,18 @@ def _draw(utterances: list[Utterance], held_out: dict[str, float], placed: dict[
     for utterance in utterances:
         cells[utterance.key(data.stratum), utterance.key(data.group)].append(utterance)
     for (stratum, group), members in sorted(cells.items()):
-        _split_cell(members, held_out, placed, random.Random(f"{data.split_seed} {stratum} {group}"), bool(group))
+        draw = random.Random(f"{data.split_seed} {stratum} {group}")
+        may_enlarge_test = data.split_shares.test == SplitShares().test  # a share that the user has set is kept
+        _split_cell(members, held_out, placed, draw, bool(group), may_enlarge_test)
 
 
 def _split_cell(
-    members: list[Utterance], held_out: dict[str, float], placed: dict[str, str], draw: random.Random, needed: bool
+    members: list[Utterance],
+    held_out: dict[str, float],
+    placed: dict[str, str],
+    draw: random.Random,
+    needed: bool,
+    may_enlarge_test: bool,
 ) -> None:
     units: dict[str, list[Utterance]] = defaultdict(list)
     for utterance in sorted(members, key=lambda member: member.id):
@@ -51,6 +61,8 @@ def _split_cell(
         short = [split for split in held_out if sizes[split] + len(units[name]) / 2 <= held_out[split] * len(members)]
         placed[name] = (empty or sorted(short, key=lambda split: sizes[split] / held_out[split]) or ["train"])[0]
         sizes[placed[name]] += len(units[name])
+    if needed and may_enlarge_test and "test" in held_out and all(member.speaker for member in members):
+        _enlarge_test({name: len(unit) for name, unit in units.items()}, free, placed)
     for name, unit in units.items():
         for utterance in unit:
             utterance.split = placed[name]
@@ -59,6 +71,28 @@ def _split_cell(
             donor = "dev" if sizes["dev"] else "train"
             share = 0.5 if donor == "dev" else held_out[split]
             _move([member for member in members if member.split == donor], split, share, draw)
+
+
+def _enlarge_test(sizes: dict[str, int], free: list[str], placed: dict[str, str]) -> None:
+    """Move training speakers of one cell to test until `confirm` can use it, if the cell can spare them.
+
+    `sizes` has each speaker's utterances. Train keeps at least as many speakers and utterances as test gets.
+    """
+    test = [name for name in sizes if placed[name] == "test"]
+    train = [name for name in sizes if placed[name] == "train"]
+    movable = [name for name in free if placed[name] == "train"]
+
+    def effective(names: list[str]) -> float:
+        return effective_number(np.array([sizes[name] for name in names]))
+
+    while movable and effective(test) < MIN_EFFECTIVE_SPEAKERS - 1e-9:
+        best = max(movable, key=lambda name: effective([*test, name]))
+        movable.remove(best)
+        train.remove(best)
+        test.append(best)
+        if len(train) < len(test) or sum(map(sizes.__getitem__, train)) < sum(map(sizes.__getitem__, test)):
+            return
+    placed.update(dict.fromkeys(test, "test"))
 
 
 def _move(members: Sequence[Utterance], split: str, share: float, draw: random.Random) -> None:

@@ -96,6 +96,11 @@ def judging(utterances: Sequence[Utterance]) -> list[Utterance]:
     return [utterance for utterance in utterances if utterance.fold] or in_split(utterances, "dev")
 
 
+def cross_validated(utterances: Sequence[Utterance]) -> list[Utterance]:
+    """All that are outside the test split. Those that dev figures are measured on come first."""
+    return [*judging(utterances), *(u for u in in_split(utterances, "train") if not u.fold)]
+
+
 def is_unseen(utterances: Sequence[Utterance]) -> list[bool]:
     """For each utterance of the test split: whether its audio is in neither train nor dev."""
     seen = {utterance.digest for utterance in utterances if utterance.split != "test"} - {""}

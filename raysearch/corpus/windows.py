@@ -69,6 +69,8 @@ def joined_scores(scores: np.ndarray, owners: np.ndarray, shares: np.ndarray, re
 
     A recording's probabilities are the mean of its windows', weighted by `shares`. With no window, they are NaN.
     """
+    if np.array_equal(owners, np.arange(recordings)):  # each is one window
+        return scores.astype(np.float64)
     joined = np.full((recordings, scores.shape[1]), -np.inf)
     np.logaddexp.at(joined, owners, scores + np.log(shares)[:, None])
     joined[np.bincount(owners, minlength=recordings) == 0] = np.nan

@@ -42,6 +42,11 @@ class Cells:
     def take(self, rows: np.ndarray) -> "Cells":
         return Cells(self.languages, self.groups, self.language[rows], self.group[rows])
 
+    def within_classes(self, label: np.ndarray, labels: int) -> "Cells":
+        """Each language is divided by the true class, so a table reshapes to [languages, labels, groups + 1]."""
+        names = [language for language in self.languages for _ in range(labels)]
+        return Cells(names, self.groups, self.language * labels + label, self.group)
+
     def too_small(self) -> np.ndarray:
         """[languages, groups]: where a few rows would decide a gap by their luck."""
         sizes = self.sums()[:, :-1]

@@ -31,7 +31,6 @@ class RecallGap(Record):
 class Harm(Record):
     groups: dict[str, GroupStanding]
     behind: str | None  # at an equal class mix, whatever the mix of the figures
-    behind_elsewhere: bool = False  # this split suggests another group, but within noise, and other speakers decide
     recall_gap: RecallGap | None  # the largest
     alerts: list[str]  # to be said before anything else
     levelled_down: bool = False  # if so, the first alert says how

@@ -1,33 +1,60 @@
-"""The gap between groups' mean losses. Tables are [languages, groups + 1], with the unknown group last."""
+"""The gap between groups' mean losses.
+
+Tables are [languages, groups + 1], with the unknown group last. For the gap within classes they are [languages,
+classes, groups + 1], and a language's gap is the mean over the classes that two of its groups have.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 
-def widest_gap(sums: np.ndarray, counts: np.ndarray) -> tuple[float, int, int, int] | None:
-    """The widest gap, its language, and its worst and best group. None if no language has two groups."""
-    present = counts[:, :-1] > 0
-    means = sums[:, :-1] / np.where(present, counts[:, :-1], 1)
-    comparable = present.sum(axis=1) >= 2
+class WidestGap(NamedTuple):
+    gap: float
+    language: int
+    classes: np.ndarray  # that count in that language. A table without classes has the one class 0
+    worst: np.ndarray  # the group with the largest mean loss, in each of those classes
+    best: np.ndarray
+
+
+def _with_classes(table: np.ndarray) -> np.ndarray:
+    return table.reshape(len(table), -1, table.shape[-1])
+
+
+def widest_gap(sums: np.ndarray, counts: np.ndarray) -> WidestGap | None:
+    """Of the language whose gap is widest. None if no language has two groups."""
+    known_counts = _with_classes(counts)[..., :-1]
+    present = known_counts > 0
+    comparable = present.sum(axis=-1) >= 2  # [languages, classes]
     if not comparable.any():
         return None
-    high, low = np.where(present, means, -np.inf), np.where(present, means, np.inf)
-    gaps = np.where(comparable, high.max(axis=1) - low.min(axis=1), -np.inf)
+    means = _with_classes(sums)[..., :-1] / np.where(present, known_counts, 1)
+    high = np.where(present, means, -np.inf)
+    low = np.where(present, means, np.inf)
+    spreads = np.where(comparable, high.max(axis=-1) - low.min(axis=-1), 0)
+    classes = comparable.sum(axis=1)
+    gaps = np.where(classes > 0, spreads.sum(axis=1) / np.maximum(classes, 1), -np.inf)
     language = int(gaps.argmax())
-    return float(gaps[language]), language, int(high[language].argmax()), int(low[language].argmin())
+    counted = np.flatnonzero(comparable[language])
+    worst = high[language, counted].argmax(axis=-1)
+    best = low[language, counted].argmin(axis=-1)
+    return WidestGap(float(gaps[language]), language, counted, worst, best)
 
 
 def loss_gap(sums: np.ndarray, counts: np.ndarray) -> float | None:
     """max over languages of (largest - smallest mean loss of a group), in nats."""
-    extremes = widest_gap(sums, counts)
-    return extremes[0] if extremes else None
+    widest = widest_gap(sums, counts)
+    return widest.gap if widest else None
 
 
 def penalised_weights(sums: np.ndarray, counts: np.ndarray, lambda_: float, power: float) -> np.ndarray:
     """Each cell's weight of one utterance in the gradient of: mean loss + lambda * gap ** power."""
-    weights, widest = np.full(counts.shape, 1 / counts.sum()), widest_gap(sums, counts)
-    if widest and widest[0] > 0:
-        gap, language, worst, best = widest
-        slope = lambda_ * power * np.float64(gap) ** (power - 1)
-        weights[language, worst] += slope / counts[language, worst]
-        weights[language, best] -= slope / counts[language, best]
+    weights = np.full(counts.shape, 1 / counts.sum())
+    widest = widest_gap(sums, counts) if lambda_ else None
+    if widest and widest.gap > 0:
+        slope = lambda_ * power * np.float64(widest.gap) ** (power - 1) / len(widest.classes)
+        language_weights = _with_classes(weights)[widest.language]
+        language_counts = _with_classes(counts)[widest.language]
+        language_weights[widest.classes, widest.worst] += slope / language_counts[widest.classes, widest.worst]
+        language_weights[widest.classes, widest.best] -= slope / language_counts[widest.classes, widest.best]
     return weights

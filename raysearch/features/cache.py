@@ -79,6 +79,7 @@ class FeatureCache:
         key = hashlib.blake2b(json.dumps(encoder, sort_keys=True).encode(), digest_size=8).hexdigest()
         self.folder = cache_root() / f"features-{FORMAT}" / key
         self.has_spread = bool(encoder.get("spread"))  # if so, a clip's last tokens are its mean and its deviation
+        self.layers = len(encoder.get("layers", [0]))  # that lie side by side in a token
         self._sound: set[str] = set()
 
     def _path(self, utterance: Checked) -> Path:
@@ -100,24 +101,6 @@ class FeatureCache:
                 self._sound.add(utterance.digest)
         return utterance.digest in self._sound
 
-    @functools.cached_property
-    def _lock(self) -> Any:
-        from filelock import FileLock  # only the training stack has it
-
-        return FileLock(self.folder / ".filling")
-
-    @contextlib.contextmanager
-    def reserved(self) -> Iterator[None]:
-        """For a process that fills it with all of the machine's cores. Others wait, and then find it filled."""
-        with self._lock:
-            yield
-
-    def _wait_while_reserved(self, on_progress: OnProgress) -> None:
-        while True:
-            with contextlib.suppress(TimeoutError), self._lock.acquire(timeout=5):
-                return
-            on_progress("Waiting for features", 1, 1)  # or a worker would count as hung
-
     def missing(self, utterances: Sequence[Checked]) -> list[Checked]:
         """One for each clip that is not there, in the order of their lengths."""
         lacking = {utterance.digest: utterance for utterance in utterances if not self._has(utterance)}
@@ -132,11 +115,9 @@ class FeatureCache:
         samples_of: Callable[[Checked], np.ndarray] = read_clip,
     ) -> None:
         """Encode what is missing. The encoder is loaded only if something is."""
-        if not self.missing(utterances):
+        if not (lacking := self.missing(utterances)):
             return
-        self._wait_while_reserved(on_progress)
         clips = {utterance.digest: utterance for utterance in utterances}
-        lacking = self.missing(utterances)
         missing = {utterance.digest for utterance in lacking}
         encoder = functools.cache(load_encoder)
 

@@ -12,8 +12,8 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.moved_audio import true_places
 from raysearch.runs.pins import Pin
 
-_SEARCH_KEYS = ("trials", "max_hours", "callbacks", "prune", "select", "warm_start")
-_FREE = ("resources.", *(f"search.{key}" for key in _SEARCH_KEYS))
+_SEARCH_KEYS = ("trials", "max_hours", "callbacks", "prune", "select")
+_FREE = ("resources.", "probes.trials", *(f"search.{key}" for key in _SEARCH_KEYS))
 _PLACES = ("data.manifest", "data.root", "data.columns")  # what they lead to is what counts
 
 
@@ -51,7 +51,7 @@ def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
     if changes := [line for key in fixed for line in _differences(key, before.get(key, now[key]), now[key])]:
         raise UserError(
             f"{run.location} holds a run with other settings:\n" + "\n".join(changes) + "\n"
-            "Only search.trials, search.max_hours and resources may change when a run resumes. Choose another --out."
+            f"Only {', '.join(key.rstrip('.') for key in _FREE)} may change when a run resumes. Choose another --out."
         )
     if spec.search.gap in changed_code(run, spec):
         raise UserError(

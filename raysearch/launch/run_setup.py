@@ -114,8 +114,6 @@ def with_its_head(spec: Spec, stored: Spec | None = None) -> Spec:
         lengths = stored.data.window.model_dump() | spec.data.window.model_dump(exclude_none=True)
         spec = spec.with_settings({"data.window." + key: seconds for key, seconds in lengths.items()})
     wanted = spec.model.linear_head
-    if "alone" in _varied(spec, "model.linear_head"):
-        raise UserError("model.linear_head is alone. Every search has the head alone, as its checkpoint `head`.")
     usual = "start" if spec.model.backbone in ON_ANY_ENCODER else "reference"
     return spec.with_settings({"model.linear_head": wanted or (stored.model.linear_head if stored else usual)})
 
@@ -162,7 +160,7 @@ def started_run(
     """The run folder, new or resumed, and held against other writers. A refused start leaves nothing."""
     run = run_folder_at(out)
     if run.exists():
-        spec = upgrade.as_it_began(with_its_head(spec, run.info.spec), run.info.spec)
+        spec = upgrade.as_it_began(with_its_head(spec, run.info.spec), run.info.spec, run.info.reader)
         places = require_same_run(run, spec, kind)
         with hold_lease(run.store):
             say(f"Resuming {run.location}")

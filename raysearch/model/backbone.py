@@ -86,6 +86,14 @@ class Backbone(ABC):
         return False
 
     @property
+    def encoding(self) -> Backbone:
+        """The backbone that turns this one's clips into features."""
+        return self
+
+    def check(self) -> None:  # noqa: B027  Most backbones have read all of their configuration by now
+        """Raise, before a run begins, for a setting that does not suit the model."""
+
+    @property
     def window_seconds(self) -> float:
         """The most of a clip that it hears."""
         return self.window_frames * HOP / SAMPLE_RATE

@@ -12,6 +12,7 @@ from raysearch.model.backbone import Backbone
 from raysearch.model.classifier import Classifier
 from raysearch.model.composed import Composed
 from raysearch.model.omni import Omni
+from raysearch.model.probe import Probe
 from raysearch.model.speech_llms import Qwen2Audio, Voxtral
 
 if TYPE_CHECKING:
@@ -29,6 +30,17 @@ _KINDS = {
 
 def backbone_for(settings: Model, labels: Sequence[str] = ("a", "b")) -> Backbone:
     """The labels count only where they give the head its size."""
+    backbone = _probe(settings) if settings.backbone == "probe" else _named(settings)
+    backbone.labels = labels
+    return backbone
+
+
+def _probe(settings: Model) -> Backbone:
+    borrowed = settings.model_copy(update={"backbone": settings.probe.encoder_of, "linear_head": "reference"})
+    return Probe(settings, _named(borrowed))
+
+
+def _named(settings: Model) -> Backbone:
     kind: Any = _KINDS.get(settings.backbone) or user_code.imported(settings.backbone)
     if not (isinstance(kind, type) and issubclass(kind, Backbone)):
         raise UserError(
@@ -36,8 +48,4 @@ def backbone_for(settings: Model, labels: Sequence[str] = ("a", "b")) -> Backbon
         )
     if inspect.isabstract(kind):
         raise UserError(f"{settings.backbone} does not define {', '.join(sorted(kind.__abstractmethods__))}.")
-    backbone = cast(Any, kind)(settings)
-    backbone.labels = labels
-    if settings.linear_head == "alone":  # only its encoder is used
-        backbone.writes = backbone.hears_as_published = False
-    return backbone
+    return cast(Any, kind)(settings)

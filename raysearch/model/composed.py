@@ -29,17 +29,23 @@ class Composed(OnAnyEncoder):
 
     def __init__(self, settings: Model) -> None:
         super().__init__(settings, settings.lm, settings.audio_tokens)
-        if settings.linear_head == "alone":
-            return
-        self.lm_config = load_config(self.lm_source, "model.lm")
-        if layers := settings.lm_layers:
-            if layers > self.lm_config.num_hidden_layers:
+
+    @functools.cached_property
+    def lm_config(self) -> Any:
+        """It is read when it is first needed, since a probe borrows only the encoder."""
+        config = load_config(self.lm_source, "model.lm")
+        if layers := self.settings.lm_layers:
+            if layers > config.num_hidden_layers:
                 raise UserError(
-                    f"model.lm_layers is {layers}, but {settings.lm} has {self.lm_config.num_hidden_layers} layers."
+                    f"model.lm_layers is {layers}, but {self.settings.lm} has {config.num_hidden_layers} layers."
                 )
-            self.lm_config.num_hidden_layers = layers
-            if "layer_types" in vars(self.lm_config) and self.lm_config.layer_types:
-                self.lm_config.layer_types = self.lm_config.layer_types[:layers]
+            config.num_hidden_layers = layers
+            if "layer_types" in vars(config) and config.layer_types:
+                config.layer_types = config.layer_types[:layers]
+        return config
+
+    def check(self) -> None:
+        _ = self.lm_config
 
     @functools.cached_property
     def tokenizer(self) -> Any:

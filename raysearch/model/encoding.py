@@ -19,6 +19,7 @@ class FrozenEncoder:
     """A clip's features never depend on its neighbours. An encoder that cannot promise that hears one at a time."""
 
     def __init__(self, backbone: Backbone, device: torch.device) -> None:
+        backbone = backbone.encoding
         self._backbone, self._encoder = backbone, backbone.load_encoder().to(device).eval()
         is_ours = not user_code.is_import_path(backbone.settings.backbone)  # a user's may not be safe in threads
         self._in_threads, self._batch_frames = is_ours and device.type == "cpu", 0

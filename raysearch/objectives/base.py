@@ -35,6 +35,7 @@ class Evaluation(Record):
     worst_language_gap: float | None
     worst_recall_gap: float | None
     loss_gap: float | None
+    class_loss_gap: float | None = None  # the same within each class, averaged over the classes
     dev_loss: float
     train_loss: float
 
@@ -53,6 +54,7 @@ class Objective:
 
     mode: str
     needs_losses = True  # if not, a step is spared a pass over the batch, and `weights` is given sums of 0
+    by_class = False  # if so, `weights` takes and gives tables of [languages, labels, groups + 1]
     has_term = True  # if not, it is the mean loss from the first step to the last
     lambda_ = 0.0
     memory: Any = None

@@ -10,18 +10,27 @@ from raysearch.fairness.loss_gap import penalised_weights
 from raysearch.objectives.base import Evaluation, Objective
 from raysearch.schema import Lower
 
+# Within a language, a group's mean loss hardly shows that one emotion is missed for it. Within each class, it does.
+GapWithin = Annotated[Literal["language", "class"], Lower]
+
 
 class MinMaxGap(Objective):
     @property
     def needs_losses(self) -> bool:  # type: ignore[override]
         return self.lambda_ > 0
 
+    @property
+    def by_class(self) -> bool:  # type: ignore[override]
+        return bool(self.settings.gap_within == "class")
+
     def weights(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return penalised_weights(sums, counts, self.lambda_, self.settings.power)
 
     def sharing_key(self) -> list[Any]:
         """The settings of the multiplier act through lambda alone."""
-        return [self.lambda_, self.settings.power] if self.lambda_ > 0 else []
+        if self.lambda_ == 0:
+            return []
+        return [self.lambda_, self.settings.power, "class"] if self.by_class else [self.lambda_, self.settings.power]
 
 
 class Fixed(MinMaxGap):
@@ -30,13 +39,14 @@ class Fixed(MinMaxGap):
     class Settings(Objective.Settings):
         lambda_: float = Field(1.0, ge=0, alias="lambda")
         power: float = Field(2.0, ge=1)
+        gap_within: GapWithin = "language"
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.lambda_, self.has_term = settings.lambda_, settings.lambda_ > 0
 
     def uses(self, name: str) -> bool:
-        return super().uses(name) and (name != "power" or self.lambda_ > 0)
+        return super().uses(name) and (name not in ("power", "gap_within") or self.lambda_ > 0)
 
 
 class Adaptive(MinMaxGap):
@@ -47,12 +57,14 @@ class Adaptive(MinMaxGap):
         epsilon: float = Field(0.02, ge=0)
         lambda_max: float = Field(10.0, ge=0)
         power: float = Field(2.0, ge=1)
+        gap_within: GapWithin = "language"
         step_size: float = Field(1.0, gt=0)
 
     def _excess(self, evaluation: Evaluation) -> float | None:
         """How far the dev gap is above epsilon."""
         avg_gap = None if evaluation.avg_gap is None else evaluation.avg_gap / 100
-        gap = evaluation.loss_gap if self.settings.dev_gap == "loss" else avg_gap
+        loss_gap = evaluation.class_loss_gap if self.by_class else evaluation.loss_gap
+        gap = loss_gap if self.settings.dev_gap == "loss" else avg_gap
         return None if gap is None else gap - self.settings.epsilon
 
     def update(self, evaluation: Evaluation) -> None:

@@ -11,7 +11,7 @@ from raysearch.results.claims.verdicts import SplitFigures, Verdict, figures_on
 from raysearch.results.evidence import OTHER, Judged
 from raysearch.results.front import Point, name_of
 from raysearch.results.results import Results
-from raysearch.results.wording import GAP_NAMES
+from raysearch.results.wording import GAP_NAMES, JUDGED_TEXTS
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def _pictures(group: str, before: SplitFigures | None, after: SplitFigures) -> l
 
 
 def _titled(**models: SplitFigures | None) -> dict[str, SplitFigures]:
-    titles = {"other": OTHER.capitalize(), "erm": "Plain training (ERM)", "head": "The linear head"}
+    titles = {"other": OTHER.capitalize(), "erm": "Plain training (ERM)", "head": "The corrected probe"}
     return {titles.get(key, f"The {key}"): own for key, own in models.items() if own}
 
 
@@ -90,8 +90,10 @@ def _of_dev(chosen: Point, results: Results, group: str) -> Answer:
     if plain and plain.name == chosen.name:
         sentence = f"The search found nothing fairer that it could stand by, and keeps plain training ({chosen.name})."
     else:
-        versus = f" a {'smaller' if (chosen.gap or 0) < (plain.gap or 0) else 'larger'} {gap}" if plain else ""
-        seems = f", which on dev has{versus} than plain training" * bool(plain)
+        seems = ""
+        if plain and plain.gap is not None and chosen.gap != plain.gap:
+            size = "smaller" if (chosen.gap or 0) < plain.gap else "larger"
+            seems = f", which {JUDGED_TEXTS[front.judged_on]} has a {size} {gap} than plain training"
         sentence = (
             f"Nothing is confirmed yet: the search chose {chosen.name}{seems}, but no unseen speakers have tested it."
         )
@@ -99,7 +101,7 @@ def _of_dev(chosen: Point, results: Results, group: str) -> Answer:
         cautions=own.harm.alerts if own.harm else [],
         sentence=sentence,
         is_finding=False,
-        place="on dev, and so optimistic",
+        place=f"{JUDGED_TEXTS[front.judged_on]}, and so optimistic",
         baseline="plain training",
         pictures=_pictures(group, models.get("erm"), own),
         models=_titled(**models),

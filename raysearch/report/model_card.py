@@ -71,7 +71,7 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         data=data,
         wording=wording,
         score_name=SCORES[row.scored_by],
-        classifies=info.spec.model.backbone in ON_ANY_ENCODER,
+        classifies=info.spec.model.encoder_backbone in ON_ANY_ENCODER,
         base_models=list(dict.fromkeys(base_models)),
         hub_models=[name for name in dict.fromkeys(base_models) if not name.startswith(("/", "."))],
         shows_cells=not cells_name_people(results.spec.data),

@@ -61,10 +61,11 @@ def write_report(results: Results, view: View = AS_SEARCHED) -> str:
         "name": run.location.partition("?")[0].rstrip("/").rpartition("/")[2],
         "note": lambda problem: public_text(problem, run.info.spec.data),
         "scores": SCORES,
+        "judged": wording.JUDGED_TEXTS[front.judged_on],
         "mix_texts": wording.MIX_TEXTS,
         "gap_names": wording.GAP_NAMES,
         "sides": wording.SIDES,
-        "folds": run.has_folds and wording.FOLDS,
+        "folds": wording.FOLDS if run.has_folds or front.judged_on == "folds" else None,
         "gap_name": wording.GAP_NAMES[front.measure],
         "score_name": SCORES[front.scored_by],
         "reference_gap": front.reference_gap,
@@ -81,8 +82,12 @@ def write_report(results: Results, view: View = AS_SEARCHED) -> str:
 
 def _findings(results: Results) -> dict[str, Any]:
     front, dev, chosen, summary = results.front, results.dev, results.chosen, results.summary
-    baselines, modes = audits.baseline_rows(results), tables.fronts_by_mode(front)
-    figures = {"front": plots.front_plot(results, baselines), "hypervolume": plots.hypervolume_plot(results)}
+    trials = results.trials
+    baselines, modes = audits.baseline_rows(trials), tables.fronts_by_mode(trials.front)
+    figures = {"front": plots.front_plot(results, baselines if trials is results else ())}
+    figures["hypervolume"] = plots.hypervolume_plot(results)
+    if summary.fine_tuned:
+        figures["fine_tuned"] = plots.front_plot(trials, baselines)
     if modes:
         figures |= {"history": plots.history_plot(results), "modes": plots.fronts_plot(modes)}
     if results.calibrations:
@@ -103,7 +108,7 @@ def _findings(results: Results) -> dict[str, Any]:
         "verdicts": results.claims,
         "languages": dev.languages,
         "left_out_of_gaps": wording.left_out_of_gaps(dev.truth.too_small, dev.truth.unweighed(), dev.class_mix),
-        "trials": [(row, ends.get(trial)) for trial, row in front.trial_points().items()],
+        "trials": [(row, ends.get(trial)) for trial, row in trials.front.trial_points().items()],
         "plots": drawn,
         "points": list(zip(shown, plots.places(figures["front"], shown), strict=True)),
         "models": {
@@ -114,10 +119,10 @@ def _findings(results: Results) -> dict[str, Any]:
         "figure_names": wording.figure_names(front.scored_by),
         "calibrations": results.calibrations,
         "modes": tables.comparison_table(modes, "Mode"),
-        "effects": setting_effects(front, results.spec),
-        "convergence": Convergence.of(front),
+        "effects": setting_effects(trials.front, results.spec),
+        "convergence": Convergence.of(trials.front if trials.front.by_trial() else front),
         "min_trials": MIN_TRIALS,
-        "idle": objective_notes(front, results.spec),
+        "idle": objective_notes(trials.front, results.spec),
     }
 
 
@@ -127,7 +132,7 @@ def _by_group(results: Results, view: View) -> dict[str, Any]:
         return {"recalls": None}
     erm = results.front.baseline(chosen)
     before = erm.name if erm and erm.name != chosen.name else None
-    dev = Evidence.of_dev(results.run, view=view.with_bands(results.run))
+    dev = Evidence.of_front(results.run, results.front, view.with_bands(results.run))
     each = dev.by_attribute(chosen.name, before)
     pictures = attribute_pictures(dev.by_attribute(before, None) if before else {}, each)
     return {

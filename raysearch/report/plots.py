@@ -19,7 +19,7 @@ from raysearch.report.audits import Baseline
 from raysearch.results.convergence import Convergence
 from raysearch.results.front import Front, Point, on_one_scale, points_of
 from raysearch.results.results import Results
-from raysearch.results.wording import GAP_NAMES
+from raysearch.results.wording import GAP_NAMES, JUDGED_TEXTS
 from raysearch.whole_files import replace_whole
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
@@ -62,8 +62,8 @@ def _steps(axes: Axes, rows: Sequence[Point], **style: Any) -> None:
 
 
 def _front_axes(figure: Figure, axes: Axes, front: Front) -> None:
-    axes.set_xlabel(f"{GAP_NAMES[front.measure]} on dev (points; less is fairer)")
-    axes.set_ylabel(f"{SCORES[front.scored_by]} on dev (points)")
+    axes.set_xlabel(f"{GAP_NAMES[front.measure]} {JUDGED_TEXTS[front.judged_on]} (points; less is fairer)")
+    axes.set_ylabel(f"{SCORES[front.scored_by]} {JUDGED_TEXTS[front.judged_on]} (points)")
     axes.set_xlim(left=0)
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside right upper")
@@ -90,8 +90,8 @@ def front_plot(results: Results, baselines: Sequence[Baseline] = ()) -> Figure:
     for label, row, marker, colour in (
         ("ERM", summary.erm, "s", "black"),
         ("The paper's settings", summary.paper, "D", ORANGE),
-        ("Linear head, corrected", summary.head, "p", RED),
-        ("Linear head, plain", summary.plain_head, "p", GREY),
+        ("Probe, corrected", summary.head, "p", RED),
+        ("Probe, ERM", None if results.stage == "probes" else summary.plain_head, "p", GREY),
     ):
         _scatter(
             axes,
@@ -131,6 +131,7 @@ def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
 @_styled
 def history_plot(results: Results) -> Figure:
     """The score, both gaps and lambda by epoch, with the references and the choice picked out."""
+    results = results.trials
     trials, marked = results.front.by_trial(), {row.trial: title for title, row in results.compared.items()}
     figure, panels = _figure(4, height=3.1)
     titles = {"score": f"Dev {SCORES[results.front.scored_by]}", "gap": f"Dev {GAP_NAMES[results.front.measure]}"}
@@ -152,7 +153,7 @@ def history_plot(results: Results) -> Figure:
 
 @_styled
 def hypervolume_plot(results: Results) -> Figure:
-    convergence = Convergence.of(results.front)
+    convergence = Convergence.of(results.trials.front if results.trials.front.by_trial() else results.front)
     figure, (axes,) = _figure(height=2.6)
     axes.step(convergence.minutes, convergence.volumes, where="post", color=BLUE)
     axes.axvline(convergence.settled_minutes, color=GREY, lw=0.8, ls=":")

@@ -57,8 +57,10 @@ def _table(rows: list[dict[str, Any]]) -> Table:
 def paper_table(results: Results, split: str = "dev") -> Table:
     """Accuracy and the four gaps as observed, by language and as means. On test, of those that have been scored."""
     run, models = results.run, {title: row.name for title, row in results.compared.items()}
-    evidence = (Evidence.of_stored_test if split == "test" else Evidence.of_dev)(run, view=View(class_mix="observed"))
+    view = View(class_mix="observed")
+    evidence = Evidence.of_front(run, results.front, view)
     if split == "test":
+        evidence = Evidence.of_stored_test(run, view=view)
         models = {title: name for title, name in models.items() if run.test.predictions(name) is not None}
     if not models:
         raise UserError(
@@ -96,9 +98,10 @@ def front_table(front: Front) -> Table:
 
 
 def ablation_table(results: Results) -> Table:
-    """Each trial, at its best dev score among the checkpoints that its own objective has shaped; then the heads."""
-    front, dev, rows = results.front, results.dev, []
-    for checkpoints in (*front.by_trial().values(), *([row] for row in front.rows if row.is_head)):
+    """Each trial, at its best dev score among the checkpoints that its own objective has shaped; then two probes."""
+    front, dev, rows = results.trials.front, results.trials.dev, []
+    probes = filter(None, map(front.reference, ("plain_head", "head")))
+    for checkpoints in (*front.by_trial().values(), *([row] for row in probes)):
         row = best_score(own_part(checkpoints) or checkpoints)
         assert row
         idle = row.plain and row.role not in ("erm", "plain_head") and not own_part(checkpoints)

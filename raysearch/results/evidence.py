@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 from raysearch import user_code
 from raysearch.config.settings import Role
 from raysearch.config.spec import Spec
-from raysearch.corpus.utterances import Utterance, cells_of, in_split, is_unseen, judging
+from raysearch.corpus.utterances import Utterance, cells_of, cross_validated, in_split, is_unseen, judging
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
@@ -23,7 +23,6 @@ from raysearch.fairness.metrics import (
     COMPARABLE,
     Metrics,
     Outcomes,
-    group_behind,
     group_rates,
     group_wf1s,
     language_figure,
@@ -33,11 +32,11 @@ from raysearch.fairness.metrics import (
     summarise,
 )
 from raysearch.fairness.resampling import Resampler, Resampling
-from raysearch.results.front import Front, FrontSummary, Point, name_of, points_of
+from raysearch.results.front import Front, FrontSummary, Point, Stage, name_of, points_of, stage_of
 from raysearch.results.view import AS_SEARCHED, View, view_of
 from raysearch.runs.figures import figures_to_record
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.heads import HEADS, is_head
+from raysearch.runs.records import JudgedOn
 from raysearch.schema import Record
 
 MAX_NEAR_FRONT = 100
@@ -60,7 +59,7 @@ class Assessed(Point):
     intervals: dict[str, Interval]
     noise_floor: NoiseFloor | None
     versus_erm: dict[str, Difference] | None
-    versus_head: dict[str, Difference] | None = None  # from the linear head with the corrections for skew
+    versus_head: dict[str, Difference] | None = None  # from the probe with the corrections for skew
     harm: Harm
     each: dict[str, Judged] = {}
     front_share: float | None = None
@@ -75,6 +74,7 @@ class AssessedFront(FrontSummary):
     front_shares: dict[str, float]
     noise_floor: NoiseFloor | None
     resampling: Resampling
+    fine_tuned: FrontSummary | None = None  # the second stage, on dev, where this is the probes' front
 
 
 class AssessedMetrics(Metrics):
@@ -117,17 +117,6 @@ def with_intervals(estimate: Estimate) -> AssessedMetrics:
     )
 
 
-@dataclass(frozen=True)
-class Wider:
-    """Dev together with the training speakers, on whom only the linear heads have been tried, out of fold."""
-
-    evidence: Callable[[], "Evidence"]
-    head_like: Callable[[str], str | None]  # the head that can stand for a checkpoint
-
-    def by(self, attribute: str) -> "Wider":
-        return Wider(lambda: self.evidence().each[attribute], self.head_like)
-
-
 class Evidence:
     def __init__(
         self,
@@ -144,8 +133,7 @@ class Evidence:
         self.measure, self.class_mix, self.score = str(self.view.measure), str(self.view.class_mix), spec.search.score
         labels = [utterance.label for utterance in self.utterances]
         self.truth = Outcomes.of(cells_of(self.utterances, spec.data), labels, labels, self.class_mix)
-        self.wider: Wider | None = None
-        self.behind_on_dev: dict[str, str] = {}  # by checkpoint. Another split overrules that only beyond noise
+        self.judged_on: JudgedOn = "dev"
         self.estimate = functools.lru_cache(maxsize=8)(self._estimate)
 
     @classmethod
@@ -153,11 +141,20 @@ class Evidence:
         cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, view: View = AS_SEARCHED
     ) -> "Evidence":
         """By default, of the run's own checkpoints."""
-        own = functools.partial(run.dev_predictions, columns=["prediction"])
-        dev = cls(judging(view.utterances(run)), run.info.spec, predictions or own, view)
-        if predictions is None and run.has_out_of_fold():
-            dev.wider = Wider(functools.cache(lambda: _with_training_speakers(run, view)), _heads_alike(run))
-        return dev
+        stored = functools.partial(run.dev_predictions, columns=["prediction"])
+        return cls(judging(view.utterances(run)), run.info.spec, predictions or stored, view)
+
+    @classmethod
+    def of_folds(cls, run: RunFolder, view: View = AS_SEARCHED) -> "Evidence":
+        """All clips outside the test split, for the probes, which have answered each of them out of fold."""
+        folds = cls(cross_validated(view.utterances(run)), run.info.spec, run.predictions_out_of_fold, view)
+        folds.judged_on = "folds"
+        return folds
+
+    @classmethod
+    def of_front(cls, run: RunFolder, front: Front, view: View = AS_SEARCHED) -> "Evidence":
+        """The clips that this front is judged on."""
+        return cls.of_folds(run, view) if front.judged_on == "folds" else cls.of_dev(run, view=view)
 
     @classmethod
     def of_stored_test(
@@ -188,19 +185,14 @@ class Evidence:
         def predictions(name: str) -> pa.Table:
             return table if name == OTHER else self._predictions(name)
 
-        both = Evidence(self._listed, self.spec, predictions, self.view, self._counted)
-        both.wider = self.wider
-        return both
+        return Evidence(self._listed, self.spec, predictions, self.view, self._counted)
 
     @functools.cached_property
     def each(self) -> dict[str, "Evidence"]:
         """The same split by each attribute of the view."""
         view, predictions = replace(self.view, each=()), functools.lru_cache(maxsize=4)(self._predictions)
         specs = {name: self.spec.with_settings({"data.group": [name]}) for name in self.view.each}
-        parts = {name: Evidence(self._listed, spec, predictions, view, self._counted) for name, spec in specs.items()}
-        for name, part in parts.items():
-            part.wider = self.wider.by(name) if self.wider else None
-        return parts
+        return {name: Evidence(self._listed, spec, predictions, view, self._counted) for name, spec in specs.items()}
 
     @property
     def parts(self) -> Mapping[str | None, "Evidence"]:
@@ -235,20 +227,7 @@ class Evidence:
 
     def harm(self, checkpoint: str, baseline: str | None) -> Harm:
         other = self.estimate(baseline) if baseline else None
-        harm = harm_of(self.estimate(checkpoint), other, OTHER if baseline == OTHER else "ERM")
-        behind = self.behind_on_dev.get(checkpoint)
-        if self.wider and (head := self.wider.head_like(checkpoint)):
-            behind = group_behind(self.wider.evidence().outcomes(head))
-        is_other = harm.behind and behind != harm.behind and behind in harm.groups
-        if is_other and not self._is_below(checkpoint, str(harm.behind), str(behind)):
-            return harm.model_copy(update={"behind": behind, "behind_elsewhere": True})
-        return harm
-
-    def _is_below(self, checkpoint: str, group: str, other: str) -> bool:
-        """In W-F1 at an equal class mix, and beyond noise."""
-        estimate = Estimate(replace(self.outcomes(checkpoint), class_mix="equal"), self.resampler)
-        own, theirs = (estimate.group_wf1s()[:, self.truth.cells.groups.index(name)] for name in (group, other))
-        return (estimate.around(theirs - own, len(self.utterances), low=-100) or [0])[0] > 0
+        return harm_of(self.estimate(checkpoint), other, OTHER if baseline == OTHER else "ERM")
 
     def by_attribute(self, checkpoint: str, baseline: str | None) -> dict[str, Judged]:
         found = {}
@@ -269,9 +248,11 @@ class Evidence:
 
     def by_measures(self, row: Point, measures: Sequence[str]) -> list[Point]:
         counts = [part.outcomes(row.name).counts() for part in self.parts.values()]
-        if (row.class_mix, row.scored_by) != (self.class_mix, self.score) or self.truth.too_small:
+        is_as_recorded = (row.class_mix, row.scored_by, row.judged_on) == (self.class_mix, self.score, self.judged_on)
+        if not is_as_recorded or self.truth.too_small:
             recorded = row.measure if user_code.is_usable(row.measure) else "avg_gap"
-            row = row.model_copy(update=figures_to_record(summarise(self.outcomes(row.name), recorded, self.score)))
+            figures = figures_to_record(summarise(self.outcomes(row.name), recorded, self.score))
+            row = row.model_copy(update=figures | {"judged_on": self.judged_on})
         groups = (np.concatenate([group_wf1s(group_rates(own), by) for own in counts]).tolist() for by in (False, True))
         row = row.model_copy(update={"group_wf1s": tuple(groups)})
         if self.each:
@@ -333,36 +314,29 @@ class Evidence:
         )
 
 
-def _with_training_speakers(run: RunFolder, view: View) -> Evidence:
-    table, rows = run.out_of_fold(), view.utterances(run)
-
-    def predictions(head: str) -> pa.Table:
-        on_dev = run.dev_predictions(head, ["prediction"])["prediction"]
-        return pa.table({"prediction": on_dev.to_pylist() + table[head].to_pylist()})
-
-    return Evidence([*judging(rows), *in_split(rows, "train")], run.info.spec, predictions, view)
-
-
-def _heads_alike(run: RunFolder) -> Callable[[str], str | None]:
-    def head_like(checkpoint: str) -> str | None:
-        if checkpoint == OTHER or is_head(checkpoint):
-            return None if checkpoint == OTHER else checkpoint
-        is_plain = run.trial(run.checkpoint(checkpoint).trial).role == "erm"
-        return HEADS[min(HEADS)].name if is_plain and run.info.spec.model.starts_from_head else None
-
-    return head_like
-
-
 def judged_front(
-    run: RunFolder, view: View = AS_SEARCHED, min_wf1: float | None = None, with_groups: bool = False
+    run: RunFolder,
+    view: View = AS_SEARCHED,
+    min_wf1: float | None = None,
+    with_groups: bool = False,
+    stage: Stage | None = None,
 ) -> tuple[Front, Evidence]:
-    """A run's front and its dev split, in any view. The search's own is read from the records."""
-    front, dev = Front.of_run(run, min_wf1), Evidence.of_dev(run, view=view)
+    """A stage's front and the clips that it is judged on, in any view. The search's own is read from the records."""
+    front = Front.of_stage(run, stage or stage_of(run), min_wf1)
+    dev = Evidence.of_front(run, front, view)
     for name, part in dev.each.items():
         if not part.languages_with_a_gap:
             raise UserError(f"No language has two values of {name} to compare in the dev split. {COMPARABLE}")
     if with_groups or dev.view != view_of(run.info.spec.search) or dev.truth.too_small:
-        # The search kept the weights of what its own groups could choose.
-        kept = [row for row in front.rows if not dev.each or row.role or run.has_folds or run.has_adapter(row.name)]
-        front = Front.of_rows([dev.measured(row) for row in kept], run.info, min_wf1, dev.view)
+        rows = [dev.measured(row) for row in front.rows if not dev.each or _can_be_used(row, run)]
+        remeasured = Front.of_rows(rows, run.info, min_wf1, dev.view)
+        front = replace(remeasured, probes_compete=front.probes_compete, judged_on=front.judged_on)
+    if front.judged_on == "dev" and (probes := Front.of_probes(run)).judged_on == "folds":
+        references = [dev.measured(row) for role in ("plain_head", "head") if (row := probes.reference(role))]
+        front = replace(front, rows=references + front.rows, probes_compete=False, from_head=False)
     return front, dev
+
+
+def _can_be_used(row: Point, run: RunFolder) -> bool:
+    """The search kept the weights of what its own groups could choose, and anything can be refitted."""
+    return bool(row.role) or row.weights == "refit" or run.has_adapter(row.name)

@@ -1,9 +1,13 @@
-"""The Pareto front over checkpoints, on dev figures only."""
+"""The Pareto front over checkpoints, by figures outside the test split.
+
+All rows of a front are judged on the same clips. Searched probes answer every fold, and fine-tuned trials as a rule
+only the first, which is dev. So such a run has two **stages**, each with a front and an ERM of its own.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, computed_field
@@ -16,9 +20,10 @@ from raysearch.fairness import pareto
 from raysearch.fairness.measures import REFERENCE_GAP, measure_of
 from raysearch.results.view import AS_SEARCHED, View
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.heads import HEADS
-from raysearch.runs.records import Checkpoint, RunInfo, Trial, checkpoint_name
+from raysearch.runs.records import Checkpoint, JudgedOn, RunInfo, Trial, checkpoint_name, names_a_probe
 from raysearch.schema import Record
+
+Stage = Literal["probes", "trials"]
 
 
 class Point(Checkpoint):
@@ -36,12 +41,8 @@ class Point(Checkpoint):
     @computed_field(alias="checkpoint")  # type: ignore[prop-decorator]
     @property
     def name(self) -> str:
-        own = checkpoint_name(self.trial, self.evaluation)
-        return f"{self.source}:{own}" if self.source else own
-
-    @property
-    def is_head(self) -> bool:
-        return self.trial in HEADS
+        name = self.stored_name or checkpoint_name(self.trial, self.evaluation)
+        return f"{self.source}:{name}" if self.source else name
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, trial: Trial) -> "Point":
@@ -57,9 +58,10 @@ class FrontSummary(Record):
     hypervolume: float
     erm: Point | None
     paper: Point | None
-    head: Point | None = None  # the linear head with the corrections for skew
-    plain_head: Point | None = None
-    checkpoints: int
+    head: Point | None = None  # the best probe with the corrections for skew
+    plain_head: Point | None = None  # the best probe of ERM
+    judged_on: JudgedOn = "dev"
+    checkpoints: int  # without the probes that are only references
     collapsed: list[str]
     min_wf1: float
     guessing_wf1: float
@@ -79,7 +81,7 @@ def best_score(rows: Sequence[Point]) -> Point | None:
 
 
 def _plain(rows: Sequence[Point], with_head: bool) -> Point | None:
-    """The best of plain training. Until a trial of it has been evaluated, that is the plain head."""
+    """The best of plain training. Until a trial of it has been evaluated, that is the plain probe."""
     head, trials = ([row for row in rows if row.role == role] for role in ("plain_head", "erm"))
     return best_score(head * with_head + trials or head)
 
@@ -106,13 +108,31 @@ class Front:
     measure: str = "avg_gap"  # which figure the rows' `gap` is
     reference_gap: float = REFERENCE_GAP
     scored_by: str = "wf1"  # which their `score` is. `guessing` and `min_wf1` are in it too
-    heads_compete: bool = True  # if not, they are references that no rule chooses
-    from_head: bool = False  # whether the trials start from the heads
+    probes_compete: bool = True  # if not, they are references that no rule chooses
+    from_head: bool = False  # whether the trials start from a probe
     class_mix: str = "observed"
+    judged_on: JudgedOn = "dev"
 
     @classmethod
     def of_run(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
-        rows = [Point.of(checkpoint, run.trial(checkpoint.trial)) for checkpoint in (*run.heads(), *run.checkpoints())]
+        """From the records alone: the probes' front if they have one of their own, and else the trials'."""
+        return cls.of_stage(run, stage_of(run), min_wf1)
+
+    @classmethod
+    def of_stage(cls, run: RunFolder, stage: Stage, min_wf1: float | None = None) -> "Front":
+        return cls.of_probes(run, min_wf1) if stage == "probes" else cls.of_trials(run, min_wf1)
+
+    @classmethod
+    def of_probes(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
+        rows = [Point.of(probe, run.trial(probe.trial)) for probe in run.probes.checkpoints()]
+        front = cls.of_rows(rows, run.info, min_wf1)
+        return replace(front, probes_compete=True, judged_on=rows[0].judged_on if rows else "dev")
+
+    @classmethod
+    def of_trials(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
+        """The fine-tuned checkpoints, with the probes that are judged on the same clips."""
+        probes = [probe for probe in run.probes.checkpoints() if probe.judged_on == "dev"]
+        rows = [Point.of(checkpoint, run.trial(checkpoint.trial)) for checkpoint in (*probes, *run.checkpoints())]
         return cls.of_rows(rows, run.info, min_wf1)
 
     @classmethod
@@ -132,9 +152,17 @@ class Front:
         )
         gaps = (row.gap for row in rows if row.gap is not None and row.score >= min_wf1)
         reference_gap = pareto.reference_gap(reference_gap, erm.gap if erm else min(gaps, default=None))
-        model = info.spec.model
-        heads = (model.backbone in ON_ANY_ENCODER or model.starts_from_head, model.starts_from_head)
-        return cls(rows, info.guessing_wf1, min_wf1, measure, reference_gap, search.score, *heads, class_mix)
+        return cls(
+            rows,
+            info.guessing_wf1,
+            min_wf1,
+            measure,
+            reference_gap,
+            scored_by=search.score,
+            probes_compete=_probes_compete(info),
+            from_head=info.spec.model.starts_from_head,
+            class_mix=class_mix,
+        )
 
     def is_collapsed(self, row: Point) -> bool:
         return row.score < self.min_wf1
@@ -143,7 +171,7 @@ class Front:
     def eligible(self) -> list[Point]:
         """Not collapsed, and with a gap that is defined. A trunk counts once, and not once for each branch."""
         rows = [r for r in self.rows if r.gap is not None and not self.is_collapsed(r)]
-        rows = [row for row in rows if self.heads_compete or not row.is_head]
+        rows = [row for row in rows if self.probes_compete or not row.is_probe]
         once = {row.name for row in each_model_once(rows)} if any(row.in_trunk for row in rows) else set()
         return [row for row in rows if not row.in_trunk or row.name in once]
 
@@ -167,18 +195,23 @@ class Front:
         if role == "erm":
             return _plain(self.rows, self.from_head)
         rows = [row for row in self.rows if row.role == role]
+        if role == "paper":  # its model is a speech-LLM, so a probe stands for it only where there is no trial
+            rows = [row for row in rows if not row.is_probe] or rows
         return best_score((own_part(rows) if own_merit else None) or rows)
 
     def baseline(self, row: Point | None = None) -> Point | None:
         """Plain training that is as strong as this checkpoint, or as any that a rule could choose.
 
-        So "fairer than ERM at no cost" cannot be won by a stronger model.
+        So "fairer than ERM at no cost" cannot be won by a stronger model, nor by more training data.
         """
-        return _plain(self.rows, self.from_head or (row.is_head if row else self.heads_compete))
+        if row is None:
+            return _plain(self.rows, self.from_head or self.probes_compete)
+        on_the_same_data = [other for other in self.rows if (other.weights == "refit") == (row.weights == "refit")]
+        return _plain(on_the_same_data, self.from_head or row.is_probe) or _plain(self.rows, with_head=True)
 
     def by_trial(self) -> dict[int, list[Point]]:
         trials: dict[int, list[Point]] = {}
-        for row in (row for row in self.rows if not row.is_head):
+        for row in (row for row in self.rows if not row.is_probe):
             trials.setdefault(row.trial, []).append(row)
         return trials
 
@@ -209,11 +242,25 @@ class Front:
             paper=self.reference("paper"),
             head=self.reference("head"),
             plain_head=self.reference("plain_head"),
-            checkpoints=sum(not row.is_head for row in self.rows),
+            judged_on=self.judged_on,
+            checkpoints=sum(not row.is_probe or self.judged_on == "folds" for row in self.rows),
             collapsed=[row.name for row in self.collapsed],
             min_wf1=self.min_wf1,
             guessing_wf1=self.guessing,
         )
+
+
+def _probes_compete(info: RunInfo) -> bool:
+    """A published speech-LLM must stay a plain adapter, so beside one no rule chooses a probe."""
+    model = info.spec.model
+    return model.backbone in (*ON_ANY_ENCODER, "probe") or model.starts_from_head
+
+
+def stage_of(run: RunFolder, checkpoint: str | None = None) -> Stage:
+    """The stage whose front has that checkpoint; or with none, the one that a rule chooses from first."""
+    is_apart = any(probe.judged_on == "folds" for probe in run.probes.checkpoints()[:1])
+    is_probe = names_a_probe(checkpoint) if checkpoint else _probes_compete(run.info)
+    return "probes" if is_apart and is_probe else "trials"
 
 
 def on_one_scale(fronts: Mapping[str, Front]) -> dict[str, Front]:

@@ -10,27 +10,63 @@ from raysearch.fairness.calibration import Calibration, group_calibrations
 from raysearch.results.choice import standing_choice
 from raysearch.results.claims.standing import as_it_stands
 from raysearch.results.claims.verdicts import Tested, Verdict
-from raysearch.results.evidence import Assessed, AssessedFront, judged_front
-from raysearch.results.front import Front, Point
+from raysearch.results.evidence import Assessed, AssessedFront, Evidence, judged_front
+from raysearch.results.front import Point, Stage, stage_of
 from raysearch.results.status import Status, run_status
 from raysearch.results.view import AS_SEARCHED, View
+from raysearch.results.wording import first_answer_text
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Choice
 
+_ROLES = {"erm": "erm", "paper": "paper", "head": "head", "head-plain": "plain_head"}  # by the name that stands for it
+
 
 class Results:
-    """As the run stood when this was made. `front` and `dev` are in `view`, which is the search's own by default."""
+    """As the run stood when this was made. `front` and `dev` are in `view`, which is the search's own by default.
+
+    They are of one stage: by default, the one that has the run's choice. `dev` is the clips that it is judged on.
+    """
 
     def __init__(
-        self, run: RunFolder, view: View = AS_SEARCHED, min_wf1: float | None = None, with_groups: bool = False
+        self,
+        run: RunFolder,
+        view: View = AS_SEARCHED,
+        min_wf1: float | None = None,
+        with_groups: bool = False,
+        stage: Stage | None = None,
     ) -> None:
         self.run, self.spec = run, run.info.spec
-        self.front, self.dev = judged_front(run, view.with_bands(run), min_wf1, with_groups)
+        self._view, self._min_wf1 = view.with_bands(run), min_wf1
+        if stage is None and stage_of(run) == "probes" and run.checkpoints():
+            stage = stage_of(run, self.choice.checkpoint)
+        self.stage = stage or stage_of(run)
+        self.front, self.dev = judged_front(run, self._view, min_wf1, with_groups, self.stage)
 
     @classmethod
     def open(cls, location: str | Path, trust_code: bool = False, measure: str | None = None) -> "Results":
         return cls(RunFolder.open(location, trust_code), View.of(measure))
+
+    @classmethod
+    def with_checkpoint(
+        cls, run: RunFolder, name: str | None, view: View = AS_SEARCHED, with_groups: bool = False
+    ) -> "Results":
+        """Of the stage that has this checkpoint, or with no name the run's choice."""
+        stage = stage_of(run, name) if name and name not in ("erm", "paper") else None
+        return cls(run, view, with_groups=with_groups, stage=stage)
+
+    @functools.cached_property
+    def trials(self) -> "Results":
+        """Of the stage that has the fine-tuned trials."""
+        if self.stage == "trials":
+            return self
+        trials = Results(self.run, self._view, self._min_wf1, stage="trials")
+        trials.choice = self.choice
+        return trials
+
+    @property
+    def first_answer(self) -> str:
+        return first_answer_text(self.front, self.choice.checkpoint, self.run.location)
 
     @functools.cached_property
     def status(self) -> Status:
@@ -39,25 +75,28 @@ class Results:
     @functools.cached_property
     def summary(self) -> AssessedFront:
         """The front and the references, each with its intervals, its harm and its paired differences."""
-        return self.dev.front_summary(self.front)
+        summary = self.dev.front_summary(self.front)
+        if self.stage == "trials" or not self.trials.front.by_trial():
+            return summary
+        return summary.model_copy(update={"fine_tuned": self.trials.summary})
 
     @functools.cached_property
     def choice(self) -> Choice:
         """It is the run's, whatever the view here. Its `checkpoint` is empty if there is none to choose."""
-        return standing_choice(self.run, Front.of_run(self.run))
+        return standing_choice(self.run)
 
     @property
     def chosen(self) -> Point | None:
         return next((row for row in self.front.rows if row.name == self.choice.checkpoint), None)
 
     def row(self, name: str | None) -> Point:
-        """A checkpoint, or the one that stands for `erm` or `paper`. With no name, the choice."""
+        """A checkpoint, or the one that stands for a role, such as `erm`. With no name, the choice."""
         if name is None:
             if self.chosen is None:
                 raise UserError(f"{self.run.location}: {self.choice.reason} Name one with --checkpoint.")
             return self.chosen
-        if name in ("erm", "paper"):
-            if (reference := self.front.reference(name)) is None:
+        if name in _ROLES:
+            if (reference := self.front.reference(_ROLES[name])) is None:
                 raise UserError(f"{self.run.location} has no trial with the role {name}.")
             return reference
         found = self.run.checkpoint(name)
@@ -73,7 +112,7 @@ class Results:
         rows = {
             "ERM": self.front.reference("erm"),
             "The paper's settings": self.front.reference("paper", own_merit=True),
-            "The linear head": self.front.reference("head"),
+            "The corrected probe": self.front.reference("head"),
             "Chosen": self.chosen,
         }
         return {title: row for title, row in rows.items() if row}
@@ -113,9 +152,10 @@ class Results:
     def calibrations(self) -> dict[str, dict[str, Calibration]]:
         """By group, of the compared checkpoints whose predictions have probabilities."""
         found = {}
+        dev = Evidence.of_dev(self.run)
         for title, row in self.compared.items():
             if (probabilities := probabilities_in(self.run.dev_predictions(row.name))).size:
-                found[title] = group_calibrations(self.dev.outcomes(row.name), probabilities)
+                found[title] = group_calibrations(dev.outcomes(row.name), probabilities)
         return {title: own for title, own in found.items() if own}
 
 
@@ -136,5 +176,5 @@ def missing_refits(run: RunFolder) -> dict[int, int]:
         return {}
     results, refit = Results(run), FoldRun(run, REFIT)
     rows = (results.front.baseline(results.chosen), results.chosen)
-    wanted = sorted((row.trial, row.evaluation) for row in rows if row and not row.is_head)
+    wanted = sorted((row.trial, row.evaluation) for row in rows if row and not row.is_probe)
     return {trial: evaluation for trial, evaluation in wanted if len(refit.checkpoints_of(trial)) < evaluation}

@@ -7,7 +7,7 @@ import pyarrow as pa
 from raysearch.corpus.utterances import Utterance, in_split, judging
 from raysearch.errors import UserError
 from raysearch.results.evidence import Evidence
-from raysearch.results.front import Front
+from raysearch.results.front import Front, Point
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 
@@ -33,6 +33,14 @@ def twin_rows(first: RunFolder, second: RunFolder, split: str) -> list[int]:
     return [twin for _, twin in sorted((row, twin) for (_, row), (_, twin) in zip(ours, theirs, strict=True))]
 
 
+def _rows_of(run: RunFolder) -> list[Point]:
+    """Of probes that were judged by all folds, only their front and their references. Dev alone would pick by luck."""
+    probes = Front.of_probes(run)
+    best = [*probes.members, *filter(None, map(probes.reference, ("plain_head", "head")))]
+    apart = {row.name: row for row in best if row.judged_on == "folds"}
+    return [*apart.values(), *Front.of_trials(run).rows]
+
+
 def joint_front(named: Sequence[tuple[str, RunFolder]], view: View, min_wf1: float | None) -> tuple[Front, Evidence]:
     """A checkpoint is called `RUN:CHECKPOINT`. The default view is the first run's. ERM is the best of all."""
     runs, first = dict(named), named[0][1]
@@ -43,7 +51,10 @@ def joint_front(named: Sequence[tuple[str, RunFolder]], view: View, min_wf1: flo
         return runs[name].dev_predictions(own, ["prediction"]).take(twins[name])
 
     dev = Evidence.of_dev(first, predictions, view)
-    rows = [row.model_copy(update={"source": name}) for name, run in runs.items() for row in Front.of_run(run).rows]
-    wanted = (dev.measure, dev.score, dev.class_mix)
-    rows = [row if (row.measure, row.scored_by, row.class_mix) == wanted else dev.measured(row) for row in rows]
+    rows = [row.model_copy(update={"source": name}) for name, run in runs.items() for row in _rows_of(run)]
+    wanted = (dev.measure, dev.score, dev.class_mix, "dev")
+    rows = [
+        row if (row.measure, row.scored_by, row.class_mix, row.judged_on) == wanted else dev.measured(row)
+        for row in rows
+    ]
     return Front.of_rows(rows, first.info, min_wf1, dev.view), dev

@@ -20,6 +20,7 @@ class Status(FrontSummary):
     state: str
     trials: int
     done: int
+    probes: int  # that have been fitted
     unfinished: list[int]
     failed: list[Ending]
     earlier_failures: list[Ending]  # of trials that a resume has tried again
@@ -45,7 +46,7 @@ def _epochs(front: Front, planned: dict[int, int], ends: dict[int, TrialEnd]) ->
 
 
 def run_status(run: RunFolder) -> Status:
-    spec, front, ends, trials = run.info.spec, Front.of_run(run), run.trial_ends(), run.trials()
+    spec, front, ends, trials = run.info.spec, Front.of_trials(run), run.trial_ends(), run.trials()
     budget = max(run.plan.budget, len(trials))
     unfinished = [trial for trial in trials if trial.number not in ends]
     live = is_live(run.store)
@@ -53,7 +54,7 @@ def run_status(run: RunFolder) -> Status:
     epochs, seconds_left = _epochs(front, planned, ends), None
     if live and front.by_trial() and unfinished:
         reached = {number: rows[-1].epoch for number, rows in front.by_trial().items()}
-        per_epoch = sum(row.seconds for row in front.rows if not row.is_head) / sum(epochs.values())
+        per_epoch = sum(row.seconds for row in front.rows if not row.is_probe) / sum(epochs.values())
         to_come = (budget - len(trials)) * spec.train.epochs + sum(
             planned[trial.number] - reached.get(trial.number, 0) for trial in unfinished
         )
@@ -66,14 +67,15 @@ def run_status(run: RunFolder) -> Status:
     endings = [Ending(trial=number, reason=end.reason, cause=end.cause) for number, end in ends.items()]
     return Status(
         run=run.location,
-        state="running" if live else "finished" if len(ends) >= budget else unended,
+        state="running" if live else "finished" if len(ends) >= budget and not run.lacks_probes() else unended,
         trials=budget,
         done=len(ends),
+        probes=len(run.probes.records()),
         unfinished=[trial.number for trial in unfinished],
         failed=[ending for ending in endings if ending.cause],
         earlier_failures=[Ending(trial=n, reason=end.reason, cause=end.cause) for n, end in run.earlier_failures()],
         stopped=[ending for ending in endings if ending.reason in get_args(EarlyStop)],
         epochs=epochs,
         seconds_left=seconds_left,
-        **dict(front.summary()),
+        **dict(Front.of_run(run).summary()),
     )

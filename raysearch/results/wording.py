@@ -17,8 +17,8 @@ from raysearch.results.front import Front, Point
 ROLES = {
     "erm": "ERM",
     "paper": "the paper's settings",
-    "head": "linear head, corrected",
-    "plain_head": "linear head, plain",
+    "head": "probe, corrected",
+    "plain_head": "probe, ERM",
 }
 FIGURE_NAMES = {
     "wf1": "W-F1",
@@ -38,7 +38,7 @@ class _GapNames(dict[str, str]):
 
 GAP_NAMES = _GapNames()
 MIX_TEXTS = {"observed": "", "equal": ", at an equal class mix"}
-BY_OTHER_SPEAKERS = "This split alone cannot tell who is behind, so that is taken from the run's other speakers."
+JUDGED_TEXTS = {"dev": "on dev", "folds": "out of fold"}
 NEEDS_TRUST = (
     "The gap is measured by code that this run names, which was not imported. So the gaps are as they were recorded, "
     "with no intervals and no noise floor. If you trust that code, add --trust-code."
@@ -46,6 +46,10 @@ NEEDS_TRUST = (
 FOLDS = (
     "Dev figures are from cross-validation: each utterance outside the test split was labelled by a model that had "
     "not been trained on its fold. What is tested and exported is the same setting, refitted on all folds."
+)
+REFIT = (
+    "Its figures outside the test split are its setting's: each clip was labelled by a model that had not been fitted "
+    "on its fold. What is tested and exported was refitted on train and dev, so it has seen both."
 )
 SIDES = (
     "Intervals are two-sided, and a claim's bounds are one-sided; both are approximate, at 95%. A claim can fail on "
@@ -74,7 +78,7 @@ def versus_head_text(versus: Mapping[str, Difference], row: Point) -> str:
     gap = (
         f" and the {GAP_NAMES[row.measure]} by {change(versus['gap'])}" if "gap" in versus and not row.each_gap else ""
     )
-    return f"From the corrected linear head, {SCORES[row.scored_by]} differs by {change(versus['score'])}{gap}"
+    return f"From the corrected probe, {SCORES[row.scored_by]} differs by {change(versus['score'])}{gap}"
 
 
 def noise_text(p_value: float, bounds: list[float] | None) -> str:
@@ -97,14 +101,16 @@ def left_out_of_gaps(too_small: Sequence[str], unweighed: Sequence[str], class_m
 
 
 def first_answer_text(front: Front, chosen: str, location: str) -> str:
-    heads = [row for row in front.rows if row.is_head]
+    references = {"ERM": front.reference("plain_head"), "the corrected probe": front.reference("head")}
     figures = "; ".join(
-        f"{row.name} has {SCORES[front.scored_by]} {row.score:.1f} and {GAP_NAMES[front.measure]} {figure(row.gap)}"
-        for row in heads
+        f"{title} has {SCORES[front.scored_by]} {row.score:.1f} and {GAP_NAMES[front.measure]} {figure(row.gap)}"
+        for title, row in references.items()
+        if row
     )
-    command = f"raysearch export {shlex.quote(location)}" + " --checkpoint head" * (not chosen)
+    command = f"raysearch export {shlex.quote(location)}" + ("" if chosen else " --checkpoint head")
     offer = f"`{command} --out FOLDER` exports {chosen or 'head'} now"
-    return f"First answer, from the linear heads, on dev{MIX_TEXTS[front.class_mix]}: {figures}. {offer}."
+    judged = JUDGED_TEXTS[front.judged_on] + MIX_TEXTS[front.class_mix]
+    return f"First answer, from linear probes, {judged}: {figures}. {offer}."
 
 
 def confirmable_text(limit: float | None, gap_name: str, lacks: Sequence[Lack] = ()) -> str:
@@ -122,8 +128,7 @@ def confirmable_text(limit: float | None, gap_name: str, lacks: Sequence[Lack] =
 
 
 def behind_text(harm: Harm) -> str:
-    why = f" {BY_OTHER_SPEAKERS}" * harm.behind_elsewhere
-    return f"At an equal class mix, the group behind is {harm.behind}.{why}"
+    return f"At an equal class mix, the group behind is {harm.behind}."
 
 
 def harm_text(harm: Harm) -> str:
@@ -150,11 +155,9 @@ def setting(value: Any) -> str:
 
 def settings_text(row: Point) -> str:
     """What sets a checkpoint's trial apart."""
-    if row.is_head:
-        return ROLES[str(row.role)]
     if row.role:
-        tuned = training_of(row.settings).items()
-        return ", ".join([ROLES[row.role], *(f"{key.partition('.')[2]} {setting(value)}" for key, value in tuned)])
+        title = "probe, the paper's settings" if row.is_probe and row.role == "paper" else ROLES[row.role]
+        return ", ".join([title, *_named(training_of(row.settings))])
     if row.in_trunk:
         return "the trunk, with no penalty"
     is_erm = row.plain and ERM.items() <= row.settings.items()
@@ -163,7 +166,13 @@ def settings_text(row: Point) -> str:
     name = "ERM" if is_erm else row.mode
     if not is_erm and ERM.items() <= row.settings.items():
         name, own = "no penalty", {key: value for key, value in own.items() if key not in ERM}
-    return ", ".join([name, *(f"{key.partition('.')[2]} {setting(value)}" for key, value in own.items())])
+    return ", ".join([f"probe, {name}" if row.is_probe else name, *_named(own)])
+
+
+def _named(settings: Mapping[str, Any]) -> list[str]:
+    """Each without its section. That a row is a probe is said once, before these."""
+    shown = {key: value for key, value in settings.items() if (key, value) != ("model.backbone", "probe")}
+    return [f"{key.partition('.')[2].removeprefix('probe.')} {setting(value)}" for key, value in shown.items()]
 
 
 def savings(epochs: Mapping[str, float], stopped: int) -> str:

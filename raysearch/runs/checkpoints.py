@@ -9,18 +9,18 @@ from pathlib import Path
 import pyarrow as pa
 
 from raysearch.errors import UserError, suggest
-from raysearch.runs.heads import HEADS, WEIGHTS, is_head
-from raysearch.runs.records import Checkpoint, checkpoint_name, read_record
+from raysearch.runs.probes import ProbeFolder
+from raysearch.runs.records import Checkpoint, checkpoint_name, names_a_probe, read_record
 from raysearch.runs.seals import sealed_parquet, sealed_tensors
 from raysearch.runs.store import Store, checksums_of
 
 _STATE = "state.safetensors"
 _FOLD_PREDICTIONS = "fold-predictions.parquet"
-_OUT_OF_FOLD = "out-of-fold.parquet"
 _CHECKSUMS = "checksums.json"
 ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
-ADAPTER_FILES = {ADAPTER_CONFIG, _ADAPTER_WEIGHTS, WEIGHTS}  # any other beside them is a stray one
+SPEECH_WEIGHTS = "speech.safetensors"  # where every checkpoint keeps what is no adapter
+ADAPTER_FILES = {ADAPTER_CONFIG, _ADAPTER_WEIGHTS, SPEECH_WEIGHTS}  # any other beside them is a stray one
 
 
 def _progress(trial: int) -> str:
@@ -29,13 +29,14 @@ def _progress(trial: int) -> str:
 
 def required_files(checkpoint: str) -> list[str]:
     """Of its adapter. The last holds its weights."""
-    return [WEIGHTS] if is_head(checkpoint) else [ADAPTER_CONFIG, _ADAPTER_WEIGHTS]
+    return [SPEECH_WEIGHTS] if names_a_probe(checkpoint) else [ADAPTER_CONFIG, _ADAPTER_WEIGHTS]
 
 
 class CheckpointFolder:
     def __init__(self, location: str | Path) -> None:
         self.store = Store(location)
         self.location = self.store.location
+        self.probes = ProbeFolder(self.store)
         self._checkpoints: dict[str, Checkpoint] = {}  # a record never changes, so it is read once
 
     def add_checkpoint(
@@ -61,6 +62,13 @@ class CheckpointFolder:
         self._record(checkpoint)
         if is_starting_point and not self.starting_point(str(checkpoint.stretch)):
             self.store.write_json(f"shared/{checkpoint.stretch}.json", checkpoint.name)
+
+    def add_probe_weights(self, checkpoint: str, adapter: Mapping[str, bytes]) -> None:
+        """Its record and its answers are in its batch. The weights are written last."""
+        folder = f"checkpoints/{checkpoint}"
+        self.store.write(f"{folder}/predictions.parquet", sealed_parquet(self.dev_predictions(checkpoint)))
+        self.store.write(f"{folder}/{_CHECKSUMS}", json.dumps(checksums_of(adapter)).encode())
+        self.store.write(f"{folder}/adapter/{SPEECH_WEIGHTS}", adapter[SPEECH_WEIGHTS])
 
     def add_shared_checkpoint(self, checkpoint: Checkpoint) -> None:
         """The state stays with the checkpoint that it is shared from."""
@@ -91,6 +99,8 @@ class CheckpointFolder:
         self.store.delete(f"shared/{checkpoint.stretch}.json")
 
     def _find(self, name: str) -> Checkpoint | None:
+        if names_a_probe(name):
+            return self.probes.find(name)
         if name not in self._checkpoints and (
             found := read_record(self.store, Checkpoint, f"checkpoints/{name}/record.json")
         ):
@@ -100,30 +110,19 @@ class CheckpointFolder:
     def checkpoint(self, name: str) -> Checkpoint:
         found = self._find(name) if "/" not in name else None
         if found is None:
-            known = [checkpoint.name for checkpoint in (*self.heads(), *self.checkpoints())]
+            known = [checkpoint.name for checkpoint in (*self.checkpoints(), *self.probes.checkpoints())]
             raise UserError(f"{self.location} has no checkpoint {name!r}. {suggest(name, known)}")
         return found
 
     def checkpoints(self) -> list[Checkpoint]:
-        """Those of the trials."""
-        found = (own for own in map(self._find, self.store.names("checkpoints")) if own and own.trial not in HEADS)
+        """Those of the fine-tuned trials."""
+        names = (name for name in self.store.names("checkpoints") if not names_a_probe(name))
+        found = filter(None, map(self._find, names))
         return sorted(found, key=lambda checkpoint: (checkpoint.trial, checkpoint.evaluation))
 
-    def heads(self) -> list[Checkpoint]:
-        return [found for head in HEADS.values() if (found := self._find(head.name))]
-
-    def has_out_of_fold(self) -> bool:
-        return self.store.exists(_OUT_OF_FOLD)
-
-    def out_of_fold(self) -> pa.Table:
-        """Each head's answers to the training split."""
-        return self.store.read_table(_OUT_OF_FOLD)
-
-    def write_out_of_fold(self, answers: pa.Table) -> None:
-        self.store.write_table(_OUT_OF_FOLD, answers)
-
     def checkpoints_of(self, trial: int) -> list[Checkpoint]:
-        found = (self._find(checkpoint_name(trial, n)) for n in ([1] if trial in HEADS else itertools.count(1)))
+        """Of a fine-tuned trial."""
+        found = (self._find(checkpoint_name(trial, evaluation)) for evaluation in itertools.count(1))
         return list(filter(None, itertools.takewhile(bool, found)))
 
     def address_of(self, checkpoint: str) -> str:

@@ -27,7 +27,7 @@ _OF_THE_RUN_ALONE: dict[str, Any] = {
     "data.swap_words": {},
     "space": {},
     "search.include": [],
-    "search.warm_start": [],
+    "probes.space": {},
     "search.callbacks": {},
     "resources.deepspeed": {},
 }
@@ -44,6 +44,7 @@ class ExportInfo(Record):
     dev: dict[str, Any]  # as `raysearch metrics --intervals` gives them
     versions: dict[str, str]
     models: list[Pin] = []  # the base models that it was trained on
+    trained_on_dev: bool = False  # it was refitted on train and dev, and `dev` has its setting's figures out of fold
     merged: bool = False  # the folder is a whole model, and the adapter lies in a folder of its own
     checksums: dict[str, int] = {}  # CRC-32 of each file of weights
 

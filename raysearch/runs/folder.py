@@ -5,6 +5,7 @@ import functools
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,24 +14,27 @@ import pyarrow as pa
 from raysearch import user_code
 from raysearch.config.named_code import needing_trust
 from raysearch.config.plan import Plan
+from raysearch.config.probe_plan import ProbePlan
+from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.corpus.check import CheckedCorpus, DataSummary
 from raysearch.corpus.even_shares import has_even_shares
 from raysearch.corpus.kept_tables import keep_tables
+from raysearch.corpus.predictions import answers_table, predicted_labels
 from raysearch.corpus.tables.writing import arrow_column
-from raysearch.corpus.utterances import Utterance, from_arrow, to_arrow
+from raysearch.corpus.utterances import Utterance, from_arrow, judging, to_arrow
 from raysearch.errors import UserError, some
-from raysearch.runs import upgrade
+from raysearch.runs import upgrade, upgrade_heads
 from raysearch.runs.audits import AuditFolder
 from raysearch.runs.cached_audio import restored_places
 from raysearch.runs.checkpoints import CheckpointFolder
 from raysearch.runs.columns import as_kept
 from raysearch.runs.derived import DerivedFiles
-from raysearch.runs.heads import HEADS
 from raysearch.runs.held_out import HeldOut
 from raysearch.runs.moved_audio import places_under
 from raysearch.runs.pins import pinned
 from raysearch.runs.records import (
+    FIRST_PROBE,
     Checkpoint,
     Choice,
     Clock,
@@ -39,6 +43,7 @@ from raysearch.runs.records import (
     Trial,
     TrialEnd,
     checkpoint_name,
+    names_a_probe,
     read_record,
 )
 from raysearch.runs.store import Store, file_name
@@ -55,6 +60,7 @@ class RunFolder(CheckpointFolder):
         self.derived = DerivedFiles(self.store)
         self._trials: dict[int, Trial] = {}  # a trial's settings never change, nor does any end but a failure
         self._ends: dict[int, TrialEnd] = {}
+        self._effective: dict[int, Settings] = {}
 
     @classmethod
     def open(cls, location: str | Path, trust_code: bool = False) -> "RunFolder":
@@ -128,7 +134,8 @@ class RunFolder(CheckpointFolder):
         self.store.write_json("run.json", upgrade.without_callbacks(info.model_dump()))
         self.store.delete(_BEGUN)
         self.__dict__["info"] = info
-        self.__dict__.pop("plan", None)
+        for derived in ("_plan_alone", "_plan_after_probes", "probe_plan"):
+            self.__dict__.pop(derived, None)
 
     @functools.cached_property
     def info(self) -> RunInfo:
@@ -149,10 +156,21 @@ class RunFolder(CheckpointFolder):
             raise self.store.damaged("utterances.parquet", error) from None
         return upgrade.utterances(stored, self.info.reader)
 
-    @functools.cached_property
+    @property
     def plan(self) -> Plan:
+        """Of the fine-tuned trials. It gains the best probes' settings once those are known."""
+        is_known = self.probe_plan.is_searched and self.probes.second_stage()
+        return self._plan_after_probes if is_known else self._plan_alone
+
+    @functools.cached_property
+    def _plan_alone(self) -> Plan:
         spec, kind = self.info.spec, self.info.kind
         return Plan(spec, kind, kind == "search" and has_even_shares(self.utterances, spec.data))
+
+    @functools.cached_property
+    def _plan_after_probes(self) -> Plan:
+        second_stage = self.probes.second_stage()
+        return replace(self._plan_alone, from_probes=second_stage.settings if second_stage else ())
 
     def move_audio(self, places: Mapping[str, str]) -> None:
         """By utterance. A clip's digest still has to match when it is read."""
@@ -179,6 +197,56 @@ class RunFolder(CheckpointFolder):
             raise self.store.damaged("data.json")
         return summary
 
+    # Probes
+
+    @functools.cached_property
+    def probe_plan(self) -> ProbePlan:
+        return ProbePlan(self.info.spec, self.info.kind)
+
+    @property
+    def probe_spec(self) -> Spec:
+        """What all of the run's probes share, with the run's own weights."""
+        return pinned(self.info.spec.as_probe(), self.info.models)
+
+    def lacks_probes(self) -> bool:
+        """Also where `probes.trials` has been raised, and the space may hold more."""
+        if not self.probe_plan.listed:
+            return False
+        fitted = len(self.probes.records())
+        second_stage = self.probes.second_stage()
+        if second_stage is None:
+            return True
+        return self.probe_plan.is_searched and not second_stage.is_exhausted and fitted < self.probe_plan.budget
+
+    @property
+    def tuning(self) -> Settings:
+        """Of the frozen probe that the fine-tuned trials start from, if they do."""
+        second_stage = self.probes.second_stage() if self.info.spec.model.starts_from_head else None
+        return second_stage.tuning if second_stage else {}
+
+    def probes_answer_more_than_dev(self) -> bool:
+        if self.has_folds or not (probes := self.probes.checkpoints()):
+            return False
+        return probes[0].stored_name is None or upgrade_heads.has_answers_to_train(self.store)
+
+    def predictions_out_of_fold(self, probe: str) -> pa.Table:
+        """Its answers to the `cross_validated` utterances."""
+        scores = self.probes.scores(probe, len(self.info.labels))
+        if scores is None:
+            return upgrade_heads.answers_out_of_fold(self.store, probe)
+        return pa.table({"prediction": predicted_labels(self.info.labels, scores)})
+
+    def dev_predictions(self, checkpoint: str, columns: list[str] | None = None) -> pa.Table:
+        """A probe's are from the model that was not fitted on them."""
+        scores = self.probes.scores(checkpoint, len(self.info.labels)) if names_a_probe(checkpoint) else None
+        if scores is None:
+            return super().dev_predictions(checkpoint, columns)
+        dev = judging(self.utterances)
+        if columns == ["prediction"]:
+            return pa.table({"prediction": predicted_labels(self.info.labels, scores[: len(dev)])})
+        table = answers_table(dev, self.info.labels, scores[: len(dev)])
+        return table.select(columns or table.column_names)
+
     # Trials
 
     def add_trial(self, trial: Trial) -> None:
@@ -186,10 +254,11 @@ class RunFolder(CheckpointFolder):
         self._trials[trial.number] = trial
 
     def trial(self, number: int) -> Trial:
-        if head := HEADS.get(number):
-            return Trial(number=number, settings=head.settings, resources=self.info.spec.resources, role=head.role)
+        if number >= FIRST_PROBE and (probe := self.probes.record(number)):
+            return probe.trial
         trial = self._trials.get(number) or read_record(self.store, Trial, f"trials/t{number:03d}.json")
-        if trial is None and (self.checkpoints_of(number) or number < max(self._trial_numbers(".json"), default=0)):
+        is_past = number < max(self._trial_numbers(".json"), default=0)
+        if trial is None and number < FIRST_PROBE and (is_past or self.checkpoints_of(number)):
             raise self.store.damaged(f"trials/t{number:03d}.json")
         if trial is None:
             raise UserError(f"{self.location} has no trial {number}; it has {len(self.trials())}, counted from 0.")
@@ -203,7 +272,11 @@ class RunFolder(CheckpointFolder):
         return [self.trial(number) for number in self._trial_numbers(".json")]
 
     def spec_of(self, trial: Trial) -> Spec:
-        spec = self.info.spec.with_settings(trial.settings).model_copy(update={"resources": trial.resources})
+        if trial.number >= FIRST_PROBE:
+            return self.probe_spec.with_settings(trial.settings)
+        spec = self.info.spec.with_settings(self.tuning | trial.settings).model_copy(
+            update={"resources": trial.resources}
+        )
         return pinned(spec, self.info.models)
 
     def end_trial(self, number: int, end: TrialEnd) -> None:
@@ -312,10 +385,13 @@ class RunFolder(CheckpointFolder):
 
     def checkpoint_rows(self) -> list[dict[str, Any]]:
         """Each record, with the settings that differ between trials."""
-        trials = self.trials()
+        trials = [*self.trials(), *(probe.trial for probe in self.probes.records() if self.probe_plan.is_searched)]
         keys = [key for key in self.info.spec.values() if any(key in trial.settings for trial in trials)]
-        values = {trial.number: self.spec_of(trial).effective() for trial in trials}
-        return [own.as_json() | {key: values[own.trial].get(key) for key in keys} for own in self.checkpoints()]
+        for trial in trials:
+            if trial.number not in self._effective:
+                self._effective[trial.number] = self.spec_of(trial).effective()
+        checkpoints = [*self.checkpoints(), *(self.probes.checkpoints() if self.probe_plan.is_searched else [])]
+        return [row.as_json() | {key: self._effective[row.trial].get(key) for key in keys} for row in checkpoints]
 
     def write_index(self) -> None:
         """`checkpoints.parquet`, for other tools. Nothing here reads it: the records are the truth."""

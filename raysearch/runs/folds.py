@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from raysearch.config.plan import Plan
+from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.corpus.folds import REFIT, fold_numbers, splits_for_fold
-from raysearch.corpus.utterances import Utterance, cells_of, judging
+from raysearch.corpus.utterances import Utterance, judging
 from raysearch.runs import upgrade
-from raysearch.runs.figures import recorded_figures
+from raysearch.runs.figures import Judge
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, RunInfo, Trial
 
@@ -39,9 +40,13 @@ class FoldRun(RunFolder):
         upgrade.require_trainable(self._whole.info.mixed_groups)
         return splits_for_fold(self._whole.utterances, self.fold, self.info.spec.data)
 
-    @functools.cached_property
+    @property
     def plan(self) -> Plan:
         return replace(self._whole.plan, spec=self.info.spec)
+
+    @property
+    def tuning(self) -> Settings:
+        return self._whole.tuning
 
     def trial(self, number: int) -> Trial:
         return self._whole.trial(number)
@@ -65,9 +70,8 @@ def pooled(run: RunFolder, folds: Sequence[FoldRun], name: str) -> tuple[Checkpo
     table = pa.concat_tables((fold.fold_predictions(name) for fold in folds), promote_options="default")
     places = {own: place for place, own in enumerate(table["id"].to_pylist())}
     table, parts = table.take([places[u.id] for u in utterances]), [fold.checkpoint(name) for fold in folds]
-    labels, predictions = (table[column].to_pylist() for column in ("label", "prediction"))
     losses = table["loss"].to_numpy().astype(np.float64)
-    changes = recorded_figures(cells_of(utterances, spec.data), labels, predictions, losses, spec.search)
+    changes = Judge(utterances, run.info.labels, spec).figures_of_answers(table["prediction"].to_pylist(), losses)
     changes |= {key: statistics.fmean(getattr(part, key) for part in parts) for key in ("lambda_", "train_loss")}
     changes |= {key: sum(getattr(part, key) for part in parts) for key in ("seconds", "dev_seconds")}
     changes |= {

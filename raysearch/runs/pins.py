@@ -51,6 +51,8 @@ def after_a_move(before: Spec, now: Spec) -> Spec:
     for key in NAME_KEYS:
         old, new = getattr(before.model, key), getattr(now.model, key)
         if new and new != old:
-            known = (pin for pin in pins if (pin.name == old if old else pin.default_of == before.model.backbone))
+            known = (
+                pin for pin in pins if (pin.name == old if old else pin.default_of == before.model.encoder_backbone)
+            )
             moved += [Pin(name=new, weights=pin.weights, moved=True) for pin in known]
     return pinned(now, [*moved, *pins])

@@ -5,20 +5,23 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError, computed_field
 
-from raysearch.config.sections import Resources
+from raysearch.config.sections import MAX_TRIALS, Resources
 from raysearch.config.settings import Role, role_of
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.objectives.base import Evaluation
 from raysearch.runs import upgrade
-from raysearch.runs.heads import HEADS
 from raysearch.runs.pins import Pin
 from raysearch.runs.store import Store
 from raysearch.schema import Record
 
 Stop = Literal["epochs", "patience"]
 EarlyStop = Literal["dominated", "collapsed"]
+JudgedOn = Literal["dev", "folds"]
+# Why a rule chose a checkpoint: as the knee, within limits, or by one of the steps of `no_cost`.
+Why = Literal["knee", "limits", "within_noise", "erm_is_best", "simplest", "no_cost", "beyond_noise"]
+FIRST_PROBE = MAX_TRIALS  # the number of a run's first probe. Fine-tuned trials are numbered from 0
 _OTHER_SEED = ("seeds", "train.seed")
 
 
@@ -65,6 +68,8 @@ class Checkpoint(Evaluation):
 
     # The trial's own, or their running average. A refit's figures are those of its setting's folds.
     weights: Literal["trained", "average", "refit"] = "trained"
+    judged_on: JudgedOn = "dev"  # the clips of its figures. A searched probe's are of every fold, dev included
+    stored_name: str | None = None  # if it was stored under a name that does not follow from its number
     seconds: float  # since the last checkpoint
     dev_seconds: float  # the part of that which went on evaluation
     stop: Stop | None = None  # why the trial ends here, if it does
@@ -76,7 +81,11 @@ class Checkpoint(Evaluation):
     @computed_field(alias="checkpoint")  # type: ignore[prop-decorator]
     @property
     def name(self) -> str:
-        return checkpoint_name(self.trial, self.evaluation)
+        return self.stored_name or checkpoint_name(self.trial, self.evaluation)
+
+    @property
+    def is_probe(self) -> bool:
+        return self.trial >= FIRST_PROBE
 
 
 class Clock(Record):
@@ -86,6 +95,7 @@ class Clock(Record):
 class Choice(Record):
     checkpoint: str
     reason: str
+    why: Why | None = None  # if a rule made it
     rule: dict[str, Any] | None = None  # by which it was chosen, or the claim that was confirmed
     # By the spec's `search.select`, by limits, by hand, or as the checkpoint that a claim was confirmed for.
     how: Literal["default", "rule", "named", "confirmed"]
@@ -93,7 +103,11 @@ class Choice(Record):
 
 
 def checkpoint_name(trial: int, evaluation: int) -> str:
-    return HEADS[trial].name if trial in HEADS else f"t{trial:03d}-e{evaluation:02d}"
+    return f"p{trial}" if trial >= FIRST_PROBE else f"t{trial:03d}-e{evaluation:02d}"
+
+
+def names_a_probe(checkpoint: str) -> bool:
+    return not checkpoint.startswith("t")
 
 
 R = TypeVar("R", bound=Record)

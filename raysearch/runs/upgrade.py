@@ -27,7 +27,7 @@ from raysearch.runs.store import Store
 RUN_FORMAT = 3
 # Of manifests and audio. The first knew fewer columns, and drew splits and mixed channels otherwise. The second
 # spelt each table's values by itself, and took no splits from the names of files. The third cut long recordings
-# short, and trained on whole clips, with speech or not.
+# short, trained on whole clips, with speech or not, and drew test splits that could be too small for `confirm`.
 READER = 4
 
 
@@ -35,6 +35,8 @@ def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] |
     """The JSON of that file, as this release would have written it. None if it would have written none."""
     if name == "run.json":
         return _with_window_lengths(store, _run_info(content))
+    if name == "raysearch.json":
+        return _export_info(content)
     if name.endswith("/record.json"):
         is_plain = content.get("lambda") == 0 and content.get("mode") in ("fixed", "adaptive")
         return {"plain": is_plain, "observed": {key: content.get(key) for key in ("wf1", "avg_gap")}} | content
@@ -63,6 +65,15 @@ def _with_window_lengths(store: Store, info: dict[str, Any]) -> dict[str, Any]:
     typical, longest = window_lengths(train_seconds, data.get("max_seconds", MAX_CLIP_SECONDS))
     window = {"typical_seconds": typical, "longest_seconds": longest}
     return info | {"spec": info["spec"] | {"data": data | {"window": window}}}
+
+
+def _export_info(stored: dict[str, Any]) -> dict[str, Any]:
+    """In format 1, a probe was the backbone of its run with `linear_head: alone`."""
+    model = stored["spec"].get("model", {})
+    if model.get("linear_head") != "alone":
+        return stored
+    probe = model | {"backbone": "probe", "linear_head": None, "probe": {"encoder_of": model["backbone"]}}
+    return stored | {"spec": stored["spec"] | {"model": probe}}
 
 
 def keys_without_effect_on_training(reader: int) -> tuple[str, ...]:
@@ -162,13 +173,25 @@ def state_progress(header: dict[str, Any]) -> dict[str, Any]:
 def model_in_a_sharing_key(model: Model) -> dict[str, Any]:
     """Later keys count only where they are set, so that the stretches of a stored run keep their keys."""
     later: Any = {"encoder_layers": True, "window_seconds": True, "load_in_4bit": True, "lora": {"targets"}}
+    later["probe"] = True
     changed = model.model_dump(include=later, exclude_defaults=True) | {"linear_head": model.starts_from_head}
     first = model.model_dump(exclude=later | {"linear_head": True})
     return first | {f"later {key}": value for key, value in changed.items() if value}
 
 
-def as_it_began(spec: Spec, stored: Spec) -> Spec:
-    """A run of format 1 has no heads, and keeps the pinned keys in its `search.include` and the idle in its space."""
+def as_it_began(spec: Spec, stored: Spec, reader: int) -> Spec:
+    """A run of format 1 has no heads, and keeps the pinned keys in its `search.include` and the idle in its space.
+
+    Up to format 2 no probes were searched, and the shipped spec listed the first settings itself.
+    """
+    if spec.probes.space and not stored.probes.space and reader < 4:
+        began_with: dict[str, Any] = {
+            "probes.space": {},
+            "probes.trials": None,
+            "search.include": stored.search.include,
+        }
+        trials = max(spec.search.trials or 0, stored.search.trials or 0) or None
+        spec = spec.with_settings(began_with | {"search.trials": trials})
     if (spec.model.linear_head, stored.model.linear_head) == ("reference", None):
         spec = spec.with_settings({"model.linear_head": None})
     pinned = set().union(*stored.search.include) - set().union(spec.space, *spec.search.include)
@@ -199,7 +222,7 @@ def still_listed(
     stored: Sequence[Utterance], left_out: int, reader: int, listed: Sequence[Utterance], data: Data
 ) -> bool:
     """Whether manifests with another fingerprint list what an earlier reader stored from them."""
-    if reader >= 3:
+    if reader == READER:
         return False
     now = {utterance.id: utterance for utterance in listed}
     given = {u.id: u.split for path in data.manifest for u in read_manifest(path, data)}
@@ -209,13 +232,16 @@ def still_listed(
         new = now.get(old.id)
         if new is None or _facts(old) != _facts(new):
             return False
+        if reader == 3:  # it read as this one does, but drew a smaller test split
+            is_same = old.speaker == new.speaker and old.attributes.items() <= new.attributes.items()
+            return is_same and (old.split == new.split or not given.get(old.id))
         is_stated = any(map(vocabulary.known_split, old.attributes.values()))  # by a column that was not understood
         was_drawn = is_stated or has_folder or (given.get(old.id), old.split) == ("train", "dev")
         is_same_voice = sameness(old.speaker) in ("", sameness(new.speaker))
         return is_same_voice and (was_drawn or given.get(old.id, "") in ("", old.split))
 
     added = len(listed) - len(stored) - left_out  # a folder may have tables that were passed over
-    return (added == 0 or (added > 0 and has_folder)) and all(map(is_kept, stored))
+    return (added == 0 or (added > 0 and has_folder and reader < 3)) and all(map(is_kept, stored))
 
 
 def _facts(utterance: Utterance) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from raysearch.config.sections import MAX_CLIP_SECONDS, ON_ANY_ENCODER
 from raysearch.config.spec import Spec
 from raysearch.extras import require_train_extra
-from raysearch.runs.heads import WEIGHTS
+from raysearch.runs.checkpoints import SPEECH_WEIGHTS
 
 ASSUMED_SECONDS = 3.0  # the typical length in most corpora of emotional speech
 LONGEST_FACTOR = 1.75  # of the typical length
@@ -22,7 +22,7 @@ CLEAR_FIT = 0.8  # the best length's error, as a share of the median length's, b
 
 def with_window_lengths(spec: Spec, adapter: Mapping[str, bytes]) -> Spec:
     """A published speech-LLM was trained on clips of any length up to its limit, so its adapters keep that limit."""
-    if spec.model.backbone not in ON_ANY_ENCODER and spec.model.linear_head != "alone":
+    if spec.model.backbone not in (*ON_ANY_ENCODER, "probe"):
         return spec
     typical = _typical_seconds(_training_mean(adapter)) or ASSUMED_SECONDS
     lengths = {
@@ -36,7 +36,7 @@ def _training_mean(adapter: Mapping[str, bytes]) -> np.ndarray:
     require_train_extra("safetensors")
     import safetensors
 
-    tensors = dict(safetensors.deserialize(adapter[WEIGHTS])) if WEIGHTS in adapter else {}
+    tensors = dict(safetensors.deserialize(adapter[SPEECH_WEIGHTS])) if SPEECH_WEIGHTS in adapter else {}
     mean = tensors.get("linear_head.mean") or tensors.get("projector.mean")
     return np.frombuffer(mean["data"], np.float32) if mean and mean["dtype"] == "F32" else np.zeros(0)
 

@@ -24,6 +24,7 @@ class SpeechModel:
     adapter: dict[str, bytes] | None
     checkpoint: str | None = None
     run: RunFolder | None = None
+    trained_on_dev: bool = False
 
     @property
     def name(self) -> str:
@@ -40,12 +41,13 @@ def open_model(model: SpecSource, checkpoint: str | None, overrides: Overrides, 
         if trust_code:
             info.spec.trust_code()
         spec = after_a_move(pinned(info.spec, info.models), override(info.spec, overrides))
-        found = SpeechModel(spec, info.labels, adapter, info.checkpoint)
+        found = SpeechModel(spec, info.labels, adapter, info.checkpoint, trained_on_dev=info.trained_on_dev)
     elif RunFolder(model).exists():
-        record = Results(run := RunFolder.open(model, trust_code)).row(checkpoint)
+        record = Results.with_checkpoint(run := RunFolder.open(model, trust_code), checkpoint).row(checkpoint)
         trained = run.spec_of(run.trial(record.trial))
         spec = after_a_move(trained, override(trained, overrides))
-        found = SpeechModel(spec, run.info.labels, adapter_of(run, record.name), record.name, run)
+        adapter = adapter_of(run, record.name)
+        found = SpeechModel(spec, run.info.labels, adapter, record.name, run, record.weights == "refit")
     else:
         raise UserError(f"{model} is neither an exported folder, a run folder nor a spec.")
     if not found.run and checkpoint not in (None, found.checkpoint):

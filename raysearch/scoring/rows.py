@@ -16,6 +16,11 @@ from raysearch.progress import OnProgress
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.opening import SpeechModel
 
+_DEV_IS_SEEN = (
+    "This model was refitted on its run's train and dev splits. If this is that dev split, it has learnt these clips, "
+    "which flatters these figures. `raysearch front` has its setting's figures out of fold."
+)
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -129,6 +134,8 @@ def _beside_the_run(scored: Scored, run: RunFolder, asked: str | None, has_split
 
 def record_test_use(model: SpeechModel | None, scored: Scored, command: str) -> None:
     """Of the run's test split, and of clips that are new to the run, on which `confirm --data` might be asked."""
+    if model and model.trained_on_dev and scored.split == "dev":
+        scored.notes.append(_DEV_IS_SEEN)
     if not (model and model.run):
         return
     splits = _splits_in(model.run, scored.utterances)

@@ -26,10 +26,6 @@ def score(
     return examples.windows.joined(engine.total(scores))
 
 
-def predicted_labels(examples: Examples, scores: np.ndarray) -> list[str]:
-    return predictions.predicted_labels(examples.task.labels, scores)
-
-
 def utterance_losses(examples: Examples, scores: np.ndarray) -> np.ndarray:
     return predictions.utterance_losses(examples.utterances, examples.task.labels, scores)
 

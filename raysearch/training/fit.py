@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from raysearch.progress import OnProgress, ignore
-from raysearch.runs.figures import recorded_figures
+from raysearch.runs.figures import Judge
 from raysearch.runs.records import Checkpoint
 from raysearch.training.averaging import WeightAverage
 from raysearch.training.batches import Layout, epoch_batches
-from raysearch.training.evaluation import predicted_labels, score, utterance_losses
+from raysearch.training.evaluation import score
 from raysearch.training.position import Position
 from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
@@ -47,6 +47,7 @@ def fit(
     )
     engine, examples, dev = session.engine, session.train.examples, session.dev
     cells = session.train.cells.take(examples.windows.owners)  # of each window
+    judge = Judge(dev.examples.utterances, examples.task.labels, spec)
     engine.load(state)
     position.go_to(state.progress)
     layout = Layout.of(train.batch_size, spec.resources)
@@ -78,8 +79,6 @@ def fit(
             engine.load(state)
         if not np.isfinite(scores[dev.examples.windows.owners]).all():
             raise Diverged(f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda.")
-        labels = [utterance.label for utterance in dev.examples.utterances]
-        answers = predicted_labels(dev.examples, scores), utterance_losses(dev.examples, scores)
         checkpoint = Checkpoint(
             trial=trial,
             evaluation=len(checkpoints) + 1,
@@ -89,7 +88,7 @@ def fit(
             lambda_=position.objective.lambda_,
             plain=not position.objective.in_force(),
             in_trunk=position.in_trunk,
-            **recorded_figures(dev.cells, labels, *answers, spec.search),
+            **judge.figures(scores),
             train_loss=float(np.mean(position.losses)),
             weights="average" if state.average else "trained",
             seconds=time.monotonic() - started,

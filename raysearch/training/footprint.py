@@ -19,6 +19,7 @@ from raysearch.model.network import Network
 from raysearch.training.batches import Layout
 
 if TYPE_CHECKING:
+    from raysearch.config.probe_plan import ProbePlan
     from raysearch.config.spec import Spec
 
 
@@ -33,6 +34,8 @@ class Footprint:
     memory_per_worker: dict[str, int]  # in bytes, by what holds them
     cache_bytes: int
     checkpoint_bytes: int
+    probe_memory: int = 0  # in the one process that fits the probes
+    probe_scratch_bytes: int = 0  # beside the cache, meanwhile
 
 
 def _count(module: nn.Module) -> int:
@@ -79,10 +82,28 @@ def _cache_bytes(backbone: Backbone, utterances: Sequence[Utterance]) -> int:
     return (tokens + backbone.keeps_spread * len(utterances)) * backbone.feature_width * backbone.dtype.itemsize
 
 
-def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
+def _probe_bytes(backbone: Backbone, clips: Sequence[Utterance], probes: ProbePlan) -> tuple[int, int]:
+    """Of memory, and of the temporary file."""
+    from raysearch.probes.features import memory_for_probes  # the GPU checks do without its imports
+
+    rows = sum(clip.split != "test" for clip in clips)
+    width = backbone.feature_width * (2 if backbone.keeps_spread else 1)
+    selections = {(tuning.get("model.probe.layers"), tuning.get("model.probe.pooling")) for tuning in probes.tunings}
+    folds = len({clip.fold for clip in clips} - {0}) or 5
+    return memory_for_probes(rows, width, len(selections), folds, len(backbone.labels)), 4 * rows * width
+
+
+def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | None = None) -> Footprint:
     """Parameters, and bytes of memory per worker and of disk. The activations are an estimate."""
     clips = Windows.of(utterances).clips
     backbone, resources = backbone_for(spec.model, sorted({own.label for own in utterances})), spec.resources
+    probe_memory, probe_scratch = _probe_bytes(backbone, clips, probes) if probes else (0, 0)
+    if spec.model.backbone == "probe":  # nothing is fine-tuned
+        weights = backbone.feature_width * (2 if backbone.keeps_spread else 1) * len(backbone.labels)
+        memory = {"probes": probe_memory, "total": probe_memory, "offloaded": 0}
+        return Footprint(
+            weights, weights, memory, _cache_bytes(backbone, clips), 4 * weights, probe_memory, probe_scratch
+        )
     with torch.device("meta"):
         network, published = (
             Network(backbone, weights=False),
@@ -102,10 +123,14 @@ def footprint(spec: Spec, utterances: Sequence[Utterance]) -> Footprint:
         "average": 4 * trainable if spec.train.weight_average else 0,
         "activations": size * _activations(spec, network, longest),
     }
+    if backbone.starts_from_head:
+        memory["probes"] = probe_memory
     return Footprint(
         parameters=_count(published),
         trainable_parameters=trainable,
         memory_per_worker=memory | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
         cache_bytes=_cache_bytes(backbone, clips),
         checkpoint_bytes=4 * trainable,
+        probe_memory=probe_memory,
+        probe_scratch_bytes=probe_scratch,
     )

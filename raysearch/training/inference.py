@@ -20,8 +20,8 @@ from raysearch.model.asking import task_for
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import FrozenEncoder
 from raysearch.model.examples import Examples, FreshFeatures, filled_cache
-from raysearch.model.head_network import HeadNetwork
 from raysearch.model.network import Network
+from raysearch.model.probe import Probe, ProbeNetwork
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.batches import Layout
 from raysearch.training.engine import TorchEngine, device_for
@@ -92,7 +92,7 @@ class Scorer:
         return score(self.engine(adapter), examples, Layout.of(self._spec.train.batch_size, self._spec.resources))
 
     def _network(self) -> Any:
-        return (HeadNetwork if self._spec.model.linear_head == "alone" else Network)(self.backbone)
+        return ProbeNetwork(self.backbone) if isinstance(self.backbone, Probe) else Network(self.backbone)
 
     def engine(self, adapter: Mapping[str, bytes] | None) -> TorchEngine:
         """With that adapter's weights in place."""

@@ -62,6 +62,8 @@ class TrialRunner:
     def _fit(self, trial: int, schedule: Schedule, report: Report) -> None:
         session, before = self._session, self._run.checkpoints_of(trial)
         state = self._state(trial, schedule, before)
+        if before and session.backbone.starts_from_head and self._run.has_adapter(before[-1].name):
+            session.keep_frozen_probe(self._run.adapter(before[-1].name))
         saver = Saver(session, self._run, self._sharing, trial, report, background=self._worker is not None)
         with contextlib.closing(saver):
             for snapshot in fit(session, schedule, trial, state, before, saver.before_step, self._on_progress):

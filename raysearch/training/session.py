@@ -2,7 +2,7 @@
 
 import functools
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from raysearch.corpus.utterances import Utterance, cells_of, in_split
 from raysearch.corpus.windows import Windows
 from raysearch.fairness.cells import Cells
 from raysearch.features.cache import Exchange, FeatureCache
+from raysearch.model.adapter import adapter_weights
 from raysearch.model.asking import task_for
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
@@ -24,12 +25,12 @@ from raysearch.model.examples import Examples
 from raysearch.model.network import Network
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.engine import Engine, EngineFactory, device_for
-from raysearch.training.linear_head import HeadFitter
 from raysearch.training.position import Progress
+from raysearch.training.starting_probe import StartingProbes
 from raysearch.training.state import State, Tensors
 
 STATISTICS_CLIPS = 1024
-_SET_ON_A_LIVE_MODEL = {"modality": True, "prompt": True, "max_transcript_tokens": True, "answer_loss": True}
+_SET_ON_A_LIVE_MODEL = dict.fromkeys(("modality", "prompt", "max_transcript_tokens", "answer_loss", "probe"), True)
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Session:
         self._model: Any = None
         self._shape: Any = None
         self._pretrained: Tensors = {}
-        self._fitter: Callable[[], HeadFitter] | None = None
+        self._starting_probes: StartingProbes | None = None
 
     def use(self, utterances: Sequence[Utterance]) -> None:
         """Other splits, from the next `prepare` on."""
@@ -92,13 +93,19 @@ class Session:
         self.engine.network.apply_lora(spec.model.lora)
 
     def _start_from_head(self, spec: Spec) -> None:
-        """The head under the trial's own corrections for skew. Rank 0 fits it, so that all ranks have the same."""
+        """Rank 0 fits the frozen probe, so that all ranks have the same."""
         engine, fitted = self.engine, {}
         if engine.rank == 0:
-            assert self._fitter
-            fitted = self._fitter().head(spec.new_objective().settings).buffers()
+            assert self._starting_probes
+            fitted = self._starting_probes.buffers(spec)
         for name, buffer in engine.network.root.get_submodule("linear_head").named_buffers("linear_head"):
             buffer.copy_(torch.from_numpy(engine.total(fitted.get(name, np.zeros(buffer.shape, np.float32)))))
+
+    def keep_frozen_probe(self, adapter: Mapping[str, bytes]) -> None:
+        """A trial goes on from the very probe that its weights were trained on, wherever that was fitted."""
+        stored = adapter_weights(self.backbone, adapter)
+        for name, buffer in self.engine.network.root.get_submodule("linear_head").named_buffers("linear_head"):
+            buffer.copy_(stored[name])
 
     def first_state(self, spec: Spec) -> State:
         weights = self._pretrained | self.engine.network.random_weights(spec.train.seed)
@@ -122,10 +129,9 @@ class Session:
             for members in (train, dev)
         )
         self.fold = Examples(self.backbone, self._task, fold, cache) if fold else None
-        self._fitter = None
+        self._starting_probes = None
         if self.backbone.starts_from_head:
-            frozen = self._filled(spec, [*train, *dev])
-            self._fitter = functools.cache(functools.partial(HeadFitter, frozen, train, dev, self._labels, spec))
+            self._starting_probes = StartingProbes(train, self._labels, self._filled(spec, train), self._on_progress)
         self._statistics, self._is_split = self._feature_statistics(spec, train), True
 
     def _filled(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:

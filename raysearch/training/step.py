@@ -50,12 +50,15 @@ def train_step(
     shares = examples.windows.shares
     micro_batches = Layout.of(spec.train.batch_size, spec.resources).cut(rows, examples.lengths)
     mine = range(engine.rank, len(micro_batches), engine.world_size)
-    counts = cells.take(rows).sums(shares[rows])
+    labels = len(examples.task.labels)
+    weighed = cells.within_classes(examples.targets, labels) if position.objective.by_class else cells
+    table_shape = (cells.shape[0], labels, -1) if position.objective.by_class else cells.shape
+    counts = weighed.take(rows).sums(shares[rows])
     swapped = set(
         rows[np.random.default_rng([spec.train.seed, position.step, 1]).random(len(rows)) < spec.train.gender_swap]
     )
     skew = position.objective.settings
-    label_counts = cells.label_counts(examples.targets, len(examples.task.labels), shares)
+    label_counts = cells.label_counts(examples.targets, labels, shares)
     offsets, label_weights = skew.logit_offsets(label_counts), skew.label_weights(label_counts)
 
     def losses(index: int) -> Tensor:
@@ -72,7 +75,7 @@ def train_step(
         return (loss * torch.from_numpy(label_weights[(*cell, target)] * shares[run]).to(loss))[: len(part)]
 
     def cell_sums(index: int, loss: Tensor) -> np.ndarray:
-        return cells.take(micro_batches[index]).sums(loss.detach().cpu().numpy())
+        return weighed.take(micro_batches[index]).sums(loss.detach().cpu().numpy())
 
     def agreed(sums: np.ndarray) -> np.ndarray:
         sums = engine.total(sums)
@@ -82,7 +85,7 @@ def train_step(
 
     # The weights depend on the cells' losses over the whole batch. With one micro-batch per rank its forward
     # pass gives them; with more, they cost a first pass without gradients.
-    sums, only = np.zeros(cells.shape), None
+    sums, only = np.zeros(weighed.shape), None
     if position.objective.needs_losses:
         if len(mine) == 1:
             only = losses(mine[0])
@@ -90,14 +93,14 @@ def train_step(
         else:
             with torch.no_grad():
                 sums = agreed(np.sum([cell_sums(index, losses(index)) for index in mine], axis=0))
-    weights = position.objective.weights(sums, counts).ravel()
+    weights = position.objective.weights(sums.reshape(table_shape), counts.reshape(table_shape)).ravel()
     if weights.size != counts.size or not np.isfinite(weights[counts.ravel() > 0]).all():
         raise UserError(f"The weights of {position.objective.mode} must be one finite number for each cell.")
 
-    seen = np.zeros(cells.shape)
+    seen = np.zeros(weighed.shape)
     for index in mine:
         loss = losses(index) if only is None else only
-        weight = torch.from_numpy(weights[cells.take(micro_batches[index]).index]).to(loss)
+        weight = torch.from_numpy(weights[weighed.take(micro_batches[index]).index]).to(loss)
         engine.backward((weight * loss).sum())
         seen += cell_sums(index, loss)
     mean_loss = float(agreed(seen).sum() / counts.sum())

@@ -23,7 +23,7 @@ class Sharing:
 
     def _schedules(self, settings: Iterable[Settings]) -> list[Schedule]:
         size = len(Windows.of(in_split(self._run.utterances, "train")).clips)
-        return [Schedule(self._spec.with_settings(own), size) for own in settings]
+        return [Schedule(self._spec.with_settings(self._run.tuning | own), size) for own in settings]
 
     @functools.cached_property
     def _planned(self) -> list[Schedule]:

@@ -31,9 +31,11 @@ _ON_TEST = " --split test compares on the test split, after which a `confirm` th
 
 class _Side:
     def __init__(self, text: str | Path, split: str, trust_code: bool, on_progress: OnProgress) -> None:
-        named = re.fullmatch(r"(.+):(t\d+-e\d+|erm|paper|head|head-plain)", str(text))
+        named = re.fullmatch(r"(.+):(t\d+-e\d+|p\d+|erm|paper|head|head-plain)", str(text))
         self.run = run = RunFolder.open(named[1] if named else text, trust_code)
-        self.checkpoint, self._trust_code = Results(run).row(named[2] if named else None).name, trust_code
+        name = named[2] if named else None
+        self.checkpoint = Results.with_checkpoint(run, name).row(name).name
+        self._trust_code = trust_code
         self.utterances = require_test_split(run) if split == "test" else utterances_in(run, split)
         if split == "test":
             record_test_copies(run, on_progress)

@@ -20,9 +20,8 @@ from raysearch.results.rule import Rule
 from raysearch.results.seeds import seed_spread
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.heads import is_head
 from raysearch.runs.lease import hold_lease
-from raysearch.runs.records import Choice
+from raysearch.runs.records import Choice, names_a_probe
 from raysearch.scoring.hearing import Hearing
 from raysearch.scoring.held_out import evidence_of_test
 from raysearch.scoring.model_host import model_host
@@ -80,8 +79,8 @@ def confirm(
         # A full disk may have ended an earlier call after its verdict was stored, and before its choice or report.
         if use and verdict.checkpoint and (hearing.is_new or folder.selection_is_older_than(use.time)):
             folder.write_selection(_confirmed(question, verdict, is_named=bool(checkpoint)))
-        if seeds and use and is_head(str(verdict.subject)):
-            say("Note: a linear head has no seed, so --seeds trains nothing.")
+        if seeds and use and names_a_probe(str(verdict.subject)):
+            say("Note: a probe has no seed, so --seeds trains nothing.")
         elif seeds and use:
             host.release()  # the trials' workers may need its GPU
             again = _train_again(question.results, str(verdict.subject), seeds, address, say, on_progress, on_status)
@@ -128,9 +127,9 @@ def _train_again(
     include = [
         settings | {"train.seed": seed}
         for seed in range(first, first + seeds)
-        for settings in (erm.settings if erm and not erm.is_head else references(run.info.spec)["erm"], trial.settings)
+        for settings in (erm.settings if erm and not erm.is_probe else references(run.info.spec)["erm"], trial.settings)
     ]
-    spec = run.info.spec.with_settings({"space": {}, "search.include": include, "search.max_hours": None})
+    spec = run.info.spec.with_settings(run.tuning | {"space": {}, "search.include": include, "search.max_hours": None})
     again = run.seeds_run(trial.number)
     with hold_lease(again.store):
         again.create_like(run, run.info.model_copy(update={"kind": "seeds", "spec": spec, "created": time.time()}))

@@ -34,7 +34,7 @@ def export(
     """By default, of the checkpoint that was last chosen. With `merge`, and for a classifier, it is a whole model."""
     folder, target = RunFolder.open_to_work(run, trust_code, root), Store(out)
     require_free(target)
-    results = Results(folder)
+    results = Results.with_checkpoint(folder, checkpoint)
     record = results.row(checkpoint)
     with model_host(address, on_progress):  # for a refit
         adapter = adapter_of(folder, record.name, on_progress)
@@ -58,7 +58,9 @@ def export(
         answers=task.answers,
         answer_token_ids=task.token_ids,
         dev=without_cells(dev.as_json()) if names_people else dev.as_json(),
-        merged=merge or (not backbone.writes and (not record.is_head or spec.model.backbone in ON_ANY_ENCODER)),
+        merged=merge
+        or (not backbone.writes and (not record.is_probe or spec.model.encoder_backbone in ON_ANY_ENCODER)),
+        trained_on_dev=record.weights == "refit",
         versions=folder.info.versions,
         models=[pin for pin in folder.info.models if pin.name in (source.name for source in sources)],
     ).with_places(stand_in)

@@ -6,6 +6,7 @@ from typing import Any
 from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
 from raysearch.config.plan import Plan
+from raysearch.config.probe_plan import ProbePlan
 from raysearch.corpus.even_shares import has_even_shares
 from raysearch.corpus.folds import fold_numbers
 from raysearch.errors import UserError
@@ -36,7 +37,8 @@ def plan(
 
     loaded, corpus = as_heard(loaded, corpus, lambda model: backbone_for(model).window_seconds, on_progress)
     planned = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data))
-    needs, trials, nodes = footprint(loaded, corpus.utterances), planned.budget, nodes_at(loaded, address)
+    probes = ProbePlan(loaded)
+    needs, trials, nodes = footprint(loaded, corpus.utterances, probes), planned.budget, nodes_at(loaded, address)
     steps, evaluations = steps_and_evaluations(loaded, corpus.utterances)
     search = loaded.search
     notes = [problem.message for problem in corpus.problems] + planned.notes()
@@ -49,6 +51,7 @@ def plan(
     kept += (8 if loaded.train.weight_average else 6) * max(at_once, 1)
     return asdict(needs) | {
         "trials": trials,
+        "probes": probes.budget,
         "trials_at_once": at_once,
         "gpus_per_worker": worker_needs(nodes, loaded.resources)["GPU"],
         **asdict(Layout.of(loaded.train.batch_size, loaded.resources)),

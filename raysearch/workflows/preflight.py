@@ -12,7 +12,7 @@ from raysearch.config.plan import Plan
 from raysearch.corpus.even_shares import has_even_shares
 from raysearch.corpus.utterances import Utterance, in_split
 from raysearch.corpus.windows import clips_of
-from raysearch.errors import TrainingError
+from raysearch.errors import TrainingError, UserError
 from raysearch.extras import SEARCH_MODULES, require_train_extra
 from raysearch.launch.costs import steps_and_evaluations
 from raysearch.launch.finishing import finish_search
@@ -46,6 +46,10 @@ def preflight(
     The projection is an upper bound on training: every trial is taken to run all its epochs with the penalty on.
     """
     loaded = with_its_head(spec_from(spec, overrides))
+    if loaded.model.backbone == "probe":
+        raise UserError(
+            "A search of probes alone fine-tunes nothing, so --preflight has no step to prove. Leave it out."
+        )
     require_train_extra(*SEARCH_MODULES)
     from raysearch.search.runtime.connection import ray_cluster
     from raysearch.search.runtime.output_capture import output_to

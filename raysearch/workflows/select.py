@@ -7,12 +7,10 @@ from typing import Any
 
 from raysearch.errors import UserError
 from raysearch.progress import Say, ignore
-from raysearch.results.choice import as_choice
+from raysearch.results.choice import as_choice, checkpoint_count, select_in_run
 from raysearch.results.evidence import Assessed
-from raysearch.results.front import Front
 from raysearch.results.results import Results
 from raysearch.results.rule import Rule
-from raysearch.results.selection import select as by_rule
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 
@@ -35,10 +33,10 @@ def select(
     """Choose a checkpoint on dev. The run remembers the choice, for `confirm`, `report` and `export`."""
     rule = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, max_group_drop=max_group_drop)
     folder = RunFolder.open(run, trust_code)
-    results = Results(folder, View.of(gap, class_mix, each), with_groups=max_group_drop is not None)
-    for bands in results.dev.view.bands(folder):
+    view = View.of(gap, class_mix, each).with_bands(folder)
+    for bands in view.bands(folder):
         say(bands)
-    found = by_rule(results.front, results.dev, rule, folder.info.spec.search.select)
+    found = select_in_run(folder, view, rule)
     result = dict.fromkeys(
         [
             "checkpoint",
@@ -49,10 +47,11 @@ def select(
     if found.chosen:
         try:
             if save:
-                folder.write_selection(as_choice(found, rule, len(Front.of_run(folder).rows)))
+                folder.write_selection(as_choice(found, rule, checkpoint_count(folder)))
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EROFS):
                 raise
             raise UserError(f"{folder.location} is read-only. With --no-save, the choice is only shown.") from None
+        results = Results.with_checkpoint(folder, found.chosen.name, view, with_groups=max_group_drop is not None)
         result = results.assessed(found.chosen).as_json()
     return result | found.model_dump(exclude={"chosen"})

@@ -34,6 +34,6 @@ def table(
     if kind != "front":
         raise UserError(f"The {kind} table is of one run, and not of a list.")
     several = {str(own): Results.open(own, trust_code) for own in run}
-    if len({(own.run.info.data_fingerprint, own.dev.view) for own in several.values()}) > 1:
+    if len({(own.run.info.data_fingerprint, own.dev.view, own.front.judged_on) for own in several.values()}) > 1:
         say("Warning: these runs have different data or measure different gaps, so their figures do not compare.")
     return tables.comparison_table({name: own.front for name, own in several.items()})

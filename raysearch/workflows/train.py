@@ -7,6 +7,8 @@ from typing import Any
 
 from raysearch.config.loading import Overrides, override
 from raysearch.config.settings import Role, role_of
+from raysearch.config.space import Settings
+from raysearch.config.spec import Spec
 from raysearch.corpus.folds import SCORED
 from raysearch.errors import TrainingError, UserError
 from raysearch.extras import require_train_extra
@@ -16,10 +18,9 @@ from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.status import run_status
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
-from raysearch.runs.heads import HEADS
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.pins import pinned
-from raysearch.runs.records import Checkpoint, Trial, TrialEnd
+from raysearch.runs.records import FIRST_PROBE, Checkpoint, Trial, TrialEnd
 
 
 def train(
@@ -54,9 +55,10 @@ def replay(
     """Train one trial of a run again, with its data, batches, dropout masks and thread count."""
     whole = original = RunFolder.open_to_work(source, trust_code)
     whole.restore_audio()
-    if trial in HEADS:
-        raise UserError("A linear head is fitted and not trained, so there is nothing to replay.")
-    if folds := folds_of(whole):
+    is_probe = trial >= FIRST_PROBE
+    if is_probe and fold is not None:
+        raise UserError("A probe is fitted on all of its folds at once, so its replay takes no --fold.")
+    if folds := [] if is_probe else folds_of(whole):
         if fold is None or not 1 <= fold <= len(folds):
             raise UserError(f"{whole.location} has folds. Say which to repeat, with --fold from 1 to {len(folds)}.")
         original = folds[fold - 1]
@@ -89,10 +91,11 @@ def replay(
         say(f"Run folder: {run.location}")
         torch.set_num_threads(spec.resources.cpus_per_worker)
         try:
-            _fit_here(run, on_progress, on_checkpoint)
+            by_folds = all(probe.judged_on == "folds" for probe in whole.probes.checkpoints()[:1])
+            _fit_here(run, on_progress, on_checkpoint, by_folds)
         finally:
             torch.set_num_threads(threads)
-    pairs = list(zip(original.checkpoints_of(trial), run.checkpoints_of(0), strict=False))
+    pairs = list(zip(_checkpoints_of(original, trial), [*run.checkpoints(), *run.probes.checkpoints()], strict=False))
     differences = [max(abs(a.wf1 - b.wf1), abs((a.avg_gap or 0) - (b.avg_gap or 0))) for a, b in pairs]
     comparison = {
         "trial": trial,
@@ -102,7 +105,36 @@ def replay(
     return _result(run) | {"replay": comparison}
 
 
-def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult) -> None:
+def _checkpoints_of(run: RunFolder, trial: int) -> list[Checkpoint]:
+    return run.checkpoints_of(trial) or [probe for probe in run.probes.checkpoints() if probe.trial == trial]
+
+
+def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult, by_folds: bool = True) -> None:
+    """`by_folds` says how a probe is judged."""
+    if run.info.spec.model.backbone == "probe":
+        _fit_probe(run, by_folds, on_progress, on_checkpoint)
+    else:
+        _fine_tune(run, on_progress, on_checkpoint)
+
+
+def _objective_of(spec: Spec) -> Settings:
+    return {key: value for key, value in spec.effective().items() if key.startswith("objective.")}
+
+
+def _fit_probe(run: RunFolder, by_folds: bool, on_progress: OnProgress, on_checkpoint: OnResult) -> None:
+    from raysearch.probes.runner import probe_runner
+    from raysearch.training.probe_features import features_for_probes
+
+    if run.probes.records():
+        return
+    with probe_runner(run, features_for_probes(run, on_progress), by_folds, on_progress) as runner:
+        runner.fit([_objective_of(run.info.spec)])
+        runner.keep_weights(run.probes.checkpoints())
+    for checkpoint in run.probes.checkpoints():
+        on_checkpoint(checkpoint.as_json())
+
+
+def _fine_tune(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult) -> None:
     from raysearch.training.engine import TorchEngine
     from raysearch.training.runner import TrialRunner
     from raysearch.training.session import Session
@@ -110,9 +142,8 @@ def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult) 
     if run.trials() and not run.unfinished_trials():
         return
     spec = run.info.spec
-    settings = {key: value for key, value in spec.effective().items() if key.startswith("objective.")}
     role: Role | None = "erm" if role_of(spec, {}) == "erm" else None
-    run.add_trial(Trial(number=0, settings=settings, resources=spec.resources, role=role))
+    run.add_trial(Trial(number=0, settings=_objective_of(spec), resources=spec.resources, role=role))
     runner = TrialRunner(Session(run.utterances, run.info.labels, TorchEngine, on_progress), run, on_progress)
 
     def report(checkpoint: Checkpoint) -> bool:
@@ -125,6 +156,10 @@ def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult) 
 
 
 def _result(run: RunFolder) -> dict[str, Any]:
-    if cause := run.trial_ends()[0].cause:
-        raise TrainingError(cause)
-    return run_status(run).as_json() | {"evaluations": [checkpoint.as_json() for checkpoint in run.checkpoints()]}
+    checkpoints = [*run.checkpoints(), *run.probes.checkpoints()]
+    if run.probes.records() and not checkpoints:
+        raise TrainingError("The probe has diverged. Lower lambda, or raise model.probe.decay.")
+    for end in run.trial_ends().values():
+        if end.cause:
+            raise TrainingError(end.cause)
+    return run_status(run).as_json() | {"evaluations": [checkpoint.as_json() for checkpoint in checkpoints]}

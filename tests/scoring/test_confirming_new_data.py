@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, event, example, given, settings
 from hypothesis import strategies as st
+from raysearch.launch.first_answer import heads_meanwhile
 from scipy import signal
 
 from raysearch import workflows
@@ -17,7 +18,6 @@ from raysearch.corpus.check import check_clips
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.features.audio import listen
-from raysearch.launch.first_answer import heads_meanwhile
 from raysearch.launch.run_setup import started_run
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+from raysearch.runs.heads import HEADS
 
 from raysearch.config.sections import Data
 from raysearch.config.settings import ERM, PAPER
@@ -11,7 +12,6 @@ from raysearch.fairness.cells import code
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
 from raysearch.runs.figures import figures_to_record
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.heads import HEADS
 from raysearch.runs.records import Checkpoint, RunInfo, TrialEnd
 from tests.support.sessions import spec_with
 

@@ -7,6 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from raysearch.launch.first_answer import heads_meanwhile
+from raysearch.training.heads import make_heads
+from raysearch.training.linear_head import HeadFitter, clip_features
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
@@ -14,15 +17,12 @@ import raysearch
 from raysearch import workflows
 from raysearch.corpus.utterances import Utterance, in_split, judging
 from raysearch.errors import UserError
-from raysearch.launch.first_answer import heads_meanwhile
 from raysearch.launch.run_setup import started_run
 from raysearch.objectives.skew import SkewSettings
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training import linear_head
 from raysearch.training.engine import TorchEngine
-from raysearch.training.heads import make_heads
-from raysearch.training.linear_head import HeadFitter, clip_features
 from raysearch.training.session import Session
 from tests.support.corpus import read_csv, write_csv
 from tests.support.ranks import on_ranks

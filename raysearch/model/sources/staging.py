@@ -47,7 +47,7 @@ def _pin(source: Source) -> Pin:
 def _pins(model: Model, labels: Sequence[str]) -> list[Pin]:
     named = {getattr(model, key) for key in NAME_KEYS}
     pins = (_pin(source_of(name, pins_of(model))) for name in _staged(model, labels)["names"])
-    return [pin if pin.name in named else pin.model_copy(update={"default_of": model.backbone}) for pin in pins]
+    return [pin if pin.name in named else pin.model_copy(update={"default_of": model.encoder_backbone}) for pin in pins]
 
 
 def _state(model: Model, names: Sequence[str]) -> list[Any]:
@@ -58,7 +58,9 @@ def _state(model: Model, names: Sequence[str]) -> list[Any]:
 def _staged(model: Model, labels: Sequence[str]) -> dict[str, Any]:
     """A model that has passed is remembered: the check imports torch, which a search's driver has no other use for."""
     question = ["staged-2", model.model_dump(), list(labels), __version__, importlib.metadata.version("transformers")]
-    question += [user_code.digest_in_use(model.backbone)] if user_code.is_import_path(model.backbone) else []
+    question += (
+        [user_code.digest_in_use(model.encoder_backbone)] if user_code.is_import_path(model.encoder_backbone) else []
+    )
     with contextlib.suppress(OSError):
         if (passed := recall(question)) and passed["state"] == _state(model, passed["names"]):
             return passed
@@ -69,6 +71,7 @@ def _staged(model: Model, labels: Sequence[str]) -> dict[str, Any]:
     from raysearch.model.network import Network
 
     backbone = backbone_for(model, labels)
+    backbone.check()
     task_for(backbone, labels)
     if model.lora.targets:
         with torch.device("meta"):

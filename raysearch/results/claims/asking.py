@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 
 from raysearch.errors import UserError
+from raysearch.results.choice import select_in_run, standing_choice
 from raysearch.results.claims import testing
 from raysearch.results.claims.claim import Claim, groups_behind
 from raysearch.results.claims.standing import is_erm_unfinished
 from raysearch.results.claims.verdicts import Verdict
 from raysearch.results.evidence import OTHER, Evidence
-from raysearch.results.front import Point, name_of
+from raysearch.results.front import Point, name_of, stage_of
 from raysearch.results.results import Results
 from raysearch.results.rule import Rule, erm_for
 from raysearch.results.selection import select
@@ -27,14 +28,17 @@ class Question:
     @classmethod
     def of(cls, run: RunFolder, limits: Rule, view: View, checkpoint: str | None, is_against_other: bool) -> "Question":
         """With no limits, it is about the run's choice, and has the limits that `select` was given."""
-        choice, rule = Results(run).choice, limits
+        choice, rule = standing_choice(run), limits
         if not limits.has_limits and choice.rule:
             stored = Rule(**choice.rule)
             rule, view = limits if choice.how == "default" else stored, view.over(stored.view)
             rule = replace(rule, worst_language=limits.worst_language or stored.worst_language)
         if not limits.has_limits or is_against_other:
             checkpoint = checkpoint or choice.checkpoint
-        results = Results(run, view, with_groups=rule.max_group_drop is not None)
+        named = checkpoint or choice.checkpoint
+        if not checkpoint and stage_of(run) == "probes":  # the limits may be met in either stage
+            named = name_of(select_in_run(run, view.with_bands(run), rule).chosen) or named
+        results = Results.with_checkpoint(run, named, view, with_groups=rule.max_group_drop is not None)
         row = results.row(checkpoint or None) if checkpoint or is_against_other or not rule.has_limits else None
         return cls(results, rule.as_judged_by(results.dev), row, is_against_other)
 
@@ -60,7 +64,8 @@ class Question:
                 f"{row.name} has collapsed: its dev {rule.score_name} of {row.score:.1f} is below {front.min_wf1:.1f}, "
                 "and a model that tells no emotions apart has no gap either."
             )
-        if not self.is_against_other and (against_erm or rule.needs_erm) and is_erm_unfinished(run):
+        needs_erm = not self.is_against_other and (against_erm or rule.needs_erm)
+        if needs_erm and is_erm_unfinished(run, front.baseline(row)):
             return "ERM has not finished training, so it may yet become better. Let the search go on first."
         if row and against_erm and row.name == claim.baseline:
             choice = results.choice
@@ -76,7 +81,11 @@ class Question:
         standing = [own for own in meeting if own.name == results.choice.checkpoint]
         if standing and against_erm and is_no_cost:  # it was chosen for such a claim
             return standing
-        usable = [own for own in meeting if run.has_adapter(own.name) or run.test.predictions(own.name) is not None]
+        usable = [
+            candidate
+            for candidate in meeting
+            if candidate.is_probe or run.has_adapter(candidate.name) or run.test.predictions(candidate.name) is not None
+        ]
         return testing.in_testing_order(usable if usable and not run.has_folds else meeting, claim, results.dev)
 
 

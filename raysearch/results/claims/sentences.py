@@ -56,7 +56,6 @@ def cautions(verdict: Verdict) -> list[str]:
 def headline(verdict: Verdict) -> str:
     """One sentence, which leads with what was shown."""
     name, where, passed = verdict.figures.checkpoint, place_of(verdict), verdict.figures.passed
-    name = "the linear head" if name == "head" else name
     if verdict.void:
         return f"Cannot confirm for {name} that {verdict.claim}, because {verdict.void}."
     if verdict.exploratory:

@@ -5,7 +5,7 @@ from raysearch.results.claims.collapse import collapses_by_figures, with_collaps
 from raysearch.results.claims.sentences import collapse_text, reason_of
 from raysearch.results.claims.verdicts import Verdict, VoidKind
 from raysearch.results.evidence import seen_test_clips
-from raysearch.results.front import Front
+from raysearch.results.front import Front, Point, stage_of
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.held_out import SplitUse
 
@@ -15,8 +15,13 @@ _REPEAT = (
 )
 
 
-def is_erm_unfinished(run: RunFolder) -> bool:
-    """Whether plain training may yet become stronger."""
+def is_erm_unfinished(run: RunFolder, erm: Point | None) -> bool:
+    """Whether the plain training that this checkpoint stands for may yet become stronger."""
+    if erm and erm.is_probe and erm.weights == "refit":
+        if len(run.probes.records()) < len(run.probe_plan.listed) and erm.stored_name is None:
+            return True
+        if not run.has_folds:  # no fine-tuned trial has the same training data
+            return False
     ended = {number for number, end in run.trial_ends().items() if end.reason != "failed"}
     trials = [trial.number for trial in run.trials() if trial.role == "erm"]
     planned = run.plan.listed[: run.plan.budget] if run.info.kind == "search" else []
@@ -42,18 +47,18 @@ def _void_by_data(verdict: Verdict, run: RunFolder) -> tuple[VoidKind, str] | No
 def _void_by_erm(verdict: Verdict, use: SplitUse, run: RunFolder) -> tuple[VoidKind, str] | None:
     if verdict.other or not verdict.erm or not (verdict.rule.needs_erm or verdict.rule.is_against_erm):
         return None
-    front = Front.of_run(run)
+    front = Front.of_stage(run, stage_of(run, verdict.subject))
     erm = front.baseline(next((row for row in front.rows if row.name == verdict.subject), None))
     if erm and erm.name != verdict.erm.checkpoint and erm.recorded > use.time:
         text = f"it was tested against {verdict.erm.checkpoint}, and ERM has since reached {erm.name}, which is better"
         return "better_erm", text
-    return ("unfinished_erm", "ERM has not finished training") if is_erm_unfinished(run) else None
+    return ("unfinished_erm", "ERM has not finished training") if is_erm_unfinished(run, erm) else None
 
 
 def _with_collapse_judged(verdict: Verdict, run: RunFolder) -> Verdict:
     if verdict.figures.collapses is not None:
         return verdict
-    front = Front.of_run(run)
+    front = Front.of_stage(run, stage_of(run, verdict.subject))
     records = [with_collapses(record, collapses_by_figures(record, verdict, front)) for record in verdict.tested]
     return verdict.model_copy(update={"tested": records})
 

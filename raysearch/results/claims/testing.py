@@ -8,7 +8,7 @@ from scipy import special
 from raysearch.fairness import claims
 from raysearch.fairness.claims import Bound
 from raysearch.fairness.intervals import LEVEL
-from raysearch.results.claims.claim import Claim, groups_behind
+from raysearch.results.claims.claim import Claim
 from raysearch.results.claims.collapse import collapses_of
 from raysearch.results.claims.verdicts import Rung, Tested, Verdict, figures_on
 from raysearch.results.evidence import OTHER, Evidence
@@ -71,8 +71,6 @@ def tested(
 ) -> Verdict:
     """`asked` with its figures and its bounds. Whether they are a finding is left to `as_it_stands`."""
     rule, baseline, rungs = claim.rule, claim.baseline, {}
-    for key, group in groups_behind(dev, claim.on_dev).items() if claim.on_dev else ():
-        test.parts[key].behind_on_dev[str(claim.on_dev)] = group
 
     def bounds_of(row: Point) -> list[Bound]:
         rungs[row.name] = _climbed(claim, dev, test, row.name)

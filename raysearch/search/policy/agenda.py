@@ -5,7 +5,8 @@ from collections import deque
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
 from raysearch.search.policy.ledger import Ledger
-from raysearch.search.policy.orders import Order
+from raysearch.search.policy.orders import Order, Task
+from raysearch.search.policy.probe_orders import ProbeOrders
 from raysearch.search.policy.proposer import Proposer
 from raysearch.search.policy.stopping import Stopper
 from raysearch.search.policy.trunks import Part, Trunks
@@ -21,6 +22,7 @@ class Agenda:
         self._ready: deque[Part] = deque()
         self._unbegun = deque(trial.number for trial in waiting)
         self._trunks = Trunks(self.ledger)
+        self.probes = ProbeOrders(run)
         for checkpoint in run.starting_points():
             self._trunks.note(checkpoint, None)
 
@@ -30,6 +32,9 @@ class Agenda:
 
     def next_order(self) -> Order | None:
         """None if there is nothing to train, or nothing until a running trial has come further."""
+        order = self.probes.next_order()
+        if order or self.probes.hold_up_trials:
+            return order
         while not (part := next((own for own in self._ready if not self._trunks.must_wait(*own)), None)):
             # A sampled trial that waits is enough: later ones are better sampled when there are results.
             if not self.trials_left or any(number >= len(self.ledger.plan.listed) for number, _ in self._ready):
@@ -39,6 +44,14 @@ class Agenda:
         self._trunks.running.add(part)
         number, fold = part
         return Order(number, self._reported(number, fold), fold)
+
+    def end_probe_order(self, task: Task) -> None:
+        """The trials then start from the best probes' settings."""
+        self.probes.end(task)
+        if task == "probes":
+            self.ledger.plan = self._run.plan
+            self._budget = self.ledger.plan.budget
+            self._proposer = Proposer(self.ledger)
 
     def _new_trial(self) -> int:
         number = len(self.ledger.trials)

@@ -37,7 +37,8 @@ class CrossValidation(Agenda):
 
     def next_order(self) -> Order | None:
         order = super().next_order()
-        if order is None and self._refits is None and self.ledger.ended >= self.ledger.trials.keys():
+        has_ended = self.ledger.ended >= self.ledger.trials.keys() and not self.probes.are_unfinished
+        if order is None and self._refits is None and has_ended:
             self._refits = missing_refits(self._run)
             self._ready.extend((trial, REFIT) for trial in self._refits)
             return super().next_order()

@@ -1,8 +1,11 @@
 """What a slot's workers are told to do."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from raysearch.corpus.folds import REFIT
+
+Task = Literal["train", "probes", "encode"]  # the last two are for all of the run's probes, and for no trial
 
 
 @dataclass(frozen=True)
@@ -12,8 +15,11 @@ class Order:
     trial: int
     after: int
     fold: int | None = None
+    task: Task = "train"
 
     @property
     def name(self) -> str:
+        if self.task != "train":
+            return self.task
         part = "" if self.fold is None else "-refit" if self.fold == REFIT else f"-f{self.fold:02d}"
         return f"t{self.trial:03d}{part}"

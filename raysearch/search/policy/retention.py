@@ -74,7 +74,7 @@ class Retention:
         references = {trial.number for trial in run.trials()[: len(run.plan.listed)] if trial.role == "erm"}
         if run.info.kind != "search" or not run.info.spec.search.prune or not references <= ended:
             return
-        front = Front.of_run(run)
+        front = Front.of_trials(run)
         kept = starting_points | self._dropped | self._named(front)
         for view in itertools.starmap(View, itertools.product(self._measures, CLASS_MIXES)):
             rows = {row.name: self._measured(row, view) for row in front.eligible if row.name not in self._dropped}

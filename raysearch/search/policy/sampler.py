@@ -13,14 +13,18 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from raysearch.config.probe_plan import AS_PROBE
 from raysearch.config.space import Range, Settings, draw, is_used
 from raysearch.config.spec import Spec
+from raysearch.results.front import Front
+from raysearch.runs.folder import RunFolder
 from raysearch.search.policy.ledger import Ledger
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 MAX_HISTORY = 80
+MAX_DRAWS = 10  # for each probe that is wanted, after which the space counts as used up
 
 
 def _distribution(spec: Spec, key: str) -> BaseDistribution:
@@ -76,6 +80,35 @@ def ask(study: optuna.Study, spec: Spec) -> Settings:
         return trial.suggest_float(key, dimension.low, dimension.high, log=dimension.log)
 
     return draw(spec.space, spec.values(), pick)
+
+
+def sample_probes(run: RunFolder, count: int) -> list[Settings]:
+    """That many new settings, drawn from one state of the study; fewer if the space has run out."""
+    plan, records = run.probe_plan, run.probes.records()
+    spec, front = plan.spec, Front.of_probes(run)
+    seed = int(np.random.SeedSequence([spec.search.seed, len(records)]).generate_state(1)[0])
+    # The references have no penalty, so they say nothing of its settings. The first batch is therefore random.
+    is_random = spec.search.sampler == "random" or len(records) <= len(plan.listed)
+    at_random = optuna.samplers.RandomSampler(seed)
+    tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, group=True, constant_liar=False)
+    study = optuna.create_study(directions=["maximize", "minimize"], sampler=at_random if is_random else tpe)
+    base = spec.values()
+    for row in front.rows:
+        if row.gap is not None and row.role is None:
+            outcome = {"values": [row.score, row.gap], "constraints": {"collapse": front.min_wf1 - row.score}}
+            study.add_trial(frozen_trial(spec, base | row.settings, **outcome))
+    tried = {plan.identity(record.trial.settings) for record in records}
+    drawn: list[Settings] = []
+    for _ in range(MAX_DRAWS * count):
+        settings = AS_PROBE | ask(study, spec)
+        if (identity := plan.identity(settings)) in tried:
+            study.sampler = at_random
+            continue
+        tried.add(identity)
+        drawn.append(settings)
+        if len(drawn) == count:
+            break
+    return drawn
 
 
 class Sampler:

@@ -10,6 +10,7 @@ import ray
 
 from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, OnResult, Say
+from raysearch.results.results import Results
 from raysearch.results.status import run_status
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
@@ -42,6 +43,7 @@ class Monitor:
         self._asked: list[dict[str, float]] = []
         self._open, self._folds = run.plan.budget - len(run.trial_ends()), len(folds_of(run))
         self.slots = slots_now(job.resources) or 1  # if all nodes are lost, one trial waits for others
+        self._awaits_first_answer = run.lacks_probes() and not run.probes.records()
         self.halted = False
         self.fault: Exception | None = None
 
@@ -88,7 +90,10 @@ class Monitor:
         run = self._run
         run.write_seconds_spent(time.monotonic() - self._began)
         run.derived.upload_log(self._log)
-        seen = (len(run.checkpoints()), len(run.trial_ends()))
+        seen = (len(run.checkpoints()) + len(run.probes.records()), len(run.trial_ends()))
+        if self._awaits_first_answer and run.probes.checkpoints():
+            self._awaits_first_answer = False
+            self._say(Results(run).first_answer)
         self._open = run.plan.budget - seen[1]
         if seen != self._seen or self._done.is_set():
             self._seen = seen

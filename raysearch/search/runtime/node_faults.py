@@ -78,7 +78,9 @@ def is_cache_fault(error: BaseException) -> bool:
     return False
 
 
-def is_node_fault(error: BaseException, run: RunFolder, trial: int, unfit: Callable[[], Collection[str]]) -> bool:
+def is_node_fault(
+    error: BaseException, run: RunFolder, trial: int | None, unfit: Callable[[], Collection[str]]
+) -> bool:
     """Every node needs the run's own model. A trial's own, or a library, may be on no node at all.
 
     For those, the node is at fault only if another has what it lacks.
@@ -90,7 +92,8 @@ def is_node_fault(error: BaseException, run: RunFolder, trial: int, unfit: Calla
         return _succeeds_on_any(live_node_ids() - {me}, _can_import, error.name)
     if not isinstance(error, ModelUnavailable | ImportError):
         return False
-    spec, model = run.info.spec, run.spec_of(run.trial(trial)).model
+    spec = run.info.spec
+    model = spec.model if trial is None else run.spec_of(run.trial(trial)).model  # probes use the run's own
     if all(getattr(model, key) == getattr(spec.model, key) for key in ("backbone", *NAME_KEYS)):
         return isinstance(error, ModelUnavailable) or model.load_in_4bit == spec.model.load_in_4bit
     others, code = nodes_for_workers(spec.resources, {me, *unfit()}), user_code.hand_over(spec.code)

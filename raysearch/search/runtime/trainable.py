@@ -34,7 +34,9 @@ class ResidentTrial(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._decide(False)
-        self._order = Order(new_config["trial"], new_config["after_evaluation"], new_config.get("fold"))
+        self._order = Order(
+            new_config["trial"], new_config["after_evaluation"], new_config.get("fold"), new_config.get("task", "train")
+        )
         if self._group and self._group.resources != settled(self._job.resources):  # the first GPU has joined
             self.cleanup()
         if self._group and self._group.nodes & self._job.unfit_nodes().keys():

@@ -14,6 +14,7 @@ from raysearch.errors import TrainingError
 from raysearch.fairness.metrics import Observed
 from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.search.policy.agenda import Agenda
+from raysearch.search.policy.orders import Task
 from raysearch.search.runtime.monitor import Monitor
 from raysearch.search.runtime.trainable import FAULTS, HALTED, POSTPONED
 
@@ -43,6 +44,8 @@ class AgendaSearcher(Searcher):
             return None if self._running else str(Searcher.FINISHED)
         self._running += 1
         place = {"trial": order.trial, "after_evaluation": order.after, "name": order.name}
+        if order.task != "train":
+            return place | {"task": order.task}
         return (
             self._agenda.ledger.trials[order.trial].settings
             | place
@@ -78,7 +81,9 @@ class AgendaScheduler(FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         agenda, number, fold, stop = self._agenda, trial.config["trial"], trial.config.get("fold"), result["stop"]
         try:
-            if "checkpoint" in result:
+            if task := trial.config.get("task"):
+                self._on_probe_result(task, stop, result["cause"])
+            elif "checkpoint" in result:
                 observed = {name: result[f"observed/{name}"] for name in Observed.model_fields}  # Tune has flattened it
                 if agenda.goes_on_after(Checkpoint.model_validate(result | {"observed": observed}), fold):
                     return str(self.CONTINUE)
@@ -92,3 +97,14 @@ class AgendaScheduler(FIFOScheduler):
         except OSError as error:
             self._monitor.halt(error)
         return str(self.STOP)
+
+    def _on_probe_result(self, task: Task, stop: str, cause: str | None) -> None:
+        if stop == POSTPONED:
+            self._agenda.probes.postpone(task)
+            self._monitor.count_slots()
+        elif stop in FAULTS:
+            self._monitor.halt(FAULTS[stop](cause))
+        elif cause:
+            self._monitor.halt(TrainingError(f"The probes could not be fitted: {cause}"))
+        elif stop != HALTED:
+            self._agenda.end_probe_order(task)

@@ -5,7 +5,7 @@ import functools
 import re
 import time
 import traceback
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 import ray.train
@@ -13,6 +13,7 @@ import ray.train
 from raysearch import remote, user_code
 from raysearch.collector import collector_paused
 from raysearch.errors import StorageError, UserError
+from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Checkpoint, TrialEnd
@@ -22,6 +23,9 @@ from raysearch.search.runtime.allocator import keep_freed_memory
 from raysearch.search.runtime.connection import live_node_ids
 from raysearch.search.runtime.mailboxes import Answer, Heartbeat
 from raysearch.search.runtime.node_faults import NodeFault, describe, is_node_fault, require_usable_gpu
+
+if TYPE_CHECKING:
+    from raysearch.training.session import Session
 
 # Gloo reports a rank that has gone as a plain RuntimeError.
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)", re.IGNORECASE)
@@ -87,6 +91,18 @@ class Link:
         self._shards.publish(shard, content)
 
 
+def _work_on_probes(run: RunFolder, order: Order, session: "Session", link: Link) -> None:
+    """Every rank helps to encode the audio. The first then fits the probes, if that is the order."""
+    from raysearch.probes.runner import clips_for_probes
+    from raysearch.search.policy.probe_search import search_probes
+
+    cache = session.features_of(run.probe_spec, clips_for_probes(run))
+    if ray.train.get_context().get_world_rank() == 0:
+        if order.task == "probes":
+            search_probes(run, cache, link.on_progress, ignore)
+        link.send(Answer(order.name, TrialEnd(reason="epochs")))
+
+
 def serve(config: dict[str, Any]) -> None:
     import torch  # here, so that the trial's actor, which imports this module too, stays light
 
@@ -99,7 +115,6 @@ def serve(config: dict[str, Any]) -> None:
     try:
         with collector_paused(freeze=True):
             from raysearch.training.deepspeed_engine import DeepSpeedEngine
-            from raysearch.training.heads import make_heads
             from raysearch.training.preflight import PreflightRunner
             from raysearch.training.runner import TrialRunner
             from raysearch.training.session import Session
@@ -122,11 +137,12 @@ def serve(config: dict[str, Any]) -> None:
     while True:
         order = link.next_order()
         try:
-            make_heads(run, session.features_of, lambda: link.claim("heads"))
-            if diverged := runner(order.fold).train(order.trial, order.after, link.report):
+            if order.task != "train":
+                _work_on_probes(run, order, session, link)
+            elif diverged := runner(order.fold).train(order.trial, order.after, link.report):
                 link.send(Answer(order.name, diverged))
         except Exception as error:
-            if is_node_fault(error, run, order.trial, link.unfit_nodes):
+            if is_node_fault(error, run, order.trial if order.task == "train" else None, link.unfit_nodes):
                 traceback.print_exc()
                 return link.send(NodeFault.here(error))
             if is_storage_fault(error):

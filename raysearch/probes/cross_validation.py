@@ -1,0 +1,184 @@
+"""Probes of many settings, each fitted on every fold, and on request on all of the folds together."""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
+
+from raysearch.config.spec import Spec
+from raysearch.corpus.folds import REFIT, may_train
+from raysearch.corpus.utterances import Utterance, cells_of
+from raysearch.corpus.windows import Windows
+from raysearch.fairness.cells import code
+from raysearch.features.cache import FeatureCache
+from raysearch.objectives import Objective
+from raysearch.objectives.base import Evaluation
+from raysearch.parallel import in_threads
+from raysearch.probes.features import PooledFeatures, Reduced, Selection
+from raysearch.probes.optimiser import STEPS, ProbeOptimiser
+from raysearch.probes.training_set import Clips, TrainingSet
+from raysearch.progress import OnProgress, ignore
+from raysearch.runs.figures import Judge
+
+DEFAULT_DECAY = 0.1
+UPDATE_STEPS = (4, 7, 10, 13)  # after these, an objective is told its figures out of fold, as a trial is after an epoch
+MIN_TOGETHER = 3  # probes in one matrix product
+MAX_TOGETHER = 16
+
+
+@dataclass(frozen=True)
+class FittedProbe:
+    scores: np.ndarray  # [recordings, labels]: log-probabilities out of fold. NaN where a recording has no speech
+    objective: Objective  # as it ended
+    train_loss: float
+    has_diverged: bool
+    buffers: dict[str, np.ndarray] | None  # the refit's weights, as a network names them
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """One fold's training set and inputs, for one selection of features."""
+
+    training: TrainingSet
+    training_inputs: np.ndarray
+    held_out: np.ndarray  # rows
+    held_out_inputs: np.ndarray
+
+
+class CrossValidator:
+    def __init__(
+        self,
+        recordings: Sequence[Utterance],
+        folds: np.ndarray,
+        labels: Sequence[str],
+        spec: Spec,
+        cache: FeatureCache,
+        on_progress: OnProgress = ignore,
+    ) -> None:
+        """`folds` has each recording's, from 1. One whose fold is `REFIT` is only ever trained on."""
+        self._windows = Windows.of(recordings)
+        self._cache = cache
+        self._on_progress = on_progress
+        self.judge = Judge(recordings, labels, spec)
+        clips = self._windows.clips
+        self.clips = Clips(
+            targets=code([clip.label for clip in clips], labels),
+            labels=len(labels),
+            cells=cells_of(recordings, spec.data).take(self._windows.owners),
+            shares=self._windows.shares,
+            speakers=np.array([clip.speaker for clip in clips], dtype=object),
+        )
+        self._fold_of_clip = folds[self._windows.owners]
+        self._may_train = np.array([may_train(clip, spec.data) for clip in clips])
+        self._digests = np.unique([clip.digest for clip in clips], return_inverse=True)[1]
+        self.fold_numbers = sorted(set(self._fold_of_clip.tolist()) - {REFIT})
+        self._features = PooledFeatures(cache, clips, on_progress)
+        self._reduced: dict[Selection, Reduced] = {}
+        self._training_sets: dict[tuple[Selection, int], TrainingSet] = {}
+
+    def close(self) -> None:
+        self._features.close()
+
+    def fit(self, specs: Sequence[Spec], refit: bool = False) -> list[FittedProbe]:
+        """A probe for each spec."""
+        by_selection = defaultdict(list)
+        for index, spec in enumerate(specs):
+            by_selection[Selection.of(spec.model.probe, self._cache)].append(index)
+        fitted: dict[int, FittedProbe] = {}
+        for selection, indices in by_selection.items():
+            if selection not in self._reduced:
+                self._reduced[selection] = self._features.reduced(selection)
+            probes = self._fit_on_selection([specs[index] for index in indices], selection, refit)
+            for index, probe in zip(indices, probes, strict=True):
+                fitted[index] = probe
+                self._on_progress("Fitting probes", len(fitted), len(specs))
+        return [fitted[index] for index in range(len(specs))]
+
+    def fold(self, selection: Selection, number: int) -> _Fold:
+        """The selection must have been reduced."""
+        is_held_out = (self._fold_of_clip == number) & (number != REFIT)
+        if (selection, number) not in self._training_sets:
+            is_repeated = np.isin(self._digests, self._digests[is_held_out])
+            rows = np.flatnonzero(self._may_train & ~is_repeated)
+            rows = rows if len(rows) else np.flatnonzero(~is_held_out)  # all of a tiny corpus may be one sound
+            self._training_sets[selection, number] = TrainingSet(self.clips, rows, self._reduced[selection])
+        training = self._training_sets[selection, number]
+        held_out = np.flatnonzero(is_held_out)
+        return _Fold(training, training.inputs(training.rows), held_out, training.inputs(held_out))
+
+    def _fit_on_selection(self, specs: list[Spec], selection: Selection, refit: bool) -> list[FittedProbe]:
+        """Each core takes some of the probes. Products this small gain little from sharing cores."""
+        numbers = [*self.fold_numbers, REFIT] if refit else self.fold_numbers
+        size = min(max(math.ceil(len(specs) / 2), MIN_TOGETHER), MAX_TOGETHER)
+        chunks = [specs[first : first + size] for first in range(0, len(specs), size)]
+        with threadpool_limits(1, "blas"):
+            folds = list(in_threads(functools.partial(self.fold, selection), numbers))
+            fitted = in_threads(functools.partial(self._fit_together, folds=folds, refit=refit), chunks)
+            return list(itertools.chain.from_iterable(fitted))
+
+    def _fit_together(self, specs: list[Spec], folds: list[_Fold], refit: bool) -> list[FittedProbe]:
+        """All folds go in step, so that an adaptive lambda is one and the same in each, and in the refit, the last."""
+        decays = [spec.model.probe.decay or DEFAULT_DECAY for spec in specs]
+        optimisers = [
+            ProbeOptimiser(fold.training, fold.training_inputs, [spec.new_objective() for spec in specs], decays)
+            for fold in folds
+        ]
+        with np.errstate(all="ignore"):  # a probe that diverges is told by its scores
+            for evaluation, (first, last) in enumerate(itertools.pairwise((0, *UPDATE_STEPS, STEPS)), 1):
+                for optimiser, _ in itertools.product(optimisers, range(first, last)):
+                    optimiser.step()
+                if last < STEPS and self.fold_numbers:
+                    self._update_objectives(folds, optimisers, evaluation, last)
+            probes = []
+            for probe, scores in enumerate(self._scores(folds, optimisers, list(range(len(specs))))):
+                train_loss = float(np.mean([optimiser.mean_losses[probe] for optimiser in optimisers]))
+                has_diverged = not all(np.isfinite(optimiser.weights[probe]).all() for optimiser in optimisers)
+                buffers = self._buffers(folds[-1].training, optimisers[-1].weights[probe]) if refit else None
+                probes.append(FittedProbe(scores, optimisers[0].objectives[probe], train_loss, has_diverged, buffers))
+        return probes
+
+    def _update_objectives(self, folds: list[_Fold], optimisers: list[ProbeOptimiser], number: int, step: int) -> None:
+        objectives = optimisers[0].objectives
+        listening = [
+            probe for probe, objective in enumerate(objectives) if type(objective).update is not Objective.update
+        ]
+        for probe, scores in zip(listening, self._scores(folds, optimisers, listening), strict=True):
+            if not np.isfinite(scores[self._windows.owners]).all():
+                continue
+            evaluation = Evaluation(
+                trial=0,
+                evaluation=number,
+                epoch=step,
+                step=step,
+                mode=objectives[probe].mode,
+                lambda_=objectives[probe].lambda_,
+                plain=not objectives[probe].in_force(),
+                train_loss=optimisers[0].mean_losses[probe],
+                **self.judge.figures(scores),
+            )
+            for optimiser in optimisers:
+                optimiser.objectives[probe].update(evaluation)
+
+    def _scores(self, folds: list[_Fold], optimisers: list[ProbeOptimiser], probes: list[int]) -> list[np.ndarray]:
+        """For each of those probes, [recordings, labels], each from the fold that held the recording out."""
+        logits = np.zeros((len(probes), self.clips.labels, len(self._windows.clips)), dtype=np.float32)
+        for fold, optimiser in zip(folds, optimisers, strict=True):
+            weights = optimiser.weights[probes]
+            found = weights.reshape(-1, weights.shape[-1]) @ fold.held_out_inputs.T
+            logits[:, :, fold.held_out] = found.reshape(*weights.shape[:2], len(fold.held_out))
+        return [self._windows.joined(log_softmax(probe_logits, axis=0).T) for probe_logits in logits]
+
+    def _buffers(self, training: TrainingSet, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """On all of the pooled features. Those that the probe does not hear have a weight of 0."""
+        features = self._features
+        on_selection, bias = training.on_standardised_features(weights)
+        weight = np.zeros((len(weights), features.width), dtype=np.float32)
+        weight[:, training.reduced.columns] = on_selection
+        buffers = {"mean": features.mean, "weight": weight / features.deviation, "bias": bias}
+        return {f"linear_head.{name}": np.ascontiguousarray(value, np.float32) for name, value in buffers.items()}

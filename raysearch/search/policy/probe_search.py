@@ -1,0 +1,69 @@
+"""A search's first stage: hundreds of probes, cross-validated in batches, with Optuna choosing their settings."""
+
+from collections.abc import Callable
+
+from raysearch.config.probe_plan import tuning_of
+from raysearch.config.space import Settings
+from raysearch.features.cache import FeatureCache
+from raysearch.probes.runner import ProbeRunner, probe_runner
+from raysearch.progress import OnProgress
+from raysearch.results.choice import default_probe
+from raysearch.results.front import Front, Point
+from raysearch.results.no_cost import merit
+from raysearch.runs.folder import RunFolder
+from raysearch.runs.probes import SecondStage
+
+BATCH = 36  # settings that are drawn from one state of the study
+SECOND_STAGE_SETTINGS = 4
+
+
+def search_probes(
+    run: RunFolder, cache: FeatureCache, on_progress: OnProgress, on_first_answer: Callable[[], None]
+) -> None:
+    """Fit the probes that the run lacks. Each batch is stored whole, so a search that was killed goes on from there."""
+    plan = run.probe_plan
+    with probe_runner(run, cache, plan.is_searched, on_progress) as runner:
+        if not run.probes.records():
+            runner.fit(plan.listed[: plan.first_answer])
+            runner.keep_weights(_references(run))
+            on_first_answer()
+        while unfitted := plan.listed[len(run.probes.records()) :][: 2 * BATCH]:
+            runner.fit(unfitted)
+        _fit_sampled(run, runner, on_progress)
+        runner.keep_weights([*_references(run), *Front.of_probes(run).members, *filter(None, [default_probe(run)])])
+    if run.probes.second_stage() is None:
+        run.probes.write_second_stage(_second_stage(run))
+    run.write_index()
+
+
+def _fit_sampled(run: RunFolder, runner: ProbeRunner, on_progress: OnProgress) -> None:
+    plan = run.probe_plan
+    while (left := plan.budget - len(run.probes.records())) > 0:
+        from raysearch.search.policy.sampler import sample_probes  # the first answer does not wait for Optuna's import
+
+        if not (settings := sample_probes(run, min(left, BATCH))):
+            return
+        runner.fit(settings)
+        on_progress("Searching probes", len(run.probes.records()), plan.budget)
+
+
+def _references(run: RunFolder) -> list[Point]:
+    front = Front.of_probes(run)
+    return [row for role in ("plain_head", "head") if (row := front.reference(role))]
+
+
+def _second_stage(run: RunFolder) -> SecondStage:
+    """The tuning of the corrected probe, and the objectives of the probes' choice and of the best on their front."""
+    front = Front.of_probes(run)
+    head = front.reference("head")
+    tuning = tuning_of(head.settings) if head else {}
+    if not run.probe_plan.is_searched:
+        return SecondStage(tuning=tuning)
+    best = [*filter(None, [default_probe(run)]), *sorted(front.members, key=merit, reverse=True)]
+    objectives: list[Settings] = []
+    for row in best:
+        objective = {key: value for key, value in row.settings.items() if key.startswith("objective.")}
+        if row.role != "plain_head" and objective not in objectives:
+            objectives.append(objective)
+    is_exhausted = len(run.probes.records()) < run.probe_plan.budget
+    return SecondStage(tuning=tuning, settings=objectives[:SECOND_STAGE_SETTINGS], is_exhausted=is_exhausted)
