@@ -20,8 +20,8 @@ from raysearch.training.position import Position
 from raysearch.training.session import Session
 from raysearch.training.step import train_step
 from tests.support.corpus import read_csv, tone, write_csv, write_wav
+from tests.support.probe_runs import only_probes
 from tests.support.sounds import RATE, joined, other_sounds, speech, write_spoken_corpus
-from tests.training.test_heads import only_heads
 
 
 def odd_recordings(seed):
@@ -66,7 +66,7 @@ def fine_tuned(settings, spec_path, tmp_path_factory):
 def trained(request, settings, fine_tuned, tmp_path_factory):
     """A run, a checkpoint of it, and that checkpoint's export."""
     folder = tmp_path_factory.mktemp("trained")
-    run = only_heads(settings, folder / "run")[0] if request.param == "head" else RunFolder.open(fine_tuned)
+    run = only_probes(settings, folder / "run")[0] if request.param == "head" else RunFolder.open(fine_tuned)
     workflows.export(run.location, folder / "model", checkpoint=request.param)
     return run, request.param, folder / "model"
 

@@ -10,7 +10,7 @@ import transformers
 import raysearch
 from raysearch import workflows
 from tests.support import without_raysearch
-from tests.training.test_heads import only_heads
+from tests.support.probe_runs import only_probes
 
 CLASSIFIER, ALL_TRAINED = (
     {"model__backbone": "classifier"},
@@ -63,7 +63,7 @@ def exports(tiny, spec_path, manifest, tmp_path_factory):
         own = tiny(backbone, train__epochs=1, **settings)
         own = published_in_16_bits(own, folder / f"{name} base") if "published" in name else own
         if "alone" in name:
-            workflows.export(only_heads(own, folder / f"{name} run")[0].location, folder / name, checkpoint="head")
+            workflows.export(only_probes(own, folder / f"{name} run")[0].location, folder / name, checkpoint="head")
             continue
         workflows.train(spec_path, folder / f"{name} run", own)
         workflows.export(folder / f"{name} run", folder / name, checkpoint="t000-e01", merge="classifier" not in name)

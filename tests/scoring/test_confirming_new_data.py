@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, event, example, given, settings
 from hypothesis import strategies as st
-from raysearch.launch.first_answer import heads_meanwhile
 from scipy import signal
 
 from raysearch import workflows
@@ -18,12 +17,11 @@ from raysearch.corpus.check import check_clips
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.features.audio import listen
-from raysearch.launch.run_setup import started_run
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.copies import copies_of, fingerprints_of
 from tests.support.corpus import tone, write_csv, write_wav
-from tests.support.sessions import spec_with
+from tests.support.probe_runs import only_probes
 from tests.support.tiny_models import WORDS
 
 LABELS = WORDS[:4]
@@ -64,11 +62,9 @@ class Trained:
 
 
 def train(tiny, folder, rows):
-    """A search that has only its linear heads, which tell these tones apart."""
+    """A search that has only its probes, which tell these tones apart."""
     manifest = write_csv(folder / "corpus.csv", rows)
-    spec = spec_with(tiny(data__manifest=str(manifest), model__linear_head="start"))
-    with started_run(folder / "run", spec, "search") as run, heads_meanwhile(run, True, ignore, ignore):
-        pass
+    only_probes(tiny(data__manifest=str(manifest), model__linear_head="start"), folder / "run")
     return folder / "run"
 
 

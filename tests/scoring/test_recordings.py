@@ -27,8 +27,8 @@ from raysearch.runs.folder import RunFolder
 from raysearch.scoring import answering
 from tests.features.test_audio import encode
 from tests.support.corpus import SHARED, needs_shared, read_csv, tone, write_csv, write_wav
+from tests.support.probe_runs import only_probes
 from tests.support.sounds import RATE, WHISPERS, joined, other_sounds, speech, write_spoken_corpus
-from tests.training.test_heads import only_heads
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def export(tiny, tmp_path_factory):
     """A linear head that was trained on synthetic speech, with the default for what is no speech."""
     folder = tmp_path_factory.mktemp("recordings")
     settings = tiny(data__manifest=str(write_spoken_corpus(folder / "corpus")), data__speech_only=True)
-    workflows.export(only_heads(settings, folder / "run")[0].location, folder / "model", checkpoint="head")
+    workflows.export(only_probes(settings, folder / "run")[0].location, folder / "model", checkpoint="head")
     return folder / "model"
 
 

@@ -1,23 +1,42 @@
 """Run folders whose checkpoints are drawn at random, to test analysis without training."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
-from raysearch.runs.heads import HEADS
 
+from raysearch.config.probe_plan import CORRECTED, PLAIN
 from raysearch.config.sections import Data
 from raysearch.config.settings import ERM, PAPER
 from raysearch.corpus.check import CheckedCorpus
-from raysearch.corpus.utterances import Utterance, cells_of, in_split
+from raysearch.corpus.utterances import Utterance, cells_of, cross_validated, in_split, judging
 from raysearch.fairness.cells import code
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
-from raysearch.runs.figures import figures_to_record
+from raysearch.runs.checkpoints import SPEECH_WEIGHTS
+from raysearch.runs.figures import Judge, figures_to_record
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Checkpoint, RunInfo, TrialEnd
+from raysearch.runs.probes import ProbeRecord, SecondStage, as_stored
+from raysearch.runs.records import FIRST_PROBE, Checkpoint, RunInfo, Trial, TrialEnd
 from tests.support.sessions import spec_with
 
 LABELS = ["<b>=1+1", "=cmd|$x_1$", "joy", "悲しみ"]
 LANGUAGES = ["<i>de", "=en"]
 ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": (2).to_bytes(8, "little") + b"{}"}
+PROBE_WEIGHTS = {SPEECH_WEIGHTS: ADAPTER["adapter_model.safetensors"]}
+# Settings under which the probes are judged by all folds, and have a front of their own.
+SEARCHED_PROBES = {
+    "probes.space": {"objective.mode": ["fixed"], "objective.lambda": {"low": 0.01, "high": 1}},
+    "model.linear_head": "start",
+    "search.select": "no_cost",
+}
+
+
+def with_train(utterances):
+    """An `edit` that adds a train split, of as many speakers as dev and test have together."""
+    utterances += [
+        replace(utterance, id=f"train{utterance.id}", speaker=f"train{utterance.speaker}", split="train")
+        for utterance in utterances
+    ]
 
 
 class FakeRun:
@@ -45,6 +64,7 @@ class FakeRun:
             kind="search", spec=self.spec, labels=LABELS, data_fingerprint="", guessing_wf1=guessing, versions={}
         )
         self.run.create(info, CheckedCorpus(Data(), utterances, list(lost), []))
+        self.run.probes.write_second_stage(SecondStage(is_exhausted=True))  # so that no worker is told to fit probes
 
     def answers(self, rows, women, men):
         size, truth = len(rows), code([utterance.label for utterance in rows], LABELS)
@@ -62,9 +82,42 @@ class FakeRun:
         if ended:
             self.run.end_trial(number, TrialEnd(reason="epochs"))
 
-    def add_heads(self, plain, corrected):
-        for (number, head), pair in zip(HEADS.items(), (plain, corrected), strict=True):
-            self._add(number, [pair], head.settings, None)
+    def add_heads(self, plain, corrected, on_train=(None, None)):
+        """The probes that `head-plain` and `head` stand for: p10000 and p10001."""
+        self.add_probe(plain, PLAIN, on_train[0])
+        self.add_probe(corrected, CORRECTED, on_train[1])
+
+    def add_probe(self, accuracies, settings, on_train=None, on_test=None):
+        """With a pair of accuracies, for women and for men. It returns the probe's name."""
+        answers = self.answers(self.dev, *accuracies)
+        if train := in_split(self.run.utterances, "train"):
+            answers += self.answers(train, *(on_train or accuracies))
+        return self.add_probe_with(answers, self.answers(self.test, *(on_test or accuracies)), settings)
+
+    def add_probe_with(self, out_of_fold, on_test, settings):
+        """With these answers: to dev and then train, and to test."""
+        run, plan = self.run, self.run.probe_plan
+        settings = PLAIN | settings
+        is_answer = code(out_of_fold, LABELS)[:, None] == np.arange(len(LABELS))
+        scores = as_stored(np.log(np.where(is_answer, 0.7, 0.1)))
+        judged = (cross_validated if plan.is_searched else judging)(run.utterances)
+        number = FIRST_PROBE + len(run.probes.records())
+        trial = Trial(number=number, settings=settings, resources=self.spec.resources, role=plan.role_of(settings))
+        checkpoint = Checkpoint(
+            **Judge(judged, LABELS, self.spec).figures(scores[: len(judged)].astype(np.float32)),
+            **dict.fromkeys(("evaluation", "epoch", "step", "train_loss", "seconds", "dev_seconds"), 1),
+            trial=number,
+            mode=settings["objective.mode"],
+            lambda_=settings.get("objective.lambda", 0),
+            plain=trial.role == "plain_head",
+            judged_on="folds" if plan.is_searched else "dev",
+            weights="refit",
+            stop="epochs",
+        )
+        run.probes.add([ProbeRecord(trial=trial, checkpoint=checkpoint)], {checkpoint.name: scores})
+        run.add_probe_weights(checkpoint.name, PROBE_WEIGHTS)
+        run.test.add_predictions(checkpoint.name, pa.table({"prediction": on_test}))
+        return checkpoint.name
 
     def _add(self, number, accuracies, settings, on_test):
         search = self.spec.search
