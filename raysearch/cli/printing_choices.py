@@ -18,6 +18,7 @@ from raysearch.results.wording import (
     MIX_TEXTS,
     NEEDS_TRUST,
     ROLES,
+    behind_text,
     change,
     duration,
     figure,
@@ -44,7 +45,7 @@ def print_groups(rows: Sequence[tuple[str, dict[str, Any]]], baseline: str = "ER
         own = [f"{g.wf1:.1f}" + (f" ({g.change.difference:+z.1f})" if g.change else "") for g in harm.groups.values()]
         recall = harm.recall_gap
         largest = f"{recall.gap:.1f}: {recall.label}, {recall.language}, {recall.behind} behind" if recall else "–"
-        cells.append((name, *own, harm.behind or "–", largest))
+        cells.append((name, *own, harm.behind_in_figures or "–", largest))
     if groups:
         mix = MIX_TEXTS[rows[0][1]["class_mix"]]
         print_table(
@@ -52,6 +53,9 @@ def print_groups(rows: Sequence[tuple[str, dict[str, Any]]], baseline: str = "ER
             ("", *groups, "Behind", "Largest recall gap"),
             cells,
         )
+    for name, harm in harms:
+        if harm.behind != harm.behind_in_figures:
+            say(f"{name}: {behind_text(harm)}")
 
 
 def _changes(versus: dict[str, Any], row: dict[str, Any]) -> str:

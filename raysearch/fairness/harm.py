@@ -35,6 +35,14 @@ class Harm(Record):
     alerts: list[str]  # to be said before anything else
     levelled_down: bool = False  # if so, the first alert says how
 
+    @property
+    def behind_in_figures(self) -> str | None:
+        """`behind`, unless another group's figure here is lower, as it can be at the observed class mix."""
+        if self.behind not in self.groups:
+            return None
+        lowest = min(group.wf1 for group in self.groups.values())
+        return self.behind if self.groups[self.behind].wf1 <= lowest else None
+
 
 def _standings(estimate: Estimate, other: Estimate | None) -> dict[str, GroupStanding]:
     cells, own, found = estimate.outcomes.cells, estimate.group_wf1s(), {}
