@@ -30,8 +30,10 @@ def choose_at_no_cost(front: Front, erm: Point, dev: Evidence, folds: Evidence, 
             choice = (head, "simplest")
     elif best and choice[1] == "erm_is_best":
         choice = (best, "no_cost")
-    if has_head and best and beats(best, choice[0], dev, among=len(ranked)):
-        choice = (best, "beyond_noise")
+    if has_head and best:
+        answered_by_both = folds if best.is_probe and choice[0].is_probe else dev
+        if beats(best, choice[0], answered_by_both, among=len(ranked)):
+            choice = (best, "beyond_noise")
     return choice
 
 
