@@ -1,9 +1,9 @@
 """What `recommended-cpu` gives on unseen speakers, beside a logistic regression on the same features.
 
-    python -m benchmarks.quality MANIFEST... [--work FOLDER] [--set KEY=VALUE] [--commit 649d520] [--json]
+    python -m benchmarks.quality MANIFEST... [--work FOLDER] [--set KEY=VALUE] [--commit COMMIT] [--json]
 
 Each manifest gets a search as shipped, and the run's own choice is then scored on the test split. The rival in
-`quality_rival.py` has the same cached features, the same rows and the same corrections. With --commit, that commit's
+`quality_rival.py` has the same cached features, the same rows and the same corrections, and is refitted too. With --commit, that commit's
 `recommended-cpu` is timed on the first manifest too. All caches are filled off the clock. With --work, an interrupted
 benchmark goes on from the searches that it had finished.
 """
@@ -15,17 +15,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from benchmarks import quality_rival
 from benchmarks.fill import ROOT, as_of, checked_out
 from benchmarks.search import Figures, once
 from raysearch.corpus.utterances import SPLITS, in_split
-from raysearch.features.cache import FeatureCache
-from raysearch.model.sources.staging import stage
+from raysearch.model.backbones import backbone_for
+from raysearch.model.examples import filled_cache
 from raysearch.progress import ignore
 from raysearch.results.evidence import Evidence
 from raysearch.results.results import Results
@@ -40,9 +42,15 @@ from raysearch.config.loading import load_spec
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import filled_cache
 from raysearch.launch.run_setup import prepared
+from raysearch.model.sources.staging import stage
 
 info, corpus = prepared(load_spec("recommended-cpu", sys.argv[1:]), "search", print, lambda *_: None)
 filled_cache(backbone_for(info.spec.model), [u for u in corpus.utterances if u.split != "test"], torch.device("cpu"))
+from raysearch.runs.pins import pinned
+spec = pinned(info.spec, info.models)
+stage(spec.model, info.labels)
+if hasattr(spec, "as_probe"):
+    stage(spec.as_probe().model, info.labels)
 """
 
 
@@ -76,10 +84,12 @@ def on_the_test_split(run: RunFolder) -> Figures:
     front, chosen = results.front, results.chosen
     rows = {"erm": front.baseline(chosen), "head": front.reference("head"), "chosen": chosen}
     models = {name: figures_of(test, row.name) for name, row in rows.items()}
-    cache, splits = FeatureCache(stage(run.info.spec.model, run.info.labels)), []
-    for members in (in_split(run.utterances, split) for split in SPLITS):
-        columns = (np.array([own.value(column) for own in members]) for column in ("label", "gender", "language"))
-        splits.append(quality_rival.Split(np.stack([cache.get(own) for own in members]), *columns))
+    # The rival hears every clip whole, which takes the cache a few more clips than the search's windows did.
+    heard = [replace(utterance, windows=None) for utterance in run.utterances]
+    cache, splits = filled_cache(backbone_for(run.probe_spec.model), heard, torch.device("cpu")), []
+    for members in (in_split(heard, split) for split in SPLITS):
+        columns = (np.array([clip.value(column) for clip in members]) for column in ("label", "gender", "language"))
+        splits.append(quality_rival.Split(np.stack([cache.get(clip) for clip in members]), *columns))
     answers = {name: quality_rival.predictions(*splits, pooling) for name, pooling in quality_rival.POOLINGS.items()}
     rivals = Evidence.of_stored_test(run, answers.__getitem__, VIEW)
     return {"choice": chosen.name, "models": models | {name: figures_of(rivals, name) for name in answers}}
@@ -94,16 +104,18 @@ def benchmark(manifests: list[Path], work: Path, overrides: list[str], commit: s
     first = sets[manifests[0].stem]
     if commit:
         with checked_out(commit) as source:
-            earlier = once(work / commit, timed_search, source, [f"data.manifest={manifests[0]}"])["seconds"]
+            earlier = once(work / commit, timed_search, source, [f"data.manifest={manifests[0]}"])
     means = {
         name: {key: float(np.mean([own["models"][name][key] for own in sets.values()])) for key in figures}
         for name, figures in first["models"].items()
     }
     return {
-        "wf1_over_head": means["chosen"]["wf1"] - means["rival"]["wf1"],
+        "wf1_over_rival": means["chosen"]["wf1"] - means["rival_with_deviations"]["wf1"],
         "recall_gap_share_of_erms": means["chosen"]["recall_gap"] / means["erm"]["recall_gap"],
         "first_answer_seconds": max(own["first_answer_seconds"] for own in sets.values()),
-        "seconds_share_of_earlier": earlier and first["seconds"] / earlier,
+        "seconds_share_of_earlier": earlier and first["seconds"] / earlier["seconds"],
+        "first_answer_share_of_earlier": earlier and first["first_answer_seconds"] / earlier["first_answer_seconds"],
+        "earlier": earlier,
         "means": means,
         "sets": sets,
     }

@@ -1,7 +1,7 @@
 """The rival of `quality.py`: logistic regression in plain torch, with logit adjustment. It imports no raysearch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -35,26 +35,34 @@ def _offsets(train: Split, targets: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(offsets).float()
 
 
-def predictions(train: Split, dev: Split, test: Split, pooling: Callable[[np.ndarray], np.ndarray]) -> pa.Table:
-    """On the test split, with the decay that has the best W-F1 on dev."""
+def _fitted(train: Split, decay: float, pooling: Callable[[np.ndarray], np.ndarray]) -> Callable[[Split], np.ndarray]:
+    """A function from a split to its predicted labels."""
     classes, targets = np.unique(train.labels, return_inverse=True)
-    raw = [torch.from_numpy(pooling(split.tokens)) for split in (train, dev, test)]
-    x, x_dev, x_test = ((own - raw[0].mean(dim=0)) / (raw[0].std(dim=0) + 1e-5) for own in raw)
+    features = torch.from_numpy(pooling(train.tokens))
+    mean, deviation = features.mean(dim=0), features.std(dim=0) + 1e-5
+    features = (features - mean) / deviation
     offsets = _offsets(train, targets)
+    model = torch.nn.Linear(features.shape[1], len(classes))
+    torch.nn.init.zeros_(model.weight)
+    torch.nn.init.zeros_(model.bias)
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=40, line_search_fn="strong_wolfe")
 
-    def fitted(decay: float) -> Callable[[torch.Tensor], np.ndarray]:
-        model = torch.nn.Linear(x.shape[1], len(classes))
-        torch.nn.init.zeros_(model.weight), torch.nn.init.zeros_(model.bias)
-        optimizer = torch.optim.LBFGS(model.parameters(), max_iter=40, line_search_fn="strong_wolfe")
+    def loss() -> torch.Tensor:
+        optimizer.zero_grad()
+        value = torch.nn.functional.cross_entropy(model(features) + offsets, torch.from_numpy(targets))
+        value = value + decay * model.weight.square().sum()
+        value.backward()
+        return value
 
-        def loss() -> torch.Tensor:
-            optimizer.zero_grad()
-            value = torch.nn.functional.cross_entropy(model(x) + offsets, torch.from_numpy(targets))
-            (value := value + decay * model.weight.square().sum()).backward()
-            return value
+    optimizer.step(loss)
+    return lambda split: classes[model((torch.from_numpy(pooling(split.tokens)) - mean) / deviation).argmax(1).numpy()]
 
-        optimizer.step(loss)
-        return lambda features: classes[model(features).argmax(dim=1).numpy()]
 
-    best = max(map(fitted, DECAYS), key=lambda model: f1_score(dev.labels, model(x_dev), average="weighted"))
-    return pa.table({"prediction": best(x_test).tolist()})
+def predictions(train: Split, dev: Split, test: Split, pooling: Callable[[np.ndarray], np.ndarray]) -> pa.Table:
+    """On the test split, with the decay that has the best W-F1 on dev, refitted on train and dev."""
+
+    def dev_score(decay: float) -> float:
+        return f1_score(dev.labels, _fitted(train, decay, pooling)(dev), average="weighted")
+
+    both = Split(*(np.concatenate(columns) for columns in zip(astuple(train), astuple(dev), strict=True)))
+    return pa.table({"prediction": _fitted(both, max(DECAYS, key=dev_score), pooling)(test).tolist()})

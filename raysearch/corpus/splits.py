@@ -76,23 +76,26 @@ def _split_cell(
 def _enlarge_test(sizes: dict[str, int], free: list[str], placed: dict[str, str]) -> None:
     """Move training speakers of one cell to test until `confirm` can use it, if the cell can spare them.
 
-    `sizes` has each speaker's utterances. Train keeps at least as many speakers and utterances as test gets.
+    `sizes` has each speaker's utterances. Train and dev together keep more speakers and utterances than test gets.
     """
     test = [name for name in sizes if placed[name] == "test"]
-    train = [name for name in sizes if placed[name] == "train"]
+    others = [name for name in sizes if placed[name] != "test"]
     movable = [name for name in free if placed[name] == "train"]
 
     def effective(names: list[str]) -> float:
         return effective_number(np.array([sizes[name] for name in names]))
 
-    while movable and effective(test) < MIN_EFFECTIVE_SPEAKERS - 1e-9:
+    while effective(test) < MIN_EFFECTIVE_SPEAKERS - 1e-9:
+        if not movable:
+            return
         best = max(movable, key=lambda name: effective([*test, name]))
         movable.remove(best)
-        train.remove(best)
+        others.remove(best)
         test.append(best)
-        if len(train) < len(test) or sum(map(sizes.__getitem__, train)) < sum(map(sizes.__getitem__, test)):
+        if len(others) <= len(test) or sum(sizes[name] for name in others) <= sum(sizes[name] for name in test):
             return
-    placed.update(dict.fromkeys(test, "test"))
+    if any(placed[name] == "train" for name in others):
+        placed.update(dict.fromkeys(test, "test"))
 
 
 def _move(members: Sequence[Utterance], split: str, share: float, draw: random.Random) -> None:

@@ -90,7 +90,7 @@ def sample_probes(run: RunFolder, count: int) -> list[Settings]:
     # The references have no penalty, so they say nothing of its settings. The first batch is therefore random.
     is_random = spec.search.sampler == "random" or len(records) <= len(plan.listed)
     at_random = optuna.samplers.RandomSampler(seed)
-    tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, group=True, constant_liar=False)
+    tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, group=True, constant_liar=True)
     study = optuna.create_study(directions=["maximize", "minimize"], sampler=at_random if is_random else tpe)
     base = spec.values()
     for row in front.rows:
