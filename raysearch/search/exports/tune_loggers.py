@@ -38,19 +38,24 @@ class Loggers(Callback):
 
     def __init__(self, named: Mapping[str, Mapping[str, Any]], warn: Callable[[str, Exception], None]) -> None:
         self._loggers, self._warn = named_callbacks(_TUNES_OWN | dict(named)), warn
+        self._tunes_loggers = self._loggers[: len(_TUNES_OWN)]
         self.folders: deque[Path] = deque()  # of trials whose files have changed, on the driver's disk
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its callbacks, and nothing ever loads that
 
     def _call(self, hook: str, *arguments: Any, **details: Any) -> None:
+        trial = details.get("trial")
+        is_for_probes = trial is not None and "task" in trial.config  # it would be an empty run in MLflow or W&B
         for logger in list(self._loggers):
+            if is_for_probes and logger not in self._tunes_loggers:
+                continue
             try:
                 getattr(logger, hook)(*arguments, **details)
             except Exception as error:
                 self._loggers.remove(logger)
                 self._warn(type(logger).__name__, error)
-        if (trial := details.get("trial")) and trial.local_path:
+        if trial and trial.local_path:
             self.folders.append(Path(trial.local_path))
 
 
