@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from raysearch.results.front import Front, FrontSummary
+from raysearch.results.front import Front, FrontSummary, stage_of
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import is_live
 from raysearch.runs.records import EarlyStop, TrialEnd
@@ -26,6 +26,7 @@ class Status(FrontSummary):
     earlier_failures: list[Ending]  # of trials that a resume has tried again
     stopped: list[Ending]
     epochs: dict[str, float]
+    fine_tuned: FrontSummary | None  # the second stage, on dev, where this is the probes' front
     seconds_left: float | None
 
 
@@ -76,6 +77,7 @@ def run_status(run: RunFolder) -> Status:
         earlier_failures=[Ending(trial=n, reason=end.reason, cause=end.cause) for n, end in run.earlier_failures()],
         stopped=[ending for ending in endings if ending.reason in get_args(EarlyStop)],
         epochs=epochs,
+        fine_tuned=front.summary() if stage_of(run) == "probes" and front.by_trial() else None,
         seconds_left=seconds_left,
         **dict(Front.of_run(run).summary()),
     )
