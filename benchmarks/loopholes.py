@@ -16,9 +16,9 @@ from raysearch.config.loading import load_spec
 from raysearch.config.settings import ERM
 from raysearch.corpus.check import CheckedCorpus
 from raysearch.corpus.clips import Clip
-from raysearch.corpus.utterances import Utterance, cells_of
+from raysearch.corpus.utterances import Utterance
 from raysearch.fairness.cells import code
-from raysearch.runs.figures import recorded_figures
+from raysearch.runs.figures import Judge
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, RunInfo, TrialEnd
 
@@ -76,8 +76,8 @@ class World:
         if trial is None:
             trial = len(run.trials())
             run.add_trial(run.info.new_trial(trial, ERM | {"objective.lambda": float(trial)}))
-        answers, cells = self._answers("dev", chance), cells_of(dev, self.spec.data)
-        figures = recorded_figures(cells, [u.label for u in dev], answers, np.ones(len(dev)), self.spec.search)
+        answers = self._answers("dev", chance)
+        figures = Judge(dev, LABELS, self.spec).figures_of_answers(answers, np.ones(len(dev)))
         place = {"trial": trial, "evaluation": evaluation, "epoch": evaluation, "step": evaluation}
         made = Checkpoint(
             **place, **figures, mode="fixed", lambda_=trial, plain=not trial, train_loss=1, seconds=1, dev_seconds=1

@@ -6,7 +6,6 @@ pip:
   - av>=14
   - charset-normalizer>=3.4
   - deepspeed>=0.20.3,<0.21
-  - filelock>=3.15
   - ftfy>=6
   - huggingface-hub>=2.4
   - jinja2>=3.1

@@ -29,7 +29,8 @@ def test_the_demo_confirms_a_much_smaller_gap_at_no_cost(tmp_path):
 def test_the_recommended_spec_claims_no_gain_on_real_speech_whose_gaps_are_noise(tmp_path):
     small = "--set=model.encoder=openai/whisper-tiny"
     result = raysearch("search", "recommended-cpu", REAL_SPEECH, small, "--out", tmp_path / "run")
-    assert (result["done"], result["failed"]) == (10, [])
+    assert (result["done"], result["failed"]) == (4, [])
+    assert result["probes"] >= 200
     rows = (result["erm"], result["head"], result["plain_head"], *result["front"])
     (chosen,) = {row["wf1"] for row in rows if row["checkpoint"] == result["choice"]["checkpoint"]}
     assert chosen >= result["erm"]["wf1"] - 1 >= 64

@@ -61,7 +61,7 @@ def test_a_text_subject_on_the_command_line(project):
 def test_a_stored_run_with_a_relative_folder_resumes_and_never_takes_it_for_a_hub_name(project, monkeypatch):
     include = {"search.include": [{"model.lm": "models/clinic-v2"}]}
     stored = Spec().with_settings(include)
-    assert upgrade.as_it_began(load_spec({}, include), stored) == stored
+    assert upgrade.as_it_began(load_spec({}, include), stored, reader=1) == stored
     monkeypatch.chdir(project.parent)
     source = source_of("models/clinic-v2", [Pin(name="models/clinic-v2", weights={})])
     assert type(source) is Source

@@ -67,8 +67,8 @@ def trained(request, settings, fine_tuned, tmp_path_factory):
     """A run, a checkpoint of it, and that checkpoint's export."""
     folder = tmp_path_factory.mktemp("trained")
     run = only_probes(settings, folder / "run")[0] if request.param == "head" else RunFolder.open(fine_tuned)
-    workflows.export(run.location, folder / "model", checkpoint=request.param)
-    return run, request.param, folder / "model"
+    exported = workflows.export(run.location, folder / "model", checkpoint=request.param)
+    return run, exported["checkpoint"], folder / "model"
 
 
 @pytest.mark.parametrize(
@@ -115,6 +115,12 @@ def test_dev_confirm_evaluate_and_predict_agree_on_short_long_and_speechless_cli
     verdict = workflows.confirm(run.location, checkpoint=checkpoint, max_gap=100)
     assert verdict["tested"], verdict["reason"]
     stored = {"dev": run.dev_predictions(checkpoint), "test": run.test.predictions(checkpoint)}
+    if run.checkpoint(checkpoint).weights == "refit":  # other weights gave its dev answers, but they heard alike
+        on_dev = stored.pop("dev")
+        predicted = raysearch.load(export).predict(on_dev["id"].to_pylist())
+        is_speechless = np.isnan(probabilities_in(on_dev)).all(axis=1).tolist()
+        assert [not row["probabilities"] for row in predicted] == is_speechless
+        assert sum(is_speechless) == 2
     for split, table in stored.items():
         evaluated = workflows.evaluate(export, corpus, split=split, out=tmp_path / f"{split}.csv")
         answers = {row["id"]: row["prediction"] for row in read_csv(tmp_path / f"{split}.csv")}
@@ -129,17 +135,18 @@ def test_dev_confirm_evaluate_and_predict_agree_on_short_long_and_speechless_cli
         np.testing.assert_allclose(probabilities, probabilities_in(table), atol=1e-4)
 
 
-def test_the_audits_hear_as_evaluate_does(trained, corpus):
+def test_the_audits_hear_as_evaluate_does(trained, corpus, tmp_path):
     from raysearch.audit.local import SpeechSubject
 
-    run, checkpoint, _ = trained
+    run, checkpoint, export = trained
     spec = run.spec_of(run.trial(run.checkpoint(checkpoint).trial))
     subject = SpeechSubject("", spec, run.info.labels, run.adapter(checkpoint), lambda *_: None)
     dev = in_split(RunFolder(run.location).utterances, "dev")
     for utterance in dev:
         utterance.windows = None
     answers = [label for _, label in subject.label(dev, run.info.labels, transcripts=False)]
-    assert answers == run.dev_predictions(checkpoint)["prediction"].to_pylist()
+    workflows.evaluate(export, corpus, split="dev", out=tmp_path / "dev.csv")
+    assert answers == [row["prediction"] for row in read_csv(tmp_path / "dev.csv")]
 
 
 def test_windows_are_read_again_from_their_recordings_once_the_cache_is_gone(fine_tuned, tmp_path, monkeypatch):

@@ -48,6 +48,7 @@ def train(mirror, spec_path, tiny, tmp_path):
     return trained
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("takes_commits", [True, False])
 def test_an_empty_cache_gets_what_is_needed_and_then_no_network_is(mirror, train, clip, takes_commits):
     mirror.takes_commits = takes_commits

@@ -66,7 +66,8 @@ class Story:
         return [checkpoint for part in parts or [self.run] for checkpoint in part.checkpoints()]
 
     def half_saved(self):
-        return set(self.run.store.names("checkpoints")) - {checkpoint.name for checkpoint in self.run.checkpoints()}
+        recorded = [*self.run.checkpoints(), *self.run.probes.checkpoints()]
+        return set(self.run.store.names("checkpoints")) - {checkpoint.name for checkpoint in recorded}
 
     def save(self):
         """Let a worker run in slices shorter than a save, and kill it between the files of a checkpoint."""

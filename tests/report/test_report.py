@@ -97,6 +97,7 @@ def test_the_papers_table_keeps_text_as_text_in_every_format(run, tmp_path):
     assert [path.read_bytes()[:4] for path in (tmp_path / "out").glob("*.pdf")] == [b"%PDF"] * 2
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("path", "arguments", "expected"),
     [

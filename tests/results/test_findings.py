@@ -94,6 +94,7 @@ def test_any_earlier_look_at_the_clips_counts(tmp_path, look):
         store = searched(tmp_path / "second", settings={"search.warm_start": [str(first)]}).run.store
         assert not RunFolder.open(store.location).test.uses()  # today the key does nothing
         released = {key: value for key, value in store.read_json("run.json").items() if key != "learnt_from"}
+        released["spec"]["search"]["warm_start"] = [str(first)]
         store.write_json("run.json", released | {"format": 1})
     assert workflows.confirm(first if look == "compare" else tmp_path / "second")["exploratory"]
 

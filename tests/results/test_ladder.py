@@ -1,17 +1,16 @@
 """The way forward: the ladder of claims, another model as the baseline, and several attributes."""
 
-from dataclasses import replace
+import re
 
-import pyarrow as pa
 import pytest
 from sklearn.metrics import accuracy_score
 
 from raysearch import workflows
-from raysearch.corpus.utterances import in_split
 from raysearch.errors import UserError
 from raysearch.results.results import Results
+from raysearch.results.wording import behind_text
 from tests.support.corpus import write_csv
-from tests.support.fake_runs import LABELS, FakeRun, fixed
+from tests.support.fake_runs import LABELS, FakeRun, fixed, with_train
 
 UNFAIR = (0.55, 0.85)
 
@@ -120,32 +119,41 @@ def test_several_attributes_are_judged_each_by_itself(tmp_path, cli):
     assert page.count("W-F1 by transcript") == 2 and page.count("W-F1 by gender") == 1
 
 
-@pytest.mark.parametrize(("on_dev", "behind"), [((0.74, 0.74), "female"), ((0.9, 0.6), "male")])
-def test_the_training_speakers_decide_only_what_dev_cannot(tmp_path, on_dev, behind):
-    def with_train(utterances):
-        utterances += [
-            replace(own, id=f"train{own.id}", speaker=f"train{own.speaker}", split="train") for own in utterances
-        ]
-
+@pytest.mark.parametrize(("on_train", "chosen"), [((0.78, 0.8), "p10001"), ((0.4, 0.8), "p10000")])
+def test_the_training_speakers_help_to_decide_between_the_reference_probes(tmp_path, on_train, chosen):
     fake = FakeRun(tmp_path, 960, {"search.select": "no_cost", "model.linear_head": "start"}, with_train)
-    fake.add_heads(on_dev, (0.78, 0.72))
+    fake.add_heads((0.74, 0.74), (0.75, 0.75), on_train=((0.5, 0.8), on_train))
     fake.add_trial([(0.5, 0.5)])
-    train = in_split(fake.run.utterances, "train")
-    assert workflows.front(tmp_path)["erm"]["harm"]["behind"] == "male"
-    answers = {"head-plain": fake.answers(train, 0.5, 0.8), "head": fake.answers(train, 0.78, 0.8)}
-    fake.run.write_out_of_fold(pa.table(answers))
-    assert workflows.front(tmp_path)["erm"]["harm"]["behind"] == behind
-    verdict = workflows.confirm(tmp_path)
-    assert (verdict["subject"], f"behind ({behind})" in verdict["claim"]) == ("head", True)
+    assert workflows.select(tmp_path)["checkpoint"] == chosen
 
 
-@pytest.mark.parametrize(("on_test", "behind"), [((0.73, 0.67), "female"), ((0.85, 0.55), "male")])
-def test_the_test_split_names_another_group_than_dev_only_beyond_noise(tmp_path, on_test, behind):
+@pytest.mark.parametrize("on_test", [(0.73, 0.67), (0.85, 0.55)])
+def test_the_claim_is_about_the_group_behind_on_dev_and_the_test_split_names_its_own(tmp_path, on_test):
     fake = FakeRun(tmp_path, size=960)
     fake.add_trial([UNFAIR], on_test=on_test)
     fake.add_trial([(0.82, 0.82)], fixed(0.3))
-    harm = workflows.confirm(tmp_path, checkpoint="t001-e01")["erm"]["harm"]
-    assert (harm["groups"]["male"]["wf1"] < harm["groups"]["female"]["wf1"], harm["behind"]) == (True, behind)
+    verdict = workflows.confirm(tmp_path, checkpoint="t001-e01")
+    harm = verdict["erm"]["harm"]
+    assert harm["groups"]["male"]["wf1"] < harm["groups"]["female"]["wf1"]
+    assert harm["behind"] == "male"
+    assert "(female)" in verdict["claim"]
+
+
+@pytest.mark.parametrize(("class_mix", "named"), [("observed", []), ("equal", ["female"])])
+def test_no_table_names_as_behind_a_group_whose_figure_there_is_higher(tmp_path, cli, class_mix, named):
+    """Women have few clips of the classes that ERM gets wrong for them, so as observed their figure is higher."""
+    fake = FakeRun(tmp_path, 2400, {"search.class_mix": class_mix}, thin_the_womens_hard_classes)
+    fake.add_trial([([0.98, 0.98, 0.1, 0.1], [0.85, 0.85, 0.6, 0.6])])
+    harm = Results(fake.run).summary.erm.harm
+    assert harm.behind == "female"
+    assert (harm.groups["female"].wf1 > harm.groups["male"].wf1) == (class_mix == "observed")
+
+    printed = cli("front", tmp_path).out
+    assert re.findall(r"t000-e01\W+[\d.]+ \S+\W+[\d.]+ \S+\W+(female|male)\b", printed) == named
+    assert (behind_text(harm) in printed) == (not named)
+    page = (tmp_path / workflows.report(tmp_path)).read_text()
+    assert re.findall(r"(\w+)<small>behind</small>", page) == named
+    assert named or behind_text(harm) in page
 
 
 def test_a_smaller_gap_that_costs_the_group_behind_is_not_chosen_and_is_said_first(tmp_path):

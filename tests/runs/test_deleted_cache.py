@@ -66,6 +66,7 @@ def every_clip_can_be_read(run):
     return all(len(read_clip(utterance)) for utterance in RunFolder.open(run).utterances)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_a_run_on_audio_inside_a_table_goes_on(train, cache, table, parquet, tmp_path, in_memory):
     run = train(table if in_memory else parquet)
@@ -78,6 +79,7 @@ def test_a_run_on_audio_inside_a_table_goes_on(train, cache, table, parquet, tmp
     assert every_clip_can_be_read(run)
 
 
+@pytest.mark.thorough
 def test_a_run_follows_a_new_cache_and_a_moved_table(train, cache, parquet, tmp_path, monkeypatch):
     run = train(parquet)
     shutil.rmtree(cache)
@@ -115,6 +117,7 @@ def read_after_restoring(utterances, data):
     return [read_clip(replace(u, audio=places.get(u.id, u.audio))) for u in utterances]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("is_embedded", [False, True])
 def test_a_dataset_of_the_hub_is_downloaded_again(cache, manifest, parquet, tmp_path, monkeypatch, is_embedded):
     published = parquet.parent if is_embedded else manifest.parent

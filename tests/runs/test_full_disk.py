@@ -66,6 +66,7 @@ def test_a_plot_replaces_its_file_whole_or_not_at_all(run, tmp_path):
     assert (tmp_path / "front.png").read_text() == "An earlier plot"
 
 
+@pytest.mark.thorough
 def test_a_confirm_that_is_cut_short_at_any_write_is_finished_by_the_same_command(run, tmp_path):
     run.derived.write_report("Before the verdict")
     for writes in itertools.count():

@@ -134,6 +134,7 @@ def test_a_mistyped_folder_is_not_sent_to_the_hub(name, tmp_path, monkeypatch):
     assert asked == []
 
 
+@pytest.mark.thorough
 def test_a_wrong_root_is_not_kept(tiny, spec_path, manifest, tmp_path, monkeypatch):
     corpus, run = shutil.copytree(manifest.parent, tmp_path / "first"), tmp_path / "run"
     workflows.train(spec_path, run, settings := tiny(data__manifest=corpus / manifest.name, train__epochs=1))

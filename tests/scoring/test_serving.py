@@ -34,6 +34,7 @@ READ_BY_VLLM = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["qwen2-audio", "qwen2.5-omni", "voxtral"])
 def test_vllm_reads_a_merged_qwen_and_refuses_every_adapter(tiny, spec_path, tmp_path, name):
     workflows.train(spec_path, tmp_path / "run", tiny(name, train__epochs=1))

@@ -14,6 +14,8 @@ from tensorboardX.proto.event_pb2 import Event
 
 from raysearch import workflows
 from raysearch.config.settings import ERM, PAPER
+from raysearch.results.choice import default_probe
+from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
 from tests.search import troubled
 from tests.support.cluster import RAYSEARCH, started_cluster
@@ -59,11 +61,44 @@ def test_a_job_runs_its_budget_in_parallel_with_the_references_first(job):
     assert "Trial 2 diverged" in (run.store.local / "report.html").read_text()
 
 
-def test_in_a_job_a_worker_makes_the_heads_and_the_driver_announces_them(job):
+def test_in_a_job_a_worker_fits_the_reference_probes_and_the_driver_announces_them(job):
     run, output = job
-    assert [head.name for head in run.heads()] == ["head-plain", "head"]
-    assert f"head has W-F1 {run.checkpoint('head').wf1:.1f}" in output
-    assert run.checkpoint("head").recorded < run.checkpoint("t000-e03").recorded
+    assert [probe.trial.role for probe in run.probes.records()] == ["plain_head", "head"] * 3
+    head = Front.of_run(run).reference("head")
+    assert output.count("First answer") == 1
+    assert f"the corrected probe has W-F1 {head.wf1:.1f}" in output
+    assert run.has_adapter(head.name)
+    assert head.recorded < run.checkpoint("t000-e03").recorded
+
+
+@pytest.mark.thorough
+def test_a_worker_searches_the_probes_and_the_trials_start_from_the_best(cluster, tiny, spec_path, tmp_path):
+    """The driver of a cluster encodes nothing, and this cache is empty. So only a worker can fit the probes."""
+    space = {
+        "model.probe.decay": [0.3, 0.03],
+        "objective.mode": ["fixed"],
+        "objective.lambda": {"low": 0.01, "high": 1},
+    }
+    settings = tiny(model__linear_head="start", probes__space=space, probes__trials=12, search__trials=3)
+    settings |= {"train.epochs": 1}
+    (tmp_path / "env.yaml").write_text(json.dumps({"env_vars": {"RAYSEARCH_CACHE": str(tmp_path / "cache")}}))
+    flags = as_flags(settings)
+    output = succeeded(cluster.submit(spec_path, "--out=run", "--runtime-env=env.yaml", *flags, cwd=tmp_path))
+    run = RunFolder.open(tmp_path / "run")
+    status = workflows.status(run.location)
+    assert (status["state"], status["probes"], status["done"], status["failed"]) == ("finished", 12, 3, [])
+    assert list(run.store.local.glob("tune/probes-*"))  # they were an order
+    assert output.count("First answer") == 1
+
+    probes = Front.of_probes(run)
+    assert probes.judged_on == "folds"
+    assert max(probe.recorded for probe in probes.rows) < run.trial(0).started
+    assert [trial.role for trial in run.trials()[:2]] == ["erm", "paper"]
+    from_probes = run.spec_of(run.trial(2)).new_objective().settings
+    best = [default_probe(run), *probes.members]
+    assert from_probes in [run.spec_of(run.trial(probe.trial)).new_objective().settings for probe in best]
+    decays = {run.spec_of(trial).model.probe.decay for trial in run.trials()}
+    assert decays == {probes.reference("head").settings["model.probe.decay"]}
 
 
 def test_a_job_prints_plain_progress_and_keeps_the_chatter_in_a_log(job):
@@ -138,6 +173,8 @@ def test_mlflow_gets_every_trial(job):
         for path in folder.glob("mlruns/*/*/metrics/dev_loss")
     ]
     assert len(curves) == 6 and [c.dev_loss for c in run.checkpoints_of(1)] in curves
+    names = [path.read_text() for path in folder.glob("mlruns/*/*/tags/mlflow.runName")]
+    assert sorted(names) == [f"t{trial.number:03d}" for trial in run.trials()]  # and no order for the probes
     assert "Warning:" not in output
 
 
@@ -185,6 +222,7 @@ def test_a_logger_the_journal_and_tensorboard_each_warn_once_when_they_fail(trou
     ]
 
 
+@pytest.mark.thorough
 def test_a_search_at_an_equal_class_mix_records_both_kinds_of_figure(cluster, tiny, spec_path, tmp_path):
     flags = as_flags(tiny(search__trials=2, train__epochs=1, search__class_mix="equal"))
     succeeded(cluster.raysearch("search", spec_path, "--out", tmp_path, *flags))

@@ -8,13 +8,15 @@ from raysearch.config.sections import Resources
 from raysearch.config.settings import identity
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.probes import SecondStage
 from raysearch.runs.records import TrialEnd
 from raysearch.search.exports.tune_loggers import named_callbacks
 from raysearch.search.policy.agenda import Agenda
 from raysearch.search.policy.capacity import concurrent_trials
 from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.orders import Order
 from raysearch.search.policy.sampler import MAX_HISTORY, Sampler, build_study
-from tests.support.fake_runs import FakeRun, fixed
+from tests.support.fake_runs import SEARCHED_PROBES, FakeRun, fixed
 
 
 def sample(run, number):
@@ -96,7 +98,22 @@ def test_no_two_trials_have_the_same_settings_and_a_small_space_ends_the_search(
     assert workflows.status(tmp_path)["state"] == "finished"
 
 
-def test_a_spec_with_a_warm_start_still_runs_and_is_told_that_it_does_nothing(tmp_path):
+def test_a_spec_with_a_warm_start_still_runs(tmp_path):
     FakeRun(tmp_path, size=32, settings={"search.warm_start": "runs/gone"})
     run = RunFolder.open(tmp_path)
-    assert Agenda(run, []).next_order().trial == 0 and "no longer has any effect" in run.plan.notes()[0]
+    assert "search.warm_start" not in run.info.spec.values()
+    assert Agenda(run, []).next_order() == Order(0, 0)
+
+
+def test_one_slot_fits_the_probes_while_others_encode_and_the_trials_wait(tmp_path):
+    run = FakeRun(tmp_path, size=32, settings=SEARCHED_PROBES, has_second_stage=False).run
+    agenda = Agenda(run, [])
+    assert [agenda.next_order().task for _ in range(2)] == ["probes", "encode"]
+    agenda.end_probe_order("encode")
+    assert agenda.next_order() is None
+    agenda.probes.postpone("probes")
+    assert agenda.next_order().task == "probes"
+    run.probes.write_second_stage(SecondStage(settings=[fixed(0.123)], is_exhausted=True))
+    agenda.end_probe_order("probes")
+    assert [agenda.next_order().task for _ in range(3)] == ["train"] * 3
+    assert run.trial(2).settings == fixed(0.123)

@@ -40,7 +40,8 @@ def with_train(utterances):
 
 
 class FakeRun:
-    def __init__(self, folder, size=2400, settings=(), edit=lambda utterances: None, lost=()):
+    def __init__(self, folder, size=2400, settings=(), edit=lambda utterances: None, lost=(), has_second_stage=True):
+        """Without a second stage, the run counts as lacking its probes, and an agenda orders them first."""
         self.run, self.random, self.spec = RunFolder(folder), np.random.default_rng(0), spec_with(dict(settings))
         utterances = [
             Utterance(
@@ -64,7 +65,8 @@ class FakeRun:
             kind="search", spec=self.spec, labels=LABELS, data_fingerprint="", guessing_wf1=guessing, versions={}
         )
         self.run.create(info, CheckedCorpus(Data(), utterances, list(lost), []))
-        self.run.probes.write_second_stage(SecondStage(is_exhausted=True))  # so that no worker is told to fit probes
+        if has_second_stage:
+            self.run.probes.write_second_stage(SecondStage(is_exhausted=True))
 
     def answers(self, rows, women, men):
         size, truth = len(rows), code([utterance.label for utterance in rows], LABELS)
@@ -83,7 +85,10 @@ class FakeRun:
             self.run.end_trial(number, TrialEnd(reason="epochs"))
 
     def add_heads(self, plain, corrected, on_train=(None, None)):
-        """The probes that `head-plain` and `head` stand for: p10000 and p10001."""
+        """The probes that `head-plain` and `head` stand for: p10000 and p10001.
+
+        They are all that a run's plan lists only if `model.probe.decay` is set. Else their ERM counts as unfinished.
+        """
         self.add_probe(plain, PLAIN, on_train[0])
         self.add_probe(corrected, CORRECTED, on_train[1])
 

@@ -9,6 +9,7 @@ from raysearch.progress import ignore
 from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of
+from raysearch.runs.probes import SecondStage
 from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.agenda import Agenda
 from raysearch.search.policy.cross_validation import CrossValidation
@@ -34,6 +35,7 @@ LISTED = BRANCHING | {"search.include": BRANCHES, "search.trials": 5, "search.pr
 def created(folder, settings):
     run = RunFolder(folder)
     run.create(*prepared(spec_with(settings), "search", print, ignore))
+    run.probes.write_second_stage(SecondStage())  # or the agenda would order probes first
     return run
 
 

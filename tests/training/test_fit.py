@@ -246,6 +246,7 @@ def test_whichever_key_is_changed_other_weights_have_another_sharing_key(each_ke
     assert {"objective.epsilon", "train.epochs"} <= shared and "objective.lambda" not in shared
 
 
+@pytest.mark.thorough
 def test_a_run_whose_corpus_has_moved_is_resumed_and_confirmed(tiny, spec_path, manifest, tmp_path, monkeypatch):
     def interrupt(task, done, total):
         if task == "Evaluating":

@@ -15,6 +15,7 @@ from raysearch.fairness.loss_gap import loss_gap
 from raysearch.launch.run_setup import started_run
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of
+from raysearch.runs.probes import SecondStage
 from raysearch.search.policy.cross_validation import CrossValidation
 from raysearch.training.engine import TorchEngine
 from raysearch.training.runner import TrialRunner
@@ -25,10 +26,14 @@ HOPELESS = {"objective.mode": "balanced", "train.learning_rate": 1e-9}
 
 
 def work_through(run, at_most=None):
-    """As one slot would. Returns the names of its orders."""
+    """As one slot would. Returns the names of its orders to train."""
     agenda, names = CrossValidation(run, run.unfinished_trials()), []
     session = Session(run.utterances, run.info.labels, TorchEngine)
     while len(names) != at_most and (order := agenda.next_order()):
+        if order.task == "probes":  # it fits none, so that the choice is a trial, which needs a refit
+            run.probes.write_second_stage(SecondStage())
+            agenda.end_probe_order(order.task)
+            continue
         names.append(order.name)
         runner = TrialRunner(session, FoldRun(run, order.fold))
         if end := runner.train(
