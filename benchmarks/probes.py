@@ -5,11 +5,13 @@
 
 In the race each side has one core, and the very same float32 inputs. scikit-learn has no logit offsets and no penalty,
 so it fits only each setting's decay and reweighing, which is less work. It starts each fit from the one before, and it
-stops at the fewest iterations at which it is as close to the exact minimum's answers as raysearch is.
+stops at the fewest iterations at which it is as close to the exact minimum's answers as raysearch is. It is also timed
+with its defaults, each fit from zero, as most people would run it.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import time
 import tracemalloc
@@ -48,10 +50,12 @@ def our_answers(fold: Any, specs: list[Spec]) -> list[np.ndarray]:
     return answers
 
 
-def their_answers(fold: Any, specs: list[Spec], iterations: int, tolerance: float = 1e-4) -> list[np.ndarray]:
+def their_answers(
+    fold: Any, specs: list[Spec], iterations: int, tolerance: float = 1e-4, is_warm: bool = True
+) -> list[np.ndarray]:
     training = fold.training
     inputs = np.ascontiguousarray(fold.training_inputs[:, :-1])
-    model = LogisticRegression(max_iter=iterations, tol=tolerance, warm_start=True)
+    model = LogisticRegression(max_iter=iterations, tol=tolerance, warm_start=is_warm)
     answers = []
     for spec in specs:
         label_weights = spec.new_objective().settings.label_weights(training.counts.transpose(0, 2, 1))
@@ -101,19 +105,19 @@ def race(location: str) -> dict[str, Any]:
             theirs = agreement([their_answers(*part, iterations) for part in plain])
             if theirs >= ours:
                 break
-        seconds = {"raysearch": 0.0, "scikit-learn": 0.0}
+        stopped_early = functools.partial(their_answers, iterations=iterations)
+        by_default = functools.partial(their_answers, iterations=100, is_warm=False)
+        seconds = {"raysearch": 0.0, "scikit-learn": 0.0, "scikit-learn by default": 0.0}
         for part in work:  # in turns, since a machine's speed drifts
-            started = time.process_time()
-            our_answers(*part)
-            between = time.process_time()
-            their_answers(*part, iterations)
-            seconds["raysearch"] += between - started
-            seconds["scikit-learn"] += time.process_time() - between
+            for name, answer in zip(seconds, (our_answers, stopped_early, by_default), strict=True):
+                started = time.process_time()
+                answer(*part)
+                seconds[name] += time.process_time() - started
     fits = sum(len(specs) for _, specs in work)
     return {
         "fits": fits,
         "milliseconds a fit": {name: round(1000 * total / fits, 1) for name, total in seconds.items()},
-        "ratio": round(seconds["scikit-learn"] / seconds["raysearch"], 1),
+        "ratio": {name: round(total / seconds["raysearch"], 1) for name, total in seconds.items()},
         "scikit-learn's iterations": iterations,
         "per cent of ERM's answers that are the exact minimum's": {"raysearch": ours, "scikit-learn": theirs},
     }

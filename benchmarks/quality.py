@@ -3,8 +3,9 @@
     python -m benchmarks.quality MANIFEST... [--work FOLDER] [--set KEY=VALUE] [--commit COMMIT] [--json]
 
 Each manifest gets a search as shipped, and the run's own choice is then scored on the test split. The rival in
-`quality_rival.py` has the same cached features, the same rows and the same corrections, and is refitted too. With --commit, that commit's
-`recommended-cpu` is timed on the first manifest too. All caches are filled off the clock. With --work, an interrupted
+`quality_rival.py` has the same cached features, the same rows and the same corrections, and is refitted too. With
+--commit, that commit's `recommended-cpu` is timed on the first manifest too.
+All caches are filled off the clock. With --work, an interrupted
 benchmark goes on from the searches that it had finished.
 """
 

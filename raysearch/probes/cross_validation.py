@@ -27,7 +27,7 @@ from raysearch.progress import OnProgress, ignore
 from raysearch.runs.figures import Judge
 
 DEFAULT_DECAY = 0.1
-UPDATE_STEPS = (4, 7, 10, 13)  # after these, an objective is told its figures out of fold, as a trial is after an epoch
+UPDATE_STEPS = (4, 6, 8, 10)  # after these, an objective is told its figures out of fold, as a trial is after an epoch
 MIN_TOGETHER = 3  # probes in one matrix product
 MAX_TOGETHER = 16
 

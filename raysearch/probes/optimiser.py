@@ -13,7 +13,9 @@ from raysearch.objectives import Objective
 from raysearch.objectives.base import mean_weights
 from raysearch.probes.training_set import TrainingSet
 
-STEPS = 20
+STEPS = 16
+# How many inputs the first steps move. Those of most variance carry most of the answer, and are slowest to settle.
+FIRST_WIDTHS = (64,) * 6 + (160,) * 4
 RATE = 0.7
 MOMENTUM = 0.7
 CURVATURE = 0.15  # of the cross-entropy, for an input of variance 1
@@ -32,6 +34,7 @@ class ProbeOptimiser:
         self.objectives = objectives
         self._training = training
         self._inputs = inputs
+        self._steps_taken = 0
         labels = training.counts.shape[1]
         self._target_places = training.targets * len(inputs) + np.arange(len(inputs))  # in a flat [labels, rows]
 
@@ -56,19 +59,26 @@ class ProbeOptimiser:
         self._velocity = np.zeros_like(self.weights)
 
     def step(self) -> None:
-        gradient = self.gradient(self.weights + MOMENTUM * self._velocity, is_damped=True)
+        is_early = self._steps_taken < len(FIRST_WIDTHS)
+        moved = slice(-FIRST_WIDTHS[self._steps_taken] if is_early else 0, None)
+        self._steps_taken += 1
+        weights = self.weights[..., moved]
+        velocity = self._velocity[..., moved]
+        gradient = self.gradient(weights + MOMENTUM * velocity, is_damped=True)
         # A penalty that weighs some cells heavily makes the loss that much more curved.
         total_weight = np.abs(self._cell_weights * self._label_weights) @ self._run_counts
         steepness = np.maximum(total_weight, 1).astype(np.float32)[:, None, None]
-        curvature = steepness * CURVATURE * self._training.variances + 2 * self._decays + 1e-8
-        self._velocity = MOMENTUM * self._velocity - RATE * gradient / curvature
-        self.weights += self._velocity
+        curvature = steepness * CURVATURE * self._training.variances[moved] + 2 * self._decays[..., moved] + 1e-8
+        velocity *= MOMENTUM
+        velocity -= RATE * gradient / curvature
+        weights += velocity
 
     def gradient(self, weights: np.ndarray, is_damped: bool = False) -> np.ndarray:
-        """[probes, labels, inputs], at those weights. It is each objective's own unless it `is_damped`."""
+        """[probes, labels, inputs], at those weights of the last inputs. Unless it `is_damped`, it is exact."""
         training = self._training
-        probes, labels, _ = weights.shape
-        logits = (weights.reshape(probes * labels, -1) @ self._inputs.T).reshape(probes, labels, -1)
+        probes, labels, width = weights.shape
+        inputs = self._inputs[:, -width:]
+        logits = (weights.reshape(probes * labels, -1) @ inputs.T).reshape(probes, labels, -1)
         logits += np.repeat(self._offsets, training.run_sizes, axis=2)
         losses, slopes = self._losses_and_slopes(logits)
 
@@ -77,7 +87,9 @@ class ProbeOptimiser:
         self._update_cell_weights(sums, is_damped)
         run_weights = (self._cell_weights * self._label_weights).astype(np.float32)
         slopes *= (np.repeat(run_weights, training.run_sizes, axis=1) * training.shares)[:, None]
-        return (slopes.reshape(probes * labels, -1) @ self._inputs).reshape(weights.shape) + 2 * self._decays * weights
+        return (slopes.reshape(probes * labels, -1) @ inputs).reshape(weights.shape) + 2 * self._decays[
+            ..., -width:
+        ] * weights
 
     def _losses_and_slopes(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's loss [probes, rows], and its derivative by the logits, which are overwritten with it."""

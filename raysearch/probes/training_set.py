@@ -46,10 +46,13 @@ class TrainingSet:
         shrink = _without_voices(components, self.targets, clips.speakers[self.rows], len(reduced.columns))
         variances, rotation = np.linalg.eigh(shrink @ (components.T @ components / len(components)) @ shrink)
         self._transform = (shrink @ rotation).astype(np.float32)
-        self.variances = np.append(np.maximum(variances, 0), 1).astype(np.float32)  # the last input is the bias' 1
+        self.variances = np.append(np.maximum(variances, 0), 1).astype(np.float32)
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, components + 1], for any rows of the corpus. On the training rows the columns are uncorrelated."""
+        """[rows, components + 1], for any rows of the corpus. On the training rows the columns are uncorrelated.
+
+        They come in the order of rising variance, and the last is the bias' 1.
+        """
         inputs = np.ones((len(rows), len(self.variances)), dtype=np.float32)
         inputs[:, :-1] = (self.reduced.components[rows] - self._centre) @ self._transform
         return inputs

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from raysearch.errors import UserError, suggest
 from raysearch.runs.probes import ProbeFolder
-from raysearch.runs.records import Checkpoint, checkpoint_name, names_a_probe, read_record
+from raysearch.runs.records import FIRST_PROBE, Checkpoint, checkpoint_name, names_a_probe, read_record
 from raysearch.runs.seals import sealed_parquet, sealed_tensors
 from raysearch.runs.store import Store, checksums_of
 
@@ -121,7 +121,8 @@ class CheckpointFolder:
         return sorted(found, key=lambda checkpoint: (checkpoint.trial, checkpoint.evaluation))
 
     def checkpoints_of(self, trial: int) -> list[Checkpoint]:
-        """Of a fine-tuned trial."""
+        if trial >= FIRST_PROBE:
+            return [probe for probe in self.probes.checkpoints() if probe.trial == trial]
         found = (self._find(checkpoint_name(trial, evaluation)) for evaluation in itertools.count(1))
         return list(filter(None, itertools.takewhile(bool, found)))
 

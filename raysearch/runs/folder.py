@@ -258,7 +258,7 @@ class RunFolder(CheckpointFolder):
             return probe.trial
         trial = self._trials.get(number) or read_record(self.store, Trial, f"trials/t{number:03d}.json")
         is_past = number < max(self._trial_numbers(".json"), default=0)
-        if trial is None and number < FIRST_PROBE and (is_past or self.checkpoints_of(number)):
+        if trial is None and (is_past or self.checkpoints_of(number)):
             raise self.store.damaged(f"trials/t{number:03d}.json")
         if trial is None:
             raise UserError(f"{self.location} has no trial {number}; it has {len(self.trials())}, counted from 0.")

@@ -16,6 +16,7 @@ from raysearch.launch.inputs import SpecSource, spec_from
 from raysearch.launch.run_setup import library_versions, run_folder_at, started_run
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.status import run_status
+from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.runs.lease import hold_lease
@@ -92,10 +93,11 @@ def replay(
         torch.set_num_threads(spec.resources.cpus_per_worker)
         try:
             by_folds = all(probe.judged_on == "folds" for probe in whole.probes.checkpoints()[:1])
-            _fit_here(run, on_progress, on_checkpoint, by_folds)
+            probe_from = None if is_probe else _stored_starting_probe(original, trial, spec, say)
+            _fit_here(run, on_progress, on_checkpoint, by_folds, probe_from)
         finally:
             torch.set_num_threads(threads)
-    pairs = list(zip(_checkpoints_of(original, trial), [*run.checkpoints(), *run.probes.checkpoints()], strict=False))
+    pairs = list(zip(original.checkpoints_of(trial), [*run.checkpoints(), *run.probes.checkpoints()], strict=False))
     differences = [max(abs(a.wf1 - b.wf1), abs((a.avg_gap or 0) - (b.avg_gap or 0))) for a, b in pairs]
     comparison = {
         "trial": trial,
@@ -105,16 +107,32 @@ def replay(
     return _result(run) | {"replay": comparison}
 
 
-def _checkpoints_of(run: RunFolder, trial: int) -> list[Checkpoint]:
-    return run.checkpoints_of(trial) or [probe for probe in run.probes.checkpoints() if probe.trial == trial]
+def _stored_starting_probe(run: RunFolder, trial: int, spec: Spec, say: Say) -> dict[str, bytes] | None:
+    """An adapter with the frozen probe that the trial started from, if a replay under `spec` cannot fit it again."""
+    recorded = run.spec_of(run.trial(trial))
+    if not (recorded.model.starts_from_head and upgrade.fitted_probes_otherwise(run.info.reader)):
+        return None
+    if (spec.model, spec.objective) != (recorded.model, recorded.objective):
+        return None
+    for checkpoint in run.checkpoints_of(trial):
+        if run.has_adapter(checkpoint.name):
+            return run.adapter(checkpoint.name)
+    say("Note: this trial's weights were not kept, so its starting probe is fitted anew, and its figures will differ.")
+    return None
 
 
-def _fit_here(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult, by_folds: bool = True) -> None:
-    """`by_folds` says how a probe is judged."""
+def _fit_here(
+    run: RunFolder,
+    on_progress: OnProgress,
+    on_checkpoint: OnResult,
+    by_folds: bool = True,
+    probe_from: dict[str, bytes] | None = None,
+) -> None:
+    """`by_folds` says how a probe is judged. `probe_from` has the frozen probe that a trial is to start from."""
     if run.info.spec.model.backbone == "probe":
         _fit_probe(run, by_folds, on_progress, on_checkpoint)
     else:
-        _fine_tune(run, on_progress, on_checkpoint)
+        _fine_tune(run, on_progress, on_checkpoint, probe_from)
 
 
 def _objective_of(spec: Spec) -> Settings:
@@ -134,7 +152,9 @@ def _fit_probe(run: RunFolder, by_folds: bool, on_progress: OnProgress, on_check
         on_checkpoint(checkpoint.as_json())
 
 
-def _fine_tune(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult) -> None:
+def _fine_tune(
+    run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult, probe_from: dict[str, bytes] | None
+) -> None:
     from raysearch.training.engine import TorchEngine
     from raysearch.training.runner import TrialRunner
     from raysearch.training.session import Session
@@ -151,7 +171,7 @@ def _fine_tune(run: RunFolder, on_progress: OnProgress, on_checkpoint: OnResult)
         on_checkpoint(checkpoint.as_json())
         return True
 
-    diverged = runner.train(0, len(run.checkpoints_of(0)), report)
+    diverged = runner.train(0, len(run.checkpoints_of(0)), report, probe_from)
     run.end_trial(0, diverged or TrialEnd(reason=run.checkpoints_of(0)[-1].stop or "epochs"))
 
 

@@ -138,5 +138,5 @@ def test_a_drawn_test_split_gets_what_confirm_needs_where_the_corpus_allows(spea
     ]
     utterances = with_splits(listed, Data())
     assert (lacks_of_the_test_split(utterances, Data()) == []) == is_enough
-    assert len(in_split(utterances, "train")) > len(in_split(utterances, "test"))
+    assert len(cross_validated(utterances)) > len(in_split(utterances, "test"))
     assert len({(u.speaker, u.split) for u in utterances}) == speakers

@@ -202,10 +202,15 @@ def test_a_probe_is_the_same_alone_and_among_others(validator):
 def test_a_recording_of_many_windows_counts_once(validator, corpus):
     utterances, folds, cache = corpus
     tripled = [replace(u, windows=(Window(0, 16000, u.digest),) * 3) for u in utterances[:100]] + utterances[100:]
-    specs = [probe(objective__logit_adjustment=1, model__probe__decay=0.001)]
-    with validating(tripled, folds, cache) as other:
-        once, thrice = (np.exp(source.fit(specs)[0].scores) for source in (validator, other))
-    assert np.abs(once - thrice).mean() < 0.005
+    copied = [*utterances, *utterances[:100], *utterances[:100]]
+    specs = [probe(objective__logit_adjustment=1)]
+    once = validator.fit(specs)[0].scores
+
+    def distance(listed, listed_folds):
+        with validating(listed, listed_folds, cache) as other:
+            return np.abs(np.exp(other.fit(specs)[0].scores[: len(once)]) - np.exp(once)).mean()
+
+    assert distance(tripled, folds) < distance(copied, np.concatenate([folds, folds[:100], folds[:100]])) / 5
 
 
 def test_what_tells_the_training_speakers_apart_is_discounted(monkeypatch):
