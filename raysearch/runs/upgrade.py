@@ -76,6 +76,11 @@ def _export_info(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"spec": stored["spec"] | {"model": probe}}
 
 
+def fitted_probes_otherwise(reader: int) -> bool:
+    """Up to format 2 another optimiser fitted the probe that a trial starts from, so it cannot be fitted again."""
+    return reader < 4
+
+
 def keys_without_effect_on_training(reader: int) -> tuple[str, ...]:
     """They may change when the run resumes."""
     return ("data.speech_only",) if reader < 4 else ()

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -19,10 +20,19 @@ from raysearch.training.stretch_sharing import Sharing
 
 class TrialRunner:
     def __init__(
-        self, session: Session, run: RunFolder, on_progress: OnProgress = ignore, worker: str | None = None
+        self,
+        session: Session,
+        run: RunFolder,
+        on_progress: OnProgress = ignore,
+        worker: str | None = None,
+        probe_from: Mapping[str, bytes] | None = None,
     ) -> None:
-        """A search's `worker` saves in a second thread. Without one, everything happens in the caller's."""
+        """A search's `worker` saves in a second thread. Without one, everything happens in the caller's.
+
+        `probe_from` is an adapter whose frozen probe the trials start from, in place of one that is fitted now.
+        """
         self._session, self._run, self._on_progress, self._worker = session, run, on_progress, worker
+        self._probe_from = probe_from
         self._sharing = Sharing(run)
 
     def train(self, trial: int, after: int, report: Report) -> TrialEnd | None:
@@ -31,6 +41,8 @@ class TrialRunner:
         try:
             session.use(self._run.utterances)
             session.prepare(spec)
+            if self._probe_from:
+                session.keep_frozen_probe(self._probe_from)
             schedule = Schedule(spec, len(session.train.examples))
             if self._catch_up(trial, schedule, after, report):
                 self._fit(trial, schedule, report)

@@ -112,7 +112,7 @@ def _stored_starting_probe(run: RunFolder, trial: int, spec: Spec, say: Say) -> 
     recorded = run.spec_of(run.trial(trial))
     if not (recorded.model.starts_from_head and upgrade.fitted_probes_otherwise(run.info.reader)):
         return None
-    if (spec.model, spec.objective) != (recorded.model, recorded.objective):
+    if spec.model_dump(include={"model", "objective"}) != recorded.model_dump(include={"model", "objective"}):
         return None
     for checkpoint in run.checkpoints_of(trial):
         if run.has_adapter(checkpoint.name):
@@ -164,14 +164,15 @@ def _fine_tune(
     spec = run.info.spec
     role: Role | None = "erm" if role_of(spec, {}) == "erm" else None
     run.add_trial(Trial(number=0, settings=_objective_of(spec), resources=spec.resources, role=role))
-    runner = TrialRunner(Session(run.utterances, run.info.labels, TorchEngine, on_progress), run, on_progress)
+    session = Session(run.utterances, run.info.labels, TorchEngine, on_progress)
+    runner = TrialRunner(session, run, on_progress, probe_from=probe_from)
 
     def report(checkpoint: Checkpoint) -> bool:
         run.write_index()
         on_checkpoint(checkpoint.as_json())
         return True
 
-    diverged = runner.train(0, len(run.checkpoints_of(0)), report, probe_from)
+    diverged = runner.train(0, len(run.checkpoints_of(0)), report)
     run.end_trial(0, diverged or TrialEnd(reason=run.checkpoints_of(0)[-1].stop or "epochs"))
 
 
