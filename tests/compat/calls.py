@@ -55,6 +55,36 @@ def make():
     shutil.copytree(".", "../stored")
 
 
+def recommended():
+    """The shipped spec, by its name, with this folder's small models."""
+    small = json.loads(Path(SPEC).read_text())
+    kept = {key: small[key] for key in ("model.encoder", "model.lm", "train.batch_size")}
+    return DATA | kept | {"train.epochs": 1, "search.trials": 3}
+
+
+def make_recommended():
+    workflows.search("recommended-cpu", "runs/recommended", recommended())
+    workflows.export("runs/recommended", "head", checkpoint="head")
+
+
+def ask_recommended():
+    run = "runs/recommended"
+    return {
+        "search": workflows.search("recommended-cpu", run, recommended()),
+        "front": workflows.front(run),
+        "select": workflows.select(run),
+        "compare": workflows.compare(f"{run}:head", f"{run}:head-plain"),
+        "confirm": workflows.confirm(run, max_gap=99, checkpoint="head"),
+        "export": workflows.export(run, "head again", checkpoint="head"),
+        "predict": raysearch.load("head", overrides=TONES).predict(["clip.wav"]),
+        "predict again": raysearch.load("head again", overrides=TONES).predict(["clip.wav"]),
+    }
+
+
+def extend_recommended():
+    return workflows.search("recommended-cpu", "runs/recommended", recommended() | {"search.trials": 4})
+
+
 def untested(name):
     """A test split gives one finding, and `make` has had it."""
     return shutil.copytree("runs/a", f"runs/{name}", ignore=shutil.ignore_patterns("test-uses"))
@@ -121,6 +151,9 @@ def surface():
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (make, ask, scripts, extend, surface)}
+    steps = {
+        step.__name__: step
+        for step in (make, ask, scripts, extend, surface, make_recommended, ask_recommended, extend_recommended)
+    }
     results = {name: steps[name]() for name in sys.argv[1:]}
     Path("results.json").write_text(json.dumps({"package": raysearch.__file__, "results": results}))

@@ -30,11 +30,17 @@ CALLS = Path(__file__).with_name("calls.py")
 # These must be there, but may differ: times, and sentences for people.
 FREE = {"seconds", "dev_seconds", "recorded", "folder", "reason", "message", "summary", "notes", "warning", "alerts"}
 FREE |= {"claim", "caveats", "note"}
-FREE |= {"cache_bytes"}  # a new search also keeps the features of the linear head
+FREE |= {"cache_bytes"}  # a new search also keeps the features of its probes
 # What is computed anew from the audio, whose features may round otherwise.
 ROUNDED = re.compile(r"probabilities|^\.(resume|replay).*(loss|loss_gap|lambda)$")
 # The defaults that have changed since the release. Each has an upgrade step in CHANGELOG.md.
-NEW_DEFAULTS = {"search.early_stopping": False}
+NEW_DEFAULTS = {"search.early_stopping": False, "data.long_clips": "split"}
+# A table now names the group that its own figures put behind. A head is a probe, whose settings have no other model.
+GONE = re.compile(
+    r"\.behind_elsewhere$|\.settings\.model\.(linear_head|modality|train_encoder|load_in_4bit|lora\.targets)$"
+)
+NUMBERS_OF_HEADS = {-2: 10_000, -1: 10_001}
+RETIRED_KEYS = {"search.warm_start"}  # it had no effect. A spec that has it still loads
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 FIGURE = re.compile(r"t\d{3}-e\d\d|-?\d+\.\d+|report\.html")
 
@@ -59,7 +65,9 @@ class Release:
     def call(self, package, *steps):
         """Steps of calls.py. The scripts and the list of what is public are held for the latest release alone."""
         if self.commit == RELEASED:
-            steps += ("scripts", "surface")
+            steps += ("scripts", "surface", "ask_recommended")
+        if self.commit == RELEASED and package == ROOT:
+            steps += ("extend_recommended",)
         self.python(package, CALLS, *steps)
         found = json.loads((self.work / "results.json").read_text())
         assert Path(found["package"]).is_relative_to(package)
@@ -103,7 +111,8 @@ def stored_by(tiny, manifest, tmp_path_factory):
         if commit != RELEASED:
             del settings["data.speech_only"]  # they have no such key
         write_inputs(release.work, settings, manifest)
-        release.old_results = release.call(release.source, "make", "ask")
+        first = ["make_recommended"] if commit == RELEASED else []
+        release.old_results = release.call(release.source, *first, "make", "ask")
         return release
 
     return made_by
@@ -124,7 +133,12 @@ def losses(old, new, place):
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
             if key not in new:
-                yield f"{place}.{key} is gone"
+                if not GONE.search(f"{place}.{key}"):
+                    yield f"{place}.{key} is gone"
+            elif key == "trial":
+                yield from losses(NUMBERS_OF_HEADS.get(value, value), new[key], f"{place}.{key}")
+            elif key == "total":  # of a worker's memory, which now counts the probe that a trial starts from
+                yield from losses(value + new.get("probes", 0), new[key], f"{place}.{key}")
             elif key not in FREE and not (key == "stretch" and ROUNDED.search(f"{place}.lambda")):  # it hashes lambda
                 yield from losses(value, new[key], f"{place}.{key}")
     elif place.endswith(".problems"):  # a release may find more
@@ -181,8 +195,18 @@ def test_every_command_flag_argument_and_spec_key_is_still_there_with_its_defaul
     old = release.old_results["surface"]
     new = release.new_results["surface"]
     assert set(old["names"]) - set(new["names"]) == set()
-    assert {key: new["defaults"].get(key) for key in old["defaults"]} == old["defaults"] | NEW_DEFAULTS
-    assert old["defaults"].keys() <= KEYS.keys()
+    defaults = {key: value for key, value in old["defaults"].items() if key not in RETIRED_KEYS}
+    assert {key: new["defaults"].get(key) for key in defaults} == defaults | NEW_DEFAULTS
+    assert defaults.keys() <= KEYS.keys()
+    assert spec_with({key: old["defaults"][key] for key in RETIRED_KEYS}) == spec_with({})
+
+
+def test_a_released_run_of_the_recommended_spec_keeps_its_heads_and_goes_on(release):
+    old = release.old_results["ask_recommended"]
+    assert list(losses(old, release.new_results["ask_recommended"], "")) == []
+    assert old["export"]["checkpoint"] == old["front"]["head"]["checkpoint"] == "head"
+    status = release.new_results["extend_recommended"]
+    assert (status["state"], status["done"], status["failed"], status["probes"]) == ("finished", 4, [], 2)
 
 
 def test_a_copy_of_a_released_script_prints_the_same_figures(release):

@@ -170,6 +170,7 @@ def each_key_changed(tiny, models, tmp_path_factory):
 
     other, qwen = save_composed(tmp_path / "other"), models["qwen2-audio"]
     multimodal, fixed = {"model.modality": "multimodal"}, {"objective.mode": "fixed"}
+    from_probe = {"model.linear_head": "start", "model.encoder_layers": "all"}
     # Each key: the value to try, and the settings under which it acts.
     changes = {
         "model.backbone": ("voxtral", qwen),
@@ -181,6 +182,10 @@ def each_key_changed(tiny, models, tmp_path_factory):
         "model.load_in_4bit": (True, models["wide"]),
         "model.lora.targets": ("q_proj,v_proj", {}),
         "model.linear_head": ("start", {}),
+        "model.probe.decay": (1, from_probe),
+        "model.probe.layers": ("last", from_probe),
+        "model.probe.pooling": ("mean", from_probe),
+        "model.probe.encoder_of": ("classifier", {}),
         "model.lm_layers": (1, {}),
         "model.audio_tokens": (2, {}),
         "model.modality": ("multimodal", {}),
@@ -213,6 +218,7 @@ def each_key_changed(tiny, models, tmp_path_factory):
         "objective.mode": ("balanced", {}),
         "objective.branch_at": (0.5, fixed),
         "objective.lambda": (3, fixed),
+        "objective.gap_within": ("class", fixed),
         "objective.epsilon": (5, {}),
         "objective.lambda_max": (0.001, {}),
         "objective.power": (1, {}),
@@ -231,9 +237,8 @@ def each_key_changed(tiny, models, tmp_path_factory):
 def test_for_every_searchable_key_a_used_worker_equals_a_new_one(each_key_changed):
     for key, (before, used, new) in each_key_changed.items():
         assert used == new, key
-        assert ([row[2:] for row in used] != [row[2:] for row in before]) == (key != "model.gradient_checkpointing"), (
-            key
-        )
+        has_acted = [row[2:] for row in used] != [row[2:] for row in before]
+        assert has_acted == (key not in ("model.gradient_checkpointing", "model.probe.encoder_of")), key
 
 
 def test_whichever_key_is_changed_other_weights_have_another_sharing_key(each_key_changed):

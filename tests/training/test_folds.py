@@ -13,6 +13,7 @@ from raysearch.corpus.utterances import Utterance, cells_of, in_split
 from raysearch.errors import UserError
 from raysearch.fairness.loss_gap import loss_gap
 from raysearch.launch.run_setup import started_run
+from raysearch.results import wording
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of
 from raysearch.runs.probes import SecondStage
@@ -115,7 +116,7 @@ def test_the_refit_is_what_is_confirmed_and_exported(searched, manifest, tmp_pat
     weights = "adapter_model.safetensors"
     assert (tmp_path / "model" / weights).read_bytes() == FoldRun(run, REFIT).adapter("t004-e03")[weights]
     assert workflows.evaluate(tmp_path / "model", manifest)["wf1"] == verdict["tested"][0]["wf1"]
-    assert "refitted on all folds" in (tmp_path / "model/README.md").read_text()
+    assert wording.REFIT in (tmp_path / "model/README.md").read_text()
     assert "from cross-validation" in (run.store.local / workflows.report(run.location)).read_text()
 
 
