@@ -31,7 +31,7 @@ def probabilities(folder, clips):
     for clip in clips:
         with wave.open(clip) as file:
             sounds.append(np.frombuffer(file.readframes(10**6), "<i2").astype("float32") / 32768)
-    if backbone in ("composed", "classifier"):
+    if backbone in ("composed", "classifier", "probe"):
         has_code = "trust_remote_code=True" in Path(folder, "README.md").read_text()  # as its card says
         pipeline = transformers.pipeline("audio-classification", folder, trust_remote_code=has_code)
         return [{row["label"]: row["score"] for row in pipeline(sound)} for sound in sounds]
