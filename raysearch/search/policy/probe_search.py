@@ -60,9 +60,11 @@ def _second_stage(run: RunFolder) -> SecondStage:
     if not run.probe_plan.is_searched:
         return SecondStage(tuning=tuning)
     best = [*filter(None, [default_probe(run)]), *sorted(front.members, key=merit, reverse=True)]
+    # A key that is not searched stays as the spec, or `--set`, has it.
+    searched = [key for key in run.probe_plan.spec.space if key.startswith("objective.")]
     objectives: list[Settings] = []
     for row in best:
-        objective = {key: value for key, value in row.settings.items() if key.startswith("objective.")}
+        objective = {key: value for key, value in row.settings.items() if key in searched}
         if row.role != "plain_head" and objective not in objectives:
             objectives.append(objective)
     is_exhausted = len(run.probes.records()) < run.probe_plan.budget
