@@ -28,8 +28,8 @@ from raysearch.corpus.utterances import cells_of
 from raysearch.model.network import Network
 from raysearch.training.engine import NO_CUDA, TorchEngine
 from raysearch.training.footprint import footprint
-from raysearch.training.position import Position
 from raysearch.training.step import train_step
+from raysearch.training.trainer_state import TrainerState
 
 MAX_LOSS_DIFFERENCE = 0.05  # nats
 MIN_GRADIENT_TOLERANCE = 0.05  # of its norm. Beyond that, twice what rounding does to the careful loop's
@@ -53,7 +53,7 @@ def memory(job: Job) -> dict[str, int]:
     spec = job.spec(checkpointing=True)
     with cached_examples(job, spec) as (backbone, examples, _):
         engine, cells = TorchEngine(spec, lambda: Network(backbone)), cells_of(examples.utterances, spec.data)
-        rows, position = np.full(job.batch_size, examples.lengths.argmax()), Position(spec)
+        rows, position = np.full(job.batch_size, examples.lengths.argmax()), TrainerState(spec)
         engine.network.train()
         step = functools.partial(train_step, engine, spec, examples, cells, rows, position, 1e-4)
         peak = peak_of_tensors(lambda: (step(), step()))  # the second has the optimiser's moments

@@ -30,11 +30,11 @@ from raysearch.corpus.utterances import SPLITS, in_split
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import filled_cache
 from raysearch.progress import ignore
-from raysearch.results.evidence import Evidence
 from raysearch.results.results import Results
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
-from raysearch.scoring.held_out import evidence_of_test
+from raysearch.scoring.held_out import metrics_on_test
 
 VIEW = View("mean_recall_gap", "observed")
 WARM_UP = """
@@ -74,14 +74,14 @@ def timed_search(source: Path, overrides: list[str], folder: Path) -> Figures:
     return {"seconds": time.monotonic() - started, "first_answer_seconds": first}
 
 
-def figures_of(test: Evidence, checkpoint: str) -> Figures:
+def figures_of(test: SplitMetrics, checkpoint: str) -> Figures:
     own = test.figures(checkpoint)
     groups = {name: group.wf1 for name, group in test.harm(checkpoint, None).groups.items()}
     return {"wf1": own.wf1, "recall_gap": own.gap, "avg_gap": own.avg_gap} | groups
 
 
 def on_the_test_split(run: RunFolder) -> Figures:
-    results, test = Results(run), evidence_of_test(run, ignore, view=VIEW)
+    results, test = Results(run), metrics_on_test(run, ignore, view=VIEW)
     front, chosen = results.front, results.chosen
     rows = {"erm": front.baseline(chosen), "head": front.reference("head"), "chosen": chosen}
     models = {name: figures_of(test, row.name) for name, row in rows.items()}
@@ -92,7 +92,7 @@ def on_the_test_split(run: RunFolder) -> Figures:
         columns = (np.array([clip.value(column) for clip in members]) for column in ("label", "gender", "language"))
         splits.append(quality_rival.Split(np.stack([cache.get(clip) for clip in members]), *columns))
     answers = {name: quality_rival.predictions(*splits, pooling) for name, pooling in quality_rival.POOLINGS.items()}
-    rivals = Evidence.of_stored_test(run, answers.__getitem__, VIEW)
+    rivals = SplitMetrics.of_stored_test(run, answers.__getitem__, VIEW)
     return {"choice": chosen.name, "models": models | {name: figures_of(rivals, name) for name in answers}}
 
 

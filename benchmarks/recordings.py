@@ -33,7 +33,7 @@ from raysearch.features.cache import cache_root
 from raysearch.features.decoded import decoding_once
 from raysearch.features.samples import SAMPLE_RATE, wav_bytes
 from raysearch.progress import ignore
-from raysearch.scoring.opening import open_model
+from raysearch.scoring.model_loading import open_model
 
 CLIPS = 40
 JOINED_SECONDS = (5, 12, 29, 300)

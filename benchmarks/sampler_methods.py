@@ -14,9 +14,9 @@ from raysearch.config.space import Range, is_used
 from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.results.front import Point
 from raysearch.runs.records import TrialEnd
-from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import Sampler, ask, frozen_trial
 from raysearch.search.policy.stopping import Stopper
+from raysearch.search.policy.study_state import StudyState
 
 Spent = Iterator[Point]  # each checkpoint that a method gets, in order
 Pick = Callable[[list[int]], int]  # one of the curves that are left
@@ -39,18 +39,18 @@ def told(draw: Draw, curve: int) -> tuple[list[float], float]:
 def ours(draw: Draw, seed: int, trials: int, **changes: object) -> Spent:
     recording, settings = draw.recording, {"search.seed": seed, "search.trials": trials, "search.include": []} | changes
     spec = recording.info.spec.with_settings(settings)
-    ledger = Ledger(recording.info.model_copy(update={"spec": spec}), Plan(spec))
-    sampler, stopper = Sampler(ledger), Stopper(ledger)
+    study_state = StudyState(recording.info.model_copy(update={"spec": spec}), Plan(spec))
+    sampler, stopper = Sampler(study_state), Stopper(study_state)
     for number, curve in enumerate(
-        curves(draw, lambda left: recording.nearest(sampler.sample(len(ledger.trials)), left))
+        curves(draw, lambda left: recording.nearest(sampler.sample(len(study_state.trials)), left))
     ):
-        ledger.add_trial(ledger.info.new_trial(number, recording.settings[curve]))
+        study_state.add_trial(study_state.info.new_trial(number, recording.settings[curve]))
         for row in draw.rows[curve]:
-            ledger.rows[number].append(row.model_copy(update={"trial": number}))
+            study_state.rows[number].append(row.model_copy(update={"trial": number}))
             yield row
             if stopper.verdict(number):
                 break
-        ledger.end(number, TrialEnd(reason="epochs"))
+        study_state.end(number, TrialEnd(reason="epochs"))
 
 
 def at_random(draw: Draw, seed: int, trials: int) -> Spent:

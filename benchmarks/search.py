@@ -37,7 +37,7 @@ from raysearch.launch.run_setup import prepared
 from raysearch.progress import ignore
 from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
-from raysearch.scoring.held_out import evidence_of_test
+from raysearch.scoring.held_out import metrics_on_test
 
 SPEC = Path(__file__).parents[1] / "search_spaces" / "cpu.yaml"
 SPEEDUPS = {
@@ -167,7 +167,7 @@ def run_as_shipped(spec: Spec, careful: Figures, folder: Path) -> Figures:
     search.terminate()
     search.wait()
     run = RunFolder.open(folder / "run")
-    rows, test = sorted(Front.of_run(run).rows, key=lambda row: row.recorded), evidence_of_test(run, ignore)
+    rows, test = sorted(Front.of_run(run).rows, key=lambda row: row.recorded), metrics_on_test(run, ignore)
     history, measured = [], functools.cache(lambda name: (test.figures(name).wf1, test.figures(name).gap))
     for count, row in enumerate(rows, 1):
         front = Front.of_rows(rows[:count], run.info, careful["min_wf1"])

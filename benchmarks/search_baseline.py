@@ -15,8 +15,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from raysearch.collector import collector_paused
 from raysearch.config.sections import Resources
+from raysearch.gc_control import gc_paused
 from raysearch.search.runtime.connection import ray_cluster
 
 
@@ -70,7 +70,7 @@ def usual_trial(config: dict[str, Any]) -> dict[str, Any]:
 @functools.cache
 def resident(folder: Path) -> tuple[Any, dict[str, Any]]:
     """The model, and the weights that every trial starts from."""
-    with collector_paused(freeze=True):
+    with gc_paused(freeze=True):
         from benchmarks.search_training import Model
 
     model = Model(folder)

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import Outcomes, summarise
-from raysearch.search.runtime.allocator import keep_freed_memory
+from raysearch.search.runtime.worker import keep_freed_memory
 from raysearch.training.batches import epoch_batches
 
 

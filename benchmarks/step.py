@@ -36,15 +36,15 @@ from benchmarks.step_settings import plain_spec
 from raysearch.corpus.utterances import cells_of
 from raysearch.features.cache import FeatureCache
 from raysearch.features.samples import SAMPLE_RATE
-from raysearch.model.asking import task_for
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import FrozenEncoder
 from raysearch.model.examples import Examples
 from raysearch.model.four_bits import import_bitsandbytes
 from raysearch.model.network import Network
+from raysearch.model.prompts import task_for
 from raysearch.training.engine import TorchEngine
-from raysearch.training.position import Position
 from raysearch.training.step import train_step
+from raysearch.training.trainer_state import TrainerState
 
 EPOCHS = 20  # over which one cache fill is spread
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -202,7 +202,7 @@ def ours(job: Job, without: str = "") -> dict[str, Any]:
     with cached_examples(job, spec) as (backbone, examples, fill):
         engine, cells = TorchEngine(spec, lambda: Network(backbone)), cells_of(examples.utterances, spec.data)
         switch_off(engine.network, without)
-        position, first = Position(spec), job.batches[0]
+        position, first = TrainerState(spec), job.batches[0]
 
         def step(number: int) -> None:
             train_step(engine, spec, examples, cells, job.batches[number], position, 1e-4)

@@ -89,7 +89,7 @@ def expect(address: str) -> None:
         _answered.add(_store_of(address))
 
 
-def patiently(address: str, action: Callable[[], Result]) -> Result:
+def with_retries(address: str, action: Callable[[], Result]) -> Result:
     """Wait out a store that is away. Any fault but a missing file becomes a `StorageError`."""
     store = _store_of(address)
     retrying = tenacity.Retrying(
@@ -141,4 +141,4 @@ def read_address(address: str, limit_bytes: int) -> bytes:
                 raise UserError(f"{address} is larger than {limit_bytes / 2**20:,.0f} MiB, which is the limit.")
             return bytes(file.read())
 
-    return patiently(address, read)
+    return with_retries(address, read)

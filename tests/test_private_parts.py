@@ -108,8 +108,8 @@ def test_rays():
     assert hasattr(ours.ControllerCallback, "after_controller_start"), "the controller's first hook has moved"
     defaults = inspect.getsource(ours.DataParallelTrainer._create_default_callbacks)
     assert "DatasetsCallback(" in defaults and "PlacementGroupCleanerCallback(" in defaults, "they start elsewhere"
-    assert ours.found_no_room(ControllerError(ours.WorkerGroupStartupTimeoutError(1))), "its time-out has moved"
-    assert not ours.found_no_room(ControllerError(ValueError()))
+    assert ours.found_no_capacity(ControllerError(ours.WorkerGroupStartupTimeoutError(1))), "its time-out has moved"
+    assert not ours.found_no_capacity(ControllerError(ValueError()))
 
 
 def test_ray_serves():

@@ -35,11 +35,11 @@ def test_only_a_store_that_has_answered_is_waited_for_and_only_for_passing_fault
 
     address = "s3://bucket/run?endpoint_override=patience.invalid"
     with pytest.raises(StorageError, match="NETWORK_CONNECTION"):
-        remote.patiently(address, failing("AWS Error NETWORK_CONNECTION"))
-    assert remote.patiently(address, failing()) == "done"
-    assert remote.patiently(address, failing("AWS Error NETWORK_CONNECTION", "HTTP status 503")) == "done"
+        remote.with_retries(address, failing("AWS Error NETWORK_CONNECTION"))
+    assert remote.with_retries(address, failing()) == "done"
+    assert remote.with_retries(address, failing("AWS Error NETWORK_CONNECTION", "HTTP status 503")) == "done"
     with pytest.raises(StorageError, match="ACCESS_DENIED"):
-        remote.patiently(address, failing("AWS Error ACCESS_DENIED"))
+        remote.with_retries(address, failing("AWS Error ACCESS_DENIED"))
 
 
 def test_a_copy_outlives_its_source(tmp_path):

@@ -7,14 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from raysearch import user_code
-from raysearch.audit.naming import zero_shot
 from raysearch.audit.parsing import inability
 from raysearch.audit.settings import SubjectSettings
 from raysearch.audit.subject import Subject
+from raysearch.audit.subject_names import zero_shot
 from raysearch.config.spec import Spec
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import ServiceError, UserError
-from raysearch.results.evidence import Evidence, with_intervals
+from raysearch.results.split_metrics import SplitMetrics, with_intervals
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.model_host import ModelHost, Scoring
 
@@ -38,7 +38,7 @@ def _ask_subjects(
     """The figures, and every answer. A subject that fails is listed, and the others go on."""
     tables: dict[str, pa.Table] = {}
     results, failures = [], {}
-    evidence = Evidence(utterances, spec, tables.__getitem__)
+    evidence = SplitMetrics(utterances, spec, tables.__getitem__)
     has_text = any(utterance.transcript for utterance in utterances)
     for name, settings in subjects.items():
         try:

@@ -10,8 +10,8 @@ from raysearch.fairness.harm import Harm
 from raysearch.fairness.intervals import Difference
 from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import Observed
-from raysearch.results.evidence import Judged
 from raysearch.results.front import Point, each_model_once
+from raysearch.results.split_metrics import Judged
 from raysearch.results.wording import (
     GAP_NAMES,
     JUDGED_TEXTS,

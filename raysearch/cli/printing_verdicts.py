@@ -7,8 +7,8 @@ from raysearch.cli.printing import print_table
 from raysearch.cli.printing_choices import print_attributes, print_figures, print_groups
 from raysearch.results.claims import sentences
 from raysearch.results.claims.verdicts import Verdict
-from raysearch.results.evidence import OTHER
 from raysearch.results.seeds import SeedSpread
+from raysearch.results.split_metrics import OTHER
 from raysearch.results.wording import SIDES, figure
 
 _RUNGS = {True: "supported", False: "not supported", None: "not tested"}

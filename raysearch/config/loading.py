@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from raysearch import user_code
-from raysearch.config.idle import idle_keys
 from raysearch.config.model_names import MODEL_KEYS, SHIPPED, located_model, with_located_models
 from raysearch.config.named_code import import_paths, spec_with_code
 from raysearch.config.probe_plan import require_probe_key
 from raysearch.config.sections import Code
 from raysearch.config.space import Range, Settings
 from raysearch.config.spec import KEYS, Spec, check_key, validated
+from raysearch.config.unused_keys import idle_keys
 from raysearch.config.upgrade import RETIRED_KEYS
 from raysearch.config.yaml_text import parse_yaml
 from raysearch.errors import UserError, suggest

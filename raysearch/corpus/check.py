@@ -12,7 +12,7 @@ from raysearch.corpus.label_skew import LabelSkew, label_skew
 from raysearch.corpus.problems import Problem, Reading
 from raysearch.corpus.utterances import SPLITS, Utterance, cells_of, in_split, unseen
 from raysearch.corpus.values.bands import bands_text
-from raysearch.corpus.values.checking import value_problems
+from raysearch.corpus.values.suspect_values import value_problems
 from raysearch.errors import UserError, some
 from raysearch.fairness.metrics import COMPARABLE, languages_with_a_gap
 from raysearch.fairness.resampling import too_many_counts

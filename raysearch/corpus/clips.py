@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from raysearch.config.sections import Data
-from raysearch.corpus.known_clips import KnownClips, stamp_of
+from raysearch.corpus.check_cache import KnownClips, stamp_of
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.spellings import fold
 from raysearch.features import audio, decoded

@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from raysearch.atomic_files import write_atomically
 from raysearch.errors import DiskFull, UserError, is_disk_full
 from raysearch.features.cache import cache_root
 from raysearch.remote import DATASETS
-from raysearch.whole_files import put_whole
 
 # As the hub's own file system reads it: a slash in a revision is written %2F, but for the hub's special ones.
 _ADDRESS = re.compile(r"([\w.-]+/[\w.-]+)(?:@(refs/convert/\w+|refs/pr/\d+|[^/]+))?(?:/(.*))?")
@@ -30,7 +30,7 @@ def _unpacked(audio: dict[str, Any] | None) -> str | None:
         return audio.get("path") if audio else None
     path = unpacked_place(hashlib.blake2b(content, digest_size=16).hexdigest())
     if not path.is_file() or path.read_bytes() != content:
-        put_whole(path, lambda partial: partial.write_bytes(content))
+        write_atomically(path, lambda partial: partial.write_bytes(content))
     return str(path)
 
 

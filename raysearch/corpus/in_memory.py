@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from raysearch.atomic_files import write_atomically
 from raysearch.corpus.kept_tables import TABLES, is_from_memory
 from raysearch.corpus.tables.writing import arrow_column, parquet_bytes
 from raysearch.errors import UserError
 from raysearch.features.cache import cache_root
-from raysearch.whole_files import put_whole
 
 
 def _arrow(table: Any) -> pa.Table:
@@ -39,7 +39,7 @@ def as_file(source: Any) -> Any:
     files = {f"{name}.parquet": parquet_bytes(_arrow(table)) for name, table in tables.items()}
     digest = hashlib.blake2b(b"".join(name.encode() + own for name, own in files.items()), digest_size=16).hexdigest()
     for name, content in files.items():
-        put_whole(path := cache_root() / TABLES / digest / name, lambda partial: partial.write_bytes(content))  # noqa: B023
+        write_atomically(path := cache_root() / TABLES / digest / name, lambda partial: partial.write_bytes(content))  # noqa: B023
     return str(path.parent if isinstance(source, Mapping) else path)
 
 

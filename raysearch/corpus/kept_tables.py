@@ -10,9 +10,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from raysearch.atomic_files import write_atomically
+from raysearch.data_folder import data_root
 from raysearch.features.cache import cache_root
-from raysearch.lasting_files import data_root
-from raysearch.whole_files import put_whole
 
 TABLES = "tables-1"
 _IN_A_CACHE = re.compile(rf".*/({TABLES}/[0-9a-f]{{32}}(?:/[^/]+\.parquet)?)")
@@ -45,6 +45,6 @@ def present_place(manifest: Path) -> Path:
 
 def _link_or_copy(source: Path, target: Path) -> None:
     try:
-        put_whole(target, lambda partial: os.link(source, partial))
+        write_atomically(target, lambda partial: os.link(source, partial))
     except OSError:  # they are on different disks
-        put_whole(target, lambda partial: shutil.copyfile(source, partial))
+        write_atomically(target, lambda partial: shutil.copyfile(source, partial))

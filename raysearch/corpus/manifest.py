@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from raysearch.collector import collector_paused
+from raysearch.atomic_files import replace_whole
 from raysearch.config.sections import Data
 from raysearch.corpus import hub_datasets, vocabulary
 from raysearch.corpus.in_memory import home_of
@@ -27,9 +27,9 @@ from raysearch.corpus.values.bands import attribute_names, column_of, with_cuts
 from raysearch.corpus.values.spellings import Renaming, fold, one_spelling
 from raysearch.errors import UserError, some, suggest
 from raysearch.features.cache import cache_root
+from raysearch.gc_control import gc_paused
 from raysearch.remote import DATASETS, beside, checked, is_address
 from raysearch.text import as_key
-from raysearch.whole_files import replace_whole
 
 _ROLES = {*COLUMNS, "line", "start", "end", "duration", "channel"}
 _HEADERS = {name: others for name, others in vocabulary.HEADERS.items() if name != "prediction"}
@@ -54,7 +54,7 @@ def read_manifest(path: str | Path, data: Data | None = None, reading: Reading |
     return read_manifests([path], data or Data(), reading or Reading())
 
 
-@collector_paused()
+@gc_paused()
 def read_manifests(paths: Sequence[str | Path], data: Data, reading: Reading) -> list[Utterance]:
     """With one spelling for each value in all of them, and the splits that they state."""
     found = [own for path in dict.fromkeys(paths) for own in _tables(path, data, reading)]

@@ -17,8 +17,14 @@ from raysearch.corpus.manifest import given_columns
 from raysearch.corpus.tables.reading import Table, read_table
 from raysearch.corpus.utterances import Utterance, columns_of, intersection
 from raysearch.corpus.values.bands import attribute_names, band_names, bands_text, column_of, groups_of
-from raysearch.corpus.values.doubts import MOST_COMPARED, doubts, doubts_text, marks_no_emotion, misspelt_label
 from raysearch.corpus.values.spellings import Renaming, fold, one_spelling, sameness
+from raysearch.corpus.values.suspect_values import (
+    MOST_COMPARED,
+    doubts,
+    marks_no_emotion,
+    misspelt_label,
+    suspect_values_text,
+)
 from raysearch.errors import UserError, some
 from raysearch.fairness.cells import Cells, code
 from raysearch.fairness.metrics import Outcomes
@@ -97,7 +103,9 @@ def read_predictions(
         vocabulary.tidy(table, name, regrouping)
     idle = list((relabelling.idle() | regrouping.idle()).values())
     if any(in_doubt):
-        raise UserError("\n".join([*(f"{table.path}: {doubts_text(own, False)}" for own in in_doubt if own), *idle]))
+        raise UserError(
+            "\n".join([*(f"{table.path}: {suspect_values_text(own, False)}" for own in in_doubt if own), *idle])
+        )
     if unknown := groups.count(""):
         notes.append(f"{unknown} row(s) have no known {' or '.join(group)}. They count for accuracy, and for no gap.")
     used = {table.headers.get(name) for name in (*required, *attributes, "language", "speaker", "line", *_OF_NO_USE)}

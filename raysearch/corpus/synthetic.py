@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from raysearch.atomic_files import replace_whole
 from raysearch.corpus.espeak import Espeak, Prosody
 from raysearch.features.cache import cache_root
 from raysearch.progress import OnProgress, ignore
 from raysearch.text import csv_text
-from raysearch.whole_files import replace_whole
 
 VERSION = 2  # of the recipe below: a corpus is kept under it, and must be made again when the recipe changes
 

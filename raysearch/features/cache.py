@@ -21,11 +21,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from raysearch.atomic_files import write_atomically
 from raysearch.errors import UserError
 from raysearch.features.decoded import Checked, ClipUnavailable, read_clip
 from raysearch.parallel import in_threads
 from raysearch.progress import OnProgress, ignore
-from raysearch.whole_files import put_whole
 
 FORMAT = 1
 Encode = Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]  # each clip's samples to its [tokens, width]
@@ -177,4 +177,4 @@ class FeatureCache:
         return True
 
     def _put(self, utterance: Checked, features: np.ndarray) -> None:
-        put_whole(self._path(utterance), lambda partial: partial.write_bytes(_packed(features)))
+        write_atomically(self._path(utterance), lambda partial: partial.write_bytes(_packed(features)))

@@ -10,9 +10,9 @@ from typing import IO, Protocol
 
 import numpy as np
 
+from raysearch.atomic_files import writing_to
 from raysearch.errors import UserError
 from raysearch.features.samples import MAX_CLIP_SECONDS, SAMPLE_RATE, Mix, new_digest
-from raysearch.whole_files import writing_to
 
 MAX_KEPT_BYTES = 4 * 2**30  # 18 hours of audio. Clips beyond that are decoded again
 

@@ -10,10 +10,10 @@ from typing import IO, Any
 import numpy as np
 from scipy.io import wavfile
 
+from raysearch.atomic_files import writing_to
 from raysearch.errors import UserError
 from raysearch.features.audio import EXTENSIONS
 from raysearch.remote import is_address
-from raysearch.whole_files import writing_to
 
 _MOST_CHANNELS = 8
 _Bytes = bytes | bytearray | memoryview

@@ -9,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raysearch.collector import collector_paused
+from raysearch.atomic_files import write_atomically
 from raysearch.config.sections import Data
 from raysearch.corpus.utterances import Utterance, Window
 from raysearch.corpus.windows import as_one_window
 from raysearch.features import decoded
 from raysearch.features.cache import cache_root
 from raysearch.features.samples import SAMPLE_RATE, digest
+from raysearch.gc_control import gc_paused
 from raysearch.parallel import in_threads
 from raysearch.progress import OnProgress, ignore
-from raysearch.whole_files import put_whole
 
 if TYPE_CHECKING:
     from raysearch.hearing.listener import Listener
@@ -31,7 +31,7 @@ def with_windows(recordings: Sequence[Utterance], data: Data, on_progress: OnPro
     known = [_known_windows(recording, data) for recording in recordings]
     unknown = [row for row, windows in enumerate(known) if windows is None]
     if unknown:
-        with collector_paused():
+        with gc_paused():
             from raysearch.hearing.listener import Listener  # it imports torch
 
         find = functools.partial(_find_windows, Listener(data, on_progress), data)
@@ -72,5 +72,5 @@ def _find_windows(listener: "Listener", data: Data, recording: Utterance) -> tup
         windows.append(Window(first, len(samples), digest(samples)))
         decoded.keep(windows[-1].digest, samples)
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-        put_whole(_cache_path(recording, data), lambda partial: partial.write_text(json.dumps(windows)))
+        write_atomically(_cache_path(recording, data), lambda partial: partial.write_text(json.dumps(windows)))
     return tuple(windows)

@@ -13,8 +13,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from raysearch.extras import require_train_extra
 from raysearch.hearing.segments import FRAME
+from raysearch.optional_dependencies import require_train_extra
 
 _CONTEXT = 64  # samples of the frame before
 # Silero takes some tones and melodies for speech. A voice is never this pure, nor this steady.

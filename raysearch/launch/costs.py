@@ -7,7 +7,7 @@ from raysearch.config.spec import Spec
 from raysearch.corpus.folds import fold_numbers, splits_for_fold
 from raysearch.corpus.utterances import Utterance, in_split
 from raysearch.corpus.windows import Windows
-from raysearch.extras import require_train_extra
+from raysearch.optional_dependencies import require_train_extra
 from raysearch.search.policy.capacity import Node
 from raysearch.search.runtime.address import cluster_address
 

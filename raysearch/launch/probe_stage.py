@@ -1,6 +1,6 @@
 """The probes of a search, fitted by the driver if it has their features or is the one to compute them.
 
-Otherwise the agenda gives them to a worker: the driver of a cluster fetches no weights, and a GPU encodes faster.
+Otherwise the trial_queue gives them to a worker: the driver of a cluster fetches no weights, and a GPU encodes faster.
 """
 
 import time

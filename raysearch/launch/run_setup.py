@@ -104,7 +104,7 @@ def as_heard(
     return spec, heard_corpus(corpus, spec, on_progress)
 
 
-def with_its_head(spec: Spec, stored: Spec | None = None) -> Spec:
+def with_run_defaults(spec: Spec, stored: Spec | None = None) -> Spec:
     """Unset, `model.linear_head` is `start` wherever that can be, and a numeric group gets its cuts.
 
     A run that resumes keeps what it began with.
@@ -122,7 +122,7 @@ def prepared(
     spec: Spec, kind: Literal["search", "train"], say: Say, on_progress: OnProgress
 ) -> tuple[RunInfo, CheckedCorpus]:
     """Check the data and stage the model: a wrong name is met now, and every node will load the same weights."""
-    spec = with_its_head(spec)
+    spec = with_run_defaults(spec)
     corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
     from raysearch.model.sources.staging import longest_input, pin_models
 
@@ -160,7 +160,7 @@ def started_run(
     """The run folder, new or resumed, and held against other writers. A refused start leaves nothing."""
     run = run_folder_at(out)
     if run.exists():
-        spec = upgrade.as_it_began(with_its_head(spec, run.info.spec), run.info.spec, run.info.reader)
+        spec = upgrade.as_it_began(with_run_defaults(spec, run.info.spec), run.info.spec, run.info.reader)
         places = require_same_run(run, spec, kind)
         with hold_lease(run.store):
             say(f"Resuming {run.location}")

@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
+from transformers.pytorch_utils import Conv1D
 
-from raysearch.model.backbone import Backbone
+from raysearch.model.backbone import Backbone, Task
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _SPEECH = "speech.safetensors"  # outside the adapted module: a projector, an encoder or a head
@@ -50,3 +54,24 @@ def adapter_weights(backbone: Backbone, files: Mapping[str, bytes]) -> dict[str,
         name = name.removeprefix(_PEFT_PREFIX)
         weights[inside + (name.replace(".weight", ".default.weight") if ".lora_" in name else name)] = weight
     return weights
+
+
+# JOINED: A backbone with its adapter folded in, saved as one model.
+
+
+@torch.no_grad()
+def save_merged(backbone: Backbone, adapter: Mapping[str, bytes], task: Task, folder: Path) -> None:
+    parts, weights, lora = backbone.load_whole(), adapter_weights(backbone, adapter), backbone.settings.lora
+    if backbone.settings.load_in_4bit:  # the adapter was trained on the rounded weights, so it is added to those
+        rounded: Any = parts.root.get_submodule(backbone.adapted_module)
+        rounded.dequantize(backbone.dtype)
+    targets = parts.root.cpu().state_dict()
+    for name, value in weights.items():
+        if ".lora_A" in name:
+            layer = name.partition(".lora_A")[0]
+            change = lora.alpha / lora.r * weights[name.replace("lora_A", "lora_B")] @ value
+            change = change.T if isinstance(parts.root.get_submodule(layer), Conv1D) else change
+            targets[f"{layer}.weight"].copy_(targets[f"{layer}.weight"].float() + change)
+        elif ".lora_B" not in name:
+            targets[name].copy_(value)
+    backbone.save_whole(parts, task, folder)

@@ -23,7 +23,6 @@ from raysearch.errors import UserError
 from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.loading import load_part
 from raysearch.model.sources.hub import source_of
-from raysearch.model.task import Task
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model
@@ -32,6 +31,17 @@ if TYPE_CHECKING:
 HOP = 160  # samples per mel frame
 WINDOW_FRAMES = 3000  # 30 s
 CONVOLUTION_MARGIN = 4  # frames past a clip's end that the encoder's convolutions still read
+
+
+# JOINED: The question that a model is asked, and the one token by which each label is scored.
+
+
+@dataclass(frozen=True)
+class Task:
+    labels: list[str]
+    answers: list[str]  # how the model spells each label
+    token_ids: list[int]  # the first token of each answer
+    question: str
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,9 @@ from torch import Tensor, nn
 from raysearch.errors import UserError
 from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.any_encoder import OnAnyEncoder
-from raysearch.model.backbone import HOP, Parts, Prompt
+from raysearch.model.backbone import HOP, Parts, Prompt, Task
 from raysearch.model.portable.speech_features import OUTPUT_SCALE
 from raysearch.model.portable_export import save_portable
-from raysearch.model.task import Task
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model

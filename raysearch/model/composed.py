@@ -12,11 +12,10 @@ from torch import nn
 
 from raysearch.errors import UserError
 from raysearch.model.any_encoder import OnAnyEncoder
-from raysearch.model.backbone import Parts, Prompt
+from raysearch.model.backbone import Parts, Prompt, Task
 from raysearch.model.four_bits import in_four_bits
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable_export import as_stored, save_portable
-from raysearch.model.task import Task
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model

@@ -14,10 +14,9 @@ from raysearch.fairness.cells import code
 from raysearch.features.cache import FeatureCache
 from raysearch.features.decoded import read_clip
 from raysearch.features.samples import SAMPLE_RATE
-from raysearch.model.asking import prompt_for
-from raysearch.model.backbone import Backbone, Prompt
+from raysearch.model.backbone import Backbone, Prompt, Task
 from raysearch.model.encoding import FrozenEncoder, from_cache
-from raysearch.model.task import Task
+from raysearch.model.prompts import prompt_for
 from raysearch.progress import OnProgress, ignore
 
 HELD_BYTES = 32 * 2**20  # where features are this small, opening their files would be a tenth of a step

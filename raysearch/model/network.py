@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import zlib
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
+from raysearch.errors import UserError, suggest
 from raysearch.model.backbone import Backbone
 from raysearch.model.decoding import AnswerDecoder
 from raysearch.model.deepspeed_private import full_shape
 from raysearch.model.examples import Batch
-from raysearch.model.lora_targets import named_layers
 from raysearch.model.transformers_private import checkpoint_gradients
 
 if TYPE_CHECKING:
@@ -160,3 +162,17 @@ class Network(nn.Module):
         embedded = parts.decoder.get_input_embeddings()(ids.clamp(min=0).to(device))
         embedded = embedded.index_copy(0, torch.nonzero(ids == _AUDIO)[:, 0].to(device), audio.to(embedded.dtype))
         return embedded, np.array([len(rest) for rest in rests])
+
+
+# JOINED: The layers that `model.lora.targets` names.
+
+
+def named_layers(targets: str, adapted: nn.Module, within: nn.Module, possible: str = ".*") -> str:
+    """A pattern for the linear layers of `within` whose names in `adapted` end in one of `targets`."""
+    linear = {layer for layer in within.modules() if isinstance(layer, nn.Linear | Conv1D)}
+    names = [name for name, layer in adapted.named_modules() if layer in linear and re.fullmatch(possible, name)]
+    chosen = {end: [name for name in names if f".{name}".endswith(f".{end}")] for end in targets.split(",")}
+    for end in (end for end, found in chosen.items() if not found):
+        known = {name.rpartition(".")[2] for name in names}
+        raise UserError(f"model.lora.targets has {end}, but no layer that can be adapted does. {suggest(end, known)}")
+    return "|".join(re.escape(name) for found in chosen.values() for name in found)

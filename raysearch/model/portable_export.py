@@ -14,7 +14,7 @@ from raysearch.model.portable import modeling_composed, speech_features
 
 if TYPE_CHECKING:
     from raysearch.model.any_encoder import OnAnyEncoder
-    from raysearch.model.task import Task
+    from raysearch.model.backbone import Task
 
 _KINDS = {"AutoConfig": "ComposedConfig", "AutoModelForAudioClassification": "ComposedForAudioClassification"}
 

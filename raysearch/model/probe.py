@@ -11,10 +11,9 @@ from torch import Tensor, nn
 
 from raysearch.errors import UserError
 from raysearch.model.any_encoder import OnAnyEncoder
-from raysearch.model.backbone import Backbone, Parts, Prompt
+from raysearch.model.backbone import Backbone, Parts, Prompt, Task
 from raysearch.model.portable.speech_features import LinearHead
 from raysearch.model.portable_export import save_portable
-from raysearch.model.task import Task
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model

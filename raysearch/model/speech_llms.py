@@ -17,11 +17,10 @@ import transformers
 from torch import Tensor, nn
 
 from raysearch.features.samples import SAMPLE_RATE, wav_bytes
-from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt
+from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt, Task
 from raysearch.model.four_bits import in_four_bits
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable.speech_features import whisper_states
-from raysearch.model.task import Task
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model

@@ -8,9 +8,9 @@ from raysearch.corpus.values.bands import column_of
 from raysearch.fairness.harm import Harm
 from raysearch.results.claims import sentences
 from raysearch.results.claims.verdicts import SplitFigures, Verdict, figures_on
-from raysearch.results.evidence import OTHER, Judged
 from raysearch.results.front import Point, name_of
 from raysearch.results.results import Results
+from raysearch.results.split_metrics import OTHER, Judged
 from raysearch.results.wording import GAP_NAMES, JUDGED_TEXTS
 
 

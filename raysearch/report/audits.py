@@ -4,8 +4,8 @@ from typing import Any
 
 from raysearch.fairness.intervals import Interval
 from raysearch.fairness.metrics import Metrics
-from raysearch.results.evidence import Evidence
 from raysearch.results.results import Results
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.wording import figure, interval
 from raysearch.runs.audits import Conclusion
 
@@ -63,7 +63,7 @@ class Baseline(Metrics):
 
 def baseline_rows(results: Results) -> list[Baseline]:
     tables = results.run.baselines()
-    evidence, rows = Evidence.of_dev(results.run, tables.__getitem__, results.dev.view), []
+    evidence, rows = SplitMetrics.of_dev(results.run, tables.__getitem__, results.dev.view), []
     for name, table in tables.items():
         unparsed = 100 * table["prediction"].to_pylist().count("") / len(table)
         intervals = evidence.estimate(name).intervals()

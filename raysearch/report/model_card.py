@@ -10,9 +10,9 @@ from raysearch.report.table_formats import Table, markdown_text
 from raysearch.results import wording
 from raysearch.results.claims import sentences
 from raysearch.results.claims.scope import Scope
-from raysearch.results.claims.standing import as_it_stands
-from raysearch.results.evidence import AssessedMetrics, Evidence
+from raysearch.results.claims.validity import current_verdict
 from raysearch.results.results import Results
+from raysearch.results.split_metrics import AssessedMetrics, SplitMetrics
 from raysearch.runs.exported import ExportInfo
 
 _TEMPLATES = jinja2.Environment(
@@ -26,7 +26,7 @@ def _tried(results: Results) -> list[str]:
     """A sentence for each use of unseen clips, by this run or by one that it started from."""
     lines = []
     for use in results.run.test.uses():
-        verdict = as_it_stands(use, results.run) if use.command == "confirm" and use.result else None
+        verdict = current_verdict(use, results.run) if use.command == "confirm" and use.result else None
         if verdict and verdict.tested:
             lines.append(sentences.headline(verdict))
         elif use.claim:
@@ -40,7 +40,7 @@ def _lost(results: Results) -> list[str]:
     run = results.run
     if not (run.test.lost() and in_split(run.utterances, "test")) or cells_name_people(results.spec.data):
         return []
-    return Scope(run.utterances, Evidence.of_stored_test(run), run.test.lost(), 0).losses()
+    return Scope(run.utterances, SplitMetrics.of_stored_test(run), run.test.lost(), 0).losses()
 
 
 def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_models: list[str]) -> str:

@@ -17,10 +17,9 @@ from raysearch.report.data_notes import public_text
 from raysearch.results import wording
 from raysearch.results.claims import sentences
 from raysearch.results.confirmable import confirmable_limit, lacks_of_the_test_split
-from raysearch.results.convergence import Convergence
-from raysearch.results.evidence import Evidence, with_intervals
-from raysearch.results.influence import MIN_TRIALS, objective_notes, setting_effects
 from raysearch.results.results import Results
+from raysearch.results.search_analysis import MIN_TRIALS, Convergence, objective_notes, setting_effects
+from raysearch.results.split_metrics import SplitMetrics, with_intervals
 from raysearch.results.view import AS_SEARCHED, View
 
 _TEMPLATES = jinja2.Environment(
@@ -132,7 +131,7 @@ def _by_group(results: Results, view: View) -> dict[str, Any]:
         return {"recalls": None}
     erm = results.front.baseline(chosen)
     before = erm.name if erm and erm.name != chosen.name else None
-    dev = Evidence.of_front(results.run, results.front, view.with_bands(results.run))
+    dev = SplitMetrics.of_front(results.run, results.front, view.with_bands(results.run))
     each = dev.by_attribute(chosen.name, before)
     pictures = attribute_pictures(dev.by_attribute(before, None) if before else {}, each)
     return {

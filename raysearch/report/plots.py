@@ -13,14 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from raysearch.atomic_files import replace_whole
 from raysearch.errors import UserError
 from raysearch.fairness.measures import SCORES
 from raysearch.report.audits import Baseline
-from raysearch.results.convergence import Convergence
 from raysearch.results.front import Front, Point, on_one_scale, points_of
 from raysearch.results.results import Results
+from raysearch.results.search_analysis import Convergence
 from raysearch.results.wording import GAP_NAMES, JUDGED_TEXTS
-from raysearch.whole_files import replace_whole
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"

@@ -1,9 +1,12 @@
 """A table's text as CSV, Markdown and LaTeX. A user's text stays text in each."""
 
+import importlib.util
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from raysearch.errors import UserError
 from raysearch.results.wording import figure
 from raysearch.text import csv_text
 
@@ -49,3 +52,14 @@ class Table:
             r"\end{tabular}",
         ]
         return "\n".join(lines) + "\n"
+
+
+# JOINED: Rows as a DataFrame.
+
+
+def frame_of(rows: Sequence[dict[str, Any]]) -> Any:
+    """Inner keys become columns such as `intervals.gap`."""
+    if importlib.util.find_spec("pandas") is None:
+        raise UserError("A DataFrame needs pandas. Install it.")
+    pandas = importlib.import_module("pandas")
+    return pandas.json_normalize([{"checkpoint": row["checkpoint"]} | row for row in rows], max_level=1)

@@ -10,16 +10,16 @@ from raysearch.errors import UserError
 from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import RATES, defined_mean, group_rates, number
 from raysearch.report.table_formats import Table
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point, best_score, each_model_once, on_one_scale, own_part
 from raysearch.results.results import Results
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.view import View
 from raysearch.results.wording import GAP_NAMES, ROLES, figure_names, interval, settings_text
 
 _RATE_NAMES = {"tpr": "TPR", "fpr": "FPR", "wf1": "W-F1", "acc": "Accuracy"}
 
 
-def _details(evidence: Evidence, checkpoint: str, language: str | None = None) -> dict[str, Any]:
+def _details(evidence: SplitMetrics, checkpoint: str, language: str | None = None) -> dict[str, Any]:
     """By column: the counts, 95% intervals, each group's figures, and with two groups the signed gaps."""
     estimate = evidence.estimate(checkpoint)
     cells = estimate.outcomes.cells
@@ -58,9 +58,9 @@ def paper_table(results: Results, split: str = "dev") -> Table:
     """Accuracy and the four gaps as observed, by language and as means. On test, of those that have been scored."""
     run, models = results.run, {title: row.name for title, row in results.compared.items()}
     view = View(class_mix="observed")
-    evidence = Evidence.of_front(run, results.front, view)
+    evidence = SplitMetrics.of_front(run, results.front, view)
     if split == "test":
-        evidence = Evidence.of_stored_test(run, view=view)
+        evidence = SplitMetrics.of_stored_test(run, view=view)
         models = {title: name for title, name in models.items() if run.test.predictions(name) is not None}
     if not models:
         raise UserError(

@@ -3,11 +3,11 @@
 from dataclasses import asdict, replace
 
 from raysearch import user_code
-from raysearch.results.evidence import Evidence, judged_front
 from raysearch.results.front import Front, Point, Stage, stage_of
 from raysearch.results.no_cost import beats
 from raysearch.results.rule import Rule
 from raysearch.results.selection import Selection, select
+from raysearch.results.split_metrics import SplitMetrics, judged_front
 from raysearch.results.view import AS_SEARCHED, View
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Choice
@@ -34,9 +34,9 @@ def select_in_run(run: RunFolder, view: View, rule: Rule) -> Selection:
     return first.model_copy(update={"reason": f"{first.reason} No fine-tuned trial is clearly better."})
 
 
-def _select_in_stage(run: RunFolder, stage: Stage, view: View, rule: Rule) -> tuple[Selection, Evidence]:
+def _select_in_stage(run: RunFolder, stage: Stage, view: View, rule: Rule) -> tuple[Selection, SplitMetrics]:
     front, dev = judged_front(run, view, with_groups=rule.max_group_drop is not None, stage=stage)
-    folds = Evidence.of_folds(run, view) if front.judged_on == "dev" and run.probes_answer_more_than_dev() else None
+    folds = SplitMetrics.of_folds(run, view) if front.judged_on == "dev" and run.probes_answer_more_than_dev() else None
     return select(front, dev, rule, run.info.spec.search.select, folds), dev
 
 
@@ -60,7 +60,7 @@ def as_choice(found: Selection, asked: Rule, among: int) -> Choice:
     )
 
 
-def standing_choice(run: RunFolder) -> Choice:
+def current_choice(run: RunFolder) -> Choice:
     """Its `checkpoint` is empty if there is none to choose. A rule chooses again once the search has grown."""
     count = checkpoint_count(run)
     search = run.info.spec.search

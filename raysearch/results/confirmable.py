@@ -7,7 +7,7 @@ from raysearch.corpus.utterances import Utterance, cells_of, unseen
 from raysearch.fairness.intervals import smallest_confirmable_gap
 from raysearch.fairness.resampling import too_many_counts
 from raysearch.fairness.speakers import Lack, lacking_speakers
-from raysearch.results.evidence import speakers_and_lines
+from raysearch.results.split_metrics import speakers_and_lines
 
 
 def lacks_of_the_test_split(utterances: Sequence[Utterance], data: Data) -> list[Lack]:

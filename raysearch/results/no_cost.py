@@ -7,13 +7,15 @@ from scipy import special
 from raysearch import user_code
 from raysearch.fairness.intervals import LEVEL
 from raysearch.fairness.metrics import group_behind, group_rates, group_wf1s
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point
 from raysearch.results.rule import Rule
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.runs.records import Why
 
 
-def choose_at_no_cost(front: Front, erm: Point, dev: Evidence, folds: Evidence, rule: Rule) -> tuple[Point, Why]:
+def choose_at_no_cost(
+    front: Front, erm: Point, dev: SplitMetrics, folds: SplitMetrics, rule: Rule
+) -> tuple[Point, Why]:
     """`folds` has the most utterances that the probes have answered out of fold, and may be `dev` itself.
 
     Among hundreds of settings, some always seem better by luck. So the corrected probe, which was named beforehand,
@@ -42,12 +44,12 @@ def merit(row: Point, rule: Rule | None = None) -> float:
     return row.score - ((rule or Rule()).gap(row) + (row.avg_gap or 0)) / 2
 
 
-def is_no_worse(row: Point, erm: Point, split: Evidence, rule: Rule) -> bool:
+def is_no_worse(row: Point, erm: Point, split: SplitMetrics, rule: Rule) -> bool:
     """It has a smaller gap than ERM, and at least its score, overall and for the group behind."""
     return row.score >= erm.score and _is_fairer(row, erm, split, rule) and spares_those_behind(row, erm, split)
 
 
-def beats(row: Point, other: Point, split: Evidence, among: int) -> bool:
+def beats(row: Point, other: Point, split: SplitMetrics, among: int) -> bool:
     """Whether it is better beyond noise in the score or in a gap, and its figures are worse in neither.
 
     It is the best of `among` candidates, so the intervals are widened by Bonferroni's correction.
@@ -63,11 +65,11 @@ def beats(row: Point, other: Point, split: Evidence, among: int) -> bool:
     return is_fairer and gain.difference >= 0
 
 
-def spares_those_behind(row: Point, erm: Point, split: Evidence) -> bool:
+def spares_those_behind(row: Point, erm: Point, split: SplitMetrics) -> bool:
     return all(change >= 0 for change in _changes_of_those_behind(row, erm, split))
 
 
-def _changes_of_those_behind(row: Point, erm: Point, split: Evidence) -> Iterator[float]:
+def _changes_of_those_behind(row: Point, erm: Point, split: SplitMetrics) -> Iterator[float]:
     """In W-F1, for the group that is behind under ERM by each attribute."""
     for part in split.parts.values():
         before = part.outcomes(erm.name)
@@ -76,21 +78,21 @@ def _changes_of_those_behind(row: Point, erm: Point, split: Evidence) -> Iterato
             yield changes[part.truth.cells.groups.index(behind)]
 
 
-def _is_worth_it(row: Point, erm: Point, split: Evidence, rule: Rule) -> bool:
+def _is_worth_it(row: Point, erm: Point, split: SplitMetrics, rule: Rule) -> bool:
     """It is no worse than ERM, and there is cause to leave ERM: a gap beyond noise, or a clear gain."""
     if not is_no_worse(row, erm, split, rule):
         return False
     return _has_a_gap(erm, split, rule) or beats(row, erm, split, among=1)
 
 
-def _has_a_gap(erm: Point, split: Evidence, rule: Rule) -> bool:
+def _has_a_gap(erm: Point, split: SplitMetrics, rule: Rule) -> bool:
     """Beyond noise, by the rule's measure or by the AVG gap, for any attribute."""
     measures = [measure for measure in (rule.measure, "avg_gap") if user_code.is_usable(measure)]
     floors = (part.estimate(erm.name).noise_floor(measure) for part in split.parts.values() for measure in measures)
     return any(floor and floor.p_value < 1 - LEVEL for floor in floors)
 
 
-def _is_fairer(row: Point, erm: Point, split: Evidence, rule: Rule) -> bool:
+def _is_fairer(row: Point, erm: Point, split: SplitMetrics, rule: Rule) -> bool:
     """Of several gaps, those that the training did not touch move by chance. So only their sum must shrink."""
     if not (row.each_gap and erm.each_gap):
         return rule.is_fairer(row, erm)

@@ -7,7 +7,7 @@ from raysearch.corpus.other_answers import read_other_answers
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError, some
 from raysearch.progress import Say
-from raysearch.results.evidence import Evidence
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.runs.folder import RunFolder
 
 
@@ -23,13 +23,13 @@ class OtherModel:
         self._table = table
         self._answers = {(u.id, u.audio): answer for u, answer in zip(utterances, found.predictions, strict=True)}
 
-    def _lacking(self, split: Evidence) -> list[str]:
+    def _lacking(self, split: SplitMetrics) -> list[str]:
         return [u.place for u in split.utterances if self._answers[u.id, u.audio] is None]
 
-    def covers(self, split: Evidence) -> bool:
+    def covers(self, split: SplitMetrics) -> bool:
         return not self._lacking(split)
 
-    def answers(self, split: Evidence, name: str, advice: str = "") -> list[str]:
+    def answers(self, split: SplitMetrics, name: str, advice: str = "") -> list[str]:
         """To every clip: those that a model skips may be the hard ones."""
         if lacking := self._lacking(split):
             raise UserError(

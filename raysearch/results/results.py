@@ -7,11 +7,11 @@ from raysearch.corpus.folds import REFIT
 from raysearch.corpus.predictions import probabilities_in
 from raysearch.errors import UserError
 from raysearch.fairness.calibration import Calibration, group_calibrations
-from raysearch.results.choice import standing_choice
-from raysearch.results.claims.standing import as_it_stands
+from raysearch.results.choice import current_choice
+from raysearch.results.claims.validity import current_verdict
 from raysearch.results.claims.verdicts import Tested, Verdict
-from raysearch.results.evidence import Assessed, AssessedFront, Evidence, judged_front
 from raysearch.results.front import Point, Stage, stage_of
+from raysearch.results.split_metrics import Assessed, AssessedFront, SplitMetrics, judged_front
 from raysearch.results.status import Status, run_status
 from raysearch.results.view import AS_SEARCHED, View
 from raysearch.results.wording import first_answer_text
@@ -83,7 +83,7 @@ class Results:
     @functools.cached_property
     def choice(self) -> Choice:
         """It is the run's, whatever the view here. Its `checkpoint` is empty if there is none to choose."""
-        return standing_choice(self.run)
+        return current_choice(self.run)
 
     @property
     def chosen(self) -> Point | None:
@@ -121,7 +121,7 @@ class Results:
     def claims(self) -> list[Verdict]:
         """Every claim that was tested, oldest first, as it stands now."""
         uses = [use for use in self.run.test.uses() if use.command == "confirm" and use.result]
-        return [verdict for use in uses if (verdict := as_it_stands(use, self.run)).tested]
+        return [verdict for use in uses if (verdict := current_verdict(use, self.run)).tested]
 
     @property
     def verdict(self) -> Verdict | None:
@@ -152,7 +152,7 @@ class Results:
     def calibrations(self) -> dict[str, dict[str, Calibration]]:
         """By group, of the compared checkpoints whose predictions have probabilities."""
         found = {}
-        dev = Evidence.of_dev(self.run)
+        dev = SplitMetrics.of_dev(self.run)
         for title, row in self.compared.items():
             if (probabilities := probabilities_in(self.run.dev_predictions(row.name))).size:
                 found[title] = group_calibrations(dev.outcomes(row.name), probabilities)

@@ -7,8 +7,8 @@ import numpy as np
 from raysearch.corpus.values.bands import column_of
 from raysearch.errors import UserError
 from raysearch.fairness.measures import SCORES
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.view import View
 from raysearch.results.wording import GAP_NAMES
 
@@ -46,7 +46,7 @@ class Rule:
     def view(self) -> View:
         return View(self.measure, self.class_mix, tuple(self.each))
 
-    def as_judged_by(self, dev: Evidence) -> "Rule":
+    def as_judged_by(self, dev: SplitMetrics) -> "Rule":
         return replace(self, measure=dev.measure, scored_by=dev.score, class_mix=dev.class_mix, each=list(dev.each))
 
     @property

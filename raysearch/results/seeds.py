@@ -4,9 +4,9 @@ import statistics
 from dataclasses import replace
 
 from raysearch.errors import UserError
-from raysearch.results.evidence import Evidence, judged_front
 from raysearch.results.front import Point, best_score
 from raysearch.results.rule import Rule, choose
+from raysearch.results.split_metrics import SplitMetrics, judged_front
 from raysearch.runs.folder import RunFolder
 from raysearch.schema import Record
 
@@ -50,7 +50,7 @@ def _spreads(outcomes: list[Figures]) -> dict[str, Spread]:
     }
 
 
-def seed_spread(again: RunFolder, test: Evidence, rule: Rule, min_wf1: float) -> SeedSpread:
+def seed_spread(again: RunFolder, test: SplitMetrics, rule: Rule, min_wf1: float) -> SeedSpread:
     """`again` has, for each seed, a trial of ERM and then one of the chosen setting."""
     front = judged_front(again, replace(rule.view, each=()), min_wf1, with_groups=rule.max_group_drop is not None)[0]
     trials, runs = again.trials(), []

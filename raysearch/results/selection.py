@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from raysearch import user_code
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point
 from raysearch.results.no_cost import choose_at_no_cost, spares_those_behind
 from raysearch.results.rule import Rule, choose, erm_for
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.wording import MIX_TEXTS, noise_text, versus_head_text
 from raysearch.runs.records import Why
 from raysearch.schema import Record
@@ -21,7 +21,9 @@ class Selection(Record):
     rule: Rule
 
 
-def select(front: Front, dev: Evidence, rule: Rule, default: str = "knee", folds: Evidence | None = None) -> Selection:
+def select(
+    front: Front, dev: SplitMetrics, rule: Rule, default: str = "knee", folds: SplitMetrics | None = None
+) -> Selection:
     """`default` is the spec's `search.select`. `folds` has the probes' answers, if those cover more than `dev`."""
     rule = rule.as_judged_by(dev)
     erm, rows = erm_for(rule, front), front.eligible
@@ -50,7 +52,7 @@ def _figures_text(row: Point, rule: Rule) -> str:
     return f"{rule.score_name} {row.score:.1f}, {rule.gap_name} {at_most}{rule.gap(row):.1f}{MIX_TEXTS[rule.class_mix]}"
 
 
-def _beside_the_head(chosen: Point, front: Front, dev: Evidence, rule: Rule) -> str:
+def _beside_the_head(chosen: Point, front: Front, dev: SplitMetrics, rule: Rule) -> str:
     if chosen.is_probe:
         return ". It is a linear probe on the encoder's features"
     if (head := front.reference("head")) is None:
@@ -61,7 +63,7 @@ def _beside_the_head(chosen: Point, front: Front, dev: Evidence, rule: Rule) -> 
     return text
 
 
-def _no_cost_text(why: Why, chosen: Point, front: Front, dev: Evidence, rule: Rule) -> str:
+def _no_cost_text(why: Why, chosen: Point, front: Front, dev: SplitMetrics, rule: Rule) -> str:
     gap, score = rule.gap_name, rule.score_name
     if why == "simplest":
         speakers = "" if front.judged_on == "folds" else ", over all speakers that the probes have answered out of fold"
@@ -78,7 +80,7 @@ def _no_cost_text(why: Why, chosen: Point, front: Front, dev: Evidence, rule: Ru
     return f"is ERM, whose {gap} is {noise_text(1, max(intervals, key=lambda interval: interval[1]))}"
 
 
-def _why_erm_stays(erm: Point, front: Front, dev: Evidence, rule: Rule) -> str:
+def _why_erm_stays(erm: Point, front: Front, dev: SplitMetrics, rule: Rule) -> str:
     """The corrected probe shows what closing the gap takes, or else the fairest checkpoint."""
     kept = f"is ERM: its {rule.gap_name} is beyond noise, but"
     fairer = [row for row in front.eligible if rule.is_fairer(row, erm)]

@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from raysearch.corpus.utterances import Utterance, in_split, judging
 from raysearch.errors import UserError
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 
@@ -41,7 +41,9 @@ def _rows_of(run: RunFolder) -> list[Point]:
     return [*apart.values(), *Front.of_trials(run).rows]
 
 
-def joint_front(named: Sequence[tuple[str, RunFolder]], view: View, min_wf1: float | None) -> tuple[Front, Evidence]:
+def joint_front(
+    named: Sequence[tuple[str, RunFolder]], view: View, min_wf1: float | None
+) -> tuple[Front, SplitMetrics]:
     """A checkpoint is called `RUN:CHECKPOINT`. The default view is the first run's. ERM is the best of all."""
     runs, first = dict(named), named[0][1]
     twins = {name: twin_rows(first, run, "dev") for name, run in runs.items()}
@@ -50,7 +52,7 @@ def joint_front(named: Sequence[tuple[str, RunFolder]], view: View, min_wf1: flo
         name, _, own = checkpoint.rpartition(":")
         return runs[name].dev_predictions(own, ["prediction"]).take(twins[name])
 
-    dev = Evidence.of_dev(first, predictions, view)
+    dev = SplitMetrics.of_dev(first, predictions, view)
     rows = [row.model_copy(update={"source": name}) for name, run in runs.items() for row in _rows_of(run)]
     wanted = (dev.measure, dev.score, dev.class_mix, "dev")
     rows = [

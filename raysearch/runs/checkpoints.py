@@ -9,9 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from raysearch.errors import UserError, suggest
+from raysearch.runs.checksums import sealed_parquet, sealed_tensors
 from raysearch.runs.probes import ProbeFolder
 from raysearch.runs.records import FIRST_PROBE, Checkpoint, checkpoint_name, names_a_probe, read_record
-from raysearch.runs.seals import sealed_parquet, sealed_tensors
 from raysearch.runs.store import Store, checksums_of
 
 _STATE = "state.safetensors"

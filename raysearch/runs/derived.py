@@ -5,9 +5,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from raysearch.atomic_files import writing_to
 from raysearch.runs.records import Checkpoint
 from raysearch.runs.store import Store
-from raysearch.whole_files import writing_to
 
 _LOG = "logs/search.log"
 

@@ -12,11 +12,11 @@ from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.runs import upgrade_export
 from raysearch.runs.checkpoints import ADAPTER_CONFIG, ADAPTER_FILES, required_files
+from raysearch.runs.checksums import sealed_json
+from raysearch.runs.partial_folders import whole_folder
 from raysearch.runs.pins import NAME_KEYS, Pin
 from raysearch.runs.records import read_record
-from raysearch.runs.seals import sealed_json
 from raysearch.runs.store import Store, checksums_of
-from raysearch.runs.unfinished import whole_folder
 from raysearch.schema import Record
 
 _INFO = "raysearch.json"

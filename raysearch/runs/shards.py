@@ -8,9 +8,9 @@ import hmac
 import secrets
 from pathlib import Path
 
+from raysearch.atomic_files import write_atomically
 from raysearch.features.cache import cache_root
 from raysearch.runs.store import Store
-from raysearch.whole_files import put_whole
 
 _SIZE = 32  # bytes, of the key and of a signature
 
@@ -26,7 +26,7 @@ def signing_key() -> bytes:
     with contextlib.suppress(OSError):
         if path.is_file() and len(kept := path.read_bytes()) == _SIZE:
             return kept
-        put_whole(path, write)
+        write_atomically(path, write)
     return key
 
 

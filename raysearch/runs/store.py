@@ -17,10 +17,10 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
+from raysearch.atomic_files import write_atomically
 from raysearch.errors import StorageError, UserError
-from raysearch.remote import open_address, patiently, read_whole
-from raysearch.runs import seals
-from raysearch.whole_files import put_whole
+from raysearch.remote import open_address, read_whole, with_retries
+from raysearch.runs import checksums
 
 Result = TypeVar("Result")
 _DIFFERS = "its checksum differs"
@@ -41,7 +41,7 @@ class Store:
         self.refusal: str | None = None  # why this process may write no more
 
     def _do(self, action: Callable[[], Result]) -> Result:
-        return action() if self.local else patiently(self.location, action)
+        return action() if self.local else with_retries(self.location, action)
 
     def _require_writable(self) -> None:
         if self.refusal:
@@ -117,7 +117,7 @@ class Store:
             raise self.damaged(name, "it has no header") from None
         if stated != len(content):
             raise self.damaged(name, f"it has {len(content):,} of {stated:,} bytes")
-        if seals.is_broken(content):
+        if checksums.is_broken(content):
             raise self.damaged(name, _DIFFERS)
         return content
 
@@ -150,7 +150,7 @@ class Store:
         if self.local is None:
             self._do(upload)
         else:
-            put_whole(Path(self._target(name)), lambda partial: partial.write_bytes(content))
+            write_atomically(Path(self._target(name)), lambda partial: partial.write_bytes(content))
 
     def copy(self, source: str, name: str) -> None:
         """It takes no room on a disk that has hard links, and an object store copies by itself."""
@@ -158,7 +158,7 @@ class Store:
             self._do(lambda: self.fs.copy_file(self._path(source), self._target(name)))
             return
         try:
-            put_whole(Path(self._target(name)), lambda partial: os.link(self._path(source), partial))
+            write_atomically(Path(self._target(name)), lambda partial: os.link(self._path(source), partial))
         except OSError:
             self.write(name, self.read(source))
 
@@ -181,19 +181,19 @@ class Store:
         """None if the file is not there."""
         if (content := self.find(name)) is None:
             return None
-        if seals.is_broken(content):
-            raise self.damaged(name, f'{_DIFFERS}; after an edit by hand, delete its line "{seals.KEY}"')
+        if checksums.is_broken(content):
+            raise self.damaged(name, f'{_DIFFERS}; after an edit by hand, delete its line "{checksums.KEY}"')
         try:
             value = json.loads(content)
         except (ValueError, RecursionError) as error:
             raise self.damaged(name, error) from None
-        return {key: own for key, own in value.items() if key != seals.KEY} if isinstance(value, dict) else value
+        return {key: own for key, own in value.items() if key != checksums.KEY} if isinstance(value, dict) else value
 
     def write_json(self, name: str, value: Any) -> None:
-        self.write(name, seals.sealed_json(value))
+        self.write(name, checksums.sealed_json(value))
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        if (content := self.find(name)) is None or seals.is_broken(content):
+        if (content := self.find(name)) is None or checksums.is_broken(content):
             raise self.damaged(name, None if content is None else _DIFFERS)
         try:
             table = pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
@@ -208,7 +208,7 @@ class Store:
             raise self.damaged(name, error) from None
 
     def write_table(self, name: str, table: pa.Table) -> None:
-        self.write(name, seals.sealed_parquet(table))
+        self.write(name, checksums.sealed_parquet(table))
 
 
 def file_name(text: str) -> str:

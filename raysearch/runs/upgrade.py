@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.config.idle import idle_keys
 from raysearch.config.model_names import with_located_models
 from raysearch.config.sections import MAX_CLIP_SECONDS, Data, Model
 from raysearch.config.spec import Spec
+from raysearch.config.unused_keys import idle_keys
 from raysearch.corpus import vocabulary
 from raysearch.corpus.clips import inspect_clips
 from raysearch.corpus.manifest import read_corpus, read_manifest

@@ -10,7 +10,7 @@ import numpy as np
 
 from raysearch.config.sections import MAX_CLIP_SECONDS, ON_ANY_ENCODER
 from raysearch.config.spec import Spec
-from raysearch.extras import require_train_extra
+from raysearch.optional_dependencies import require_train_extra
 from raysearch.runs.checkpoints import SPEECH_WEIGHTS
 
 ASSUMED_SECONDS = 3.0  # the typical length in most corpora of emotional speech

@@ -15,7 +15,7 @@ from raysearch.features.cache import cache_root
 from raysearch.features.decoded import decoding_once
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.claims.scope import Scope
-from raysearch.results.evidence import Evidence, counted_in_test, require_test_split, seen_test_clips
+from raysearch.results.split_metrics import SplitMetrics, counted_in_test, require_test_split, seen_test_clips
 from raysearch.results.view import AS_SEARCHED, View
 from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
@@ -60,16 +60,16 @@ def predictions_on_test(
     return table
 
 
-def evidence_of_test(
+def metrics_on_test(
     run: RunFolder,
     on_progress: OnProgress,
     on_reading: Callable[[], object] = ignore,
     view: View = AS_SEARCHED,
     host: ModelHost | None = None,
-) -> Evidence:
+) -> SplitMetrics:
     """Without a `host`, predictions are made in this process."""
     where = host or ModelHost(None, on_progress)
-    return Evidence.of_stored_test(
+    return SplitMetrics.of_stored_test(
         run, lambda name: predictions_on_test(run, name, where, on_progress, on_reading), view
     )
 
@@ -79,7 +79,7 @@ def scope_of_test(
 ) -> Scope:
     require_test_split(run)
     record_test_copies(run, on_progress)
-    test = evidence_of_test(run, on_progress, on_reading, view, host)
+    test = metrics_on_test(run, on_progress, on_reading, view, host)
     seen_clips = Counter(utterance.speaker for utterance in seen_test_clips(run) if utterance.speaker)
     known_voices = [speaker for speaker, count in seen_clips.items() if count >= MIN_COPIES_OF_A_VOICE]
     return Scope(view.utterances(run), test, run.test.lost(), counted_in_test(run).count(False), known_voices)
@@ -166,7 +166,7 @@ def scope_of_new_speakers(
 
     return Scope(
         view.utterances(run),
-        Evidence(rows, spec, predictions, view, counted),
+        SplitMetrics(rows, spec, predictions, view, counted),
         lost=[LostClip(clip.utterance.key(data.group), clip.fault) for clip in scored.left_out],
         repeated=counted.count(False),
         unknown_labels=scored.unknown_labels,

@@ -10,7 +10,7 @@ import pyarrow as pa
 from raysearch import user_code
 from raysearch.config.spec import Spec
 from raysearch.corpus.utterances import Utterance
-from raysearch.extras import require_train_extra
+from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress
 from raysearch.search.runtime.address import cluster_address
 

@@ -17,7 +17,7 @@ from raysearch.errors import UserError, some
 from raysearch.features.audio import channel_count
 from raysearch.features.given_audio import audio_files
 from raysearch.progress import OnProgress, ignore
-from raysearch.scoring.opening import SpeechModel, require_transcripts
+from raysearch.scoring.model_loading import SpeechModel, require_transcripts
 
 if TYPE_CHECKING:
     from raysearch.scoring.answering import Answer, Segment

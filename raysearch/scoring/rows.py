@@ -10,11 +10,11 @@ from raysearch.corpus.check import CheckedCorpus, check_clips
 from raysearch.corpus.clips import Clip
 from raysearch.corpus.manifest import read_manifest, relabel, require_columns
 from raysearch.corpus.utterances import SPLITS, Utterance, in_split
-from raysearch.corpus.values.checking import value_problems
+from raysearch.corpus.values.suspect_values import value_problems
 from raysearch.errors import DiskFull, UserError, some
 from raysearch.progress import OnProgress
 from raysearch.runs.folder import RunFolder
-from raysearch.scoring.opening import SpeechModel
+from raysearch.scoring.model_loading import SpeechModel
 
 _DEV_IS_SEEN = (
     "This model was refitted on its run's train and dev splits. If this is that dev split, it has learnt these clips, "

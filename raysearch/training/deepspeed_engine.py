@@ -27,8 +27,8 @@ from raysearch.training.engine import (
     set_rates,
     torch_state,
 )
-from raysearch.training.position import Progress
 from raysearch.training.state import MOMENTS, State, Tensors
+from raysearch.training.trainer_state import Progress
 
 skip_shared_memory_operator(deepspeed)
 

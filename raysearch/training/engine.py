@@ -15,8 +15,8 @@ from torch import Tensor
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
 from raysearch.model.transformers_private import scale_all
-from raysearch.training.position import Progress
 from raysearch.training.state import MOMENTS, State, Tensors
+from raysearch.training.trainer_state import Progress
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Train

@@ -9,14 +9,14 @@ import numpy as np
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.figures import Judge
 from raysearch.runs.records import Checkpoint
-from raysearch.training.averaging import WeightAverage
 from raysearch.training.batches import Layout, epoch_batches
+from raysearch.training.engine import Engine, copy_out
 from raysearch.training.evaluation import score
-from raysearch.training.position import Position
 from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
-from raysearch.training.state import State
+from raysearch.training.state import State, Tensors
 from raysearch.training.step import Diverged, learning_rate, train_step
+from raysearch.training.trainer_state import TrainerState
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ def fit(
     trial: int,
     state: State,
     before: Sequence[Checkpoint] = (),
-    before_step: Callable[[Position, Callable[[], State]], None] = ignore,
+    before_step: Callable[[TrainerState, Callable[[], State]], None] = ignore,
     on_progress: OnProgress = ignore,
 ) -> Iterator[Snapshot]:
     """Go on from `state`, which follows the checkpoints `before`, on a session that is prepared for the trial."""
     spec, train, position, checkpoints = (
         schedule.spec,
         schedule.spec.train,
-        Position(schedule.spec, before),
+        TrainerState(schedule.spec, before),
         list(before),
     )
     engine, examples, dev = session.engine, session.train.examples, session.dev
@@ -60,7 +60,7 @@ def fit(
         started = time.monotonic()
         engine.network.train()
         batches: list[np.ndarray] = []
-        for step in range(position.step, schedule.end_of_stretch(position)):
+        for step in range(position.step, schedule.end_of_interval(position)):
             before_step(position, current_state)
             epoch, index = divmod(step, schedule.epoch_steps)
             if index == 0 or not batches:
@@ -98,3 +98,22 @@ def fit(
         position.take(checkpoint)  # adaptive: lambda <- clip(lambda + step size * (dev gap - epsilon), 0, lambda_max)
         checkpoints.append(checkpoint.model_copy(update={"stop": position.stop(schedule.total_steps)}))
         yield Snapshot(checkpoints[-1], replace(state, progress=position.progress()), scores, fold_scores)
+
+
+# JOINED: A running average of the trained weights. It is evaluated and saved, and training goes on from the weight
+
+
+class WeightAverage:
+    def __init__(self, decay: float | None, earlier: Tensors) -> None:
+        self._decay, self._average = decay, dict(earlier)
+
+    def add(self, engine: Engine, step: int) -> None:
+        """After that step, counted from 1. It is corrected for its start, as Adam's moments are."""
+        if self._decay is None:
+            return
+        share = (1 - self._decay) / (1 - self._decay**step)
+        for name, weight in engine.weights().items():
+            self._average[name] = self._average.get(name, weight).to(weight.device).lerp(weight, share)
+
+    def weights(self) -> Tensors:
+        return {name: copy_out(value) for name, value in self._average.items()}

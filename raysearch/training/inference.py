@@ -16,12 +16,12 @@ from raysearch.errors import UserError
 from raysearch.features.samples import SAMPLE_RATE
 from raysearch.hearing.corpus_windows import with_windows
 from raysearch.model.adapter import adapter_weights
-from raysearch.model.asking import task_for
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import FrozenEncoder
 from raysearch.model.examples import Examples, FreshFeatures, filled_cache
 from raysearch.model.network import Network
 from raysearch.model.probe import Probe, ProbeNetwork
+from raysearch.model.prompts import task_for
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.batches import Layout
 from raysearch.training.engine import TorchEngine, device_for

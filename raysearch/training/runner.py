@@ -6,16 +6,19 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, TrialEnd
+from raysearch.training.batches import Layout
+from raysearch.training.evaluation import score, utterance_losses
 from raysearch.training.fit import fit
+from raysearch.training.interval_sharing import Sharing
 from raysearch.training.saving import Report, Saver, Stopped
 from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
 from raysearch.training.state import State
 from raysearch.training.step import Diverged
-from raysearch.training.stretch_sharing import Sharing
 
 
 class TrialRunner:
@@ -81,3 +84,29 @@ class TrialRunner:
             for snapshot in fit(session, schedule, trial, state, before, saver.before_step, self._on_progress):
                 saver.save(snapshot, self._worker)
             saver.wait()
+
+
+# JOINED: A preflight's trial, which proves between its two evaluations that a checkpoint can be loaded again.
+
+
+class PreflightRunner(TrialRunner):
+    def train(self, trial: int, after: int, report: Report) -> TrialEnd | None:
+        if not after:
+            if diverged := super().train(trial, 0, lambda checkpoint: report(checkpoint) and False):
+                return diverged
+            self._prove_reload(trial)
+        return super().train(trial, max(after, 1), report)
+
+    def _prove_reload(self, trial: int) -> None:
+        """Load the model afresh, as after a lost node, and require the dev losses that were recorded."""
+        session, run = self._session, self._run
+        spec, last = run.spec_of(run.trial(trial)), run.checkpoints_of(trial)[-1]
+        session.close()
+        session.prepare(spec)
+        session.engine.load(State.from_bytes(run.state(last.name)).as_evaluated())
+        scores = score(session.engine, session.dev.examples, Layout.of(spec.train.batch_size, spec.resources))
+        recorded = run.dev_predictions(last.name, ["loss"])["loss"].to_numpy()
+        heard = session.dev.examples.windows.owners
+        difference = np.abs(utterance_losses(session.dev.examples, scores) - recorded)[heard].max()
+        if not difference <= (0.05 if spec.model.dtype == "bfloat16" else 1e-3):
+            raise TrainingError(f"After a reload, the dev losses of {last.name} differ by up to {difference:.2g}.")

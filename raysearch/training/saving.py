@@ -12,10 +12,10 @@ from raysearch.runs.records import Checkpoint
 from raysearch.training.engine import copy_out
 from raysearch.training.evaluation import predictions_table
 from raysearch.training.fit import Snapshot
-from raysearch.training.position import Position
+from raysearch.training.interval_sharing import Sharing
 from raysearch.training.session import Session
 from raysearch.training.state import State
-from raysearch.training.stretch_sharing import Sharing
+from raysearch.training.trainer_state import TrainerState
 
 Report = Callable[[Checkpoint], bool]  # called once a checkpoint is in the run folder; whether the trial goes on
 
@@ -53,7 +53,7 @@ class Saver:
         if self._agreed(self._goes_on is not None and not self._goes_on.result())[0]:
             raise Stopped
 
-    def before_step(self, position: Position, current_state: Callable[[], State]) -> None:
+    def before_step(self, position: TrainerState, current_state: Callable[[], State]) -> None:
         """Notice a stop, and in a long stretch save the state on the way."""
         refused = self._goes_on is not None and self._goes_on.done() and not self._goes_on.result()
         stop, due = self._agreed(refused, bool(position.losses) and time.monotonic() - self._saved > self._interval)

@@ -13,7 +13,7 @@ from raysearch.config.spec import Spec
 from raysearch.runs import upgrade
 from raysearch.runs.records import Checkpoint
 from raysearch.training.batches import Layout
-from raysearch.training.position import Position
+from raysearch.training.trainer_state import TrainerState
 
 
 class Schedule:
@@ -32,19 +32,19 @@ class Schedule:
             *map(user_code.digest_in_use, filter(user_code.is_import_path, (spec.model.backbone, spec.objective.mode))),
         ]
 
-    def end_of_stretch(self, position: Position) -> int:
+    def end_of_interval(self, position: TrainerState) -> int:
         interval = self.spec.train.eval_every or self.epoch_steps
         return min((len(position.points) + 1) * interval, self.total_steps)
 
-    def key(self, position: Position, before: Sequence[Checkpoint]) -> str:
+    def key(self, position: TrainerState, before: Sequence[Checkpoint]) -> str:
         """Of the stretch that follows the checkpoints `before`."""
         parts = [before[-1].stretch if before else None, self._constants, position.objective.in_force()]
-        text = json.dumps([*parts, self.end_of_stretch(position)], sort_keys=True)
+        text = json.dumps([*parts, self.end_of_interval(position)], sort_keys=True)
         return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
     def follows(self, checkpoints: Sequence[Checkpoint]) -> bool:
         """Whether this trial would have made exactly these checkpoints of another."""
-        position = Position(self.spec)
+        position = TrainerState(self.spec)
         for count, checkpoint in enumerate(checkpoints):
             if position.stop(self.total_steps):
                 return False

@@ -17,17 +17,17 @@ from raysearch.corpus.windows import Windows
 from raysearch.fairness.cells import Cells
 from raysearch.features.cache import Exchange, FeatureCache
 from raysearch.model.adapter import adapter_weights
-from raysearch.model.asking import task_for
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import FrozenEncoder, from_cache
 from raysearch.model.examples import Examples
 from raysearch.model.network import Network
+from raysearch.model.prompts import task_for
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.engine import Engine, EngineFactory, device_for
-from raysearch.training.position import Progress
 from raysearch.training.starting_probe import StartingProbes
 from raysearch.training.state import State, Tensors
+from raysearch.training.trainer_state import Progress
 
 STATISTICS_CLIPS = 1024
 _SET_ON_A_LIVE_MODEL = dict.fromkeys(("modality", "prompt", "max_transcript_tokens", "answer_loss", "probe"), True)

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from raysearch.training.position import Progress
+from raysearch.training.trainer_state import Progress
 
 FORMAT = 2
 MOMENTS = ("exp_avg", "exp_avg_sq")

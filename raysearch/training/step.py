@@ -15,7 +15,7 @@ from raysearch.fairness.cells import Cells
 from raysearch.model.examples import Examples
 from raysearch.training.batches import Layout
 from raysearch.training.engine import Engine
-from raysearch.training.position import Position
+from raysearch.training.trainer_state import TrainerState
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Train
@@ -40,7 +40,7 @@ def train_step(
     examples: Examples,
     cells: Cells,
     rows: np.ndarray,
-    position: Position,
+    position: TrainerState,
     rate: float,
 ) -> float:
     """Train on the windows `rows`, which all ranks are given whole, and return their mean loss.

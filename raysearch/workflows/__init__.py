@@ -5,7 +5,6 @@ Importing this loads neither torch nor Ray; the functions that need them do.
 
 from raysearch.workflows.audit import audit_groups, audit_swap, audit_transfer, audit_voices
 from raysearch.workflows.check import check
-from raysearch.workflows.checkpoints import checkpoints
 from raysearch.workflows.compare import compare
 from raysearch.workflows.confirm import confirm
 from raysearch.workflows.demo import demo
@@ -15,14 +14,12 @@ from raysearch.workflows.front import front
 from raysearch.workflows.import_corpus import import_corpus
 from raysearch.workflows.metrics import metrics
 from raysearch.workflows.plan import plan
-from raysearch.workflows.plot import plot
 from raysearch.workflows.predict import load, predict
 from raysearch.workflows.preflight import preflight
-from raysearch.workflows.report import report
 from raysearch.workflows.search import search
 from raysearch.workflows.select import select
 from raysearch.workflows.status import status
-from raysearch.workflows.table import table
+from raysearch.workflows.summaries import checkpoints, plot, report, table
 from raysearch.workflows.train import replay, train
 
 __all__ = [

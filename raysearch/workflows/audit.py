@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
+from raysearch.audit.context import Audit, Common
 from raysearch.audit.findings import Findings
-from raysearch.audit.naming import named_subject
-from raysearch.audit.sitting import Audit, Common
+from raysearch.audit.subject_names import named_subject
 from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.corpus import vocabulary
 from raysearch.corpus.gendered_words import WordLists

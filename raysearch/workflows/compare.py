@@ -16,10 +16,10 @@ from raysearch.fairness.metrics import COMPARABLE
 from raysearch.launch.inputs import TableSource
 from raysearch.progress import OnProgress, Say, ignore
 from raysearch.results.claims.verdicts import figures_on
-from raysearch.results.evidence import OTHER, Evidence, counted_in_test, require_test_split
 from raysearch.results.other_model import OtherModel
 from raysearch.results.results import Results
 from raysearch.results.several_runs import twin_rows, utterances_in
+from raysearch.results.split_metrics import OTHER, SplitMetrics, counted_in_test, require_test_split
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.copies import record_test_copies
@@ -81,7 +81,7 @@ def compare(
         table = side.run.dev_predictions(side.checkpoint) if split == "dev" else side.on_test(on_progress)
         return table.select(["prediction"]).take(rows[key])
 
-    evidence = Evidence(a.utterances, a.run.info.spec, predictions, View.of(gap, class_mix), counted)
+    evidence = SplitMetrics(a.utterances, a.run.info.spec, predictions, View.of(gap, class_mix), counted)
     if not user_code.is_usable(evidence.measure):
         raise UserError(f"The gap is the user's own {evidence.measure}. Add --trust-code, or choose another --gap.")
     if not evidence.languages_with_a_gap:

@@ -9,11 +9,11 @@ from typing import Any
 from raysearch.config.settings import references
 from raysearch.corpus.in_memory import as_file
 from raysearch.errors import UserError
-from raysearch.extras import SEARCH_MODULES, require_train_extra
-from raysearch.launch.finishing import finish_search
 from raysearch.launch.inputs import TableSource
+from raysearch.launch.stages import run_stages
+from raysearch.optional_dependencies import SEARCH_MODULES, require_train_extra
 from raysearch.progress import OnProgress, OnResult, Say, ignore
-from raysearch.results.claims.asking import Question
+from raysearch.results.claims.request import Question
 from raysearch.results.claims.verdicts import Verdict
 from raysearch.results.results import Results
 from raysearch.results.rule import Rule
@@ -22,8 +22,8 @@ from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
 from raysearch.runs.records import Choice, names_a_probe
-from raysearch.scoring.hearing import Hearing
-from raysearch.scoring.held_out import evidence_of_test
+from raysearch.scoring.confirmatory_test import ConfirmatoryTest
+from raysearch.scoring.held_out import metrics_on_test
 from raysearch.scoring.model_host import model_host
 
 
@@ -74,7 +74,7 @@ def confirm(
     for bands in question.rule.view.bands(folder):
         say(bands)
     with model_host(address, on_progress) as host:
-        hearing = Hearing(question, data, against, label_map or {}, host, say, on_progress)
+        hearing = ConfirmatoryTest(question, data, against, label_map or {}, host, say, on_progress)
         verdict, use = hearing.verdict()
         # A full disk may have ended an earlier call after its verdict was stored, and before its choice or report.
         if use and verdict.checkpoint and (hearing.is_new or folder.selection_is_older_than(use.time)):
@@ -84,7 +84,7 @@ def confirm(
         elif seeds and use:
             host.release()  # the trials' workers may need its GPU
             again = _train_again(question.results, str(verdict.subject), seeds, address, say, on_progress, on_status)
-            their_test = evidence_of_test(again, on_progress, view=verdict.rule.view, host=host)
+            their_test = metrics_on_test(again, on_progress, view=verdict.rule.view, host=host)
             spread = seed_spread(again, their_test, verdict.rule, question.results.front.min_wf1)
             folder.test.record(use, (verdict := verdict.model_copy(update={"seeds": spread})).as_json())
     report_lacks_it = use and (hearing.is_new or seeds or folder.derived.report_is_older_than(use.time))
@@ -134,5 +134,5 @@ def _train_again(
     with hold_lease(again.store):
         again.create_like(run, run.info.model_copy(update={"kind": "seeds", "spec": spec, "created": time.time()}))
         again.test.record_copies(run.test.copies() or {})
-        finish_search(again, address, say, on_progress, on_status)
+        run_stages(again, address, say, on_progress, on_status)
     return again

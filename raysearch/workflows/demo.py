@@ -5,14 +5,14 @@ from typing import Any
 
 from raysearch.config.loading import SHIPPED, Overrides, load_spec, override
 from raysearch.corpus.synthetic import demo_folder, synthesise_corpus
-from raysearch.extras import SEARCH_MODULES, require_train_extra
-from raysearch.launch.finishing import finish_search
 from raysearch.launch.run_setup import started_run
+from raysearch.launch.stages import run_stages
+from raysearch.optional_dependencies import SEARCH_MODULES, require_train_extra
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.claims.verdicts import figures_on
 from raysearch.results.results import Results
 from raysearch.runs.folder import RunFolder
-from raysearch.scoring.held_out import evidence_of_test
+from raysearch.scoring.held_out import metrics_on_test
 from raysearch.workflows.confirm import confirm
 from raysearch.workflows.select import select
 
@@ -45,7 +45,7 @@ def demo(
     with started_run(
         out, override(spec, {"data.manifest": manifest}), "search", say, on_progress, synthetic=True
     ) as run:
-        finish_search(run, None, say, on_progress, on_status)
+        run_stages(run, None, say, on_progress, on_status)
     selected = select(run.location, max_wf1_drop=MAX_WF1_DROP)
     test = _test_figures(run, selected, on_progress) if selected["checkpoint"] else None
     from raysearch.report.page import write_report  # matplotlib is slow to import
@@ -60,6 +60,6 @@ def _test_figures(run: RunFolder, selected: dict[str, Any], on_progress: OnProgr
     verdict = confirm(run.location, trust_code=True, on_progress=on_progress)
     if not verdict["tested"]:
         run.test.begin_use("demo")
-    evidence, erm = evidence_of_test(run, on_progress), selected["erm"]["checkpoint"]
+    evidence, erm = metrics_on_test(run, on_progress), selected["erm"]["checkpoint"]
     figures = {"selected": figures_on(evidence, selected["checkpoint"], erm), "erm": figures_on(evidence, erm, erm)}
     return {key: own.as_json() for key, own in figures.items()} | {"verdict": verdict}

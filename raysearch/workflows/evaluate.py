@@ -1,5 +1,7 @@
 """`evaluate`: any model's figures on any manifest."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,24 +9,24 @@ from typing import Any
 import pyarrow as pa
 
 from raysearch.audit.baselines import hosted_baselines
-from raysearch.audit.naming import zero_shot_subjects
+from raysearch.audit.subject_names import zero_shot_subjects
 from raysearch.config.loading import Overrides, override
+from raysearch.config.sections import Data
 from raysearch.config.spec import Spec
 from raysearch.corpus.in_memory import as_file
 from raysearch.corpus.manifest import with_bands
 from raysearch.corpus.tables.writing import OutTable
-from raysearch.corpus.utterances import judging
-from raysearch.errors import UserError
+from raysearch.corpus.utterances import Utterance, judging
+from raysearch.errors import UserError, some
 from raysearch.features.cache import cache_root
 from raysearch.features.decoded import decoding_once
 from raysearch.launch.inputs import SpecSource, TableSource
 from raysearch.progress import OnProgress, ignore
-from raysearch.results.evidence import Evidence, with_intervals
+from raysearch.results.split_metrics import SplitMetrics, with_intervals
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
-from raysearch.scoring.evaluating import count_by_group, hearing_notes, turned_away
 from raysearch.scoring.model_host import ModelHost, Scoring, model_host
-from raysearch.scoring.opening import SpeechModel, open_model, require_transcripts
+from raysearch.scoring.model_loading import SpeechModel, open_model, require_transcripts
 from raysearch.scoring.rows import Scored, record_test_use, rows_to_score
 
 _MAY_BE_SEEN = "Every row is scored. An export does not know its training clips; `evaluate RUN` leaves them out."
@@ -108,7 +110,7 @@ def _evaluate_speech_model(
     table = host.call(model.spec, Scoring.predictions, model.spec, scored.labels, scored.utterances, weights)
     refused = turned_away(scored.utterances, table)
     record_test_use(model if adapter else None, scored, "evaluate")
-    evidence = Evidence(scored.utterances, model.spec, lambda _: table, view)
+    evidence = SplitMetrics(scored.utterances, model.spec, lambda _: table, view)
     figures = with_intervals(evidence.estimate("")) if intervals else evidence.figures("")
     return figures.as_json() | {
         "checkpoint": model.checkpoint if adapter else None,
@@ -116,3 +118,32 @@ def _evaluate_speech_model(
         "turned_away": count_by_group(refused, model.spec.data),
         "notes": scored.notes + hearing_notes(scored.utterances, refused, model.spec.data),
     }, table
+
+
+# JOINED: What `evaluate` says of how a manifest's rows were heard.
+
+
+def turned_away(utterances: Sequence[Utterance], predictions: pa.Table) -> list[Utterance]:
+    """Those that have no speech. Their prediction is empty, which is no label and so is wrong."""
+    answers = predictions["prediction"].to_pylist()
+    return [utterance for utterance, answer in zip(utterances, answers, strict=True) if not answer]
+
+
+def count_by_group(utterances: Sequence[Utterance], data: Data) -> dict[str, int]:
+    counts = Counter(utterance.key(data.group) or "unknown" for utterance in utterances)
+    return dict(sorted(counts.items()))
+
+
+def hearing_notes(utterances: Sequence[Utterance], refused: Sequence[Utterance], data: Data) -> list[str]:
+    notes = []
+    if refused:
+        tally = ", ".join(f"{count} {group}" for group, count in count_by_group(refused, data).items())
+        places = some([utterance.place for utterance in refused], 3)
+        note = f"{len(refused)} clip(s) have no speech, so they get no label and count as wrong ({tally}): {places}."
+        if data.speech_only:
+            note += " If the model is for other sounds, add --set data.speech_only=false."
+        notes.append(note)
+    longest = data.window_lengths[1]
+    if count := sum(utterance.seconds > longest for utterance in utterances):
+        notes.append(f"{count} recording(s) are longer than {longest:g} s, and were heard whole, in windows.")
+    return notes

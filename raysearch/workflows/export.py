@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from raysearch.config.sections import ON_ANY_ENCODER
-from raysearch.extras import require_train_extra
-from raysearch.model.sources.stand_ins import stand_in
+from raysearch.model.sources.placeholders import placeholder_for
+from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress, ignore
 from raysearch.report.data_notes import cells_name_people
 from raysearch.report.model_card import model_card
-from raysearch.results.evidence import with_intervals
 from raysearch.results.results import Results
+from raysearch.results.split_metrics import with_intervals
 from raysearch.runs.exported import ExportInfo, spec_to_export, with_base_named, without_cells, write_export
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.partial_folders import require_free
 from raysearch.runs.store import Store
-from raysearch.runs.unfinished import require_free
 from raysearch.scoring.model_host import model_host
 from raysearch.scoring.refit import adapter_of
 
@@ -39,9 +39,9 @@ def export(
     with model_host(address, on_progress):  # for a refit
         adapter = adapter_of(folder, record.name, on_progress)
     require_train_extra()
-    from raysearch.model.asking import task_for
+    from raysearch.model.adapter import save_merged
     from raysearch.model.backbones import backbone_for
-    from raysearch.model.merging import save_merged
+    from raysearch.model.prompts import task_for
 
     spec = folder.spec_of(folder.trial(record.trial))
     backbone = backbone_for(spec.model, folder.info.labels)
@@ -63,10 +63,10 @@ def export(
         trained_on_dev=record.weights == "refit",
         versions=folder.info.versions,
         models=[pin for pin in folder.info.models if pin.name in (source.name for source in sources)],
-    ).with_places(stand_in)
-    card = model_card(results, info, dev, [stand_in(source.repository) for source in sources])
+    ).with_places(placeholder_for)
+    card = model_card(results, info, dev, [placeholder_for(source.repository) for source in sources])
     save_whole = functools.partial(save_merged, backbone, adapter, task)
-    write_export(target, info, with_base_named(adapter, stand_in), card, save_whole)
+    write_export(target, info, with_base_named(adapter, placeholder_for), card, save_whole)
     return {
         "folder": target.location,
         "checkpoint": record.name,

@@ -13,7 +13,7 @@ from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.launch.inputs import TableSource
-from raysearch.report.frames import frame_of
+from raysearch.report.table_formats import frame_of
 from raysearch.results.front import Front
 from raysearch.results.results import Results
 from raysearch.results.several_runs import joint_front

@@ -10,7 +10,7 @@ from raysearch.fairness.intervals import Estimate
 from raysearch.fairness.metrics import summarise
 from raysearch.fairness.resampling import Resampler
 from raysearch.launch.inputs import TableSource
-from raysearch.results.evidence import with_intervals
+from raysearch.results.split_metrics import with_intervals
 from raysearch.results.view import View
 
 

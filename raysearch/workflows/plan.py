@@ -3,17 +3,17 @@
 from dataclasses import asdict
 from typing import Any
 
-from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
 from raysearch.config.plan import Plan
 from raysearch.config.probe_plan import ProbePlan
-from raysearch.corpus.even_shares import has_even_shares
+from raysearch.config.unused_keys import require_acting
 from raysearch.corpus.folds import fold_numbers
+from raysearch.corpus.label_skew import has_even_shares
 from raysearch.errors import UserError
-from raysearch.extras import require_train_extra
 from raysearch.launch.costs import nodes_at, steps_and_evaluations
 from raysearch.launch.inputs import SpecSource, spec_from
-from raysearch.launch.run_setup import as_heard, checked_corpus, with_its_head
+from raysearch.launch.run_setup import as_heard, checked_corpus, with_run_defaults
+from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.confirmable import confirmable_limit
 from raysearch.search.policy.capacity import concurrent_trials, worker_needs
@@ -28,7 +28,7 @@ def plan(
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
     """Sizes are in bytes, and are those of the spec's own settings; searched keys may change them."""
-    loaded = with_its_head(spec_from(spec, overrides))
+    loaded = with_run_defaults(spec_from(spec, overrides))
     require_acting(loaded)
     require_train_extra()
     corpus, _ = checked_corpus(loaded, "search", on_progress)

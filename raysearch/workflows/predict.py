@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from raysearch.collector import collector_paused
 from raysearch.config.loading import Overrides
 from raysearch.corpus.tables.writing import OutTable
+from raysearch.gc_control import gc_paused
 from raysearch.launch.inputs import SpecSource
 from raysearch.progress import OnProgress, ignore
-from raysearch.scoring.opening import open_model
+from raysearch.scoring.model_loading import open_model
 from raysearch.scoring.predictor import Predictor, as_columns
 
 
@@ -27,7 +27,7 @@ def load(
     With `each_channel`, the model labels every channel of a recording by itself, as the two sides of a call need.
     """
     opened = open_model(model, checkpoint, overrides, trust_code)
-    with collector_paused():  # most of the time goes on imports
+    with gc_paused():  # most of the time goes on imports
         return Predictor(opened, on_progress, each_channel)
 
 

@@ -6,18 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
 from raysearch.config.plan import Plan
-from raysearch.corpus.even_shares import has_even_shares
+from raysearch.config.unused_keys import require_acting
+from raysearch.corpus.label_skew import has_even_shares
 from raysearch.corpus.utterances import Utterance, in_split
 from raysearch.corpus.windows import clips_of
 from raysearch.errors import TrainingError, UserError
-from raysearch.extras import SEARCH_MODULES, require_train_extra
 from raysearch.launch.costs import steps_and_evaluations
-from raysearch.launch.finishing import finish_search
 from raysearch.launch.inputs import SpecSource, spec_from
-from raysearch.launch.run_setup import prepared, run_folder_at, with_its_head
+from raysearch.launch.run_setup import prepared, run_folder_at, with_run_defaults
+from raysearch.launch.stages import run_stages
+from raysearch.optional_dependencies import SEARCH_MODULES, require_train_extra
 from raysearch.progress import OnProgress, Say, ignore
 
 PREFLIGHT_STEPS = 3  # before the reload, and again after it
@@ -45,7 +45,7 @@ def preflight(
 
     The projection is an upper bound on training: every trial is taken to run all its epochs with the penalty on.
     """
-    loaded = with_its_head(spec_from(spec, overrides))
+    loaded = with_run_defaults(spec_from(spec, overrides))
     if loaded.model.backbone == "probe":
         raise UserError(
             "A search of probes alone fine-tunes nothing, so --preflight has no step to prove. Leave it out."
@@ -65,7 +65,10 @@ def preflight(
     few = replace(corpus, utterances=_sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch) + few_dev)
     run.create(info, replace(few, utterances=[replace(utterance, fold=0) for utterance in few.utterances]))
     with run.derived.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
-        from raysearch.search.runtime.room import settled, slots_now  # imports Ray, which must first see its settings
+        from raysearch.search.runtime.capacity import (  # imports Ray, which must first see its settings
+            settled,
+            slots_now,
+        )
 
         trials = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data)).budget
         slots = min(slots_now(loaded.resources) or 1, trials)
@@ -77,7 +80,7 @@ def preflight(
         }
         short = info.spec.with_settings({"space": {}, "search.include": [trial] * slots, "search.callbacks": {}})
         run.write_info(info.model_copy(update={"kind": "preflight", "spec": short}))
-        finish_search(run, address, say, on_progress, ignore)
+        run_stages(run, address, say, on_progress, ignore)
         gpus = settled(loaded.resources).gpus_per_worker or 0
     if causes := [end.cause for end in run.trial_ends().values() if end.cause]:
         raise TrainingError(f"The preflight failed: {causes[0]}\nLog: {run.derived.log_address}")

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from raysearch.config.idle import require_acting
 from raysearch.config.loading import Overrides
-from raysearch.extras import SEARCH_MODULES, require_train_extra
-from raysearch.launch.finishing import finish_search
+from raysearch.config.unused_keys import require_acting
 from raysearch.launch.inputs import SpecSource, spec_from
 from raysearch.launch.run_setup import run_folder_at, started_run
+from raysearch.launch.stages import run_stages
+from raysearch.optional_dependencies import SEARCH_MODULES, require_train_extra
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.results import Results
 
@@ -29,7 +29,7 @@ def search(
     if not run_folder_at(out).exists():
         require_acting(loaded)
     with started_run(out, loaded, "search", say, on_progress) as run:
-        finish_search(run, address, say, on_progress, on_status)
+        run_stages(run, address, say, on_progress, on_status)
     from raysearch.report.page import write_report  # matplotlib is slow to import
 
     results = Results(run)

@@ -8,9 +8,9 @@ from typing import Any
 from raysearch.errors import UserError
 from raysearch.progress import Say, ignore
 from raysearch.results.choice import as_choice, checkpoint_count, select_in_run
-from raysearch.results.evidence import Assessed
 from raysearch.results.results import Results
 from raysearch.results.rule import Rule
+from raysearch.results.split_metrics import Assessed
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 

@@ -11,9 +11,9 @@ from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.corpus.folds import SCORED
 from raysearch.errors import TrainingError, UserError
-from raysearch.extras import require_train_extra
 from raysearch.launch.inputs import SpecSource, spec_from
 from raysearch.launch.run_setup import library_versions, run_folder_at, started_run
+from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.status import run_status
 from raysearch.runs import upgrade

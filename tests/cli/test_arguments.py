@@ -6,7 +6,7 @@ import inspect
 import pytest
 
 from raysearch import workflows
-from raysearch.audit.sitting import Common
+from raysearch.audit.context import Common
 from raysearch.cli import app, audit_commands
 
 COMMANDS = {own.callback.__name__: own.callback for own in app.registered_commands}

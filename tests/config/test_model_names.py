@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from raysearch.audit.naming import zero_shot_subjects
+from raysearch.audit.subject_names import zero_shot_subjects
 from raysearch.config.loading import load_spec
 from raysearch.config.spec import Spec
 from raysearch.errors import ModelUnavailable

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from raysearch.config.sections import Data
-from raysearch.corpus import known_clips
+from raysearch.corpus import check_cache
 from raysearch.corpus.clips import inspect_clips
 from raysearch.corpus.utterances import Utterance
 from raysearch.features import audio
@@ -14,7 +14,7 @@ from tests.support.corpus import tone, write_wav
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYSEARCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(known_clips, "SETTLED_SECONDS", 0)
+    monkeypatch.setattr(check_cache, "SETTLED_SECONDS", 0)
     paths = [tmp_path / f"{n}.wav" for n in range(24)]
     for n, path in enumerate(paths):
         write_wav(path, tone(200 + n, 2))
@@ -46,7 +46,7 @@ def test_other_limits_are_checked_anew(corpus):
 
 
 def test_a_file_that_was_just_written_is_not_remembered(corpus, decoded, monkeypatch):
-    monkeypatch.setattr(known_clips, "SETTLED_SECONDS", 3600)
+    monkeypatch.setattr(check_cache, "SETTLED_SECONDS", 3600)
     assert inspect_clips(corpus, Data()) == inspect_clips(corpus, Data())
     assert len(decoded) == 48
 

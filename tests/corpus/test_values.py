@@ -8,9 +8,8 @@ from raysearch.config.sections import Data
 from raysearch.corpus.manifest import fingerprint, read_corpus
 from raysearch.corpus.problems import Reading
 from raysearch.corpus.utterances import Utterance
-from raysearch.corpus.values.checking import value_problems
-from raysearch.corpus.values.doubts import doubts
 from raysearch.corpus.values.spellings import Renaming, sameness
+from raysearch.corpus.values.suspect_values import doubts, value_problems
 from raysearch.errors import UserError
 from raysearch.runs import upgrade
 from tests.support.corpus import write_csv, write_wav

@@ -16,9 +16,9 @@ from raysearch.corpus.windows import Windows, window_lengths
 from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.training.engine import TorchEngine
-from raysearch.training.position import Position
 from raysearch.training.session import Session
 from raysearch.training.step import train_step
+from raysearch.training.trainer_state import TrainerState
 from tests.support.corpus import read_csv, tone, write_csv, write_wav
 from tests.support.probe_runs import only_probes
 from tests.support.sounds import RATE, joined, other_sounds, speech, write_spoken_corpus
@@ -167,7 +167,7 @@ def test_a_long_training_recording_counts_once(fine_tuned, tiny, spec_path, mode
         session = Session(list(utterances), run.info.labels, TorchEngine)
         session.prepare(spec)
         session.engine.load(session.first_state(spec))
-        examples, position = session.train.examples, Position(spec)
+        examples, position = session.train.examples, TrainerState(spec)
         cells = session.train.cells.take(examples.windows.owners)
         train_step(session.engine, spec, examples, cells, np.arange(len(examples)), position, 0.1)
         moved = session.engine.state(position.progress()).weights

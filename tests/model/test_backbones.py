@@ -13,9 +13,9 @@ from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.features import audio
 from raysearch.model.adapter import adapter_files
-from raysearch.model.asking import task_for
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import Examples, filled_cache
+from raysearch.model.prompts import task_for
 from raysearch.training.footprint import footprint
 from tests.support.corpus import tone, write_wav
 from tests.support.sessions import lively_state, prepared_session, spec_with, utterances_of

@@ -18,8 +18,8 @@ from raysearch.model.sources.staging import stage
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.pins import pins_of
-from raysearch.training.position import Position
 from raysearch.training.schedule import Schedule
+from raysearch.training.trainer_state import TrainerState
 from tests.support.corpus import ROOT, WORDS
 from tests.support.mirror import with_other_weights
 
@@ -87,7 +87,7 @@ def test_pins_reach_the_folds_and_no_sharing_key(trained):
     run = RunFolder(trained[1])
     spec, plain = run.spec_of(run.trial(0)), run.info.spec
     assert list(pins_of(FoldRun(run, 1).spec_of(run.trial(0)).model)) == run.info.models != []
-    assert Schedule(spec, 64).key(Position(spec), []) == Schedule(plain, 64).key(Position(plain), [])
+    assert Schedule(spec, 64).key(TrainerState(spec), []) == Schedule(plain, 64).key(TrainerState(plain), [])
 
 
 def test_a_folder_without_a_vocabulary_is_refused(models, spec_path, tiny, tmp_path):

@@ -3,13 +3,13 @@ import pytest
 
 from raysearch import workflows
 from raysearch.config.settings import ERM
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front
-from raysearch.results.influence import objective_notes, setting_effects
 from raysearch.results.rule import Rule, choose
+from raysearch.results.search_analysis import objective_notes, setting_effects
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.wording import GAP_NAMES
-from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import build_study
+from raysearch.search.policy.study_state import StudyState
 from tests.support.fake_runs import FakeRun, fixed
 
 
@@ -121,14 +121,17 @@ def test_another_measure_can_be_the_second_objective(tmp_path, cli, measure):
     fake.add_trial([(0.7, 0.7), (0.5, 0.9)])
     result = workflows.front(tmp_path)
     for row in result["front"]:
-        figures = Evidence.of_dev(fake.run).estimate(row["checkpoint"])
+        figures = SplitMetrics.of_dev(fake.run).estimate(row["checkpoint"])
         assert row["gap"] == pytest.approx(figures.gap(measure).value) != row["avg_gap"]
         assert row["intervals"]["gap"][0] <= row["gap"] <= row["intervals"]["gap"][1]
-    assert build_study(Ledger.of_run(fake.run), [0]).trials[0].values == [result["erm"]["wf1"], result["erm"]["gap"]]
+    assert build_study(StudyState.of_run(fake.run), [0]).trials[0].values == [
+        result["erm"]["wf1"],
+        result["erm"]["gap"],
+    ]
     best = result["front"][-1]
     assert workflows.select(tmp_path, max_gap=best["gap"])["checkpoint"] == best["checkpoint"]
     assert workflows.confirm(tmp_path, max_gap=60)["tested"][0]["bounds"][0]["value"] == pytest.approx(
-        Evidence.of_stored_test(fake.run).figures(workflows.confirm(tmp_path, max_gap=60)["candidates"][0]).gap
+        SplitMetrics.of_stored_test(fake.run).figures(workflows.confirm(tmp_path, max_gap=60)["candidates"][0]).gap
     )
     workflows.report(tmp_path)
     assert GAP_NAMES[measure] in (tmp_path / "report.html").read_text()
@@ -149,5 +152,7 @@ def test_erm_is_a_role_and_not_the_first_trial(tmp_path):
     fake.add_trial([(0.9, 0.9)], fixed(0.3))
     fake.add_trial([(0.6, 0.8)], ERM)
     assert (
-        workflows.front(tmp_path)["erm"]["checkpoint"] == Ledger.of_run(fake.run).front([]).rows[0].name == "t001-e01"
+        workflows.front(tmp_path)["erm"]["checkpoint"]
+        == StudyState.of_run(fake.run).front([]).rows[0].name
+        == "t001-e01"
     )

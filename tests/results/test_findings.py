@@ -9,8 +9,8 @@ from raysearch.config.settings import ERM
 from raysearch.corpus.clips import Clip
 from raysearch.corpus.utterances import Utterance
 from raysearch.report.model_card import model_card
-from raysearch.results.evidence import with_intervals
 from raysearch.results.results import Results
+from raysearch.results.split_metrics import with_intervals
 from raysearch.runs.exported import ExportInfo
 from raysearch.runs.folder import RunFolder
 from tests.support.fake_runs import LABELS, FakeRun, fixed

@@ -4,7 +4,7 @@ import pytest
 
 from raysearch import workflows
 from raysearch.report.tables import front_table
-from raysearch.results.choice import standing_choice
+from raysearch.results.choice import current_choice
 from raysearch.results.front import Front
 from tests.support.fake_runs import FakeRun, fixed
 
@@ -50,9 +50,9 @@ def test_a_model_that_two_trials_hold_is_printed_once(fake, cli):
 )
 def test_a_rule_chooses_again_when_the_search_has_been_extended(fake, limits, expected):
     before = workflows.select(fake.run.location, **limits)
-    assert standing_choice(fake.run).checkpoint == before["checkpoint"] == "t001-e01"
+    assert current_choice(fake.run).checkpoint == before["checkpoint"] == "t001-e01"
     fake.add_trial([(0.9, 0.99), (0.82, 0.82)], fixed(0.3))
-    again = standing_choice(fake.run)
+    again = current_choice(fake.run)
     assert (again.checkpoint, again.rule) == (expected, before["rule"])
 
 
@@ -60,7 +60,7 @@ def test_a_rule_chooses_again_when_the_search_has_been_extended(fake, limits, ex
 def test_a_confirmed_or_named_choice_stays_and_says_that_it_has_left_the_front(fake, named):
     workflows.select(fake.run.location, max_gap=15)
     assert workflows.confirm(fake.run.location, checkpoint=named)["confirmed"]
-    assert "not on the front" not in standing_choice(fake.run).reason
+    assert "not on the front" not in current_choice(fake.run).reason
     fake.add_trial([(0.9, 0.9)], fixed(0.3))
-    choice = standing_choice(fake.run)
+    choice = current_choice(fake.run)
     assert choice.checkpoint == "t001-e01" and "not on the front now" in choice.reason

@@ -72,7 +72,7 @@ def test_a_read_only_run_can_be_looked_at(small, monkeypatch):
     def refuse(*arguments):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr("raysearch.runs.store.put_whole", refuse)
+    monkeypatch.setattr("raysearch.runs.store.write_atomically", refuse)
     run = small.run.location
     assert (
         workflows.front(run)["front"] and workflows.status(run)["done"] and workflows.select(run, save=False)["reason"]

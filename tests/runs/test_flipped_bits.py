@@ -11,7 +11,7 @@ import safetensors.numpy
 from raysearch import workflows
 from raysearch.errors import UserError
 from raysearch.runs import lease
-from raysearch.runs.seals import sealed_tensors
+from raysearch.runs.checksums import sealed_tensors
 from raysearch.runs.shards import Shards, signing_key
 from raysearch.runs.store import Store
 

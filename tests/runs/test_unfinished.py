@@ -10,15 +10,15 @@ import pytest
 
 from raysearch import workflows
 from raysearch.errors import StorageError, UserError
+from raysearch.runs.partial_folders import whole_folder
 from raysearch.runs.store import Store
-from raysearch.runs.unfinished import whole_folder
 from tests.runs.test_folder import bucket  # noqa: F401
 from tests.support.corpus import ROOT
 
 KILLED = """
 import os, pathlib, sys
 from raysearch.runs.store import Store
-from raysearch.runs.unfinished import whole_folder
+from raysearch.runs.partial_folders import whole_folder
 
 def replace(path, target, left=[int(sys.argv[2])], real=pathlib.Path.replace):
     left[0] -= path.suffix == ".old"
@@ -80,7 +80,7 @@ def test_an_export_that_is_interrupted_or_finds_no_room(trained, tmp_path, cli, 
 
     command = ["export", trained, "--out", tmp_path / "model", "--checkpoint=t000-e01", "--merge"]
     with monkeypatch.context() as patch:
-        patch.setattr("raysearch.model.merging.save_merged", interrupt)
+        patch.setattr("raysearch.model.adapter.save_merged", interrupt)
         assert (cli(*command).code, list(tmp_path.iterdir())) == (130, [])
     # The system itself refuses the write, as on a full disk, so it is the library's own error that arrives.
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -6,7 +6,7 @@ import pytest
 
 STEPS = """
 import resource
-from raysearch.search.runtime.allocator import keep_freed_memory
+from raysearch.search.runtime.worker import keep_freed_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -3,10 +3,10 @@
 import pytest
 
 from raysearch import workflows
-from raysearch.config.idle import idle_keys
 from raysearch.config.loading import load_spec
 from raysearch.config.plan import Plan
 from raysearch.config.settings import training_of
+from raysearch.config.unused_keys import idle_keys
 from raysearch.errors import UserError
 from raysearch.launch.run_setup import prepared, started_run
 from raysearch.progress import ignore
@@ -14,7 +14,7 @@ from raysearch.results.front import Front
 from raysearch.results.wording import settings_text
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import TrialEnd
-from raysearch.search.policy.agenda import Agenda
+from raysearch.search.policy.trial_queue import TrialQueue
 from tests.support.fake_runs import FakeRun
 
 GRID = {f"space.objective.{key}": None for key in ("epsilon", "lambda_max", "step_size")} | {
@@ -26,16 +26,16 @@ RATES = {"space.train.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}, 
 
 def work_through(folder, template, slots=1, diverges=lambda trial: False):
     run = RunFolder.open(folder)
-    agenda, running = Agenda(run, []), []
+    trial_queue, running = TrialQueue(run, []), []
     while True:
-        while len(running) < slots and (order := agenda.next_order()):
+        while len(running) < slots and (order := trial_queue.next_order()):
             running.append(order.trial)
         if not running:
             return run.trials()
         if diverges(run.trial(number := running.pop(0))):
-            agenda.end(number, TrialEnd(reason="diverged", cause="It did."))
+            trial_queue.end(number, TrialEnd(reason="diverged", cause="It did."))
         else:
-            agenda.goes_on_after(template.model_copy(update={"trial": number, "stop": "epochs"}))
+            trial_queue.goes_on_after(template.model_copy(update={"trial": number, "stop": "epochs"}))
 
 
 @pytest.mark.parametrize("slots", [1, 3, 20])

@@ -11,16 +11,16 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.probes import SecondStage
 from raysearch.runs.records import TrialEnd
 from raysearch.search.exports.tune_loggers import named_callbacks
-from raysearch.search.policy.agenda import Agenda
 from raysearch.search.policy.capacity import concurrent_trials
-from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.orders import Order
 from raysearch.search.policy.sampler import MAX_HISTORY, Sampler, build_study
+from raysearch.search.policy.study_state import StudyState
+from raysearch.search.policy.trial_queue import TrialQueue
 from tests.support.fake_runs import SEARCHED_PROBES, FakeRun, fixed
 
 
 def sample(run, number):
-    return Sampler(Ledger.of_run(run)).sample(number)
+    return Sampler(StudyState.of_run(run)).sample(number)
 
 
 def test_a_key_is_sampled_only_in_the_mode_that_uses_it(tmp_path):
@@ -35,7 +35,7 @@ def test_a_key_is_sampled_only_in_the_mode_that_uses_it(tmp_path):
 
 
 def test_optuna_is_told_a_trials_best_checkpoint_and_collapse_as_a_constraint(run):
-    trials = build_study(Ledger.of_run(run), range(5)).trials
+    trials = build_study(StudyState.of_run(run), range(5)).trials
     best = run.checkpoint("t002-e02")
     assert trials[2].values == [best.wf1, best.avg_gap]
     assert trials[2].constraints["collapse"] < 0 < trials[3].constraints["collapse"]
@@ -71,7 +71,7 @@ def test_a_long_search_forgets_its_worst_old_trials_and_keeps_its_best(tmp_path)
     fake = FakeRun(tmp_path, size=160)
     for number in range(MAX_HISTORY + 30):
         fake.add_trial([(1, 1) if number == 3 else (0, 0) if number == 4 else (0.6, 0.8)], fixed(0.1 + number / 100))
-    sampler = Sampler(Ledger.of_run(fake.run))
+    sampler = Sampler(StudyState.of_run(fake.run))
     sampler.sample(MAX_HISTORY + 30)
     assert (len(sampler._history), 3 in sampler._history, 4 in sampler._history) == (MAX_HISTORY, True, False)
 
@@ -91,9 +91,9 @@ def test_a_logger_that_cannot_be_set_up_is_named():
 )
 def test_no_two_trials_have_the_same_settings_and_a_small_space_ends_the_search(tmp_path, settings, trials):
     run = FakeRun(tmp_path, size=32, settings=settings).run
-    agenda = Agenda(run, [])
-    while order := agenda.next_order():
-        agenda.end(order.trial, TrialEnd(reason="epochs"))
+    trial_queue = TrialQueue(run, [])
+    while order := trial_queue.next_order():
+        trial_queue.end(order.trial, TrialEnd(reason="epochs"))
     assert len({identity(run.info.spec, trial.settings) for trial in run.trials()}) == len(run.trials()) == trials
     assert workflows.status(tmp_path)["state"] == "finished"
 
@@ -102,18 +102,18 @@ def test_a_spec_with_a_warm_start_still_runs(tmp_path):
     FakeRun(tmp_path, size=32, settings={"search.warm_start": "runs/gone"})
     run = RunFolder.open(tmp_path)
     assert "search.warm_start" not in run.info.spec.values()
-    assert Agenda(run, []).next_order() == Order(0, 0)
+    assert TrialQueue(run, []).next_order() == Order(0, 0)
 
 
 def test_one_slot_fits_the_probes_while_others_encode_and_the_trials_wait(tmp_path):
     run = FakeRun(tmp_path, size=32, settings=SEARCHED_PROBES, has_second_stage=False).run
-    agenda = Agenda(run, [])
-    assert [agenda.next_order().task for _ in range(2)] == ["probes", "encode"]
-    agenda.end_probe_order("encode")
-    assert agenda.next_order() is None
-    agenda.probes.postpone("probes")
-    assert agenda.next_order().task == "probes"
+    trial_queue = TrialQueue(run, [])
+    assert [trial_queue.next_order().task for _ in range(2)] == ["probes", "encode"]
+    trial_queue.end_probe_order("encode")
+    assert trial_queue.next_order() is None
+    trial_queue.probes.postpone("probes")
+    assert trial_queue.next_order().task == "probes"
     run.probes.write_second_stage(SecondStage(settings=[fixed(0.123)], is_exhausted=True))
-    agenda.end_probe_order("probes")
-    assert [agenda.next_order().task for _ in range(3)] == ["train"] * 3
+    trial_queue.end_probe_order("probes")
+    assert [trial_queue.next_order().task for _ in range(3)] == ["train"] * 3
     assert run.trial(2).settings == fixed(0.123)

@@ -99,8 +99,8 @@ def with_other_weights(source, target):
 
 
 def prompt_of(model, labels):
-    from raysearch.model.asking import prompt_for, task_for
     from raysearch.model.backbones import backbone_for
+    from raysearch.model.prompts import prompt_for, task_for
 
     backbone = backbone_for(model, labels)
     task = task_for(backbone, labels)

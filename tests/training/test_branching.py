@@ -11,13 +11,13 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of
 from raysearch.runs.probes import SecondStage
 from raysearch.runs.records import TrialEnd
-from raysearch.search.policy.agenda import Agenda
 from raysearch.search.policy.cross_validation import CrossValidation
 from raysearch.search.policy.retention import Retention
+from raysearch.search.policy.trial_queue import TrialQueue
 from raysearch.training.engine import TorchEngine
-from raysearch.training.position import Position
 from raysearch.training.runner import TrialRunner
 from raysearch.training.session import Session
+from raysearch.training.trainer_state import TrainerState
 from tests.support.fake_runs import FakeRun
 from tests.support.ranks import on_ranks
 from tests.support.sessions import spec_with
@@ -35,19 +35,19 @@ LISTED = BRANCHING | {"search.include": BRANCHES, "search.trials": 5, "search.pr
 def created(folder, settings):
     run = RunFolder(folder)
     run.create(*prepared(spec_with(settings), "search", print, ignore))
-    run.probes.write_second_stage(SecondStage())  # or the agenda would order probes first
+    run.probes.write_second_stage(SecondStage())  # or the trial_queue would order probes first
     return run
 
 
 def work_through(run, on_progress=ignore):
-    """As if there were slots for all: every order that the agenda gives is taken before any is trained."""
-    agenda = (CrossValidation if run.has_folds else Agenda)(run, run.unfinished_trials())
+    """As if there were slots for all: every order that the trial_queue gives is taken before any is trained."""
+    trial_queue = (CrossValidation if run.has_folds else TrialQueue)(run, run.unfinished_trials())
     session, rounds = Session(run.utterances, run.info.labels, TorchEngine), []
-    while orders := list(iter(agenda.next_order, None)):
+    while orders := list(iter(trial_queue.next_order, None)):
         rounds.append([order.name for order in orders])
         for order in orders:
             runner = TrialRunner(session, run if order.fold is None else FoldRun(run, order.fold), on_progress)
-            runner.train(order.trial, order.after, lambda made, fold=order.fold: agenda.goes_on_after(made, fold))
+            runner.train(order.trial, order.after, lambda made, fold=order.fold: trial_queue.goes_on_after(made, fold))
             Retention(run).drop_spare_weights()
     return rounds
 
@@ -133,7 +133,7 @@ def test_under_every_zero_stage_branches_on_two_ranks_equal_those_that_train_the
 
 def test_a_trunk_that_runs_out_of_patience_branches_there_and_the_branch_gets_its_epochs(run):
     def course(scores):
-        position, found = Position(spec_with(BRANCHING | {"train.epochs": 12, "train.patience": 2})), []
+        position, found = TrainerState(spec_with(BRANCHING | {"train.epochs": 12, "train.patience": 2})), []
         while not position.stop(12):
             epoch = len(found) + 1
             found.append(position.in_trunk)
@@ -148,18 +148,18 @@ def test_a_trunk_that_runs_out_of_patience_branches_there_and_the_branch_gets_it
 
 def test_branches_start_when_the_trunk_is_there_or_its_trial_has_failed(run, tmp_path):
     new = FakeRun(tmp_path / "new", size=32, settings=BRANCHING).run
-    agenda = Agenda(new, [])
+    trial_queue = TrialQueue(new, [])
 
     def begun():
-        return [order.trial for order in iter(agenda.next_order, None)]
+        return [order.trial for order in iter(trial_queue.next_order, None)]
 
     assert begun() == [0, 1, 2] and len(new.trials()) == 4
-    agenda.end(2, TrialEnd(reason="failed", cause="Its workers died."))
+    trial_queue.end(2, TrialEnd(reason="failed", cause="Its workers died."))
     assert begun() == [3]
     for epoch in range(1, 5):
         assert begun() == []
         place = {"trial": 3, "evaluation": epoch, "epoch": epoch, "in_trunk": True}
-        agenda.goes_on_after(run.checkpoint("t000-e01").model_copy(update=place))
+        trial_queue.goes_on_after(run.checkpoint("t000-e01").model_copy(update=place))
     assert begun() == list(range(4, 12))
 
 

@@ -1,4 +1,4 @@
-"""Cross-validation, with the real agenda and real training, in one process."""
+"""Cross-validation, with the real trial_queue and real training, in one process."""
 
 from collections import Counter
 
@@ -28,19 +28,19 @@ HOPELESS = {"objective.mode": "balanced", "train.learning_rate": 1e-9}
 
 def work_through(run, at_most=None):
     """As one slot would. Returns the names of its orders to train."""
-    agenda, names = CrossValidation(run, run.unfinished_trials()), []
+    trial_queue, names = CrossValidation(run, run.unfinished_trials()), []
     session = Session(run.utterances, run.info.labels, TorchEngine)
-    while len(names) != at_most and (order := agenda.next_order()):
+    while len(names) != at_most and (order := trial_queue.next_order()):
         if order.task == "probes":  # it fits none, so that the choice is a trial, which needs a refit
             run.probes.write_second_stage(SecondStage())
-            agenda.end_probe_order(order.task)
+            trial_queue.end_probe_order(order.task)
             continue
         names.append(order.name)
         runner = TrialRunner(session, FoldRun(run, order.fold))
         if end := runner.train(
-            order.trial, order.after, lambda made, fold=order.fold: agenda.goes_on_after(made, fold)
+            order.trial, order.after, lambda made, fold=order.fold: trial_queue.goes_on_after(made, fold)
         ):
-            agenda.end(order.trial, end, order.fold)
+            trial_queue.end(order.trial, end, order.fold)
     return names
 
 

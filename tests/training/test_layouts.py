@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from raysearch.training.batches import Layout
-from raysearch.training.position import Position
 from raysearch.training.step import train_step
+from raysearch.training.trainer_state import TrainerState
 from tests.support.ranks import on_ranks
 from tests.support.sessions import lively_state, prepared_session, spec_with
 from tests.training.published import save_as_published
@@ -223,7 +223,7 @@ def test_both_passes_of_a_step_see_the_same_dropout_masks(tiny, backbone):
     engine, state, outputs = session.engine, lively_state(session, spec), []
     engine.load(state)
     engine.network.train().register_forward_hook(lambda module, inputs, output: outputs.append(output.detach()))
-    position = Position(spec)
+    position = TrainerState(spec)
     for _ in range(2):
         train_step(engine, spec, session.train.examples, session.train.cells, np.arange(16), position, 0.0)
     first, second, next_step = torch.cat(outputs[:4]), torch.cat(outputs[4:8]), torch.cat(outputs[8:12])

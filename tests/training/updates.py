@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from raysearch.training.averaging import WeightAverage
 from raysearch.training.batches import Layout
 from raysearch.training.evaluation import score
-from raysearch.training.position import Position
+from raysearch.training.fit import WeightAverage
 from raysearch.training.state import State
 from raysearch.training.step import train_step
+from raysearch.training.trainer_state import TrainerState
 from tests.support.sessions import lively_state, prepared_session, spec_with
 
 # Under Adam or clipping, a gradient of the wrong size would give the right update.
@@ -54,7 +54,7 @@ def sgd_updates(session, spec):
         state = lively_state(session, spec)
         session.engine.load(state)
         session.engine.network.train()
-        train_step(session.engine, spec, session.train.examples, session.train.cells, rows, Position(spec), 1.0)
+        train_step(session.engine, spec, session.train.examples, session.train.cells, rows, TrainerState(spec), 1.0)
         updates[name] = flat(session.engine.state(state.progress).weights) - flat(state.weights)
     return updates
 
@@ -62,7 +62,7 @@ def sgd_updates(session, spec):
 def adam_run(session, spec, state, steps):
     session.engine.load(state)
     session.engine.network.train()
-    position = Position(spec)
+    position = TrainerState(spec)
     position.go_to(state.progress)
     average = WeightAverage(0.7, state.average)
     for step in range(position.step, position.step + steps):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from raysearch.atomic_files import replace_whole
 from raysearch.corpus.tables.formats import MAX_BYTES, Rows, check_rows, readings
 from raysearch.errors import UserError, some
 from raysearch.remote import is_address, read_address
 from raysearch.text import as_key
-from raysearch.whole_files import replace_whole
 
 _HEADER_WITHIN = 50  # rows of title and notes that may stand above the header
 

@@ -12,11 +12,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from raysearch.atomic_files import write_atomically
 from raysearch.errors import UserError
 from raysearch.features.cache import cache_root
 from raysearch.remote import is_address
 from raysearch.text import csv_text
-from raysearch.whole_files import put_whole
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
@@ -96,6 +96,6 @@ class OutTable:
             partial.write_bytes(content)
             self._require_replaceable()  # it may have been edited in the meantime
 
-        put_whole(self.path, make)
+        write_atomically(self.path, make)
         with contextlib.suppress(OSError):
-            put_whole(self._receipt, lambda partial: partial.write_bytes(hashlib.sha256(content).digest()))
+            write_atomically(self._receipt, lambda partial: partial.write_bytes(hashlib.sha256(content).digest()))

@@ -17,8 +17,8 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 
 from raysearch.errors import ModelUnavailable, UserError, is_disk_full, suggest
 from raysearch.model.sources import weight_files
-from raysearch.model.sources.remembered import recall, remember
-from raysearch.model.sources.stand_ins import is_stand_in
+from raysearch.model.sources.metadata_cache import recall, remember
+from raysearch.model.sources.placeholders import is_stand_in
 
 if TYPE_CHECKING:
     from raysearch.runs.pins import Pin

@@ -10,7 +10,7 @@ from raysearch.config.sections import MAX_CLIP_SECONDS, Model
 from raysearch.config.spec import Spec
 from raysearch.errors import ModelUnavailable, UserError
 from raysearch.model.sources.hub import Source, source_of
-from raysearch.model.sources.remembered import recall, remember
+from raysearch.model.sources.metadata_cache import recall, remember
 from raysearch.runs.pins import NAME_KEYS, Pin, pins_of
 
 
@@ -66,9 +66,9 @@ def _staged(model: Model, labels: Sequence[str]) -> dict[str, Any]:
             return passed
     import torch
 
-    from raysearch.model.asking import task_for
     from raysearch.model.backbones import backbone_for
     from raysearch.model.network import Network
+    from raysearch.model.prompts import task_for
 
     backbone = backbone_for(model, labels)
     backbone.check()

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from raysearch.errors import ModelUnavailable
-from raysearch.model.sources.remembered import recall, remember
+from raysearch.model.sources.metadata_cache import recall, remember
 
 INDEX = ".index.json"
 # As transformers prefers them. HuBERT and WavLM have only the last two, from which torch reads tensors and no code.

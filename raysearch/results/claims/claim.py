@@ -11,11 +11,11 @@ from raysearch.fairness.bounds import Gap, Widest
 from raysearch.fairness.claims import Bound
 from raysearch.fairness.intervals import Estimate
 from raysearch.results.claims.verdicts import ladder_text
-from raysearch.results.evidence import OTHER, Evidence
 from raysearch.results.rule import Rule
+from raysearch.results.split_metrics import OTHER, SplitMetrics
 from raysearch.results.wording import MIX_TEXTS
 
-_Test = Callable[[Evidence, Evidence], Bound]  # of dev and of the split that is judged, by one attribute
+_Test = Callable[[SplitMetrics, SplitMetrics], Bound]  # of dev and of the split that is judged, by one attribute
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Claim:
         limits = "".join(text.replace(" #", f" {limit:g}") for limit, text in parts if limit is not None)
         return (ladder_text(self.rungs) or limits.removeprefix(", and ")) + MIX_TEXTS[rule.class_mix]
 
-    def steps(self, dev: Evidence, split: Evidence, name: str) -> list[Callable[[], list[Bound]]]:
+    def steps(self, dev: SplitMetrics, split: SplitMetrics, name: str) -> list[Callable[[], list[Bound]]]:
         """The bounds of each rung, for a checkpoint. A claim of limits is one rung."""
         rule, baseline = self.rule, str(self.baseline)
 
@@ -87,7 +87,7 @@ class Claim:
         smaller = functools.partial(each, functools.partial(self._smaller, name))
         return [gains, cost, smaller] if self.behind else [limits]
 
-    def _smaller(self, name: str, dev: Evidence, split: Evidence) -> Bound:
+    def _smaller(self, name: str, dev: SplitMetrics, split: SplitMetrics) -> Bound:
         """The baseline's worst language, and the group that it favours, are from dev: the test's own would flatter."""
         known, estimate, here = str(self.on_dev), split.estimate(name), split.estimate(str(self.baseline))
         language = dev.figures(known).worst_language if self.rule.worst_language else None
@@ -107,6 +107,6 @@ def _gap_in(estimate: Estimate, language: str | None) -> Gap | Widest:
     return gap
 
 
-def groups_behind(dev: Evidence, checkpoint: str) -> dict[str | None, str]:
+def groups_behind(dev: SplitMetrics, checkpoint: str) -> dict[str | None, str]:
     """By attribute. Of groups that tie, any may be named."""
     return {key: part.harm(checkpoint, None).behind or part.truth.cells.groups[0] for key, part in dev.parts.items()}

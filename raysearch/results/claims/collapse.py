@@ -6,15 +6,15 @@ from raysearch.corpus.utterances import cells_of
 from raysearch.fairness.metrics import defined_mean, guessing_wf1, language_figure
 from raysearch.fairness.pareto import collapse_threshold
 from raysearch.results.claims.verdicts import Collapse, Tested, Verdict
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, name_of
+from raysearch.results.split_metrics import SplitMetrics
 
 
-def _score(split: Evidence, checkpoint: str) -> float:
+def _score(split: SplitMetrics, checkpoint: str) -> float:
     return float(defined_mean(language_figure(split.outcomes(checkpoint).counts(), split.score)))
 
 
-def _guessing(split: Evidence) -> float:
+def _guessing(split: SplitMetrics) -> float:
     labels = [utterance.label for utterance in split.utterances]
     return guessing_wf1(cells_of(split.utterances, split.spec.data), labels, split.score, split.class_mix)
 
@@ -24,7 +24,7 @@ def _lead(score: float, guessing: float) -> float:
     return (score - guessing) / (100 - guessing) if guessing < 100 else 0
 
 
-def _min_score(test: Evidence, erm: str | None, lead_on_dev: float) -> float:
+def _min_score(test: SplitMetrics, erm: str | None, lead_on_dev: float) -> float:
     """The search's rule, applied to these clips; but no lower than on dev, since ERM may collapse here too."""
     guessing = _guessing(test)
     from_erm = collapse_threshold(guessing, _score(test, erm) if erm else None)
@@ -32,8 +32,8 @@ def _min_score(test: Evidence, erm: str | None, lead_on_dev: float) -> float:
 
 
 def _judged_rows(
-    dev: Evidence, test: Evidence, front: Front, erm: str | None
-) -> Iterator[tuple[str | None, Evidence, float]]:
+    dev: SplitMetrics, test: SplitMetrics, front: Front, erm: str | None
+) -> Iterator[tuple[str | None, SplitMetrics, float]]:
     """Each set of rows that a model must not collapse on: its language, the rows, and the lead that dev asks for.
 
     Rows of an unknown group enter no gap, so they must not hide a collapse on those that do.
@@ -55,7 +55,7 @@ def _judged_rows(
             yield language, part.rows_in_gaps([language]), lead
 
 
-def collapses_of(checkpoint: str, front: Front, dev: Evidence, test: Evidence) -> list[Collapse]:
+def collapses_of(checkpoint: str, front: Front, dev: SplitMetrics, test: SplitMetrics) -> list[Collapse]:
     """On all of the tested clips, and in each language whose gap a claim speaks of. Empty if there is none."""
     row = next((row for row in front.rows if row.name == checkpoint), None)
     erm = name_of(front.baseline(row))

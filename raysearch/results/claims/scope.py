@@ -12,8 +12,8 @@ from raysearch.errors import some
 from raysearch.fairness.measures import OF_RECALLS
 from raysearch.fairness.metrics import COMPARABLE, Outcomes, languages_with_a_gap
 from raysearch.fairness.speakers import Lack, lacking_speakers, lacking_text
-from raysearch.results.evidence import Evidence
 from raysearch.results.rule import Rule
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.runs.held_out import LostClip
 
 MAX_LOST = 0.1  # of a group's test clips. What cannot be read may well be what is hard
@@ -30,7 +30,7 @@ def _places(truth: Outcomes) -> set[tuple[str, str, str]]:
 class _Coverage:
     """By one attribute: what the corpus has, and the test split lacks."""
 
-    def __init__(self, corpus: Sequence[Utterance], test: Evidence) -> None:
+    def __init__(self, corpus: Sequence[Utterance], test: SplitMetrics) -> None:
         cells, labels = cells_of(corpus, test.spec.data), [utterance.label for utterance in corpus]
         self.covered, speakers = test.languages_with_a_gap, [utterance.speaker for utterance in test.utterances]
         self.lacks = lacking_speakers(cells, cells_of(test.utterances, test.spec.data), speakers) if speakers else []
@@ -78,7 +78,7 @@ class _Coverage:
 @dataclass(frozen=True)
 class Scope:
     corpus: Sequence[Utterance]  # the run's
-    test: Evidence
+    test: SplitMetrics
     lost: Sequence[LostClip]
     repeated: int  # test clips whose audio has been heard before
     known_voices: Collection[str] = ()  # test speakers whose clips show that train or dev has them under another name

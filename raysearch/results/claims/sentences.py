@@ -4,7 +4,7 @@ from raysearch.corpus.values.bands import column_of
 from raysearch.fairness.claims import Bound
 from raysearch.results.claims.testing import HOPELESS
 from raysearch.results.claims.verdicts import Verdict, ladder_text
-from raysearch.results.evidence import OTHER
+from raysearch.results.split_metrics import OTHER
 from raysearch.results.wording import GAP_NAMES, change
 
 _FIGURES = {

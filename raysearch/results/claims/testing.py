@@ -11,9 +11,9 @@ from raysearch.fairness.intervals import LEVEL
 from raysearch.results.claims.claim import Claim
 from raysearch.results.claims.collapse import collapses_of
 from raysearch.results.claims.verdicts import Rung, Tested, Verdict, figures_on
-from raysearch.results.evidence import OTHER, Evidence
 from raysearch.results.front import Front, Point, name_of
 from raysearch.results.rule import Rule
+from raysearch.results.split_metrics import OTHER, SplitMetrics
 
 # The data that passes four times in five, over the data that passes half of the time.
 _FOR_POWER = float(1 + special.ndtri(0.8) / special.ndtri(LEVEL)) ** 2
@@ -26,7 +26,7 @@ def meets_on_dev(front: Front, rule: Rule) -> list[Point]:
     return [row for row in rows if rule.is_fairer(row, erm)] if erm and rule.is_against_erm else rows
 
 
-def in_testing_order(rows: list[Point], claim: Claim, dev: Evidence) -> list[Point]:
+def in_testing_order(rows: list[Point], claim: Claim, dev: SplitMetrics) -> list[Point]:
     """Their front, the likeliest to meet the claim again first."""
 
     def margin(row: Point) -> float:
@@ -35,7 +35,7 @@ def in_testing_order(rows: list[Point], claim: Claim, dev: Evidence) -> list[Poi
     return sorted(claim.rule.undominated(rows), key=margin, reverse=True)
 
 
-def _climbed(claim: Claim, dev: Evidence, test: Evidence, name: str) -> list[list[Bound]]:
+def _climbed(claim: Claim, dev: SplitMetrics, test: SplitMetrics, name: str) -> list[list[Bound]]:
     return [bounds for _, bounds in claims.until_one_fails(claim.steps(dev, test, name), lambda step: step())]
 
 
@@ -43,7 +43,7 @@ def _holds(bounds: list[Bound]) -> bool:
     return all(bound.holds for bound in bounds)
 
 
-def fails_on_every_row(verdict: Verdict, claim: Claim, dev: Evidence, every_row: Evidence) -> bool:
+def fails_on_every_row(verdict: Verdict, claim: Claim, dev: SplitMetrics, every_row: SplitMetrics) -> bool:
     """Whether a part of the claim that passed is missed by the figures themselves, once repeated rows count too."""
     steps = claim.steps(dev, every_row, str(verdict.subject))
     if verdict.ladder:
@@ -53,7 +53,7 @@ def fails_on_every_row(verdict: Verdict, claim: Claim, dev: Evidence, every_row:
     return any(bound.value > bound.limit for step in passed_steps for bound in step())
 
 
-def _speakers_for(failed: list[Bound], test: Evidence) -> dict[str, dict[str, int]]:
+def _speakers_for(failed: list[Bound], test: SplitMetrics) -> dict[str, dict[str, int]]:
     """For each group that a failed bound rests on: its speakers, and how many more would settle it."""
     has: dict[str, int] = {}
     more: dict[str, int] = defaultdict(int)
@@ -67,9 +67,9 @@ def _speakers_for(failed: list[Bound], test: Evidence) -> dict[str, dict[str, in
 
 
 def tested(
-    asked: Verdict, claim: Claim, candidates: list[Point], front: Front, dev: Evidence, test: Evidence
+    asked: Verdict, claim: Claim, candidates: list[Point], front: Front, dev: SplitMetrics, test: SplitMetrics
 ) -> Verdict:
-    """`asked` with its figures and its bounds. Whether they are a finding is left to `as_it_stands`."""
+    """`asked` with its figures and its bounds. Whether they are a finding is left to `current_verdict`."""
     rule, baseline, rungs = claim.rule, claim.baseline, {}
 
     def bounds_of(row: Point) -> list[Bound]:

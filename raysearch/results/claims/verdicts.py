@@ -9,9 +9,9 @@ from raysearch.fairness.harm import Harm
 from raysearch.fairness.intervals import Difference, Interval
 from raysearch.fairness.metrics import FIGURES, Observed
 from raysearch.fairness.resampling import Resampling
-from raysearch.results.evidence import Evidence, Judged
 from raysearch.results.rule import Rule
 from raysearch.results.seeds import Figures, SeedSpread
+from raysearch.results.split_metrics import Judged, SplitMetrics
 from raysearch.schema import Record
 
 VoidKind = Literal[
@@ -121,7 +121,7 @@ def ladder_text(rungs: list[str]) -> str:
     return ", and ".join([", with ".join(rungs[:2]).replace("with there is ", "with "), *rungs[2:]])
 
 
-def figures_on(evidence: Evidence, checkpoint: str, baseline: str | None) -> SplitFigures:
+def figures_on(evidence: SplitMetrics, checkpoint: str, baseline: str | None) -> SplitFigures:
     kept = {*FIGURES, "scored_by", "score", "gap", "worst_language_gap", "measure", "class_mix", "observed"}
     return SplitFigures(
         checkpoint=checkpoint,

@@ -1,10 +1,21 @@
 """Keeps a run's derived files up to date."""
 
+import tempfile
+from pathlib import Path
+
+import optuna
+from optuna.storages.journal import JournalFileBackend
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import RecordWriter
+
+from raysearch.fairness.measures import SCORES
 from raysearch.progress import Say
 from raysearch.runs.folder import RunFolder
-from raysearch.search.exports.optuna_journal import study_journal
-from raysearch.search.exports.tensorboard import curve_events
+from raysearch.runs.records import Checkpoint
 from raysearch.search.exports.tune_loggers import Loggers
+from raysearch.search.policy.sampler import build_study
+from raysearch.search.policy.study_state import StudyState
 
 
 class Exporter:
@@ -43,3 +54,33 @@ class Exporter:
                 export()
             except Exception as error:
                 self._warn(name, error)
+
+
+# JOINED: The study as a journal file, which optuna-dashboard opens.
+
+
+def study_journal(run: RunFolder) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "journal"
+        study_state = StudyState.of_run(run)
+        build_study(
+            study_state, list(study_state.trials), storage=optuna.storages.JournalStorage(JournalFileBackend(str(path)))
+        )
+        return path.read_bytes()
+
+
+# JOINED: Training curves for TensorBoard. They are made from the records, so a resumed trial has one whole curve.
+
+_CURVES = (*SCORES, "avg_gap", "gap", "loss_gap", "lambda", "train_loss", "dev_loss")
+
+
+def curve_events(checkpoint: Checkpoint) -> bytes:
+    row = checkpoint.as_json()
+    values = [Summary.Value(tag=name, simple_value=row[name]) for name in _CURVES if row[name] is not None]
+    event = Event(wall_time=checkpoint.recorded, step=checkpoint.step, summary=Summary(value=values))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "events"
+        writer = RecordWriter(str(path))
+        writer.write(event.SerializeToString())
+        writer.close()
+        return path.read_bytes()

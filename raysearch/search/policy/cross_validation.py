@@ -1,4 +1,4 @@
-"""The agenda of a search with folds. Each fold of a setting is a Tune trial, and their answers are pooled."""
+"""The trial_queue of a search with folds. Each fold of a setting is a Tune trial, and their answers are pooled."""
 
 from collections import deque
 
@@ -7,37 +7,37 @@ from raysearch.results.results import missing_refits
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of, pooled
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
-from raysearch.search.policy.agenda import Agenda
-from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.orders import Order
 from raysearch.search.policy.stopping import Stopper
+from raysearch.search.policy.study_state import StudyState
+from raysearch.search.policy.trial_queue import TrialQueue
 
 
-class CrossValidation(Agenda):
+class CrossValidation(TrialQueue):
     def __init__(self, run: RunFolder, waiting: list[Trial]) -> None:
         super().__init__(run, waiting)
         self._folds = folds_of(run)
         self._parts = {fold.fold: fold for fold in (*self._folds, FoldRun(run, REFIT))}
-        self._first = Ledger(run.info, run.plan)  # of each setting's figures on the first fold
+        self._first = StudyState(run.info, run.plan)  # of each setting's figures on the first fold
         self._screen = Stopper(self._first)
         self._left: dict[int, set[int]] = {}  # each begun setting's folds that have not ended
         self._refits: dict[int, int] | None = None  # up to which evaluation each trial is refitted
         self._unfinished = {fold.fold: {trial.number for trial in fold.unfinished_trials()} for fold in self._folds}
-        self._known = len(self.ledger.trials)
-        for number in self.ledger.trials:
+        self._known = len(self.study_state.trials)
+        for number in self.study_state.trials:
             self._add_first_fold(number)
         for fold in self._folds:
             for checkpoint in fold.starting_points():
                 self._trunks.note(checkpoint, fold.fold)
 
     def _add_first_fold(self, trial: int) -> None:
-        self._first.add_trial(self.ledger.trials[trial])
+        self._first.add_trial(self.study_state.trials[trial])
         for checkpoint in self._folds[0].checkpoints_of(trial):
             self._first.add_checkpoint(pooled(self._run, self._folds[:1], checkpoint.name)[0])
 
     def next_order(self) -> Order | None:
         order = super().next_order()
-        has_ended = self.ledger.ended >= self.ledger.trials.keys() and not self.probes.are_unfinished
+        has_ended = self.study_state.ended >= self.study_state.trials.keys() and not self.probes.are_unfinished
         if order is None and self._refits is None and has_ended:
             self._refits = missing_refits(self._run)
             self._ready.extend((trial, REFIT) for trial in self._refits)
@@ -45,7 +45,7 @@ class CrossValidation(Agenda):
         return order
 
     def _begin(self, trial: int) -> None:
-        self._first.add_trial(self.ledger.trials[trial])
+        self._first.add_trial(self.study_state.trials[trial])
         self._left[trial] = {fold for fold, own in self._unfinished.items() if trial in own or trial >= self._known}
         if 1 in self._left[trial] and self._screen.may_stop(trial):
             self._ready.append((trial, 1))
@@ -70,18 +70,18 @@ class CrossValidation(Agenda):
         if fold == REFIT:
             return checkpoint.evaluation < (self._refits or {})[checkpoint.trial]
         self._trunks.note(checkpoint, fold)
-        if checkpoint.trial in self.ledger.ended:  # another of its folds has failed
+        if checkpoint.trial in self.study_state.ended:  # another of its folds has failed
             self._trunks.running.discard((checkpoint.trial, fold))
         if checkpoint.stop:
             self.end(checkpoint.trial, TrialEnd(reason=checkpoint.stop), fold)
-        return not checkpoint.stop and checkpoint.trial not in self.ledger.ended
+        return not checkpoint.stop and checkpoint.trial not in self.study_state.ended
 
     def end(self, trial: int, end: TrialEnd, fold: int | None = None) -> None:
         assert fold is not None
         self._trunks.running.discard((trial, fold))
         if not end.cause:  # a fold that failed stays open, and its setting's end has the cause
             self._parts[fold].end_trial(trial, end)
-        if fold == REFIT or trial in self.ledger.ended:
+        if fold == REFIT or trial in self.study_state.ended:
             return
         self._left[trial].discard(fold)
         if fold == 1:
@@ -95,8 +95,8 @@ class CrossValidation(Agenda):
             self._release(trial)
 
     def _pool(self, trial: int) -> None:
-        for part in self._folds[0].checkpoints_of(trial)[len(self.ledger.rows[trial]) :]:
+        for part in self._folds[0].checkpoints_of(trial)[len(self.study_state.rows[trial]) :]:
             checkpoint, predictions = pooled(self._run, self._folds, part.name)
             self._run.add_checkpoint(checkpoint, {}, predictions, None)
-            self.ledger.add_checkpoint(checkpoint)
+            self.study_state.add_checkpoint(checkpoint)
         super().end(trial, TrialEnd(reason="epochs"))

@@ -2,20 +2,20 @@
 
 from raysearch.config.settings import counterpart, training_of
 from raysearch.config.space import Settings
-from raysearch.search.policy.ledger import Ledger
 from raysearch.search.policy.sampler import Sampler
+from raysearch.search.policy.study_state import StudyState
 
 
 class Proposer:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._plan, self._sampler = ledger, ledger.plan, Sampler(ledger)
+    def __init__(self, study_state: StudyState) -> None:
+        self._study_state, self._plan, self._sampler = study_state, study_state.plan, Sampler(study_state)
         self._listed = {self._plan.identity(own): own for own in self._plan.listed}
         self._tried: set[str] = set()
         self._owed: dict[int, tuple[str, Settings]] = {}  # by trial, its counterpart, while that has not been tried
         self._seen = 0
 
     def _catch_up(self) -> None:
-        trials, plan = self._ledger.trials, self._plan
+        trials, plan = self._study_state.trials, self._plan
         for number in range(self._seen, len(trials)):
             self._tried.add(plan.identity(trials[number].settings))
             plain = counterpart(plan.spec, trials[number].settings)
@@ -24,15 +24,15 @@ class Proposer:
         self._seen = len(trials)
 
     def next_settings(self) -> Settings:
-        ledger, plan, number = self._ledger, self._plan, len(self._ledger.trials)
+        study_state, plan, number = self._study_state, self._plan, len(self._study_state.trials)
         if plan.kind != "search":
             return plan.listed[number]
         self._catch_up()
         if listed := [own for name, own in self._listed.items() if name not in self._tried]:
             return listed[0]
         # A trial that ended with no checkpoint has nothing to compare. One that has just begun may still do so.
-        due = [own for n, (_, own) in self._owed.items() if ledger.rows[n]]
-        reserved = dict(own for n, own in self._owed.items() if ledger.rows[n] or n not in ledger.ended)
+        due = [own for n, (_, own) in self._owed.items() if study_state.rows[n]]
+        reserved = dict(own for n, own in self._owed.items() if study_state.rows[n] or n not in study_state.ended)
         room = plan.budget - number - len(reserved)
         if due or room <= 0:
             return [*due, *reserved.values()][0]
@@ -43,7 +43,7 @@ class Proposer:
         if room > 1 or plan.identity(plain) in {*self._tried, *reserved}:
             return settings
         # The last free trial leaves no room for a new counterpart, so it takes the training of the best ERM.
-        erm = ledger.front(()).reference("erm")
+        erm = study_state.front(()).reference("erm")
         own = {key: value for key, value in settings.items() if key not in training_of(settings)}
         own |= training_of(erm.settings if erm else {})
         return plain if plan.identity(own) in self._tried else own

@@ -8,13 +8,13 @@ import numpy as np
 from raysearch.fairness import pareto
 from raysearch.fairness.class_mix import CLASS_MIXES
 from raysearch.fairness.measures import MEASURES
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import Front, Point
 from raysearch.results.rule import Rule
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
-from raysearch.training.stretch_sharing import Sharing
+from raysearch.training.interval_sharing import Sharing
 
 MIN_FRONT_SHARE = 0.01  # on the front in this share of resamples, a checkpoint is within noise of it
 
@@ -48,7 +48,7 @@ class Retention:
         self._dropped: set[str] = set()
         self._ended: set[int] = set()
         predictions = functools.lru_cache(1)(functools.partial(run.dev_predictions, columns=["prediction"]))
-        self._splits = {mix: Evidence.of_dev(run, predictions, View(class_mix=mix)) for mix in CLASS_MIXES}
+        self._splits = {mix: SplitMetrics.of_dev(run, predictions, View(class_mix=mix)) for mix in CLASS_MIXES}
         self._measures = list(dict.fromkeys([*MEASURES, run.info.spec.search.gap]))
         self._rows: dict[str, dict[View, Point]] = {}
 
@@ -80,7 +80,7 @@ class Retention:
             rows = {row.name: self._measured(row, view) for row in front.eligible if row.name not in self._dropped}
             kept |= _selectable(list(rows.values()), rows.get(erm.name) if (erm := front.reference("erm")) else None)
         spare = [r.name for r in front.rows if r.trial in ended and r.name not in kept]
-        shares = Evidence.of_dev(run).front_shares(front) if spare else {}
+        shares = SplitMetrics.of_dev(run).front_shares(front) if spare else {}
         for name in spare:
             if shares.get(name, 0) < MIN_FRONT_SHARE and run.test.predictions(name) is None:
                 run.drop_adapter(name)

@@ -18,7 +18,7 @@ from raysearch.config.space import Range, Settings, draw, is_used
 from raysearch.config.spec import Spec
 from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
-from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.study_state import StudyState
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
@@ -50,22 +50,22 @@ def frozen_trial(spec: Spec, values: Settings, /, **outcome: Any) -> optuna.tria
     return optuna.trial.create_trial(params=params, distributions=distributions, **outcome)
 
 
-def build_study(ledger: Ledger, numbers: Sequence[int], **options: Any) -> optuna.Study:
-    spec, front = ledger.info.spec, ledger.front(numbers)
+def build_study(study_state: StudyState, numbers: Sequence[int], **options: Any) -> optuna.Study:
+    spec, front = study_state.info.spec, study_state.front(numbers)
     points, base = front.trial_points(), spec.values()
     study = optuna.create_study(study_name="raysearch", directions=["maximize", "minimize"], **options)
     study.set_metric_names([spec.search.score, spec.search.gap])
     for number in numbers:
-        outcome: dict[str, Any] = {"state": TrialState.FAIL if number in ledger.ended else TrialState.RUNNING}
-        if number in ledger.ended and (point := points.get(number)):
+        outcome: dict[str, Any] = {"state": TrialState.FAIL if number in study_state.ended else TrialState.RUNNING}
+        if number in study_state.ended and (point := points.get(number)):
             outcome = {
                 "values": [point.score, point.gap],
                 "constraints": {"collapse": front.min_wf1 - point.score},  # or TPE would chase gapless models
                 "user_attrs": {"checkpoint": point.name},
             }
-        elif number in ledger.stopped:  # after its first fold, so it has no pooled figures
+        elif number in study_state.stopped:  # after its first fold, so it has no pooled figures
             outcome = {"values": [front.guessing, front.reference_gap], "constraints": {"collapse": 1.0}}
-        study.add_trial(frozen_trial(spec, base | ledger.trials[number].settings, **outcome))
+        study.add_trial(frozen_trial(spec, base | study_state.trials[number].settings, **outcome))
     return study
 
 
@@ -112,30 +112,30 @@ def sample_probes(run: RunFolder, count: int) -> list[Settings]:
 
 
 class Sampler:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._spec = ledger, ledger.info.spec
-        self._tried = set(map(ledger.plan.identity, ledger.plan.listed))
+    def __init__(self, study_state: StudyState) -> None:
+        self._study_state, self._spec = study_state, study_state.info.spec
+        self._tried = set(map(study_state.plan.identity, study_state.plan.listed))
         self._history: list[int] = []
         self._seen = 0
 
     def _remember(self) -> None:
         """A long search forgets its worst trials, so that a question takes no longer as it goes on."""
-        ledger = self._ledger
-        for number in range(self._seen, len(ledger.trials)):
+        study_state = self._study_state
+        for number in range(self._seen, len(study_state.trials)):
             self._history.append(number)
-            self._tried.add(ledger.plan.identity(ledger.trials[number].settings))
-        self._seen = len(ledger.trials)
-        ended = [number for number in self._history if number in ledger.ended]
+            self._tried.add(study_state.plan.identity(study_state.trials[number].settings))
+        self._seen = len(study_state.trials)
+        ended = [number for number in self._history if number in study_state.ended]
         if len(ended) > MAX_HISTORY:
             older = ended[: -MAX_HISTORY * 3 // 4]  # the latest stay, good or bad, or nothing would show what fails
-            front = ledger.front(older)
+            front = study_state.front(older)
             points = front.trial_points()
             older.sort(key=lambda number: front.worth(points[number]) if number in points else (False, 0, 0))
             forgotten = set(older[: len(ended) - MAX_HISTORY])
             self._history = [number for number in self._history if number not in forgotten]
 
     def sample(self, number: int) -> Settings:
-        spec, plan = self._spec, self._ledger.plan
+        spec, plan = self._spec, self._study_state.plan
         self._remember()
         seed = int(np.random.SeedSequence([spec.search.seed, number]).generate_state(1)[0])
         at_random = optuna.samplers.RandomSampler(seed)
@@ -143,7 +143,7 @@ class Sampler:
         startup = min(10, max(4, plan.budget // 4))
         tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
         sampler = tpe if spec.search.sampler == "tpe" else at_random
-        study = build_study(self._ledger, self._history, sampler=sampler)
+        study = build_study(self._study_state, self._history, sampler=sampler)
         while plan.identity(settings := ask(study, spec)) in self._tried:  # the budget is at most the space's size
             study.sampler = at_random
         return plan.plainest(settings)

@@ -9,7 +9,7 @@ from raysearch.config.settings import training_of
 from raysearch.fairness import pareto
 from raysearch.results.front import Front, Point, points_of
 from raysearch.runs.records import EarlyStop
-from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.study_state import StudyState
 
 GRACE = 1 / 6  # of its epochs that a trial trains under its own objective before it can be stopped
 MAX_PEERS = 100
@@ -28,34 +28,34 @@ def _is_learning(rows: list[Point]) -> bool:
 
 
 class Stopper:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, info = ledger, ledger.info
+    def __init__(self, study_state: StudyState) -> None:
+        self._study_state, info = study_state, study_state.info
         self._base = info.spec.values()
         self._is_on = info.kind == "search" and info.spec.search.early_stopping
 
     def may_stop(self, trial: int) -> bool:
         """A reference always runs to its end."""
-        return self._is_on and not self._ledger.trials[trial].role
+        return self._is_on and not self._study_state.trials[trial].role
 
     def _pace(self, trial: int) -> dict[str, object]:
-        own = training_of(self._ledger.trials[trial].settings)
+        own = training_of(self._study_state.trials[trial].settings)
         return {key: value for key, value in own.items() if value != self._base[key]}
 
     def verdict(self, trial: int) -> EarlyStop | None:
         """After the trial's latest evaluation, against what the others had reached by the same epoch."""
-        ledger, own = self._ledger, self._ledger.rows[trial]
-        epochs = ledger.trials[trial].settings.get("train.epochs", ledger.info.spec.train.epochs)
+        study_state, own = self._study_state, self._study_state.rows[trial]
+        epochs = study_state.trials[trial].settings.get("train.epochs", study_state.info.spec.train.epochs)
         if not self.may_stop(trial):
             return None
-        if _own_epochs(own, ledger.front(()).rows) < GRACE * epochs:
+        if _own_epochs(own, study_state.front(()).rows) < GRACE * epochs:
             return None
-        now, count = own[-1].epoch, len(ledger.trials)
-        numbers = {*ledger.erm, trial, *range(max(count - MAX_PEERS, 0), count)}
-        peers = [n for n in sorted(numbers) if ledger.rows[n] and ledger.rows[n][-1].epoch >= now]
+        now, count = own[-1].epoch, len(study_state.trials)
+        numbers = {*study_state.erm, trial, *range(max(count - MAX_PEERS, 0), count)}
+        peers = [n for n in sorted(numbers) if study_state.rows[n] and study_state.rows[n][-1].epoch >= now]
         if _is_learning(own):  # a slow starter is no collapse, so only those that learn at its pace can judge it yet
             peers = [n for n in peers if self._pace(n) == self._pace(trial)]
-        rows = [row for number in peers for row in ledger.rows[number] if row.epoch <= now]
-        front = Front.of_rows(rows, ledger.info)
+        rows = [row for number in peers for row in study_state.rows[number] if row.epoch <= now]
+        front = Front.of_rows(rows, study_state.info)
         erm = front.reference("erm")
         if erm is None or front.is_collapsed(erm):  # it is too early for anything to have learnt
             return None

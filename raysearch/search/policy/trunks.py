@@ -6,14 +6,14 @@ from collections import defaultdict
 from raysearch.config.settings import ERM
 from raysearch.corpus.folds import REFIT
 from raysearch.runs.records import Checkpoint
-from raysearch.search.policy.ledger import Ledger
+from raysearch.search.policy.study_state import StudyState
 
 Part = tuple[int, int | None]  # a trial, and its fold
 
 
 class Trunks:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, study_state: StudyState) -> None:
+        self._study_state = study_state
         self._trunks: dict[int, tuple[str, int] | None] = {}
         self._reached: dict[tuple[str, int | None], float] = defaultdict(float)  # in epochs, by trunk and fold
         self.running: set[Part] = set()
@@ -21,7 +21,7 @@ class Trunks:
     def _trunk_of(self, trial: int) -> tuple[str, int] | None:
         """Its identity, and the epoch at which the trial leaves it: 0 for the trial that is the trunk to its end."""
         if trial not in self._trunks:
-            plan, settings = self._ledger.plan, self._ledger.trials[trial].settings
+            plan, settings = self._study_state.plan, self._study_state.trials[trial].settings
             spec = plan.spec.with_settings(settings)
             is_on_it = plan.kind == "search" and spec.search.share and (spec.trunk_epochs or not spec.has_term)
             self._trunks[trial] = (plan.identity(settings | ERM), spec.trunk_epochs) if is_on_it else None

@@ -13,17 +13,17 @@ from raysearch.config.sections import Resources
 from raysearch.errors import ModelUnavailable, TrainingError, UserError
 from raysearch.features.decoded import ClipUnavailable
 from raysearch.progress import OnProgress
-from raysearch.search.runtime.node_faults import NodeFault, is_cache_fault, nodes_without_libraries, require_usable_gpu
-from raysearch.search.runtime.room import (
+from raysearch.search.runtime.capacity import (
     ask_for,
     away_from,
     nodes_for_workers,
     one_worker,
-    require_room,
+    require_capacity,
     settled,
     slots_now,
-    wanted_room,
+    wanted_capacity,
 )
+from raysearch.search.runtime.node_faults import NodeFault, is_cache_fault, nodes_without_libraries, require_usable_gpu
 
 _ATTEMPTS = 3  # if the worker dies
 _WAITING = ("Waiting for a worker on the cluster", 0, 1)
@@ -99,8 +99,8 @@ class LoneWorker:
     def _started(self) -> Any:
         if self._actor is None:
             if not slots_now(self._resources):  # only a node that has room tells whether there will be a GPU
-                require_room(self._resources)
-                ask_for(wanted_room(self._resources, 1))
+                require_capacity(self._resources)
+                ask_for(wanted_capacity(self._resources, 1))
                 try:
                     while not slots_now(self._resources):
                         self._on_progress(*_WAITING)

@@ -16,8 +16,8 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.search.exports.exporter import Exporter
 from raysearch.search.policy.retention import Retention
+from raysearch.search.runtime.capacity import ask_for, slots_now, wanted_capacity
 from raysearch.search.runtime.connection import live_node_ids
-from raysearch.search.runtime.room import ask_for, slots_now, wanted_room
 from raysearch.search.runtime.worker_group import Job
 
 _SHARE_FOR_UPDATES = 0.02  # of one core, for each thread; they take longer as the run grows
@@ -53,7 +53,7 @@ class Monitor:
             self.halted, self.fault = True, fault
             self._job.mailboxes.close.remote()
 
-    def wait_for_room(self) -> None:
+    def wait_for_capacity(self) -> None:
         while not slots_now(self._job.resources) and not self.halted:
             time.sleep(1)
 
@@ -78,7 +78,7 @@ class Monitor:
 
     def _watch(self) -> None:
         self.count_slots()
-        self._ask_for(wanted_room(self._job.resources, max(self._open, 1) * max(self._folds, 1), self._unfit))
+        self._ask_for(wanted_capacity(self._job.resources, max(self._open, 1) * max(self._folds, 1), self._unfit))
         for activity in ray.get(self._job.mailboxes.activities.remote()):
             if activity[0] != "Evaluating":
                 self._on_progress(*activity)

@@ -17,8 +17,8 @@ from raysearch.features.cache import cache_root
 from raysearch.features.decoded import ClipUnavailable
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.pins import NAME_KEYS
+from raysearch.search.runtime.capacity import nodes_for_workers, only_on
 from raysearch.search.runtime.connection import live_node_ids
-from raysearch.search.runtime.room import nodes_for_workers, only_on
 
 _TRIAL_WRITE = 16 * 2**20  # bytes; more than the file of one clip, which is removed again if it does not fit
 

@@ -46,7 +46,7 @@ def abort(controller: Any) -> None:
     controller.abort.remote()
 
 
-def found_no_room(error: Exception | None) -> bool:
+def found_no_capacity(error: Exception | None) -> bool:
     """Whether a trainer gave up waiting for its placement group, which it does after a minute."""
     return isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError)
 

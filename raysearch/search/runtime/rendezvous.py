@@ -17,7 +17,7 @@ import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 
-from raysearch.collector import collector_paused
+from raysearch.gc_control import gc_paused
 
 _store: Any = None
 _TIMEOUT = datetime.timedelta(minutes=30)
@@ -36,7 +36,7 @@ class NodeBoundConfig(BackendConfig):
 
 
 def _own_device() -> Any:
-    with collector_paused():
+    with gc_paused():
         import ray.train.torch
         import torch
 

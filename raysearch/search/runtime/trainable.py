@@ -12,10 +12,10 @@ from ray import tune
 from raysearch.errors import StorageError, TrainingError
 from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.orders import Order
+from raysearch.search.runtime.capacity import nodes_for_workers, settled
 from raysearch.search.runtime.connection import live_node_ids
 from raysearch.search.runtime.node_faults import NodeFault, nodes_without_libraries
-from raysearch.search.runtime.ray_private import found_no_room
-from raysearch.search.runtime.room import nodes_for_workers, settled
+from raysearch.search.runtime.ray_private import found_no_capacity
 from raysearch.search.runtime.worker_group import Halted, Job, Lost, WorkerGroup
 
 MAX_DEATHS = 3  # of its workers, between two evaluations, before a trial fails
@@ -79,7 +79,7 @@ class ResidentTrial(tune.Trainable):
             except Lost as lost:
                 self.cleanup()
                 deaths, live = [*deaths, group.nodes], live_node_ids()
-                if found_no_room(group.error) or not group.nodes <= live:  # other workers may be free sooner
+                if found_no_capacity(group.error) or not group.nodes <= live:  # other workers may be free sooner
                     return self._without_workers(POSTPONED)
                 if not group.nodes and (faults := self._lacking_libraries(group)):
                     return self._elsewhere(faults)

@@ -1,4 +1,4 @@
-"""The agenda, as Tune's searcher and scheduler.
+"""The trial_queue, as Tune's searcher and scheduler.
 
 Ray's own `OptunaSearch` passes on only a trial's last result, refuses grids, and cannot take history back into a
 conditional space. Its schedulers take a single metric.
@@ -13,16 +13,16 @@ from ray.tune.search import Searcher
 from raysearch.errors import TrainingError
 from raysearch.fairness.metrics import Observed
 from raysearch.runs.records import Checkpoint, TrialEnd
-from raysearch.search.policy.agenda import Agenda
 from raysearch.search.policy.orders import Task
+from raysearch.search.policy.trial_queue import TrialQueue
 from raysearch.search.runtime.monitor import Monitor
 from raysearch.search.runtime.trainable import FAULTS, HALTED, POSTPONED
 
 
-class AgendaSearcher(Searcher):
-    def __init__(self, agenda: Agenda, monitor: Monitor) -> None:
+class QueueSearcher(Searcher):
+    def __init__(self, trial_queue: TrialQueue, monitor: Monitor) -> None:
         super().__init__()
-        self._agenda, self._monitor, self._running = agenda, monitor, 0
+        self._trial_queue, self._monitor, self._running = trial_queue, monitor, 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher, and nothing ever loads that
@@ -36,7 +36,7 @@ class AgendaSearcher(Searcher):
         if self._running >= self._monitor.slots:  # so a trial is sampled from the latest results
             return None
         try:
-            order = self._agenda.next_order()
+            order = self._trial_queue.next_order()
         except OSError as error:
             self._monitor.halt(error)
             return None
@@ -47,7 +47,7 @@ class AgendaSearcher(Searcher):
         if order.task != "train":
             return place | {"task": order.task}
         return (
-            self._agenda.ledger.trials[order.trial].settings
+            self._trial_queue.study_state.trials[order.trial].settings
             | place
             | ({} if order.fold is None else {"fold": order.fold})
         )
@@ -58,10 +58,10 @@ class AgendaSearcher(Searcher):
             self._monitor.halt(TrainingError("Tune lost the actor of a trial. The run's logs/search.log says how."))
 
 
-class AgendaScheduler(FIFOScheduler):
-    def __init__(self, agenda: Agenda, monitor: Monitor) -> None:
+class QueueScheduler(FIFOScheduler):
+    def __init__(self, trial_queue: TrialQueue, monitor: Monitor) -> None:
         super().__init__()
-        self._agenda, self._monitor, self._new = agenda, monitor, list[Trial]()
+        self._trial_queue, self._monitor, self._new = trial_queue, monitor, list[Trial]()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # as for the searcher
@@ -79,32 +79,37 @@ class AgendaScheduler(FIFOScheduler):
         return self._new[-1] if self._new else None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        agenda, number, fold, stop = self._agenda, trial.config["trial"], trial.config.get("fold"), result["stop"]
+        trial_queue, number, fold, stop = (
+            self._trial_queue,
+            trial.config["trial"],
+            trial.config.get("fold"),
+            result["stop"],
+        )
         try:
             if task := trial.config.get("task"):
                 self._on_probe_result(task, stop, result["cause"])
             elif "checkpoint" in result:
                 observed = {name: result[f"observed/{name}"] for name in Observed.model_fields}  # Tune has flattened it
-                if agenda.goes_on_after(Checkpoint.model_validate(result | {"observed": observed}), fold):
+                if trial_queue.goes_on_after(Checkpoint.model_validate(result | {"observed": observed}), fold):
                     return str(self.CONTINUE)
             elif stop == POSTPONED:
-                agenda.postpone(number, fold)
+                trial_queue.postpone(number, fold)
                 self._monitor.count_slots()  # now, or the trial would wait for the room that has just been lost
             elif stop in FAULTS:
                 self._monitor.halt(FAULTS[stop](result["cause"]))
             elif stop != HALTED:
-                agenda.end(number, TrialEnd(reason=stop, cause=result["cause"]), fold)
+                trial_queue.end(number, TrialEnd(reason=stop, cause=result["cause"]), fold)
         except OSError as error:
             self._monitor.halt(error)
         return str(self.STOP)
 
     def _on_probe_result(self, task: Task, stop: str, cause: str | None) -> None:
         if stop == POSTPONED:
-            self._agenda.probes.postpone(task)
+            self._trial_queue.probes.postpone(task)
             self._monitor.count_slots()
         elif stop in FAULTS:
             self._monitor.halt(FAULTS[stop](cause))
         elif cause:
             self._monitor.halt(TrainingError(f"The probes could not be fitted: {cause}"))
         elif stop != HALTED:
-            self._agenda.end_probe_order(task)
+            self._trial_queue.end_probe_order(task)

@@ -13,15 +13,15 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import folds_of
 from raysearch.runs.records import Trial
 from raysearch.search.exports.exporter import Exporter
-from raysearch.search.policy.agenda import Agenda
 from raysearch.search.policy.cross_validation import CrossValidation
+from raysearch.search.policy.trial_queue import TrialQueue
+from raysearch.search.runtime.capacity import require_capacity, settled, slots_now
 from raysearch.search.runtime.connection import scratch_prefix
 from raysearch.search.runtime.mailboxes import Mailboxes
 from raysearch.search.runtime.monitor import Monitor
 from raysearch.search.runtime.ray_private import has_dashboard
-from raysearch.search.runtime.room import require_room, settled, slots_now
 from raysearch.search.runtime.trainable import ResidentTrial
-from raysearch.search.runtime.tune_hooks import AgendaScheduler, AgendaSearcher
+from raysearch.search.runtime.tune_hooks import QueueScheduler, QueueSearcher
 from raysearch.search.runtime.worker_group import Job
 
 
@@ -36,8 +36,8 @@ def run_trials(
 ) -> None:
     """Run the `waiting` trials and then new ones, up to the budget or as many as the wall time allows."""
     exporter, resources, folds = Exporter(run, say), run.info.spec.resources, len(folds_of(run))
-    require_room(resources)
-    agenda = CrossValidation(run, waiting) if folds else Agenda(run, waiting)
+    require_capacity(resources)
+    trial_queue = CrossValidation(run, waiting) if folds else TrialQueue(run, waiting)
     beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # and it takes no CPU from the workers
     mailboxes = ray.remote(Mailboxes).options(num_cpus=0, resources=beside_driver, max_concurrency=10**5).remote()
     with tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as scratch:
@@ -46,8 +46,8 @@ def run_trials(
         tuner = tune.Tuner(
             tune.with_resources(tune.with_parameters(trainable, job=job), tune.PlacementGroupFactory([beside_driver])),
             tune_config=tune.TuneConfig(
-                search_alg=AgendaSearcher(agenda, monitor),
-                scheduler=AgendaScheduler(agenda, monitor),
+                search_alg=QueueSearcher(trial_queue, monitor),
+                scheduler=QueueScheduler(trial_queue, monitor),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_name_creator=lambda trial: trial.config["name"],
@@ -66,10 +66,10 @@ def run_trials(
             with monitor.running():
                 if not slots_now(resources):  # a trial begun now would not know whether it will have a GPU
                     say("No node has room for a trial yet. The search asks the autoscaler for one, and waits.")
-                    monitor.wait_for_room()
+                    monitor.wait_for_capacity()
                 say(
-                    f"Trials to run: {agenda.trials_left}{f', each in {folds} folds' if folds else ''}, "
-                    f"{min(monitor.slots, max(agenda.trials_left * max(folds, 1), 1))} at a time on "
+                    f"Trials to run: {trial_queue.trials_left}{f', each in {folds} folds' if folds else ''}, "
+                    f"{min(monitor.slots, max(trial_queue.trials_left * max(folds, 1), 1))} at a time on "
                     f"{'GPUs' if settled(resources).gpus_per_worker else 'CPUs'}. "
                     f"Ray and DeepSpeed log to {run.derived.log_address}"
                 )

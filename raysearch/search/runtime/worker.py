@@ -1,7 +1,9 @@
 """The loop of a resident worker: load the model once, then take orders until the search ends."""
 
+import ctypes
 import errno
 import functools
+import platform
 import re
 import time
 import traceback
@@ -11,15 +13,14 @@ import ray
 import ray.train
 
 from raysearch import remote, user_code
-from raysearch.collector import collector_paused
 from raysearch.errors import StorageError, UserError
+from raysearch.gc_control import gc_paused
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.runs.shards import Shards
 from raysearch.search.policy.orders import Order
-from raysearch.search.runtime.allocator import keep_freed_memory
 from raysearch.search.runtime.connection import live_node_ids
 from raysearch.search.runtime.mailboxes import Answer, Heartbeat
 from raysearch.search.runtime.node_faults import NodeFault, describe, is_node_fault, require_usable_gpu
@@ -113,10 +114,9 @@ def serve(config: dict[str, Any]) -> None:
         context.get_world_size() == 1,
     )
     try:
-        with collector_paused(freeze=True):
+        with gc_paused(freeze=True):
             from raysearch.training.deepspeed_engine import DeepSpeedEngine
-            from raysearch.training.preflight import PreflightRunner
-            from raysearch.training.runner import TrialRunner
+            from raysearch.training.runner import PreflightRunner, TrialRunner
             from raysearch.training.session import Session
 
         if config["gpus"]:
@@ -156,3 +156,16 @@ def serve(config: dict[str, Any]) -> None:
                 raise
             traceback.print_exc()
             session.close()
+
+
+# JOINED: glibc hands a step's tensors back to the system, so on a CPU the next step pays again for every page.
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # as malloc.h numbers them
+
+
+def keep_freed_memory() -> None:
+    """Up to 256 MB, in blocks of up to 32 MB. It lasts, so it is for a process of our own."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_TRIM_THRESHOLD, 256 * 2**20)
+        mallopt(_MMAP_THRESHOLD, 32 * 2**20)

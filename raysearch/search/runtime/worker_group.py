@@ -12,11 +12,11 @@ import ray.train
 
 from raysearch.config.sections import Resources
 from raysearch.search.policy.orders import Order
+from raysearch.search.runtime.capacity import away_from, settled
 from raysearch.search.runtime.mailboxes import Answer, Heartbeat
 from raysearch.search.runtime.node_faults import NodeFault, describe
 from raysearch.search.runtime.ray_private import ControllerHandover, LeanTrainer, abort
 from raysearch.search.runtime.rendezvous import NodeBoundConfig
-from raysearch.search.runtime.room import away_from, settled
 from raysearch.search.runtime.worker import serve
 
 SHUTDOWN_SECONDS = 20

@@ -117,7 +117,7 @@ def with_intervals(estimate: Estimate) -> AssessedMetrics:
     )
 
 
-class Evidence:
+class SplitMetrics:
     def __init__(
         self,
         utterances: Sequence[Utterance],
@@ -139,45 +139,45 @@ class Evidence:
     @classmethod
     def of_dev(
         cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, view: View = AS_SEARCHED
-    ) -> "Evidence":
+    ) -> "SplitMetrics":
         """By default, of the run's own checkpoints."""
         stored = functools.partial(run.dev_predictions, columns=["prediction"])
         return cls(judging(view.utterances(run)), run.info.spec, predictions or stored, view)
 
     @classmethod
-    def of_folds(cls, run: RunFolder, view: View = AS_SEARCHED) -> "Evidence":
+    def of_folds(cls, run: RunFolder, view: View = AS_SEARCHED) -> "SplitMetrics":
         """All clips outside the test split, for the probes, which have answered each of them out of fold."""
         folds = cls(cross_validated(view.utterances(run)), run.info.spec, run.predictions_out_of_fold, view)
         folds.judged_on = "folds"
         return folds
 
     @classmethod
-    def of_front(cls, run: RunFolder, front: Front, view: View = AS_SEARCHED) -> "Evidence":
+    def of_front(cls, run: RunFolder, front: Front, view: View = AS_SEARCHED) -> "SplitMetrics":
         """The clips that this front is judged on."""
         return cls.of_folds(run, view) if front.judged_on == "folds" else cls.of_dev(run, view=view)
 
     @classmethod
     def of_stored_test(
         cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, view: View = AS_SEARCHED
-    ) -> "Evidence":
+    ) -> "SplitMetrics":
         """By default, for checkpoints whose test predictions are stored. Audio that train or dev has does not count."""
         require_test_split(run)
         test, stored = in_split(view.utterances(run), "test"), predictions or run.test.predictions
         return cls(test, run.info.spec, stored, view, counted_in_test(run))
 
-    def with_every_row(self) -> "Evidence":
+    def with_every_row(self) -> "SplitMetrics":
         """The rows that do not count are counted too, as `evaluate` of an export would count them."""
-        return Evidence(self._listed, self.spec, self._predictions, self.view)
+        return SplitMetrics(self._listed, self.spec, self._predictions, self.view)
 
-    def rows_in_gaps(self, languages: Sequence[str]) -> "Evidence":
+    def rows_in_gaps(self, languages: Sequence[str]) -> "SplitMetrics":
         """Only the rows of these languages whose group is known, and large enough to enter a gap."""
         cells = self.truth.cells
         wanted = np.isin(cells.language, [cells.languages.index(language) for language in languages])
         counted = np.array(self._counted)
         counted[np.flatnonzero(counted)] = wanted & (cells.group < len(cells.groups))
-        return Evidence(self._listed, self.spec, self._predictions, self.view, counted.tolist())
+        return SplitMetrics(self._listed, self.spec, self._predictions, self.view, counted.tolist())
 
-    def with_answers(self, answers: Sequence[str]) -> "Evidence":
+    def with_answers(self, answers: Sequence[str]) -> "SplitMetrics":
         """It also knows `OTHER`, which gave these answers to the utterances that count."""
         given = iter(answers)
         table = pa.table({"prediction": [next(given) if is_counted else "" for is_counted in self._counted]})
@@ -185,17 +185,19 @@ class Evidence:
         def predictions(name: str) -> pa.Table:
             return table if name == OTHER else self._predictions(name)
 
-        return Evidence(self._listed, self.spec, predictions, self.view, self._counted)
+        return SplitMetrics(self._listed, self.spec, predictions, self.view, self._counted)
 
     @functools.cached_property
-    def each(self) -> dict[str, "Evidence"]:
+    def each(self) -> dict[str, "SplitMetrics"]:
         """The same split by each attribute of the view."""
         view, predictions = replace(self.view, each=()), functools.lru_cache(maxsize=4)(self._predictions)
         specs = {name: self.spec.with_settings({"data.group": [name]}) for name in self.view.each}
-        return {name: Evidence(self._listed, spec, predictions, view, self._counted) for name, spec in specs.items()}
+        return {
+            name: SplitMetrics(self._listed, spec, predictions, view, self._counted) for name, spec in specs.items()
+        }
 
     @property
-    def parts(self) -> Mapping[str | None, "Evidence"]:
+    def parts(self) -> Mapping[str | None, "SplitMetrics"]:
         """Those whose groups are judged: each attribute's, or else this one's own."""
         return dict(self.each.items()) if self.each else {None: self}
 
@@ -320,10 +322,10 @@ def judged_front(
     min_wf1: float | None = None,
     with_groups: bool = False,
     stage: Stage | None = None,
-) -> tuple[Front, Evidence]:
+) -> tuple[Front, SplitMetrics]:
     """A stage's front and the clips that it is judged on, in any view. The search's own is read from the records."""
     front = Front.of_stage(run, stage or stage_of(run), min_wf1)
-    dev = Evidence.of_front(run, front, view)
+    dev = SplitMetrics.of_front(run, front, view)
     for name, part in dev.each.items():
         if not part.languages_with_a_gap:
             raise UserError(f"No language has two values of {name} to compare in the dev split. {COMPARABLE}")

@@ -9,7 +9,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, EarlyStop, RunInfo, Trial, TrialEnd
 
 
-class Ledger:
+class StudyState:
     def __init__(self, info: RunInfo, plan: Plan) -> None:
         self.info, self.plan = info, plan
         self.trials: dict[int, Trial] = {}
@@ -19,16 +19,16 @@ class Ledger:
         self.erm: set[int] = set()  # the trials with that role
 
     @classmethod
-    def of_run(cls, run: RunFolder) -> "Ledger":
-        ledger, checkpoints = cls(run.info, run.plan), run.checkpoints()
+    def of_run(cls, run: RunFolder) -> "StudyState":
+        study_state, checkpoints = cls(run.info, run.plan), run.checkpoints()
         for trial in run.trials():
-            ledger.add_trial(trial)
+            study_state.add_trial(trial)
         for checkpoint in checkpoints:
-            ledger.add_checkpoint(checkpoint)
+            study_state.add_checkpoint(checkpoint)
         for number, end in run.trial_ends().items():
-            if number in ledger.trials:
-                ledger.end(number, end)
-        return ledger
+            if number in study_state.trials:
+                study_state.end(number, end)
+        return study_state
 
     def add_trial(self, trial: Trial) -> None:
         self.trials[trial.number] = trial

@@ -23,7 +23,7 @@ class Progress:
     memory: Any = None  # the objective's
 
 
-class Position:
+class TrainerState:
     def __init__(self, spec: Spec, evaluations: Iterable[Evaluation] = ()) -> None:
         self._own, self._patience = spec.new_objective(), spec.train.patience
         self._trunk_epochs, self._epochs = spec.trunk_epochs, spec.train.epochs

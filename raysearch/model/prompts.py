@@ -4,8 +4,7 @@ import string
 from collections.abc import Callable, Sequence
 
 from raysearch.errors import UserError, some
-from raysearch.model.backbone import Backbone, Prompt
-from raysearch.model.task import Task
+from raysearch.model.backbone import Backbone, Prompt, Task
 
 
 def task_for(backbone: Backbone, labels: Sequence[str]) -> Task:

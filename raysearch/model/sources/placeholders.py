@@ -5,10 +5,10 @@ import hashlib
 import os
 from pathlib import Path
 
-from raysearch.lasting_files import data_root
-from raysearch.model.sources.remembered import recall
+from raysearch.atomic_files import replace_whole
+from raysearch.data_folder import data_root
+from raysearch.model.sources.metadata_cache import recall
 from raysearch.runs.store import file_name
-from raysearch.whole_files import replace_whole
 
 _PREFIX = "./local-model-"  # a folder to every reader, so that none asks the hub for it
 
@@ -17,7 +17,7 @@ def is_stand_in(name: str) -> bool:
     return name.startswith(_PREFIX)
 
 
-def stand_in(name: str) -> str:
+def placeholder_for(name: str) -> str:
     """A name on the hub stays as it is."""
     if is_stand_in(name) or not (name.startswith(("/", ".", "~")) or Path(name).is_dir()):
         return name
@@ -27,7 +27,7 @@ def stand_in(name: str) -> str:
     return found
 
 
-def stood_for(name: str) -> str:
+def resolve_placeholder(name: str) -> str:
     """On another machine, it stays a stand-in."""
     if not is_stand_in(name):
         return name
@@ -35,7 +35,7 @@ def stood_for(name: str) -> str:
         return os.fsdecode(_note_of(name).read_bytes())
     folder = recall(["stand-in", name])  # a note in the cache, which is given a lasting copy
     if folder:
-        stand_in(folder)
+        placeholder_for(folder)
     return folder or name
 
 

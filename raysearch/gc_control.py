@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def collector_paused(freeze: bool = False) -> Iterator[None]:
+def gc_paused(freeze: bool = False) -> Iterator[None]:
     """With `freeze`, what exists at the end is never walked again. That suits imports, in a process of our own."""
     was_on = gc.isenabled()
     gc.disable()

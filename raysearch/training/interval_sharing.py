@@ -10,8 +10,8 @@ from raysearch.corpus.utterances import in_split
 from raysearch.corpus.windows import Windows
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
-from raysearch.training.position import Position
 from raysearch.training.schedule import Schedule
+from raysearch.training.trainer_state import TrainerState
 
 _LIKELY_TRIALS = 64
 
@@ -50,7 +50,7 @@ class Sharing:
     def take_over(self, trial: int, schedule: Schedule, worker: str | None) -> Iterator[Checkpoint]:
         """Record, as this trial's own, each next stretch that is in the run folder already."""
         own = self._run.checkpoints_of(trial)
-        position = Position(schedule.spec, own)
+        position = TrainerState(schedule.spec, own)
         while self._is_on and not position.stop(schedule.total_steps):
             source = self._run.starting_point(schedule.key(position, own))
             if source is None:

@@ -4,8 +4,8 @@ from raysearch.config.settings import role_of
 from raysearch.results.claims.collapse import collapses_by_figures, with_collapses
 from raysearch.results.claims.sentences import collapse_text, reason_of
 from raysearch.results.claims.verdicts import Verdict, VoidKind
-from raysearch.results.evidence import seen_test_clips
 from raysearch.results.front import Front, Point, stage_of
+from raysearch.results.split_metrics import seen_test_clips
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.held_out import SplitUse
 
@@ -63,7 +63,7 @@ def _with_collapse_judged(verdict: Verdict, run: RunFolder) -> Verdict:
     return verdict.model_copy(update={"tested": records})
 
 
-def as_it_stands(use: SplitUse, run: RunFolder) -> Verdict:
+def current_verdict(use: SplitUse, run: RunFolder) -> Verdict:
     verdict = Verdict.model_validate(use.result)
     if not verdict.tested:
         return verdict

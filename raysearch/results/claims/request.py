@@ -3,16 +3,16 @@
 from dataclasses import dataclass, replace
 
 from raysearch.errors import UserError
-from raysearch.results.choice import select_in_run, standing_choice
+from raysearch.results.choice import current_choice, select_in_run
 from raysearch.results.claims import testing
 from raysearch.results.claims.claim import Claim, groups_behind
-from raysearch.results.claims.standing import is_erm_unfinished
+from raysearch.results.claims.validity import is_erm_unfinished
 from raysearch.results.claims.verdicts import Verdict
-from raysearch.results.evidence import OTHER, Evidence
 from raysearch.results.front import Point, name_of, stage_of
 from raysearch.results.results import Results
 from raysearch.results.rule import Rule, erm_for
 from raysearch.results.selection import select
+from raysearch.results.split_metrics import OTHER, SplitMetrics
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.held_out import SplitUse
@@ -28,7 +28,7 @@ class Question:
     @classmethod
     def of(cls, run: RunFolder, limits: Rule, view: View, checkpoint: str | None, is_against_other: bool) -> "Question":
         """With no limits, it is about the run's choice, and has the limits that `select` was given."""
-        choice, rule = standing_choice(run), limits
+        choice, rule = current_choice(run), limits
         if not limits.has_limits and choice.rule:
             stored = Rule(**choice.rule)
             rule, view = limits if choice.how == "default" else stored, view.over(stored.view)
@@ -42,7 +42,7 @@ class Question:
         row = results.row(checkpoint or None) if checkpoint or is_against_other or not rule.has_limits else None
         return cls(results, rule.as_judged_by(results.dev), row, is_against_other)
 
-    def claim(self, dev: Evidence, knows_other: bool) -> Claim:
+    def claim(self, dev: SplitMetrics, knows_other: bool) -> Claim:
         """`knows_other` if `dev` has the other model's answers. Otherwise ERM stands in for it there."""
         rule, front = self.rule, self.results.front
         erm = front.baseline(self.row) if self.is_against_other else erm_for(rule, front, self.row)

@@ -1,14 +1,19 @@
 """Labels and groups that are probably not what they seem: marks for no label, misspellings and strays."""
 
+import json
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rapidfuzz.distance import OSA
 
+from raysearch.config.sections import Data
 from raysearch.corpus import vocabulary
+from raysearch.corpus.problems import Problem
+from raysearch.corpus.utterances import Utterance
+from raysearch.corpus.values.bands import band_names, column_of
 from raysearch.corpus.values.spellings import Renaming, sameness
 from raysearch.errors import some
 
@@ -106,14 +111,16 @@ def _meant(column: str, value: str, counts: Counter[str]) -> str | None:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class SuspectValue:
     column: str
     value: str
     count: int
     like: str | None  # the value that it may be a spelling of; if none, it is only rare
 
 
-def doubts(column: str, values: Iterable[str], renaming: Renaming, listed: Collection[str] = ()) -> Iterator[Doubt]:
+def doubts(
+    column: str, values: Iterable[str], renaming: Renaming, listed: Collection[str] = ()
+) -> Iterator[SuspectValue]:
     """What the user has `listed`, or renamed to itself, is in no doubt."""
     counts = Counter(value for value in values if value and (column, value) != ("language", "unknown"))
     kept, targets = renaming.kept | set(map(sameness, listed)), renaming.targets
@@ -124,10 +131,10 @@ def doubts(column: str, values: Iterable[str], renaming: Renaming, listed: Colle
         like = _meant(column, value, counts) if len(counts) <= MOST_COMPARED else None
         is_rare = count < RARE_BELOW and 100 * count <= total and 50 * count <= most and sameness(value) not in targets
         if like or is_rare:
-            yield Doubt(column, value, count, like)
+            yield SuspectValue(column, value, count, like)
 
 
-def doubts_text(found: list[Doubt], in_spec: bool) -> str:
+def suspect_values_text(found: list[SuspectValue], in_spec: bool) -> str:
     """For doubts about one column: what was found, and the options that settle it."""
     column, is_label = found[0].column, found[0].column == "label"
 
@@ -149,3 +156,31 @@ def doubts_text(found: list[Doubt], in_spec: bool) -> str:
         + (f"To join the spellings, add {mends}. " if mends else "")
         + f"To keep one as it stands, rename it to itself: {option(first, first)}. To leave it out, {out}."
     )
+
+
+# JOINED: The doubts about a corpus' values, as problems of the data check.
+
+
+def value_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
+    """Labels and groups that may be marks, slips or strays. Each stops a run until the spec says what it is."""
+    counts, renaming = Counter(sorted(utterance.label for utterance in utterances)), Renaming(data.label_map)
+    meant = {*(data.labels or ()), *(new for old, new in data.label_map.items() if old == new)}
+    marks = {own: meaning for own in counts if own not in meant and (meaning := marks_no_emotion(own, counts))}
+    rest = ", ".join(json.dumps(own) if re.search(r"\W", own) else own for own in counts if own not in marks)
+    for meaning in dict.fromkeys(marks.values()):
+        found = [label for label in marks if marks[label] == meaning]
+        message = (
+            f"{sum(counts[label] for label in found)} utterances are labelled {some(found, 20)}, which is {meaning} "
+            f"and no emotion. Leave them out with --set {shlex.quote(f'data.labels=[{rest}]')}, or list them there too."
+        )
+        yield Problem("no_agreement", message, found, fatal=True)
+    columns = [list(doubts("label", (u.label for u in utterances if u.label not in marks), renaming, meant))]
+    columns += [
+        list(doubts(column_of(name), (u.value(name) for u in utterances), Renaming(data.group_map)))
+        for name in dict.fromkeys((*data.group, *data.stratum))
+        if not band_names(name) and name != "label"
+    ]
+    for own in filter(None, columns):
+        yield Problem(
+            "doubtful_value", suspect_values_text(own, in_spec=True), [doubt.value for doubt in own], fatal=True
+        )

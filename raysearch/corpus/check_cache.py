@@ -10,10 +10,10 @@ from pathlib import Path
 
 import av
 
+from raysearch.atomic_files import write_atomically
 from raysearch.config.sections import Data
 from raysearch.corpus.utterances import Utterance
 from raysearch.features.cache import cache_root
-from raysearch.whole_files import put_whole
 
 FORMAT = 1
 SETTLED_SECONDS = 3  # a file that is younger could be written again within one tick of its file system's clock
@@ -42,4 +42,4 @@ class KnownClips:
         if self.now.keys() == self.earlier.keys():
             return
         with contextlib.suppress(OSError):
-            put_whole(self._path, lambda partial: partial.write_text(json.dumps(self.now)))
+            write_atomically(self._path, lambda partial: partial.write_text(json.dumps(self.now)))

@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 from raysearch import user_code
 from raysearch.config.space import is_used
 from raysearch.config.spec import Spec
+from raysearch.fairness import pareto
 from raysearch.results.front import Front, Point, points_of
 
 MIN_TRIALS = 5
@@ -70,3 +71,28 @@ def objective_notes(front: Front, spec: Spec) -> list[str]:
     trials = [(spec.with_settings(rows[0].settings).new_objective(), _branch(rows)) for rows in known]
     kinds = dict.fromkeys(type(objective) for objective, _ in trials)
     return [note for kind in kinds for note in kind.notes([trial for trial in trials if type(trial[0]) is kind])]
+
+
+# JOINED: How the front grew, and when it stopped growing.
+
+SETTLED = 0.99  # of the final hypervolume
+
+
+@dataclass(frozen=True)
+class Convergence:
+    minutes: list[float]  # of training, since the clock also runs while a search is stopped
+    volumes: list[float]
+    checkpoint: str  # with which the hypervolume settled
+    settled_minutes: float
+    later_trials: int  # that began to report after it
+
+    @classmethod
+    def of(cls, front: Front) -> "Convergence":
+        rows = sorted(front.rows, key=lambda row: row.recorded)
+        points = points_of(rows)
+        points[points[:, 0] < front.min_wf1] = np.nan
+        minutes = np.cumsum([row.seconds / 60 for row in rows]).tolist()
+        volumes = [pareto.hypervolume(points[: n + 1], front.guessing, front.reference_gap) for n in range(len(rows))]
+        settled = next(n for n, volume in enumerate(volumes) if volume >= SETTLED * volumes[-1])
+        later = {row.trial for row in rows} - {row.trial for row in rows[: settled + 1]}
+        return cls(minutes, volumes, rows[settled].name, minutes[settled], len(later))

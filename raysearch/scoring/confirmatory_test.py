@@ -10,21 +10,21 @@ from raysearch.errors import UserError
 from raysearch.fairness.metrics import COMPARABLE
 from raysearch.progress import OnProgress, Say
 from raysearch.results.claims import testing
-from raysearch.results.claims.asking import Question, is_repeat
 from raysearch.results.claims.claim import Claim
 from raysearch.results.claims.collapse import collapses_of, with_collapses
+from raysearch.results.claims.request import Question, is_repeat
 from raysearch.results.claims.scope import Scope
-from raysearch.results.claims.standing import as_it_stands
+from raysearch.results.claims.validity import current_verdict
 from raysearch.results.claims.verdicts import Rung, Verdict
-from raysearch.results.evidence import Evidence
 from raysearch.results.front import name_of
 from raysearch.results.other_model import OtherModel
+from raysearch.results.split_metrics import SplitMetrics
 from raysearch.runs.held_out import SplitUse
 from raysearch.scoring.held_out import scope_of_new_speakers, scope_of_test
 from raysearch.scoring.model_host import ModelHost
 
 
-class Hearing:
+class ConfirmatoryTest:
     """The use is recorded before any prediction is looked at."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Hearing:
         self._use = functools.cache(lambda: self._run.test.begin_use("confirm", self._clips, self._asked.as_json()))
         run, how = self._run, (on_progress, self._use, question.rule.view, host)
         self._scope: Scope = scope_of_new_speakers(run, data, label_map, *how) if data else scope_of_test(run, *how)
-        self._dev: Evidence = question.results.dev
+        self._dev: SplitMetrics = question.results.dev
         self._test, answers, knows_other = self._scope.test, None, False
         if not self._test.languages_with_a_gap and not (self._scope.repeated or self._scope.unexplained_labels):
             where = data or f"the test split of {run.location}"
@@ -81,7 +81,7 @@ class Hearing:
         for use in repeats:
             if Verdict.model_validate(use.result).tested:
                 self._say("This claim has been tested on these clips, so here is the stored verdict.")
-                return as_it_stands(self._with_collapse_judged(use), run), use
+                return current_verdict(self._with_collapse_judged(use), run), use
         candidates = obstacle or self._question.candidates(self._claim)
         if isinstance(candidates, str):
             return self._refusal(candidates, len(earlier)), None
@@ -91,7 +91,7 @@ class Hearing:
             found = found.model_copy(update={"fails_on_every_row": fails})
         before = [own for own in run.test.uses_of(self._clips) if own.time < use.time and own not in repeats]
         result = found.model_copy(update={"test_uses": len(before) + 1}).as_json()
-        verdict, self.is_new = as_it_stands(use.model_copy(update={"result": result}), run), True
+        verdict, self.is_new = current_verdict(use.model_copy(update={"result": result}), run), True
         run.test.record(use, result | {key: getattr(verdict, key) for key in ("confirmed", "checkpoint", "reason")})
         return verdict, use
 
@@ -123,7 +123,7 @@ class Hearing:
         return asked.model_copy(update=changes | {"test_uses": uses})
 
 
-def _digest(test: Evidence, answers: Sequence[str] | None, every_row: Evidence | None) -> str:
+def _digest(test: SplitMetrics, answers: Sequence[str] | None, every_row: SplitMetrics | None) -> str:
     """Of all that a verdict rests on, whatever the order of the rows."""
     columns = [*test.spec.data.group, *test.spec.data.stratum, *test.view.each, "label", "speaker"]
     rows = [[u.digest or u.id, *map(u.value, columns)] for u in test.utterances]

@@ -44,14 +44,14 @@ def only_on(node: str) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
-def require_room(resources: Resources) -> None:
+def require_capacity(resources: Resources) -> None:
     """Raises if no trial fits, unless more nodes may come: a launcher runs the cluster, or it is only a bare head."""
     live = live_nodes()
     if any(node.get("CPU") for node in live) and not any(_LAUNCHED in node["Labels"] for node in ray.nodes()):
         concurrent_trials(live, resources)
 
 
-def wanted_room(resources: Resources, trials: int, unfit: Collection[str] = ()) -> list[dict[str, float]]:
+def wanted_capacity(resources: Resources, trials: int, unfit: Collection[str] = ()) -> list[dict[str, float]]:
     """For one trial more than fits. The autoscaler keeps its limits to itself, and ignores a request past them."""
     needs = {kind: need for kind, need in worker_needs(live_nodes(), resources).items() if need}
     slots = min(trials, slots_now(resources, unfit) + 1, resources.max_concurrent_trials or trials)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from raysearch.audit.findings import Findings
-from raysearch.audit.naming import named_subject
 from raysearch.audit.subject import Subject
+from raysearch.audit.subject_names import named_subject
 from raysearch.config.sections import Data
 from raysearch.corpus.in_memory import as_file
 from raysearch.corpus.synthetic import VERSION, synthesise_corpus

@@ -7,9 +7,9 @@ from raysearch.config.loading import Overrides, is_spec, override
 from raysearch.config.spec import Spec
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
-from raysearch.extras import require_train_extra
 from raysearch.launch.inputs import SpecSource, spec_from
-from raysearch.model.sources.stand_ins import stood_for
+from raysearch.model.sources.placeholders import resolve_placeholder
+from raysearch.optional_dependencies import require_train_extra
 from raysearch.results.results import Results
 from raysearch.runs.exported import read_export
 from raysearch.runs.folder import RunFolder
@@ -37,7 +37,7 @@ def open_model(model: SpecSource, checkpoint: str | None, overrides: Overrides, 
         spec = spec_from(model, overrides)
         found = SpeechModel(spec, spec.data.labels, None)
     elif exported := read_export(model):
-        info, adapter = exported[0].with_places(stood_for), exported[1]
+        info, adapter = exported[0].with_places(resolve_placeholder), exported[1]
         if trust_code:
             info.spec.trust_code()
         spec = after_a_move(pinned(info.spec, info.models), override(info.spec, overrides))

@@ -8,7 +8,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.search.runtime.address import cluster_address
 
 
-def finish_search(run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnResult) -> None:
+def run_stages(run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnResult) -> None:
     """Fit the probes, and then run the fine-tuned trials that the budget still holds."""
     from raysearch.launch.probe_stage import fit_probes_in_the_driver  # it needs the training extra
 

@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from raysearch.atomic_files import write_atomically
 from raysearch.features.cache import cache_root
-from raysearch.whole_files import put_whole
 
 
 def _path(question: list[Any]) -> Path:
@@ -24,4 +24,4 @@ def recall(question: list[Any]) -> Any:
 
 def remember(question: list[Any], answer: object) -> None:
     with contextlib.suppress(OSError):
-        put_whole(_path(question), lambda partial: partial.write_text(json.dumps(answer)))
+        write_atomically(_path(question), lambda partial: partial.write_text(json.dumps(answer)))

@@ -10,10 +10,10 @@ from raysearch.audit.subject import Subject
 from raysearch.config.loading import is_spec
 from raysearch.config.spec import Spec, validated
 from raysearch.errors import UserError, suggest
-from raysearch.extras import require_train_extra
 from raysearch.launch.inputs import SpecSource
+from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress
-from raysearch.scoring.opening import SpeechModel, open_model
+from raysearch.scoring.model_loading import SpeechModel, open_model
 
 
 def zero_shot_subjects(text: SpecSource) -> dict[str, SubjectSettings] | None:

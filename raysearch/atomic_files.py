@@ -22,7 +22,7 @@ def writing_to(place: str | Path) -> Iterator[None]:
         raise
 
 
-def put_whole(path: Path, make: Callable[[Path], object]) -> None:
+def write_atomically(path: Path, make: Callable[[Path], object]) -> None:
     """`make` writes the file under the hidden name that it is given."""
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,4 +44,4 @@ def replace_whole(path: Path, content: bytes) -> None:
             shutil.copymode(target, partial)
         partial.write_bytes(content)
 
-    put_whole(target, make)
+    write_atomically(target, make)
