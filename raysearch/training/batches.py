@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def epoch_batches(cell: np.ndarray, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
-    """Every utterance once, in batches that hold each cell in about its share of the data."""
+    """Return an epoch's batches. Each row comes once, and a batch holds each cell in about its share of the data."""
     random = np.random.default_rng([seed, epoch])
     position = np.empty(len(cell))
     for value in np.unique(cell):
@@ -39,9 +39,9 @@ class Layout:
         return cls(resources.workers_per_trial, math.ceil(share / accumulation), accumulation)
 
     def cut(self, rows: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
-        """Micro-batches, a multiple of `workers` in number; worker r takes every `workers`-th from r.
+        """Cut a batch into micro-batches, equally many for each worker. Worker r takes `result[r::workers]`.
 
-        Utterances of like length go together, which saves padding, and each round is dealt out in turn,
+        Utterances of similar length go together, which saves padding, and each round is dealt out in turn,
         which gives the workers equal work. With fewer rows than workers, some micro-batches are empty.
         """
         ordered = rows[np.argsort(-lengths[rows], kind="stable")]

@@ -36,6 +36,7 @@ _BUCKET = 5_000_000  # elements; the default of 5e8 is far more than LoRA has
 
 
 def deepspeed_config(spec: Spec) -> dict[str, Any]:
+    """Return DeepSpeed's configuration. What `resources.deepspeed` sets takes precedence."""
     resources = spec.resources
     stage: dict[str, Any] = {
         "stage": resources.zero_stage,
@@ -74,9 +75,11 @@ def _sharding_at_load(config: dict[str, Any]) -> Iterator[None]:
 
 
 class DeepSpeedEngine:
-    def __init__(self, spec: Spec, build: Callable[[], Network], probe: Batch) -> None:
-        self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
-        self._stage, self._device = spec.resources.zero_stage, device_for(spec)
+    def __init__(self, spec: Spec, build: Callable[[], Network], any_batch: Batch) -> None:
+        self.rank = dist.get_rank()
+        self.world_size = dist.get_world_size()
+        self._stage = spec.resources.zero_stage
+        self._device = device_for(spec)
         config = deepspeed_config(spec)
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
         try:
@@ -102,10 +105,10 @@ class DeepSpeedEngine:
             self._parameters.values(), spec.train, self.total if self._stage else np.asarray
         )
         self._engine = deepspeed.initialize(model=self.network, optimizer=self._optimizer, config=config)[0]
-        self._has_masters = self._engine.optimizer is not self._optimizer
+        self._has_master_weights = self._engine.optimizer is not self._optimizer
         # Adam's moments exist only after a step. This one has a rate of 0, so it moves nothing.
         self.network.train()
-        self.backward(0 * self.forward(probe).sum())
+        self.backward(0 * self.forward(any_batch).sum())
         self.step(spec.train, 0.0)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -131,10 +134,12 @@ class DeepSpeedEngine:
 
     def weights(self) -> Tensors:
         named = self._parameters.items()
-        return {name: zero.safe_get_full_fp32_param(w) if self._stage == 3 else w.data for name, w in named}
+        if self._stage == 3:
+            return {name: zero.safe_get_full_fp32_param(weight) for name, weight in named}
+        return {name: weight.data for name, weight in named}
 
     def state(self, progress: Progress) -> State:
-        if not self._has_masters:
+        if not self._has_master_weights:
             return torch_state(self._parameters, self._optimizer, progress)
         named = self._parameters.items()
         moments = {
@@ -148,7 +153,7 @@ class DeepSpeedEngine:
         )
 
     def load(self, state: State) -> None:
-        if not self._has_masters:
+        if not self._has_master_weights:
             load_torch_state(self._parameters, self._optimizer, state)
             return
         for name, weight in self._parameters.items():
@@ -166,7 +171,7 @@ class DeepSpeedEngine:
                 entry["step"].fill_(state.progress.step)
 
     def _load_shard(self, weight: Tensor, value: Tensor, moments: dict[str, Tensor]) -> None:
-        """The `safe_set_full_*` calls fail on sizes that the worker count does not divide."""
+        """Set this rank's part of a weight. DeepSpeed's `safe_set_full_*` fail if the ranks do not divide its size."""
         size = local_shard(weight).numel()
 
         def shard(whole: Tensor) -> Tensor:

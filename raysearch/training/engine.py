@@ -1,4 +1,4 @@
-"""What `fit` needs of an engine, and the plain-torch one."""
+"""The interface through which `fit` runs a network and its optimiser, and the engine that uses plain torch."""
 
 from __future__ import annotations
 
@@ -30,27 +30,32 @@ class Engine(Protocol):
     rank: int
     world_size: int
 
-    def forward(self, batch: Batch) -> Tensor: ...
+    def forward(self, batch: Batch) -> Tensor:
+        """Return the log-probabilities [utterances, labels]."""
 
     def backward(self, loss: Tensor) -> None:
-        """The step's gradient is the sum of these losses' gradients, over all calls and ranks."""
+        """Add to the step's gradient, which is the sum of these losses' gradients over all calls and ranks."""
 
-    def step(self, train: Train, learning_rate: float) -> None: ...
+    def step(self, train: Train, learning_rate: float) -> None:
+        """Clip the gradient, move the weights, and clear the gradient."""
 
     def total(self, values: np.ndarray) -> np.ndarray:
-        """The sum over ranks."""
+        """Return the sum of `values` over the ranks."""
 
     def weights(self) -> Tensors:
-        """The trainable ones, whole, in float32, on the device. They may be the live tensors."""
+        """Return the trainable weights, unsharded, in float32 and on the device. They may be the live tensors."""
 
-    def state(self, progress: Progress) -> State: ...
+    def state(self, progress: Progress) -> State:
+        """Return a copy of the trainable weights and of the optimiser's moments."""
 
-    def load(self, state: State) -> None: ...
+    def load(self, state: State) -> None:
+        """Replace the trainable weights and the optimiser's moments."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release what the engine holds. It cannot be used afterwards."""
 
 
-# From the spec, a way to build the network, and any one batch.
+# It makes an engine from the spec, a function that builds the network, and any one batch.
 EngineFactory = Callable[["Spec", Callable[[], Network], Batch], Engine]
 
 
@@ -76,7 +81,7 @@ def device_for(spec: Spec) -> torch.device:
 def make_optimizer(
     parameters: Iterable[Tensor], train: Train, total: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> torch.optim.Optimizer:
-    """It clips the gradient itself. `total` sums over the ranks that hold the other parts of the gradient.
+    """Return an optimiser that clips the gradient itself. `total` sums over the ranks that hold parts of it.
 
     DeepSpeed's own clipping rounds differently from torch's, and the penalty's maximum makes that grow into
     other figures within a few epochs. With one formula, in float64, a replay follows its trial to the bit.
@@ -91,7 +96,8 @@ def make_optimizer(
             if norm > limit:
                 scale_all(gradients, float(np.float32(limit / norm)))
 
-    optimizer = (torch.optim.SGD if train.optimizer == "sgd" else torch.optim.AdamW)(parameters, lr=0.0)
+    optimizer_class = torch.optim.SGD if train.optimizer == "sgd" else torch.optim.AdamW
+    optimizer = optimizer_class(parameters, lr=0.0)
     set_rates(optimizer, train, 0.0)
     optimizer.register_step_pre_hook(clip)
     return optimizer
@@ -103,6 +109,7 @@ def set_rates(optimizer: torch.optim.Optimizer, train: Train, learning_rate: flo
 
 
 def copy_out(tensor: Tensor) -> Tensor:
+    """Return a copy on the CPU, in float32, that further training does not change."""
     return tensor.detach().to("cpu", torch.float32, copy=True).contiguous()
 
 
@@ -129,12 +136,12 @@ def load_torch_state(parameters: dict[str, torch.nn.Parameter], optimizer: torch
 
 
 class TorchEngine:
-    """One process and no framework, so that a breakpoint works anywhere."""
+    """An engine in one process and with no framework, so that a breakpoint works anywhere."""
 
     rank = 0
     world_size = 1
 
-    def __init__(self, spec: Spec, build: Callable[[], Network], probe: Batch | None = None) -> None:
+    def __init__(self, spec: Spec, build: Callable[[], Network], any_batch: Batch | None = None) -> None:
         self.network = build().to(device_for(spec))
         self._parameters = self.network.trainable()
         for weight in self._parameters.values():
@@ -143,7 +150,7 @@ class TorchEngine:
 
     @functools.cached_property
     def _optimizer(self) -> torch.optim.Optimizer:
-        """Scoring needs none."""
+        """It is made on first use, since scoring needs no optimiser."""
         return make_optimizer(self._parameters.values(), self._train)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -170,4 +177,4 @@ class TorchEngine:
         load_torch_state(self._parameters, self._optimizer, state)
 
     def close(self) -> None:
-        """It holds nothing but memory."""
+        """There is nothing to release but memory."""

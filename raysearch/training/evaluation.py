@@ -1,4 +1,4 @@
-"""Scoring a set of utterances: each exactly once, on any number of ranks."""
+"""Scores a set of utterances, each exactly once, on any number of ranks."""
 
 import numpy as np
 import pyarrow as pa
@@ -14,15 +14,17 @@ from raysearch.training.engine import Engine
 def score(
     engine: Engine, examples: Examples, layout: Layout, on_progress: OnProgress = ignore, task: str = "Predicting"
 ) -> np.ndarray:
-    """[utterances, labels]: log-probabilities, the same on every rank. They are NaN where there is no speech."""
+    """Return the log-probabilities [utterances, labels] on every rank. They are NaN where there is no speech."""
     engine.network.eval()
     scores = np.zeros((len(examples), len(examples.task.labels)))
     micro_batches = layout.cut(np.arange(len(examples)), examples.lengths) if len(examples) else []
-    mine = micro_batches[engine.rank :: engine.world_size]
+    rank_batches = micro_batches[engine.rank :: engine.world_size]
     with torch.no_grad():
-        for done, rows in enumerate(mine, 1):
-            scores[rows] = engine.forward(examples.batch(rows if len(rows) else [0]))[: len(rows)].cpu().numpy()
-            on_progress(task, done, len(mine))
+        for done, rows in enumerate(rank_batches, 1):
+            # A rank with no rows must still run the model, or the others would wait for it for ever.
+            batch = examples.batch(rows if len(rows) else [0])
+            scores[rows] = engine.forward(batch)[: len(rows)].cpu().numpy()
+            on_progress(task, done, len(rank_batches))
     return examples.windows.joined(engine.total(scores))
 
 

@@ -21,12 +21,12 @@ from raysearch.training.trainer_state import TrainerState
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A copy of all that is saved, so that training can go on meanwhile."""
+    """A copy of everything that is saved after an evaluation, so that training can go on while it is written."""
 
     checkpoint: Checkpoint
     state: State
-    scores: np.ndarray
-    fold_scores: np.ndarray | None
+    scores: np.ndarray  # [utterances, labels]: the log-probabilities on dev
+    fold_scores: np.ndarray | None  # the same on the fold that cross-validation holds out, if there is one
 
 
 def fit(
@@ -38,39 +38,56 @@ def fit(
     before_step: Callable[[TrainerState, Callable[[], State]], None] = ignore,
     on_progress: OnProgress = ignore,
 ) -> Iterator[Snapshot]:
-    """Go on from `state`, which follows the checkpoints `before`, on a session that is prepared for the trial."""
-    spec, train, position, checkpoints = (
-        schedule.spec,
-        schedule.spec.train,
-        TrainerState(schedule.spec, before),
-        list(before),
-    )
-    engine, examples, dev = session.engine, session.train.examples, session.dev
-    cells = session.train.cells.take(examples.windows.owners)  # of each window
+    """Train one trial, and yield a snapshot after each evaluation on dev.
+
+    Args:
+        session: The model and the data, already prepared for this trial.
+        schedule: The trial's spec, and the steps at which it is evaluated.
+        trial: The trial's number, which goes into its checkpoints.
+        state: The weights and the optimiser's state to go on from.
+        before: The checkpoints that the trial has made up to `state`.
+        before_step: Called before each step, with the trainer's state and a function that copies the current `State`.
+        on_progress: Told of each step, and of each micro-batch that is evaluated.
+
+    Raises:
+        Diverged: If the training loss or the dev loss is not finite.
+    """
+    spec = schedule.spec
+    train = spec.train
+    trainer = TrainerState(spec, before)
+    checkpoints = list(before)
+    engine = session.engine
+    examples = session.train.examples
+    dev = session.dev
+    cells = session.train.cells.take(examples.windows.owners)  # the cell of each window
     judge = Judge(dev.examples.utterances, examples.task.labels, spec)
     engine.load(state)
-    position.go_to(state.progress)
+    trainer.go_to(state.progress)
     layout = Layout.of(train.batch_size, spec.resources)
     average = WeightAverage(train.average_decay(schedule.epoch_steps), state.average)
 
     def current_state() -> State:
-        return replace(engine.state(position.progress()), average=average.weights())
+        return replace(engine.state(trainer.progress()), average=average.weights())
 
-    while not position.stop(schedule.total_steps):
-        started = time.monotonic()
+    while not trainer.stop(schedule.total_steps):
+        # Train for one evaluation interval.
+        started_at = time.monotonic()
         engine.network.train()
         batches: list[np.ndarray] = []
-        for step in range(position.step, schedule.end_of_interval(position)):
-            before_step(position, current_state)
+        for step in range(trainer.step, schedule.end_of_interval(trainer)):
+            before_step(trainer, current_state)
             epoch, index = divmod(step, schedule.epoch_steps)
             if index == 0 or not batches:
                 batches = epoch_batches(cells.index, train.batch_size, train.seed, epoch)
             rate = learning_rate(train, step, schedule.total_steps)
-            position.losses.append(train_step(engine, spec, examples, cells, batches[index], position, rate))
-            average.add(engine, position.step)
-            on_progress("Training", position.step, schedule.total_steps)
+            loss = train_step(engine, spec, examples, cells, batches[index], trainer, rate)
+            trainer.losses.append(loss)
+            average.add(engine, trainer.step)
+            on_progress("Training", trainer.step, schedule.total_steps)
+        trained_at = time.monotonic()
 
-        trained, state = time.monotonic(), current_state()
+        # Evaluate on dev, with the averaged weights if the trial keeps an average.
+        state = current_state()
         if state.average:
             engine.load(state.as_evaluated())
         scores = score(engine, dev.examples, layout, on_progress, "Evaluating")
@@ -78,42 +95,51 @@ def fit(
         if state.average:
             engine.load(state)
         if not np.isfinite(scores[dev.examples.windows.owners]).all():
-            raise Diverged(f"The dev loss is not finite after step {position.step}. Lower the learning rate or lambda.")
+            raise Diverged(f"The dev loss is not finite after step {trainer.step}. Lower the learning rate or lambda.")
         checkpoint = Checkpoint(
             trial=trial,
             evaluation=len(checkpoints) + 1,
-            epoch=position.step / schedule.epoch_steps,
-            step=position.step,
+            epoch=trainer.step / schedule.epoch_steps,
+            step=trainer.step,
             mode=spec.objective.mode,
-            lambda_=position.objective.lambda_,
-            plain=not position.objective.in_force(),
-            in_trunk=position.in_trunk,
+            lambda_=trainer.objective.lambda_,
+            plain=not trainer.objective.in_force(),
+            in_trunk=trainer.in_trunk,
             **judge.figures(scores),
-            train_loss=float(np.mean(position.losses)),
+            train_loss=float(np.mean(trainer.losses)),
             weights="average" if state.average else "trained",
-            seconds=time.monotonic() - started,
-            dev_seconds=time.monotonic() - trained,
-            stretch=schedule.key(position, checkpoints),
+            seconds=time.monotonic() - started_at,
+            dev_seconds=time.monotonic() - trained_at,
+            stretch=schedule.key(trainer, checkpoints),
         )
-        position.take(checkpoint)  # adaptive: lambda <- clip(lambda + step size * (dev gap - epsilon), 0, lambda_max)
-        checkpoints.append(checkpoint.model_copy(update={"stop": position.stop(schedule.total_steps)}))
-        yield Snapshot(checkpoints[-1], replace(state, progress=position.progress()), scores, fold_scores)
 
+        # Update lambda. `take` calls the objective's `update`, and `Adaptive.update` in objectives/minmaxgap.py sets
+        #     lambda <- clip(lambda + step_size * (dev gap - epsilon), 0, lambda_max)
+        trainer.take(checkpoint)
 
-# JOINED: A running average of the trained weights. It is evaluated and saved, and training goes on from the weight
+        checkpoint = checkpoint.model_copy(update={"stop": trainer.stop(schedule.total_steps)})
+        checkpoints.append(checkpoint)
+        yield Snapshot(checkpoint, replace(state, progress=trainer.progress()), scores, fold_scores)
 
 
 class WeightAverage:
+    """An exponential moving average of the trained weights. With a `decay` of None, no average is kept.
+
+    The average is what is evaluated and saved. Training goes on from the weights themselves.
+    """
+
     def __init__(self, decay: float | None, earlier: Tensors) -> None:
-        self._decay, self._average = decay, dict(earlier)
+        self._decay = decay
+        self._average = dict(earlier)
 
     def add(self, engine: Engine, step: int) -> None:
-        """After that step, counted from 1. It is corrected for its start, as Adam's moments are."""
+        """Add the weights after `step`, which counts from 1. The average is bias-corrected, as Adam's moments are."""
         if self._decay is None:
             return
         share = (1 - self._decay) / (1 - self._decay**step)
         for name, weight in engine.weights().items():
-            self._average[name] = self._average.get(name, weight).to(weight.device).lerp(weight, share)
+            previous = self._average.get(name, weight).to(weight.device)
+            self._average[name] = previous.lerp(weight, share)
 
     def weights(self) -> Tensors:
         return {name: copy_out(value) for name, value in self._average.items()}

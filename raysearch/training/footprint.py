@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 
 _PROMPT_TOKENS = 64  # a chat template, the question and the options
-_HIDDEN_COPIES, _FEED_FORWARD_COPIES = 20, 5  # per layer and token, kept for the backward pass, LoRA's included
+# How many activations of each width a layer keeps per token for the backward pass, LoRA's included.
+_HIDDEN_COPIES = 20
+_FEED_FORWARD_COPIES = 5
 
 
 @dataclass(frozen=True)
@@ -35,21 +37,24 @@ class Footprint:
     cache_bytes: int
     checkpoint_bytes: int
     probe_memory: int = 0  # in the one process that fits the probes
-    probe_scratch_bytes: int = 0  # beside the cache, meanwhile
+    probe_scratch_bytes: int = 0  # of the temporary file that is kept beside the cache while probes are fitted
 
 
-def _count(module: nn.Module) -> int:
+def _parameter_count(module: nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
 
 
 def _layer_activations(layers: int, hidden: int, feed_forward: int, checkpointing: bool) -> int:
-    one = _HIDDEN_COPIES * hidden + _FEED_FORWARD_COPIES * feed_forward
-    return layers * hidden + one if checkpointing else layers * one
+    """Return how many numbers a stack of layers keeps for each token."""
+    per_layer = _HIDDEN_COPIES * hidden + _FEED_FORWARD_COPIES * feed_forward
+    return layers * hidden + per_layer if checkpointing else layers * per_layer
 
 
 def _activations(spec: Spec, network: Network, samples: int) -> int:
-    """Numbers held for a micro-batch in which every clip is the longest."""
-    model, backbone, numbers = spec.model, network.backbone, 0
+    """Return how many numbers are kept for a micro-batch in which every clip has that many samples."""
+    model = spec.model
+    backbone = network.backbone
+    numbers = 0
     if backbone.writes:
         text = network.parts.decoder.config
         transcript = model.max_transcript_tokens if model.modality == "multimodal" else 0
@@ -70,20 +75,22 @@ def _activations(spec: Spec, network: Network, samples: int) -> int:
 
 
 def _weight_bytes(network: Network) -> int:
-    size, rounded = network.backbone.dtype.itemsize, 0
+    quantised = 0
     if network.backbone.settings.load_in_4bit:
         linear = (layer.weight for layer in network.parts.decoder.modules() if isinstance(layer, nn.Linear))
-        rounded = sum(weight.numel() for weight in linear if not weight.requires_grad)
-    return size * (_count(network) - rounded) + round(FOUR_BIT_BYTES * rounded)
+        quantised = sum(weight.numel() for weight in linear if not weight.requires_grad)
+    return network.backbone.dtype.itemsize * (_parameter_count(network) - quantised) + round(FOUR_BIT_BYTES * quantised)
 
 
 def _cache_bytes(backbone: Backbone, utterances: Sequence[Utterance]) -> int:
     tokens = sum(backbone.audio_tokens(round(utterance.seconds * SAMPLE_RATE)) for utterance in utterances)
-    return (tokens + backbone.keeps_spread * len(utterances)) * backbone.feature_width * backbone.dtype.itemsize
+    if backbone.keeps_spread:
+        tokens += len(utterances)
+    return tokens * backbone.feature_width * backbone.dtype.itemsize
 
 
 def _probe_bytes(backbone: Backbone, clips: Sequence[Utterance], probes: ProbePlan) -> tuple[int, int]:
-    """Of memory, and of the temporary file."""
+    """Return the bytes that fitting the probes needs in memory, and in a temporary file."""
     from raysearch.probes.features import memory_for_probes  # the GPU checks do without its imports
 
     rows = sum(clip.split != "test" for clip in clips)
@@ -94,24 +101,30 @@ def _probe_bytes(backbone: Backbone, clips: Sequence[Utterance], probes: ProbePl
 
 
 def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | None = None) -> Footprint:
-    """Parameters, and bytes of memory per worker and of disk. The activations are an estimate."""
+    """Count a trial's parameters, its memory per worker, and its disk space. The activations are an estimate."""
     clips = Windows.of(utterances).clips
-    backbone, resources = backbone_for(spec.model, sorted({own.label for own in utterances})), spec.resources
+    backbone = backbone_for(spec.model, sorted({utterance.label for utterance in utterances}))
+    resources = spec.resources
     probe_memory, probe_scratch = _probe_bytes(backbone, clips, probes) if probes else (0, 0)
     if spec.model.backbone == "probe":  # nothing is fine-tuned
         weights = backbone.feature_width * (2 if backbone.keeps_spread else 1) * len(backbone.labels)
         memory = {"probes": probe_memory, "total": probe_memory, "offloaded": 0}
         return Footprint(
-            weights, weights, memory, _cache_bytes(backbone, clips), 4 * weights, probe_memory, probe_scratch
+            parameters=weights,
+            trainable_parameters=weights,
+            memory_per_worker=memory,
+            cache_bytes=_cache_bytes(backbone, clips),
+            checkpoint_bytes=4 * weights,
+            probe_memory=probe_memory,
+            probe_scratch_bytes=probe_scratch,
         )
     with torch.device("meta"):
-        network, published = (
-            Network(backbone, weights=False),
-            backbone.load(with_encoder=True, weights=False).root,
-        )
-    trainable, size = sum(weight.numel() for weight in network.trainable().values()), backbone.dtype.itemsize
+        network = Network(backbone, weights=False)
+        published = backbone.load(with_encoder=True, weights=False).root
+    trainable = sum(weight.numel() for weight in network.trainable().values())
 
     def shards(from_stage: int) -> int:
+        """Return the number of parts of something that ZeRO shards from that stage on."""
         return resources.workers_per_trial if resources.zero_stage >= from_stage else 1
 
     longest = round(max(clip.seconds for clip in clips if clip.split != "test") * SAMPLE_RATE)
@@ -121,12 +134,12 @@ def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | N
         "gradients": 4 * trainable // shards(2),
         "optimiser": 0 if resources.offload_optimizer else optimiser,
         "average": 4 * trainable if spec.train.weight_average else 0,
-        "activations": size * _activations(spec, network, longest),
+        "activations": backbone.dtype.itemsize * _activations(spec, network, longest),
     }
     if backbone.starts_from_head:
         memory["probes"] = probe_memory
     return Footprint(
-        parameters=_count(published),
+        parameters=_parameter_count(published),
         trainable_parameters=trainable,
         memory_per_worker=memory | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
         cache_bytes=_cache_bytes(backbone, clips),

@@ -29,13 +29,16 @@ from raysearch.training.evaluation import score
 
 
 class Scorer:
-    """One loaded model, for any adapters of its shape. Only one at a time holds its model, residents apart."""
+    """One loaded model, which scores with any adapter of its shape.
+
+    To save memory, only one scorer at a time holds its model. Resident scorers are exempt, and always keep theirs.
+    """
 
     _holders: ClassVar[weakref.WeakSet["Scorer"]] = weakref.WeakSet()
 
     @classmethod
     def release_model(cls) -> None:
-        """Its scorer loads it again when it is next used."""
+        """Free the model that a scorer holds. That scorer loads it again when it is next used."""
         while cls._holders:
             cls._holders.pop()._engine = None
         gc.collect()
@@ -44,14 +47,15 @@ class Scorer:
     def __init__(
         self, spec: Spec, labels: Sequence[str], on_progress: OnProgress = ignore, is_resident: bool = False
     ) -> None:
-        """A resident one keeps its model, and loads its encoder at once."""
+        """A scorer that `is_resident` keeps its model, and loads its encoder at once."""
         # One process, and a GPU if there is one, whatever the layout of training was.
         resources = {"resources.workers_per_trial": 1, "resources.gpus_per_worker": None}
         size = Layout.of(spec.train.batch_size, spec.resources).micro_batch_size
         self._spec = spec.with_settings(resources | {"resources.micro_batch_size": size})
-        self.backbone, self._on_progress = backbone_for(spec.model, labels), on_progress
-        most = min(spec.data.max_seconds, self.backbone.window_seconds)
-        self.data = spec.data.model_copy(update={"max_seconds": most})  # by which this model hears
+        self.backbone = backbone_for(spec.model, labels)
+        self._on_progress = on_progress
+        max_seconds = min(spec.data.max_seconds, self.backbone.window_seconds)
+        self.data = spec.data.model_copy(update={"max_seconds": max_seconds})  # how audio is cut for this model
         self._task = task_for(self.backbone, labels)
         self._engine: TorchEngine | None = None
         self._adapter: Mapping[str, bytes] | None = None
@@ -64,7 +68,7 @@ class Scorer:
         return None if self._spec.model.train_encoder else FrozenEncoder(self.backbone, device_for(self._spec))
 
     def examples(self, utterances: Sequence[Utterance], **changes: object) -> Examples:
-        """Of checked utterances, in their windows. `changes` are model settings that need no new model."""
+        """Return the model's input for checked utterances. `changes` are model settings that need no new model."""
         utterances = with_windows(utterances, self.data, self._on_progress)
         backbone = copy.copy(self.backbone)
         backbone.settings = backbone.settings.model_copy(update=changes)
@@ -74,28 +78,33 @@ class Scorer:
         return Examples(backbone, self._task, utterances, cache)
 
     def scores(self, examples: Examples, adapter: Mapping[str, bytes] | None) -> np.ndarray:
-        """[utterances, labels]: log-probabilities, or NaN without speech. With no adapter, the published model's."""
+        """Return the log-probabilities [utterances, labels], which are NaN where there is no speech.
+
+        With no adapter, they are those of the published model.
+        """
         layout = Layout.of(self._spec.train.batch_size, self._spec.resources)
         return score(self.engine(adapter), examples, layout, self._on_progress)
 
     def scores_of_samples(
         self, clips: Sequence[np.ndarray], transcripts: Sequence[str], adapter: Mapping[str, bytes] | None
     ) -> np.ndarray:
-        """As `scores`, for clips in memory. The feature cache is left alone."""
-        named = {str(number): samples for number, samples in enumerate(clips)}
+        """Return the same as `scores`, for clips in memory. The feature cache is left alone."""
+        samples_by_name = {str(number): samples for number, samples in enumerate(clips)}
         utterances = [
             Utterance(name, "", "", transcript=text, digest=name, seconds=len(samples) / SAMPLE_RATE)
-            for (name, samples), text in zip(named.items(), transcripts, strict=True)
+            for (name, samples), text in zip(samples_by_name.items(), transcripts, strict=True)
         ]
-        features = FreshFeatures(self._encoder, named) if self._encoder else None
-        examples = Examples(self.backbone, self._task, utterances, features, samples_of=lambda own: named[own.digest])
+        features = FreshFeatures(self._encoder, samples_by_name) if self._encoder else None
+        examples = Examples(
+            self.backbone, self._task, utterances, features, samples_of=lambda clip: samples_by_name[clip.digest]
+        )
         return score(self.engine(adapter), examples, Layout.of(self._spec.train.batch_size, self._spec.resources))
 
     def _network(self) -> Any:
         return ProbeNetwork(self.backbone) if isinstance(self.backbone, Probe) else Network(self.backbone)
 
     def engine(self, adapter: Mapping[str, bytes] | None) -> TorchEngine:
-        """With that adapter's weights in place."""
+        """Return the engine, with that adapter's weights in place."""
         if self._engine is not None and adapter is self._adapter:
             return self._engine
         if adapter is None and not self.backbone.hears_as_published:
@@ -107,7 +116,8 @@ class Scorer:
             if self._holders or self._engine:
                 self.release_model()
             self._engine = TorchEngine(self._spec, self._network)
-            self._holders.update([] if self._is_resident else [self])
+            if not self._is_resident:
+                self._holders.add(self)
         network = self._engine.network
         if adapter is not None:
             weights = adapter_weights(self.backbone, adapter)

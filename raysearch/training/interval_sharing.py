@@ -1,4 +1,4 @@
-"""No training done twice: a trial takes over the stretches that another has trained."""
+"""Trials share their training: a trial takes over the evaluation intervals that another has already trained."""
 
 import functools
 import time
@@ -17,13 +17,16 @@ _LIKELY_TRIALS = 64
 
 
 class Sharing:
+    """Finds the intervals that the trials of one search have in common."""
+
     def __init__(self, run: RunFolder) -> None:
-        self._run, self._spec = run, run.info.spec
+        self._run = run
+        self._spec = run.info.spec
         self._is_on = run.info.kind == "search" and self._spec.search.share
 
     def _schedules(self, settings: Iterable[Settings]) -> list[Schedule]:
         size = len(Windows.of(in_split(self._run.utterances, "train")).clips)
-        return [Schedule(self._spec.with_settings(self._run.tuning | own), size) for own in settings]
+        return [Schedule(self._spec.with_settings(self._run.tuning | point), size) for point in settings]
 
     @functools.cached_property
     def _planned(self) -> list[Schedule]:
@@ -31,15 +34,16 @@ class Sharing:
 
     @functools.cached_property
     def _likely(self) -> list[Schedule]:
-        """Random points of the space, which stand for the trials that the sampler has yet to draw."""
+        """The schedules of random points of the space, which stand for the trials that the sampler has yet to draw."""
         return self._schedules(map(self._run.plan.plainest, random_settings(self._spec, _LIKELY_TRIALS)))
 
     def is_starting_point(self, checkpoints: Sequence[Checkpoint], ended: Collection[int] = ()) -> bool:
-        """Whether a trial that has not ended could go on from the last of these checkpoints of another."""
+        """Return whether another trial, not among those `ended`, could go on from the last of these checkpoints."""
         if not self._is_on:
             return False
         sampled = range(len(self._planned), self._run.plan.budget)
-        if any(n not in ended for n in sampled) and any(likely.follows(checkpoints) for likely in self._likely):
+        has_sampled_trials_left = any(number not in ended for number in sampled)
+        if has_sampled_trials_left and any(schedule.follows(checkpoints) for schedule in self._likely):
             return True
         return any(
             schedule.follows(checkpoints)
@@ -48,26 +52,28 @@ class Sharing:
         )
 
     def take_over(self, trial: int, schedule: Schedule, worker: str | None) -> Iterator[Checkpoint]:
-        """Record, as this trial's own, each next stretch that is in the run folder already."""
-        own = self._run.checkpoints_of(trial)
-        position = TrainerState(schedule.spec, own)
-        while self._is_on and not position.stop(schedule.total_steps):
-            source = self._run.starting_point(schedule.key(position, own))
+        """Record and yield this trial's next checkpoints, for as long as the run folder already has their intervals."""
+        checkpoints = self._run.checkpoints_of(trial)
+        trainer = TrainerState(schedule.spec, checkpoints)
+        while self._is_on and not trainer.stop(schedule.total_steps):
+            source = self._run.starting_point(schedule.key(trainer, checkpoints))
             if source is None:
                 return
-            changes = {
-                "trial": trial,
-                "mode": schedule.spec.objective.mode,
-                "in_trunk": position.in_trunk,
-                "shared_from": source.name,
-                "worker": worker,
-            }
-            position.take(source)
-            stop = position.stop(schedule.total_steps)
-            own.append(
-                source.model_copy(
-                    update=changes | {"seconds": 0.0, "dev_seconds": 0.0, "stop": stop, "recorded": time.time()}
-                )
+            was_in_trunk = trainer.in_trunk
+            trainer.take(source)
+            checkpoint = source.model_copy(
+                update={
+                    "trial": trial,
+                    "mode": schedule.spec.objective.mode,
+                    "in_trunk": was_in_trunk,
+                    "shared_from": source.name,
+                    "worker": worker,
+                    "seconds": 0.0,
+                    "dev_seconds": 0.0,
+                    "stop": trainer.stop(schedule.total_steps),
+                    "recorded": time.time(),
+                }
             )
-            self._run.add_shared_checkpoint(own[-1])
-            yield own[-1]
+            checkpoints.append(checkpoint)
+            self._run.add_shared_checkpoint(checkpoint)
+            yield checkpoint

@@ -1,4 +1,4 @@
-"""Trials, one after another, on one loaded model. Each goes on from whatever the run folder holds."""
+"""Trains trials one after another on one loaded model. Each trial goes on from whatever the run folder holds."""
 
 import contextlib
 import itertools
@@ -30,17 +30,26 @@ class TrialRunner:
         worker: str | None = None,
         probe_from: Mapping[str, bytes] | None = None,
     ) -> None:
-        """A search's `worker` saves in a second thread. Without one, everything happens in the caller's.
+        """In a search, `worker` names this worker, and checkpoints are saved in a background thread.
 
-        `probe_from` is an adapter whose frozen probe the trials start from, in place of one that is fitted now.
+        Without a `worker`, everything happens in the caller's thread. `probe_from` is an adapter whose frozen probe
+        the trials start from, in place of one that is fitted now.
         """
-        self._session, self._run, self._on_progress, self._worker = session, run, on_progress, worker
+        self._session = session
+        self._run = run
+        self._on_progress = on_progress
+        self._worker = worker
         self._probe_from = probe_from
         self._sharing = Sharing(run)
 
     def train(self, trial: int, after: int, report: Report) -> TrialEnd | None:
-        """Rank 0 reports each checkpoint past evaluation `after`. Only a divergence is returned."""
-        session, spec = self._session, self._run.spec_of(self._run.trial(trial))
+        """Train a trial until it ends, or until `report` returns False.
+
+        Rank 0 calls `report` with each checkpoint past the evaluation `after`. Returns a `TrialEnd` if the trial
+        diverged, and otherwise None.
+        """
+        session = self._session
+        spec = self._run.spec_of(self._run.trial(trial))
         try:
             session.use(self._run.utterances)
             session.prepare(spec)
@@ -57,25 +66,32 @@ class TrialRunner:
         return None
 
     def _catch_up(self, trial: int, schedule: Schedule, after: int, report: Report) -> bool:
-        """Report what needs no training: it was recorded earlier, or is shared. Returns whether more is wanted."""
-        engine, wanted = self._session.engine, False
+        """Report the checkpoints that were recorded earlier or can be shared, and return whether training is needed."""
+        engine = self._session.engine
+        goes_on = False
         if engine.rank == 0:
-            found = self._run.checkpoints_of(trial)[after:]
-            wanted = all(map(report, itertools.chain(found, self._sharing.take_over(trial, schedule, self._worker))))
-            wanted = wanted and not any(checkpoint.stop for checkpoint in self._run.checkpoints_of(trial))
-        return bool(engine.total(np.array([float(wanted)]))[0])
+            recorded = self._run.checkpoints_of(trial)[after:]
+            shared = self._sharing.take_over(trial, schedule, self._worker)
+            goes_on = all(report(checkpoint) for checkpoint in itertools.chain(recorded, shared))
+            if goes_on:
+                goes_on = not any(checkpoint.stop for checkpoint in self._run.checkpoints_of(trial))
+        return bool(engine.total(np.array([float(goes_on)]))[0])  # every rank gets the answer of rank 0
 
     def _state(self, trial: int, schedule: Schedule, before: list[Checkpoint]) -> State:
+        """Return the state saved within the current interval, or else the last checkpoint's, or else a new one."""
         if content := self._run.progress(trial):
             state = State.from_bytes(content)
-            if state.progress.step - len(state.progress.losses) == (before[-1].step if before else 0):
+            interval_start = state.progress.step - len(state.progress.losses)
+            last_evaluated_step = before[-1].step if before else 0
+            if interval_start == last_evaluated_step:
                 return state
         if not before:
             return self._session.first_state(schedule.spec)
         return State.from_bytes(self._run.state(before[-1].shared_from or before[-1].name))
 
     def _fit(self, trial: int, schedule: Schedule, report: Report) -> None:
-        session, before = self._session, self._run.checkpoints_of(trial)
+        session = self._session
+        before = self._run.checkpoints_of(trial)
         state = self._state(trial, schedule, before)
         if before and session.backbone.starts_from_head and self._run.has_adapter(before[-1].name):
             session.keep_frozen_probe(self._run.adapter(before[-1].name))
@@ -86,27 +102,33 @@ class TrialRunner:
             saver.wait()
 
 
-# JOINED: A preflight's trial, which proves between its two evaluations that a checkpoint can be loaded again.
-
-
 class PreflightRunner(TrialRunner):
+    """Trains a preflight's trial, and checks between its two evaluations that a checkpoint can be loaded again."""
+
     def train(self, trial: int, after: int, report: Report) -> TrialEnd | None:
+        def report_and_stop(checkpoint: Checkpoint) -> bool:
+            report(checkpoint)
+            return False
+
         if not after:
-            if diverged := super().train(trial, 0, lambda checkpoint: report(checkpoint) and False):
+            if diverged := super().train(trial, 0, report_and_stop):
                 return diverged
             self._prove_reload(trial)
         return super().train(trial, max(after, 1), report)
 
     def _prove_reload(self, trial: int) -> None:
         """Load the model afresh, as after a lost node, and require the dev losses that were recorded."""
-        session, run = self._session, self._run
-        spec, last = run.spec_of(run.trial(trial)), run.checkpoints_of(trial)[-1]
+        session = self._session
+        run = self._run
+        spec = run.spec_of(run.trial(trial))
+        last = run.checkpoints_of(trial)[-1]
         session.close()
         session.prepare(spec)
         session.engine.load(State.from_bytes(run.state(last.name)).as_evaluated())
         scores = score(session.engine, session.dev.examples, Layout.of(spec.train.batch_size, spec.resources))
         recorded = run.dev_predictions(last.name, ["loss"])["loss"].to_numpy()
-        heard = session.dev.examples.windows.owners
-        difference = np.abs(utterance_losses(session.dev.examples, scores) - recorded)[heard].max()
-        if not difference <= (0.05 if spec.model.dtype == "bfloat16" else 1e-3):
+        with_speech = session.dev.examples.windows.owners
+        difference = np.abs(utterance_losses(session.dev.examples, scores) - recorded)[with_speech].max()
+        tolerance = 0.05 if spec.model.dtype == "bfloat16" else 1e-3
+        if not difference <= tolerance:  # a NaN fails too
             raise TrainingError(f"After a reload, the dev losses of {last.name} differ by up to {difference:.2g}.")

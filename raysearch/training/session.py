@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,8 +30,16 @@ from raysearch.training.starting_probe import StartingProbes
 from raysearch.training.state import State, Tensors
 from raysearch.training.trainer_state import Progress
 
-STATISTICS_CLIPS = 1024
-_SET_ON_A_LIVE_MODEL = dict.fromkeys(("modality", "prompt", "max_transcript_tokens", "answer_loss", "probe"), True)
+STATISTICS_CLIPS = 1024  # the most clips that a new projector's statistics are computed from
+# The model's settings that can change without loading it again, in the form of pydantic's `exclude`.
+_SET_ON_A_LIVE_MODEL: Any = {
+    "modality": True,
+    "prompt": True,
+    "max_transcript_tokens": True,
+    "answer_loss": True,
+    "probe": True,
+    "lora": {"alpha", "dropout"},
+}
 
 
 @dataclass(frozen=True)
@@ -40,13 +49,16 @@ class Split:
 
 
 class Session:
-    """Everything that a trial's settings reach is set again by `prepare`, so no trial sees the last one's."""
+    """The engine and the data of one worker.
+
+    `prepare` resets everything that a trial's settings affect, so no trial sees what the one before it left.
+    """
 
     engine: Engine
     backbone: Backbone
     train: Split
     dev: Split
-    fold: Examples | None  # that cross-validation leaves out, and scores
+    fold: Examples | None  # the fold that cross-validation holds out and scores
 
     def __init__(
         self,
@@ -56,30 +68,35 @@ class Session:
         on_progress: OnProgress = ignore,
         exchange: Exchange | None = None,
     ) -> None:
-        self._utterances, self._is_split = utterances, False
-        self._labels, self._make_engine, self._on_progress = labels, make_engine, on_progress
+        self._utterances = utterances
+        self._is_split = False
+        self._labels = labels
+        self._make_engine = make_engine
+        self._on_progress = on_progress
         self._exchange = exchange
-        self._model: Any = None
-        self._shape: Any = None
+        self._model: Any = None  # the settings that `backbone` was made from
+        self._shape: Any = None  # the settings that `engine` was loaded with
         self._pretrained: Tensors = {}
         self._starting_probes: StartingProbes | None = None
 
     def use(self, utterances: Sequence[Utterance]) -> None:
-        """Other splits, from the next `prepare` on."""
+        """Use these utterances and their splits from the next `prepare` on."""
         if utterances is not self._utterances:
-            self._utterances, self._is_split = utterances, False
+            self._utterances = utterances
+            self._is_split = False
 
     def prepare(self, spec: Spec) -> None:
-        """Only a change of the model's shape, or of the optimiser, loads the model again."""
-        live: Any = _SET_ON_A_LIVE_MODEL | {"lora": {"alpha", "dropout"}}
-        shape = (spec.model.model_dump(exclude=live), spec.train.optimizer, spec.resources)
+        """Get ready for a trial. The model is loaded again only if its shape, optimiser or resources have changed."""
+        shape = (spec.model.model_dump(exclude=_SET_ON_A_LIVE_MODEL), spec.train.optimizer, spec.resources)
         if shape != self._shape:
             self.close()
         if spec.model != self._model:
-            self._model, self._is_split = None, False
+            self._model = None
+            self._is_split = False
             self.backbone = backbone_for(spec.model, self._labels)
             self._task = task_for(self.backbone, self._labels)
-            self._features, self._model = FeatureCache(self.backbone.encoder_identity()), spec.model
+            self._features = FeatureCache(self.backbone.encoder_identity())
+            self._model = spec.model
         if not self._is_split:
             self._split(spec)
         if shape != self._shape:
@@ -89,30 +106,33 @@ class Session:
         for name, value in self._statistics.items():
             self.engine.network.parts.projector.get_buffer(name).copy_(value)
         if self.backbone.starts_from_head:
-            self._start_from_head(spec)
+            self._fit_frozen_probe(spec)
         self.engine.network.apply_lora(spec.model.lora)
 
-    def _start_from_head(self, spec: Spec) -> None:
-        """Rank 0 fits the frozen probe, so that all ranks have the same."""
-        engine, fitted = self.engine, {}
+    def _fit_frozen_probe(self, spec: Spec) -> None:
+        """Put a fitted probe into the network. Only rank 0 fits it, so that all ranks have the same one."""
+        engine = self.engine
+        fitted: dict[str, np.ndarray] = {}
         if engine.rank == 0:
             assert self._starting_probes
             fitted = self._starting_probes.buffers(spec)
         for name, buffer in engine.network.root.get_submodule("linear_head").named_buffers("linear_head"):
-            buffer.copy_(torch.from_numpy(engine.total(fitted.get(name, np.zeros(buffer.shape, np.float32)))))
+            value = fitted.get(name, np.zeros(buffer.shape, np.float32))  # the other ranks add zeros
+            buffer.copy_(torch.from_numpy(engine.total(value)))
 
     def keep_frozen_probe(self, adapter: Mapping[str, bytes]) -> None:
-        """A trial goes on from the very probe that its weights were trained on, wherever that was fitted."""
+        """Use the probe stored in an adapter, so that a trial goes on from the one that its weights were trained on."""
         stored = adapter_weights(self.backbone, adapter)
         for name, buffer in self.engine.network.root.get_submodule("linear_head").named_buffers("linear_head"):
             buffer.copy_(stored[name])
 
     def first_state(self, spec: Spec) -> State:
+        """Return the state of a trial before its first step."""
         weights = self._pretrained | self.engine.network.random_weights(spec.train.seed)
         return State(weights)
 
     def close(self) -> None:
-        """Also the way out of a step that was cut short, whose gradients the engine would keep."""
+        """Free the model. This also discards the gradients of a step that was cut short, which the engine keeps."""
         if self._shape is not None:
             self._shape = None
             self.engine.close()
@@ -121,24 +141,25 @@ class Session:
             torch.cuda.empty_cache()
 
     def _split(self, spec: Spec) -> None:
-        train, dev, fold = (in_split(self._utterances, name) for name in ("train", "dev", SCORED))
+        train = in_split(self._utterances, "train")
+        dev = in_split(self._utterances, "dev")
+        fold = in_split(self._utterances, SCORED)
         swap = WordLists(spec.data.swap_words).swapped_transcript
         cache = None if spec.model.train_encoder else self._filled(spec, [*train, *dev, *fold])
-        self.train, self.dev = (
-            Split(Examples(self.backbone, self._task, members, cache, swap), cells_of(members, spec.data))
-            for members in (train, dev)
-        )
+        self.train = Split(Examples(self.backbone, self._task, train, cache, swap), cells_of(train, spec.data))
+        self.dev = Split(Examples(self.backbone, self._task, dev, cache, swap), cells_of(dev, spec.data))
         self.fold = Examples(self.backbone, self._task, fold, cache) if fold else None
         self._starting_probes = None
         if self.backbone.starts_from_head:
             self._starting_probes = StartingProbes(train, self._labels, self._filled(spec, train), self._on_progress)
-        self._statistics, self._is_split = self._feature_statistics(spec, train), True
+        self._statistics = self._feature_statistics(spec, train)
+        self._is_split = True
 
     def _filled(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:
         return self._fill(self._features, self.backbone, spec, utterances)
 
     def features_of(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:
-        """For a model that need not be the loaded one."""
+        """Return a cache that holds the utterances' features for the spec's model, which need not be the loaded one."""
         backbone = backbone_for(spec.model, self._labels)
         return self._fill(FeatureCache(backbone.encoder_identity()), backbone, spec, utterances)
 
@@ -150,11 +171,12 @@ class Session:
         return cache
 
     def _feature_statistics(self, spec: Spec, train: Sequence[Utterance]) -> Tensors:
-        """What a new projector standardises by: the pretrained encoder's features on training clips."""
+        """Return the statistics that a new projector standardises by, from the features of some training clips."""
         if self.backbone.hears_as_published:
             return {}
         clips = Windows.of(train).clips
-        sample = clips[:: -(-len(clips) // STATISTICS_CLIPS)]
+        stride = math.ceil(len(clips) / STATISTICS_CLIPS)
+        sample = clips[::stride]
         cache = self._filled(spec, sample)
         features = [self.backbone.for_the_projector(from_cache(cache.get(utterance))) for utterance in sample]
         return self.backbone.feature_statistics(torch.cat(features).double())

@@ -26,7 +26,10 @@ class StartingProbes:
         self._fitted: dict[str, dict[str, np.ndarray]] = {}
 
     def buffers(self, spec: Spec) -> dict[str, np.ndarray]:
-        """It has the trial's corrections for skew and no penalty, so trials that agree in those can share epochs."""
+        """Return the weights of the probe that a trial starts from.
+
+        The probe has the trial's corrections for skew but no penalty, so trials that agree in those can share epochs.
+        """
         corrected = spec.with_settings(ERM)
         key = repr((spec.model.probe, corrected.new_objective().in_force()))
         if key not in self._fitted:

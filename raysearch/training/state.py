@@ -1,4 +1,4 @@
-"""Training state: the same for every engine and worker count, and never a pickle."""
+"""The weights and the optimiser's state, in one format for every engine and number of workers. It is never pickled."""
 
 import json
 from dataclasses import asdict, dataclass, field, replace
@@ -22,7 +22,7 @@ class State:
     average: Tensors = field(default_factory=dict)  # of the weights, if the trial keeps one
 
     def as_evaluated(self) -> "State":
-        """With the weights that its checkpoint holds."""
+        """Return this state with the weights that its checkpoint holds: the average, if the trial keeps one."""
         return replace(self, weights=self.average or self.weights)
 
     def moment(self, kind: str, name: str) -> Tensor:
@@ -44,5 +44,6 @@ class State:
         for key, value in tensors.items():
             kind, _, name = key.partition("/")
             groups.setdefault(kind, {})[name] = value
-        weights, average = groups.pop("weights"), groups.pop("average", {})
+        weights = groups.pop("weights")
+        average = groups.pop("average", {})
         return cls(weights, groups, Progress(**upgrade.state_progress(header)), average)

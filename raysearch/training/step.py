@@ -23,10 +23,11 @@ if TYPE_CHECKING:
 
 
 class Diverged(TrainingError):
-    """Raised on every rank at once."""
+    """The loss is no longer finite. It is raised on every rank at once."""
 
 
 def learning_rate(train: Train, step: int, total_steps: int) -> float:
+    """Return the rate for a step, counted from 0: a linear warm-up, and then the decay that `train.schedule` names."""
     if step < train.warmup_steps:
         return train.learning_rate * (step + 1) / train.warmup_steps
     done = (step - train.warmup_steps) / (total_steps - train.warmup_steps)
@@ -40,70 +41,88 @@ def train_step(
     examples: Examples,
     cells: Cells,
     rows: np.ndarray,
-    position: TrainerState,
+    trainer: TrainerState,
     rate: float,
 ) -> float:
-    """Train on the windows `rows`, which all ranks are given whole, and return their mean loss.
+    """Take one optimiser step on the windows `rows`, and return their mean loss.
 
-    A window counts for its share of its recording, in the loss and in the size of its cell.
+    Every rank is given all of the rows, and runs its share of the micro-batches. The objective gives each cell a
+    weight, and the gradient is that of the weighted sum of the windows' losses. A window counts for its share of its
+    recording, both in the loss and in the size of its cell.
     """
+    objective = trainer.objective
     shares = examples.windows.shares
     micro_batches = Layout.of(spec.train.batch_size, spec.resources).cut(rows, examples.lengths)
-    mine = range(engine.rank, len(micro_batches), engine.world_size)
-    labels = len(examples.task.labels)
-    weighed = cells.within_classes(examples.targets, labels) if position.objective.by_class else cells
-    table_shape = (cells.shape[0], labels, -1) if position.objective.by_class else cells.shape
-    counts = weighed.take(rows).sums(shares[rows])
-    swapped = set(
-        rows[np.random.default_rng([spec.train.seed, position.step, 1]).random(len(rows)) < spec.train.gender_swap]
-    )
-    skew = position.objective.settings
-    label_counts = cells.label_counts(examples.targets, labels, shares)
-    offsets, label_weights = skew.logit_offsets(label_counts), skew.label_weights(label_counts)
+    rank_indices = range(engine.rank, len(micro_batches), engine.world_size)  # the micro-batches that this rank runs
 
-    def losses(index: int) -> Tensor:
+    label_count = len(examples.task.labels)
+    table_shape: tuple[int, ...]
+    if objective.by_class:
+        weighted_cells = cells.within_classes(examples.targets, label_count)
+        table_shape = (cells.shape[0], label_count, -1)
+    else:
+        weighted_cells = cells
+        table_shape = cells.shape
+    counts = weighted_cells.take(rows).sums(shares[rows])
+
+    swap_draws = np.random.default_rng([spec.train.seed, trainer.step, 1]).random(len(rows))
+    swapped_rows = set(rows[swap_draws < spec.train.gender_swap])
+
+    # The corrections for skew come from the whole training split, and not from this batch.
+    label_counts = cells.label_counts(examples.targets, label_count, shares)
+    offsets = objective.settings.logit_offsets(label_counts)
+    label_weights = objective.settings.label_weights(label_counts)
+
+    def forward(index: int) -> Tensor:
+        """Return the loss of each window of one micro-batch."""
         # Seeded by the micro-batch, so both passes, and a replay in one process, draw the same dropout masks.
-        torch.manual_seed(int(np.random.SeedSequence([spec.train.seed, position.step, index]).generate_state(1)[0]))
-        part = micro_batches[index]
+        torch.manual_seed(int(np.random.SeedSequence([spec.train.seed, trainer.step, index]).generate_state(1)[0]))
+        micro_batch = micro_batches[index]
         # A rank with no rows must still run the model, or the others would wait for it for ever.
-        run = part if len(part) else rows[:1]
-        cell, target = (cells.language[run], cells.group[run]), examples.targets[run]
-        scores = engine.forward(replace(examples.batch(run, swapped), offsets=torch.from_numpy(offsets[cell])))
-        loss = position.objective.losses(scores, torch.from_numpy(target).to(scores.device, torch.int64))
-        if loss.shape != (len(run),):
-            raise UserError(f"The losses of {position.objective.mode} must be one number for each utterance.")
-        return (loss * torch.from_numpy(label_weights[(*cell, target)] * shares[run]).to(loss))[: len(part)]
+        input_rows = micro_batch if len(micro_batch) else rows[:1]
+        cell = (cells.language[input_rows], cells.group[input_rows])
+        targets = examples.targets[input_rows]
+        batch = replace(examples.batch(input_rows, swapped_rows), offsets=torch.from_numpy(offsets[cell]))
+        scores = engine.forward(batch)
+        losses = objective.losses(scores, torch.from_numpy(targets).to(scores.device, torch.int64))
+        if losses.shape != (len(input_rows),):
+            raise UserError(f"The losses of {objective.mode} must be one number for each utterance.")
+        factors = torch.from_numpy(label_weights[(*cell, targets)] * shares[input_rows]).to(losses)
+        return (losses * factors)[: len(micro_batch)]
 
-    def cell_sums(index: int, loss: Tensor) -> np.ndarray:
-        return weighed.take(micro_batches[index]).sums(loss.detach().cpu().numpy())
+    def sum_by_cell(index: int, losses: Tensor) -> np.ndarray:
+        return weighted_cells.take(micro_batches[index]).sums(losses.detach().cpu().numpy())
 
-    def agreed(sums: np.ndarray) -> np.ndarray:
+    def sum_over_ranks(sums: np.ndarray) -> np.ndarray:
+        """All ranks check the same total, so they agree on whether the loss is finite."""
         sums = engine.total(sums)
         if not np.isfinite(sums).all():
-            raise Diverged(f"The loss is not finite at step {position.step + 1}. Lower the learning rate or lambda.")
+            raise Diverged(f"The loss is not finite at step {trainer.step + 1}. Lower the learning rate or lambda.")
         return sums
 
     # The weights depend on the cells' losses over the whole batch. With one micro-batch per rank its forward
     # pass gives them; with more, they cost a first pass without gradients.
-    sums, only = np.zeros(weighed.shape), None
-    if position.objective.needs_losses:
-        if len(mine) == 1:
-            only = losses(mine[0])
-            sums = agreed(cell_sums(mine[0], only))
+    loss_sums = np.zeros(weighted_cells.shape)
+    reusable_losses = None
+    if objective.needs_losses:
+        if len(rank_indices) == 1:
+            reusable_losses = forward(rank_indices[0])
+            loss_sums = sum_over_ranks(sum_by_cell(rank_indices[0], reusable_losses))
         else:
             with torch.no_grad():
-                sums = agreed(np.sum([cell_sums(index, losses(index)) for index in mine], axis=0))
-    weights = position.objective.weights(sums.reshape(table_shape), counts.reshape(table_shape)).ravel()
-    if weights.size != counts.size or not np.isfinite(weights[counts.ravel() > 0]).all():
-        raise UserError(f"The weights of {position.objective.mode} must be one finite number for each cell.")
+                first_pass = [sum_by_cell(index, forward(index)) for index in rank_indices]
+                loss_sums = sum_over_ranks(np.sum(first_pass, axis=0))
+    cell_weights = objective.weights(loss_sums.reshape(table_shape), counts.reshape(table_shape)).ravel()
+    if cell_weights.size != counts.size or not np.isfinite(cell_weights[counts.ravel() > 0]).all():
+        raise UserError(f"The weights of {objective.mode} must be one finite number for each cell.")
 
-    seen = np.zeros(weighed.shape)
-    for index in mine:
-        loss = losses(index) if only is None else only
-        weight = torch.from_numpy(weights[weighed.take(micro_batches[index]).index]).to(loss)
-        engine.backward((weight * loss).sum())
-        seen += cell_sums(index, loss)
-    mean_loss = float(agreed(seen).sum() / counts.sum())
+    rank_loss_sums = np.zeros(weighted_cells.shape)
+    for index in rank_indices:
+        losses = forward(index) if reusable_losses is None else reusable_losses
+        weights = torch.from_numpy(cell_weights[weighted_cells.take(micro_batches[index]).index]).to(losses)
+        engine.backward((weights * losses).sum())
+        rank_loss_sums += sum_by_cell(index, losses)
+    mean_loss = float(sum_over_ranks(rank_loss_sums).sum() / counts.sum())
     engine.step(spec.train, rate)
-    position.step += 1
+    trainer.step += 1
     return mean_loss
