@@ -1,4 +1,4 @@
-"""Trained weights as a standard PEFT folder, and back."""
+"""An adapter: the trained weights as a standard PEFT folder. It is written, read and merged into its model here."""
 
 import json
 from collections.abc import Mapping
@@ -12,22 +12,34 @@ from transformers.pytorch_utils import Conv1D
 
 from raysearch.model.backbone import Backbone, Task
 
-_CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_SPEECH = "speech.safetensors"  # outside the adapted module: a projector, an encoder or a head
+_CONFIG = "adapter_config.json"
+_WEIGHTS = "adapter_model.safetensors"
+_SPEECH = "speech.safetensors"  # the weights outside the adapted module: a projector, an encoder or a head
 _PEFT_PREFIX = "base_model.model."
-# vLLM matches none of a speech-LLM adapter's keys, and would serve the base model in silence. But it refuses an adapter
-# that has `modules_to_save`, and prints them. PEFT passes over a name there that no module has.
+# vLLM matches none of a speech-LLM adapter's keys, and would silently serve the base model. But it refuses an adapter
+# that has `modules_to_save`, and prints them, so this name tells the user what to do. PEFT ignores a name there that no
+# module has.
 _NOT_FOR_VLLM = "for_vllm_export_with_merge"
 
 
-def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str, bytes]:
-    """`weights` are the trainable ones and the projector's statistics; no frozen weight is saved."""
-    from peft import LoraConfig  # a linear head loads without PEFT
+def _adapted_prefix(backbone: Backbone) -> str:
+    """Return how the names of the weights in the adapted module begin. It is empty if that is the whole model."""
+    return f"{backbone.adapted_module}." if backbone.adapted_module else ""
 
-    inside = f"{backbone.adapted_module}." if backbone.adapted_module else ""
-    whole = [] if inside else [backbone.projector_module if backbone.trains_projector else _NOT_FOR_VLLM]
-    adapted = {name.removeprefix(inside): weight for name, weight in weights.items() if name.startswith(inside)}
-    speech = {name: weight for name, weight in weights.items() if not name.startswith(inside)}
+
+def _modules_to_save(backbone: Backbone) -> list[str] | None:
+    if backbone.adapted_module:
+        return None
+    return [backbone.projector_module if backbone.trains_projector else _NOT_FOR_VLLM]
+
+
+def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str, bytes]:
+    """Return an adapter's files by name. `weights` are the trainable weights and the statistics, and no frozen ones."""
+    from peft import LoraConfig  # imported here, so that a probe loads without PEFT
+
+    prefix = _adapted_prefix(backbone)
+    adapted = {name.removeprefix(prefix): weight for name, weight in weights.items() if name.startswith(prefix)}
+    speech = {name: weight for name, weight in weights.items() if not name.startswith(prefix)}
     lora = backbone.settings.lora
     config = LoraConfig(
         base_model_name_or_path=backbone.lm_source.repository,
@@ -35,7 +47,7 @@ def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str
         r=lora.r,
         lora_alpha=lora.alpha,
         lora_dropout=lora.dropout,
-        modules_to_save=whole or None,
+        modules_to_save=_modules_to_save(backbone),
         inference_mode=True,
     ).to_dict()
     config["target_modules"] = sorted(name.partition(".lora_A")[0] for name in adapted if ".lora_A" in name)
@@ -44,34 +56,42 @@ def adapter_files(backbone: Backbone, weights: Mapping[str, Tensor]) -> dict[str
         _CONFIG: json.dumps(config, indent=1, sort_keys=True).encode(),
         _WEIGHTS: safetensors.torch.save(tensors, {"format": "pt"}),
     }
-    return files | ({_SPEECH: safetensors.torch.save(speech, {"format": "pt"})} if speech else {})
+    if speech:
+        files[_SPEECH] = safetensors.torch.save(speech, {"format": "pt"})
+    return files
 
 
 def adapter_weights(backbone: Backbone, files: Mapping[str, bytes]) -> dict[str, Tensor]:
-    inside = f"{backbone.adapted_module}." if backbone.adapted_module else ""
+    """Return the weights in an adapter's files, named as the network names them. This undoes `adapter_files`."""
+    prefix = _adapted_prefix(backbone)
     weights = safetensors.torch.load(files[_SPEECH]) if _SPEECH in files else {}
-    for name, weight in (safetensors.torch.load(files[_WEIGHTS]) if _WEIGHTS in files else {}).items():
-        name = name.removeprefix(_PEFT_PREFIX)
-        weights[inside + (name.replace(".weight", ".default.weight") if ".lora_" in name else name)] = weight
+    adapted = safetensors.torch.load(files[_WEIGHTS]) if _WEIGHTS in files else {}
+    for stored_name, weight in adapted.items():
+        name = stored_name.removeprefix(_PEFT_PREFIX)
+        if ".lora_" in name:
+            name = name.replace(".weight", ".default.weight")
+        weights[prefix + name] = weight
     return weights
-
-
-# JOINED: A backbone with its adapter folded in, saved as one model.
 
 
 @torch.no_grad()
 def save_merged(backbone: Backbone, adapter: Mapping[str, bytes], task: Task, folder: Path) -> None:
-    parts, weights, lora = backbone.load_whole(), adapter_weights(backbone, adapter), backbone.settings.lora
-    if backbone.settings.load_in_4bit:  # the adapter was trained on the rounded weights, so it is added to those
-        rounded: Any = parts.root.get_submodule(backbone.adapted_module)
-        rounded.dequantize(backbone.dtype)
-    targets = parts.root.cpu().state_dict()
+    """Merge an adapter into its base model, and save the result as one model."""
+    parts = backbone.load_whole()
+    weights = adapter_weights(backbone, adapter)
+    lora = backbone.settings.lora
+    if backbone.settings.load_in_4bit:  # the adapter was trained on the quantised weights, so it is added to those
+        quantised: Any = parts.root.get_submodule(backbone.adapted_module)
+        quantised.dequantize(backbone.dtype)
+    model_weights = parts.root.cpu().state_dict()
     for name, value in weights.items():
         if ".lora_A" in name:
             layer = name.partition(".lora_A")[0]
             change = lora.alpha / lora.r * weights[name.replace("lora_A", "lora_B")] @ value
-            change = change.T if isinstance(parts.root.get_submodule(layer), Conv1D) else change
-            targets[f"{layer}.weight"].copy_(targets[f"{layer}.weight"].float() + change)
+            if isinstance(parts.root.get_submodule(layer), Conv1D):  # it stores its weight transposed
+                change = change.T
+            base_weight = model_weights[f"{layer}.weight"]
+            base_weight.copy_(base_weight.float() + change)
         elif ".lora_B" not in name:
-            targets[name].copy_(value)
+            model_weights[name].copy_(value)
     backbone.save_whole(parts, task, folder)

@@ -34,7 +34,7 @@ WAVEFORM_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", 
 
 
 def _layers(settings: Model, depth: int) -> list[int]:
-    """Layer 0 is what the first layer is given."""
+    """Return the layers that `model.encoder_layers` names, by default the last. Layer 0 is the first layer's input."""
     chosen = settings.encoder_layers or depth
     layers = list(range(depth + 1)) if chosen == "all" else [int(number) for number in str(chosen).split(",")]
     if layers[-1] > depth:
@@ -43,20 +43,28 @@ def _layers(settings: Model, depth: int) -> list[int]:
 
 
 class OnAnyEncoder(Backbone):
+    """A backbone with a new projector on a pretrained speech encoder.
+
+    A clip's features are its mean over each of `time_bins` equal parts, and then its mean over the whole clip.
+    """
+
     encoder_module: ClassVar[str] = "encoder"
     projector_module: ClassVar[str] = "projector"
     hears_as_published = False
-    fixed_frames: int | None = None  # of every clip, if its padding is heard too
+    fixed_frames: int | None = None  # the frames of every clip, if the encoder attends to its padding too
 
-    def __init__(self, settings: Model, lm_name: str, stretches: int) -> None:
+    def __init__(self, settings: Model, lm_name: str, time_bins: int) -> None:
         super().__init__(settings, settings.encoder, lm_name)
-        config = self.encoder_config = load_config(self.encoder_source, "model.encoder", "whisper", *WAVEFORM_TYPES)
-        self.layers, self.stretches = _layers(settings, config.num_hidden_layers), stretches
-        self.is_whisper = self.encodes_in_batches = config.model_type == "whisper"
+        config = load_config(self.encoder_source, "model.encoder", "whisper", *WAVEFORM_TYPES)
+        self.encoder_config = config
+        self.layers = _layers(settings, config.num_hidden_layers)
+        self.time_bins = time_bins
+        self.is_whisper = config.model_type == "whisper"
+        self.encodes_in_batches = self.is_whisper
         self.keeps_spread = settings.linear_head is not None and not user_code.is_import_path(settings.backbone)
         config.num_hidden_layers = self.layers[-1]  # later ones are never loaded
         if not self.is_whisper:
-            # Their masks and dropout are for training all weights, and some come from NumPy's global generator.
+            # These encoders' masks and dropout are for full training, and some draw from NumPy's global generator.
             config.update({name: 0.0 for name in vars(config) if name.endswith(("dropout", "layerdrop", "_prob"))})
             # WavLM hands its attention's weights to torch directly, past any adapter.
             attention = "" if config.model_type == "wavlm" else "(q|k|v|out)_proj|"
@@ -79,9 +87,12 @@ class OnAnyEncoder(Backbone):
         return load_part(transformers.AutoFeatureExtractor, self.encoder_source)
 
     def encoder_identity(self) -> dict[str, Any]:
-        layers = {"layers": self.layers} if self.settings.encoder_layers else {}
-        spread = {"spread": True} if self.keeps_spread else {}
-        return super().encoder_identity() | {"audio_tokens": self.stretches} | layers | spread
+        identity = super().encoder_identity() | {"audio_tokens": self.time_bins}
+        if self.settings.encoder_layers:
+            identity["layers"] = self.layers
+        if self.keeps_spread:
+            identity["spread"] = True
+        return identity
 
     def load_encoder(self) -> nn.Module:
         config = self.encoder_config
@@ -93,6 +104,7 @@ class OnAnyEncoder(Backbone):
         return model
 
     def speech_modules(self, width: int, with_encoder: bool, weights: bool) -> dict[str, nn.Module]:
+        """Return, by name, a projector to that `width`, the probe if training starts from one, and the encoder."""
         modules: dict[str, nn.Module] = {
             "projector": Projector(self.encoder_config.hidden_size, width, len(self.layers))
         }
@@ -106,12 +118,14 @@ class OnAnyEncoder(Backbone):
         if self.is_whisper:
             states = whisper_layers(encoder, *self.mels(encoder, clips), self.layers)
         else:
-            inputs = (self.feature_extractor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt") for clip in clips)
-            states = [waveform_layers(encoder, own["input_values"][0], self.layers) for own in inputs]
-        return [pooled(own, self.stretches, self.keeps_spread) for own in states]
+            states = []
+            for clip in clips:
+                inputs = self.feature_extractor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+                states.append(waveform_layers(encoder, inputs["input_values"][0], self.layers))
+        return [pooled(clip_states, self.time_bins, self.keeps_spread) for clip_states in states]
 
     def audio_tokens(self, samples: int) -> int:
-        return self.stretches + 1
+        return self.time_bins + 1
 
     def feature_statistics(self, features: Tensor) -> dict[str, Tensor]:
         deviation = features.std(dim=0).float() + 1e-5

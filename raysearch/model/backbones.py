@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from raysearch.config.sections import Model
 
 
-_KINDS = {
+_BUILT_IN = {
     "composed": Composed,
     "classifier": Classifier,
     "qwen2-audio": Qwen2Audio,
@@ -29,23 +29,23 @@ _KINDS = {
 
 
 def backbone_for(settings: Model, labels: Sequence[str] = ("a", "b")) -> Backbone:
-    """The labels count only where they give the head its size."""
+    """Return the backbone of a spec's `model` section. `labels` matter only where they give a head its size."""
     backbone = _probe(settings) if settings.backbone == "probe" else _named(settings)
     backbone.labels = labels
     return backbone
 
 
 def _probe(settings: Model) -> Backbone:
-    borrowed = settings.model_copy(update={"backbone": settings.probe.encoder_of, "linear_head": "reference"})
-    return Probe(settings, _named(borrowed))
+    encoder_settings = settings.model_copy(update={"backbone": settings.probe.encoder_of, "linear_head": "reference"})
+    return Probe(settings, _named(encoder_settings))
 
 
 def _named(settings: Model) -> Backbone:
-    kind: Any = _KINDS.get(settings.backbone) or user_code.imported(settings.backbone)
-    if not (isinstance(kind, type) and issubclass(kind, Backbone)):
+    backbone_class: Any = _BUILT_IN.get(settings.backbone) or user_code.imported(settings.backbone)
+    if not (isinstance(backbone_class, type) and issubclass(backbone_class, Backbone)):
         raise UserError(
             f"model.backbone is {settings.backbone}, which is no subclass of raysearch.model.backbone.Backbone."
         )
-    if inspect.isabstract(kind):
-        raise UserError(f"{settings.backbone} does not define {', '.join(sorted(kind.__abstractmethods__))}.")
-    return cast(Any, kind)(settings)
+    if inspect.isabstract(backbone_class):
+        raise UserError(f"{settings.backbone} does not define {', '.join(sorted(backbone_class.__abstractmethods__))}.")
+    return cast(Any, backbone_class)(settings)

@@ -16,9 +16,12 @@ _BY_CLIP = "raysearch_by_clip"
 
 
 class _Linear(nn.Module):
+    """A linear layer that multiplies blocks of exactly `rows` rows. The last block is padded."""
+
     def __init__(self, weight: Tensor, bias: Tensor | None, rows: int) -> None:
         super().__init__()
-        self._rows, self._linear = rows, frozen_product(weight.detach(), None if bias is None else bias.detach(), rows)
+        self._rows = rows
+        self._linear = frozen_product(weight.detach(), None if bias is None else bias.detach(), rows)
         self.activation: nn.Module = nn.Identity()
 
     def _product(self, block: Tensor) -> Tensor:
@@ -33,11 +36,13 @@ class _Linear(nn.Module):
 class _Convolution(nn.Module):
     def __init__(self, layer: nn.Conv1d, rows: int) -> None:
         super().__init__()
-        self.weight, self._stride, self._padding = layer.weight, layer.stride[0], int(layer.padding[0])
+        self.weight = layer.weight
+        self._stride = layer.stride[0]
+        self._padding = int(layer.padding[0])
         self._linear = _Linear(layer.weight.transpose(1, 2).flatten(1), layer.bias, rows)
 
     def forward(self, states: Tensor) -> Tensor:
-        """[clips, channels, frames], as a linear map of each frame's window."""
+        """Convolve [clips, channels, frames], by a linear map of the frames under the kernel."""
         frames = nn.functional.pad(states.transpose(1, 2), (0, 0, self._padding, self._padding))
         windows = frames.unfold(1, self.weight.shape[-1], self._stride).transpose(2, 3).flatten(2)
         return self._linear(windows.contiguous()).transpose(1, 2)
@@ -46,7 +51,7 @@ class _Convolution(nn.Module):
 def _attention_by_clip(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
-    """[clips, heads, positions, width] each. The mask is 0 where a clip has audio."""
+    """Attend within each clip. The inputs are [clips, heads, positions, width], and the mask is 0 at real audio."""
     clips, heads, positions, width = query.shape
     lengths = [positions] * clips if attention_mask is None else (attention_mask[:, 0, 0] == 0).sum(dim=1).tolist()
     output = query.new_zeros(clips, positions, heads, width)
@@ -65,7 +70,7 @@ def is_whisper_style(encoder: nn.Module) -> bool:
 
 
 def make_batch_invariant(encoder: Any, rows: int) -> None:
-    """`rows` is the fixed number of positions that one product takes. The encoder can no longer be trained."""
+    """Change the encoder in place, so that each product takes `rows` positions. It can then no longer be trained."""
     encoder.set_attn_implementation(_BY_CLIP)
     for module in list(encoder.modules()):
         for name, layer in list(module.named_children()):
@@ -74,5 +79,7 @@ def make_batch_invariant(encoder: Any, rows: int) -> None:
             elif isinstance(layer, nn.Conv1d):
                 setattr(module, name, _Convolution(layer, rows))
     # oneDNN keeps a kernel for each shape that GELU meets. These split the freed heap, so the process would grow.
+    # Inside the linear layer, GELU only ever meets one shape.
     for block in encoder.layers:
-        block.fc1.activation, block.activation_fn = block.activation_fn, nn.Identity()
+        block.fc1.activation = block.activation_fn
+        block.activation_fn = nn.Identity()

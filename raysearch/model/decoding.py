@@ -1,4 +1,8 @@
-"""A decoder's state at the end of each prompt, without the arithmetic that does not reach it."""
+"""Computes a decoder's hidden state at the end of each prompt, and skips the arithmetic that does not affect it.
+
+The prompts are packed into one row with no padding, the prefix that they share is computed once, and the last layer
+runs only at the answer positions.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -12,7 +16,8 @@ from torch import Tensor, nn
 
 from raysearch.model.transformers_private import attention_of, call_as, set_attention
 
-_PACKED, _UNPACKED = "raysearch_packed", "raysearch_unpacked"
+_PACKED = "raysearch_packed"
+_UNPACKED = "raysearch_unpacked"
 _WIDTH_STEP = 32  # cuDNN compiles its attention again for every new shape
 # Families in which only attention mixes positions, and does so by plain causal softmax.
 _PLAIN_FAMILIES = ("llama", "mistral", "qwen2", "qwen2_5_omni_text", "qwen3")
@@ -20,18 +25,19 @@ _PLAIN_FAMILIES = ("llama", "mistral", "qwen2", "qwen2_5_omni_text", "qwen3")
 
 @dataclass(frozen=True)
 class _Packing:
-    """Prompts end to end in one row: their shared beginning, then the rest of each."""
+    """Prompts laid end to end in one row: first the prefix that they share, and then the rest of each."""
 
-    shared: int
-    runs: list[tuple[int, int]]  # how many prompts in a row have how many tokens of their own
+    shared: int  # the length of the prefix
+    runs: list[tuple[int, int]]  # (count, length) of consecutive prompts whose rests have the same length
 
 
 def _packed_attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, *, packing: _Packing, **options: Any
 ) -> tuple[Tensor, None]:
-    """[1, heads, tokens, width] each. A prompt attends to the shared beginning and to itself."""
+    """Let each prompt attend to the shared prefix and to itself. The inputs are [1, heads, tokens, width]."""
     sizes = [packing.shared, *(count * length for count, length in packing.runs)]
-    beginning, *rests = zip(*(part[0].transpose(0, 1).split(sizes) for part in (query, key, value)), strict=True)
+    pieces = [part[0].transpose(0, 1).split(sizes) for part in (query, key, value)]
+    prefix, *rests = zip(*pieces, strict=True)  # each is a (query, key, value) of [tokens, heads, width]
 
     def attend(parts: Sequence[Tensor]) -> Tensor:  # [prompts, tokens, heads, width]
         queries, keys, values = (part.transpose(1, 2) for part in parts)
@@ -40,36 +46,46 @@ def _packed_attention(
             queries, keys, values, is_causal=True, scale=options["scaling"], enable_gqa=grouped
         ).transpose(1, 2)
 
-    outputs = [attend([part[None] for part in beginning])[0]] if packing.shared else []
-    for run, rest in zip(packing.runs, rests, strict=True):
-        parts = [part.unflatten(0, run) for part in rest]
+    outputs = []
+    if packing.shared:
+        outputs.append(attend([part[None] for part in prefix])[0])
+    for (count, length), rest in zip(packing.runs, rests, strict=True):
+        parts = [part.unflatten(0, (count, length)) for part in rest]
         if packing.shared:
-            parts = [torch.cat([a.expand(run[0], -1, -1, -1), b], dim=1) for a, b in zip(beginning, parts, strict=True)]
+            parts = [
+                torch.cat([prefix_part.expand(count, -1, -1, -1), rest_part], dim=1)
+                for prefix_part, rest_part in zip(prefix, parts, strict=True)
+            ]
         outputs.append(attend(parts)[:, packing.shared :].flatten(0, 1))
     return torch.cat(outputs)[None], None
 
 
 @dataclass(frozen=True)
 class _Unpacking:
-    """How the packed row becomes whole prompts side by side, padded on the right, and how it is found again."""
+    """The indices that turn the packed row into whole prompts, padded on the right, and those that turn them back."""
 
-    places: Tensor  # [prompts, width]: in the packed row
-    back: Tensor  # [tokens]: in the flattened prompts
+    places: Tensor  # [prompts, width]: the index of each token in the packed row
+    back: Tensor  # [tokens]: the index of each packed token in the flattened prompts
 
     @classmethod
     def of(cls, lengths: np.ndarray, shared: int, device: torch.device) -> "_Unpacking":
         width = -(-(shared + lengths.max()) // _WIDTH_STEP) * _WIDTH_STEP
-        position, starts = np.arange(width), lengths.cumsum() - lengths
-        own = (position >= shared) & (position < shared + lengths[:, None])
-        places = np.where(own, starts[:, None] + position, np.where(position < shared, position, 0))
-        back = np.concatenate([np.arange(shared), np.flatnonzero(own)])
+        position = np.arange(width)
+        starts = lengths.cumsum() - lengths
+        is_in_rest = (position >= shared) & (position < shared + lengths[:, None])
+        prefix_or_padding = np.where(position < shared, position, 0)
+        places = np.where(is_in_rest, starts[:, None] + position, prefix_or_padding)
+        back = np.concatenate([np.arange(shared), np.flatnonzero(is_in_rest)])
         return cls(torch.from_numpy(places).to(device), torch.from_numpy(back).to(device))
 
 
 def _unpacked_attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, *, packing: _Unpacking, **options: Any
 ) -> tuple[Tensor, None]:
-    """The same in one call. A GPU would wait on Python for a call per length, and padding costs it little."""
+    """Compute the same as `_packed_attention` in one call.
+
+    A GPU would wait on Python if there were a call for each length, and padding costs it little.
+    """
     queries, keys, values = (part[0].transpose(0, 1)[packing.places].transpose(1, 2) for part in (query, key, value))
     states = nn.functional.scaled_dot_product_attention(
         queries, keys, values, is_causal=True, scale=options["scaling"], enable_gqa=keys.shape[1] != queries.shape[1]
@@ -82,16 +98,19 @@ transformers.AttentionInterface.register(_UNPACKED, _unpacked_attention)
 
 
 class AnswerDecoder:
+    """Runs a transformers decoder for its states at the answer positions. Prompts are packed if its family allows."""
+
     def __init__(self, decoder: Any) -> None:
         config = decoder.config
-        self._decoder, self._own_attention = decoder, attention_of(config)
+        self._decoder = decoder
+        self._original_attention = attention_of(config)
         self.packs = (
             config.model_type in _PLAIN_FAMILIES
             and not getattr(config, "sliding_window", None)
             and not config.attention_dropout
         )
-        self.one_call: bool | None = None  # a layer; by default, anywhere but on a CPU
-        self._answers: Tensor | None = None  # their places in the packed row
+        self.one_call: bool | None = None  # whether attention is one call a layer; None means so except on a CPU
+        self._answers: Tensor | None = None  # the answer positions in the packed row
         self._tokens = 0
         if self.packs:
             last = decoder.layers[-1]
@@ -101,9 +120,13 @@ class AnswerDecoder:
             last.self_attn.o_proj.register_forward_pre_hook(self._narrow)
 
     def _last_layer(self, hidden_states: Tensor, **options: Any) -> Tensor:
-        """At the answers alone. Nothing reads its other outputs, and with few layers they are half the arithmetic."""
+        """Run the last layer at the answer positions alone.
+
+        Nothing reads its other outputs, and in a model with few layers they are half of the arithmetic.
+        """
         layer = self._decoder.layers[-1]
-        if (answers := self._answers) is None:
+        answers = self._answers
+        if answers is None:
             return type(layer).forward(layer, hidden_states, **options)
 
         def narrowed(states: Tensor) -> Tensor:
@@ -114,20 +137,26 @@ class AnswerDecoder:
         return call_as(layer, narrowed, hidden_states)
 
     def _narrow(self, block: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor] | None:
+        """Keep only the answer positions of a projection's input."""
         return None if self._answers is None else (inputs[0].index_select(1, self._answers),)
 
     def _widen(self, block: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        """Put the answers' queries back into a row of full length, as attention expects them."""
         if self._answers is None:
             return output
         return output.new_zeros(1, self._tokens, output.shape[-1]).index_copy(1, self._answers, output)
 
     def release(self) -> None:
-        """Until the next `answer_states`, the decoder is as transformers made it."""
+        """Make the decoder behave as transformers built it, until the next call of `answer_states`."""
         self._answers = None
-        set_attention(self._decoder.config, self._own_attention)
+        set_attention(self._decoder.config, self._original_attention)
 
     def answer_states(self, embedded: Tensor, lengths: np.ndarray, shared: int) -> Tensor:
-        """[prompts, width], from [tokens, width]: `shared` tokens that begin every prompt, then each one's own."""
+        """Return the hidden state [prompts, width] at the last token of each prompt.
+
+        `embedded` is [tokens, width]. It holds the `shared` tokens that begin every prompt, and then the rest of each
+        prompt. `lengths` are the lengths of those rests.
+        """
         device = embedded.device
         if not self.packs:
             # Padding goes on the right, where causal attention never looks, so no mask is needed.
@@ -137,7 +166,8 @@ class AnswerDecoder:
         positions = np.concatenate([np.arange(shared), *(shared + np.arange(length) for length in lengths)])
         runs = [(len(list(equal)), length) for length, equal in itertools.groupby(lengths.tolist())]
         # These stay in place for the backward pass, in which gradient checkpointing runs the layers again.
-        self._answers, self._tokens = torch.from_numpy(shared + lengths.cumsum() - 1).to(device), len(embedded)
+        self._answers = torch.from_numpy(shared + lengths.cumsum() - 1).to(device)
+        self._tokens = len(embedded)
         one_call = device.type != "cpu" if self.one_call is None else self.one_call
         set_attention(self._decoder.config, _UNPACKED if one_call else _PACKED)
         return self._decoder(

@@ -19,7 +19,8 @@ from raysearch.model.encoding import FrozenEncoder, from_cache
 from raysearch.model.prompts import prompt_for
 from raysearch.progress import OnProgress, ignore
 
-HELD_BYTES = 32 * 2**20  # where features are this small, opening their files would be a tenth of a step
+# How many bytes of features stay in memory. For small features, opening their files would take a tenth of a step.
+HELD_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -28,15 +29,15 @@ class Batch:
     features: list[Tensor]  # [tokens, width] each; empty if the model runs its own encoder
     clips: list[np.ndarray]  # samples; empty if there are features
     answer_ids: list[int]
-    whole_vocabulary: bool  # what the answer's probability is normalised over
+    whole_vocabulary: bool  # whether probabilities are normalised over all tokens, and not only the labels'
     offsets: Tensor | None = None  # [utterances, labels], added to the labels' logits
 
 
 class FreshFeatures:
-    """In place of the cache, for clips that are heard once. Nothing is written."""
+    """Features in memory, used instead of the cache for clips that are scored once. Nothing is written to disk."""
 
     def __init__(self, encoder: FrozenEncoder, clips: Mapping[str, np.ndarray]) -> None:
-        """`clips` are the samples of each digest."""
+        """`clips` maps each clip's digest to its samples."""
         names = sorted(clips, key=lambda name: len(clips[name]))
         self._features = dict(zip(names, encoder(clips[name] for name in names), strict=True))
 
@@ -53,13 +54,14 @@ def filled_cache(
     device: torch.device,
     on_progress: OnProgress = ignore,
 ) -> FeatureCache:
+    """Return the backbone's feature cache, after encoding those windows of the utterances that it lacks."""
     cache = FeatureCache(backbone.encoder_identity())
     cache.fill(Windows.of(utterances).clips, lambda: FrozenEncoder(backbone, device), on_progress)
     return cache
 
 
 class Examples:
-    """A row for each window of the utterances. Features stay on disk, but for a fixed amount."""
+    """A model's input, with one row for each window of the utterances. Features beyond `HELD_BYTES` stay on disk."""
 
     def __init__(
         self,
@@ -70,17 +72,26 @@ class Examples:
         swap: Callable[[Utterance], str] | None = None,
         samples_of: Callable[[Utterance], np.ndarray] = read_clip,
     ) -> None:
-        self.utterances, self.task, self._cache, self._samples_of = utterances, task, cache, samples_of
+        """With no `cache`, batches hold samples, which `samples_of` reads. `swap` swaps a transcript's genders."""
+        self.utterances = utterances
+        self.task = task
+        self._cache = cache
+        self._samples_of = samples_of
         self.windows = Windows.of(utterances)
         clips = self.windows.clips
         self._held: dict[str, Tensor] = {}
-        self._room = HELD_BYTES
+        self._capacity = HELD_BYTES
         self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary" or not backbone.writes
         prompt = functools.cache(functools.partial(prompt_for, backbone, task))
         multimodal = backbone.settings.modality == "multimodal"
-        self._prompts = prompts = [prompt(clip.transcript if multimodal else "") for clip in clips]
-        # It holds no `self`, or the clips would stay in memory until the next collection of cycles.
-        self._swapped = lambda row: prompt(swap(clips[row])) if swap and multimodal else prompts[row]
+        prompts = [prompt(clip.transcript if multimodal else "") for clip in clips]
+
+        # This must not refer to `self`, or the clips would stay in memory until the next collection of cycles.
+        def swapped_prompt(row: int) -> Prompt:
+            return prompt(swap(clips[row])) if swap and multimodal else prompts[row]
+
+        self._prompts = prompts
+        self._swapped = swapped_prompt
         self.targets = code([clip.label for clip in clips], task.labels)
         self.lengths = np.array(
             [
@@ -96,12 +107,13 @@ class Examples:
         features = self._held.get(utterance.digest)
         if features is None:
             features = from_cache(cache.get(utterance))
-            if features.nbytes <= self._room:
-                self._held[utterance.digest], self._room = features, self._room - features.nbytes
+            if features.nbytes <= self._capacity:
+                self._held[utterance.digest] = features
+                self._capacity -= features.nbytes
         return features
 
     def batch(self, rows: Sequence[int] | np.ndarray, swapped: Container[int] = ()) -> Batch:
-        """Rows in `swapped` get their transcript with its genders swapped."""
+        """Return those rows as a batch. The rows in `swapped` get their transcript with its genders swapped."""
         chosen = [self.windows.clips[row] for row in rows]
         return Batch(
             prompts=[self._swapped(row) if row in swapped else self._prompts[row] for row in rows],

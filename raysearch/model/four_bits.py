@@ -13,21 +13,26 @@ FOUR_BIT_BYTES = (4 + 8 / 64 + 32 / 64 / 256) / 8  # a weight, its block's scale
 
 
 def import_bitsandbytes() -> None:
-    """Before PEFT does. On some CPUs its import would ask the hub for a compiled kernel, which training cannot use."""
+    """Import bitsandbytes, with the `kernels` package hidden from it. Call this before PEFT imports it.
+
+    On some CPUs its import would otherwise ask the hub for a compiled kernel, which training cannot use.
+    """
     if "bitsandbytes" in sys.modules or importlib.util.find_spec("bitsandbytes") is None:
         return
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
     modules: dict[str, Any] = sys.modules
-    kernels, modules["kernels"] = modules.get("kernels"), None
+    kernels = modules.get("kernels")
+    modules["kernels"] = None
     try:
         importlib.import_module("bitsandbytes")
     finally:
         del modules["kernels"]
-        modules.update({"kernels": kernels} if kernels else {})
+        if kernels:
+            modules["kernels"] = kernels
 
 
 def in_four_bits(wanted: bool, dtype: torch.dtype, *kept: str) -> dict[str, Any]:
-    """Options of `load_weights`: QLoRA's NF4, for all linear layers but those inside the modules that are `kept`."""
+    """Return the options of `load_weights` for QLoRA's NF4. The modules that are `kept` are not quantised."""
     if not wanted:
         return {}
     import_bitsandbytes()

@@ -10,7 +10,7 @@ from raysearch.errors import ModelUnavailable, UserError
 from raysearch.model.sources.hub import Source
 from raysearch.model.sources.weight_files import is_safetensors
 
-transformers.logging.set_verbosity_error()  # loading a part of a checkpoint is meant, and would list the rest
+transformers.logging.set_verbosity_error()  # we load parts of checkpoints on purpose, and it would list the rest
 transformers.logging.disable_progress_bar()
 
 
@@ -34,12 +34,12 @@ def _loaded(kind: Any, folder: Path, **options: Any) -> Any:
         return _from_pretrained(kind, str(folder), **options)
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
-        fault = ModelUnavailable if isinstance(error, OSError) else UserError
-        raise fault(f"{folder} cannot be loaded as {kind.__name__}: {cause}") from None
+        error_class = ModelUnavailable if isinstance(error, OSError) else UserError
+        raise error_class(f"{folder} cannot be loaded as {kind.__name__}: {cause}") from None
 
 
 def load_part(kind: Any, source: Source, **options: Any) -> Any:
-    """A tokenizer, a feature extractor or a processor. transformers fetches whatever files it has."""
+    """Load a tokenizer, a feature extractor or a processor. transformers fetches the files that it needs."""
     folder = source.completed(kind.__name__, functools.partial(_from_pretrained, kind))
     try:
         return _loaded(kind, folder, **options)
@@ -48,10 +48,10 @@ def load_part(kind: Any, source: Source, **options: Any) -> Any:
 
 
 def load_weights(kind: Any, source: Source, **options: Any) -> Any:
-    """transformers fills in missing weights at random and only warns; here that is an error."""
+    """Load a model. A missing weight is an error here, where transformers would fill it at random and only warn."""
     options["use_safetensors"] = any(map(is_safetensors, source.weights()))
-    model, found = _loaded(kind, source.folder, output_loading_info=True, **options)
-    if missing := sorted(found["missing_keys"]):
+    model, loading_info = _loaded(kind, source.folder, output_loading_info=True, **options)
+    if missing := sorted(loading_info["missing_keys"]):
         raise UserError(f"{source.name} lacks {len(missing)} weights of {kind.__name__}, such as {missing[0]}.")
     for layer in model.modules():
         if hasattr(layer, "support_avx512bf16_for_cpu"):
@@ -61,6 +61,7 @@ def load_weights(kind: Any, source: Source, **options: Any) -> Any:
 
 
 def load_config(source: Source, key: str, *model_types: str) -> Any:
+    """Load a model's configuration, and require one of `model_types` if any are given. `key` is named in the error."""
     config = _loaded(transformers.AutoConfig, source.folder)
     if model_types and config.model_type not in model_types:
         wanted = " or ".join(model_types)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def _before_its_projector(tower: Any) -> Any:
-    """The same layers, whose output is cached at a third of the projected width."""
+    """Return the audio tower without its projection, so that features are cached at a third of the width."""
     return without_child(tower, "proj")
 
 
@@ -42,8 +42,10 @@ class Omni(Qwen2Audio):
     @functools.cached_property
     def processor(self) -> Any:
         """The tokenizer, with the processor's template. The processor itself would need torchvision."""
-        tokenizer, read = load_part(transformers.AutoTokenizer, self.lm_source), transformers.ProcessorMixin
-        published = read.get_processor_dict(self.lm_source.completed("template", read.get_processor_dict))[0]
+        tokenizer = load_part(transformers.AutoTokenizer, self.lm_source)
+        read_processor_config = transformers.ProcessorMixin.get_processor_dict
+        folder = self.lm_source.completed("template", read_processor_config)
+        published = read_processor_config(folder)[0]
         tokenizer.chat_template = published.get("chat_template") or tokenizer.chat_template
         return tokenizer
 
@@ -60,8 +62,10 @@ class Omni(Qwen2Audio):
         if not with_encoder:
             config.audio_config.encoder_layers = 0
         model = self.built(config, weights)
-        inner, tower = model.model, model.model.audio_tower
-        inner.visual, inner.audio_tower = None, tower if with_encoder else nn.ModuleDict({"proj": tower.proj})
+        inner = model.model
+        tower = inner.audio_tower
+        inner.visual = None
+        inner.audio_tower = tower if with_encoder else nn.ModuleDict({"proj": tower.proj})
         encoder = _before_its_projector(tower) if with_encoder else None
         return Parts(model, encoder, tower.proj, inner.language_model, model.lm_head)
 
@@ -73,6 +77,6 @@ class Omni(Qwen2Audio):
     def encode(self, encoder: Any, clips: Sequence[np.ndarray]) -> list[Tensor]:
         mels, frames = self.mels(encoder, clips)
         joined = torch.cat([mel[:, :count] for mel, count in zip(mels, frames, strict=True)], dim=1)
-        # Not by a call, since the hooks that DeepSpeed puts on the tower would not know this view of it.
+        # `forward` is called directly, since the hooks that DeepSpeed puts on the tower would not know this view of it.
         states = encoder.forward(joined, torch.tensor(frames, device=mels.device)).last_hidden_state
         return list(states.split([self.audio_tokens(len(clip)) for clip in clips]))

@@ -1,4 +1,4 @@
-"""All that reaches inside PEFT: its LoRA layer in fewer passes over memory, and its settings on a loaded model."""
+"""Every use of PEFT's private parts: a faster LoRA layer, and changing LoRA's settings on a loaded model."""
 
 import math
 from typing import Any
@@ -13,21 +13,27 @@ from raysearch.model.four_bits import import_bitsandbytes
 
 
 def dropped_places(size: int, rate: float) -> Tensor:
-    """Each of `size` places with probability `rate`, from torch's generator.
+    """Return the indices that dropout zeroes: each of `size` with probability `rate`, seeded by torch's generator.
 
-    It draws the distances between them, which are geometric: at a rate of 0.05, a twentieth of a mask's numbers.
+    It draws the distances between them, which are geometric. At a rate of 0.05, that takes a twentieth of the random
+    numbers that a mask would.
     """
     random = np.random.default_rng(int(torch.randint(2**62, ())))
-    count = int(size * rate + 8 * math.sqrt(size * rate)) + 32  # short of the end once in 1e15 times
+    count = int(size * rate + 8 * math.sqrt(size * rate)) + 32  # too few to reach the end once in 1e15 times
     distances = (random.standard_exponential(count) / -math.log1p(-rate)).clip(max=size).astype(np.int64) + 1
     places = np.cumsum(distances) - 1
     return torch.from_numpy(places[: np.searchsorted(places, size)])
 
 
 class _LeanLinear(lora.Linear):
+    """PEFT's LoRA layer, computed in fewer passes over memory."""
+
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        down, up, dropout = self.lora_A["default"], self.lora_B["default"], self.lora_dropout["default"]
-        kept, scale = x.to(down.weight.dtype), self.scaling["default"]
+        down = self.lora_A["default"]
+        up = self.lora_B["default"]
+        dropout = self.lora_dropout["default"]
+        kept = x.to(down.weight.dtype)
+        scale = self.scaling["default"]
         if x.device.type != "cpu":
             kept = dropout(kept)  # one fused kernel there
         elif self.training and dropout.p:
@@ -49,4 +55,5 @@ def add_lora(module: nn.Module, targets: str, rank: int) -> None:
 def set_lora(module: nn.Module, dropout: float, scaling: float) -> None:
     for layer in module.modules():
         if isinstance(layer, lora.LoraLayer):
-            layer.lora_dropout["default"].p, layer.scaling["default"] = dropout, scaling
+            layer.lora_dropout["default"].p = dropout
+            layer.scaling["default"] = scaling

@@ -1,4 +1,4 @@
-"""A whole model for which transformers has no class, so that its folder gets the code of one."""
+"""Saves a merged model for which transformers has no class. The code in `portable/` is copied into its folder."""
 
 from __future__ import annotations
 
@@ -16,33 +16,34 @@ if TYPE_CHECKING:
     from raysearch.model.any_encoder import OnAnyEncoder
     from raysearch.model.backbone import Task
 
-_KINDS = {"AutoConfig": "ComposedConfig", "AutoModelForAudioClassification": "ComposedForAudioClassification"}
+_AUTO_CLASSES = {"AutoConfig": "ComposedConfig", "AutoModelForAudioClassification": "ComposedForAudioClassification"}
 
 
 def as_stored(config: Any) -> dict[str, Any]:
+    """Return a configuration as a dictionary, without the path that it was loaded from and its quantisation."""
     return {
         key: value for key, value in config.to_dict().items() if key not in ("_name_or_path", "quantization_config")
     }
 
 
 def save_portable(backbone: OnAnyEncoder, task: Task, folder: Path, modules: dict[str, nn.Module], **more: Any) -> None:
-    """`modules` are named as `ComposedForAudioClassification` has them, and `more` goes into its configuration."""
+    """Save `modules`, which are named as in `ComposedForAudioClassification`. `more` goes into its configuration."""
     config = modeling_composed.ComposedConfig(
         speech=as_stored(backbone.encoder_config),
         layers=backbone.layers,
-        audio_tokens=backbone.stretches,
+        audio_tokens=backbone.time_bins,
         window_frames=backbone.fixed_frames,
         linear_head="linear_head" in modules,
-        window_lengths=backbone.window_lengths and list(backbone.window_lengths),
+        window_lengths=list(backbone.window_lengths) if backbone.window_lengths else None,
         id2label=dict(enumerate(task.labels)),
-        auto_map={auto: f"modeling_composed.{own}" for auto, own in _KINDS.items()},
+        auto_map={auto: f"modeling_composed.{class_name}" for auto, class_name in _AUTO_CLASSES.items()},
         **more,
     )
     with torch.device("meta"):
-        whole = modeling_composed.ComposedForAudioClassification(config)
+        model = modeling_composed.ComposedForAudioClassification(config)
     for name, module in modules.items():
-        setattr(whole, name, module)
-    whole.save_pretrained(folder)
+        setattr(model, name, module)
+    model.save_pretrained(folder)
     extractor = copy.copy(backbone.feature_extractor)
     if backbone.fixed_frames:
         extractor = type(extractor)(extractor.feature_size, chunk_length=backbone.settings.window_seconds)

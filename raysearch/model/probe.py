@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Probe(Backbone):
-    """It borrows its encoder from another backbone, and so shares that one's cached features."""
+    """A linear probe. It borrows its encoder from another backbone, and so shares that one's cached features."""
 
     adapted_module = "encoder"
     encoder_module = "encoder"
@@ -87,7 +87,7 @@ class Probe(Backbone):
 
 
 class ProbeNetwork(nn.Module):
-    """What scoring asks of a `Network`, without a language model and without PEFT, which are slow to load."""
+    """The part of `Network` that scoring uses, for a probe. It needs no language model or PEFT, which load slowly."""
 
     def __init__(self, backbone: Probe) -> None:
         super().__init__()

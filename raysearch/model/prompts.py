@@ -1,25 +1,32 @@
 """How a backbone is asked for a label."""
 
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from raysearch.errors import UserError, some
 from raysearch.model.backbone import Backbone, Prompt, Task
 
 
 def task_for(backbone: Backbone, labels: Sequence[str]) -> Task:
-    """Prefer a spelling in which every label is one token, then distinct first tokens, then letters."""
+    """Choose how the model spells each label, so that each has an answer token of its own.
+
+    The best spelling makes every label a single token. The next best gives the labels distinct first tokens. Failing
+    that, the model answers with a letter. Raises `UserError` if not even the letters have distinct tokens.
+    """
     if not backbone.writes:
         return Task(list(labels), list(labels), list(range(len(labels))), "")
-    cases: tuple[Callable[[str], str], ...] = (str, str.capitalize)
-    spellings = [[prefix + case(label) for label in labels] for prefix in backbone.label_prefixes for case in cases]
+    spellings = []
+    for prefix in backbone.label_prefixes:
+        spellings.append([prefix + label for label in labels])
+        spellings.append([prefix + label.capitalize() for label in labels])
     spellings.sort(key=lambda answers: any(len(backbone.text_ids(answer)) > 1 for answer in answers))
-    alphabet = string.ascii_letters.swapcase()[: len(labels)]
+    alphabet = (string.ascii_uppercase + string.ascii_lowercase)[: len(labels)]
     lettered = [[prefix + letter for letter in alphabet] for prefix in backbone.label_prefixes]
     for answers in spellings + lettered:
         token_ids = [backbone.text_ids(answer)[0] for answer in answers]
         if len(set(token_ids)) == len(labels):
-            options, by_letter = [answer.strip() for answer in answers], answers not in spellings
+            options = [answer.strip() for answer in answers]
+            by_letter = answers not in spellings
             if by_letter:
                 options = [f"{letter} ({label})" for letter, label in zip(options, labels, strict=True)]
             return Task(list(labels), answers, token_ids, backbone.question(options, by_letter))
@@ -30,13 +37,14 @@ def task_for(backbone: Backbone, labels: Sequence[str]) -> Task:
 
 
 def prompt_for(backbone: Backbone, task: Task, transcript: str) -> Prompt:
-    """Only the transcript is ever shortened, never the audio or the question."""
+    """Return the prompt for one utterance. Only the transcript is ever shortened, never the audio or the question."""
     if not backbone.writes:
         return Prompt([], [])
     if backbone.settings.modality == "unimodal" or not transcript:
         return backbone.prompt(task.question, None)
     transcript = transcript.replace("<|", "< |")  # it must not spell a chat template's control token
-    ids, limit = backbone.text_ids(transcript), backbone.settings.max_transcript_tokens
+    ids = backbone.text_ids(transcript)
+    limit = backbone.settings.max_transcript_tokens
     if len(ids) > limit:
         transcript = backbone.tokenizer.decode(ids[:limit]).rstrip("\ufffd")
     return backbone.prompt(task.question, transcript)

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class PretrainedSpeechLLM(Backbone):
+    """A model that was published with its encoder, projector and language model already joined."""
+
     adapted_module = ""
     # A pattern, since a list of plain names would adapt the encoder too.
     lora_targets = r".*language_model.*\.(q|k|v|o|gate|up|down)_proj"
@@ -56,13 +58,13 @@ class PretrainedSpeechLLM(Backbone):
 
     @abstractmethod
     def chat_ids(self, text: str, audio: bool = True) -> list[int]:
-        """The chat template's tokens for one user turn: audio, if there is any, and then text."""
+        """Return the chat template's token ids for one user turn: the audio, if there is any, and then the text."""
 
     def written_prompt(self, text: str) -> list[int]:
         return self.chat_ids(text, audio=False)
 
     def load_encoder(self) -> nn.Module:
-        # With no decoder layers in the configuration, theirs are never read.
+        # With no decoder layers in the configuration, their weights are never read.
         config = copy.deepcopy(self.config)
         config.text_config.num_hidden_layers = 0
         if vars(config.text_config).get("layer_types"):
@@ -70,6 +72,7 @@ class PretrainedSpeechLLM(Backbone):
         return load_weights(self.model_class, self.lm_source, config=config, dtype=self.dtype).model.audio_tower
 
     def built(self, config: Any, weights: bool) -> Any:
+        """Return the model for that configuration, with its pretrained weights if `weights` is set."""
         if not weights:
             return self.model_class(config).to(self.dtype)
         kept = ("lm_head", "model.visual", self.encoder_module, self.projector_module)
@@ -78,8 +81,10 @@ class PretrainedSpeechLLM(Backbone):
 
     def save_whole(self, parts: Parts, task: Task, folder: Path) -> None:
         model: Any = parts.root
-        _ = self.processor, self.feature_extractor  # which fetches their files
-        for file in self.lm_source.folder.iterdir():  # the processor's, as they were published
+        # Loading these two fetches their files.
+        _ = self.processor
+        _ = self.feature_extractor
+        for file in self.lm_source.folder.iterdir():  # copy the processor's files as they were published
             if file.suffix in (".json", ".txt", ".jinja", ".model") and not file.name.endswith(".index.json"):
                 shutil.copyfile(file, folder / file.name)
         model.save_pretrained(folder, max_shard_size="4GB")
@@ -123,7 +128,10 @@ class Qwen2Audio(PretrainedSpeechLLM):
         return [states[: length // 2] for states, length in zip(pooled, lengths, strict=True)]
 
     def chat_ids(self, text: str, audio: bool = True) -> list[int]:
-        turn = {"role": "user", "content": [{"type": "audio"}] * audio + [{"type": "text", "text": text}]}
+        content = [{"type": "text", "text": text}]
+        if audio:
+            content.insert(0, {"type": "audio"})
+        turn = {"role": "user", "content": content}
         return self.text_ids(self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False))
 
 
@@ -147,11 +155,11 @@ class Voxtral(PretrainedSpeechLLM):
         return list(encoder.layer_norm(hidden).reshape(len(clips), -1, self.config.audio_config.intermediate_size))
 
     def chat_ids(self, text: str, audio: bool = True) -> list[int]:
-        # The template wants real audio, but gives every clip up to 30 s the same tokens.
-        turn = {
-            "role": "user",
-            "content": [{"type": "audio", "base64": _silence()}] * audio + [{"type": "text", "text": text}],
-        }
+        content = [{"type": "text", "text": text}]
+        if audio:
+            # The template wants real audio, but gives every clip up to 30 s the same tokens.
+            content.insert(0, {"type": "audio", "base64": _silence()})
+        turn = {"role": "user", "content": content}
         return list(self.tokenizer.apply_chat_template([turn], tokenize=True, return_dict=True)["input_ids"])
 
 

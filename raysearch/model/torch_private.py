@@ -1,4 +1,4 @@
-"""All that reaches inside torch."""
+"""Uses of torch's private parts."""
 
 import functools
 import platform
@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def frozen_product(weight: Tensor, bias: Tensor | None, rows: int) -> Callable[[Tensor], Tensor]:
-    """A linear map, for that many rows at a time.
+    """Return a function that applies a frozen linear layer to blocks of that many `rows`.
 
     In float32 torch multiplies with MKL, which runs at half speed on AMD's CPUs, and lays the weight out anew in every
     call. oneDNN, which torch also has, does neither.

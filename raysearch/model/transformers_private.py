@@ -1,4 +1,4 @@
-"""All that reaches inside transformers, and inside the torch on which it stands."""
+"""Every use of transformers' private parts, and some of torch's."""
 
 import contextlib
 import copy
@@ -17,46 +17,54 @@ def attention_of(config: Any) -> str:
 
 
 def set_attention(config: Any, name: str) -> None:
-    """`set_attn_implementation` walks the whole model, which is too slow for every step."""
+    """Switch the attention. The public `set_attn_implementation` walks the whole model, too slowly for every step."""
     config._attn_implementation = name
 
 
 def checkpoint_gradients(root: nn.Module) -> None:
-    """`gradient_checkpointing_enable` needs one whole model, and `root` may join parts of several."""
+    """Turn gradient checkpointing on in every layer.
+
+    The public `gradient_checkpointing_enable` needs one whole model, and `root` may join parts of several.
+    """
     recompute = functools.partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
     for layer in root.modules():
         if isinstance(layer, GradientCheckpointingLayer):
-            layer.gradient_checkpointing, layer._gradient_checkpointing_func = True, recompute
+            layer.gradient_checkpointing = True
+            layer._gradient_checkpointing_func = recompute
 
 
 def call_as(layer: Any, function: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
-    """With gradient checkpointing, if the layer's own `forward` would have it."""
+    """Call `function` on `states`, with gradient checkpointing if the layer's own `forward` would have it."""
     recomputes = layer.gradient_checkpointing and layer.training
     return layer._gradient_checkpointing_func(function, states) if recomputes else function(states)
 
 
 def freeze_convolutions(encoder: Any) -> None:
-    """Of wav2vec2 and its kin, or a gradient would be computed for the samples. Not all have a public way."""
+    """Freeze the convolutions of wav2vec2 or a similar encoder, or a gradient would be computed for the samples.
+
+    Not all of these encoders have a public method for it.
+    """
     encoder.feature_extractor._freeze_parameters()
 
 
 def without_child(module: nn.Module, name: str) -> Any:
-    """A view of the same layers and weights, in which that child does nothing."""
+    """Return a view of the same layers and weights, in which that child does nothing."""
     view = copy.copy(module)
     view._modules = module._modules | {name: nn.Identity()}
     return view
 
 
 def scale_all(tensors: list[Tensor], factor: float) -> None:
-    """In place, and on a GPU in one kernel."""
+    """Multiply the tensors in place. On a GPU that takes one kernel."""
     torch._foreach_mul_(tensors, factor)
 
 
 @contextlib.contextmanager
 def loading_whole() -> Iterator[None]:
     """Hide ZeRO stage 3 from transformers for one load. DeepSpeed shards those weights when its engine starts."""
-    announced, integration._hf_deepspeed_config_weak_ref = integration._hf_deepspeed_config_weak_ref, None
+    saved_config = integration._hf_deepspeed_config_weak_ref
+    integration._hf_deepspeed_config_weak_ref = None
     try:
         yield
     finally:
-        integration._hf_deepspeed_config_weak_ref = announced
+        integration._hf_deepspeed_config_weak_ref = saved_config

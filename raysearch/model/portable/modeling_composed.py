@@ -1,4 +1,4 @@
-"""An audio classifier of transformers: a speech encoder, and then a linear head, a trained model, or their sum.
+"""An audio classifier of transformers: a speech encoder, and then a linear probe, a trained model, or their sum.
 
 The trained model is a projector, a language model if there is one, and the labels' rows of a last layer.
 """
@@ -24,8 +24,8 @@ class ComposedConfig(transformers.PreTrainedConfig):
     audio_tokens: int = 3
     prompt_ids: list[int] | None = None  # what follows the audio
     width: int | None = None  # of the projector's output, where no language model sets it
-    window_frames: int | None = None  # that Whisper hears of every clip, if it hears the padding too
-    linear_head: bool = False
+    window_frames: int | None = None  # the frames of every clip, if Whisper attends to the padding too
+    linear_head: bool = False  # whether there is a linear probe
     window_lengths: list[float] | None = None  # of the training clips, in seconds: the typical one and the longest
 
 
@@ -37,11 +37,15 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        speech, width = transformers.AutoConfig.for_model(**config.speech), config.width
-        self.encoder, self.lm, self.projector, self.linear_head = empty_encoder(speech), None, None, None
+        speech = transformers.AutoConfig.for_model(**config.speech)
+        width = config.width
+        self.encoder = empty_encoder(speech)
+        self.lm = None
+        self.projector = None
+        self.linear_head = None
         if config.lm:
             lm = transformers.AutoConfig.for_model(**config.lm)
-            # The type that the whole is loaded in, and not the one that this part was published in.
+            # Use the dtype that the whole model is loaded in, and not the one that this part was published in.
             self.lm = transformers.AutoModel.from_config(lm, dtype=torch.get_default_dtype())
             width = self.lm.get_input_embeddings().embedding_dim
         if width:
@@ -58,7 +62,7 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
         attention_mask: Tensor | None = None,
         prompt_ids: Sequence[Sequence[int]] | None = None,
     ) -> SequenceClassifierOutput:
-        """From what the feature extractor gives. `prompt_ids`, one list for each clip, may hold a transcript.
+        """Classify what the feature extractor returned. `prompt_ids`, one list a clip, may hold a transcript.
 
         A clip that is longer than the training clips is cut into equal windows, whose probabilities are averaged.
         """
@@ -75,7 +79,7 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
         return SequenceClassifierOutput(logits=torch.stack(logits))
 
     def _windows(self, clip: Tensor, length: int) -> list[tuple[Tensor, int]]:
-        """Each window's input and its length. Whisper's input has 100 frames a second, and others have samples."""
+        """Return each window's input and length. Whisper's input has 100 frames a second, and others have samples."""
         config = self.config
         seconds = length / (100 if config.speech["model_type"] == "whisper" else 16_000)
         if config.window_frames or not config.window_lengths or seconds <= config.window_lengths[1]:
@@ -96,6 +100,7 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
         return logits[0]
 
     def _answer(self, features: Tensor, ids: Sequence[int]) -> Tensor:
+        """Return the hidden state from which the trained head reads the label."""
         audio = self.projector(features[: self.config.audio_tokens + 1]).to(self.head.weight.dtype)
         if self.lm is None:
             return audio[0]

@@ -1,4 +1,4 @@
-"""From a speech encoder's input to a few vectors for each clip, and on to another model's width."""
+"""Runs a speech encoder, pools each clip into a few vectors, and maps those to another model's width or to labels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 OUTPUT_SCALE = 0.2  # brings the projector's first outputs to the size of token embeddings
-CORRECTION_SCALE = 0.3  # of a trained model's logits, where they are added to the linear head's
+CORRECTION_SCALE = 0.3  # of a trained model's logits, where they are added to the probe's
 
 
 def empty_encoder(config: Any) -> Any:
@@ -21,45 +21,55 @@ def empty_encoder(config: Any) -> Any:
 def whisper_states(
     encoder: Any, mel: Tensor, frames: Sequence[int], kept: Sequence[int] = ()
 ) -> tuple[list[Tensor], list[int]]:
-    """The outputs [clips, positions, width] of the `kept` layers and of the last, before its norm; and the lengths.
+    """Return the states [clips, positions, width] of the `kept` layers and the last one, and each clip's length.
 
-    Whisper-style encoders' own `forward` insists on 30 s of input, so their layers are called from here.
+    The last layer's states are those before the final norm. Whisper-style encoders' own `forward` insists on 30 s of
+    input, so their layers are called from here.
     """
     lengths = [(count - 1) // 2 + 1 for count in frames]
     hidden = gelu(encoder.conv2(gelu(encoder.conv1(mel.to(encoder.conv1.weight.dtype)))))
     hidden = hidden.transpose(1, 2)[:, : max(lengths)]
     positions = torch.arange(max(lengths), device=mel.device)
     hidden = (hidden + encoder.embed_positions(positions)).to(hidden.dtype)
-    mask, states = None, []
+    mask = None
     if min(lengths) < max(lengths):
         padding = positions >= torch.tensor(lengths, device=mel.device)[:, None]
         mask = (padding * torch.finfo(hidden.dtype).min).to(hidden.dtype)[:, None, None, :]
         mask = mask.expand(-1, 1, max(lengths), -1)
+    states = []
     for number, layer in enumerate(encoder.layers):
-        states += [hidden] * (number in kept)
+        if number in kept:
+            states.append(hidden)
         hidden = layer(hidden, mask)
     return [*states, hidden], lengths
 
 
 def whisper_layers(encoder: Any, mel: Tensor, frames: Sequence[int], layers: Sequence[int]) -> list[Tensor]:
-    """For each clip, [positions, layers x width]. The encoder ends at the last of `layers`."""
+    """Return each clip's states [positions, layers x width]. The encoder must end at the last of `layers`."""
     (*earlier, last), lengths = whisper_states(encoder, mel, frames, layers)
     states = torch.cat([*earlier, encoder.layer_norm(last)], dim=-1)
-    return [own[:length] for own, length in zip(states, lengths, strict=True)]
+    return [clip_states[:length] for clip_states, length in zip(states, lengths, strict=True)]
 
 
 def waveform_layers(encoder: Any, clip: Tensor, layers: Sequence[int]) -> Tensor:
-    """The same for wav2vec2 and its kin. A clip goes through alone, since padding would change their first norm."""
+    """Return one clip's states [positions, layers x width] from wav2vec2 or a similar encoder.
+
+    The clip goes through alone, since padding would change these encoders' first norm.
+    """
     output = encoder(clip[None].to(encoder.device, encoder.dtype), output_hidden_states=len(layers) > 1)
     states = [output.hidden_states[number] for number in layers] if len(layers) > 1 else [output.last_hidden_state]
     return torch.cat(states, dim=-1)[0]
 
 
-def pooled(states: Tensor, stretches: int, spread: bool = False) -> Tensor:
-    """The means of that many equal stretches of a clip, its overall mean, and with `spread` its standard deviation."""
-    parts = [nn.functional.adaptive_avg_pool1d(states.T, stretches).T] if stretches else []
+def pooled(states: Tensor, time_bins: int, spread: bool = False) -> Tensor:
+    """Return a clip's mean in each of that many equal bins, its overall mean, and with `spread` its deviation."""
+    parts = []
+    if time_bins:
+        parts.append(nn.functional.adaptive_avg_pool1d(states.T, time_bins).T)
     parts.append(states.mean(dim=0, keepdim=True))
-    return torch.cat([*parts, states.std(dim=0, keepdim=True, correction=0)] if spread else parts)
+    if spread:
+        parts.append(states.std(dim=0, keepdim=True, correction=0))
+    return torch.cat(parts)
 
 
 class Projector(nn.Module):
@@ -83,23 +93,28 @@ class Projector(nn.Module):
 
 
 class LinearHead(nn.Module):
-    """Logistic regression on a clip's features. It is fitted beforehand, and never trained."""
+    """A linear probe: a logistic regression on a clip's features. It is fitted beforehand, and never trained."""
 
     mean: Tensor
     weight: Tensor
     bias: Tensor
 
     def __init__(self, width: int, labels: int, spread: bool) -> None:
-        """With `spread` it hears the clip's mean and deviation, which are its last tokens; else its tokens' mean."""
+        """With `spread` it reads a clip's last two tokens (mean and deviation), and otherwise the mean of all."""
         super().__init__()
-        self._spread, width = spread, width * (1 + spread)
-        for name, shape in {"mean": (width,), "weight": (labels, width), "bias": (labels,)}.items():
-            self.register_buffer(name, torch.zeros(shape))
+        self._spread = spread
+        if spread:
+            width *= 2
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("weight", torch.zeros(labels, width))
+        self.register_buffer("bias", torch.zeros(labels))
+
+    def _input(self, tokens: Tensor) -> Tensor:
+        return tokens[-2:].flatten().float() if self._spread else tokens.float().mean(dim=0)
 
     def forward(self, clips: Sequence[Tensor], correction: Tensor | None = None) -> Tensor:
-        """[clips, labels], from each clip's [tokens, width]. `correction` is a trained model's own logits."""
-        heard = torch.stack([own[-2:].flatten().float() if self._spread else own.float().mean(dim=0) for own in clips])
-        logits = nn.functional.linear(
-            heard.to(self.mean.device) - self.mean.float(), self.weight.float(), self.bias.float()
-        )
+        """Return logits [clips, labels] from each clip's [tokens, width]. `correction` is a trained model's logits."""
+        inputs = torch.stack([self._input(tokens) for tokens in clips])
+        centred = inputs.to(self.mean.device) - self.mean.float()
+        logits = nn.functional.linear(centred, self.weight.float(), self.bias.float())
         return logits if correction is None else logits + CORRECTION_SCALE * correction

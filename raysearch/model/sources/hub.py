@@ -27,7 +27,7 @@ _CONFIG = "config.json"
 
 
 def source_of(name: str, pins: Sequence[Pin] = ()) -> Source:
-    """From a folder, or a hub name with or without `@revision`. A pin of that name is kept to."""
+    """Return the source of a folder, or of a hub name with an optional `@revision`. It keeps to that name's pin."""
     pin = next((pin for pin in pins if pin.name == name), None)
     was_a_folder = pin is not None and pin.revision is None and not pin.moved
     if was_a_folder or name.startswith(("/", ".", "~")) or Path(name).is_dir():
@@ -42,17 +42,18 @@ def _advice_for_missing(folder: Path) -> str:
 
 
 class Source:
-    """A model in a folder."""
+    """A model in a local folder. `_OnTheHub` overrides what differs for a model on the hub."""
 
     def __init__(self, name: str, pin: Pin | None) -> None:
-        self.name, self.pin = name, pin
+        self.name = name
+        self.pin = pin
         self.repository = name
         self.revision: str | None = None
         self._unreached: ModelUnavailable | None = None
 
     @functools.cached_property
     def folder(self) -> Path:
-        """It has config.json, but perhaps nothing else yet."""
+        """The model's folder. It has config.json, but perhaps nothing else yet."""
         folder = Path(self.name).expanduser()
         if not folder.is_dir() and is_stand_in(self.name):
             raise ModelUnavailable(
@@ -68,22 +69,25 @@ class Source:
         return folder
 
     def completed(self, part: str, fetch: Callable[..., object]) -> Path:
-        """The folder, with all that `fetch(repository, revision=...)` brings. That is called once for each `part`."""
+        """Return the folder, once it has the files that `fetch(repository, revision=...)` downloads.
+
+        `fetch` is called only once for each `part` of a model on the hub, and never for a local folder.
+        """
         return self.folder
 
     def unreached(self, fault: UserError) -> UserError:
-        """The fault of a part that did not load, with the reason why the folder could not be completed."""
+        """Add to the error of a part that did not load the reason, if any, why its files could not be fetched."""
         return ModelUnavailable(f"{fault} {self._unreached}") if self._unreached else fault
 
     def weights(self) -> list[str]:
-        """Their files, which are then in the folder, and are the pinned ones."""
+        """Return the names of the weight files. They are then in the folder, and have been checked against the pin."""
         with self._reading():
-            if not (files := self._at_hand(self.folder)):
+            if not (files := self._local_weight_files(self.folder)):
                 raise ModelUnavailable(f"{self.folder} is not a model folder: it needs config.json and its weights.")
         return files
 
     def fingerprints(self) -> dict[str, str]:
-        """Of the files of weights, which need not be here."""
+        """Return the SHA-256 of each weight file. For a model on the hub, the files need not be downloaded."""
         with self._reading():
             return weight_files.fingerprints(self.folder, self.weights())
 
@@ -91,32 +95,40 @@ class Source:
         return None
 
     def state(self) -> list[str]:
-        """Of the files that could change under the same pin."""
+        """Return the sizes and times of the files that could change under the same pin."""
         return [weight_files.state_of(path) for path in sorted(self.folder.iterdir()) if path.is_file()]
 
     def require_unchanged(self) -> None:
-        """Refuses other weights than the pinned ones, if this machine has any. Nothing is fetched."""
-        if ((folder := Path(self.name).expanduser()) / _CONFIG).is_file():
+        """Raise `ModelUnavailable` if this machine has other weights than the pinned ones. Nothing is fetched."""
+        folder = Path(self.name).expanduser()
+        if (folder / _CONFIG).is_file():
             self._require_pinned(folder)
 
     def _entries(self, folder: Path) -> Sequence[str]:
-        """Of a model that is published in two formats, the pinned one."""
+        """Return the files that could be the weights or their index. With a pin, only its format counts."""
         entries = weight_files.entries(folder)
         if not self.pin:
             return entries
         is_safe = any(map(weight_files.is_safetensors, self.pin.weights))
         return [entry for entry in entries if weight_files.is_safetensors(entry) == is_safe]
 
-    def _at_hand(self, folder: Path) -> list[str]:
+    def _local_weight_files(self, folder: Path) -> list[str]:
         return weight_files.whole_among(folder, [*self._entries(folder), *weight_files.entries(folder)])
 
     def _require_pinned(self, folder: Path) -> None:
         with self._reading():
-            if not self.pin or not (files := self._at_hand(folder)):
+            if not self.pin:
                 return
-            found, wanted = weight_files.fingerprints(folder, files), self.pin.weights
-        if file := next((file for file in found | wanted if found.get(file) != wanted.get(file)), None):
-            now, then = (own.get(file, "none")[:12] for own in (found, wanted))
+            files = self._local_weight_files(folder)
+            if not files:
+                return
+            actual = weight_files.fingerprints(folder, files)
+            pinned = self.pin.weights
+        differing = [file for file in actual | pinned if actual.get(file) != pinned.get(file)]
+        if differing:
+            file = differing[0]
+            now = actual.get(file, "none")[:12]
+            then = pinned.get(file, "none")[:12]
             raise ModelUnavailable(
                 f"{self.name} has other weights than the run was trained on: the SHA-256 of {folder / file} is {now}, "
                 f"and the record has {then}. Put the recorded weights there, or train a new run on these."
@@ -131,23 +143,27 @@ class Source:
 
 
 class _OnTheHub(Source):
+    """A model on the hub. Its folder is one commit's snapshot in the hub's cache."""
+
     def __init__(self, name: str, pin: Pin | None) -> None:
         super().__init__(name, pin)
         self.repository, _, asked = name.partition("@")
         self._asked = asked or "main"
-        self.revision = (pin and pin.revision) or asked or None
-        if any(
-            own.startswith("/") or ".." in own for own in (asked, self.revision or "")
-        ):  # the cache files it by that
+        pinned_revision = pin.revision if pin else None
+        self.revision = pinned_revision or asked or None
+        # The hub's cache makes a path of the revision, which must not lead out of it.
+        if any(revision.startswith("/") or ".." in revision for revision in (asked, self.revision or "")):
             raise ModelUnavailable(f"The model {name!r} is asked for at {self.revision!r}, which is no revision.")
 
     @functools.cached_property
     def folder(self) -> Path:
-        is_pinned, cached = bool(self.pin and self.pin.revision), self._cached()
+        is_pinned = bool(self.pin and self.pin.revision)
+        cached = self._cached()
         if cached and (is_pinned or recall(["used", str(cached)])):
             return cached
         with self._fetching():
-            if cached:  # by another program. It stays in use, unless the hub has moved on and could not complete it
+            # Another program cached it. It stays in use, unless the hub has moved on and could not complete it.
+            if cached:
                 with contextlib.suppress(Exception):
                     if self._served(cached.name, retry=False) is None:
                         cached = None
@@ -158,28 +174,29 @@ class _OnTheHub(Source):
 
     def completed(self, part: str, fetch: Callable[..., object]) -> Path:
         # A file's absence from the cache does not tell whether the hub has it, so a whole fetch is remembered.
-        question = ["fetched", str(self.folder), part]
-        if (files := recall(question)) and all((self.folder / file).exists() for file in files):
+        cache_key = ["fetched", str(self.folder), part]
+        files = recall(cache_key)
+        if files and all((self.folder / file).exists() for file in files):
             return self.folder
         try:
             with self._fetching():
                 revision = self._revision_for(self.folder.name, retry=False)
         except ModelUnavailable as error:
             self._unreached = error
-            return self.folder  # it may be whole all the same, which its loader will find
+            return self.folder  # it may have all of the files anyway, which its loader will find out
         with self._fetching():
             fetch(self.repository, revision=revision)
-        remember(question, [path.name for path in self.folder.iterdir() if not path.name.startswith(".")])
+        remember(cache_key, [path.name for path in self.folder.iterdir() if not path.name.startswith(".")])
         return self.folder
 
     def weights(self) -> list[str]:
         with self._fetching():
-            if not self._at_hand(self.folder):
+            if not self._local_weight_files(self.folder):
                 revision = self._revision_for(self.folder.name)
                 extras = [file for file in ["generation_config.json"] if self._metadata(file, revision)]
                 for file in extras + self._published(revision):
                     self._download(file, revision)
-            if not (files := self._at_hand(self.folder)):
+            if not (files := self._local_weight_files(self.folder)):
                 raise ModelUnavailable(f"{self.name} changed on the hub while it was being fetched. Try again.")
         self._require_pinned(self.folder)
         return files
@@ -188,8 +205,10 @@ class _OnTheHub(Source):
         if self.pin:
             return self.pin.weights
         with self._fetching():
-            if not self._at_hand(self.folder) and (told := self._told_fingerprints()):
-                return told
+            if not self._local_weight_files(self.folder):
+                from_hub = self._fingerprints_from_hub()
+                if from_hub:
+                    return from_hub
         return super().fingerprints()
 
     def commit(self) -> str | None:
@@ -202,27 +221,31 @@ class _OnTheHub(Source):
         if folder := self._cached():
             self._require_pinned(folder)
 
-    def _at_hand(self, folder: Path) -> list[str]:
+    def _local_weight_files(self, folder: Path) -> list[str]:
         return weight_files.whole_among(folder, self._entries(folder))
 
     def _cached(self) -> Path | None:
         with self._fetching():
-            found = hub.try_to_load_from_cache(self.repository, _CONFIG, revision=self.revision)
-        return Path(found).parent if isinstance(found, str) else None
+            answer = hub.try_to_load_from_cache(self.repository, _CONFIG, revision=self.revision)
+        return Path(answer).parent if isinstance(answer, str) else None
 
-    def _told_fingerprints(self) -> dict[str, str] | None:
-        """The hub's tag of a large file is its SHA-256. None from a mirror that has tags of its own."""
-        question = ["fingerprints", str(self.folder)]
-        if not (tags := recall(question)):
+    def _fingerprints_from_hub(self) -> dict[str, str] | None:
+        """Return the weight files' SHA-256 without downloading them: the hub's ETag of a large file is its SHA-256.
+
+        Returns None for a mirror that has tags of its own.
+        """
+        cache_key = ["fingerprints", str(self.folder)]
+        if not (tags := recall(cache_key)):
             revision = self._revision_for(self.folder.name)
             tags = {file: getattr(self._metadata(file, revision), "etag", "") for file in self._published(revision)}
             if not all(re.fullmatch("[0-9a-f]{64}", tag or "") for tag in tags.values()):
                 return None
-            remember(question, tags)
+            remember(cache_key, tags)
         return tags
 
     def _published(self, revision: str) -> list[str]:
-        entry = next((own for own in self._entries(self.folder) if self._metadata(own, revision)), None)
+        """Return the names of the weight files on the hub."""
+        entry = next((file for file in self._entries(self.folder) if self._metadata(file, revision)), None)
         if entry is None:
             raise ModelUnavailable(f"{self.name} has no weights, such as {self._entries(self.folder)[0]}, on the hub.")
         if entry.endswith(weight_files.INDEX):
@@ -230,11 +253,11 @@ class _OnTheHub(Source):
         return weight_files.shards(self.folder, entry)
 
     def _served(self, commit: str, retry: bool) -> str | None:
-        """The name by which the hub gives that commit: a mirror may know it only by its branch."""
+        """Return the name under which the hub serves that commit, if any. A mirror may know it only by its branch."""
         if self._metadata(_CONFIG, commit, retry):
             return commit
-        found = hub.get_hf_file_metadata(hub.hf_hub_url(self.repository, _CONFIG, revision=self._asked))
-        return self._asked if found.commit_hash == commit else None
+        answer = hub.get_hf_file_metadata(hub.hf_hub_url(self.repository, _CONFIG, revision=self._asked))
+        return self._asked if answer.commit_hash == commit else None
 
     def _revision_for(self, commit: str, retry: bool = True) -> str:
         if not (revision := self._served(commit, retry)):
@@ -245,7 +268,7 @@ class _OnTheHub(Source):
         return revision
 
     def _metadata(self, file: str, revision: str, retry: bool = True) -> hub.HfFileMetadata | None:
-        """None if the hub has no such file."""
+        """Return a file's metadata, or None if the hub has no such file."""
         try:
             url = hub.hf_hub_url(self.repository, file, revision=revision)
             return hub.get_hf_file_metadata(url, retry_on_errors=retry)
@@ -264,7 +287,7 @@ class _OnTheHub(Source):
         except UserError:
             raise
         except Exception as error:  # the hub client has no common base for its errors and its HTTP library's
-            if any(isinstance(own, GatedRepoError) for own in (error, error.__cause__)):
+            if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
                 raise ModelUnavailable(
                     f"The model {self.name!r} is gated. Accept its terms on the hub, and set HF_TOKEN on every node."
                 ) from None

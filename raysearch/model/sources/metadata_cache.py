@@ -1,4 +1,4 @@
-"""What this machine has already found out about models. A note that is lost or cannot be written costs only time."""
+"""A cache of what this machine has found out about models. An entry that is lost or unwritable costs only time."""
 
 import contextlib
 import hashlib
@@ -10,18 +10,19 @@ from raysearch.atomic_files import write_atomically
 from raysearch.features.cache import cache_root
 
 
-def _path(question: list[Any]) -> Path:
-    return cache_root() / "models-2" / hashlib.blake2b(json.dumps(question).encode(), digest_size=16).hexdigest()
+def _path(key: list[Any]) -> Path:
+    return cache_root() / "models-2" / hashlib.blake2b(json.dumps(key).encode(), digest_size=16).hexdigest()
 
 
-def recall(question: list[Any]) -> Any:
-    """None if there is no answer yet."""
+def recall(key: list[Any]) -> Any:
+    """Return the value that is cached under that key, or None."""
     try:
-        return json.loads(_path(question).read_text())
+        return json.loads(_path(key).read_text())
     except (OSError, ValueError):
         return None
 
 
-def remember(question: list[Any], answer: object) -> None:
+def remember(key: list[Any], value: object) -> None:
+    """Cache a value. Both it and its key must be something that JSON can hold."""
     with contextlib.suppress(OSError):
-        write_atomically(_path(question), lambda partial: partial.write_text(json.dumps(answer)))
+        write_atomically(_path(key), lambda partial: partial.write_text(json.dumps(value)))

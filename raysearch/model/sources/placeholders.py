@@ -1,4 +1,8 @@
-"""An export is shared, so a stand-in takes the place of a local model's path. Only this machine can tell what for."""
+"""Placeholders for the paths of local models.
+
+An export is shared with others, so it names a local base model by a placeholder and not by its path. Only the machine
+that made the export can resolve the placeholder.
+"""
 
 import contextlib
 import hashlib
@@ -10,7 +14,7 @@ from raysearch.data_folder import data_root
 from raysearch.model.sources.metadata_cache import recall
 from raysearch.runs.store import file_name
 
-_PREFIX = "./local-model-"  # a folder to every reader, so that none asks the hub for it
+_PREFIX = "./local-model-"  # every reader takes this for a folder, so none asks the hub for it
 
 
 def is_stand_in(name: str) -> bool:
@@ -18,26 +22,26 @@ def is_stand_in(name: str) -> bool:
 
 
 def placeholder_for(name: str) -> str:
-    """A name on the hub stays as it is."""
+    """Return the placeholder for a local folder, and record what it means. A hub name is returned as it is."""
     if is_stand_in(name) or not (name.startswith(("/", ".", "~")) or Path(name).is_dir()):
         return name
-    found = _PREFIX + hashlib.blake2b(name.encode(), digest_size=6).hexdigest()
+    placeholder = _PREFIX + hashlib.blake2b(name.encode(), digest_size=6).hexdigest()
     with contextlib.suppress(OSError):  # the export then needs --set, as it does on any other machine
-        replace_whole(_note_of(found), os.fsencode(name))
-    return found
+        replace_whole(_record_path(placeholder), os.fsencode(name))
+    return placeholder
 
 
 def resolve_placeholder(name: str) -> str:
-    """On another machine, it stays a stand-in."""
+    """Return the folder that a placeholder means. Any other name, or another machine's, is returned as it is."""
     if not is_stand_in(name):
         return name
     with contextlib.suppress(OSError):
-        return os.fsdecode(_note_of(name).read_bytes())
-    folder = recall(["stand-in", name])  # a note in the cache, which is given a lasting copy
+        return os.fsdecode(_record_path(name).read_bytes())
+    folder = recall(["stand-in", name])  # an entry in the metadata cache is copied to where it lasts
     if folder:
         placeholder_for(folder)
     return folder or name
 
 
-def _note_of(name: str) -> Path:
+def _record_path(name: str) -> Path:
     return data_root() / "model-folders-1" / file_name(name)

@@ -1,4 +1,7 @@
-"""Before a run begins: see that a model can be built and can tell the labels apart, and pin it, without its weights."""
+"""Checks, before a run begins, that its model can be built and can tell the labels apart, and pins that model.
+
+No weights are loaded.
+"""
 
 import contextlib
 import importlib.metadata
@@ -15,22 +18,30 @@ from raysearch.runs.pins import NAME_KEYS, Pin, pins_of
 
 
 def stage(model: Model, labels: Sequence[str]) -> dict[str, Any]:
-    """Returns the encoder's identity, which keys the feature cache."""
+    """Check the model, and return its encoder's identity, which keys the feature cache."""
     return _staged(model, labels)["identity"]
 
 
 def longest_input(model: Model, labels: Sequence[str]) -> float:
-    """The most seconds that the model takes at once."""
+    """Return the most seconds that the model takes at once."""
     return _staged(model, labels)["window_seconds"]
 
 
 def pin_models(spec: Spec, labels: Sequence[str], searched: bool) -> list[Pin]:
-    """A pin for the spec's models and, if it is `searched`, for all that `space` and `search.include` name."""
+    """Return a pin for each of the spec's models, and in a search for each that `space` and `search.include` name."""
     pins = _pins(spec.model, labels)
-    choices = [{key: value} for key, span in spec.space.items() if isinstance(span, list) for value in span]
-    for settings in [*choices, *spec.search.include] if searched else []:
-        pins += [_pin(source_of(name)) for key in NAME_KEYS if (name := settings.get(f"model.{key}"))]
-        if "model.backbone" in settings:  # which may name a model itself
+    variations: list[Any] = []
+    if searched:
+        for key, span in spec.space.items():
+            if isinstance(span, list):
+                variations += [{key: value} for value in span]
+        variations += spec.search.include
+    for settings in variations:
+        for key in NAME_KEYS:
+            name = settings.get(f"model.{key}")
+            if name:
+                pins.append(_pin(source_of(name)))
+        if "model.backbone" in settings:  # a backbone may have a default model
             try:
                 pins += _pins(spec.with_settings(settings).model, labels)
             except ModelUnavailable:
@@ -46,8 +57,13 @@ def _pin(source: Source) -> Pin:
 
 def _pins(model: Model, labels: Sequence[str]) -> list[Pin]:
     named = {getattr(model, key) for key in NAME_KEYS}
-    pins = (_pin(source_of(name, pins_of(model))) for name in _staged(model, labels)["names"])
-    return [pin if pin.name in named else pin.model_copy(update={"default_of": model.encoder_backbone}) for pin in pins]
+    pins = []
+    for name in _staged(model, labels)["names"]:
+        pin = _pin(source_of(name, pins_of(model)))
+        if pin.name not in named:  # the spec does not name it, so it is the backbone's default
+            pin = pin.model_copy(update={"default_of": model.encoder_backbone})
+        pins.append(pin)
+    return pins
 
 
 def _state(model: Model, names: Sequence[str]) -> list[Any]:
@@ -56,13 +72,16 @@ def _state(model: Model, names: Sequence[str]) -> list[Any]:
 
 
 def _staged(model: Model, labels: Sequence[str]) -> dict[str, Any]:
-    """A model that has passed is remembered: the check imports torch, which a search's driver has no other use for."""
-    question = ["staged-2", model.model_dump(), list(labels), __version__, importlib.metadata.version("transformers")]
-    question += (
-        [user_code.digest_in_use(model.encoder_backbone)] if user_code.is_import_path(model.encoder_backbone) else []
-    )
+    """Check a model, and return the names and state of its sources, its encoder's identity and its window's length.
+
+    The result is cached, since the check imports torch, which a search's driver has no other use for.
+    """
+    cache_key = ["staged-2", model.model_dump(), list(labels), __version__, importlib.metadata.version("transformers")]
+    if user_code.is_import_path(model.encoder_backbone):
+        cache_key.append(user_code.digest_in_use(model.encoder_backbone))
     with contextlib.suppress(OSError):
-        if (passed := recall(question)) and passed["state"] == _state(model, passed["names"]):
+        passed = recall(cache_key)
+        if passed and passed["state"] == _state(model, passed["names"]):
             return passed
     import torch
 
@@ -79,5 +98,5 @@ def _staged(model: Model, labels: Sequence[str]) -> dict[str, Any]:
     names = list(dict.fromkeys([backbone.encoder_name, backbone.lm_name]))
     passed = {"names": names, "state": _state(model, names), "identity": backbone.encoder_identity()}
     passed["window_seconds"] = min(backbone.window_seconds, MAX_CLIP_SECONDS)
-    remember(question, passed)
+    remember(cache_key, passed)
     return passed

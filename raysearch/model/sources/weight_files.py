@@ -11,7 +11,8 @@ from raysearch.errors import ModelUnavailable
 from raysearch.model.sources.metadata_cache import recall, remember
 
 INDEX = ".index.json"
-# As transformers prefers them. HuBERT and WavLM have only the last two, from which torch reads tensors and no code.
+# In transformers' order of preference. HuBERT and WavLM have only the last two, from which torch reads tensors and
+# no code.
 _ENTRIES = ("model.safetensors", f"model.safetensors{INDEX}", "pytorch_model.bin", f"pytorch_model.bin{INDEX}")
 
 
@@ -26,7 +27,7 @@ def _inside(folder: Path, name: str) -> str:
 
 
 def entries(folder: Path) -> Sequence[str]:
-    """The files that could be the weights, or their index."""
+    """Return the files that could be the weights, or their index."""
     named = json.loads((folder / "config.json").read_bytes()).get("transformers_weights")
     return [_inside(folder, named)] if named else _ENTRIES
 
@@ -38,15 +39,19 @@ def shards(folder: Path, entry: str) -> list[str]:
 
 
 def whole_among(folder: Path, candidates: Sequence[str]) -> list[str]:
-    """The files of the first entry that the folder has all of. Empty if there is none."""
-    listed = (shards(folder, entry) for entry in candidates if (folder / entry).is_file())
-    return next((files for files in listed if all((folder / file).is_file() for file in files)), [])
+    """Return the files of the first entry whose files are all in the folder, or an empty list."""
+    for entry in candidates:
+        if (folder / entry).is_file():
+            files = shards(folder, entry)
+            if all((folder / file).is_file() for file in files):
+                return files
+    return []
 
 
 def state_of(path: Path) -> str:
-    """Changes when the file is written, even by a copy that keeps its size and its time."""
-    found = path.stat()
-    return f"{path.resolve()} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+    """Return a text that changes whenever the file is written, even by a copy that keeps its size and its time."""
+    stat = path.stat()
+    return f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
 @functools.cache
@@ -59,7 +64,7 @@ def _sha256(path: Path, state: str) -> str:
 
 
 def fingerprints(folder: Path, files: Sequence[str]) -> dict[str, str]:
-    """SHA-256, since that is what the hub tells of a file without sending it. Each file is read once."""
+    """Return each file's SHA-256, which is the hash that the hub gives without a download. A file is read once."""
     with ThreadPoolExecutor(4) as pool:
         digests = pool.map(lambda file: _sha256(folder / file, state_of(folder / file)), files)
         return dict(zip(files, digests, strict=True))
