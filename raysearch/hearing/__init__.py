@@ -1,1 +1,1 @@
-"""What a model hears of a recording. Training, scoring and predicting all ask this package."""
+"""Cuts a recording into the windows that a model is given. Training, scoring and predicting all use this package."""

@@ -13,11 +13,15 @@ MIN_FRAMES = 10  # a third of a second
 
 
 def hold_different_voices(channels: Sequence[Activity]) -> bool:
-    """One voice in several channels keeps one balance between them. Two voices each lead in a channel of their own."""
+    """Return whether at least two channels each have speech in which they are clearly the loudest.
+
+    One voice in several channels keeps one balance between them, so it can lead in only one.
+    """
     levels = np.array([loudness(channel.levels) for channel in channels])
-    leading = 0
+    leading_channels = 0
     for number, channel in enumerate(channels):
         lead = levels[number] - np.delete(levels, number, axis=0).max(axis=0)
-        own_speech = (channel.speech >= CLEAR_SPEECH) & (lead >= LEAD_DECIBELS)
-        leading += own_speech.sum() >= MIN_FRAMES
-    return bool(leading >= 2)
+        is_leading_speech = (channel.speech >= CLEAR_SPEECH) & (lead >= LEAD_DECIBELS)
+        if is_leading_speech.sum() >= MIN_FRAMES:
+            leading_channels += 1
+    return leading_channels >= 2

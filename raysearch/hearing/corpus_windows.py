@@ -27,7 +27,7 @@ FORMAT = 1  # raise it with any change to where windows lie
 
 
 def with_windows(recordings: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> list[Utterance]:
-    """The same recordings, each with its `windows`. Those that have theirs already keep them."""
+    """Return the same recordings, each with its `windows`. Those that have theirs already keep them."""
     known = [_known_windows(recording, data) for recording in recordings]
     unknown = [row for row, windows in enumerate(known) if windows is None]
     if unknown:
@@ -35,8 +35,8 @@ def with_windows(recordings: Sequence[Utterance], data: Data, on_progress: OnPro
             from raysearch.hearing.listener import Listener  # it imports torch
 
         find = functools.partial(_find_windows, Listener(data, on_progress), data)
-        found = in_threads(find, (recordings[row] for row in unknown))
-        for done, (row, windows) in enumerate(zip(unknown, found, strict=True), 1):
+        new_windows = in_threads(find, (recordings[row] for row in unknown))
+        for done, (row, windows) in enumerate(zip(unknown, new_windows, strict=True), 1):
             known[row] = windows
             on_progress("Listening for speech", done, len(unknown))
     return [replace(recording, windows=windows) for recording, windows in zip(recordings, known, strict=True)]
@@ -47,13 +47,14 @@ def _is_short(recording: Utterance, data: Data) -> bool:
 
 
 def _cache_path(recording: Utterance, data: Data) -> Path:
-    """Whether a short clip has speech does not depend on the lengths of the windows."""
+    # Whether a short clip has speech does not depend on the windows' lengths, so its key leaves them out.
     settings = None if _is_short(recording, data) else (data.window_lengths, data.min_seconds, data.speech_only)
     key = hashlib.blake2b(repr(settings).encode(), digest_size=8).hexdigest()
     return cache_root() / f"windows-{FORMAT}" / key / recording.digest[:2] / f"{recording.digest}.json"
 
 
 def _known_windows(recording: Utterance, data: Data) -> tuple[Window, ...] | None:
+    """Return a recording's windows if they are known without decoding it, or else None."""
     if recording.windows is not None:
         return recording.windows
     if not recording.digest:  # the check found it silent

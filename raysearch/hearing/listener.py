@@ -1,4 +1,4 @@
-"""The one function from a recording to what a model hears of it: `Listener.hear`."""
+"""Where audio is cut: `Listener.hear` turns a recording into the windows that a model is given."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -40,9 +40,9 @@ class Listener:
         self._detector = SpeechDetector() if data.speech_only else None
 
     def hear(self, read_blocks: ReadBlocks) -> Heard:
-        """A clip is heard whole, a longer recording in windows, and a recording without speech not at all.
+        """Cut a recording into windows. A short clip is one window, and a recording without speech has none.
 
-        A long recording is decoded twice: first to find its pauses, and then to hear what lies between them.
+        A long recording is decoded twice: first to find its pauses, and then to read what lies between them.
         """
         activity = self.activity(read_blocks())
         if activity.is_dead.all():
@@ -58,7 +58,10 @@ class Listener:
         return Heard(self._without_dead_air(read_blocks(), spans))
 
     def activity(self, blocks: Iterable[np.ndarray]) -> Activity:
-        speech, is_dead, levels = [], [], []
+        """Measure each frame of a recording, from its blocks of samples."""
+        speech = []
+        is_dead = []
+        levels = []
         state = None
         samples = 0
         for frames, length in in_frames(blocks):

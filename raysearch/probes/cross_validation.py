@@ -86,7 +86,7 @@ class CrossValidator:
         self._features.close()
 
     def fit(self, specs: Sequence[Spec], refit: bool = False) -> list[FittedProbe]:
-        """A probe for each spec."""
+        """Fit and return a probe for each spec. With `refit`, each is also fitted on all of the folds together."""
         by_selection = defaultdict(list)
         for index, spec in enumerate(specs):
             by_selection[Selection.of(spec.model.probe, self._cache)].append(index)
@@ -101,7 +101,7 @@ class CrossValidator:
         return [fitted[index] for index in range(len(specs))]
 
     def fold(self, selection: Selection, number: int) -> _Fold:
-        """The selection must have been reduced."""
+        """Return the data of the fold with that number. The selection must already have been reduced."""
         is_held_out = (self._fold_of_clip == number) & (number != REFIT)
         if (selection, number) not in self._training_sets:
             is_repeated = np.isin(self._digests, self._digests[is_held_out])
@@ -113,7 +113,7 @@ class CrossValidator:
         return _Fold(training, training.inputs(training.rows), held_out, training.inputs(held_out))
 
     def _fit_on_selection(self, specs: list[Spec], selection: Selection, refit: bool) -> list[FittedProbe]:
-        """Each core takes some of the probes. Products this small gain little from sharing cores."""
+        """Fit probes that use the same features. Each core takes some, as small products gain little from more."""
         numbers = [*self.fold_numbers, REFIT] if refit else self.fold_numbers
         size = min(max(math.ceil(len(specs) / 2), MIN_TOGETHER), MAX_TOGETHER)
         chunks = [specs[first : first + size] for first in range(0, len(specs), size)]
@@ -123,7 +123,10 @@ class CrossValidator:
             return list(itertools.chain.from_iterable(fitted))
 
     def _fit_together(self, specs: list[Spec], folds: list[_Fold], refit: bool) -> list[FittedProbe]:
-        """All folds go in step, so that an adaptive lambda is one and the same in each, and in the refit, the last."""
+        """Fit these probes on every fold. With `refit`, the last fold is the refit.
+
+        All folds advance together, so that an adaptive lambda is the same in each of them.
+        """
         decays = [spec.model.probe.decay or DEFAULT_DECAY for spec in specs]
         optimisers = [
             ProbeOptimiser(fold.training, fold.training_inputs, [spec.new_objective() for spec in specs], decays)
@@ -131,8 +134,9 @@ class CrossValidator:
         ]
         with np.errstate(all="ignore"):  # a probe that diverges is told by its scores
             for evaluation, (first, last) in enumerate(itertools.pairwise((0, *UPDATE_STEPS, STEPS)), 1):
-                for optimiser, _ in itertools.product(optimisers, range(first, last)):
-                    optimiser.step()
+                for optimiser in optimisers:
+                    for _ in range(first, last):
+                        optimiser.step()
                 if last < STEPS and self.fold_numbers:
                     self._update_objectives(folds, optimisers, evaluation, last)
             probes = []
@@ -144,11 +148,12 @@ class CrossValidator:
         return probes
 
     def _update_objectives(self, folds: list[_Fold], optimisers: list[ProbeOptimiser], number: int, step: int) -> None:
+        """Give each objective that has an `update` its figures out of fold. An adaptive lambda changes here."""
         objectives = optimisers[0].objectives
-        listening = [
+        updated = [
             probe for probe, objective in enumerate(objectives) if type(objective).update is not Objective.update
         ]
-        for probe, scores in zip(listening, self._scores(folds, optimisers, listening), strict=True):
+        for probe, scores in zip(updated, self._scores(folds, optimisers, updated), strict=True):
             if not np.isfinite(scores[self._windows.owners]).all():
                 continue
             evaluation = Evaluation(
@@ -166,16 +171,16 @@ class CrossValidator:
                 optimiser.objectives[probe].update(evaluation)
 
     def _scores(self, folds: list[_Fold], optimisers: list[ProbeOptimiser], probes: list[int]) -> list[np.ndarray]:
-        """For each of those probes, [recordings, labels], each from the fold that held the recording out."""
+        """Return each probe's log-probabilities [recordings, labels], from the fold that held each recording out."""
         logits = np.zeros((len(probes), self.clips.labels, len(self._windows.clips)), dtype=np.float32)
         for fold, optimiser in zip(folds, optimisers, strict=True):
             weights = optimiser.weights[probes]
-            found = weights.reshape(-1, weights.shape[-1]) @ fold.held_out_inputs.T
-            logits[:, :, fold.held_out] = found.reshape(*weights.shape[:2], len(fold.held_out))
+            fold_logits = weights.reshape(-1, weights.shape[-1]) @ fold.held_out_inputs.T
+            logits[:, :, fold.held_out] = fold_logits.reshape(*weights.shape[:2], len(fold.held_out))
         return [self._windows.joined(log_softmax(probe_logits, axis=0).T) for probe_logits in logits]
 
     def _buffers(self, training: TrainingSet, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """On all of the pooled features. Those that the probe does not hear have a weight of 0."""
+        """Return a probe's weights on all of the pooled features. Those outside its selection have a weight of 0."""
         features = self._features
         on_selection, bias = training.on_standardised_features(weights)
         weight = np.zeros((len(weights), features.width), dtype=np.float32)

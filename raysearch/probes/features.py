@@ -18,7 +18,7 @@ _NEGLIGIBLE = 1e-10  # of the largest eigenvalue. Fewer clips than components le
 
 
 def pooled_features(cache: FeatureCache, clip: Utterance) -> np.ndarray:
-    """A clip's mean and then its deviation, or its mean alone. Each has all of the cached layers side by side."""
+    """Return a clip's mean and then its deviation, or its mean alone. Each has all cached layers side by side."""
     tokens = cache.get(clip)
     if tokens.dtype == np.int16:  # the bits of bfloat16, which are the upper half of a float32
         tokens = (tokens.astype(np.int32) << 16).view(np.float32)
@@ -27,9 +27,9 @@ def pooled_features(cache: FeatureCache, clip: Utterance) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Selection:
-    """The part of the pooled features that a probe hears."""
+    """The part of the pooled features that a probe is fitted on."""
 
-    statistics: int  # the first so many of the mean and the deviation
+    statistics: int  # 1 for the mean alone, and 2 for the mean and the deviation
     first_layer: int
     end_layer: int
 
@@ -87,7 +87,7 @@ class PooledFeatures:
         self._file.close()
 
     def reduced(self, selection: Selection) -> Reduced:
-        """By randomised subspace iteration, with one power step."""
+        """Return the selection's principal components, by randomised subspace iteration with one power step."""
         columns = self._selected(np.arange(self.width)[None], selection)[0]
         if len(columns) <= COMPONENTS:
             basis = np.eye(len(columns), dtype=np.float32)
@@ -99,7 +99,7 @@ class PooledFeatures:
         return Reduced(np.concatenate(components), basis, columns)
 
     def _span(self, selection: Selection, mixtures: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """A basis for some weighted sums of the clips' features. `mixtures` gives a chunk's weights."""
+        """Return a basis for some weighted sums of the clips' features. `mixtures` gives a chunk's weights."""
         total = None
         for chunk in self._chunks():
             features = self._selected(chunk, selection)
@@ -114,7 +114,7 @@ class PooledFeatures:
         return wanted.reshape(len(features), -1)
 
     def _chunks(self) -> Iterator[np.ndarray]:
-        """Each is valid until the next is read."""
+        """Yield the file's rows in chunks. They share one buffer, so each is valid only until the next is read."""
         buffer = np.empty((min(self._chunk_rows, self._rows), self.width), dtype=np.float32)
         self._file.seek(0)
         for first in range(0, self._rows, self._chunk_rows):
@@ -125,7 +125,7 @@ class PooledFeatures:
 
 
 def memory_for_probes(clips: int, width: int, selections: int, folds: int, labels: int) -> int:
-    """An estimate of the bytes that fitting holds at its peak. The features themselves stay on disk."""
+    """Estimate the bytes that fitting holds at its peak. The features themselves stay on disk."""
     reduced = 4 * COMPONENTS * selections * (clips + width)
     reducing = 2 * min(CHUNK_BYTES, 4 * clips * width) + 16 * COMPONENTS * width
     fitting = 4 * clips * (2 * (folds + 1) * COMPONENTS + 200 * labels)
@@ -133,7 +133,7 @@ def memory_for_probes(clips: int, width: int, selections: int, folds: int, label
 
 
 def _orthonormal(directions: np.ndarray) -> np.ndarray:
-    """A basis of the columns' span."""
+    """Return an orthonormal basis of the columns' span."""
     exact = directions.astype(np.float64)
     values, vectors = np.linalg.eigh(exact.T @ exact)
     kept = values > _NEGLIGIBLE * values[-1]

@@ -74,7 +74,10 @@ class ProbeOptimiser:
         weights += velocity
 
     def gradient(self, weights: np.ndarray, is_damped: bool = False) -> np.ndarray:
-        """[probes, labels, inputs], at those weights of the last inputs. Unless it `is_damped`, it is exact."""
+        """Return the gradient [probes, labels, inputs] at `weights`, which may cover only the last inputs.
+
+        It is exact unless `is_damped` is set, in which case the cells' weights lag behind the objective's.
+        """
         training = self._training
         probes, labels, width = weights.shape
         inputs = self._inputs[:, -width:]
@@ -87,14 +90,13 @@ class ProbeOptimiser:
         self._update_cell_weights(sums, is_damped)
         run_weights = (self._cell_weights * self._label_weights).astype(np.float32)
         slopes *= (np.repeat(run_weights, training.run_sizes, axis=1) * training.shares)[:, None]
-        return (slopes.reshape(probes * labels, -1) @ inputs).reshape(weights.shape) + 2 * self._decays[
-            ..., -width:
-        ] * weights
+        loss_gradient = (slopes.reshape(probes * labels, -1) @ inputs).reshape(weights.shape)
+        return loss_gradient + 2 * self._decays[..., -width:] * weights
 
     def _losses_and_slopes(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's loss [probes, rows], and its derivative by the logits, which are overwritten with it."""
+        """Return each row's loss [probes, rows] and its derivative by the logits, which overwrites `logits`."""
         by_autograd = {
-            probe: _own_losses_and_slopes(objective, logits[probe], self._training.targets)
+            probe: _losses_and_slopes_by_autograd(objective, logits[probe], self._training.targets)
             for probe, objective in enumerate(self.objectives)
             if type(objective).losses is not Objective.losses
         }
@@ -121,7 +123,7 @@ class ProbeOptimiser:
             self._cell_weights[probe] += change
 
     def _damping(self, probe: int, change: np.ndarray) -> float:
-        """The share of that change of the cells' weights which this step takes.
+        """Return the share of that change of the cells' weights which this step takes.
 
         A penalty on a gap changes its sign whenever the groups swap places, so steps this large would never settle.
         The weights therefore follow the objective's at a distance, and more slowly each time that they overshoot.
@@ -151,10 +153,10 @@ class ProbeOptimiser:
         return weights.reshape(counts.shape)[training.run_language, training.run_group]
 
 
-def _own_losses_and_slopes(
+def _losses_and_slopes_by_autograd(
     objective: Objective, logits: np.ndarray, targets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Of an objective that defines its own `losses`, on tensors. `logits` is [labels, rows]."""
+    """Return the losses and slopes of an objective that overrides `losses`. `logits` is [labels, rows]."""
     import torch
 
     with torch.enable_grad():

@@ -24,7 +24,7 @@ from raysearch.runs.records import FIRST_PROBE, Checkpoint, JudgedOn, Trial
 
 
 def clips_for_probes(run: RunFolder) -> list[Utterance]:
-    """Every window of train and dev."""
+    """Return every window of train and dev."""
     return Windows.of(cross_validated(run.utterances)).clips
 
 
@@ -34,7 +34,7 @@ class ProbeRunner:
         self._validator = validator
         self._spec = run.info.spec.as_probe()
         self._judged_on: JudgedOn = "folds" if by_folds and not run.has_folds else "dev"
-        self._judged = (cross_validated if by_folds else judging)(run.utterances)
+        self._judged = cross_validated(run.utterances) if by_folds else judging(run.utterances)
         self._judge = Judge(self._judged, run.info.labels, self._spec)
 
     def fit(self, settings: Sequence[Settings]) -> list[ProbeRecord]:
@@ -57,7 +57,7 @@ class ProbeRunner:
         return records
 
     def refit(self, checkpoints: Sequence[Checkpoint]) -> dict[str, dict[str, bytes]]:
-        """By name, the weights of those probes' settings, fitted on all of the folds."""
+        """Fit those probes again on all of the folds, and return their adapters by the checkpoints' names."""
         specs = [self._run.spec_of(self._run.trial(checkpoint.trial)) for checkpoint in checkpoints]
         adapters = {}
         for checkpoint, probe in zip(checkpoints, self._validator.fit(specs, refit=True), strict=True):
@@ -98,7 +98,7 @@ class ProbeRunner:
 
 @contextlib.contextmanager
 def probe_runner(run: RunFolder, cache: FeatureCache, by_folds: bool, on_progress: OnProgress) -> Iterator[ProbeRunner]:
-    """The cache must hold the `clips_for_probes`.
+    """Open a `ProbeRunner` for a run. The cache must hold the `clips_for_probes`.
 
     Searched probes are judged `by_folds`. Mere references stand beside the trials, and are judged on dev as those are.
     """

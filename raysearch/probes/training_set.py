@@ -49,22 +49,23 @@ class TrainingSet:
         self.variances = np.append(np.maximum(variances, 0), 1).astype(np.float32)
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, components + 1], for any rows of the corpus. On the training rows the columns are uncorrelated.
+        """Return the inputs [rows, components + 1] of any rows of the corpus.
 
-        They come in the order of rising variance, and the last is the bias' 1.
+        On the training rows the columns are uncorrelated. They come in order of rising variance, and the last one is
+        the constant 1 of the bias.
         """
         inputs = np.ones((len(rows), len(self.variances)), dtype=np.float32)
         inputs[:, :-1] = (self.reduced.components[rows] - self._centre) @ self._transform
         return inputs
 
     def on_standardised_features(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From weights [labels, inputs] to weights [labels, columns] and a bias with the same logits."""
+        """Turn weights [labels, inputs] into weights [labels, columns] and a bias with the same logits."""
         on_components = weights[:, :-1] @ self._transform.T
         return on_components @ self.reduced.basis.T, weights[:, -1] - on_components @ self._centre
 
 
 def _without_voices(components: np.ndarray, targets: np.ndarray, speakers: np.ndarray, width: int) -> np.ndarray:
-    """A symmetric map that shrinks the directions in which speakers differ, whatever they express.
+    """Return a symmetric map that shrinks the directions in which speakers differ, whatever they express.
 
     A corpus has few voices, so what tells its own apart says little of new ones.
     """
