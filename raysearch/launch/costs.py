@@ -1,4 +1,4 @@
-"""The work of a search, and the nodes that would do it."""
+"""Estimates for `plan` and the preflight: how much work a trial is, and which nodes would do it."""
 
 import math
 import os
@@ -13,16 +13,21 @@ from raysearch.search.runtime.address import cluster_address
 
 
 def steps_and_evaluations(spec: Spec, utterances: list[Utterance]) -> tuple[int, int]:
-    """The most steps and evaluations that a trial can take, in all of its folds together."""
-    steps = evaluations = 0
-    for own in [splits_for_fold(utterances, fold, spec.data) for fold in fold_numbers(utterances)] or [utterances]:
-        epoch = math.ceil(len(Windows.of(in_split(own, "train")).clips) / spec.train.batch_size)
-        steps += spec.train.epochs * epoch
-        evaluations += math.ceil(spec.train.epochs * epoch / (spec.train.eval_every or epoch))
+    """Return the most steps and evaluations that a trial can take, in all of its folds together."""
+    folds = [splits_for_fold(utterances, fold, spec.data) for fold in fold_numbers(utterances)]
+    steps = 0
+    evaluations = 0
+    for fold_utterances in folds or [utterances]:
+        train_windows = Windows.of(in_split(fold_utterances, "train"))
+        steps_per_epoch = math.ceil(len(train_windows.clips) / spec.train.batch_size)
+        fold_steps = spec.train.epochs * steps_per_epoch
+        steps += fold_steps
+        evaluations += math.ceil(fold_steps / (spec.train.eval_every or steps_per_epoch))
     return steps, evaluations
 
 
 def nodes_at(spec: Spec, address: str | None) -> list[Node]:
+    """Return the resources of each live node at `address`. For a local search, Ray is not started."""
     import torch
 
     if cluster_address(address) == "local":

@@ -1,4 +1,4 @@
-"""A new run's window lengths, and the windows of the recordings that it trains on and is judged by."""
+"""Choose a new run's window lengths, and cut the utterances of its train and dev splits into windows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ from raysearch.progress import OnProgress
 
 
 def with_window_lengths(spec: Spec, utterances: Sequence[Utterance], model_seconds: float) -> Spec:
-    """Those that the spec leaves open are measured on the training split. `model_seconds` is the model's limit."""
+    """Return the spec with both window lengths set. Those that it leaves open are measured on the training split.
+
+    `model_seconds` is the longest input that the model takes.
+    """
     given = spec.data.window
     limit = min(spec.data.max_seconds, model_seconds, given.longest_seconds or model_seconds)
     typical, longest = window_lengths([utterance.seconds for utterance in in_split(utterances, "train")], limit)
@@ -28,9 +31,10 @@ def with_window_lengths(spec: Spec, utterances: Sequence[Utterance], model_secon
 
 
 def heard_corpus(corpus: CheckedCorpus, spec: Spec, on_progress: OnProgress) -> CheckedCorpus:
-    """The corpus with its windows. Those of the test split are found when it is first scored.
+    """Return the corpus with its windows. Those of the test split are found when it is first scored.
 
-    A clip without speech is not trained on. Where a model is judged it stays, and counts as wrong, as it will in use.
+    An utterance without speech is not trained on. In a split that judges models it stays, and counts as wrong, as it
+    will in use.
     """
     used = [utterance for utterance in corpus.utterances if utterance.split != "test"]
     heard = with_windows(used, spec.data, on_progress)
@@ -49,12 +53,16 @@ def heard_corpus(corpus: CheckedCorpus, spec: Spec, on_progress: OnProgress) -> 
 
 
 def _is_silent_and_judged(clip: Clip, spec: Spec) -> bool:
-    """The check has left it out, and so has dealt it to no fold."""
+    """Whether a clip was left out as silent, but belongs to a split that judges models.
+
+    With folds only the test split counts, since the check has dealt such a clip to no fold.
+    """
     judged_splits = ("test",) if spec.data.folds else ("dev", "test")
     return clip.fault == "silent" and clip.utterance.split in judged_splits
 
 
 def _require_speech(heard: Sequence[Utterance], speechless: Sequence[Utterance]) -> None:
+    """Raise if more than half of the training utterances, or of those that judge models, hold no speech."""
     for part in (in_split(heard, "train"), judging(heard)):
         if sum(not utterance.windows for utterance in part) > len(part) / 2:
             raise UserError(

@@ -1,4 +1,4 @@
-"""What a Python caller may give in place of a file."""
+"""The forms in which a Python caller may give a spec or a table, and loading a spec from any of them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +13,7 @@ TableSource = Any  # a path, a DataFrame, an Arrow table or a Dataset
 
 
 def _with_files(tree: Any, key: str = "") -> Any:
+    """Return the settings with a manifest that is held in memory replaced by files. `key` is the path to `tree`."""
     if key == ".data.manifest":
         return tree if tree is None else as_files(tree)
     if isinstance(tree, Mapping) and key in ("", ".data"):
@@ -21,4 +22,5 @@ def _with_files(tree: Any, key: str = "") -> Any:
 
 
 def spec_from(source: SpecSource, overrides: Overrides) -> Spec:
+    """Load a spec and apply the overrides. In either, `data.manifest` may be a table in memory."""
     return load_spec(_with_files(source), _with_files(overrides))

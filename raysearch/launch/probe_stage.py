@@ -1,6 +1,6 @@
-"""The probes of a search, fitted by the driver if it has their features or is the one to compute them.
+"""Fit a search's probes in the driver, if it has their features or is the one to compute them.
 
-Otherwise the trial_queue gives them to a worker: the driver of a cluster fetches no weights, and a GPU encodes faster.
+Otherwise the trial queue gives them to a worker: the driver of a cluster fetches no weights, and a GPU encodes faster.
 """
 
 import time
@@ -19,7 +19,7 @@ class _OutOfTime(Exception):
 
 
 def fit_probes_in_the_driver(run: RunFolder, is_local: bool, say: Say, on_progress: OnProgress) -> None:
-    """It leaves them unfitted if a worker is to do that, or if the search runs out of time."""
+    """Fit the probes. They stay unfitted if a worker is to fit them, or if the search runs out of time."""
     began = time.monotonic() - run.seconds_spent()
     hours = run.info.spec.search.max_hours
 
@@ -37,6 +37,7 @@ def fit_probes_in_the_driver(run: RunFolder, is_local: bool, say: Say, on_progre
 
 
 def _features_at_hand(run: RunFolder, is_local: bool, on_progress: OnProgress) -> FeatureCache | None:
+    """Return a cache with all of the probes' features, or None if a worker is to compute them."""
     spec = run.probe_spec
     cache = FeatureCache(stage(spec.model, run.info.labels))
     if not cache.missing(clips_for_probes(run)):

@@ -1,4 +1,4 @@
-"""Whether a spec, its data and its weights are still those of the run that is to go on."""
+"""Check that the spec, the data and the weights are still those of the run that is to be resumed."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -13,46 +13,64 @@ from raysearch.runs.moved_audio import true_places
 from raysearch.runs.pins import Pin
 
 _SEARCH_KEYS = ("trials", "max_hours", "callbacks", "prune", "select")
-_FREE = ("resources.", "probes.trials", *(f"search.{key}" for key in _SEARCH_KEYS))
-_PLACES = ("data.manifest", "data.root", "data.columns")  # what they lead to is what counts
+_CHANGEABLE_KEYS = ("resources.", "probes.trials", *(f"search.{key}" for key in _SEARCH_KEYS))
+_DATA_LOCATION_KEYS = ("data.manifest", "data.root", "data.columns")  # the data that they lead to is compared instead
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _differences(key: str, before: Any, now: Any) -> Iterator[str]:
+    """Yield a line of the error message for each value under `key` that has changed."""
     if isinstance(before, dict) and isinstance(now, dict):
         for name in before | now:
             yield from _differences(f"{key}.{name}", before.get(name), now.get(name))
-    elif isinstance(before, list) and isinstance(now, list) and any(isinstance(own, dict) for own in before + now):
+    elif isinstance(before, list) and isinstance(now, list) and any(isinstance(item, dict) for item in before + now):
         yield from _differences(key, dict(enumerate(before, 1)), dict(enumerate(now, 1)))
     elif before != now:
-        was, is_now = ("not set" if own is None else json.dumps(own, ensure_ascii=False) for own in (before, now))
-        yield f"  {key} was {was}, and is now {is_now}"
+        yield f"  {key} was {_shown(before)}, and is now {_shown(now)}"
 
 
 def changed_code(run: RunFolder, spec: Spec) -> list[str]:
+    """Return the names of the user's code that has changed since the run last started."""
     return [name for name, code in spec.code.items() if run.info.spec.code.get(name) != code]
 
 
 def require_same_weights(pins: Sequence[Pin]) -> None:
-    """As far as this machine has them. Every process checks again as it loads them."""
+    """Raise if pinned weights on this machine have changed. Every process checks again as it loads them."""
     from raysearch.model.sources.hub import source_of  # only the training stack has the hub's client
 
     for pin in pins:
         source_of(pin.name, pins).require_unchanged()
 
 
+def _require_same_settings(run: RunFolder, spec: Spec) -> None:
+    before = run.info.spec.values()
+    now = spec.values()
+    without_effect = upgrade.keys_without_effect_on_training(run.info.reader)
+    ignored_prefixes = ("code", *_CHANGEABLE_KEYS, *_DATA_LOCATION_KEYS, *without_effect)
+    changes: list[str] = []
+    for key, value in now.items():
+        if not key.startswith(ignored_prefixes):
+            changes.extend(_differences(key, before.get(key, value), value))
+    if changes:
+        changeable = ", ".join(key.rstrip(".") for key in _CHANGEABLE_KEYS)
+        raise UserError(
+            f"{run.location} holds a run with other settings:\n" + "\n".join(changes) + "\n"
+            f"Only {changeable} may change when a run resumes. Choose another --out."
+        )
+
+
 def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
-    """Returns the place of each utterance's audio that is no longer where the run has it."""
+    """Raise a `UserError` unless `spec` may resume `run`.
+
+    Returns the new place of each utterance's audio that has moved, by the utterance's id.
+    """
     if run.info.kind != kind:
         raise UserError(f"{run.location} was made by `raysearch {run.info.kind}`. Choose another --out.")
     upgrade.require_trainable(run.info.mixed_groups)
-    before, now = run.info.spec.values(), spec.values()
-    free = ("code", *_FREE, *_PLACES, *upgrade.keys_without_effect_on_training(run.info.reader))
-    fixed = [key for key in now if not key.startswith(free)]
-    if changes := [line for key in fixed for line in _differences(key, before.get(key, now[key]), now[key])]:
-        raise UserError(
-            f"{run.location} holds a run with other settings:\n" + "\n".join(changes) + "\n"
-            f"Only {', '.join(key.rstrip('.') for key in _FREE)} may change when a run resumes. Choose another --out."
-        )
+    _require_same_settings(run, spec)
     if spec.search.gap in changed_code(run, spec):
         raise UserError(
             f"The code of {spec.search.gap} has changed since {run.location} began, so its gaps could not be compared. "

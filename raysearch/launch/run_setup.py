@@ -35,7 +35,10 @@ _LIBRARIES = ("torch", "transformers", "peft", "deepspeed", "ray", "optuna", "nu
 
 
 def run_folder_at(out: str | Path) -> RunFolder:
-    """A job's working folder is a temporary copy, so there a relative path counts from the home folder."""
+    """Return the run folder at `out`.
+
+    The working folder of a Ray job is a temporary copy, so in a job a relative path counts from the home folder.
+    """
     if (
         "://" not in str(out)
         and "runtime_resources" in Path.cwd().parts
@@ -50,10 +53,14 @@ def library_versions() -> dict[str, str]:
     return {"raysearch": __version__} | {name: importlib.metadata.version(name) for name in installed}
 
 
-def _varied(spec: Spec, key: str) -> list[object]:
+def _possible_values(spec: Spec, key: str) -> list[object]:
+    """Return the spec's value of `key`, the choices that its space lists, and the values in `search.include`."""
+    values = [spec.values()[key]]
     choices = spec.space.get(key)
-    included = [entry[key] for entry in spec.search.include if key in entry]
-    return [spec.values()[key], *(choices if isinstance(choices, list) else []), *included]
+    if isinstance(choices, list):
+        values.extend(choices)
+    values.extend(entry[key] for entry in spec.search.include if key in entry)
+    return values
 
 
 def _require_a_gap(dev: Cells, labels: list[str], spec: Spec) -> None:
@@ -71,9 +78,10 @@ def _require_a_gap(dev: Cells, labels: list[str], spec: Spec) -> None:
 
 
 def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[CheckedCorpus, str]:
-    """The corpus that a run would train on, and the fingerprint of its manifests."""
-    listed = read_corpus(spec.data, reading := Reading())
-    modalities = _varied(spec, "model.modality") if kind == "search" else [spec.model.modality]
+    """Check the data, and return the corpus that a run would train on and the fingerprint of its manifests."""
+    reading = Reading()
+    listed = read_corpus(spec.data, reading)
+    modalities = _possible_values(spec, "model.modality") if kind == "search" else [spec.model.modality]
     if "multimodal" in modalities and not any(utterance.transcript for utterance in listed):
         raise UserError("model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal.")
     if spec.train.gender_swap or "train.gender_swap" in spec.space:
@@ -84,7 +92,8 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     corpus = check_corpus(listed, data, on_progress, reading)
     corpus.require_sound()
     judged = judging(corpus.utterances)
-    dev, labels = cells_of(judged, spec.data), [utterance.label for utterance in judged]
+    dev = cells_of(judged, spec.data)
+    labels = [utterance.label for utterance in judged]
     if kind == "search":
         _require_a_gap(dev, labels, spec)
     summarise(Outcomes.of(dev, labels, labels[::-1]), spec.search.gap)  # a fault in the user's measure is met now
@@ -94,34 +103,44 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
 def as_heard(
     spec: Spec, corpus: CheckedCorpus, longest_input: Callable[[Model], float], on_progress: OnProgress
 ) -> tuple[Spec, CheckedCorpus]:
-    """The spec with its window lengths, and the corpus with its windows. They suit every trial of the search.
+    """Return the spec with its window lengths, and the corpus with windows that suit every trial of the search.
 
     `longest_input` gives the most seconds that a model takes at once.
     """
-    shortest = min(cast(list[int], _varied(spec, "model.window_seconds")))
+    shortest = min(cast(list[int], _possible_values(spec, "model.window_seconds")))
     model = spec.model.model_copy(update={"window_seconds": shortest})
     spec = with_window_lengths(spec, corpus.utterances, longest_input(model))
     return spec, heard_corpus(corpus, spec, on_progress)
 
 
 def with_run_defaults(spec: Spec, stored: Spec | None = None) -> Spec:
-    """Unset, `model.linear_head` is `start` wherever that can be, and a numeric group gets its cuts.
+    """Fill in the settings that a run fixes when it begins: `model.linear_head`, and a numeric group's bands.
 
-    A run that resumes keeps what it began with.
+    `stored` is the spec of a run that resumes. That run keeps what it began with, including its window lengths.
     """
     spec = spec.model_copy(update={"data": with_bands(spec.data, stored.data if stored else None)})
     if stored:
         lengths = stored.data.window.model_dump() | spec.data.window.model_dump(exclude_none=True)
         spec = spec.with_settings({"data.window." + key: seconds for key, seconds in lengths.items()})
-    wanted = spec.model.linear_head
-    usual = "start" if spec.model.backbone in ON_ANY_ENCODER else "reference"
-    return spec.with_settings({"model.linear_head": wanted or (stored.model.linear_head if stored else usual)})
+    return spec.with_settings({"model.linear_head": _use_of_the_probe(spec, stored)})
+
+
+def _use_of_the_probe(spec: Spec, stored: Spec | None) -> str | None:
+    """Return the value of `model.linear_head`. Its default is `start` wherever the backbone allows that."""
+    if spec.model.linear_head:
+        return spec.model.linear_head
+    if stored:
+        return stored.model.linear_head
+    return "start" if spec.model.backbone in ON_ANY_ENCODER else "reference"
 
 
 def prepared(
     spec: Spec, kind: Literal["search", "train"], say: Say, on_progress: OnProgress
 ) -> tuple[RunInfo, CheckedCorpus]:
-    """Check the data and stage the model: a wrong name is met now, and every node will load the same weights."""
+    """Check the data and pin the models, and return the record and the corpus of a new run.
+
+    Pinning reveals a wrong model name now, and makes every node load the same weights.
+    """
     spec = with_run_defaults(spec)
     corpus, data_fingerprint = checked_corpus(spec, kind, on_progress)
     from raysearch.model.sources.staging import longest_input, pin_models
@@ -157,7 +176,7 @@ def started_run(
     on_progress: OnProgress = ignore,
     synthetic: bool = False,
 ) -> Iterator[RunFolder]:
-    """The run folder, new or resumed, and held against other writers. A refused start leaves nothing."""
+    """Yield the run folder, new or resumed, and hold it against other writers. A refused start writes nothing."""
     run = run_folder_at(out)
     if run.exists():
         spec = upgrade.as_it_began(with_run_defaults(spec, run.info.spec), run.info.spec, run.info.reader)

@@ -7,7 +7,7 @@ from raysearch.config.loading import Overrides
 from raysearch.config.unused_keys import require_acting
 from raysearch.launch.inputs import SpecSource, spec_from
 from raysearch.launch.run_setup import run_folder_at, started_run
-from raysearch.launch.stages import run_stages
+from raysearch.launch.stages import fit_probes, run_fine_tuned_trials, say_plan_notes
 from raysearch.optional_dependencies import SEARCH_MODULES, require_train_extra
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.results import Results
@@ -23,15 +23,40 @@ def search(
     on_progress: OnProgress = ignore,
     on_status: OnResult = ignore,
 ) -> dict[str, Any]:
-    """Run or resume a search. Returns what `status` and `front` do, the run's `choice`, and the `report`."""
-    loaded = spec_from(spec, overrides)
+    """Run a search, or resume the one that `out` holds, and write its report.
+
+    Args:
+        spec: A spec file, the name of a shipped spec, or a dictionary.
+        out: The run folder, as a path or an address such as `s3://bucket/run`.
+        overrides: Settings that replace the spec's, as a dictionary or as `KEY=VALUE` strings.
+        address: The Ray cluster to join, or "local" to start one on this machine. The default is `RAY_ADDRESS` if
+            that is set, and otherwise "local".
+        say: Called with each message for the user.
+        on_progress: Called with a task's name, how much of it is done, and its total.
+        on_status: Called with what `status` returns, as the fine-tuned trials make progress.
+
+    Returns:
+        What `status` and `front` return, with the run's `choice` and the place of its `report`.
+
+    Raises:
+        UserError: If the spec or the data is faulty, or `out` holds a run with other settings.
+        StorageError: If the run folder cannot be read or written. What was finished is kept.
+        TrainingError: If all trials failed, or no node is left that can run one.
+    """
+    loaded_spec = spec_from(spec, overrides)
     require_train_extra(*SEARCH_MODULES)
     if not run_folder_at(out).exists():
-        require_acting(loaded)
-    with started_run(out, loaded, "search", say, on_progress) as run:
-        run_stages(run, address, say, on_progress, on_status)
+        require_acting(loaded_spec)
+
+    with started_run(out, loaded_spec, "search", say, on_progress) as run:  # a new run, or a resumed one
+        say_plan_notes(run, say)
+        fit_probes(run, address, say, on_progress)
+        run_fine_tuned_trials(run, address, say, on_progress, on_status)
+
     from raysearch.report.page import write_report  # matplotlib is slow to import
 
     results = Results(run)
-    found = results.status.as_json() | results.summary.as_json()
-    return found | {"choice": results.choice.as_json(), "report": write_report(results)}
+    outcome = results.status.as_json() | results.summary.as_json()
+    outcome["choice"] = results.choice.as_json()
+    outcome["report"] = write_report(results)
+    return outcome
