@@ -4,5 +4,8 @@ import os
 
 
 def cluster_address(address: str | None) -> str:
-    """A job finds its cluster in RAY_ADDRESS. A bare `ray.init()` would join whatever last ran here."""
+    """Return `address`, else RAY_ADDRESS (where a job finds its cluster), else "local".
+
+    It never returns None, because a bare `ray.init()` would join whichever cluster last ran on this machine.
+    """
     return address or os.environ.get("RAY_ADDRESS") or "local"

@@ -45,7 +45,7 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 
 
 def resources_by_node() -> dict[str, dict[str, float]]:
-    """Of the live nodes of the cluster that is joined."""
+    """Return the resources of each live node of the joined cluster, by the node's id."""
     import ray
 
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
@@ -61,9 +61,13 @@ def live_node_ids() -> set[str]:
 
 @contextlib.contextmanager
 def ray_cluster(address: str | None, resources: Resources, silent: bool = False) -> Iterator[None]:
-    """If `silent`, what a joined cluster's workers print stays in Ray's own logs."""
+    """Join the cluster at `address`, or start a local one, for the length of the block.
+
+    If `silent`, what a joined cluster's workers print stays in Ray's own logs.
+    """
     address = cluster_address(address)
-    with _environment(_QUIET), _local_cluster(resources) if address == "local" else _joined_cluster(address, silent):
+    cluster = _local_cluster(resources) if address == "local" else _joined_cluster(address, silent)
+    with _environment(_QUIET), cluster:
         yield
 
 
@@ -99,7 +103,8 @@ def _local_cluster(resources: Resources, runtime_env: dict[str, str] | None = No
     mark = secrets.token_hex(8)
     with _watched(mark), tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as home:
         settings = loopback_environment(Path(home)) | {"RAY_AUTH_TOKEN": _TOKEN}
-        real_home, scratch_home = str(Path.home()), settings.pop("HOME")
+        real_home = str(Path.home())
+        scratch_home = settings.pop("HOME")
         with _environment(settings):
             import ray
 
@@ -133,6 +138,7 @@ def scratch_prefix() -> str:
 
 @contextlib.contextmanager
 def _watched(mark: str) -> Iterator[None]:
+    """Run a watchdog process, which ends the local cluster if this process is killed."""
     command = [sys.executable, "-P", watchdog.__file__, mark, scratch_prefix()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as process:
         try:
@@ -143,7 +149,7 @@ def _watched(mark: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _sigterm_kept() -> Iterator[None]:
-    """`ray.init` puts in a handler of its own, which exits with 15."""
+    """Restore the handler of SIGTERM after `ray.init`, which puts in one of its own that exits with 15."""
     before = signal.getsignal(signal.SIGTERM)
     try:
         yield

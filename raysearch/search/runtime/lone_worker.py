@@ -10,28 +10,29 @@ import ray
 
 from raysearch import user_code
 from raysearch.config.sections import Resources
-from raysearch.errors import ModelUnavailable, TrainingError, UserError
-from raysearch.features.decoded import ClipUnavailable
+from raysearch.errors import TrainingError, UserError
 from raysearch.progress import OnProgress
 from raysearch.search.runtime.capacity import (
     ask_for,
     away_from,
-    nodes_for_workers,
     one_worker,
     require_capacity,
     settled,
     slots_now,
     wanted_capacity,
 )
-from raysearch.search.runtime.node_faults import NodeFault, is_cache_fault, nodes_without_libraries, require_usable_gpu
+from raysearch.search.runtime.node_faults import NodeFault, is_node_fault_for_run_model, require_usable_gpu
+from raysearch.search.runtime.retries import Retries
 
-_ATTEMPTS = 3  # if the worker dies
-_WAITING = ("Waiting for a worker on the cluster", 0, 1)
+_WAITING = "Waiting for a worker on the cluster"
 
 
 class _Actor:
+    """The worker's process on the cluster."""
+
     def __init__(self, make_state: Callable[[OnProgress], Any], resources: Resources) -> None:
-        self._state, self._resources = make_state(self._note), resources
+        self._state = make_state(self._note)
+        self._resources = resources
         self._progress: dict[str, tuple[str, int, int]] = {}
         if not resources.gpus_per_worker:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the node's GPUs may be other workers'
@@ -43,7 +44,7 @@ class _Actor:
         return [self._progress.pop(task) for task in list(self._progress)]
 
     def call(self, code: dict[str, str], work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        """What is meant for the user is returned, since Ray would wrap it in a traceback."""
+        """Do the work. An error that is meant for the user is returned, since Ray would wrap it in a traceback."""
         try:
             import torch
 
@@ -56,36 +57,38 @@ class _Actor:
         try:
             return work(self._state, *arguments)
         except (ImportError, UserError, TrainingError, OSError) as error:
-            is_nodes = isinstance(error, ImportError | ModelUnavailable | ClipUnavailable) or is_cache_fault(error)
-            return NodeFault.here(error) if is_nodes else error
+            return NodeFault.here(error) if is_node_fault_for_run_model(error) else error
 
 
 class LoneWorker:
-    """On a cluster that is already joined. It holds what `make_state` gives from one call to the next."""
+    """A worker on a cluster that is already joined. It keeps what `make_state` returns between calls."""
 
     def __init__(self, make_state: Callable[[OnProgress], Any], resources: Resources, on_progress: OnProgress) -> None:
-        self._make_state, self._resources, self._on_progress = make_state, one_worker(resources), on_progress
+        self._make_state = make_state
+        self._resources = one_worker(resources)
+        self._on_progress = on_progress
         self._actor: Any = None
         self._unfit: dict[str, NodeFault] = {}
 
     def call(self, code: dict[str, str], work: Callable[..., Any], *arguments: Any) -> Any:
-        """`work(state, *arguments)`, on another node if the first cannot do it. `code` is the user's own."""
-        deaths = 0
+        """Return `work(state, *arguments)`, from another node if the first cannot do it. `code` is the user's."""
+        retries = Retries(self._resources)
         while True:
             try:
-                found = self._awaited(self._started().call.remote(code, work, arguments))
+                answer = self._awaited(self._started().call.remote(code, work, arguments))
             except ray.exceptions.RayActorError as error:
-                faults, deaths = nodes_without_libraries(nodes_for_workers(self._resources, self._unfit)), deaths + 1
-                if not faults and deaths >= _ATTEMPTS:
-                    raise TrainingError(f"The worker on the cluster died {deaths} times. {error}") from None
+                decision = retries.after_death(avoided=self._unfit)
+                if decision.action == "give_up":
+                    raise TrainingError(f"The worker on the cluster died {retries.deaths} times. {error}") from None
+                faults = decision.faults
             except ray.exceptions.RayTaskError as error:
                 raise TrainingError(f"The worker on the cluster failed. {error}") from None
             else:
-                if not isinstance(found, Exception):
-                    return found
-                if not isinstance(found, NodeFault):
-                    raise found
-                faults = [found]
+                if not isinstance(answer, Exception):
+                    return answer
+                if not isinstance(answer, NodeFault):
+                    raise answer
+                faults = [answer]
             self.close()
             self._exclude(faults)
 
@@ -97,27 +100,37 @@ class LoneWorker:
             logging.getLogger(__name__).warning(f"Warning: {fault}\nAnother node takes over.")
 
     def _started(self) -> Any:
-        if self._actor is None:
-            if not slots_now(self._resources):  # only a node that has room tells whether there will be a GPU
-                require_capacity(self._resources)
-                ask_for(wanted_capacity(self._resources, 1))
-                try:
-                    while not slots_now(self._resources):
-                        self._on_progress(*_WAITING)
-                        time.sleep(1)
-                finally:
-                    ask_for([])
-            own = settled(self._resources)
-            needs = {"num_cpus": own.cpus_per_worker, "num_gpus": own.gpus_per_worker}
-            kind = ray.remote(_Actor).options(**needs, label_selector=away_from(self._unfit), max_concurrency=2)
-            self._actor = kind.remote(self._make_state, own)
-            is_up = self._actor.progress.remote()
-            while not ray.wait([is_up], timeout=1)[0]:
-                self._on_progress(*_WAITING)
-            self._on_progress(_WAITING[0], 1, 1)
+        """Return the actor, which is started first if there is none."""
+        if self._actor is not None:
+            return self._actor
+        if not slots_now(self._resources):  # only a node that has capacity tells whether there will be a GPU
+            self._wait_for_capacity()
+        resources = settled(self._resources)
+        actor_class = ray.remote(_Actor).options(
+            num_cpus=resources.cpus_per_worker,
+            num_gpus=resources.gpus_per_worker,
+            label_selector=away_from(self._unfit),
+            max_concurrency=2,  # so that it can report its progress during a call
+        )
+        self._actor = actor_class.remote(self._make_state, resources)
+        first_reply = self._actor.progress.remote()
+        while not ray.wait([first_reply], timeout=1)[0]:
+            self._on_progress(_WAITING, 0, 1)
+        self._on_progress(_WAITING, 1, 1)
         return self._actor
 
+    def _wait_for_capacity(self) -> None:
+        require_capacity(self._resources)
+        ask_for(wanted_capacity(self._resources, 1))
+        try:
+            while not slots_now(self._resources):
+                self._on_progress(_WAITING, 0, 1)
+                time.sleep(1)
+        finally:
+            ask_for([])
+
     def _awaited(self, answer: Any) -> Any:
+        """Wait for a call's result, and pass on the actor's progress meanwhile."""
         while True:
             is_done = ray.wait([answer], timeout=0.5)[0]
             for progress in ray.get(self._actor.progress.remote()):

@@ -11,10 +11,17 @@ from pathlib import Path
 
 
 def loopback_environment(home: Path) -> dict[str, str]:
-    """`home` is a scratch folder: Ray skips its metadata requests only if the home folder has this file."""
+    """Return the environment variables that keep Ray on loopback.
+
+    `home` is a scratch folder. A `ray_bootstrap_config.yaml` is written there, because Ray skips its metadata requests
+    only if the home folder has that file.
+    """
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     cache = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
-    direct = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1,localhost")))
+    direct = "127.0.0.1,localhost"
+    already_direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if already_direct:
+        direct = f"{already_direct},{direct}"
     return {
         "HOME": str(home),
         # What would otherwise be looked for in the scratch home.

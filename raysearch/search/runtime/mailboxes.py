@@ -18,6 +18,8 @@ CLAIM_SECONDS = 60  # after which another worker may encode the same shard, in c
 
 @dataclass(frozen=True)
 class Answer:
+    """What workers report on an order: a new checkpoint, or the end of the trial."""
+
     order: str  # its name
     content: Checkpoint | TrialEnd
     address: str | None = None  # of the checkpoint
@@ -26,6 +28,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Heartbeat:
+    """A sign of life from a worker. `activity` is its task, how much of that is done, and the total."""
+
     node: str
     activity: tuple[str, int, int] | None = None
 
@@ -36,7 +40,8 @@ class Mailboxes:
         self._claims: dict[str, float] = {}
         self._activities: dict[str, tuple[str, int, int]] = {}
         self._unfit: dict[str, NodeFault] = {}
-        self._closed, self._key = False, b""
+        self._closed = False
+        self._key = b""
 
     async def send(self, box: str, message: Any) -> None:
         self._boxes[box].put_nowait(message)
@@ -44,34 +49,36 @@ class Mailboxes:
             self._activities[message.activity[0]] = message.activity
 
     async def receive(self, box: str, seconds: float | None = None) -> tuple[Any, bool]:
-        """The next message, or None if none came in time; and whether the search has been halted."""
+        """Return the next message (None if none came in time), and whether the search has been halted."""
         try:
             return await asyncio.wait_for(self._boxes[box].get(), seconds), self._closed
         except TimeoutError:
             return None, self._closed
 
     async def claim(self, shard: str) -> bool:
+        """Return whether the caller is the one to encode this shard of features."""
         free = shard not in self._claims or time.monotonic() - self._claims[shard] > CLAIM_SECONDS
         if free:
             self._claims[shard] = time.monotonic()
         return free
 
     async def shard_key(self) -> bytes:
-        """That of the driver's machine, on which this actor runs."""
+        """Return the signing key of the driver's machine, on which this actor runs."""
         self._key = self._key or signing_key()
         return self._key
 
     async def activities(self) -> list[tuple[str, int, int]]:
-        """The latest progress of each task, since the last call."""
-        found, self._activities = list(self._activities.values()), {}
-        return found
+        """Return the latest progress of each task that has reported since the last call."""
+        latest = list(self._activities.values())
+        self._activities = {}
+        return latest
 
     async def exclude(self, fault: NodeFault) -> None:
         self._unfit.setdefault(fault.node, fault)
         self._claims.clear()  # others would wait for the shard that it had begun
 
     async def unfit(self) -> dict[str, NodeFault]:
-        """By node, its first fault."""
+        """Return the first fault of each node that cannot work, by the node's id."""
         return self._unfit
 
     async def close(self) -> None:

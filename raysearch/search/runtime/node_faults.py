@@ -20,7 +20,7 @@ from raysearch.runs.pins import NAME_KEYS
 from raysearch.search.runtime.capacity import nodes_for_workers, only_on
 from raysearch.search.runtime.connection import live_node_ids
 
-_TRIAL_WRITE = 16 * 2**20  # bytes; more than the file of one clip, which is removed again if it does not fit
+_TEST_WRITE_BYTES = 16 * 2**20  # bytes; more than the file of one clip, which is removed again if it does not fit
 
 
 def describe(error: BaseException) -> str:
@@ -29,6 +29,8 @@ def describe(error: BaseException) -> str:
 
 @dataclass
 class NodeFault(Exception):
+    """Why a node cannot work. A worker sends it as a message, so it must survive pickling."""
+
     node: str  # Ray's id
     address: str
     cause: str
@@ -62,7 +64,11 @@ def require_usable_gpu() -> None:
 
 
 def is_cache_fault(error: BaseException) -> bool:
-    """A write that finds the disk full does not name its file, which may as well be the run folder's."""
+    """Whether the error means that this node's cache cannot be written.
+
+    A write that finds the disk full does not name its file, which may as well be in the run folder. A test write to the
+    cache tells the two apart.
+    """
     if not isinstance(error, OSError):
         return False
     if isinstance(error.filename, str | Path):
@@ -72,31 +78,43 @@ def is_cache_fault(error: BaseException) -> bool:
     try:
         cache_root().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_root()) as file:
-            file.write(bytes(_TRIAL_WRITE))
+            file.write(bytes(_TEST_WRITE_BYTES))
     except OSError:
         return True
     return False
 
 
+def _is_always_node_fault(error: BaseException) -> bool:
+    """Every node needs the audio and a cache, whichever model it runs."""
+    return isinstance(error, ClipUnavailable) or is_cache_fault(error)
+
+
+def is_node_fault_for_run_model(error: BaseException) -> bool:
+    """Whether the node is at fault for an error of a lone worker, which has only one model that it must load."""
+    return isinstance(error, ImportError | ModelUnavailable) or _is_always_node_fault(error)
+
+
 def is_node_fault(
     error: BaseException, run: RunFolder, trial: int | None, unfit: Callable[[], Collection[str]]
 ) -> bool:
-    """Every node needs the run's own model. A trial's own, or a library, may be on no node at all.
+    """Whether the node is at fault for an error in a search. `trial` is None for work on the probes.
 
-    For those, the node is at fault only if another has what it lacks.
+    Every node needs the run's own model. But a model that only one trial names, or a library, may be on no node at all.
+    For those, the node is at fault only if another node has what it lacks.
     """
-    if isinstance(error, ClipUnavailable) or is_cache_fault(error):
+    if _is_always_node_fault(error):
         return True
-    me = ray.get_runtime_context().get_node_id()
+    this_node = ray.get_runtime_context().get_node_id()
     if isinstance(error, ModuleNotFoundError) and error.name:
-        return _succeeds_on_any(live_node_ids() - {me}, _can_import, error.name)
+        return _succeeds_on_any(live_node_ids() - {this_node}, _can_import, error.name)
     if not isinstance(error, ModelUnavailable | ImportError):
         return False
     spec = run.info.spec
     model = spec.model if trial is None else run.spec_of(run.trial(trial)).model  # probes use the run's own
     if all(getattr(model, key) == getattr(spec.model, key) for key in ("backbone", *NAME_KEYS)):
         return isinstance(error, ModelUnavailable) or model.load_in_4bit == spec.model.load_in_4bit
-    others, code = nodes_for_workers(spec.resources, {me, *unfit()}), user_code.hand_over(spec.code)
+    others = nodes_for_workers(spec.resources, {this_node, *unfit()})
+    code = user_code.hand_over(spec.code)
     return bool(others) and not _can_fetch(model, code) and _succeeds_on_any(others, _can_fetch, model, code)
 
 
@@ -122,13 +140,13 @@ def _can_fetch(model: Model, code: dict[str, str]) -> bool:
 
 
 def _start_on(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """It needs no room, and its process ends with it."""
+    """Start a task on a node. The task reserves no resources, and its process ends with it."""
     task = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(function)
     return task.options(**only_on(node)).remote(*arguments)
 
 
 def _succeeds_on_any(nodes: Iterable[str], function: Callable[..., bool], *arguments: Any) -> bool:
-    """One after another, so that no more nodes fetch a model than it takes to know."""
+    """Try the nodes one after another, so that no more of them fetch a model than it takes to know."""
     for node in nodes:
         try:
             if ray.get(_start_on(node, function, *arguments)):
@@ -139,7 +157,7 @@ def _succeeds_on_any(nodes: Iterable[str], function: Callable[..., bool], *argum
 
 
 def nodes_without_libraries(nodes: Iterable[str]) -> list[NodeFault]:
-    """A worker on one of these cannot get as far as saying so."""
+    """Return a fault for each node that cannot import a worker's code. A worker there dies before it can say so."""
 
     def missing() -> str | None:  # a local function travels as code, so it runs where raysearch cannot be imported
         try:
@@ -149,13 +167,16 @@ def nodes_without_libraries(nodes: Iterable[str]) -> list[NodeFault]:
             return f"A library is missing or broken there. {type(error).__name__}: {error}"
         return None
 
-    addresses, found = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}, []
-    for node, answer in {node: _start_on(node, missing) for node in nodes}.items():
+    addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}
+    answers = {node: _start_on(node, missing) for node in nodes}
+    faults = []
+    for node, answer in answers.items():
         try:
             cause = ray.get(answer)
         except ray.exceptions.RuntimeEnvSetupError as error:
             cause = describe(error)
         except ray.exceptions.RayError:  # it has gone
             continue
-        found += [NodeFault(node, addresses[node], cause)] if cause else []
-    return found
+        if cause:
+            faults.append(NodeFault(node, addresses[node], cause))
+    return faults

@@ -9,9 +9,9 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def output_to(path: Path) -> Iterator[None]:
-    """By file descriptor, since much of it comes from C++ and from child processes."""
+    """Append stdout and stderr to `path`. It redirects file descriptors, since C++ and child processes print too."""
 
-    def point(targets: list[int]) -> None:
+    def redirect(targets: list[int]) -> None:
         for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__)):  # a command redirects the first
             with contextlib.suppress(OSError):  # the log's disk may be full
                 stream.flush()
@@ -20,10 +20,10 @@ def output_to(path: Path) -> Iterator[None]:
 
     originals = [os.dup(1), os.dup(2)]
     with path.open("ab") as log:
-        point([log.fileno()] * 2)
+        redirect([log.fileno()] * 2)
         try:
             yield
         finally:
-            point(originals)
+            redirect(originals)
             for descriptor in originals:
                 os.close(descriptor)

@@ -1,4 +1,4 @@
-"""All that reaches inside Ray."""
+"""Every use of Ray's private interfaces. `tests/test_private_parts.py` checks that they are still there."""
 
 from collections.abc import Callable
 from typing import Any
@@ -52,15 +52,21 @@ def found_no_capacity(error: Exception | None) -> bool:
 
 
 def has_dashboard() -> bool:
-    """Only a driver knows."""
+    """Whether the cluster runs Ray's dashboard. Only a driver can find that out."""
     return bool(ray._private.worker._global_node.webui_url)
 
 
 class LeanTrainer(DataParallelTrainer):
     def __init__(self, *arguments: Any, has_dashboard: bool, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._idle = (DatasetsCallback,) if has_dashboard else (DatasetsCallback, PlacementGroupCleanerCallback)
+        self._unwanted_callbacks = (
+            (DatasetsCallback,) if has_dashboard else (DatasetsCallback, PlacementGroupCleanerCallback)
+        )
 
     def _create_default_callbacks(self) -> list[Any]:
-        """Without two that each start a process: Ray Data is not used, and the cleaner needs the dashboard."""
-        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, self._idle)]
+        """Omit two callbacks that each start a process: Ray Data is unused, and the cleaner needs the dashboard."""
+        return [
+            callback
+            for callback in super()._create_default_callbacks()
+            if not isinstance(callback, self._unwanted_callbacks)
+        ]

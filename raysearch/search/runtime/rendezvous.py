@@ -48,7 +48,8 @@ def _on_own_gpu() -> Iterator[None]:
     """The ranks of a node all see each other's GPUs, and in each new thread `cuda` stands for the first of them."""
     import torch
 
-    if (device := _own_device()).type == "cuda":
+    device = _own_device()
+    if device.type == "cuda":
         with contextlib.suppress(RuntimeError):  # the worker's own check of its GPU names the cause
             torch.cuda.set_device(device)
     yield
@@ -90,20 +91,31 @@ def _open_store() -> tuple[str, int]:
 
 
 def _interface_of(address: str) -> str | None:
-    return next((name for name, own in psutil.net_if_addrs().items() if address in [a.address for a in own]), None)
+    for name, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries):
+            return name
+    return None
 
 
 def _join(place: str | tuple[str, int], backend: str) -> None:
+    """Join the process group. `place` is a file if all ranks share a node, and otherwise a host and a port."""
     import torch.distributed as dist
 
-    context, device = ray.train.get_context(), _own_device()
-    rank, size = context.get_world_rank(), context.get_world_size()
+    context = ray.train.get_context()
+    device = _own_device()
+    rank = context.get_world_rank()
+    size = context.get_world_size()
     # DeepSpeed reads these, and takes LOCAL_RANK for the index of its GPU.
     local_rank = context.get_local_rank() if device.index is None else device.index
     names = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local_rank}
     os.environ.update({name: str(value) for name, value in names.items()}, DS_ACCELERATOR=device.type)
-    if not isinstance(place, str) and (interface := _interface_of(ray.util.get_node_ip_address())):
-        # Gloo would go by the host name, which on many images stands for loopback.
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-    store = dist.FileStore(place, size) if isinstance(place, str) else _store or dist.TCPStore(*place)
+    store: dist.Store
+    if isinstance(place, str):
+        store = dist.FileStore(place, size)
+    else:
+        interface = _interface_of(ray.util.get_node_ip_address())
+        if interface:
+            # Gloo would go by the host name, which on many images stands for loopback.
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        store = _store or dist.TCPStore(*place)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)

@@ -1,6 +1,6 @@
-"""A Tune trial. Tune reuses its actor, which so keeps its workers from one trial to the next.
+"""The actor of a Tune trial. Tune reuses it, so it keeps its workers from one trial to the next.
 
-Tune destroys the actor of a trial that raises. So every fault is a result, whose `stop` names it.
+Tune destroys the actor of a trial that raises. So every fault is returned as a result, whose `stop` names it.
 """
 
 from dataclasses import replace
@@ -12,18 +12,22 @@ from ray import tune
 from raysearch.errors import StorageError, TrainingError
 from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.orders import Order
-from raysearch.search.runtime.capacity import nodes_for_workers, settled
-from raysearch.search.runtime.connection import live_node_ids
-from raysearch.search.runtime.node_faults import NodeFault, nodes_without_libraries
+from raysearch.search.runtime.capacity import settled
+from raysearch.search.runtime.mailboxes import Answer
+from raysearch.search.runtime.node_faults import NodeFault
 from raysearch.search.runtime.ray_private import found_no_capacity
+from raysearch.search.runtime.retries import MAX_DEATHS, Retries
 from raysearch.search.runtime.worker_group import Halted, Job, Lost, WorkerGroup
 
-MAX_DEATHS = 3  # of its workers, between two evaluations, before a trial fails
-POSTPONED, HALTED = "postponed", "halted"
+# The values of a result's `stop` that do not end its trial.
+POSTPONED = "postponed"  # the trial goes back into the queue
+HALTED = "halted"  # the search is ending, and the trial goes on when it resumes
 FAULTS: dict[str, type[Exception]] = {"storage failed": StorageError, "no workers": TrainingError}  # end the search
 
 
 class ResidentTrial(tune.Trainable):
+    """Passes each order to a group of workers, and returns each of their answers as one step's result."""
+
     group_class = WorkerGroup
 
     def setup(self, config: dict[str, Any], job: Job) -> None:
@@ -35,7 +39,10 @@ class ResidentTrial(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._decide(False)
         self._order = Order(
-            new_config["trial"], new_config["after_evaluation"], new_config.get("fold"), new_config.get("task", "train")
+            trial=new_config["trial"],
+            after=new_config["after_evaluation"],
+            fold=new_config.get("fold"),
+            task=new_config.get("task", "train"),
         )
         if self._group and self._group.resources != settled(self._job.resources):  # the first GPU has joined
             self.cleanup()
@@ -46,7 +53,10 @@ class ResidentTrial(tune.Trainable):
         return True
 
     def _decide(self, goes_on: bool) -> None:
-        """Tune shows that a trial goes on by asking for its next step, and that it was stopped by a new one."""
+        """Tell workers that wait after a checkpoint whether their trial goes on.
+
+        Tune shows that a trial goes on by asking for its next step, and that it was stopped by giving a new trial.
+        """
         if self._group and self._awaits_decision:
             self._group.decide(goes_on)
         self._awaits_decision = False
@@ -63,11 +73,13 @@ class ResidentTrial(tune.Trainable):
             return self._without_workers("storage failed", str(error))
 
     def _elsewhere(self, faults: list[NodeFault]) -> dict[str, Any]:
+        """Exclude these nodes from the search, and put the trial back into the queue."""
         ray.get([self._job.mailboxes.exclude.remote(fault) for fault in faults])
         return self._without_workers(POSTPONED)
 
     def _next_result(self) -> dict[str, Any]:
-        deaths: list[set[str]] = []  # the nodes on which each happened
+        """Wait for the workers' next answer, and start new workers for as long as `Retries` says so."""
+        retries = Retries(self._job.resources)
         while True:
             if self._group is None:
                 self._group = self.group_class(self._job)
@@ -75,29 +87,32 @@ class ResidentTrial(tune.Trainable):
             group = self._group
             try:
                 answer = group.answer(self._order)
-                break
             except Lost as lost:
                 self.cleanup()
-                deaths, live = [*deaths, group.nodes], live_node_ids()
-                if found_no_capacity(group.error) or not group.nodes <= live:  # other workers may be free sooner
+                decision = retries.after_death(group.avoided, group.nodes, found_no_capacity(group.error))
+                if decision.action == "reschedule":
                     return self._without_workers(POSTPONED)
-                if not group.nodes and (faults := self._lacking_libraries(group)):
-                    return self._elsewhere(faults)
-                if sum(nodes <= live for nodes in deaths) >= MAX_DEATHS:  # Ray may notice a lost node late
-                    cause = f"{MAX_DEATHS} times at the same place, its workers {lost}"
-                    return self._without_workers("failed" if any(deaths) else "no workers", cause)
-        if isinstance(found := answer.content, TrialEnd):
+                if decision.action == "exclude_nodes":
+                    return self._elsewhere(decision.faults)
+                if decision.action == "give_up":
+                    # Workers that never started had not read the trial's settings, so no other trial would fare better.
+                    stop = "failed" if retries.has_heard_from_workers else "no workers"
+                    return self._without_workers(stop, f"{MAX_DEATHS} times at the same place, its workers {lost}")
+            else:
+                return self._result_of(answer)
+
+    def _result_of(self, answer: Answer) -> dict[str, Any]:
+        if isinstance(answer.content, TrialEnd):
             if answer.is_last:
                 self.cleanup()
-            return {"stop": found.reason, "cause": found.cause}
-        self._order, self._awaits_decision = replace(self._order, after=found.evaluation), found.stop is None
-        return found.as_json() | {"checkpoint_address": answer.address}
-
-    def _lacking_libraries(self, group: WorkerGroup) -> list[NodeFault]:
-        """Ray Train does not say on which node a worker failed to start."""
-        return nodes_without_libraries(nodes_for_workers(self._job.resources, group.avoided))
+            return {"stop": answer.content.reason, "cause": answer.content.cause}
+        checkpoint = answer.content
+        self._order = replace(self._order, after=checkpoint.evaluation)
+        self._awaits_decision = checkpoint.stop is None
+        return checkpoint.as_json() | {"checkpoint_address": answer.address}
 
     def _without_workers(self, stop: str, cause: str | None = None) -> dict[str, Any]:
+        """End the workers, and return a result that has no checkpoint."""
         self.cleanup()
         return {"stop": stop, "cause": cause}
 

@@ -1,4 +1,4 @@
-"""The trial_queue, as Tune's searcher and scheduler.
+"""The trial queue, as Tune's searcher and scheduler.
 
 Ray's own `OptunaSearch` passes on only a trial's last result, refuses grids, and cannot take history back into a
 conditional space. Its schedulers take a single metric.
@@ -20,9 +20,13 @@ from raysearch.search.runtime.trainable import FAULTS, HALTED, POSTPONED
 
 
 class QueueSearcher(Searcher):
+    """Gives Tune the queue's next order whenever a slot is free."""
+
     def __init__(self, trial_queue: TrialQueue, monitor: Monitor) -> None:
         super().__init__()
-        self._trial_queue, self._monitor, self._running = trial_queue, monitor, 0
+        self._trial_queue = trial_queue
+        self._monitor = monitor
+        self._running = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher, and nothing ever loads that
@@ -31,6 +35,7 @@ class QueueSearcher(Searcher):
         """The run folder already has everything."""
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        """Return the config of a new Tune trial, None if Tune is to ask again later, or `FINISHED`."""
         if self._monitor.halted:
             return str(Searcher.FINISHED)
         if self._running >= self._monitor.slots:  # so a trial is sampled from the latest results
@@ -43,14 +48,12 @@ class QueueSearcher(Searcher):
         if order is None:
             return None if self._running else str(Searcher.FINISHED)
         self._running += 1
-        place = {"trial": order.trial, "after_evaluation": order.after, "name": order.name}
+        order_config: dict[str, Any] = {"trial": order.trial, "after_evaluation": order.after, "name": order.name}
         if order.task != "train":
-            return place | {"task": order.task}
-        return (
-            self._trial_queue.study_state.trials[order.trial].settings
-            | place
-            | ({} if order.fold is None else {"fold": order.fold})
-        )
+            return order_config | {"task": order.task}
+        if order.fold is not None:
+            order_config["fold"] = order.fold
+        return self._trial_queue.study_state.trials[order.trial].settings | order_config
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         self._running -= 1
@@ -59,9 +62,13 @@ class QueueSearcher(Searcher):
 
 
 class QueueScheduler(FIFOScheduler):
+    """Passes each result to the queue, and tells Tune whether its trial goes on."""
+
     def __init__(self, trial_queue: TrialQueue, monitor: Monitor) -> None:
         super().__init__()
-        self._trial_queue, self._monitor, self._new = trial_queue, monitor, list[Trial]()
+        self._trial_queue = trial_queue
+        self._monitor = monitor
+        self._new: list[Trial] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # as for the searcher
@@ -70,21 +77,19 @@ class QueueScheduler(FIFOScheduler):
         self._new.append(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        """The newest, which then gets the actor that has just come free.
+        """Choose the newest pending trial, which then gets the actor that has just come free.
 
-        Given to a trial whose own actor is still starting, it would have Tune cancel that start and begin another, for
-        ever. FIFO's own choice would also go through every trial there has been, at each turn of Tune's loop.
+        If that actor went to a trial whose own actor is still starting, Tune would cancel that start and begin another,
+        for ever. FIFO's own choice would also go through every trial there has been, at each turn of Tune's loop.
         """
         self._new = [trial for trial in self._new if trial.status == Trial.PENDING]
         return self._new[-1] if self._new else None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        trial_queue, number, fold, stop = (
-            self._trial_queue,
-            trial.config["trial"],
-            trial.config.get("fold"),
-            result["stop"],
-        )
+        trial_queue = self._trial_queue
+        number = trial.config["trial"]
+        fold = trial.config.get("fold")
+        stop = result["stop"]
         try:
             if task := trial.config.get("task"):
                 self._on_probe_result(task, stop, result["cause"])
@@ -94,7 +99,7 @@ class QueueScheduler(FIFOScheduler):
                     return str(self.CONTINUE)
             elif stop == POSTPONED:
                 trial_queue.postpone(number, fold)
-                self._monitor.count_slots()  # now, or the trial would wait for the room that has just been lost
+                self._monitor.count_slots()  # now, or the trial would wait for capacity that has just been lost
             elif stop in FAULTS:
                 self._monitor.halt(FAULTS[stop](result["cause"]))
             elif stop != HALTED:

@@ -20,6 +20,7 @@ from raysearch.search.runtime.connection import scratch_prefix
 from raysearch.search.runtime.mailboxes import Mailboxes
 from raysearch.search.runtime.monitor import Monitor
 from raysearch.search.runtime.ray_private import has_dashboard
+from raysearch.search.runtime.retries import MAX_RESTARTS
 from raysearch.search.runtime.trainable import ResidentTrial
 from raysearch.search.runtime.tune_hooks import QueueScheduler, QueueSearcher
 from raysearch.search.runtime.worker_group import Job
@@ -35,7 +36,9 @@ def run_trials(
     trainable: type[ResidentTrial] = ResidentTrial,
 ) -> None:
     """Run the `waiting` trials and then new ones, up to the budget or as many as the wall time allows."""
-    exporter, resources, folds = Exporter(run, say), run.info.spec.resources, len(folds_of(run))
+    exporter = Exporter(run, say)
+    resources = run.info.spec.resources
+    folds = len(folds_of(run))
     require_capacity(resources)
     trial_queue = CrossValidation(run, waiting) if folds else TrialQueue(run, waiting)
     beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # and it takes no CPU from the workers
@@ -58,7 +61,7 @@ def run_trials(
                 storage_path=scratch,
                 callbacks=[exporter.loggers],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                failure_config=tune.FailureConfig(max_failures=2),
+                failure_config=tune.FailureConfig(max_failures=MAX_RESTARTS),
                 verbose=0,
             ),
         )
@@ -67,14 +70,20 @@ def run_trials(
                 if not slots_now(resources):  # a trial begun now would not know whether it will have a GPU
                     say("No node has room for a trial yet. The search asks the autoscaler for one, and waits.")
                     monitor.wait_for_capacity()
-                say(
-                    f"Trials to run: {trial_queue.trials_left}{f', each in {folds} folds' if folds else ''}, "
-                    f"{min(monitor.slots, max(trial_queue.trials_left * max(folds, 1), 1))} at a time on "
-                    f"{'GPUs' if settled(resources).gpus_per_worker else 'CPUs'}. "
-                    f"Ray and DeepSpeed log to {run.derived.log_address}"
-                )
+                say(_opening_message(run, trial_queue.trials_left, folds, monitor.slots))
                 tuner.fit()
         except KeyboardInterrupt:
             with contextlib.suppress(OSError):
                 run.write_index()
             raise
+
+
+def _opening_message(run: RunFolder, trials: int, folds: int, slots: int) -> str:
+    in_folds = f", each in {folds} folds" if folds else ""
+    tune_trials = trials * max(folds, 1)
+    at_a_time = min(slots, max(tune_trials, 1))
+    devices = "GPUs" if settled(run.info.spec.resources).gpus_per_worker else "CPUs"
+    return (
+        f"Trials to run: {trials}{in_folds}, {at_a_time} at a time on {devices}. "
+        f"Ray and DeepSpeed log to {run.derived.log_address}"
+    )

@@ -17,11 +17,15 @@ _SWEEPS = 3  # a process may start another while it is being ended
 
 
 def marking(mark: str) -> dict[str, str]:
-    """Without SPT_NOENV, a process that renames itself, as Ray's agents do, writes over its environment."""
+    """Return the environment variables that mark a process.
+
+    Without SPT_NOENV, a process that renames itself, as Ray's agents do, writes over its environment.
+    """
     return {_MARK: mark, "SPT_NOENV": "1"}
 
 
 def end(mark: str) -> None:
+    """Kill every process that has this mark."""
     for _ in range(_SWEEPS):
         marked = []
         for process in psutil.process_iter():

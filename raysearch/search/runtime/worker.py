@@ -28,6 +28,10 @@ from raysearch.search.runtime.node_faults import NodeFault, describe, is_node_fa
 if TYPE_CHECKING:
     from raysearch.training.session import Session
 
+# The options of glibc's `mallopt`, as malloc.h numbers them.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
+
 # Gloo reports a rank that has gone as a plain RuntimeError.
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)", re.IGNORECASE)
 
@@ -37,7 +41,10 @@ def is_storage_fault(error: BaseException) -> bool:
 
 
 def is_lost_contact(error: BaseException, alone: bool) -> bool:
-    """With the driver's node or another rank. That is no fault of the trial, which new workers take up."""
+    """Whether the worker has lost contact with the driver's node or with another rank.
+
+    That is no fault of the trial, which new workers take up. `alone` means that the trial has only one rank.
+    """
     import torch
 
     if isinstance(error, ray.exceptions.RayActorError):
@@ -46,13 +53,17 @@ def is_lost_contact(error: BaseException, alone: bool) -> bool:
 
 
 class Link:
-    """One rank's line to its trial's actor."""
+    """One rank's connection to its trial's actor, through the mailboxes."""
 
     def __init__(self, mailboxes: Any, group: str, rank: int, run: RunFolder) -> None:
-        self._mailboxes, self._group, self._rank, self._run = mailboxes, group, rank, run
+        self._mailboxes = mailboxes
+        self._group = group
+        self._rank = rank
+        self._run = run
         self._order = Order(0, 0)
         self.folder = functools.cache(lambda fold: run if fold is None else FoldRun(run, fold))
-        self._node, self._reported = ray.get_runtime_context().get_node_id(), 0.0
+        self._node = ray.get_runtime_context().get_node_id()
+        self._progress_sent_at = 0.0
         self.send(Heartbeat(self._node))
 
     def send(self, message: object) -> None:
@@ -66,15 +77,15 @@ class Link:
         return self._order
 
     def report(self, checkpoint: Checkpoint) -> bool:
-        """Whether the trial goes on. That is known once Tune's scheduler has seen the checkpoint."""
+        """Send a checkpoint, and return whether the trial goes on, which Tune's scheduler decides."""
         self.send(Answer(self._order.name, checkpoint, self.folder(self._order.fold).address_of(checkpoint.name)))
         return not checkpoint.stop and ray.get(self._mailboxes.receive.remote(f"{self._group}/decision"))[0]
 
     def on_progress(self, task: str, done: int, total: int) -> None:
-        if done == total or time.monotonic() - self._reported > 1:
+        if done == total or time.monotonic() - self._progress_sent_at > 1:
             named = f"{task} {self._order.name}" if task == "Training" else task
             self._mailboxes.send.remote(self._group, Heartbeat(self._node, (named, done, total)))
-            self._reported = time.monotonic()
+            self._progress_sent_at = time.monotonic()
 
     # The feature cache's exchange between nodes
 
@@ -105,14 +116,14 @@ def _work_on_probes(run: RunFolder, order: Order, session: "Session", link: Link
 
 
 def serve(config: dict[str, Any]) -> None:
+    """Carry out orders until the workers are ended, or a fault makes this one useless. Each rank runs this."""
     import torch  # here, so that the trial's actor, which imports this module too, stays light
 
     remote.expect(config["run"])
-    run, context = RunFolder(config["run"]), ray.train.get_context()
-    link, alone = (
-        Link(config["mailboxes"], config["group"], context.get_world_rank(), run),
-        context.get_world_size() == 1,
-    )
+    run = RunFolder(config["run"])
+    context = ray.train.get_context()
+    link = Link(config["mailboxes"], config["group"], context.get_world_rank(), run)
+    alone = context.get_world_size() == 1
     try:
         with gc_paused(freeze=True):
             from raysearch.training.deepspeed_engine import DeepSpeedEngine
@@ -130,17 +141,19 @@ def serve(config: dict[str, Any]) -> None:
         session = Session(run.utterances, run.info.labels, DeepSpeedEngine, link.on_progress, exchange)
     except (ImportError, UserError, OSError) as error:  # no trial's settings have been read yet
         return link.send(NodeFault.here(error))
-    name = f"{ray.util.get_node_ip_address()}/{config['group']}"
-    kind = PreflightRunner if run.info.kind == "preflight" else TrialRunner
-    runner = functools.cache(lambda fold: kind(session, link.folder(fold), link.on_progress, name))
+    worker_name = f"{ray.util.get_node_ip_address()}/{config['group']}"
+    runner_class = PreflightRunner if run.info.kind == "preflight" else TrialRunner
+    runner = functools.cache(lambda fold: runner_class(session, link.folder(fold), link.on_progress, worker_name))
 
     while True:
         order = link.next_order()
         try:
             if order.task != "train":
                 _work_on_probes(run, order, session, link)
-            elif diverged := runner(order.fold).train(order.trial, order.after, link.report):
-                link.send(Answer(order.name, diverged))
+            else:
+                diverged = runner(order.fold).train(order.trial, order.after, link.report)
+                if diverged:
+                    link.send(Answer(order.name, diverged))
         except Exception as error:
             if is_node_fault(error, run, order.trial if order.task == "train" else None, link.unfit_nodes):
                 traceback.print_exc()
@@ -158,13 +171,12 @@ def serve(config: dict[str, Any]) -> None:
             session.close()
 
 
-# JOINED: glibc hands a step's tensors back to the system, so on a CPU the next step pays again for every page.
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # as malloc.h numbers them
-
-
 def keep_freed_memory() -> None:
-    """Up to 256 MB, in blocks of up to 32 MB. It lasts, so it is for a process of our own."""
+    """Have glibc keep up to 256 MB of freed memory, in blocks of up to 32 MB.
+
+    By default it hands a step's tensors back to the system, so on a CPU the next step pays again for every page. The
+    setting lasts, so use it only in a process that raysearch has started.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_TRIM_THRESHOLD, 256 * 2**20)

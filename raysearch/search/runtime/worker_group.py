@@ -1,4 +1,4 @@
-"""One life of a trial's Ray Train workers. Starting them costs far more than a short trial, so they run many."""
+"""A trial's Ray Train workers. Starting them costs far more than a short trial, so one group runs many trials."""
 
 import os
 import threading
@@ -46,16 +46,22 @@ class Halted(Exception):
 
 
 class WorkerGroup:
+    """The workers of one slot, from their start to their end. Ray Train runs them from a background thread."""
+
     def __init__(self, job: Job) -> None:
-        self._job, self._name = job, uuid.uuid4().hex[:8]
-        self.resources, self.avoided = settled(job.resources), set(job.unfit_nodes())
+        self._job = job
+        self._name = uuid.uuid4().hex[:8]
+        self.resources = settled(job.resources)
+        self.avoided = set(job.unfit_nodes())
         self.nodes: set[str] = set()  # of the workers that have been heard from
         self.error: Exception | None = None  # that Ray Train ended with
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
-        job, resources, box = self._job, self.resources, f"{self._name}/controller"
+        job = self._job
+        resources = self.resources
+        box = f"{self._name}/controller"
         needs = {"CPU": resources.cpus_per_worker, "GPU": resources.gpus_per_worker}
         os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # a process whose notice nothing would read
         try:
@@ -87,20 +93,24 @@ class WorkerGroup:
             self.error = error
 
     def order(self, order: Order) -> None:
-        """Every rank reads it for itself: one that idled in a broadcast would die at the process group's time-out."""
+        """Send an order to each rank. A rank that waited in a broadcast would die at the process group's time-out."""
         for rank in range(self._job.resources.workers_per_trial):
             self._job.mailboxes.send.remote(f"{self._name}/{rank}", order)
 
     def decide(self, goes_on: bool) -> None:
-        """After each checkpoint but a trial's last."""
+        """Tell the workers whether their trial goes on. They wait for this after each checkpoint but the last."""
         self._job.mailboxes.send.remote(f"{self._name}/decision", goes_on)
 
     def answer(self, order: Order) -> Answer:
+        """Wait for the workers' next answer to `order`.
+
+        Raises `Lost` if they die or hang, `Halted` if the search is ending, and any fault that a worker sends.
+        """
         heard = time.monotonic()
         while True:
             is_alive = self._thread.is_alive()
             message, halted = ray.get(self._job.mailboxes.receive.remote(self._name, 1))
-            if isinstance(message, Answer) and message.order == order.name:  # and not a stopped trial's last words
+            if isinstance(message, Answer) and message.order == order.name:  # a stopped trial may still answer
                 return message
             if isinstance(message, Exception):
                 raise message
@@ -110,18 +120,20 @@ class WorkerGroup:
                 heard = time.monotonic()
                 self.nodes.add(message.node)
             elif message is None and not is_alive:
-                cause = "If memory ran out, lower resources.micro_batch_size."
-                raise Lost(f"died. {cause}" if self.nodes else f"did not start. {describe(self.error or Exception())}")
+                if self.nodes:
+                    raise Lost("died. If memory ran out, lower resources.micro_batch_size.")
+                raise Lost(f"did not start. {describe(self.error or Exception())}")
             elif self.nodes and time.monotonic() - heard > 60 * self._job.resources.hang_minutes:
                 raise Lost("hung. If they were only slow, raise resources.hang_minutes.")
 
     def close(self) -> None:
-        controller, deadline = None, time.monotonic() + SHUTDOWN_SECONDS
+        controller = None
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
         while self._thread.is_alive() and time.monotonic() < deadline:
             if not controller:
                 controller = ray.get(self._job.mailboxes.receive.remote(f"{self._name}/controller", 0.1))[0]
             if controller:
                 abort(controller)
             self._thread.join(0.2)
-        if controller and self._thread.is_alive():  # it is still waiting for room on the cluster
+        if controller and self._thread.is_alive():  # it is still waiting for capacity on the cluster
             ray.kill(controller)
