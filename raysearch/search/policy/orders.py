@@ -1,4 +1,7 @@
-"""What a slot's workers are told to do."""
+"""The orders that the trial queue gives to workers: train a trial, fit the probes, or encode audio for them.
+
+A slot is the capacity for one trial. Its workers carry out one order at a time.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +14,7 @@ Task = Literal["train", "probes", "encode"]  # the last two are for all of the r
 
 @dataclass(frozen=True)
 class Order:
-    """Train this trial, and report each evaluation past `after`."""
+    """One piece of work for a slot. To `train` is to train `trial`, and report each evaluation past `after`."""
 
     trial: int
     after: int
@@ -22,15 +25,19 @@ class Order:
     def name(self) -> str:
         if self.task != "train":
             return self.task
-        part = "" if self.fold is None else "-refit" if self.fold == REFIT else f"-f{self.fold:02d}"
-        return f"t{self.trial:03d}{part}"
-
-
-# JOINED: The orders by which workers fit a search's probes, where the driver has not.
+        trial_name = f"t{self.trial:03d}"
+        if self.fold is None:
+            return trial_name
+        if self.fold == REFIT:
+            return f"{trial_name}-refit"
+        return f"{trial_name}-f{self.fold:02d}"
 
 
 class ProbeOrders:
-    """One slot fits the probes. Slots whose trials must wait for them help to encode the audio meanwhile."""
+    """The orders by which workers fit a search's probes, if the driver has not fitted them.
+
+    One slot fits the probes. Slots whose trials must wait for the probes help to encode the audio meanwhile.
+    """
 
     def __init__(self, run: RunFolder) -> None:
         self.are_unfinished = run.lacks_probes()

@@ -27,13 +27,18 @@ def search_probes(
             runner.fit(plan.listed[: plan.first_answer])
             runner.keep_weights(_references(run))
             on_first_answer()
-        while unfitted := plan.listed[len(run.probes.records()) :][: 2 * BATCH]:
-            runner.fit(unfitted)
+        _fit_listed(run, runner)
         _fit_sampled(run, runner, on_progress)
-        runner.keep_weights([*_references(run), *Front.of_probes(run).members, *filter(None, [default_probe(run)])])
+        runner.keep_weights([*_references(run), *Front.of_probes(run).members, *_default_probe_if_any(run)])
     if run.probes.second_stage() is None:
         run.probes.write_second_stage(_second_stage(run))
     run.write_index()
+
+
+def _fit_listed(run: RunFolder, runner: ProbeRunner) -> None:
+    listed = run.probe_plan.listed
+    while unfitted := listed[len(run.probes.records()) :]:
+        runner.fit(unfitted[: 2 * BATCH])
 
 
 def _fit_sampled(run: RunFolder, runner: ProbeRunner, on_progress: OnProgress) -> None:
@@ -41,7 +46,8 @@ def _fit_sampled(run: RunFolder, runner: ProbeRunner, on_progress: OnProgress) -
     while (left := plan.budget - len(run.probes.records())) > 0:
         from raysearch.search.policy.sampler import sample_probes  # the first answer does not wait for Optuna's import
 
-        if not (settings := sample_probes(run, min(left, BATCH))):
+        settings = sample_probes(run, min(left, BATCH))
+        if not settings:  # the space is used up
             return
         runner.fit(settings)
         on_progress("Searching probes", len(run.probes.records()), plan.budget)
@@ -49,17 +55,27 @@ def _fit_sampled(run: RunFolder, runner: ProbeRunner, on_progress: OnProgress) -
 
 def _references(run: RunFolder) -> list[Point]:
     front = Front.of_probes(run)
-    return [row for role in ("plain_head", "head") if (row := front.reference(role))]
+    references = [front.reference("plain_head"), front.reference("head")]
+    return [row for row in references if row]
+
+
+def _default_probe_if_any(run: RunFolder) -> list[Point]:
+    probe = default_probe(run)
+    return [probe] if probe else []
 
 
 def _second_stage(run: RunFolder) -> SecondStage:
-    """The tuning of the corrected probe, and the objectives of the probes' choice and of the best on their front."""
+    """Return what the fine-tuned trials take over from the probes.
+
+    That is the tuning of the corrected probe, and the objectives of the default probe and of the best probes on the
+    front.
+    """
     front = Front.of_probes(run)
     head = front.reference("head")
     tuning = tuning_of(head.settings) if head else {}
     if not run.probe_plan.is_searched:
         return SecondStage(tuning=tuning)
-    best = [*filter(None, [default_probe(run)]), *sorted(front.members, key=merit, reverse=True)]
+    best = [*_default_probe_if_any(run), *sorted(front.members, key=merit, reverse=True)]
     # A key that is not searched stays as the spec, or `--set`, has it.
     searched = [key for key in run.probe_plan.spec.space if key.startswith("objective.")]
     objectives: list[Settings] = []

@@ -1,4 +1,4 @@
-"""A bounded disk: checkpoints that nobody will choose lose their weights, and keep their figures and predictions."""
+"""Limit a run's size on disk. A checkpoint that nobody will choose loses its weights, but not its predictions."""
 
 import functools
 import itertools
@@ -20,21 +20,29 @@ MIN_FRONT_SHARE = 0.01  # on the front in this share of resamples, a checkpoint 
 
 
 def _selectable(rows: list[Point], erm: Point | None) -> set[str]:
-    """What `select` could pick under any limits, by the measure that the rows have."""
+    """Return the names of the rows that `select` could pick under some limits, by the rows' own measure."""
     names: set[str] = set()
     for rule in (Rule(), Rule(worst_language=True)):
-        costs = [(-r.score, rule.gap(r), r.worst_recall_gap or 0, max(rule.group_drop(r, erm), 0)) for r in rows]
+        costs = [
+            (-row.score, rule.gap(row), row.worst_recall_gap or 0, max(rule.group_drop(row, erm), 0)) for row in rows
+        ]
         names |= {row.name for row in itertools.compress(rows, pareto.cheapest(np.array(costs)))}
     return names
 
 
-def _starting_points(run: RunFolder, sharing: Sharing, ended: set[int]) -> set[str]:
-    """Those that are still needed. The others lose their training state."""
-    unfinished = (run.checkpoints_of(trial.number) for trial in run.trials() if trial.number not in ended)
-    stood_on, kept = {own[-1].shared_from or own[-1].name for own in unfinished if own}, set()
+def _prune_starting_points(run: RunFolder, sharing: Sharing, ended: set[int]) -> set[str]:
+    """Drop the training state that no trial will start from, and return the names of the starting points that stay."""
+    needed_to_resume = set()
+    for trial in run.trials():
+        if trial.number in ended:
+            continue
+        checkpoints = run.checkpoints_of(trial.number)
+        if checkpoints:
+            needed_to_resume.add(checkpoints[-1].shared_from or checkpoints[-1].name)
+    kept = set()
     for point in run.starting_points():
         chain = run.checkpoints_of(point.trial)[: point.evaluation]
-        if point.trial not in ended or point.name in stood_on or sharing.is_starting_point(chain, ended):
+        if point.trial not in ended or point.name in needed_to_resume or sharing.is_starting_point(chain, ended):
             kept.add(point.name)
         else:
             run.drop_starting_point(point)
@@ -44,7 +52,8 @@ def _starting_points(run: RunFolder, sharing: Sharing, ended: set[int]) -> set[s
 class Retention:
     def __init__(self, run: RunFolder) -> None:
         parts: list[RunFolder] = [*folds_of(run)] or [run]
-        self._run, self._sharing = run, {part: Sharing(part) for part in parts}
+        self._run = run
+        self._sharing = {part: Sharing(part) for part in parts}
         self._dropped: set[str] = set()
         self._ended: set[int] = set()
         predictions = functools.lru_cache(1)(functools.partial(run.dev_predictions, columns=["prediction"]))
@@ -53,44 +62,62 @@ class Retention:
         self._rows: dict[str, dict[View, Point]] = {}
 
     def _measured(self, row: Point, view: View) -> Point:
+        """Return a checkpoint's point under a view. The first call for a checkpoint computes all of its views."""
         if row.name not in self._rows:
-            self._rows[row.name] = {
-                View(own.measure, mix): own
-                for mix, dev in self._splits.items()
-                for own in dev.by_measures(row, self._measures)
-            }
+            by_view = {}
+            for mix, dev in self._splits.items():
+                for point in dev.by_measures(row, self._measures):
+                    by_view[View(point.measure, mix)] = point
+            self._rows[row.name] = by_view
         return self._rows[row.name][view]
 
     def drop_spare_weights(self) -> None:
+        """Drop the weights and the training state that are no longer needed, if more trials have ended."""
         run = self._run
         ended = {number for number, end in run.trial_ends().items() if end.reason != "failed"}
         if ended == self._ended:
             return
         self._ended = ended
-        starting_points = {name for part, own in self._sharing.items() for name in _starting_points(part, own, ended)}
-        if run.has_folds:  # they keep no adapters
+        starting_points: set[str] = set()
+        for part, sharing in self._sharing.items():
+            starting_points |= _prune_starting_points(part, sharing, ended)
+        if run.has_folds:  # folds keep no adapters
             return
         # Until ERM has ended, the collapse line may rise, and put other checkpoints on the front.
         references = {trial.number for trial in run.trials()[: len(run.plan.listed)] if trial.role == "erm"}
         if run.info.kind != "search" or not run.info.spec.search.prune or not references <= ended:
             return
         front = Front.of_trials(run)
-        kept = starting_points | self._dropped | self._named(front)
-        for view in itertools.starmap(View, itertools.product(self._measures, CLASS_MIXES)):
-            rows = {row.name: self._measured(row, view) for row in front.eligible if row.name not in self._dropped}
-            kept |= _selectable(list(rows.values()), rows.get(erm.name) if (erm := front.reference("erm")) else None)
-        spare = [r.name for r in front.rows if r.trial in ended and r.name not in kept]
+        kept = starting_points | self._dropped | self._always_kept(front) | self._selectable_in_any_view(front)
+        spare = [row.name for row in front.rows if row.trial in ended and row.name not in kept]
         shares = SplitMetrics.of_dev(run).front_shares(front) if spare else {}
         for name in spare:
             if shares.get(name, 0) < MIN_FRONT_SHARE and run.test.predictions(name) is None:
                 run.drop_adapter(name)
                 self._dropped.add(name)
 
-    def _named(self, front: Front) -> set[str]:
-        """The references, the best of each trial that the spec lists, and the one that was selected."""
-        planned, selection = len(self._run.plan.listed), self._run.selection()
-        best = {row.name for number, row in front.trial_points().items() if number < planned}
-        best |= {max(rows, key=lambda r: r.score).name for n, rows in front.by_trial().items() if n < planned}
+    def _selectable_in_any_view(self, front: Front) -> set[str]:
         erm = front.reference("erm")
-        references = {r.name for r in front.rows if r.role and (r.trial < planned or (erm and r.trial == erm.trial))}
-        return best | references | ({selection.checkpoint} if selection else set())
+        names: set[str] = set()
+        for measure, mix in itertools.product(self._measures, CLASS_MIXES):
+            view = View(measure, mix)
+            rows = {row.name: self._measured(row, view) for row in front.eligible if row.name not in self._dropped}
+            erm_in_view = rows.get(erm.name) if erm else None
+            names |= _selectable(list(rows.values()), erm_in_view)
+        return names
+
+    def _always_kept(self, front: Front) -> set[str]:
+        """Return the references, the best checkpoints of each trial that the spec lists, and the selected one."""
+        listed_trials = len(self._run.plan.listed)
+        selection = self._run.selection()
+        names = {row.name for number, row in front.trial_points().items() if number < listed_trials}
+        for number, rows in front.by_trial().items():
+            if number < listed_trials:
+                names.add(max(rows, key=lambda row: row.score).name)
+        erm = front.reference("erm")
+        for row in front.rows:
+            if row.role and (row.trial < listed_trials or (erm and row.trial == erm.trial)):
+                names.add(row.name)
+        if selection:
+            names.add(selection.checkpoint)
+        return names

@@ -1,7 +1,7 @@
-"""The next trial's settings, from Optuna's multi-objective TPE.
+"""Sample the settings of trials and of probes with Optuna's multi-objective TPE.
 
-The study is built anew for every question. So a resumed search has its history, and a trial counts as collapsed
-by what ERM has reached by now.
+The study is built anew for every draw. So a resumed search has its history, and a trial counts as collapsed by what ERM
+has reached by now.
 """
 
 import warnings
@@ -28,7 +28,8 @@ MAX_DRAWS = 10  # for each probe that is wanted, after which the space counts as
 
 
 def _distribution(spec: Spec, key: str) -> BaseDistribution:
-    if isinstance(dimension := spec.space[key], list):
+    dimension = spec.space[key]
+    if isinstance(dimension, list):
         return CategoricalDistribution(dimension)
     if spec.takes(key, int):
         return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
@@ -42,7 +43,10 @@ def _holds(dimension: Range | list[Any], value: Any) -> bool:
 
 
 def frozen_trial(spec: Spec, values: Settings, /, **outcome: Any) -> optuna.trial.FrozenTrial:
-    """A trial may lie outside the space: ERM's lambda of 0 is in no log range."""
+    """Return an Optuna trial with these settings and this outcome.
+
+    Settings outside the space are left out. ERM's lambda of 0, for one, is in no log range.
+    """
     params = {
         key: values[key] for key, span in spec.space.items() if is_used(key, values) and _holds(span, values[key])
     }
@@ -51,13 +55,18 @@ def frozen_trial(spec: Spec, values: Settings, /, **outcome: Any) -> optuna.tria
 
 
 def build_study(study_state: StudyState, numbers: Sequence[int], **options: Any) -> optuna.Study:
-    spec, front = study_state.info.spec, study_state.front(numbers)
-    points, base = front.trial_points(), spec.values()
+    """Return an Optuna study of these trials. `options` go to `optuna.create_study`."""
+    spec = study_state.info.spec
+    front = study_state.front(numbers)
+    points = front.trial_points()
+    base = spec.values()
     study = optuna.create_study(study_name="raysearch", directions=["maximize", "minimize"], **options)
     study.set_metric_names([spec.search.score, spec.search.gap])
     for number in numbers:
-        outcome: dict[str, Any] = {"state": TrialState.FAIL if number in study_state.ended else TrialState.RUNNING}
-        if number in study_state.ended and (point := points.get(number)):
+        has_ended = number in study_state.ended
+        point = points.get(number)
+        outcome: dict[str, Any]
+        if has_ended and point:
             outcome = {
                 "values": [point.score, point.gap],
                 "constraints": {"collapse": front.min_wf1 - point.score},  # or TPE would chase gapless models
@@ -65,6 +74,8 @@ def build_study(study_state: StudyState, numbers: Sequence[int], **options: Any)
             }
         elif number in study_state.stopped:  # after its first fold, so it has no pooled figures
             outcome = {"values": [front.guessing, front.reference_gap], "constraints": {"collapse": 1.0}}
+        else:
+            outcome = {"state": TrialState.FAIL if has_ended else TrialState.RUNNING}
         study.add_trial(frozen_trial(spec, base | study_state.trials[number].settings, **outcome))
     return study
 
@@ -73,7 +84,8 @@ def ask(study: optuna.Study, spec: Spec) -> Settings:
     trial = study.ask()
 
     def pick(key: str) -> Any:
-        if isinstance(dimension := spec.space[key], list):
+        dimension = spec.space[key]
+        if isinstance(dimension, list):
             return trial.suggest_categorical(key, dimension)
         if spec.takes(key, int):
             return trial.suggest_int(key, int(dimension.low), int(dimension.high), log=dimension.log)
@@ -83,9 +95,11 @@ def ask(study: optuna.Study, spec: Spec) -> Settings:
 
 
 def sample_probes(run: RunFolder, count: int) -> list[Settings]:
-    """That many new settings, drawn from one state of the study; fewer if the space has run out."""
-    plan, records = run.probe_plan, run.probes.records()
-    spec, front = plan.spec, Front.of_probes(run)
+    """Draw `count` new settings for probes from one state of the study, or fewer if the space runs out."""
+    plan = run.probe_plan
+    records = run.probes.records()
+    spec = plan.spec
+    front = Front.of_probes(run)
     seed = int(np.random.SeedSequence([spec.search.seed, len(records)]).generate_state(1)[0])
     # The references have no penalty, so they say nothing of its settings. The first batch is therefore random.
     is_random = spec.search.sampler == "random" or len(records) <= len(plan.listed)
@@ -101,7 +115,8 @@ def sample_probes(run: RunFolder, count: int) -> list[Settings]:
     drawn: list[Settings] = []
     for _ in range(MAX_DRAWS * count):
         settings = AS_PROBE | ask(study, spec)
-        if (identity := plan.identity(settings)) in tried:
+        identity = plan.identity(settings)
+        if identity in tried:
             study.sampler = at_random
             continue
         tried.add(identity)
@@ -113,18 +128,19 @@ def sample_probes(run: RunFolder, count: int) -> list[Settings]:
 
 class Sampler:
     def __init__(self, study_state: StudyState) -> None:
-        self._study_state, self._spec = study_state, study_state.info.spec
+        self._study_state = study_state
+        self._spec = study_state.info.spec
         self._tried = set(map(study_state.plan.identity, study_state.plan.listed))
         self._history: list[int] = []
-        self._seen = 0
+        self._trials_seen = 0
 
-    def _remember(self) -> None:
-        """A long search forgets its worst trials, so that a question takes no longer as it goes on."""
+    def _update_history(self) -> None:
+        """Add the new trials. A long search forgets its worst ones, so that a draw takes no longer as it goes on."""
         study_state = self._study_state
-        for number in range(self._seen, len(study_state.trials)):
+        for number in range(self._trials_seen, len(study_state.trials)):
             self._history.append(number)
             self._tried.add(study_state.plan.identity(study_state.trials[number].settings))
-        self._seen = len(study_state.trials)
+        self._trials_seen = len(study_state.trials)
         ended = [number for number in self._history if number in study_state.ended]
         if len(ended) > MAX_HISTORY:
             older = ended[: -MAX_HISTORY * 3 // 4]  # the latest stay, good or bad, or nothing would show what fails
@@ -135,8 +151,10 @@ class Sampler:
             self._history = [number for number in self._history if number not in forgotten]
 
     def sample(self, number: int) -> Settings:
-        spec, plan = self._spec, self._study_state.plan
-        self._remember()
+        """Return settings that no trial has had, for the trial with this number."""
+        spec = self._spec
+        plan = self._study_state.plan
+        self._update_history()
         seed = int(np.random.SeedSequence([spec.search.seed, number]).generate_state(1)[0])
         at_random = optuna.samplers.RandomSampler(seed)
         # Optuna's ten random first trials would be most of a small budget.
@@ -144,6 +162,8 @@ class Sampler:
         tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
         sampler = tpe if spec.search.sampler == "tpe" else at_random
         study = build_study(self._study_state, self._history, sampler=sampler)
-        while plan.identity(settings := ask(study, spec)) in self._tried:  # the budget is at most the space's size
+        settings = ask(study, spec)
+        while plan.identity(settings) in self._tried:  # this ends, since the budget is at most the space's size
             study.sampler = at_random
+            settings = ask(study, spec)
         return plan.plainest(settings)

@@ -17,51 +17,74 @@ MIN_FALL = 0.001  # of the dev loss, from one evaluation to the next, while a tr
 KEPT_SHARE = 0.5  # of the leader's hypervolume. One evaluation is noisy, so only a clear loser is stopped
 
 
-def _own_epochs(rows: list[Point], erm: list[Point]) -> float:
-    """An adaptive trial is ERM until its lambda leaves 0, and a branch is its trunk at first."""
-    erms = {row.stretch for row in erm} - {None}
-    return rows[-1].epoch - max((row.epoch for row in rows if row.stretch in erms or row.in_trunk), default=0)
+def _epochs_under_its_objective(rows: list[Point], erm_rows: list[Point]) -> float:
+    """Return a trial's epochs since it parted from ERM.
+
+    An adaptive trial is ERM until its lambda leaves 0, and a branch is its trunk at first.
+    """
+    erm_intervals = {row.stretch for row in erm_rows} - {None}
+    shared_epochs = [row.epoch for row in rows if row.stretch in erm_intervals or row.in_trunk]
+    return rows[-1].epoch - max(shared_epochs, default=0)
 
 
 def _is_learning(rows: list[Point]) -> bool:
+    """Whether the trial goes on, and its latest dev loss is clearly its lowest."""
     return not rows[-1].stop and all(rows[-1].dev_loss < (1 - MIN_FALL) * row.dev_loss for row in rows[:-1])
 
 
 class Stopper:
     def __init__(self, study_state: StudyState) -> None:
-        self._study_state, info = study_state, study_state.info
+        self._study_state = study_state
+        info = study_state.info
         self._base = info.spec.values()
         self._is_on = info.kind == "search" and info.spec.search.early_stopping
 
     def may_stop(self, trial: int) -> bool:
-        """A reference always runs to its end."""
+        """Whether the trial can be stopped early at all. A reference always runs to its end."""
         return self._is_on and not self._study_state.trials[trial].role
 
     def _pace(self, trial: int) -> dict[str, object]:
-        own = training_of(self._study_state.trials[trial].settings)
-        return {key: value for key, value in own.items() if value != self._base[key]}
+        """Return the training settings in which the trial differs from the spec. They set how fast it learns."""
+        training = training_of(self._study_state.trials[trial].settings)
+        return {key: value for key, value in training.items() if value != self._base[key]}
+
+    def _peers(self, trial: int) -> list[int]:
+        """Return the trials to judge this one against, itself included. They have all come at least as far."""
+        study_state = self._study_state
+        rows = study_state.rows
+        epoch = rows[trial][-1].epoch
+        count = len(study_state.trials)
+        recent = range(max(count - MAX_PEERS, 0), count)
+        candidates = sorted({*study_state.erm, trial, *recent})
+        peers = [number for number in candidates if rows[number] and rows[number][-1].epoch >= epoch]
+        if _is_learning(rows[trial]):  # a slow starter is no collapse, so only trials of its pace can judge it yet
+            return [number for number in peers if self._pace(number) == self._pace(trial)]
+        return peers
 
     def verdict(self, trial: int) -> EarlyStop | None:
-        """After the trial's latest evaluation, against what the others had reached by the same epoch."""
-        study_state, own = self._study_state, self._study_state.rows[trial]
-        epochs = study_state.trials[trial].settings.get("train.epochs", study_state.info.spec.train.epochs)
+        """Return why the trial should stop now, or None.
+
+        Its latest evaluation is compared with what the other trials had reached by the same epoch.
+        """
         if not self.may_stop(trial):
             return None
-        if _own_epochs(own, study_state.front(()).rows) < GRACE * epochs:
+        study_state = self._study_state
+        trial_rows = study_state.rows[trial]
+        epochs = study_state.trials[trial].settings.get("train.epochs", study_state.info.spec.train.epochs)
+        if _epochs_under_its_objective(trial_rows, study_state.front(()).rows) < GRACE * epochs:
             return None
-        now, count = own[-1].epoch, len(study_state.trials)
-        numbers = {*study_state.erm, trial, *range(max(count - MAX_PEERS, 0), count)}
-        peers = [n for n in sorted(numbers) if study_state.rows[n] and study_state.rows[n][-1].epoch >= now]
-        if _is_learning(own):  # a slow starter is no collapse, so only those that learn at its pace can judge it yet
-            peers = [n for n in peers if self._pace(n) == self._pace(trial)]
-        rows = [row for number in peers for row in study_state.rows[number] if row.epoch <= now]
-        front = Front.of_rows(rows, study_state.info)
+
+        current = trial_rows[-1]
+        peer_rows = [row for peer in self._peers(trial) for row in study_state.rows[peer] if row.epoch <= current.epoch]
+        front = Front.of_rows(peer_rows, study_state.info)
         erm = front.reference("erm")
         if erm is None or front.is_collapsed(erm):  # it is too early for anything to have learnt
             return None
-        if front.is_collapsed(own[-1]):
+        if front.is_collapsed(current):
             return "collapsed"
+
         latest = replace(front, rows=[rows[-1] for rows in front.by_trial().values()]).eligible
-        if own[-1].gap is None or pareto.on_front(points_of(latest))[latest.index(own[-1])]:
+        if current.gap is None or pareto.on_front(points_of(latest))[latest.index(current)]:
             return None
-        return "dominated" if front.area(own[-1]) < KEPT_SHARE * max(map(front.area, latest)) else None
+        leading_area = max(front.area(row) for row in latest)
+        return "dominated" if front.area(current) < KEPT_SHARE * leading_area else None

@@ -1,4 +1,4 @@
-"""What the driver knows of a search, in memory: no question about it reads the run folder."""
+"""The state of a search in the driver's memory, so that deciding about a trial need not read the run folder."""
 
 from collections.abc import Iterable
 from typing import get_args
@@ -11,16 +11,18 @@ from raysearch.runs.records import Checkpoint, EarlyStop, RunInfo, Trial, TrialE
 
 class StudyState:
     def __init__(self, info: RunInfo, plan: Plan) -> None:
-        self.info, self.plan = info, plan
+        self.info = info
+        self.plan = plan
         self.trials: dict[int, Trial] = {}
-        self.rows: dict[int, list[Point]] = {}
+        self.rows: dict[int, list[Point]] = {}  # by trial, a point for each of its checkpoints
         self.ended: set[int] = set()
-        self.stopped: set[int] = set()  # early
+        self.stopped: set[int] = set()  # the trials that were stopped early
         self.erm: set[int] = set()  # the trials with that role
 
     @classmethod
     def of_run(cls, run: RunFolder) -> "StudyState":
-        study_state, checkpoints = cls(run.info, run.plan), run.checkpoints()
+        study_state = cls(run.info, run.plan)
+        checkpoints = run.checkpoints()  # first, so that each one's trial is known even while the search goes on
         for trial in run.trials():
             study_state.add_trial(trial)
         for checkpoint in checkpoints:
@@ -47,5 +49,6 @@ class StudyState:
             self.stopped.add(trial)
 
     def front(self, numbers: Iterable[int]) -> Front:
-        """Of these trials. ERM is always among them, since it sets the collapse line."""
-        return Front.of_rows([row for n in sorted({*self.erm, *numbers}) for row in self.rows.get(n, [])], self.info)
+        """Return the front of these trials. ERM is always among them, since it sets the collapse line."""
+        trials = sorted({*self.erm, *numbers})
+        return Front.of_rows([row for trial in trials for row in self.rows.get(trial, [])], self.info)

@@ -12,13 +12,17 @@ from raysearch.search.policy.trunks import Part, Trunks
 
 
 class TrialQueue:
+    """Gives out orders, and records their results. The unfinished trials in `waiting` come before new ones."""
+
     def __init__(self, run: RunFolder, waiting: list[Trial]) -> None:
         for trial in waiting:
             run.add_trial(trial.model_copy(update={"resources": run.info.spec.resources}))
         self.study_state = StudyState.of_run(run)
-        self._run, self._budget = run, run.plan.budget
-        self._proposer, self._stopper = Proposer(self.study_state), Stopper(self.study_state)
-        self._ready: deque[Part] = deque()
+        self._run = run
+        self._budget = run.plan.budget
+        self._proposer = Proposer(self.study_state)
+        self._stopper = Stopper(self.study_state)
+        self._ready: deque[Part] = deque()  # begun, and waiting for a slot or for their trunk
         self._unbegun = deque(trial.number for trial in waiting)
         self._trunks = Trunks(self.study_state)
         self.probes = ProbeOrders(run)
@@ -30,13 +34,13 @@ class TrialQueue:
         return len(self._unbegun) + max(self._budget - len(self.study_state.trials), 0)
 
     def next_order(self) -> Order | None:
-        """None if there is nothing to train, or nothing until a running trial has come further."""
+        """Return the next order, or None if there is none, or none until a running trial has come further."""
         order = self.probes.next_order()
         if order or self.probes.hold_up_trials:
             return order
-        while not (part := next((own for own in self._ready if not self._trunks.must_wait(*own)), None)):
+        while (part := self._first_runnable()) is None:
             # A sampled trial that waits is enough: later ones are better sampled when there are results.
-            if not self.trials_left or any(number >= len(self.study_state.plan.listed) for number, _ in self._ready):
+            if not self.trials_left or self._has_waiting_sampled_trial():
                 return None
             self._begin(self._unbegun.popleft() if self._unbegun else self._new_trial())
         self._ready.remove(part)
@@ -44,8 +48,17 @@ class TrialQueue:
         number, fold = part
         return Order(number, self._reported(number, fold), fold)
 
+    def _first_runnable(self) -> Part | None:
+        for trial, fold in self._ready:
+            if not self._trunks.must_wait(trial, fold):
+                return trial, fold
+        return None
+
+    def _has_waiting_sampled_trial(self) -> bool:
+        return any(trial >= len(self.study_state.plan.listed) for trial, _ in self._ready)
+
     def end_probe_order(self, task: Task) -> None:
-        """The trials then start from the best probes' settings."""
+        """Record that an order for the probes is done. Once they are fitted, trials start from their best settings."""
         self.probes.end(task)
         if task == "probes":
             self.study_state.plan = self._run.plan
@@ -63,16 +76,20 @@ class TrialQueue:
         self._ready.append((trial, None))
 
     def _reported(self, trial: int, fold: int | None) -> int:
+        """Return how many of the trial's evaluations its workers need not report again."""
         return len(self.study_state.rows[trial])
 
     def postpone(self, trial: int, fold: int | None) -> None:
+        """Put back a trial that has lost its workers through no fault of its own."""
         self._trunks.running.discard((trial, fold))
         self._ready.append((trial, fold))
 
     def goes_on_after(self, checkpoint: Checkpoint, fold: int | None = None) -> bool:
+        """Record a checkpoint, and return whether its trial goes on."""
         self.study_state.add_checkpoint(checkpoint)
         self._trunks.note(checkpoint, fold)
-        if reason := checkpoint.stop or self._stopper.verdict(checkpoint.trial):
+        reason = checkpoint.stop or self._stopper.verdict(checkpoint.trial)
+        if reason:
             self.end(checkpoint.trial, TrialEnd(reason=reason))
         return not reason
 

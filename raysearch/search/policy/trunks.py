@@ -1,7 +1,11 @@
-"""A trunk is trained once: while one trial is at it, those that would train the same epochs wait."""
+"""Train each trunk once. A trunk is the first epochs of plain ERM that several trials have in common.
+
+While one trial trains a trunk, the trials that would train the same epochs wait, and then start from its checkpoint.
+"""
 
 import math
 from collections import defaultdict
+from typing import NamedTuple
 
 from raysearch.config.settings import ERM
 from raysearch.corpus.folds import REFIT
@@ -11,35 +15,54 @@ from raysearch.search.policy.study_state import StudyState
 Part = tuple[int, int | None]  # a trial, and its fold
 
 
+class _Trunk(NamedTuple):
+    identity: str
+    branch_epoch: int  # at which a trial leaves the trunk; 0 if the trial is the trunk to its end
+
+
 class Trunks:
     def __init__(self, study_state: StudyState) -> None:
         self._study_state = study_state
-        self._trunks: dict[int, tuple[str, int] | None] = {}
+        self._trunks: dict[int, _Trunk | None] = {}
         self._reached: dict[tuple[str, int | None], float] = defaultdict(float)  # in epochs, by trunk and fold
         self.running: set[Part] = set()
 
-    def _trunk_of(self, trial: int) -> tuple[str, int] | None:
-        """Its identity, and the epoch at which the trial leaves it: 0 for the trial that is the trunk to its end."""
+    def _trunk_of(self, trial: int) -> _Trunk | None:
         if trial not in self._trunks:
-            plan, settings = self._study_state.plan, self._study_state.trials[trial].settings
+            plan = self._study_state.plan
+            settings = self._study_state.trials[trial].settings
             spec = plan.spec.with_settings(settings)
-            is_on_it = plan.kind == "search" and spec.search.share and (spec.trunk_epochs or not spec.has_term)
-            self._trunks[trial] = (plan.identity(settings | ERM), spec.trunk_epochs) if is_on_it else None
+            has_trunk = plan.kind == "search" and spec.search.share and (spec.trunk_epochs or not spec.has_term)
+            self._trunks[trial] = _Trunk(plan.identity(settings | ERM), spec.trunk_epochs) if has_trunk else None
         return self._trunks[trial]
 
     def note(self, checkpoint: Checkpoint, fold: int | None) -> None:
-        if trunk := self._trunk_of(checkpoint.trial):
-            name, leaves = trunk
-            # Patience may end a trunk before its time.
-            is_over = checkpoint.stop == "patience" or (
-                leaves and not checkpoint.in_trunk and checkpoint.epoch <= leaves
-            )
-            epoch = min(checkpoint.epoch, leaves or math.inf)
-            self._reached[name, fold] = max(self._reached[name, fold], math.inf if is_over else epoch)
+        """Record how far the trunk of this checkpoint's trial has been trained."""
+        trunk = self._trunk_of(checkpoint.trial)
+        if trunk is None:
+            return
+        # Patience may end a trunk before its time. Nothing is then left to wait for.
+        branched_early = trunk.branch_epoch and not checkpoint.in_trunk and checkpoint.epoch <= trunk.branch_epoch
+        if checkpoint.stop == "patience" or branched_early:
+            epoch = math.inf
+        else:
+            epoch = min(checkpoint.epoch, trunk.branch_epoch or math.inf)
+        self._reached[trunk.identity, fold] = max(self._reached[trunk.identity, fold], epoch)
 
     def must_wait(self, trial: int, fold: int | None) -> bool:
-        if fold == REFIT or not (own := self._trunk_of(trial)):  # refits share nothing
+        """Whether a running trial has yet to train epochs that this one would share with it."""
+        if fold == REFIT:  # refits share nothing
             return False
-        others = filter(None, (self._trunk_of(number) for number, its_fold in self.running if its_fold == fold))
-        common = (min(filter(None, (own[1], leaves)), default=0) for name, leaves in others if name == own[0])
-        return any(self._reached[own[0], fold] < epochs for epochs in common)
+        trunk = self._trunk_of(trial)
+        if trunk is None:
+            return False
+        for other_trial, other_fold in self.running:
+            if other_fold != fold:
+                continue
+            other = self._trunk_of(other_trial)
+            if other is None or other.identity != trunk.identity:
+                continue
+            branch_epochs = [epoch for epoch in (trunk.branch_epoch, other.branch_epoch) if epoch]
+            if self._reached[trunk.identity, fold] < min(branch_epochs, default=0):
+                return True
+        return False
