@@ -17,7 +17,7 @@ from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.backbone import Backbone
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable.speech_features import (
-    LinearHead,
+    LinearProbe,
     Projector,
     empty_encoder,
     pooled,
@@ -109,7 +109,7 @@ class OnAnyEncoder(Backbone):
             "projector": Projector(self.encoder_config.hidden_size, width, len(self.layers))
         }
         if self.starts_from_head:
-            modules["linear_head"] = LinearHead(self.feature_width, len(self.labels), self.keeps_spread)
+            modules["linear_head"] = LinearProbe(self.feature_width, len(self.labels), self.keeps_spread)
         if with_encoder:
             modules["encoder"] = self.load_encoder() if weights else empty_encoder(self.encoder_config).to(self.dtype)
         return modules

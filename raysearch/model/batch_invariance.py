@@ -56,7 +56,9 @@ def _attention_by_clip(
     lengths = [positions] * clips if attention_mask is None else (attention_mask[:, 0, 0] == 0).sum(dim=1).tolist()
     output = query.new_zeros(clips, positions, heads, width)
     for clip, length in enumerate(lengths):
-        queries, keys, values = (part[clip : clip + 1, :, :length] for part in (query, key, value))
+        queries = query[clip : clip + 1, :, :length]
+        keys = key[clip : clip + 1, :, :length]
+        values = value[clip : clip + 1, :, :length]
         attended = nn.functional.scaled_dot_product_attention(queries, keys, values, scale=options["scaling"])
         output[clip, :length] = attended[0].transpose(0, 1)
     return output, None

@@ -39,8 +39,10 @@ def _packed_attention(
     pieces = [part[0].transpose(0, 1).split(sizes) for part in (query, key, value)]
     prefix, *rests = zip(*pieces, strict=True)  # each is a (query, key, value) of [tokens, heads, width]
 
-    def attend(parts: Sequence[Tensor]) -> Tensor:  # [prompts, tokens, heads, width]
-        queries, keys, values = (part.transpose(1, 2) for part in parts)
+    def attend(parts: Sequence[Tensor]) -> Tensor:  # a query, a key and a value of [prompts, tokens, heads, width]
+        queries = parts[0].transpose(1, 2)
+        keys = parts[1].transpose(1, 2)
+        values = parts[2].transpose(1, 2)
         grouped = keys.shape[1] != queries.shape[1]
         return nn.functional.scaled_dot_product_attention(
             queries, keys, values, is_causal=True, scale=options["scaling"], enable_gqa=grouped
@@ -86,7 +88,13 @@ def _unpacked_attention(
 
     A GPU would wait on Python if there were a call for each length, and padding costs it little.
     """
-    queries, keys, values = (part[0].transpose(0, 1)[packing.places].transpose(1, 2) for part in (query, key, value))
+
+    def unpacked(states: Tensor) -> Tensor:  # [prompts, heads, tokens, width]
+        return states[0].transpose(0, 1)[packing.places].transpose(1, 2)
+
+    queries = unpacked(query)
+    keys = unpacked(key)
+    values = unpacked(value)
     states = nn.functional.scaled_dot_product_attention(
         queries, keys, values, is_causal=True, scale=options["scaling"], enable_gqa=keys.shape[1] != queries.shape[1]
     )

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from raysearch.errors import UserError
 from raysearch.model.any_encoder import OnAnyEncoder
 from raysearch.model.backbone import Backbone, Parts, Prompt, Task
-from raysearch.model.portable.speech_features import LinearHead
+from raysearch.model.portable.speech_features import LinearProbe
 from raysearch.model.portable_export import save_portable
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Probe(Backbone):
         return self.text_ids(text)
 
     def load(self, with_encoder: bool, weights: bool = True) -> Parts:
-        linear_head: Any = LinearHead(self.feature_width, len(self.labels), self.keeps_spread)
+        linear_head: Any = LinearProbe(self.feature_width, len(self.labels), self.keeps_spread)
         root = nn.ModuleDict({"linear_head": linear_head})
         if with_encoder:
             root["encoder"] = self.load_encoder()

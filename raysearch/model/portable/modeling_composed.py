@@ -12,7 +12,7 @@ import transformers
 from torch import Tensor, nn
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from .speech_features import LinearHead, Projector, empty_encoder, pooled, waveform_layers, whisper_layers
+from .speech_features import LinearProbe, Projector, empty_encoder, pooled, waveform_layers, whisper_layers
 
 
 class ComposedConfig(transformers.PreTrainedConfig):
@@ -52,7 +52,7 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
             self.projector = Projector(speech.hidden_size, width, len(config.layers))
             self.head = nn.Linear(lm.hidden_size if config.lm else width, config.num_labels)
         if config.linear_head:
-            self.linear_head = LinearHead(speech.hidden_size * len(config.layers), config.num_labels, spread=True)
+            self.linear_head = LinearProbe(speech.hidden_size * len(config.layers), config.num_labels, spread=True)
         self.post_init()
 
     def forward(

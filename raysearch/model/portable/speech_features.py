@@ -92,7 +92,7 @@ class Projector(nn.Module):
         return OUTPUT_SCALE * self.linear(standard)
 
 
-class LinearHead(nn.Module):
+class LinearProbe(nn.Module):
     """A linear probe: a logistic regression on a clip's features. It is fitted beforehand, and never trained."""
 
     mean: Tensor

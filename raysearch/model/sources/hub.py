@@ -18,7 +18,7 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 from raysearch.errors import ModelUnavailable, UserError, is_disk_full, suggest
 from raysearch.model.sources import weight_files
 from raysearch.model.sources.metadata_cache import recall, remember
-from raysearch.model.sources.placeholders import is_stand_in
+from raysearch.model.sources.placeholders import is_placeholder
 
 if TYPE_CHECKING:
     from raysearch.runs.pins import Pin
@@ -55,7 +55,7 @@ class Source:
     def folder(self) -> Path:
         """The model's folder. It has config.json, but perhaps nothing else yet."""
         folder = Path(self.name).expanduser()
-        if not folder.is_dir() and is_stand_in(self.name):
+        if not folder.is_dir() and is_placeholder(self.name):
             raise ModelUnavailable(
                 f"{self.name} stands for a base model that was a folder on the machine that made this export. "
                 f"Give yours with --set KEY=FOLDER, where KEY is the one of model.encoder, model.lm and model.name "

@@ -17,13 +17,13 @@ from raysearch.runs.store import file_name
 _PREFIX = "./local-model-"  # every reader takes this for a folder, so none asks the hub for it
 
 
-def is_stand_in(name: str) -> bool:
+def is_placeholder(name: str) -> bool:
     return name.startswith(_PREFIX)
 
 
 def placeholder_for(name: str) -> str:
     """Return the placeholder for a local folder, and record what it means. A hub name is returned as it is."""
-    if is_stand_in(name) or not (name.startswith(("/", ".", "~")) or Path(name).is_dir()):
+    if is_placeholder(name) or not (name.startswith(("/", ".", "~")) or Path(name).is_dir()):
         return name
     placeholder = _PREFIX + hashlib.blake2b(name.encode(), digest_size=6).hexdigest()
     with contextlib.suppress(OSError):  # the export then needs --set, as it does on any other machine
@@ -33,7 +33,7 @@ def placeholder_for(name: str) -> str:
 
 def resolve_placeholder(name: str) -> str:
     """Return the folder that a placeholder means. Any other name, or another machine's, is returned as it is."""
-    if not is_stand_in(name):
+    if not is_placeholder(name):
         return name
     with contextlib.suppress(OSError):
         return os.fsdecode(_record_path(name).read_bytes())
