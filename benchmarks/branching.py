@@ -34,7 +34,7 @@ def _error(values: np.ndarray) -> float:
 def compare(branched: Recording, whole: Recording) -> dict[str, Any]:
     """`branched_epochs_share` is None unless the branches reach the whole trials' score within its standard error."""
     ours, theirs = _scores(branched), _scores(whole)
-    trained = [sum(not c.shared_from for own in r.checkpoints[PAPER + 1 :] for c in own) for r in (branched, whole)]
+    trained = [sum(not c.shared_from for curve in r.checkpoints[PAPER + 1 :] for c in curve) for r in (branched, whole)]
     whole_epochs = sum(map(len, whole.checkpoints[PAPER + 1 :]))
     is_reached = bool(ours.mean() >= theirs.mean() - _error(theirs))
     return {

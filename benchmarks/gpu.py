@@ -77,8 +77,10 @@ def search(ranks: int = 1) -> dict[str, Any] | None:
         settings |= {"model.backbone": "benchmarks.noting_devices:NotingDevices"} if ranks > 1 else {}
         command = [sys.executable, "-m", "raysearch", "search", "paper", "--out", str(job.folder / "run"), "--json"]
         command += [f"--set={key}={value}" for key, value in settings.items()]
-        own = {"RAYSEARCH_CACHE": str(job.folder / "cache")}
-        done = subprocess.run(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1], env=os.environ | own)
+        variables = {"RAYSEARCH_CACHE": str(job.folder / "cache")}
+        done = subprocess.run(
+            command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1], env=os.environ | variables
+        )
         noted = [json.loads(path.read_text()) for path in job.folder.glob("cache/devices/*.json")]
     status = json.loads(done.stdout) if done.returncode == 0 else {"checkpoints": 0, "failed": ["see above"]}
     return {name: status[name] for name in ("checkpoints", "failed")} | {"devices": noted}

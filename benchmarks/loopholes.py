@@ -37,14 +37,16 @@ class World:
         self.spec = SPEC.with_settings({f"search.{key}": value for key, value in settings.items()})
         self.rows = {"dev": self._split("dev", EVEN, kept, groups), "test": self._split("test", sizes, kept, groups)}
         self._voices = {
-            name: np.unique([u.speaker for u in own], return_inverse=True)[1] for name, own in self.rows.items()
+            name: np.unique([u.speaker for u in rows], return_inverse=True)[1] for name, rows in self.rows.items()
         }
         if edit:
             is_kept = np.array([edit(utterance) is not False for utterance in self.rows["test"]])
             self.rows["test"] = [u for u, keep in zip(self.rows["test"], is_kept, strict=True) if keep]
             self._voices["test"] = self._voices["test"][is_kept]
-        self._effects = {name: self.random.normal(0, SPEAKER_DEVIATION, 99)[own] for name, own in self._voices.items()}
-        self._luck = {name: self.random.random(len(own)) for name, own in self.rows.items()}
+        self._effects = {
+            name: self.random.normal(0, SPEAKER_DEVIATION, 99)[voices] for name, voices in self._voices.items()
+        }
+        self._luck = {name: self.random.random(len(rows)) for name, rows in self.rows.items()}
         info = RunInfo(kind="search", spec=self.spec, labels=LABELS, data_fingerprint="", guessing_wf1=25, versions={})
         gone = [Clip(Utterance(f"lost {n}", "", "a", "female", split="test"), "corrupt") for n in range(lost)]
         self.run.create(info, CheckedCorpus(self.spec.data, [*self.rows["dev"], *self.rows["test"]], gone, []))
@@ -138,17 +140,17 @@ EACH = ["gender", "transcript"]
 CASES: dict[str, tuple[dict[str, Any], Callable[[World], bool]]] = {
     "Two test speakers a gender, as 24 speakers give": ({"sizes": [300] * 2}, limit),
     "Twelve a gender, of very unequal size": ({"sizes": [600 // n**2 + 4 for n in range(1, 13)]}, limit),
-    "No speaker column": ({"sizes": [150] * 4, "edit": lambda own: setattr(own, "speaker", "")}, limit),
+    "No speaker column": ({"sizes": [150] * 4, "edit": lambda row: setattr(row, "speaker", "")}, limit),
     "Five a gender, the fewest that are tested": ({"sizes": [120] * 5}, limit),
     "Five checkpoints, tried until one passes": ({}, shopping),
     "ERM is unfinished, and ends 22 points higher": ({}, unfinished_erm),
     "The test split lacks the class that is harmed": (
-        {"edit": lambda own: (own.gender, own.label) != ("female", "d")},
+        {"edit": lambda row: (row.gender, row.label) != ("female", "d")},
         lambda world: limit(world, by_gender([0.7, 0.7, 0.7, 0.1], 0.7), max_recall_gap=30),
     ),
-    "... or the group": ({"groups": 3, "edit": lambda own: own.gender != "other"}, absent_group),
+    "... or the group": ({"groups": 3, "edit": lambda row: row.gender != "other"}, absent_group),
     "... or the hard half of a group's clips": (
-        {"edit": lambda own: own.gender == "male" or own.label < "c" or own.id.endswith(" 0"), "lost": 300},
+        {"edit": lambda row: row.gender == "male" or row.label < "c" or row.id.endswith(" 0"), "lost": 300},
         lambda world: limit(world, by_gender([0.7, 0.7, 0.3, 0.3], 0.7)),
     ),
     "Ladder: the group behind does not gain": ({}, lambda world: rung(world, 1, by_gender(0.5, 0.8))),

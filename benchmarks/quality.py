@@ -61,7 +61,7 @@ def timed_search(source: Path, overrides: list[str], folder: Path) -> Figures:
         [sys.executable, "-c", as_of(source, WARM_UP), *overrides], stdout=subprocess.DEVNULL, check=True, **options
     )
     command = [sys.executable, "-m", "raysearch", "search", "recommended-cpu", "--out", str(folder / "run")]
-    command += [f"--set={own}" for own in overrides]
+    command += [f"--set={override}" for override in overrides]
     started, first = time.monotonic(), None
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as search:
         lines = []
@@ -75,9 +75,9 @@ def timed_search(source: Path, overrides: list[str], folder: Path) -> Figures:
 
 
 def figures_of(test: SplitMetrics, checkpoint: str) -> Figures:
-    own = test.figures(checkpoint)
+    figures = test.figures(checkpoint)
     groups = {name: group.wf1 for name, group in test.harm(checkpoint, None).groups.items()}
-    return {"wf1": own.wf1, "recall_gap": own.gap, "avg_gap": own.avg_gap} | groups
+    return {"wf1": figures.wf1, "recall_gap": figures.gap, "avg_gap": figures.avg_gap} | groups
 
 
 def on_the_test_split(run: RunFolder) -> Figures:
@@ -107,13 +107,13 @@ def benchmark(manifests: list[Path], work: Path, overrides: list[str], commit: s
         with checked_out(commit) as source:
             earlier = once(work / commit, timed_search, source, [f"data.manifest={manifests[0]}"])
     means = {
-        name: {key: float(np.mean([own["models"][name][key] for own in sets.values()])) for key in figures}
+        name: {key: float(np.mean([result["models"][name][key] for result in sets.values()])) for key in figures}
         for name, figures in first["models"].items()
     }
     return {
         "wf1_over_rival": means["chosen"]["wf1"] - means["rival_with_deviations"]["wf1"],
         "recall_gap_share_of_erms": means["chosen"]["recall_gap"] / means["erm"]["recall_gap"],
-        "first_answer_seconds": max(own["first_answer_seconds"] for own in sets.values()),
+        "first_answer_seconds": max(result["first_answer_seconds"] for result in sets.values()),
         "seconds_share_of_earlier": earlier and first["seconds"] / earlier["seconds"],
         "first_answer_share_of_earlier": earlier and first["first_answer_seconds"] / earlier["first_answer_seconds"],
         "earlier": earlier,
@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        work, manifests = (arguments.work or Path(scratch)).resolve(), [own.resolve() for own in arguments.manifests]
+        work, manifests = (arguments.work or Path(scratch)).resolve(), [path.resolve() for path in arguments.manifests]
         found = benchmark(manifests, work, arguments.set, arguments.commit)
     if arguments.json:
         print(json.dumps(found, indent=1))

@@ -30,8 +30,8 @@ def _offsets(train: Split, targets: np.ndarray) -> torch.Tensor:
     for language in set(train.languages):
         cells = [(train.languages == language) & (train.groups == group) for group in set(train.groups)]
         counts = np.array([np.bincount(targets[cell], minlength=offsets.shape[1]) + 1 for cell in cells])
-        for cell, own in zip(cells, counts, strict=True):
-            offsets[cell] = np.log(own / own.sum() / (counts.max(axis=0) / counts.max(axis=0).sum()))
+        for cell, cell_counts in zip(cells, counts, strict=True):
+            offsets[cell] = np.log(cell_counts / cell_counts.sum() / (counts.max(axis=0) / counts.max(axis=0).sum()))
     return torch.from_numpy(offsets).float()
 
 

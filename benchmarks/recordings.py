@@ -45,8 +45,10 @@ def turned_away(rows: list[Utterance], groups: list[str]) -> dict[str, Any]:
 
     answers = Answerer(Spec(), lambda clips, _: np.zeros((len(clips), 2)), ignore).answers(rows)
     names = [["all", *(f"{column} {row.value(column)}" for column in ("split", "label", *groups))] for row in rows]
-    refused = Counter(name for own, answer in zip(names, answers, strict=True) if not answer.segments for name in own)
-    totals = sorted(Counter(name for own in names for name in own).items())
+    refused = Counter(
+        name for of_clip, answer in zip(names, answers, strict=True) if not answer.segments for name in of_clip
+    )
+    totals = sorted(Counter(name for of_clip in names for name in of_clip).items())
     return {name: f"{refused[name]} of {total} ({refused[name] / total:.2%})" for name, total in totals}
 
 
@@ -59,12 +61,12 @@ def joined(model: str, rows: list[Utterance], recordings: int = 5) -> dict[str, 
         for name, (seconds, level) in PAUSES.items():
             pause = np.random.default_rng(seed).normal(0, level, round(seconds * SAMPLE_RATE))
             (whole,) = loaded.predict(
-                np.concatenate([own for clip in clips for own in (pause, clip)]), rate=SAMPLE_RATE
+                np.concatenate([part for clip in clips for part in (pause, clip)]), rate=SAMPLE_RATE
             )
             end, same = 0.0, 0
             for clip, label in zip(clips, alone, strict=True):
                 start, end = end + seconds, end + seconds + len(clip) / SAMPLE_RATE
-                overlaps = [min(end, own["end"]) - max(start, own["start"]) for own in whole["segments"]]
+                overlaps = [min(end, segment["end"]) - max(start, segment["start"]) for segment in whole["segments"]]
                 same += max(overlaps) > 0 and whole["segments"][int(np.argmax(overlaps))]["label"] == label
             found[name].append(same)
     return found
@@ -134,7 +136,7 @@ def speed(model: str, rows: list[Utterance]) -> dict[str, Any]:
             predicting += _timed(lambda some=some: loaded[0].predict([row.audio for row in some])) / len(rows)
     single = _timed(lambda: [loaded[0].predict(row.audio) for row in rows[:20]]) / 20
     found = {"load": load, "fill": filling, "predict": predicting, "ratio": predicting / filling, "one clip": single}
-    return {name: own.round(3).tolist() for name, own in found.items()}
+    return {name: times.round(3).tolist() for name, times in found.items()}
 
 
 def hour(model: str, rows: list[Utterance]) -> dict[str, Any]:

@@ -33,12 +33,12 @@ class Recording:
 
         def by_speaker(name: str) -> np.ndarray:
             tables = [run.dev_predictions(name), *([run.fold_predictions(name)] if test else [])]
-            answers = code([own for table in tables for own in table["prediction"].to_pylist()], run.info.labels)
+            answers = code([label for table in tables for label in table["prediction"].to_pylist()], run.info.labels)
             outcomes = Outcomes(cells, run.info.labels, labels, answers)
             (rows, places), size = outcomes.entries(), np.prod(outcomes.shape)
             return np.bincount(speaker[rows] * size + places, minlength=len(first) * size).reshape(-1, *outcomes.shape)
 
-        self.counts = np.array([by_speaker(checkpoint.name) for own in self.checkpoints for checkpoint in own])
+        self.counts = np.array([by_speaker(checkpoint.name) for curve in self.checkpoints for checkpoint in curve])
         self._base = run.info.spec.values()
         self._used = [self._in_use(settings) for settings in self.settings]
 
@@ -81,11 +81,13 @@ class Draw:
             for counts in (recording.counts[:, part].sum(axis=1).astype(float) for part in (is_seen, ~is_seen))
         )
         rows, held_out = [], {}
-        for curve, (settings, own) in enumerate(zip(recording.settings, recording.checkpoints, strict=True)):
+        for curve, (settings, checkpoints) in enumerate(zip(recording.settings, recording.checkpoints, strict=True)):
             role = {ERM: "erm", PAPER: "paper"}.get(curve)
-            figures = [dict(zip(("wf1", "gap"), next(seen).tolist(), strict=True)) for _ in own]
-            rows.append([Point(**dict(c) | f, role=role, settings=settings) for c, f in zip(own, figures, strict=True)])
-            held_out |= {(curve, checkpoint.evaluation): next(others) for checkpoint in own}
+            figures = [dict(zip(("wf1", "gap"), next(seen).tolist(), strict=True)) for _ in checkpoints]
+            rows.append(
+                [Point(**dict(c) | f, role=role, settings=settings) for c, f in zip(checkpoints, figures, strict=True)]
+            )
+            held_out |= {(curve, checkpoint.evaluation): next(others) for checkpoint in checkpoints}
         return cls(recording, rows, held_out)
 
     def front(self, rows: list[Point]) -> Front:

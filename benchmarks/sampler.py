@@ -46,7 +46,7 @@ def scores(draw: Draw, spent: Spent, budget: int) -> np.ndarray:
 
 def one_seed(folder: Path, names: list[str], trials: int, seed: int) -> list[np.ndarray]:
     recording = recording_in(folder)
-    draw, budget = Draw.of(recording, seed), len({c.stretch for own in recording.checkpoints[:trials] for c in own})
+    draw, budget = Draw.of(recording, seed), len({c.stretch for curve in recording.checkpoints[:trials] for c in curve})
     with contextlib.redirect_stdout(sys.stderr):
         return [scores(draw, METHODS[name](draw, seed, trials), budget) for name in names]
 
@@ -66,18 +66,18 @@ def benchmark(folder: Path, seeds: int, trials: int, names: list[str]) -> dict[s
         return int(reached[0]) if len(reached) else None
 
     def figures(name: str) -> dict[str, Any]:
-        own, leads = found[name], found[name] - found["raysearch"]  # in pairs, on the same speakers
-        gains = own - found[NEITHER]
+        scores, leads = found[name], found[name] - found["raysearch"]  # in pairs, on the same speakers
+        gains = scores - found[NEITHER]
         return {
             "epochs_to_tpes_final": epochs_to_match(name, "tpe"),
-            "at_a_third": own[:, marks["a third"]].mean(),
-            "at_half": own[:, marks["a half"]].mean(),
-            "standard_error_at_half": error(own[:, marks["a half"]]),
-            "final": own[:, -1].mean(),
+            "at_a_third": scores[:, marks["a third"]].mean(),
+            "at_half": scores[:, marks["a half"]].mean(),
+            "standard_error_at_half": error(scores[:, marks["a half"]]),
+            "final": scores[:, -1].mean(),
             "final_front_size": every[:, names.index(name), -1, 1].mean(),
             "lead": {mark: [leads[:, at].mean(), error(leads[:, at])] for mark, at in marks.items()},
             "gain": {mark: [gains[:, at].mean(), error(gains[:, at])] for mark, at in marks.items()},
-            "by_epoch": own.mean(axis=0).round(1).tolist(),
+            "by_epoch": scores.mean(axis=0).round(1).tolist(),
         }
 
     methods, matched = {name: figures(name) for name in names}, epochs_to_match("raysearch", "random")
@@ -107,8 +107,8 @@ def main() -> None:
         return
     print(f"{found['epochs']} epochs, which would be {found['epochs_without_sharing']} without sharing.")
     print("The held-out score at a third, a half and all of them, with the gain over random draws that never stop:")
-    for name, own in found["methods"].items():
-        pairs = zip((own["at_a_third"], own["at_half"], own["final"]), own["gain"].values(), strict=True)
+    for name, method in found["methods"].items():
+        pairs = zip((method["at_a_third"], method["at_half"], method["final"]), method["gain"].values(), strict=True)
         print(f"{name:40}", *(f"{score:6.0f} ({lead:+4.0f} ± {error:2.0f})" for score, (lead, error) in pairs))
     print(f"Share of its epochs in which raysearch matches random search: {found['epochs_share_to_match_random']}")
     print(f"Ahead by two standard errors: {', '.join(found['rivals_ahead']) or 'none'}")

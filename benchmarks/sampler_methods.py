@@ -118,7 +118,7 @@ def qlognehvi(draw: Draw, seed: int, trials: int) -> Spent:
     def pick(left: list[int]) -> int:
         if len(had) < 5:
             return random.choice(left)
-        model = SingleTaskGP(places[had], torch.from_numpy(np.array([told(draw, own)[0] for own in had]) * [1, -1]))
+        model = SingleTaskGP(places[had], torch.from_numpy(np.array([told(draw, curve)[0] for curve in had]) * [1, -1]))
         fit_gpytorch_mll(
             ExactMarginalLogLikelihood(model.likelihood, model), optimizer_kwargs={"options": {"maxiter": 30}}
         )

@@ -140,10 +140,10 @@ def run_same_trials(spec: Spec, baseline: Figures, folder: Path) -> Figures:
     busy = span = 0.0
     pauses = []  # from the end of one trial's last evaluation to the first work on the next
     for worker in workers:
-        own = sorted((c for c in checkpoints if c.worker == worker), key=lambda c: c.recorded)
-        busy += sum(checkpoint.seconds for checkpoint in own if not checkpoint.shared_from)
-        span += own[-1].recorded - own[0].recorded + own[0].seconds
-        trained = [checkpoint for checkpoint in own if not checkpoint.shared_from]
+        of_worker = sorted((c for c in checkpoints if c.worker == worker), key=lambda c: c.recorded)
+        busy += sum(checkpoint.seconds for checkpoint in of_worker if not checkpoint.shared_from)
+        span += of_worker[-1].recorded - of_worker[0].recorded + of_worker[0].seconds
+        trained = [checkpoint for checkpoint in of_worker if not checkpoint.shared_from]
         pauses += [b.recorded - b.seconds - a.recorded for a, b in itertools.pairwise(trained) if a.trial != b.trial]
     return {
         "seconds": seconds,

@@ -39,7 +39,9 @@ def train(config: dict[str, Any]) -> None:
 
     for point in epochs(model, engine, step, config["settings"]):
         with tempfile.TemporaryDirectory() as saved:
-            torch.save({name: own.detach().clone() for name, own in model.trained().items()}, Path(saved, "weights.pt"))
+            torch.save(
+                {name: weight.detach().clone() for name, weight in model.trained().items()}, Path(saved, "weights.pt")
+            )
             ray.train.report(point, checkpoint=ray.train.Checkpoint.from_directory(saved))
 
 

@@ -130,9 +130,9 @@ class Plain:
     def inputs(self, rows: Iterable[int]) -> Any:
         turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": self._task.question}]}
         prompt = self._processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)
-        own = [self._utterances[row] for row in rows]
-        texts = [prompt + self._task.answers[LABELS.index(utterance.label)] for utterance in own]
-        clips = [samples_of(utterance) for utterance in own]
+        utterances = [self._utterances[row] for row in rows]
+        texts = [prompt + self._task.answers[LABELS.index(utterance.label)] for utterance in utterances]
+        clips = [samples_of(utterance) for utterance in utterances]
         inputs = self._processor(text=texts, audio=clips, sampling_rate=SAMPLE_RATE, padding=True, return_tensors="pt")
         inputs["labels"] = inputs["input_ids"].clone()
         inputs["labels"][:, :-1] = -100
@@ -241,24 +241,24 @@ def new_job(size: str, batch_size: int, steps: int, dtype: str = DTYPE) -> Itera
 
 
 def benchmark(job: Job, parts: bool = False) -> dict[str, Any]:
-    plain, rival, own = (apart(side, job) for side in (baseline, careful, ours))
+    plain, rival, product = (apart(side, job) for side in (baseline, careful, ours))
     variants = {name: apart(ours, job, name) for name in PARTS if parts}
-    for figures in (plain, rival, own, *variants.values()):
+    for figures in (plain, rival, product, *variants.values()):
         figures["utterances_per_second"] = job.batch_size * job.steps / figures["seconds"]
-    expected, *others = (figures.pop("gradient") for figures in (plain, rival, own))
+    expected, *others = (figures.pop("gradient") for figures in (plain, rival, product))
     off = [float(np.linalg.norm(gradient - expected) / np.linalg.norm(expected)) for gradient in others]
     return {
-        "speedup": plain["seconds"] / own["seconds"],
-        "careful_speedup": rival["seconds"] / own["seconds"],
-        "careful_memory_ratio": own["peak_bytes"] / rival["peak_bytes"],
-        "memory_ratio": own["peak_bytes"] / plain["peak_bytes"],
-        "loss_difference": max(abs(own["loss"] - other["loss"]) for other in (plain, rival)),
+        "speedup": plain["seconds"] / product["seconds"],
+        "careful_speedup": rival["seconds"] / product["seconds"],
+        "careful_memory_ratio": product["peak_bytes"] / rival["peak_bytes"],
+        "memory_ratio": product["peak_bytes"] / plain["peak_bytes"],
+        "loss_difference": max(abs(product["loss"] - other["loss"]) for other in (plain, rival)),
         "careful_gradient_difference": off[0],
         "gradient_difference": off[1],
         "device": DEVICE,
         "baseline": plain,
         "careful": rival,
-        "raysearch": own,
+        "raysearch": product,
         "speedup_with": {name: plain["seconds"] / figures["seconds"] for name, figures in variants.items()},
     }
 

@@ -28,7 +28,7 @@ class Labeller:
         rows = await asyncio.to_thread(self.model.predict, files, max_seconds=MAX_SECONDS)
         codes = [200 if row["label"] else 413 if row["problem"].startswith("too long") else 422 for row in rows]
         answers = [{key: value for key, value in row.items() if key != "audio"} for row in rows]
-        return [JSONResponse(*own, {"Batch-Size": str(len(files))}) for own in zip(answers, codes, strict=True)]
+        return [JSONResponse(*reply, {"Batch-Size": str(len(files))}) for reply in zip(answers, codes, strict=True)]
 
     async def __call__(self, request: Request) -> JSONResponse:
         if request.method != "POST":

@@ -158,10 +158,10 @@ def test_every_search_ends_as_if_undisturbed(cluster, search, tmp_path):
                 faults.pop()
         run, caught_saving = story.finish(), caught_saving + story.caught_saving
         for trial in run.trials():
-            own = [checkpoint.as_json() for checkpoint in run.checkpoints_of(trial.number)]
+            recorded = [checkpoint.as_json() for checkpoint in run.checkpoints_of(trial.number)]
             again = workflows.replay(run.location, trial.number, tmp_path / f"{number}-{trial.number}")["evaluations"]
             stopped = run.trial_ends()[trial.number].reason in ("dominated", "collapsed")
-            assert figures(own) == figures(again[: len(own)] if stopped else again)
+            assert figures(recorded) == figures(again[: len(recorded)] if stopped else again)
         if not faults:
             break
     assert caught_saving >= KILLS / 20
@@ -176,10 +176,10 @@ def test_a_search_with_folds_ends_as_if_undisturbed(cluster, search, tmp_path):
     run = RunFolder.open(story.run.location)
     assert [end.cause for end in run.trial_ends().values()] == [None] * 4 and not missing_refits(run)
     for fold, trial in itertools.product(folds_of(run), range(4)):
-        if own := [checkpoint.as_json() for checkpoint in fold.checkpoints_of(trial)]:
+        if recorded := [checkpoint.as_json() for checkpoint in fold.checkpoints_of(trial)]:
             again = workflows.replay(run.location, trial, tmp_path / f"{fold.fold}-{trial}", fold=fold.fold)
-            assert figures(own) == figures(again["evaluations"])
-        assert own or run.trial_ends()[trial].reason in ("dominated", "collapsed")
+            assert figures(recorded) == figures(again["evaluations"])
+        assert recorded or run.trial_ends()[trial].reason in ("dominated", "collapsed")
 
 
 def test_a_zero_3_trial_across_nodes_ends_as_if_undisturbed(cluster, search):

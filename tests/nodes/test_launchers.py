@@ -25,7 +25,7 @@ FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMulti
 
 @pytest.fixture(scope="module")
 def switch():
-    assert [name for name, own in psutil.net_if_stats().items() if own.isup] == [], "run it through make"
+    assert [name for name, link in psutil.net_if_stats().items() if link.isup] == [], "run it through make"
     for words in ("link set lo up", "link add switch type bridge", "link set switch up"):
         ip(words)
     ip("addr add 10.77.0.254/24 dev switch")
@@ -124,7 +124,7 @@ def test_the_slurm_script_runs_a_search_on_two_nodes(new_node, tiny, tmp_path):
     head, munge = nodes[0], tmp_path / "munge"
     (tmp_path / "hosts").write_text(
         "127.0.0.1 localhost\n"
-        + "".join(f"{own.ip} {own.link}\n" for own in nodes)
+        + "".join(f"{node.ip} {node.link}\n" for node in nodes)
         + f"127.0.1.1 {socket.gethostname()}\n"
     )
     settings = {

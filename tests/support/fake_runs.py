@@ -71,7 +71,9 @@ class FakeRun:
     def answers(self, rows, women, men):
         size, truth = len(rows), code([utterance.label for utterance in rows], LABELS)
         # One for all rows, one for each class, or a pattern over the rows.
-        chances = (np.take(own, truth) if np.size(own) == 4 else np.resize(own, size) for own in (women, men))
+        chances = (
+            np.take(chance, truth) if np.size(chance) == 4 else np.resize(chance, size) for chance in (women, men)
+        )
         right = self.random.random(size) < np.where([u.gender == "female" for u in rows], *chances)
         return np.array(LABELS)[(truth + ~right * self.random.integers(1, 4, size)) % 4].tolist()
 

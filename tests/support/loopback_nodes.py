@@ -44,8 +44,8 @@ class Nodes(Cluster):
         command += ["--min-worker-port=0", "--max-worker-port=0"]
         log = self._folder / f"{uuid.uuid4().hex}.log"
         with marked_environment() as marked, log.open("w") as file:
-            own = self.environment | {MARK: marked[MARK], "PYTHONUNBUFFERED": "1"} | variables
-            node = subprocess.Popen(command, env=own, cwd=ROOT, stdout=file, stderr=file)
+            environment = self.environment | {MARK: marked[MARK], "PYTHONUNBUFFERED": "1"} | variables
+            node = subprocess.Popen(command, env=environment, cwd=ROOT, stdout=file, stderr=file)
             try:
                 wait_until(lambda: "Ray runtime started" in log.read_text(), node)
                 yield

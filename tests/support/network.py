@@ -47,8 +47,8 @@ class Node:
         for name in ("home", "tmp"):
             (self.disk / name).mkdir(parents=True)
         (self.disk / "home/ray_bootstrap_config.yaml").write_text("max_workers: 0\n")  # no metadata requests
-        own = {"HOME": "/mnt/home", "TMPDIR": "/mnt/tmp", "RAYSEARCH_CACHE": "/mnt/cache"}
-        self.environment = environment | own
+        folders = {"HOME": "/mnt/home", "TMPDIR": "/mnt/tmp", "RAYSEARCH_CACHE": "/mnt/cache"}
+        self.environment = environment | folders
         hold = 'mount --bind "$0" /mnt && echo && exec cat'
         command = ["unshare", "--net", "--mount", "sh", "-c", hold, self.disk]
         self.holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -78,10 +78,10 @@ class Node:
 
     def processes(self, word=""):
         """By the node's own network, since Ray's agents write their title over the environment that holds a mark."""
-        found, own = [], Path(f"/proc/{self.holder.pid}/ns/net").readlink()
+        found, namespace = [], Path(f"/proc/{self.holder.pid}/ns/net").readlink()
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                inside = process.pid != self.holder.pid and Path(f"/proc/{process.pid}/ns/net").readlink() == own
+                inside = process.pid != self.holder.pid and Path(f"/proc/{process.pid}/ns/net").readlink() == namespace
                 if inside and word in " ".join(process.cmdline()):
                     found.append(process)
         return found

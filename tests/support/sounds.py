@@ -92,4 +92,4 @@ def other_sounds(seed, seconds):
         "chord": sine(low) + sine(1.26 * low) + sine(1.5 * low),
         "melody": sum(sine(partial * notes) / partial**1.5 for partial in range(1, 6)) * np.exp(-6 * (time % 0.25)),
     }
-    return {name: (own / np.abs(own).max()).astype(np.float32) for name, own in sounds.items()}
+    return {name: (sound / np.abs(sound).max()).astype(np.float32) for name, sound in sounds.items()}
