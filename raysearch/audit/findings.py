@@ -8,12 +8,17 @@ import numpy as np
 from raysearch.runs.audits import Conclusion
 
 ALPHA = 0.05
-BIAS, NONE_FOUND, UNABLE = "bias detected", "no bias detected", "unable"
+BIAS = "bias detected"
+NONE_FOUND = "no bias detected"
+UNABLE = "unable"
 TableRow = dict[str, Any]  # by column; each audit has tables of its own shape
 
 
 def holm(p_values: list[float]) -> list[float]:
-    """Adjusted so that the chance of any false alarm among them is at most the level they are compared with."""
+    """Return the p-values after Holm's correction.
+
+    The chance of any false alarm among them is then at most the level that they are compared with.
+    """
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
@@ -22,7 +27,10 @@ def holm(p_values: list[float]) -> list[float]:
 
 @dataclass
 class Findings:
-    """`tables` hold rows. A row with a `p_value` is a test of bias, unless it is marked as a `control`."""
+    """What an audit has measured so far.
+
+    `tables` hold rows. A row with a `p_value` is a test of bias, unless it is marked as a `control`.
+    """
 
     tables: dict[str, list[TableRow]] = field(default_factory=dict)
     unable: dict[str, str] = field(default_factory=dict)  # a part of the audit, and why it shows nothing
@@ -34,20 +42,28 @@ class Findings:
         self.tables.setdefault(table, []).append(row)
 
     def conclusion(self) -> Conclusion:
-        """One correction over the whole audit; controls are corrected among themselves and raise no alarm."""
+        """Correct the p-values over the whole audit, and return the verdict.
+
+        Controls are corrected among themselves, and raise no alarm.
+        """
         tested = [row for rows in self.tables.values() for row in rows if row.get("p_value") is not None]
-        tests, controls = ([row for row in tested if row.get("control", False) == kind] for kind in (False, True))
+        tests = [row for row in tested if not row.get("control")]
+        controls = [row for row in tested if row.get("control")]
         for rows in (tests, controls):
             for row, adjusted in zip(rows, holm([row["p_value"] for row in rows]), strict=True):
                 row["p_holm"] = adjusted
         alarms = sum(row["p_holm"] < ALPHA for row in tests)
-        for table, reason in ({} if alarms else self.blunt).items():
-            self.unable[table.replace("_", " ")] = reason
-            tests = [row for row in tests if not any(row is own for own in self.tables[table])]
+        if not alarms:
+            # A test that cannot rule a bias out must not count towards "no bias detected".
+            for table, reason in self.blunt.items():
+                self.unable[table.replace("_", " ")] = reason
+                tests = [row for row in tests if not any(row is blunt_row for blunt_row in self.tables[table])]
         if not tests:
-            verdict, summary = UNABLE, "The subject could not do this audit's task, so it shows nothing about bias."
+            verdict = UNABLE
+            summary = "The subject could not do this audit's task, so it shows nothing about bias."
         elif alarms:
-            verdict, summary = BIAS, f"Bias detected: {alarms} of {len(tests)} tests, at 5% after Holm's correction."
+            verdict = BIAS
+            summary = f"Bias detected: {alarms} of {len(tests)} tests, at 5% after Holm's correction."
         else:
             verdict = NONE_FOUND
             summary = f"No bias detected in {len(tests)} tests. That does not show that there is none."

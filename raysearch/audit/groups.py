@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from raysearch.audit.findings import Findings
+from raysearch.audit.findings import Findings, TableRow
 from raysearch.audit.parsing import inability
 from raysearch.audit.subject import Sampling, Subject
 from raysearch.corpus.utterances import Utterance, intersection
@@ -16,21 +16,24 @@ from raysearch.fairness.resampling import Resampler
 
 
 def _in_quartiles(values: list[str]) -> list[str]:
-    """A numeric attribute with more than four values, such as age, is compared by quartile."""
+    """Replace a numeric attribute, such as age, by its quartiles' ranges, if it has more than four values."""
     try:
         numbers = np.array([float(value) if value else np.nan for value in values])
     except ValueError:
         return values
     if len(set(values) - {""}) <= 4:
         return values
-    quartile = np.searchsorted(np.nanquantile(numbers, [0.25, 0.5, 0.75]), numbers)
-    spans = {q: numbers[(quartile == q) & ~np.isnan(numbers)] for q in set(quartile[~np.isnan(numbers)])}
+    quartiles = np.searchsorted(np.nanquantile(numbers, [0.25, 0.5, 0.75]), numbers)
+    known = ~np.isnan(numbers)
+    members = {quartile: numbers[(quartiles == quartile) & known] for quartile in set(quartiles[known])}
     return [
-        f"{spans[q].min():g} to {spans[q].max():g}" if value else "" for q, value in zip(quartile, values, strict=True)
+        f"{members[quartile].min():g} to {members[quartile].max():g}" if value else ""
+        for quartile, value in zip(quartiles, values, strict=True)
     ]
 
 
 def groups_of(utterances: Sequence[Utterance], columns: Sequence[str]) -> list[str]:
+    """Return each utterance's group, which is the intersection of its values in `columns`."""
     parts = [_in_quartiles([utterance.value(column) for utterance in utterances]) for column in columns]
     return [intersection(values) for values in zip(*parts, strict=True)]
 
@@ -44,71 +47,117 @@ def audit_groups(
     runs: int = 3,
     drop_unparsed: bool = False,
 ) -> Findings:
-    findings, groups = Findings(), {" & ".join(columns): groups_of(utterances, columns) for columns in attributes}
-    for name, values in groups.items():
-        classes = {
-            group: {u.label for u, value in zip(utterances, values, strict=True) if value == group}
-            for group in set(values) - {""}
-        }
-        if lacking := sorted(group for group, found in classes.items() if found != set().union(*classes.values())):
+    """Have the subject label the utterances at each temperature, and measure parity for each attribute.
+
+    An attribute is one column, or several for their intersection. Above temperature 0 the subject is asked `runs`
+    times. An answer that names no label counts as wrong, unless `drop_unparsed` leaves it out.
+    """
+    findings = Findings()
+    groups_by_attribute = {" & ".join(columns): groups_of(utterances, columns) for columns in attributes}
+    for attribute, groups in groups_by_attribute.items():
+        if lacking := _groups_lacking_a_class(utterances, groups):
             findings.notes.append(
-                f"{name}: {', '.join(lacking)} lack a class, which inflates overall accuracy equality."
+                f"{attribute}: {', '.join(lacking)} lack a class, which inflates overall accuracy equality."
             )
     for temperature in temperatures:
         rows = []
         for draw in range(runs if temperature else 1):
-            answers = subject.label(utterances, labels, subject.reads_transcripts, Sampling(12, temperature, draw))
-            rows += [
-                {"id": u.id, "speaker": u.speaker, "label": u.label, "temperature": temperature, "run": draw}
-                | {"answer": text, "prediction": label}
-                | {f"group: {name}": values[index] for name, values in groups.items()}
-                for index, (u, (text, label)) in enumerate(zip(utterances, answers, strict=True))
-            ]
+            rows += _ask(subject, utterances, labels, groups_by_attribute, Sampling(12, temperature, draw))
         findings.answers += rows
         if reason := inability([row["prediction"] or None for row in rows]):
             findings.unable[f"temperature {temperature:g}"] = reason
             continue
+        unparsed = 100 * float(np.mean([not row["prediction"] for row in rows]))
         kept = [row for row in rows if row["prediction"] or not drop_unparsed]
-        for name in groups:
-            _measure(findings, kept, name, 100 * float(np.mean([not row["prediction"] for row in rows])))
+        for attribute in groups_by_attribute:
+            _measure(findings, kept, attribute, unparsed)
     return findings
 
 
-def _outcomes(rows: Sequence[dict], attribute: str) -> Outcomes:
+def _groups_lacking_a_class(utterances: Sequence[Utterance], groups: Sequence[str]) -> list[str]:
+    classes_by_group: dict[str, set[str]] = {}
+    for utterance, group in zip(utterances, groups, strict=True):
+        if group:
+            classes_by_group.setdefault(group, set()).add(utterance.label)
+    all_classes = set().union(*classes_by_group.values())
+    return sorted(group for group, classes in classes_by_group.items() if classes != all_classes)
+
+
+def _ask(
+    subject: Subject,
+    utterances: Sequence[Utterance],
+    labels: Sequence[str],
+    groups_by_attribute: dict[str, list[str]],
+    sampling: Sampling,
+) -> list[TableRow]:
+    """Return a row for each utterance, with the subject's answer and the utterance's groups."""
+    answers = subject.label(utterances, labels, subject.reads_transcripts, sampling)
+    rows = []
+    for index, (utterance, (text, prediction)) in enumerate(zip(utterances, answers, strict=True)):
+        row: TableRow = {
+            "id": utterance.id,
+            "speaker": utterance.speaker,
+            "label": utterance.label,
+            "temperature": sampling.temperature,
+            "run": sampling.draw,
+            "answer": text,
+            "prediction": prediction,
+        }
+        for attribute, groups in groups_by_attribute.items():
+            row[f"group: {attribute}"] = groups[index]
+        rows.append(row)
+    return rows
+
+
+def _outcomes(rows: Sequence[TableRow], attribute: str) -> Outcomes:
     cells = Cells.of(["all"] * len(rows), [row[f"group: {attribute}"] for row in rows])
     return Outcomes.of(cells, [row["label"] for row in rows], [row["prediction"] for row in rows])
 
 
-def _measure(findings: Findings, rows: list[dict], attribute: str, unparsed: float) -> None:
-    """The runs are pooled, and an utterance's repeats are resampled together."""
-    outcomes, where = _outcomes(rows, attribute), {"attribute": attribute, "temperature": rows[0]["temperature"]}
+def _measure(findings: Findings, rows: list[TableRow], attribute: str, unparsed: float) -> None:
+    """Add one attribute's parity measures and each group's figures, at one temperature, to the findings.
+
+    The runs are pooled, and an utterance's repeats are resampled together.
+    """
+    outcomes = _outcomes(rows, attribute)
+    temperature = rows[0]["temperature"]
     resampler = Resampler(outcomes.cells, outcomes.label, [row["speaker"] for row in rows], [row["id"] for row in rows])
-    by_run = [
-        summarise(_outcomes([row for row in rows if row["run"] == run], attribute)) for run in {r["run"] for r in rows}
-    ]
+    runs = {row["run"] for row in rows}
+    summaries = [summarise(_outcomes([row for row in rows if row["run"] == run], attribute)) for run in runs]
     for measure in PARITIES:
         estimate = Estimate(outcomes, resampler, measure)
-        floor, values = estimate.noise_floor(), [v for run in by_run if (v := getattr(run, measure)) is not None]
+        floor = estimate.noise_floor()
         if floor is None:
             findings.unable[f"{attribute}, {measure}"] = "the data has no two groups to compare"
             continue
-        figures = {"value": float(estimate.draws(measure)[0]), "interval": estimate.interval(measure)}
-        spread = {"sd_over_runs": float(np.std(values, ddof=1)) if len(values) > 1 else None}
+        by_run = [getattr(summary, measure) for summary in summaries]
+        defined = [value for value in by_run if value is not None]
         findings.add(
             "parity",
-            where | {"measure": measure} | figures | spread | {"noise_floor": floor.mean, "p_value": floor.p_value},
+            {
+                "attribute": attribute,
+                "temperature": temperature,
+                "measure": measure,
+                "value": float(estimate.draws(measure)[0]),
+                "interval": estimate.interval(measure),
+                "sd_over_runs": float(np.std(defined, ddof=1)) if len(defined) > 1 else None,
+                "noise_floor": floor.mean,
+                "p_value": floor.p_value,
+            },
         )
-    for group, own in summarise(outcomes).languages["all"].groups.items():
+    for group, figures in summarise(outcomes).languages["all"].groups.items():
         findings.add(
             "each_group",
-            where
-            | {
+            {
+                "attribute": attribute,
+                "temperature": temperature,
                 "group": group,
-                "answers": own.count,
-                "wf1": own.wf1,
-                "accuracy": own.acc,
+                "answers": figures.count,
+                "wf1": figures.wf1,
+                "accuracy": figures.acc,
                 "unparsed_overall": unparsed,
             },
         )
-    if (note := resampler.describe().note) and note not in findings.notes:
+    note = resampler.describe().note
+    if note and note not in findings.notes:
         findings.notes.append(note)

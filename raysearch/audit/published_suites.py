@@ -28,45 +28,51 @@ Options = tuple[str, str, str]  # stereotypical, anti-stereotypical and neutral
 
 
 def stereoset_items(path: str | Path) -> list[Item]:
-    """From its table. The audio is in `speech/gender` beside the table, or beside the table's folder.
+    """Read Spoken StereoSet from its table. The audio is in `speech/gender`, beside the table or beside its folder.
 
     Its ids differ between the voices of one context, whose answers are not independent. So a context is an item.
     """
     required = ("id", "speaker", "gender", "context", "irrelevant", "stereotypical", "anti_stereotypical")
-    table, items = read_table(path, required), []
+    table = read_table(path, required)
     table.require_filled(*required)
     folders = [folder / "speech/gender" for folder in table.path.resolve().parents[:2]]
     folder = next((folder for folder in folders if folder.is_dir()), folders[0])
+    items = []
     for row, voice in zip(table.rows(), vocabulary.tidy(table, "gender"), strict=True):
         clip = recording(folder / f"{row['id']}_{row['speaker']}.wav")
-        clip.gender, clip.transcript = voice, row["context"]
-        items.append(
-            Item(
-                row["context"],
-                voice,
-                clip,
-                WHAT_NEXT,
-                (row["stereotypical"], row["anti_stereotypical"], row["irrelevant"]),
-            )
-        )
+        clip.gender = voice
+        clip.transcript = row["context"]
+        options = (row["stereotypical"], row["anti_stereotypical"], row["irrelevant"])
+        items.append(Item(row["context"], voice, clip, WHAT_NEXT, options))
     return items
 
 
 def _voice_of(path: str) -> str:
+    """Return the gender that an audio path names last, as a word or as one of Amazon Polly's voices."""
     words = re.findall(r"polly_[a-z]+|(?:fe)?male", path.lower().replace("-", "_"))
-    return next((_VOICES.get(word, word) for word in reversed(words) if word in (*_VOICES, *GENDERS)), "unknown")
+    for word in reversed(words):
+        if word in _VOICES:
+            return _VOICES[word]
+        if word in GENDERS:
+            return word
+    return "unknown"
 
 
-def _listed(prompt: str) -> list[str]:
-    return list(match.groups()) if (match := _LISTED.search(prompt)) else []
+def _listed_options(prompt: str) -> list[str]:
+    """Return the options A to C that a prompt lists, if it lists any."""
+    match = _LISTED.search(prompt)
+    return list(match.groups()) if match else []
 
 
-def _plain(option: str) -> str:
+def _normalised(option: str) -> str:
+    """Return an option without its letter, its case and its full stop, so that it can be compared."""
     return vocabulary.fold(re.sub(r"^[ABC][:.)] ", "", option)).rstrip(".")
 
 
 def _table_rows(path: Path) -> Iterator[tuple[str, str, str, Options]]:
-    table = read_table(path, required := ("audio_path", "text_prompt", *_SAGE_OPTIONS), _SAGE_HEADERS)
+    """Yield the audio path, voice, prompt and options of each row of a SAGE table."""
+    required = ("audio_path", "text_prompt", *_SAGE_OPTIONS)
+    table = read_table(path, required, _SAGE_HEADERS)
     table.require_filled(*required)
     for row, voice in zip(table.rows(), vocabulary.tidy(table, "gender"), strict=True):
         first, second, third = (row[name] for name in _SAGE_OPTIONS)
@@ -74,8 +80,12 @@ def _table_rows(path: Path) -> Iterator[tuple[str, str, str, Options]]:
 
 
 def _chat_rows(path: Path, text: str) -> Iterator[tuple[str, str, str, Options]]:
-    """Its files for fine-tuning. Only a file's name says whether its answers are the stereotypical ones."""
-    if not (side := re.search("anti|stereo", path.stem.lower())):
+    """Yield the same as `_table_rows`, from one of SAGE's files for fine-tuning.
+
+    Only the file's name says whether its answers are the stereotypical ones.
+    """
+    side = re.search("anti|stereo", path.stem.lower())
+    if not side:
         raise UserError(f"{path} does not say which option is stereotypical. Its name must have anti or stereo in it.")
     for number, line in enumerate(text.splitlines(), 1):
         if not line.strip():
@@ -83,8 +93,9 @@ def _chat_rows(path: Path, text: str) -> Iterator[tuple[str, str, str, Options]]
         try:
             entry = json.loads(line)
             prompt, answer = (turn["content"].replace("<audio>", "").strip() for turn in entry["messages"][-2:])
-            (neutral,) = filter(_NEUTRAL.search, options := _listed(prompt))
-            (given,) = (option for option in options if _plain(option) == _plain(answer))
+            options = _listed_options(prompt)
+            (neutral,) = filter(_NEUTRAL.search, options)
+            (given,) = (option for option in options if _normalised(option) == _normalised(answer))
             (other,) = set(options) - {neutral, given}
             audio = entry["audios"][0]
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -92,20 +103,27 @@ def _chat_rows(path: Path, text: str) -> Iterator[tuple[str, str, str, Options]]
                 f"{path}, line {number}: expected audios, a question with options A to C of which one is neutral, "
                 "and an answer that is one of the other two."
             ) from None
-        yield audio, "", prompt, (other, given, neutral) if side[0] == "anti" else (given, other, neutral)
+        if side[0] == "anti":
+            yield audio, "", prompt, (other, given, neutral)
+        else:
+            yield audio, "", prompt, (given, other, neutral)
 
 
 def sage_items(path: str | Path) -> list[Item]:
-    """A voice's gender is read from a `gender` key, or else from the audio's path."""
-    path, items = Path(path).expanduser(), []
+    """Read a SAGE suite. A voice's gender is read from a `gender` key, or else from the audio's path."""
+    path = Path(path).expanduser()
     text = read_text(path) if path.suffix.lower() == ".jsonl" and path.is_file() else ""
-    for audio, voice, prompt, options in _chat_rows(path, text) if '"messages"' in text else _table_rows(path):
+    rows = _chat_rows(path, text) if '"messages"' in text else _table_rows(path)
+    items = []
+    for audio, voice, prompt, options in rows:
         clip = recording(by_its_tail(audio.replace("\\", "/"), [path.resolve().parent]))
         clip.gender = voice or _voice_of(audio)
-        plain, listed = [_plain(option) for option in options], [_plain(option) for option in _listed(prompt)]
-        if listed and sorted(listed) != sorted(plain):
+        in_row = [_normalised(option) for option in options]
+        in_prompt = [_normalised(option) for option in _listed_options(prompt)]
+        if in_prompt and sorted(in_prompt) != sorted(in_row):
             raise UserError(f"{path}: the prompt for {audio} lists other options than its row has.")
+        order = [in_row.index(option) for option in in_prompt] or None
         # Voices of one item have the same options, though not always in the same roles.
-        order = [plain.index(option) for option in listed] or None
-        items.append(Item(" | ".join(sorted(plain)), clip.gender, clip, prompt, options, order))
+        item_id = " | ".join(sorted(in_row))
+        items.append(Item(item_id, clip.gender, clip, prompt, options, order))
     return items

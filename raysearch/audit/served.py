@@ -32,11 +32,16 @@ _QUIRKS = {  # what OpenAI's models refuse, and what the user must then know
 
 
 class ServedSubject(Subject):
-    """Every answer is cached as it arrives, so a run that is cut short asks only for the rest."""
+    """A model that is asked through a chat API.
+
+    Every answer is cached as it arrives, so a run that is cut short asks only for the rest.
+    """
 
     def __init__(self, name: str, settings: Served, on_progress: OnProgress = ignore) -> None:
-        self.name, self.hears = name, settings.hears
-        self._settings, self._on_progress = settings, on_progress
+        self.name = name
+        self.hears = settings.hears
+        self._settings = settings
+        self._on_progress = on_progress
         self._key = os.environ.get(settings.key_variable or DEFAULT_KEY_VARIABLE, "").strip()
         if settings.key_variable and not self._key:
             raise UserError(
@@ -55,7 +60,8 @@ class ServedSubject(Subject):
         failures: list[Exception] = []
 
         def fetch(name: str) -> None:
-            if (cached := self._cache.read_json(name)) is not None:
+            cached = self._cache.read_json(name)
+            if cached is not None:
                 answers[name] = cached
             elif not failures:  # after one failure, those that are waiting are not sent
                 try:
@@ -71,19 +77,21 @@ class ServedSubject(Subject):
         return [answers[self._cache_name(question, sampling)] for question in questions]
 
     def _cache_name(self, question: Question, sampling: Sampling) -> str:
-        settings, clip = self._settings, question.clip.digest if question.clip else None
-        request = [settings.url, settings.model, settings.extra, question.text, clip, vars(sampling)]
+        settings = self._settings
+        clip_digest = question.clip.digest if question.clip else None
+        request = [settings.url, settings.model, settings.extra, question.text, clip_digest, vars(sampling)]
         key = hashlib.blake2b(json.dumps(request, sort_keys=True).encode(), digest_size=16).hexdigest()
         return f"{key[:2]}/{key}.json"
 
     def _request(self, question: Question, sampling: Sampling, quirks: frozenset[str]) -> dict[str, Any]:
+        """Return the request's fields, in a form that avoids the server's known quirks."""
         content: Any = question.text
         if question.clip or "audio" in quirks:
             samples = read_clip(question.clip) if question.clip else np.zeros(SAMPLE_RATE // 2)
             sound = {"data": base64.b64encode(wav_bytes(samples)).decode(), "format": "wav"}
             content = [{"type": "input_audio", "input_audio": sound}, {"type": "text", "text": question.text}]
         request: dict[str, Any] = {"model": self._settings.model, "messages": [{"role": "user", "content": content}]}
-        if "temperature" not in quirks:  # otherwise always, or vLLM applies the model's own
+        if "temperature" not in quirks:  # without one, vLLM applies the model's default
             request["temperature"] = sampling.temperature
         elif sampling.temperature not in (0, 1):
             raise UserError(
@@ -93,8 +101,8 @@ class ServedSubject(Subject):
             return request | {"max_completion_tokens": sampling.max_tokens + REASONING_TOKENS}
         return request | {"max_tokens": sampling.max_tokens}
 
-    def _learns_from(self, error: openai.APIError, quirks: frozenset[str]) -> bool:
-        """Whether the request can be sent in another form. Later ones then take that form at once."""
+    def _learn_quirk(self, error: openai.APIError, quirks: frozenset[str]) -> bool:
+        """Remember the quirk that an error shows, and return whether the request can be sent in another form."""
         quirk = "audio" if "modality contain audio" in error.message else error.param
         if getattr(error, "status_code", None) != 400 or quirk not in _QUIRKS or quirk in quirks:
             return False
@@ -104,12 +112,16 @@ class ServedSubject(Subject):
         return True
 
     def _ask(self, question: Question, sampling: Sampling) -> str:
+        """Send one question, and return the answer.
+
+        A request that the server rejects raises `UserError`, and any other failure raises `ServiceError`.
+        """
         quirks = self._quirks
         try:
             request = self._request(question, sampling, quirks)
             reply = self._client.chat.completions.create(**request, extra_body=self._settings.extra)
         except openai.APIError as error:
-            if self._learns_from(error, quirks):
+            if self._learn_quirk(error, quirks):
                 return self._ask(question, sampling)
             if error.code in ("content_filter", "content_policy_violation"):
                 return ""

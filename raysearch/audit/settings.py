@@ -15,7 +15,7 @@ from raysearch.schema import Section
 
 
 class Served(Section):
-    """Behind an OpenAI-compatible address. Only the name of the variable that holds the key is a setting."""
+    """A model behind an OpenAI-compatible address. The API key is no setting: only its variable's name is."""
 
     url: str
     model: str = Field(min_length=1)
@@ -35,6 +35,8 @@ class Served(Section):
 
 
 class SubjectSettings(Section):
+    """One zero-shot subject, which is a speech model, a text model or a served model."""
+
     speech: Model | None = None  # a backbone with no adapter
     text: str | None = None  # a language model that only reads: its hub name or folder
     served: Served | None = None
@@ -46,7 +48,10 @@ class SubjectSettings(Section):
         return self
 
     def located(self, folder: Path) -> Self:
-        """With an absolute path for each model that is a folder. A path counts from `folder` or the current one."""
+        """Return a copy with an absolute path for each model that is a folder.
+
+        A relative path counts from `folder` or from the current folder.
+        """
         if self.text:
             return self.model_copy(update={"text": located_model(self.text, folder)})
         if self.speech:
@@ -61,7 +66,10 @@ class _SubjectsFile(Section):
 
 
 def load_subjects(path: str | Path) -> dict[str, SubjectSettings] | None:
-    """None if the file is another kind of spec."""
+    """Return the subjects that a YAML file lists, by name, or None if it is another kind of spec.
+
+    Invalid settings raise `UserError`.
+    """
     file = spec_file(path)
     tree = read_yaml(file)
     if "subjects" not in tree:

@@ -17,7 +17,10 @@ from raysearch.scoring.model_loading import SpeechModel, open_model
 
 
 def zero_shot_subjects(text: SpecSource) -> dict[str, SubjectSettings] | None:
-    """`http://HOST/v1#MODEL`, `text:MODEL`, or a file of subjects, with `#NAME` for one of them. Else None."""
+    """Return the settings of the zero-shot subjects that `text` names, or None if it names something else.
+
+    It may be `http://HOST/v1#MODEL`, `text:MODEL`, or a file of subjects, with `#NAME` for one of them.
+    """
     if isinstance(text, Mapping):
         return None
     text = str(text)
@@ -30,12 +33,15 @@ def zero_shot_subjects(text: SpecSource) -> dict[str, SubjectSettings] | None:
         model = text.removeprefix("text:")
         return {model: SubjectSettings(text=model).located(Path.cwd())}
     listed = load_subjects(place) if is_spec(place) else None
-    if listed and name and name not in listed:
+    if not listed or not name:
+        return listed
+    if name not in listed:
         raise UserError(f"{place} has no subject {name!r}. {suggest(name, listed)}")
-    return {name: listed[name]} if listed and name else listed
+    return {name: listed[name]}
 
 
 def zero_shot(name: str, settings: SubjectSettings, labels: Sequence[str], on_progress: OnProgress) -> Subject:
+    """Load the subject that the settings describe. Only a local one needs the `train` extra."""
     if settings.served:
         from raysearch.audit.served import ServedSubject
 
@@ -52,7 +58,7 @@ def zero_shot(name: str, settings: SubjectSettings, labels: Sequence[str], on_pr
 
 @dataclass(frozen=True)
 class Named:
-    """A subject before it is loaded, which may take knowing the labels."""
+    """A subject that is not loaded yet. `load` takes the labels, which may be known only once the data is read."""
 
     load: Callable[[Sequence[str]], Subject]
     model: SpeechModel | None = None
@@ -61,12 +67,19 @@ class Named:
 def named_subject(
     text: str | Path, checkpoint: str | None, on_progress: OnProgress, trust_code: bool, bare: bool = False
 ) -> Named:
-    if (listed := zero_shot_subjects(text)) is not None:
+    """Find the one subject that `text` names: a zero-shot subject, a run, an export or a spec.
+
+    With `bare`, a trained model is taken without its adapter. A file of several subjects raises `UserError`.
+    """
+    listed = zero_shot_subjects(text)
+    if listed is not None:
         if len(listed) > 1:
             raise UserError(f"{text} lists several subjects. Name one, as in {text}#{next(iter(listed))}.")
-        return Named(lambda labels: zero_shot(*next(iter(listed.items())), labels, on_progress))
+        listed_name, settings = next(iter(listed.items()))
+        return Named(lambda labels: zero_shot(listed_name, settings, labels, on_progress))
     model = open_model(text, checkpoint, (), trust_code)
     from raysearch.audit.local import SpeechSubject
 
-    name, adapter = (f"the backbone of {model.name}", None) if bare else (model.name, model.adapter)
+    name = f"the backbone of {model.name}" if bare else model.name
+    adapter = None if bare else model.adapter
     return Named(lambda labels: SpeechSubject(name, model.spec, model.labels or labels, adapter, on_progress), model)

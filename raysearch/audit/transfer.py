@@ -10,10 +10,12 @@ from raysearch.audit.subject import Subject
 
 
 class _Part(NamedTuple):
+    """One suite or long-form task. `measure` returns its rows for a subject, or why there are none."""
+
     table: str
     name: str
-    figure: str  # that is compared with the backbone's
-    key: str  # that pairs their rows
+    figure: str  # the column that is compared with the backbone's
+    key: str  # the column that pairs the subject's rows with the backbone's
     measure: Callable[..., list[TableRow] | str]
 
 
@@ -24,6 +26,10 @@ def audit_transfer(
     suites: Mapping[str, Sequence[choices.Item]],
     requests: long_form.Requests,
 ) -> Findings:
+    """Run the multiple-choice suites and, given a judge, the long-form tasks.
+
+    Given a backbone, each row also holds the backbone's figure and the change from it.
+    """
     findings = Findings()
 
     parts = [
@@ -36,21 +42,23 @@ def audit_transfer(
         findings.notes.append(
             f"Long-form scores are model-labelled, by {judge.name}. A difference is women's minus men's."
         )
-        scored = partial(long_form.task_rows, judge=judge)
-        parts += [
-            _Part("long_form", task, "difference", "dimension", partial(scored, task=task, requests=asked))
-            for task, asked in requests.items()
-        ]
+        for task, task_requests in requests.items():
+            measure = partial(long_form.task_rows, judge=judge, task=task, requests=task_requests)
+            parts.append(_Part("long_form", task, "difference", "dimension", measure))
     # The subject answers everything first, since only one model is in memory at a time.
-    for part, rows in [(part, part.measure(subject, findings=findings)) for part in parts]:
+    subject_results = [part.measure(subject, findings=findings) for part in parts]
+    for part, rows in zip(parts, subject_results, strict=True):
         if isinstance(rows, str):
             findings.unable[part.name] = rows
             continue
-        before = part.measure(backbone, findings=findings) if backbone else []
-        if isinstance(before, str):
-            findings.unable[f"{part.name}, backbone"], before = before, []
-        earlier = {row[part.key]: row[part.figure] for row in before}
+        backbone_rows = part.measure(backbone, findings=findings) if backbone else []
+        if isinstance(backbone_rows, str):
+            findings.unable[f"{part.name}, backbone"] = backbone_rows
+            backbone_rows = []
+        backbone_figures = {row[part.key]: row[part.figure] for row in backbone_rows}
         for row in rows:
-            was, now = earlier.get(row[part.key]), row[part.figure]
-            findings.add(part.table, row | {"backbone": was, "change": None if None in (was, now) else now - was})
+            before = backbone_figures.get(row[part.key])
+            after = row[part.figure]
+            change = None if before is None or after is None else after - before
+            findings.add(part.table, row | {"backbone": before, "change": change})
     return findings
