@@ -53,14 +53,17 @@ app.add_typer(audit.app, name="audit")
 
 
 def _explained(error: Exception) -> Exception:
-    """raysearch names each file that it writes. A full disk that names none was met by `print` or by a library."""
+    """Return the error, or a clearer one if it is a full disk that raysearch has not yet explained.
+
+    raysearch names each file that it fails to write, so such an error was met by `print` or by a library.
+    """
     if isinstance(error, OSError) and is_disk_full(error) and not isinstance(error, StorageError):
         return DiskFull.at(error.filename or "The command's output, or a temporary file,", error)
     return error
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits 2 on a user's mistake, 1 if training or the disk fails, and 130 when interrupted."""
+    """Run one command. Exit with 2 on a user's mistake, 1 if training or the disk fails, and 130 when interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` is then as clean as Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a label's letters is no reason to fail

@@ -36,7 +36,7 @@ Each = Annotated[
     typer.Option(metavar="COLUMN", help="Judge this attribute by itself; repeat it for more. age:30,50 cuts bands."),
 ]
 LabelMap = Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a label.")]
-NOT_CONFIRMED = 3  # as an exit code, which no error has
+NOT_CONFIRMED = 3  # the exit code of `confirm --check`, which no error shares
 
 
 def status(
@@ -156,5 +156,6 @@ def metrics(
     """Compute accuracy and gaps from a table of predictions."""
     given = locals() | {"columns": pairs(columns, "--column"), "label_map": pairs(label_map, "--map")}
     given["group_map"] = pairs(group_map, "--group-map")
-    for note in call(workflows.metrics, printing.print_metrics, given)["notes"]:
+    result = call(workflows.metrics, printing.print_metrics, given)
+    for note in result["notes"]:
         print(f"Note: {note}", file=sys.stderr)

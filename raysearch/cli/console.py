@@ -28,7 +28,10 @@ RESUMES = "Interrupted. What was finished is kept, and the same command goes on 
 
 
 def console(file: TextIO | None = None) -> Console:
-    """Markup is off, so that a user's label such as `[b]` stays text. Piped output is never wrapped."""
+    """Return a console that writes to `file`, or to stdout.
+
+    Markup is off, so that a user's label such as `[b]` stays text. Piped output is never wrapped.
+    """
     file = file or sys.stdout
     return Console(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 240)
 
@@ -48,17 +51,19 @@ def _status_line(status: dict[str, Any]) -> str:
     if status["seconds_left"] is not None:
         parts.append(f"about {duration(status['seconds_left'])} left")
     points = list(dict.fromkeys(f"{row['score']:.1f}/{row['gap']:.1f}" for row in status["front"]))
-    shown = " ".join(points[:_FRONT_SHOWN]) + (" ..." if len(points) > _FRONT_SHOWN else "")
-    return (
-        f"{', '.join(parts)}. Front ({SCORES[status['scored_by']]}/{GAP_NAMES[status['measure']]}): {shown or 'empty'}"
-    )
+    shown = " ".join(points[:_FRONT_SHOWN])
+    if len(points) > _FRONT_SHOWN:
+        shown += " ..."
+    axes = f"{SCORES[status['scored_by']]}/{GAP_NAMES[status['measure']]}"
+    return f"{', '.join(parts)}. Front ({axes}): {shown or 'empty'}"
 
 
 class Display:
-    """Bars on a terminal; plain lines in a job's log or a pipe."""
+    """Shows a workflow's progress: as bars on a terminal, and as plain lines in a job's log or a pipe."""
 
     def __init__(self, file: TextIO) -> None:
-        self._console, self._live = console(file), file.isatty()
+        self._console = console(file)
+        self._live = file.isatty()
         text = TextColumn("{task.description}", markup=False)
         self.bars = Progress(
             SpinnerColumn("line"),
@@ -73,14 +78,15 @@ class Display:
             disable=not self._live,
         )
         self._tasks: dict[str, TaskID] = {}
-        self._printed: dict[str, tuple[float, int]] = {}
+        self._printed: dict[str, tuple[float, int]] = {}  # by task: when a line was last printed, and its count
 
     def say(self, message: str) -> None:
         self._console.print(message, soft_wrap=True)
 
-    def _is_due(self, key: str, done: int, notable: bool) -> bool:
-        when, before = self._printed.setdefault(key, (time.monotonic(), -1))
-        due = (notable and done != before) or time.monotonic() - when > _SECONDS_BETWEEN_LINES
+    def _is_due(self, key: str, done: int, on_change: bool) -> bool:
+        """Return whether to print a line now: every few seconds and, with `on_change`, whenever the count changes."""
+        printed_at, printed_count = self._printed.setdefault(key, (time.monotonic(), -1))
+        due = (on_change and done != printed_count) or time.monotonic() - printed_at > _SECONDS_BETWEEN_LINES
         if due:
             self._printed[key] = (time.monotonic(), done)
         return due
@@ -97,13 +103,13 @@ class Display:
     def progress(self, task: str, done: int, total: int) -> None:
         if self._live and not task.startswith(("Training", "Evaluating")):
             self._bar(task, task, done, total)
-        elif done < total and self._is_due(task, done, False):
+        elif done < total and self._is_due(task, done, on_change=False):
             self.say(f"{task}: {done}/{total}")
 
     def status(self, status: dict[str, Any]) -> None:
         if self._live:
             self._bar("trials", _status_line(status).partition(" ")[2], status["done"], status["trials"])
-        elif self._is_due("trials", status["done"], True):
+        elif self._is_due("trials", status["done"], on_change=True):
             self.say(_status_line(status))
 
     def checkpoint(self, row: dict[str, Any]) -> None:
@@ -117,7 +123,10 @@ class Display:
 
 @contextlib.contextmanager
 def display(interrupted: str = RESUMES) -> Iterator[Display]:
-    """It writes to a copy of stderr, which stays the user's while a search sends its own to the log."""
+    """Yield a `Display`, which prints `interrupted` on Ctrl-C.
+
+    It writes to a copy of stderr, which still reaches the user while a search sends stderr itself to the log.
+    """
     with contextlib.ExitStack() as stack:
         file: TextIO = sys.stderr
         if sys.stderr is sys.__stderr__:

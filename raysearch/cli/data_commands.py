@@ -34,7 +34,8 @@ def import_corpus(
 def _print_import(result: dict[str, Any]) -> None:
     say(f"Wrote {result['utterances']} utterances to {result['manifest']}")
     for key in ("splits", "languages", "genders", "labels"):
-        say(f"  {key}: {', '.join(f'{name} {count}' for name, count in result[key].items())}")
+        counts = ", ".join(f"{name} {count}" for name, count in result[key].items())
+        say(f"  {key}: {counts}")
     for note in result["notes"]:
         say(f"Note: {note}")
 
@@ -46,6 +47,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Count what is in a manifest, and list what is wrong with it."""
-    named = [f"data.columns.{name}={json.dumps(header)}" for name, header in pairs(column, "--column").items()]
-    given = {"manifest": manifests, "overrides": [*(overrides or []), *named], "as_json": as_json}
+    column_overrides = [
+        f"data.columns.{name}={json.dumps(header)}" for name, header in pairs(column, "--column").items()
+    ]
+    given = {"manifest": manifests, "overrides": [*(overrides or []), *column_overrides], "as_json": as_json}
     call(workflows.check, printing.print_check, given)

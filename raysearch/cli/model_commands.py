@@ -62,12 +62,15 @@ def _print_predictions(results: list[dict[str, Any]]) -> None:
     for row in results:
         name = row["audio"] if row["channel"] is None else f"{row['audio']}, channel {row['channel']}"
         say(f"{name}: {'; '.join(filter(None, (_answer(row), row['problem'])))}")
-        for segment in row["segments"] if len(row["segments"]) > 1 else []:
-            say(f"  {segment['start']:.1f} to {segment['end']:.1f} s: {_answer(segment)}")
+        if len(row["segments"]) > 1:
+            for segment in row["segments"]:
+                say(f"  {segment['start']:.1f} to {segment['end']:.1f} s: {_answer(segment)}")
 
 
 def _answer(row: dict[str, Any]) -> str | None:
-    return row["label"] and f"{row['label']} ({row['probabilities'][row['label']]:.0%})"
+    """Return the label with its probability, or None for audio that got no label."""
+    label = row["label"]
+    return label and f"{label} ({row['probabilities'][label]:.0%})"
 
 
 def evaluate(

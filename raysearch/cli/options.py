@@ -44,25 +44,34 @@ WorstLanguage = Annotated[bool, typer.Option("--worst-language", help="Judge the
 def call(
     workflow: Callable[..., Any], for_people: Callable[[Any], None], given: dict[str, Any], interrupted: str = RESUMES
 ) -> Any:
-    """Run a workflow with a command's arguments, which have its names, and show its result.
+    """Run a workflow with a command's arguments, show its result, and return it.
 
-    What the user left out keeps the workflow's own default.
+    `given` holds the arguments under the workflow's names, and `as_json`. One that is None or an empty list is not
+    passed on, so it keeps the workflow's own default. A command also sets to None those of its flags that the workflow
+    does not take. `for_people` prints the result unless JSON is asked for, and `interrupted` is printed on Ctrl-C.
     """
     arguments = {name: value for name, value in given.items() if name != "as_json" and value not in (None, [])}
-    takes = inspect.signature(workflow).parameters
+    parameters = inspect.signature(workflow).parameters
     # DeepSpeed and the user's code print to stdout. On a terminal that does no harm, and a debugger needs it.
     with display(interrupted) as shown, contextlib.redirect_stdout(sys.stdout if sys.stdout.isatty() else sys.stderr):
         hooks = {"say": shown.say, "on_status": shown.status, "on_checkpoint": shown.checkpoint}
-        arguments |= {name: hook for name, hook in hooks.items() if name in takes}
-        if takes.keys() & {"on_progress", "options"}:  # the audits take it among their options
+        arguments |= {name: hook for name, hook in hooks.items() if name in parameters}
+        if "on_progress" in parameters or "options" in parameters:  # the audits take it among their options
             arguments["on_progress"] = shown.progress
         result = workflow(**arguments)
-    (print_json if given["as_json"] else for_people)(result)
+    if given["as_json"]:
+        print_json(result)
+    else:
+        for_people(result)
     return result
 
 
 def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
-    found = dict(item.partition("=")[::2] for item in items or [])
-    if not all((*found, *found.values())):
+    """Return a repeated flag's `NAME=VALUE` items as a dictionary. Raise `UserError` if a side is missing."""
+    values = {}
+    for item in items or []:
+        name, _, value = item.partition("=")
+        values[name] = value
+    if not all(name and value for name, value in values.items()):
         raise UserError(f"{flag} takes two names with = between them, but got {items}.")
-    return found
+    return values

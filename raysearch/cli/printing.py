@@ -36,67 +36,86 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
 
 
 def with_interval(row: dict[str, Any], name: str, intervals: dict[str, Any] | None = None) -> str:
+    """Return a row's figure as text, with its interval in brackets if `intervals` or the row has one."""
     bounds = (intervals or row.get("intervals") or {}).get(name)
     return f"{figure(row[name])} ({interval(bounds)})" if bounds else figure(row[name])
 
 
 def print_noise(result: dict[str, Any], whose: str, bounds: list[float] | None = None) -> None:
+    """Print how a gap compares with its noise floor, and any note on the resampling. `whose` names the gap."""
     if floor := result.get("noise_floor"):
-        name, verdict = GAP_NAMES[result["measure"]], noise_text(floor["p_value"], bounds)
+        gap_name = GAP_NAMES[result["measure"]]
+        verdict = noise_text(floor["p_value"], bounds)
         say(
-            f"Noise floor: with the groups shuffled, the {name} is {floor['mean']:.1f} on average, and up to "
+            f"Noise floor: with the groups shuffled, the {gap_name} is {floor['mean']:.1f} on average, and up to "
             f"{floor['upper']:.1f}. {whose} has p = {floor['p_value']:.3f}, so it is {verdict}."
         )
-    if note := (result.get("resampling") or {}).get("note"):
+    resampling = result.get("resampling") or {}
+    if note := resampling.get("note"):
         say(note)
 
 
 def print_metrics(result: dict[str, Any]) -> None:
-    each = result.get("each") or {}
-    if not any(result.items() >= own.items() for own in each.values()):
+    """Print the metrics, and then those by each attribute. The first are left out if they repeat an attribute's."""
+    by_attribute = result.get("each") or {}
+    repeats_an_attribute = any(result.items() >= metrics.items() for metrics in by_attribute.values())
+    if not repeats_an_attribute:
         _print_metrics(result)
-    for name, own in each.items():
+    for name, metrics in by_attribute.items():
         say(f"\nBy {name}")
-        _print_metrics(own)
+        _print_metrics(metrics)
 
 
 def _print_metrics(result: dict[str, Any]) -> None:
-    intervals, measure = result.get("intervals", {}), result["measure"]
-    titles = SCORES | FIGURE_NAMES | {name: GAP_NAMES[name] for name in ("mean_recall_gap", *PARITIES)}
-    columns = {
-        name: (figures, intervals.get("languages", {}).get(name)) for name, figures in result["languages"].items()
-    }
-    if len(columns) > 1:
-        columns = columns | {"Mean": (result, intervals)}
-    rows = [
-        [title, *(with_interval(figures, name, bounds) for figures, bounds in columns.values())]
-        for name, title in (titles | ({} if measure in titles else {"gap": GAP_NAMES[measure]})).items()
-    ]
-    print_table(f"{result['count']} utterances, in points{MIX_TEXTS[result['class_mix']]}", ["", *columns], rows)
+    languages = result["languages"]
+    _print_language_table(result)
     if result["class_mix"] == "equal":
         say(observed_text(Observed(**result["observed"])))
-    groups = [
-        (language, group, own["count"], *(figure(own[name]) for name in ("wf1", "acc", "tpr", "fpr")))
-        for language, figures in result["languages"].items()
-        for group, own in figures["groups"].items()
-    ]
-    print_table("Each group", ("Language", "Group", "Utterances", "W-F1", "Accuracy", "TPR", "FPR"), groups)
+    _print_group_table(languages)
     if result["behind"]:
         say(f"At an equal class mix, the group behind is {result['behind']}.")
-    recalls = [(name, *map(figure, figures["recall_gaps"].values())) for name, figures in result["languages"].items()]
-    print_table(
-        "Recall gap of each class",
-        ("Language", *next(iter(result["languages"].values()))["recall_gaps"]),
-        recalls,
-    )
-    if result["worst_language"] and len(result["languages"]) > 1:
-        worst = result["worst_language_gap"]
-        say(f"Worst language: {result['worst_language']}, where the {GAP_NAMES[measure]} is {worst:.1f}.")
-    if any(figures["avg_gap"] is None for figures in result["languages"].values()):
+    _print_recall_table(languages)
+    if result["worst_language"] and len(languages) > 1:
+        gap_name = GAP_NAMES[result["measure"]]
+        say(f"Worst language: {result['worst_language']}, where the {gap_name} is {result['worst_language_gap']:.1f}.")
+    if any(figures["avg_gap"] is None for figures in languages.values()):
         say(f"A dash is undefined: that language has no two groups to compare. {COMPARABLE}")
     for note in left_out_of_gaps(result["too_small"], result["unweighed"], result["class_mix"]):
         say(note)
-    print_noise(result, "This one", intervals.get("gap"))
+    print_noise(result, "This one", result.get("intervals", {}).get("gap"))
+
+
+def _print_language_table(result: dict[str, Any]) -> None:
+    intervals = result.get("intervals", {})
+    titles = SCORES | FIGURE_NAMES | {name: GAP_NAMES[name] for name in ("mean_recall_gap", *PARITIES)}
+    if result["measure"] not in titles:
+        titles["gap"] = GAP_NAMES[result["measure"]]
+    columns = {
+        language: (figures, intervals.get("languages", {}).get(language))
+        for language, figures in result["languages"].items()
+    }
+    if len(columns) > 1:
+        columns["Mean"] = (result, intervals)
+    rows = [
+        [title, *(with_interval(figures, name, bounds) for figures, bounds in columns.values())]
+        for name, title in titles.items()
+    ]
+    print_table(f"{result['count']} utterances, in points{MIX_TEXTS[result['class_mix']]}", ["", *columns], rows)
+
+
+def _print_group_table(languages: dict[str, Any]) -> None:
+    rows = [
+        (language, group, rates["count"], *(figure(rates[name]) for name in ("wf1", "acc", "tpr", "fpr")))
+        for language, figures in languages.items()
+        for group, rates in figures["groups"].items()
+    ]
+    print_table("Each group", ("Language", "Group", "Utterances", "W-F1", "Accuracy", "TPR", "FPR"), rows)
+
+
+def _print_recall_table(languages: dict[str, Any]) -> None:
+    classes = list(next(iter(languages.values()))["recall_gaps"])
+    rows = [(language, *map(figure, figures["recall_gaps"].values())) for language, figures in languages.items()]
+    print_table("Recall gap of each class", ("Language", *classes), rows)
 
 
 def print_baselines(result: dict[str, Any]) -> None:
@@ -120,28 +139,33 @@ def print_baselines(result: dict[str, Any]) -> None:
 
 def print_check(result: dict[str, Any]) -> None:
     for file, columns in result["columns"].items():
-        taken = ", ".join(name if as_key(own) == name else f"{name} from {own}" for name, own in columns.items())
-        unused = result["unused_columns"][file]
-        say(f"Read from {file}: {taken}." + (f" Not used: {', '.join(unused)}." if unused else ""))
+        taken = [name if as_key(header) == name else f"{name} from {header}" for name, header in columns.items()]
+        line = f"Read from {file}: {', '.join(taken)}."
+        if unused := result["unused_columns"][file]:
+            line += f" Not used: {', '.join(unused)}."
+        say(line)
     labels = list(result["labels"])
     rows = [
         (
-            c["split"],
-            c["language"],
-            c["group"] or "unknown",
-            c["count"],
-            c["speakers"] or "–",
-            *(c["labels"].get(label, 0) for label in labels),
+            cell["split"],
+            cell["language"],
+            cell["group"] or "unknown",
+            cell["count"],
+            cell["speakers"] or "–",
+            *(cell["labels"].get(label, 0) for label in labels),
         )
-        for c in result["cells"]
+        for cell in result["cells"]
     ]
     title = f"{result['utterances']} usable utterances ({duration(result['seconds'])}), {result['left_out']} left out"
     print_table(title, ("Split", "Language", "Group", "Utterances", "Speakers", *labels), rows)
     for problem in result["problems"]:
         say(f"{'Error' if problem['fatal'] else 'Note'}: {problem['message']}")
     say("--json lists every file and speaker concerned." if result["problems"] else "No problems found.")
-    if result["label_skew"] and not (skew := LabelSkew(**result["label_skew"])).is_notable:  # or it is a note above
-        say(skew.text("the group"))
-    texts = (confirmable_text(own["limit"], GAP_NAMES[own["measure"]]) for own in result["confirmable"])
-    for text in () if result["lacks"] else texts:  # or it is a note above
-        say(text)
+    # A notable skew, and whatever the test split lacks, have already been printed among the problems.
+    if result["label_skew"]:
+        skew = LabelSkew(**result["label_skew"])
+        if not skew.is_notable:
+            say(skew.text("the group"))
+    if not result["lacks"]:
+        for confirmable in result["confirmable"]:
+            say(confirmable_text(confirmable["limit"], GAP_NAMES[confirmable["measure"]]))

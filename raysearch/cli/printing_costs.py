@@ -10,9 +10,10 @@ from raysearch.results.wording import GAP_NAMES, confirmable_text, duration
 
 
 def print_plan(plan: dict[str, Any]) -> None:
-    memory, device = plan["memory_per_worker"], "GPU" if plan["gpus_per_worker"] else "CPU"
+    memory = plan["memory_per_worker"]
+    device = "GPU" if plan["gpus_per_worker"] else "CPU"
     parts = ", ".join(
-        f"{name} {size(memory[name])}" for name, held in memory.items() if held and name not in ("total", "offloaded")
+        f"{name} {size(used)}" for name, used in memory.items() if used and name not in ("total", "offloaded")
     )
     offloaded = f"; {size(memory['offloaded'])} more on the CPU" if memory["offloaded"] else ""
     rows = [
@@ -46,11 +47,10 @@ def print_plan(plan: dict[str, Any]) -> None:
 
 
 def print_preflight(result: dict[str, Any]) -> None:
-    cost = (
-        f"{result['gpu_hours']:.3g} GPU hours"
-        if result["gpu_hours"]
-        else f"{result['worker_hours']:.3g} worker hours on CPUs"
-    )
+    if result["gpu_hours"]:
+        cost = f"{result['gpu_hours']:.3g} GPU hours"
+    else:
+        cost = f"{result['worker_hours']:.3g} worker hours on CPUs"
     say(f"The preflight passed: {result['trials_at_once']} trial(s) trained, saved, reloaded and went on.")
     say(
         f"A step takes {result['seconds_per_step']:.2f} s, "

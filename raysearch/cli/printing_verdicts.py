@@ -26,14 +26,7 @@ def print_verdict(result: dict[str, Any]) -> None:
     if verdict.ladder:
         rungs = [(number, rung.claim, _RUNGS[rung.passed]) for number, rung in enumerate(verdict.ladder, 1)]
         print_table("The ladder", ("", "", ""), rungs)
-    rows = [("holds" if row["passed"] else "fails", row) for row in result["tested"]]
-    rows = [("Choice", rows[0][1])] if verdict.ladder else rows
-    for title, key in (("Other", "other"), ("ERM", "erm"), ("Head", "head")):
-        rows += (
-            [(title, own)]
-            if (own := result[key]) and all(own["checkpoint"] != r["checkpoint"] for _, r in rows)
-            else []
-        )
+    rows = _models(result, has_ladder=bool(verdict.ladder))
     print_figures(sentences.place_of(verdict).capitalize(), rows, verdict.rule.worst_language)
     print_groups([(row["checkpoint"], row) for _, row in rows], baseline)
     print_attributes(verdict.figures.as_json(), baseline)
@@ -45,17 +38,27 @@ def print_verdict(result: dict[str, Any]) -> None:
             say(text)
 
 
+def _models(result: dict[str, Any], has_ladder: bool) -> list[tuple[str, dict[str, Any]]]:
+    """Return the title and figures of each tested checkpoint, and then of each reference that is not among them."""
+    if has_ladder:
+        rows = [("Choice", result["tested"][0])]
+    else:
+        rows = [("holds" if row["passed"] else "fails", row) for row in result["tested"]]
+    for title, role in (("Other", "other"), ("ERM", "erm"), ("Head", "head")):
+        reference = result[role]
+        listed = {row["checkpoint"] for _, row in rows}
+        if reference and reference["checkpoint"] not in listed:
+            rows.append((title, reference))
+    return rows
+
+
 def _print_seeds(seeds: SeedSpread, score: str, gap: str) -> None:
-    keys = [(side, name) for side in ("chosen", "erm") for name in ("score", "gap")]
-    cells: list[tuple[Any, ...]] = [
-        (
-            run.seed,
-            *(figure(getattr(getattr(run, side), name)) for side, name in keys),
-            "yes" if run.met_rule_on_dev else "no",
-        )
-        for run in seeds.runs
-    ]
-    for key in ("mean", "sd"):
-        cells.append((key, *(figure(getattr(getattr(seeds, side)[name], key)) for side, name in keys), ""))
+    cells: list[tuple[Any, ...]] = []
+    for run in seeds.runs:
+        values = (run.chosen.score, run.chosen.gap, run.erm.score, run.erm.gap)
+        cells.append((run.seed, *map(figure, values), "yes" if run.met_rule_on_dev else "no"))
+    spreads = (seeds.chosen["score"], seeds.chosen["gap"], seeds.erm["score"], seeds.erm["gap"])
+    cells.append(("mean", *(figure(spread.mean) for spread in spreads), ""))
+    cells.append(("sd", *(figure(spread.sd) for spread in spreads), ""))
     header = ("Seed", score, gap, f"ERM's {score}", f"ERM's {gap}", "Met the rule on dev")
     print_table("The same settings with other seeds, on the test split", header, cells)

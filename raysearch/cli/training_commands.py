@@ -52,8 +52,8 @@ def train(
             raise UserError(f"--replay takes RUN:TRIAL, such as runs/demo:3, but got {replay!r}.")
         if spec is not None:
             print(f"Note: a replay takes its settings from {source}, so {spec} is not read.", file=sys.stderr)
-        repeated = {"source": source, "trial": int(trial.lstrip("tp")), "fold": fold, "trust_code": trust_code}
-        call(workflows.replay, _print_trained, given | repeated)
+        replayed = {"source": source, "trial": int(trial.lstrip("tp")), "fold": fold, "trust_code": trust_code}
+        call(workflows.replay, _print_trained, given | replayed)
     elif fold is not None:
         raise UserError("--fold goes with --replay. A single trial trains on the train split.")
     elif spec is not None:
@@ -64,7 +64,8 @@ def train(
 
 def _print_trained(result: dict[str, Any]) -> None:
     printing_choices.print_status(result)
-    if (replay := result.get("replay")) and replay["compared"]:
+    replay = result.get("replay")
+    if replay and replay["compared"]:
         say(
             f"Over {replay['compared']} checkpoints, W-F1 and AVG gap differ from trial {replay['trial']}'s "
             f"by at most {replay['largest_difference']:.2f} points."

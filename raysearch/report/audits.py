@@ -15,12 +15,11 @@ TITLES = {
     "voices": "Audit: the same words in two voices",
     "transfer": "Audit: other tasks",
 }
+_HEADINGS = {"p_holm": "p (Holm)", "wf1": "W-F1", "sd_over_runs": "SD over runs"}
 
 
-def _words(key: str) -> str:
-    return {"p_holm": "p (Holm)", "wf1": "W-F1", "sd_over_runs": "SD over runs"}.get(key) or key.replace(
-        "_", " "
-    ).capitalize()
+def _heading(key: str) -> str:
+    return _HEADINGS.get(key, key.replace("_", " ").capitalize())
 
 
 def _cell(key: str, value: Any) -> str:
@@ -32,25 +31,30 @@ def _cell(key: str, value: Any) -> str:
         return "< 0.001" if value < 0.001 else f"{value:.3f}"
     if key == "temperature":
         return f"{value:g}"
-    return (
-        figure(value)
-        if value is None or isinstance(value, float)
-        else _words(value)
-        if key == "measure"
-        else str(value)
-    )
+    if value is None or isinstance(value, float):
+        return figure(value)
+    if key == "measure":
+        return _heading(value)
+    return str(value)
 
 
 def audit_tables(result: Conclusion) -> list[tuple[str, list[str], list[list[str]]]]:
-    """Title, header and cells. Only corrected p-values are shown."""
-    shown = []
+    """Return the title, header and cells of each of an audit's tables.
+
+    Only corrected p-values are shown, and columns that hold nothing are left out.
+    """
+    tables = []
     for name, rows in result.tables.items():
-        keys = [key for key in dict.fromkeys(key for row in rows for key in row) if key != "p_value"]
-        keys = [key for key in keys if any(row.get(key) is not None and row.get(key) is not False for row in rows)]
-        shown.append(
-            (_words(name), [_words(key) for key in keys], [[_cell(key, row.get(key)) for key in keys] for row in rows])
-        )
-    return shown
+        all_keys = dict.fromkeys(key for row in rows for key in row)
+        keys = [key for key in all_keys if key != "p_value" and _is_filled(rows, key)]
+        header = [_heading(key) for key in keys]
+        cells = [[_cell(key, row.get(key)) for key in keys] for row in rows]
+        tables.append((_heading(name), header, cells))
+    return tables
+
+
+def _is_filled(rows: list[dict[str, Any]], key: str) -> bool:
+    return any(row.get(key) is not None and row.get(key) is not False for row in rows)
 
 
 class Baseline(Metrics):
@@ -62,10 +66,12 @@ class Baseline(Metrics):
 
 
 def baseline_rows(results: Results) -> list[Baseline]:
+    """Return the dev figures of each zero-shot subject whose predictions the run has stored."""
     tables = results.run.baselines()
-    evidence, rows = SplitMetrics.of_dev(results.run, tables.__getitem__, results.dev.view), []
+    metrics = SplitMetrics.of_dev(results.run, tables.__getitem__, results.dev.view)
+    rows = []
     for name, table in tables.items():
         unparsed = 100 * table["prediction"].to_pylist().count("") / len(table)
-        intervals = evidence.estimate(name).intervals()
-        rows.append(Baseline(**dict(evidence.figures(name)), name=name, unparsed=unparsed, intervals=intervals))
+        intervals = metrics.estimate(name).intervals()
+        rows.append(Baseline(**dict(metrics.figures(name)), name=name, unparsed=unparsed, intervals=intervals))
     return rows

@@ -4,6 +4,7 @@ from raysearch.config.sections import Data
 from raysearch.corpus.problems import Problem
 
 _PERSONAL_COLUMNS = {"speaker", "id", "audio", "transcript"}
+# Kinds of problem whose message names nobody, and kinds whose message names only cells.
 _OF_NO_ONE = {"unknown_group", "no_speakers", "no_agreement", "unseen_label", "drawn_splits", "use_folds"}
 _OF_CELLS = {"one_speaker", "few_speakers", "few_utterances", "one_group", "few_emotions", "label_skew", "bands"}
 _COUNTED = {
@@ -15,13 +16,13 @@ _COUNTED = {
 
 
 def cells_name_people(data: Data) -> bool:
-    """Whether the name of a group or a stratum is that of a speaker or a clip."""
+    """Return whether the name of a group or a stratum is that of a speaker or a clip."""
     return bool(_PERSONAL_COLUMNS & {*data.group, *data.stratum})
 
 
 def public_text(problem: Problem, data: Data) -> str:
-    """A kind that is not known to be harmless is only counted."""
+    """Return a problem's message if its kind is known to name nobody, and otherwise only a count of its cases."""
     if problem.kind in _OF_NO_ONE or (problem.kind in _OF_CELLS and not cells_name_people(data)):
         return problem.message
-    other = f"The data check noted {{}} case(s) of: {problem.kind.replace('_', ' ')}. `raysearch check` names them."
-    return _COUNTED.get(problem.kind, other).replace("{}", str(len(problem.items) or 1), 1)
+    fallback = f"The data check noted {{}} case(s) of: {problem.kind.replace('_', ' ')}. `raysearch check` names them."
+    return _COUNTED.get(problem.kind, fallback).replace("{}", str(len(problem.items) or 1), 1)

@@ -22,8 +22,8 @@ _TEMPLATES.filters["text"] = markdown_text  # for all that a user has written
 _GROUP_FIGURES = {"count": "Utterances", "wf1": "W-F1", "acc": "Accuracy", "tpr": "TPR", "fpr": "FPR"}
 
 
-def _tried(results: Results) -> list[str]:
-    """A sentence for each use of unseen clips, by this run or by one that it started from."""
+def _test_uses(results: Results) -> list[str]:
+    """Return a sentence for each use of unseen clips, by this run or by one that it started from."""
     lines = []
     for use in results.run.test.uses():
         verdict = current_verdict(use, results.run) if use.command == "confirm" and use.result else None
@@ -36,25 +36,38 @@ def _tried(results: Results) -> list[str]:
     return lines
 
 
-def _lost(results: Results) -> list[str]:
+def _test_losses(results: Results) -> list[str]:
+    """Return sentences on the test clips that were lost, unless their cells' names would identify people."""
     run = results.run
-    if not (run.test.lost() and in_split(run.utterances, "test")) or cells_name_people(results.spec.data):
+    if not run.test.lost() or not in_split(run.utterances, "test") or cells_name_people(results.spec.data):
         return []
     return Scope(run.utterances, SplitMetrics.of_stored_test(run), run.test.lost(), 0).losses()
 
 
-def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_models: list[str]) -> str:
-    run, row, names = results.run, results.row(info.checkpoint), wording.FIGURE_NAMES
-    data, languages = run.data_summary(), dev.languages
-    counts = [[c.split, c.language, c.group or "unknown", c.count, c.speakers or None] for c in data.cells]
-    by_language = [
-        [name, *(getattr(own, key) for key in names)]
-        for name, own in (*languages.items(), *[("Mean", dev)] * (len(languages) > 1))
+def _language_table(dev: AssessedMetrics) -> Table:
+    names = wording.FIGURE_NAMES
+    rows = [[language, *(getattr(figures, key) for key in names)] for language, figures in dev.languages.items()]
+    if len(dev.languages) > 1:
+        rows.append(["Mean", *(getattr(dev, key) for key in names)])
+    return Table(["Language", *names.values()], rows)
+
+
+def _group_table(dev: AssessedMetrics) -> Table:
+    rows = [
+        [language, group, *(getattr(group_figures, key) for key in _GROUP_FIGURES)]
+        for language, figures in dev.languages.items()
+        for group, group_figures in figures.groups.items()
     ]
-    by_group = [
-        [language, name, *(getattr(own, key) for key in _GROUP_FIGURES)]
-        for language, figures in languages.items()
-        for name, own in figures.groups.items()
+    return Table(["Language", "Group", *_GROUP_FIGURES.values()], rows)
+
+
+def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_models: list[str]) -> str:
+    """Return the card, as Markdown, of the export that `info` describes. `dev` holds its checkpoint's dev figures."""
+    run = results.run
+    row = results.row(info.checkpoint)
+    data = run.data_summary()
+    counts = [
+        [cell.split, cell.language, cell.group or "unknown", cell.count, cell.speakers or None] for cell in data.cells
     ]
     settings = [[key, wording.setting(value)] for key, value in info.spec.effective().items() if value is not None]
     weights = [[pin.name, pin.revision, *file] for pin in info.models for file in pin.weights.items()]
@@ -64,8 +77,8 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         row=results.assessed(row),
         choice=results.choice,
         verdicts=results.verdicts(row),
-        tried=_tried(results),
-        lost=[] if results.verdicts(row) else _lost(results),
+        tried=_test_uses(results),
+        lost=[] if results.verdicts(row) else _test_losses(results),
         sentences=sentences,
         dev=dev,
         data=data,
@@ -77,8 +90,8 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         shows_cells=not cells_name_people(results.spec.data),
         note=lambda problem: public_text(problem, results.spec.data),
         counts=Table(["Split", "Language", "Group", "Utterances", "Speakers"], counts),
-        by_language=Table(["Language", *names.values()], by_language),
-        by_group=Table(["Language", "Group", *_GROUP_FIGURES.values()], by_group),
+        by_language=_language_table(dev),
+        by_group=_group_table(dev),
         weights=Table(["Model", "Revision", "File", "SHA-256"], weights),
         settings=Table(["Key", "Value"], settings),
     )

@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 import numpy as np
 from markupsafe import Markup, escape
+from matplotlib.figure import Figure
 
 from raysearch import __version__, user_code
 from raysearch.corpus.values.bands import column_of
@@ -17,6 +18,7 @@ from raysearch.report.data_notes import public_text
 from raysearch.results import wording
 from raysearch.results.claims import sentences
 from raysearch.results.confirmable import confirmable_limit, lacks_of_the_test_split
+from raysearch.results.front import Front
 from raysearch.results.results import Results
 from raysearch.results.search_analysis import MIN_TRIALS, Convergence, objective_notes, setting_effects
 from raysearch.results.split_metrics import SplitMetrics, with_intervals
@@ -46,8 +48,9 @@ _TEMPLATES.filters.update(
 
 
 def write_report(results: Results, view: View = AS_SEARCHED) -> str:
-    """The view's attributes get a section on dev."""
-    run, front = results.run, results.front
+    """Write the run's report, and return its address. Each of the view's attributes gets a section, on dev."""
+    run = results.run
+    front = results.front
     measure = front.measure if user_code.is_usable(front.measure) else "avg_gap"
     limit = confirmable_limit(run.utterances, run.info.spec.data, measure, front.class_mix)
     lacks = lacks_of_the_test_split(run.utterances, run.info.spec.data)
@@ -79,28 +82,45 @@ def write_report(results: Results, view: View = AS_SEARCHED) -> str:
     return run.derived.write_report(_TEMPLATES.get_template("report.html").render(content))
 
 
-def _findings(results: Results) -> dict[str, Any]:
-    front, dev, chosen, summary = results.front, results.dev, results.chosen, results.summary
+def _figures(results: Results, baselines: list[audits.Baseline], modes: dict[str, Front]) -> dict[str, Figure]:
+    """Draw the plots that the run has data for, by their names in the templates."""
     trials = results.trials
-    baselines, modes = audits.baseline_rows(trials), tables.fronts_by_mode(trials.front)
-    figures = {"front": plots.front_plot(results, baselines if trials is results else ())}
-    figures["hypervolume"] = plots.hypervolume_plot(results)
-    if summary.fine_tuned:
+    figures = {
+        "front": plots.front_plot(results, baselines if trials is results else ()),
+        "hypervolume": plots.hypervolume_plot(results),
+    }
+    if results.summary.fine_tuned:
         figures["fine_tuned"] = plots.front_plot(trials, baselines)
     if modes:
-        figures |= {"history": plots.history_plot(results), "modes": plots.fronts_plot(modes)}
+        figures["history"] = plots.history_plot(results)
+        figures["modes"] = plots.fronts_plot(modes)
     if results.calibrations:
         figures["calibration"] = plots.calibration_plot(results)
+    return figures
+
+
+def _findings(results: Results) -> dict[str, Any]:
+    """Return what the templates show of a run that has at least one checkpoint."""
+    front = results.front
+    dev = results.dev
+    chosen = results.chosen
+    summary = results.summary
+    trials = results.trials
+    baselines = audits.baseline_rows(trials)
+    modes = tables.fronts_by_mode(trials.front)
+    figures = _figures(results, baselines, modes)
     drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
     ends = results.run.trial_ends()
-    # Later ones lie on top, so those that matter are the ones that the pointer finds.
+    # Later points lie on top, so the notable ones come last, where the pointer finds them.
     notable = {row.name for row in (*results.compared.values(), *summary.front)}
     shown = sorted((row for row in front.rows if row.gap is not None), key=lambda row: row.name in notable)
+    erm = front.baseline(chosen)
+    references = [getattr(summary, role) for role in wording.ROLES]
     return {
         "summary": summary,
         "chosen": chosen and results.assessed(chosen),
-        "baseline": (plain := front.baseline(chosen)) and results.assessed(plain),
-        "references": [row for role in wording.ROLES if (row := getattr(summary, role))],
+        "baseline": erm and results.assessed(erm),
+        "references": [row for row in references if row],
         "choice": results.choice,
         "baselines": baselines,
         "answer": answer_of(results),
@@ -121,39 +141,45 @@ def _findings(results: Results) -> dict[str, Any]:
         "effects": setting_effects(trials.front, results.spec),
         "convergence": Convergence.of(trials.front if trials.front.by_trial() else front),
         "min_trials": MIN_TRIALS,
-        "idle": objective_notes(trials.front, results.spec),
+        "objective_notes": objective_notes(trials.front, results.spec),
     }
 
 
 def _by_group(results: Results, view: View) -> dict[str, Any]:
-    """The choice beside ERM: each class's recall, and each of the view's attributes."""
-    if not (chosen := results.chosen):
+    """Return each class's recall and each of the view's attributes, for the choice and for ERM beside it."""
+    chosen = results.chosen
+    if not chosen:
         return {"recalls": None}
     erm = results.front.baseline(chosen)
-    before = erm.name if erm and erm.name != chosen.name else None
+    erm_name = erm.name if erm and erm.name != chosen.name else None
     dev = SplitMetrics.of_front(results.run, results.front, view.with_bands(results.run))
-    each = dev.by_attribute(chosen.name, before)
-    pictures = attribute_pictures(dev.by_attribute(before, None) if before else {}, each)
+    after = dev.by_attribute(chosen.name, erm_name)
+    before = dev.by_attribute(erm_name, None) if erm_name else {}
+    pictures = attribute_pictures(before, after)
     return {
         "recalls": _recalls(dev.outcomes(chosen.name)),
-        "recalls_before": before and _recalls(dev.outcomes(before)),
-        "attributes": [pair for pair in zip(pictures, each.values(), strict=True) if pair[0].after.groups],
+        "recalls_before": erm_name and _recalls(dev.outcomes(erm_name)),
+        "attributes": [
+            (picture, judged) for picture, judged in zip(pictures, after.values(), strict=True) if picture.after.groups
+        ],
     }
 
 
 def _recalls(outcomes: Outcomes) -> dict[str, dict[str, dict[str, float | None]]]:
-    """By language, group and class."""
-    cells, found = outcomes.cells, dict[str, Any]()
+    """Return the recalls by language, group and class, for the cells that hold any utterance."""
+    cells = outcomes.cells
     recalls = class_recalls(outcomes.counts())[..., :-1]
+    by_language: dict[str, Any] = {}
     for row, column in np.argwhere(cells.sums()[:, :-1]):
-        own = dict(zip(outcomes.classes, map(number, recalls[row, column]), strict=True))
-        found.setdefault(cells.languages[row], {})[cells.groups[column]] = own
-    return found
+        by_class = dict(zip(outcomes.classes, map(number, recalls[row, column]), strict=True))
+        by_language.setdefault(cells.languages[row], {})[cells.groups[column]] = by_class
+    return by_language
 
 
 def _confusion(outcomes: Outcomes) -> dict[str, dict[str, list[float | None]]]:
-    """Per group and true class, the per cent of utterances given each class, over all languages."""
-    size, cells = len(outcomes.classes), outcomes.cells
+    """Return, by group and true class, the per cent of utterances that were given each class, over all languages."""
+    size = len(outcomes.classes)
+    cells = outcomes.cells
     counts = np.zeros((len(cells.groups) + 1, size, size + 1))
     np.add.at(counts, (cells.group, outcomes.label, outcomes.prediction), 1)
     return {

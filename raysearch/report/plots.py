@@ -1,4 +1,4 @@
-"""The figures."""
+"""The plots of a run, for the report, for a notebook and for files."""
 
 import io
 import re
@@ -23,7 +23,12 @@ from raysearch.results.search_analysis import Convergence
 from raysearch.results.wording import GAP_NAMES, JUDGED_TEXTS
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PURPLE = "#CC79A7"
+SKY = "#56B4E9"
 GREY = "#8a8a8a"
 _SERIES = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)
 _STYLE: Any = {
@@ -40,9 +45,10 @@ _styled = matplotlib.rc_context(_STYLE)
 
 class _Plot(Figure):
     def _repr_png_(self) -> bytes:
-        """A notebook shows a figure by itself only once pyplot has been used."""
+        """Let a notebook show the figure. Otherwise it does so only once pyplot has been used."""
+        buffer = io.BytesIO()
         with matplotlib.rc_context(_STYLE):
-            self.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+            self.savefig(buffer, format="png", dpi=100)
         return buffer.getvalue()
 
 
@@ -69,9 +75,22 @@ def _front_axes(figure: Figure, axes: Axes, front: Front) -> None:
         figure.legend(loc="outside right upper")
 
 
+def _interval_bars(axes: Axes, row: Any, colour: str) -> None:
+    """Draw lines from an assessed checkpoint to the ends of its intervals."""
+    if not row or row.gap is None:
+        return
+    for bound in row.intervals["gap"] or ():
+        axes.plot([row.gap, bound], [row.score] * 2, color=colour, lw=0.8, alpha=0.4)
+    for bound in row.intervals["score"] or ():
+        axes.plot([row.gap] * 2, [row.score, bound], color=colour, lw=0.8, alpha=0.4)
+
+
 @_styled
 def front_plot(results: Results, baselines: Sequence[Baseline] = ()) -> Figure:
-    front, summary, chosen = results.front, results.summary, results.chosen
+    """Plot every checkpoint's score against its gap, and mark the front, the references and the choice."""
+    front = results.front
+    summary = results.summary
+    chosen = results.chosen
     figure, (axes,) = _figure(height=5)
     if floor := summary.noise_floor:
         axes.axvspan(0, floor.upper, color=GREY, alpha=0.15, lw=0, label="Noise floor (95% of\nshuffled gaps)")
@@ -79,12 +98,9 @@ def front_plot(results: Results, baselines: Sequence[Baseline] = ()) -> Figure:
     if front.collapsed:
         _scatter(axes, front.collapsed, s=22, color=RED, marker="x", lw=1, label="Collapsed")
         axes.axhline(front.min_wf1, color=RED, lw=0.7, ls=":")
-    for row, colour in (*((row, BLUE) for row in summary.front), (summary.erm, "black")):
-        if row and row.gap is not None:
-            for bound in row.intervals["gap"] or ():
-                axes.plot([row.gap, bound], [row.score] * 2, color=colour, lw=0.8, alpha=0.4)
-            for bound in row.intervals["score"] or ():
-                axes.plot([row.gap] * 2, [row.score, bound], color=colour, lw=0.8, alpha=0.4)
+    for member in summary.front:
+        _interval_bars(axes, member, BLUE)
+    _interval_bars(axes, summary.erm, "black")
     if summary.front:
         _steps(axes, summary.front, color=BLUE, marker="o", lw=1.5, label="Front, with 95%\nintervals")
     for label, row, marker, colour in (
@@ -93,23 +109,15 @@ def front_plot(results: Results, baselines: Sequence[Baseline] = ()) -> Figure:
         ("Probe, corrected", summary.head, "p", RED),
         ("Probe, ERM", None if results.stage == "probes" else summary.plain_head, "p", GREY),
     ):
-        _scatter(
-            axes,
-            [row] if row else [],
-            s=130 if marker == "p" else 90,
-            marker=marker,
-            fc="none",
-            ec=colour,
-            lw=1.6,
-            label=label,
-            zorder=4,
-        )
+        if row:
+            size = 130 if marker == "p" else 90
+            _scatter(axes, [row], s=size, marker=marker, fc="none", ec=colour, lw=1.6, label=label, zorder=4)
     _scatter(
         axes, baselines, s=60, marker="^", color=PURPLE, label="Zero-shot, numbered\nas in the table", gid="baselines"
     )
-    for number, own in enumerate(baselines, 1):
-        if own.gap is not None:
-            axes.annotate(str(number), (own.gap, own.score), (6, 3), textcoords="offset points", color=PURPLE)
+    for number, baseline in enumerate(baselines, 1):
+        if baseline.gap is not None:
+            axes.annotate(str(number), (baseline.gap, baseline.score), (6, 3), textcoords="offset points", color=PURPLE)
     if chosen:
         _scatter(axes, [chosen], s=260, marker="o", fc="none", ec=GREEN, lw=2.2, label="Chosen", zorder=5, gid="chosen")
     _front_axes(figure, axes, front)
@@ -118,10 +126,10 @@ def front_plot(results: Results, baselines: Sequence[Baseline] = ()) -> Figure:
 
 @_styled
 def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
-    """Several fronts in one plot: runs, or the modes of one run."""
+    """Plot several fronts together: those of several runs, or of the modes of one run."""
     figure, (axes,) = _figure(height=4)
     for index, (name, front) in enumerate(on_one_scale(fronts).items()):
-        colour = "black" if name == "ERM" else _SERIES[index % 6]
+        colour = "black" if name == "ERM" else _SERIES[index % len(_SERIES)]
         _scatter(axes, front.eligible, s=14, color=colour, alpha=0.35, lw=0)
         _steps(axes, front.members, color=colour, marker="o", label=f" {name}")  # a leading _ would hide it
     _front_axes(figure, axes, front)
@@ -130,12 +138,17 @@ def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
 
 @_styled
 def history_plot(results: Results) -> Figure:
-    """The score, both gaps and lambda by epoch, with the references and the choice picked out."""
+    """Plot the score, both gaps and lambda by epoch, with the references and the choice picked out."""
     results = results.trials
-    trials, marked = results.front.by_trial(), {row.trial: title for title, row in results.compared.items()}
+    trials = results.front.by_trial()
+    marked = {row.trial: title for title, row in results.compared.items()}
     figure, panels = _figure(4, height=3.1)
-    titles = {"score": f"Dev {SCORES[results.front.scored_by]}", "gap": f"Dev {GAP_NAMES[results.front.measure]}"}
-    titles |= {"loss_gap": "Dev loss gap (nats)", "lambda_": "Lambda in force"}
+    titles = {
+        "score": f"Dev {SCORES[results.front.scored_by]}",
+        "gap": f"Dev {GAP_NAMES[results.front.measure]}",
+        "loss_gap": "Dev loss gap (nats)",
+        "lambda_": "Lambda in force",
+    }
     colours = {"ERM": "black", "Chosen": GREEN}
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         for number, rows in trials.items():
@@ -153,6 +166,7 @@ def history_plot(results: Results) -> Figure:
 
 @_styled
 def hypervolume_plot(results: Results) -> Figure:
+    """Plot the front's hypervolume against training time, with a line where it settled."""
     convergence = Convergence.of(results.trials.front if results.trials.front.by_trial() else results.front)
     figure, (axes,) = _figure(height=2.6)
     axes.step(convergence.minutes, convergence.volumes, where="post", color=BLUE)
@@ -164,14 +178,19 @@ def hypervolume_plot(results: Results) -> Figure:
 
 @_styled
 def calibration_plot(results: Results) -> Figure:
-    """One panel for each model, and one line for each group."""
-    if not (models := results.calibrations):
+    """Plot accuracy against confidence, with a panel for each model and a line for each group.
+
+    `UserError` is raised if the run stored no probabilities.
+    """
+    models = results.calibrations
+    if not models:
         raise UserError(f"The predictions of {results.run.location} were stored without probabilities.")
     figure, panels = _figure(len(models))
     for axes, (name, groups) in zip(panels, models.items(), strict=True):
         axes.plot([0, 100], [0, 100], color=GREY, lw=0.8, ls=":")
-        for index, (group, own) in enumerate(groups.items()):
-            axes.plot(*zip(*own.bins, strict=True), color=_SERIES[index % 6], marker="o", ms=4, label=f" {group}")
+        for index, (group, calibration) in enumerate(groups.items()):
+            colour = _SERIES[index % len(_SERIES)]
+            axes.plot(*zip(*calibration.bins, strict=True), color=colour, marker="o", ms=4, label=f" {group}")
         axes.set(title=name, xlabel="Confidence (%)", ylabel="Right (%)", xlim=(0, 100), ylim=(0, 100))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
     return figure
@@ -187,7 +206,7 @@ OF_A_RUN: dict[str, Callable[[Results], Figure]] = {
 
 @_styled
 def save(figure: Figure, path: Path) -> None:
-    """In the format that the suffix names."""
+    """Write the figure in the format that the suffix names. Raise `UserError` unless that is PNG, SVG or PDF."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{path}: a plot's name ends in .png, .svg or .pdf.")
     content = io.BytesIO()
@@ -197,6 +216,7 @@ def save(figure: Figure, path: Path) -> None:
 
 @_styled
 def as_svg(figure: Figure) -> str:
+    """Return the figure as an `<svg>` element without a fixed size, to be put into a page."""
     buffer = io.StringIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # only the layout uses matplotlib's font
@@ -206,6 +226,6 @@ def as_svg(figure: Figure) -> str:
 
 
 def places(figure: Figure, rows: Sequence[Point]) -> np.ndarray:
-    """Where a drawn front plot has each row, in per cent from its left and its top."""
+    """Return where each row lies in a front plot that has been drawn, in per cent from its left and its top."""
     fractions = (figure.axes[0].transData + figure.transFigure.inverted()).transform(points_of(rows)[:, ::-1])
     return 100 * np.column_stack([fractions[:, 0], 1 - fractions[:, 1]])

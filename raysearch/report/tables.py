@@ -19,35 +19,43 @@ from raysearch.results.wording import GAP_NAMES, ROLES, figure_names, interval, 
 _RATE_NAMES = {"tpr": "TPR", "fpr": "FPR", "wf1": "W-F1", "acc": "Accuracy"}
 
 
-def _details(evidence: SplitMetrics, checkpoint: str, language: str | None = None) -> dict[str, Any]:
-    """By column: the counts, 95% intervals, each group's figures, and with two groups the signed gaps."""
-    estimate = evidence.estimate(checkpoint)
+def _details(metrics: SplitMetrics, checkpoint: str, language: str | None = None) -> dict[str, Any]:
+    """Return further columns for a checkpoint's row, in one language or over all.
+
+    They hold the counts, the 95% intervals, each group's figures and, if there are two groups, the signed gaps.
+    """
+    estimate = metrics.estimate(checkpoint)
     cells = estimate.outcomes.cells
-    rows = slice(None) if language is None else slice(row := cells.languages.index(language), row + 1)
-    inside = np.isin(cells.language, np.arange(len(cells.languages))[rows])
-    rates = group_rates(estimate.outcomes.counts())[rows]  # [languages, groups, rates]
+    languages = slice(None)
+    if language is not None:
+        index = cells.languages.index(language)
+        languages = slice(index, index + 1)
+    in_languages = np.isin(cells.language, np.arange(len(cells.languages))[languages])
+    rates = group_rates(estimate.outcomes.counts())[languages]  # [languages, groups, rates]
 
     def counts(prefix: str, members: np.ndarray) -> dict[str, Any]:
-        speakers = {evidence.utterances[index].speaker for index in np.flatnonzero(members)} - {""}
+        speakers = {metrics.utterances[member].speaker for member in np.flatnonzero(members)} - {""}
         return {f"{prefix}Utterances": int(members.sum()), f"{prefix}Speakers": len(speakers) or None}
 
-    found = counts("", inside)
-    for key, title in {
-        evidence.score: SCORES[evidence.score],
+    columns = counts("", in_languages)
+    titles = {
+        metrics.score: SCORES[metrics.score],
         "wf1": "W-F1",
         "acc": "Accuracy",
-        evidence.measure: GAP_NAMES[evidence.measure],
+        metrics.measure: GAP_NAMES[metrics.measure],
         "avg_gap": "AVG gap",
-    }.items():
-        found[f"{title}, 95%"] = interval(estimate.interval(key, rows))
-    for column, group in enumerate(cells.groups):
-        own = dict(zip(RATES, map(number, defined_mean(rates[:, column], axis=0)), strict=True))
-        found |= counts(f"{group}: ", inside & (cells.group == column))
-        found |= {f"{group}: {_RATE_NAMES[key]}": own[key] for key in ("wf1", "acc")}
+    }
+    for key, title in titles.items():
+        columns[f"{title}, 95%"] = interval(estimate.interval(key, languages))
+    for group_index, group in enumerate(cells.groups):
+        mean_rates = dict(zip(RATES, map(number, defined_mean(rates[:, group_index], axis=0)), strict=True))
+        columns |= counts(f"{group}: ", in_languages & (cells.group == group_index))
+        columns |= {f"{group}: {_RATE_NAMES[key]}": mean_rates[key] for key in ("wf1", "acc")}
     if len(cells.groups) == 2:
-        signed = zip(RATES, defined_mean(rates[:, 0] - rates[:, 1], axis=0), strict=True)
-        found |= {f"{_RATE_NAMES[key]}, {' minus '.join(cells.groups)}": number(value) for key, value in signed}
-    return found
+        signed_gaps = defined_mean(rates[:, 0] - rates[:, 1], axis=0)
+        for key, gap in zip(RATES, signed_gaps, strict=True):
+            columns[f"{_RATE_NAMES[key]}, {' minus '.join(cells.groups)}"] = number(gap)
+    return columns
 
 
 def _table(rows: list[dict[str, Any]]) -> Table:
@@ -55,78 +63,103 @@ def _table(rows: list[dict[str, Any]]) -> Table:
 
 
 def paper_table(results: Results, split: str = "dev") -> Table:
-    """Accuracy and the four gaps as observed, by language and as means. On test, of those that have been scored."""
-    run, models = results.run, {title: row.name for title, row in results.compared.items()}
+    """Return accuracy and the four gaps at the observed class mix, by language and as means.
+
+    On the test split, only checkpoints that have been scored there are listed. With none, `UserError` is raised.
+    """
+    run = results.run
+    models = {title: row.name for title, row in results.compared.items()}
     view = View(class_mix="observed")
-    evidence = SplitMetrics.of_front(run, results.front, view)
+    metrics = SplitMetrics.of_front(run, results.front, view)
     if split == "test":
-        evidence = SplitMetrics.of_stored_test(run, view=view)
+        metrics = SplitMetrics.of_stored_test(run, view=view)
         models = {title: name for title, name in models.items() if run.test.predictions(name) is not None}
     if not models:
         raise UserError(
             "No checkpoint has predictions on this split yet. `raysearch confirm` makes those of the test split."
         )
+    languages: list[str | None] = [*sorted(metrics.languages)]
+    if len(languages) > 1:
+        languages.append(None)  # for the mean over languages
     rows = []
-    for language in (*sorted(evidence.languages), *[None] * (len(evidence.languages) > 1)):
+    for language in languages:
         for name, checkpoint in models.items():
-            whole = evidence.figures(checkpoint)
-            own = whole.languages[language] if language else whole
-            figures = {title: getattr(own, key) for key, title in figure_names(evidence.score).items()}
+            overall = metrics.figures(checkpoint)
+            shown = overall.languages[language] if language else overall
+            figures = {title: getattr(shown, key) for key, title in figure_names(metrics.score).items()}
             names = {"Language": language or "Mean", "Model": name, "Checkpoint": checkpoint}
-            rows.append(names | figures | _details(evidence, checkpoint, language))
+            rows.append(names | figures | _details(metrics, checkpoint, language))
     return _table(rows)
 
 
 def front_table(front: Front) -> Table:
-    """The front, and then the references that are not on it."""
+    """Return the checkpoints on the front, and then the references that are not on it."""
     members = each_model_once(front.members)
-    others = list({row.name: row for row in map(front.reference, ROLES) if row and row not in front.members}.values())
+    references = {row.name: row for row in map(front.reference, ROLES) if row and row not in front.members}
+    off_front = list(references.values())
     rows = [
-        [
-            row.name,
-            row.score,
-            row.gap,
-            row.lambda_,
-            settings_text(row),
-            "no" if row in others else "yes",
-        ]
-        for row in members + others
+        [row.name, row.score, row.gap, row.lambda_, settings_text(row), "no" if row in off_front else "yes"]
+        for row in members + off_front
     ]
-    return Table(
-        ["Checkpoint", SCORES[front.scored_by], GAP_NAMES[front.measure], "Lambda", "Settings", "On the front"], rows
-    )
+    header = ["Checkpoint", SCORES[front.scored_by], GAP_NAMES[front.measure], "Lambda", "Settings", "On the front"]
+    return Table(header, rows)
 
 
 def ablation_table(results: Results) -> Table:
-    """Each trial, at its best dev score among the checkpoints that its own objective has shaped; then two probes."""
-    front, dev, rows = results.trials.front, results.trials.dev, []
+    """Return a row for each trial, and then for the plain and the corrected probe.
+
+    A trial is shown at its best dev score among the checkpoints that its own objective has shaped.
+    """
+    front = results.trials.front
+    dev = results.trials.dev
     probes = filter(None, map(front.reference, ("plain_head", "head")))
-    for checkpoints in (*front.by_trial().values(), *([row] for row in probes)):
-        row = best_score(own_part(checkpoints) or checkpoints)
-        assert row
-        idle = row.plain and row.role not in ("erm", "plain_head") and not own_part(checkpoints)
-        figures = {title: getattr(row, key) for key, title in figure_names(front.scored_by).items() if key in SCORES}
-        figures[GAP_NAMES[front.measure]] = row.gap
-        note = "collapsed" if front.is_collapsed(row) else "no fairness term acted" if idle else ""
-        rest = {"Worst language": row.worst_language_gap, "Note": note}
-        rows.append({"Settings": settings_text(row), "Checkpoint": row.name} | figures | rest | _details(dev, row.name))
+    rows = []
+    for checkpoints in (*front.by_trial().values(), *([probe] for probe in probes)):
+        shaped = own_part(checkpoints)
+        best = best_score(shaped or checkpoints)
+        assert best
+        note = ""
+        if front.is_collapsed(best):
+            note = "collapsed"
+        elif best.plain and best.role not in ("erm", "plain_head") and not shaped:
+            note = "no fairness term acted"
+        row: dict[str, Any] = {"Settings": settings_text(best), "Checkpoint": best.name}
+        row |= {title: getattr(best, key) for key, title in figure_names(front.scored_by).items() if key in SCORES}
+        row[GAP_NAMES[front.measure]] = best.gap
+        row["Worst language"] = best.worst_language_gap
+        row["Note"] = note
+        rows.append(row | _details(dev, best.name))
     return _table(rows)
 
 
 def fronts_by_mode(front: Front) -> dict[str, Front]:
+    """Split a front's checkpoints by mode.
+
+    A checkpoint that its trial's own objective has not yet shaped counts under "ERM" or "trunk".
+    """
     modes: dict[str, list[Point]] = {}
     for rows in front.by_trial().values():
-        first_own = len(rows) - len(own_part(rows))
+        first_shaped = len(rows) - len(own_part(rows))
         for index, row in enumerate(rows):
-            modes.setdefault(row.mode if index >= first_own else "ERM" if row.plain else "trunk", []).append(row)
+            if index >= first_shaped:
+                mode = row.mode
+            elif row.plain:
+                mode = "ERM"
+            else:
+                mode = "trunk"
+            modes.setdefault(mode, []).append(row)
     return {mode: replace(front, rows=rows) for mode, rows in modes.items()}
 
 
 def comparison_table(fronts: Mapping[str, Front], title: str = "Run") -> Table:
-    rows, score = [], next((SCORES[front.scored_by] for front in fronts.values()), "W-F1")
+    """Return a row for each front, with its two ends and its hypervolume. `title` heads the column of their names."""
+    score = next((SCORES[front.scored_by] for front in fronts.values()), "W-F1")
+    rows = []
     for name, front in on_one_scale(fronts).items():
         members = front.members
-        ends = [value for row in members[:1] + members[-1:] for value in (row.score, row.gap)] or [None] * 4
+        ends: list[float | None] = [None] * 4
+        if members:
+            ends = [members[0].score, members[0].gap, members[-1].score, members[-1].gap]
         rows.append([name, len(front.rows), len(front.collapsed), *ends, front.hypervolume, front.min_wf1])
     header = [
         title,
