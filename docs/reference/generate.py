@@ -1,6 +1,7 @@
 """Rewrite the marked blocks of spec.md and commands.md from the code: python docs/reference/generate.py
 
-A key's meaning is written in the last column of spec.md, and is kept.
+A block runs from `<!--NAME-->` to `<!--end-->`, where NAME is `commands` or a section of the spec. A key's meaning is
+written by hand in the last column of spec.md, and is kept.
 """
 
 import json
@@ -13,35 +14,47 @@ import typer
 from raysearch.cli import app
 from raysearch.config.spec import Spec
 
-KINDS = {"string": "text", "array": "list", "object": "mapping", "null": ""}
-LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+TYPE_NAMES = {"string": "text", "array": "list", "object": "mapping", "null": ""}
+LIMIT_SIGNS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+KEY_ROW = re.compile(r"^\| `(?P<key>\S+)` \| [^|]* \| `(?P<default>[^|]*)` \|(?P<meaning>[^|]*)\|$", re.M)
 
 
-def takes(schema):
+def accepted_values(schema):
+    """Describe what a key takes, such as `integer ≥1`, from its JSON schema."""
     if "anyOf" in schema:
-        return "/".join(filter(None, map(takes, schema["anyOf"])))
-    limits = ", ".join(f"{sign}{schema[name]:g}" for name, sign in LIMITS.items() if name in schema)
-    return "/".join(schema.get("enum", ())) or f"{KINDS.get(schema['type'], schema['type'])} {limits}".strip()
+        alternatives = [accepted_values(alternative) for alternative in schema["anyOf"]]
+        return " or ".join(filter(None, alternatives))
+    if "enum" in schema:
+        return ", ".join(f"`{value}`" for value in schema["enum"])
+    type_name = TYPE_NAMES.get(schema["type"], schema["type"])
+    limits = ", ".join(f"{sign}{schema[name]:g}" for name, sign in LIMIT_SIGNS.items() if name in schema)
+    return f"{type_name} {limits}".strip()
 
 
 def keys(schema, definitions, prefix=""):
+    """Yield each dotted key under a JSON schema, with the key's own schema."""
     for name, field in schema["properties"].items():
         if "$ref" in field:
-            yield from keys(definitions[field["$ref"].split("/")[-1]], definitions, f"{prefix}{name}.")
+            section = definitions[field["$ref"].split("/")[-1]]
+            yield from keys(section, definitions, f"{prefix}{name}.")
         else:
             yield prefix + name, field
 
 
-def section(name, page):
-    meanings, schema = dict(re.findall(r"^`(\S+)` \|.*\| (.*)$", page, re.M)), Spec.model_json_schema()
-    yield "Key | Takes | Default | Meaning\n-|-|-|-"
+def key_table(section, page):
+    """Yield the lines of one section's table, with the meanings that the page already has."""
+    meanings = {row["key"]: row["meaning"].strip() for row in KEY_ROW.finditer(page)}
+    schema = Spec.model_json_schema()
+    yield "| Key | Takes | Default | Meaning |"
+    yield "|---|---|---|---|"
     for key, field in keys(schema, schema["$defs"]):
-        if key.startswith(f"{name}."):
+        if key.startswith(f"{section}."):
             default = json.dumps(field["default"]).replace('"', "")
-            yield f"`{key}` | {takes(field)} | `{default}` | {meanings.get(key, '')}".strip()
+            yield f"| `{key}` | {accepted_values(field)} | `{default}` | {meanings.get(key, '')} |"
 
 
 def commands(group, prefix=""):
+    """Yield each command with its whole name, such as `audit swap`."""
     for name, command in group.commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, f"{name} ")
@@ -49,41 +62,60 @@ def commands(group, prefix=""):
             yield prefix + name, command
 
 
+def is_argument(parameter):
+    return parameter.param_type_name == "argument"
+
+
 def usage(parameter):
-    name = (parameter.metavar or parameter.name).upper()
-    if parameter.param_type_name == "argument":
+    """Return an argument or a flag as it is typed, such as `[SPEC]` or `--fold N`."""
+    if is_argument(parameter):
+        name = (parameter.metavar or parameter.name).upper()
         return name if parameter.required else f"[{name}]"
-    kind = {int: "N", float: "NUMBER"}.get(parameter.type_descriptor.annotation, "VALUE")
-    return "/".join(parameter.opts) + ("" if parameter.is_flag else f" {parameter.metavar or kind}")
+    flag = "/".join(parameter.opts)
+    if parameter.is_flag:
+        return flag
+    placeholder = {int: "N", float: "NUMBER"}.get(parameter.type_descriptor.annotation, "VALUE")
+    return f"{flag} {parameter.metavar or placeholder}"
 
 
-def described(parameter):
-    default = "" if parameter.default is None or parameter.default is False else f" Default: `{parameter.default}`."
-    return f"- `{usage(parameter)}`: {parameter.help}{default}"
+def list_item(parameter):
+    item = f"- `{usage(parameter)}`: {parameter.help}"
+    if parameter.default is None or parameter.default is False:
+        return item
+    return f"{item} Default: `{parameter.default}`."
 
 
-def manual():
-    found = dict(commands(typer.main.get_command(app)))
-    uses = Counter(described(own) for command in found.values() for own in command.params)
-    for title, command in found.items():
-        shown = [own for own in command.params if own.param_type_name == "argument" or own.required]
-        shared = [own for own in command.params if uses[described(own)] > 1]
-        yield f"### {title}\n\n`raysearch {' '.join([title, *map(usage, shown)])}`\n\n{command.help}\n"
-        yield from (described(own) for own in command.params if own not in shared)
-        yield f"- Shared: {', '.join(f'`{usage(own).split()[0]}`' for own in shared)}\n"
+def command_manual():
+    """Yield the lines that describe every command. What several commands take is described once, at the end."""
+    by_name = dict(commands(typer.main.get_command(app)))
+    uses = Counter(list_item(parameter) for command in by_name.values() for parameter in command.params)
+    for name, command in by_name.items():
+        main_parameters = [parameter for parameter in command.params if is_argument(parameter) or parameter.required]
+        synopsis = " ".join([name, *map(usage, main_parameters)])
+        yield f"### {name}\n\n`raysearch {synopsis}`\n\n{command.help}\n"
+        shared = []
+        for parameter in command.params:
+            if uses[list_item(parameter)] > 1:
+                shared.append(f"`{usage(parameter).split()[0]}`")
+            else:
+                yield list_item(parameter)
+        yield f"- It takes these [shared arguments and flags](#shared-arguments-and-flags): {', '.join(shared)}.\n"
     yield "## Shared arguments and flags\n"
-    yield from sorted(line for line, count in uses.items() if count > 1)
+    yield from sorted(item for item, count in uses.items() if count > 1)
 
 
 def generated(page):
-    def fill(match):
-        lines = manual() if match[1] == "commands" else section(match[1], page)
-        return "\n".join([f"<!--{match[1]}-->\n", *lines, "\n<!--end-->"])
+    """Return the page with every marked block written anew."""
 
-    return re.sub(r"<!--(\w+)-->.*?<!--end-->", fill, page, flags=re.S)
+    def block(match):
+        name = match[1]
+        lines = command_manual() if name == "commands" else key_table(name, page)
+        return "\n".join([f"<!--{name}-->\n", *lines, "\n<!--end-->"])
+
+    return re.sub(r"<!--(\w+)-->.*?<!--end-->", block, page, flags=re.S)
 
 
 if __name__ == "__main__":
-    for name in ("spec.md", "commands.md"):
-        path = Path(__file__).with_name(name)
+    for file_name in ("spec.md", "commands.md"):
+        path = Path(__file__).with_name(file_name)
         path.write_text(generated(path.read_text("utf-8")), "utf-8")
