@@ -43,21 +43,24 @@ class Gap:
         return self._signs(self.rates)
 
     def _noise_widths(self) -> np.ndarray:
-        """[resamples, parts]"""
+        """Return the gap that each resample's noise alone would make: [resamples, parts]."""
         return self._width(np.where(np.isnan(self.rates), np.nan, self.noise))
 
     def upper(self, z: float) -> float:
+        """Return the upper bound at `z` standard errors."""
         return max(min(max(self._climb(z, 0.0), self.value + self.unseen), self.ceiling), self.value)
 
     def _climb(self, z: float, shared_noise: np.ndarray | float) -> float:
-        """The largest, over signs, of the signed mean plus `z` standard errors. The true signs are among them.
+        """Return the maximum, over all signs, of the signed mean plus `z` standard errors.
 
-        That is a convex function of the signs, so it is climbed from many starts and not enumerated:
-        the choices double with every part. `shared_noise` [resamples] is added to the mean's own.
+        The true signs are among them. It is a convex function of the signs, so it is climbed from many starts and not
+        enumerated: the choices double with every part. `shared_noise` [resamples] is added to the mean's noise.
         """
-        parts, resamples = len(self.rates), len(self.noise)
+        parts = len(self.rates)
+        resamples = len(self.noise)
         noise = (self.noise - self.noise.mean(axis=0)).reshape(resamples, -1) / parts
-        rates, offset = np.nan_to_num(self.rates).ravel() / parts, shared_noise - np.mean(shared_noise)
+        rates = np.nan_to_num(self.rates).ravel() / parts
+        offset = shared_noise - np.mean(shared_noise)
         scales = np.linspace(0, 8, _STARTS)[:, None, None]
         signs = self._signs(self.rates + scales * self.noise[np.arange(_STARTS) % resamples])
         best = -np.inf
@@ -71,23 +74,24 @@ class Gap:
         return best
 
     def lower(self, level: float, widening: float) -> float:
-        """Noise adds at most its own mean width to a gap."""
+        """Return the lower bound at `level`. Noise adds at most its own mean width to a gap."""
         return max(self.value - widening * float(np.quantile(self._noise_widths().mean(axis=1), level)), 0.0)
 
     def upper_minus(self, other: Any, z: float, other_signs: Any = None) -> float:
         """An upper bound on this gap minus another's, on the same resamples.
 
         Any signs give a lower bound on the other gap, provided that they come from other data. Its own signs
-        flatter it, so then each of its parts within two standard errors of 0 is taken to be noise.
+        overstate it, so then each of its parts within two standard errors of 0 is taken to be noise.
         """
-        flattery = 0.0
+        selection_bias = 0.0
         if other_signs is None:
-            other_signs, widths = other.signs, other._noise_widths()
+            other_signs = other.signs
+            widths = other._noise_widths()
             unsure = other._width(other.rates) < 2 * np.sqrt(np.square(widths).mean(axis=0))
-            flattery = float((widths.mean(axis=0) * unsure).mean())
+            selection_bias = float((widths.mean(axis=0) * unsure).mean())
         parts = len(other.rates)
         signed = float((other_signs * np.nan_to_num(other.rates)).sum() / parts)
-        bound = self._climb(z, -(other_signs * other.noise).sum(axis=(1, 2)) / parts) - signed + flattery
+        bound = self._climb(z, -(other_signs * other.noise).sum(axis=(1, 2)) / parts) - signed + selection_bias
         return min(max(bound, self.value - other.value + self.unseen), max(self.ceiling, self.value))
 
 
@@ -115,21 +119,31 @@ class Widest:
         return max(gap.upper(z) for gap in self.gaps)
 
     def lower(self, level: float, widening: float) -> float:
-        """Any gap's lower bound could be the one that errs, so they share the level between them."""
+        """Return the lower bound. Any gap's bound could be the one that errs, so they share the error level."""
         return max(gap.lower(1 - (1 - level) / len(self.gaps), widening) for gap in self.gaps)
 
     def upper_minus(self, other: Any, z: float, other_signs: Any = None) -> float:
-        """Each of the other's gaps is at most its largest, so any pairing that these data did not choose will do."""
-        rivals, signs = (other.gaps, None) if other_signs is None else ([other.gaps[other_signs[0]]], other_signs[1])
+        """Return an upper bound on this largest gap minus another's.
+
+        Each of the other's gaps is at most its largest, so any pairing that these data did not choose will do.
+        """
+        rivals = other.gaps
+        signs = None
+        if other_signs is not None:
+            widest, signs = other_signs
+            rivals = [other.gaps[widest]]
         return max(gap.upper_minus(rival, z, signs) for gap, rival in zip(self.gaps, itertools.cycle(rivals)))
 
 
 def _rank_weights(rates: np.ndarray) -> np.ndarray:
-    count, rank = (~np.isnan(rates)).sum(axis=-1, keepdims=True), (-rates).argsort(kind="stable").argsort()
+    """Return the weights with which a sum of the rates is the mean difference over all pairs of groups."""
+    count = (~np.isnan(rates)).sum(axis=-1, keepdims=True)
+    rank = (-rates).argsort(kind="stable").argsort()
     return np.where(np.isnan(rates), 0, (count - 1 - 2 * rank) / (count * (count - 1) / 2))
 
 
 def _extremes(rates: np.ndarray) -> np.ndarray:
+    """Return +1 for the highest group, -1 for the lowest, and 0 for the others."""
     groups = np.arange(rates.shape[-1])
     high = np.nanargmax(rates, axis=-1)[..., None] == groups
     low = np.nanargmin(np.where(high, np.nan, rates), axis=-1)[..., None] == groups

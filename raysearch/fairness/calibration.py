@@ -9,7 +9,7 @@ BINS = 8  # with as many utterances in each
 
 
 class Calibration(Record):
-    """In points. Confidence is the probability of the label that was given."""
+    """One group's calibration, in points. Confidence is the probability of the label that the model gave."""
 
     utterances: int
     confidence: float
@@ -20,6 +20,7 @@ class Calibration(Record):
 
 
 def calibration(confidence: np.ndarray, is_right: np.ndarray) -> Calibration:
+    """Return the calibration of some answers, from each one's confidence and whether it was right."""
     bins = np.array_split(np.argsort(confidence, kind="stable"), min(BINS, len(confidence)))
     misses = [abs(confidence[rows].sum() - is_right[rows].sum()) for rows in bins]
     # The mean absolute value of a normal variable is its deviation times the root of 2 / pi.
@@ -35,8 +36,10 @@ def calibration(confidence: np.ndarray, is_right: np.ndarray) -> Calibration:
 
 
 def group_calibrations(outcomes: Outcomes, probabilities: np.ndarray) -> dict[str, Calibration]:
-    """From [utterances, labels], over all languages."""
-    confidence, is_right, cells = probabilities.max(axis=1), outcomes.label == outcomes.prediction, outcomes.cells
+    """Return each group's calibration over all languages. `probabilities` is [utterances, labels]."""
+    confidence = probabilities.max(axis=1)
+    is_right = outcomes.label == outcomes.prediction
+    cells = outcomes.cells
     is_answered = ~np.isnan(confidence)  # a clip without speech has no confidence
     members = {group: (cells.group == index) & is_answered for index, group in enumerate(cells.groups)}
     return {group: calibration(confidence[rows], is_right[rows]) for group, rows in members.items() if rows.any()}

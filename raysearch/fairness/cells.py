@@ -6,18 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 
 # A group is too small to measure if it has fewer utterances than this, and under this share of its language's largest.
-FEW_UTTERANCES, SMALL_SHARE = 30, 0.1
+FEW_UTTERANCES = 30
+SMALL_SHARE = 0.1
 
 
 def code(values: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    """Each value's position in `names`; anything else gets `len(names)`."""
+    """Return each value's index in `names`. A value that is not among them gets `len(names)`."""
     position = {name: index for index, name in enumerate(names)}
     return np.fromiter((position.get(value, len(names)) for value in values), np.int64, len(values))
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Tables over cells have shape [languages, groups + 1]; the last column is the unknown group."""
+    """Each utterance's language and group, as indices.
+
+    A table over cells has the shape [languages, groups + 1]. Its last column is the unknown group.
+    """
 
     languages: list[str]
     groups: list[str]
@@ -26,8 +30,9 @@ class Cells:
 
     @classmethod
     def of(cls, languages: Sequence[str], groups: Sequence[str]) -> "Cells":
-        """An empty string is the unknown group."""
-        language_names, group_names = sorted(set(languages)), sorted(set(groups) - {""})
+        """Build the cells from each utterance's language and group. An empty string is the unknown group."""
+        language_names = sorted(set(languages))
+        group_names = sorted(set(groups) - {""})
         return cls(language_names, group_names, code(languages, language_names), code(groups, group_names))
 
     @property
@@ -43,25 +48,27 @@ class Cells:
         return Cells(self.languages, self.groups, self.language[rows], self.group[rows])
 
     def within_classes(self, label: np.ndarray, labels: int) -> "Cells":
-        """Each language is divided by the true class, so a table reshapes to [languages, labels, groups + 1]."""
+        """Divide each language by the true class. A table then reshapes to [languages, labels, groups + 1]."""
         names = [language for language in self.languages for _ in range(labels)]
         return Cells(names, self.groups, self.language * labels + label, self.group)
 
     def too_small(self) -> np.ndarray:
-        """[languages, groups]: where a few rows would decide a gap by their luck."""
+        """Return [languages, groups]: whether a cell is so small that a few rows would decide a gap by luck."""
         sizes = self.sums()[:, :-1]
         return (sizes > 0) & (sizes < np.minimum(FEW_UTTERANCES, SMALL_SHARE * sizes.max(axis=1, initial=0))[:, None])
 
     def measurable(self) -> "Cells":
-        """With the groups that are too small as unknown."""
+        """Return a copy in which the utterances of cells that are too small have the unknown group."""
         is_small = np.pad(self.too_small(), ((0, 0), (0, 1)))[self.language, self.group]
         return Cells(self.languages, self.groups, self.language, np.where(is_small, len(self.groups), self.group))
 
     def name(self, language: int, group: int) -> str:
-        return self.groups[group] + f" in {self.languages[language]}" * (len(self.languages) > 1)
+        if len(self.languages) > 1:
+            return f"{self.groups[group]} in {self.languages[language]}"
+        return self.groups[group]
 
     def label_counts(self, label: np.ndarray, labels: int, weights: np.ndarray | None = None) -> np.ndarray:
-        """[languages, groups + 1, labels]. With `weights`, each utterance counts for that much."""
+        """Count the utterances, or sum their `weights`, into [languages, groups + 1, labels]."""
         counts = np.bincount(self.index * labels + label, weights, minlength=np.prod(self.shape) * labels)
         return counts.reshape(*self.shape, -1)
 

@@ -19,13 +19,14 @@ _TRACE = 1e-12  # a weight that adds to no mean over rows, and leaves a class's 
 
 
 def class_mix_named(text: str) -> str:
-    if (name := as_key(text)) not in CLASS_MIXES:
+    name = as_key(text)
+    if name not in CLASS_MIXES:
         raise UserError(f"--class-mix is {text!r}. {suggest(name, CLASS_MIXES)}")
     return name
 
 
 def shared_classes(sizes: np.ndarray) -> np.ndarray:
-    """From [..., groups, classes] to [..., 1, classes]: those that every group with any rows has."""
+    """Return [..., 1, classes]: whether every group with any rows has the class, from [..., groups, classes]."""
     return ((sizes > 0) | (sizes.sum(axis=-1, keepdims=True) == 0)).all(axis=-2, keepdims=True)
 
 
@@ -70,7 +71,7 @@ class ConfusionEntries:
 
 
 def at_equal_mix(tally: np.ndarray, entries: ConfusionEntries) -> np.ndarray:
-    """From [..., groups + 1, entries] to the three counts that every figure follows from.
+    """Turn a tally [..., groups + 1, entries] into the three counts, weighed to an equal class mix.
 
     The target has each class's largest count in any group. A class that a group lacks cannot be weighed: its rows
     join those of the unknown group, which count for the score as they are.
@@ -86,8 +87,8 @@ def at_equal_mix(tally: np.ndarray, entries: ConfusionEntries) -> np.ndarray:
     return entries.counts(np.concatenate([weighed, unknown], axis=-2))
 
 
-def with_one_row_in_doubt(resamples: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
-    """Resampled counts, in which each class of each group has gained or lost about one right answer.
+def with_one_answer_perturbed(resamples: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
+    """Return resampled counts in which each class of each group has gained or lost about one right answer.
 
     A class of two rows may weigh as much as one of two hundred. If both are right, no resample of them differs.
     """

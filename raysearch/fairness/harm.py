@@ -12,7 +12,9 @@ SMALL_GAP = 5.0  # points of a gap that a reader would take for little
 _GAIN_SHARE = 0.2
 
 
-class GroupStanding(Record):
+class GroupScore(Record):
+    """One group's W-F1, over all languages."""
+
     wf1: float
     interval: Interval
     utterances: int
@@ -20,6 +22,8 @@ class GroupStanding(Record):
 
 
 class RecallGap(Record):
+    """The difference between two groups in the recall of one class, in one language."""
+
     label: str
     language: str
     behind: str
@@ -29,7 +33,9 @@ class RecallGap(Record):
 
 
 class Harm(Record):
-    groups: dict[str, GroupStanding]
+    """How a model serves each group, and the alerts that follow from it."""
+
+    groups: dict[str, GroupScore]
     behind: str | None  # at an equal class mix, whatever the mix of the figures
     recall_gap: RecallGap | None  # the largest
     alerts: list[str]  # to be said before anything else
@@ -37,31 +43,36 @@ class Harm(Record):
 
     @property
     def behind_in_figures(self) -> str | None:
-        """`behind`, unless another group's figure here is lower, as it can be at the observed class mix."""
+        """The group `behind`, or None if another's W-F1 here is lower, as it can be at the observed mix."""
         if self.behind not in self.groups:
             return None
         lowest = min(group.wf1 for group in self.groups.values())
         return self.behind if self.groups[self.behind].wf1 <= lowest else None
 
 
-def _standings(estimate: Estimate, other: Estimate | None) -> dict[str, GroupStanding]:
-    cells, own, found = estimate.outcomes.cells, estimate.group_wf1s(), {}
-    changes = own - other.group_wf1s() if other else None
-    same = other and np.array_equal(estimate.outcomes.prediction, other.outcomes.prediction)
-    for column in np.flatnonzero(~np.isnan(own[0])):
-        size, change = cells.sums()[:, column].sum(), None
+def _group_scores(estimate: Estimate, other: Estimate | None) -> dict[str, GroupScore]:
+    """Return each group's W-F1 with its interval, and its change from `other`."""
+    cells = estimate.outcomes.cells
+    wf1s = estimate.group_wf1s()  # [1 + resamples, groups]
+    changes = wf1s - other.group_wf1s() if other else None
+    same_answers = other and np.array_equal(estimate.outcomes.prediction, other.outcomes.prediction)
+    scores = {}
+    for column in np.flatnonzero(~np.isnan(wf1s[0])):
+        size = cells.sums()[:, column].sum()
+        change = None
         if changes is not None:
-            bounds = None if same else estimate.around(changes[:, column], size, low=-100)
+            bounds = None if same_answers else estimate.around(changes[:, column], size, low=-100)
             change = Difference(difference=changes[0, column], interval=bounds or [0, 0])
-        interval = estimate.around(own[:, column], size)
-        found[cells.groups[column]] = GroupStanding(
-            wf1=own[0, column], interval=interval, utterances=size, change=change
+        interval = estimate.around(wf1s[:, column], size)
+        scores[cells.groups[column]] = GroupScore(
+            wf1=wf1s[0, column], interval=interval, utterances=size, change=change
         )
-    return found
+    return scores
 
 
 def _largest_recall_gap(estimate: Estimate) -> RecallGap | None:
-    gaps, floor = estimate.recall_gaps(), estimate.noise_floor("worst_recall_gap")
+    gaps = estimate.recall_gaps()
+    floor = estimate.noise_floor("worst_recall_gap")
     if not (gaps and floor):
         return None
     (language, label), gap = max(gaps.items(), key=lambda entry: entry[1].value)
@@ -76,20 +87,25 @@ def _largest_recall_gap(estimate: Estimate) -> RecallGap | None:
 
 
 def _hidden_in_the_mean(estimate: Estimate, recall: RecallGap | None) -> list[str]:
-    if recall is None or recall.p_value >= 1 - LEVEL or not (floor := estimate.noise_floor("avg_gap")):
+    """Return an alert if a recall gap is beyond noise while the AVG gap is small or within noise."""
+    if recall is None or recall.p_value >= 1 - LEVEL:
+        return []
+    floor = estimate.noise_floor("avg_gap")
+    if not floor:
         return []
     avg_gap = estimate.draws("avg_gap")[0]
     if avg_gap >= SMALL_GAP and floor.p_value < 1 - LEVEL:
         return []
-    where = f" in {recall.language}" if estimate.outcomes.cells.languages[1:] else ""
+    where = f" in {recall.language}" if len(estimate.outcomes.cells.languages) > 1 else ""
     return [
         f"AVG gap is only {avg_gap:.1f}, but the recall of {recall.label}{where} is {recall.gap:.1f} points lower "
         f"for {recall.behind}, which is beyond noise."
     ]
 
 
-def _levelled_down(estimate: Estimate, other: Estimate, groups: dict[str, GroupStanding], name: str) -> list[str]:
-    changes = {group: own.change.difference for group, own in groups.items() if own.change}
+def _levelled_down(estimate: Estimate, other: Estimate, groups: dict[str, GroupScore], name: str) -> list[str]:
+    """Return an alert if the gap is smaller than `other`'s only because the group ahead got worse."""
+    changes = {group: score.change.difference for group, score in groups.items() if score.change}
     if not changes or not estimate.draws("gap")[0] < other.draws("gap")[0]:
         return []
     behind, *_, ahead = sorted(changes, key=lambda group: groups[group].wf1 - changes[group])
@@ -102,7 +118,9 @@ def _levelled_down(estimate: Estimate, other: Estimate, groups: dict[str, GroupS
 
 
 def harm_of(estimate: Estimate, other: Estimate | None, name: str = "ERM") -> Harm:
-    groups, recall = _standings(estimate, other), _largest_recall_gap(estimate)
+    """Return how a model serves each group, with its changes from the model `other`, which is called `name`."""
+    groups = _group_scores(estimate, other)
+    recall = _largest_recall_gap(estimate)
     levelled = _levelled_down(estimate, other, groups, name) if other else []
     return Harm(
         groups=groups,

@@ -10,7 +10,7 @@ from scipy import special
 
 from raysearch.fairness.bounds import Gap, Widest
 from raysearch.fairness.cells import Cells
-from raysearch.fairness.class_mix import with_one_row_in_doubt
+from raysearch.fairness.class_mix import with_one_answer_perturbed
 from raysearch.fairness.measures import SCORES, measure_of, ratio
 from raysearch.fairness.metrics import (
     FIGURES,
@@ -49,14 +49,22 @@ class NoiseFloor(Record):
 
 
 class Estimate:
-    """The names `gap` and `score` stand for the figures that `measure` and `score` name."""
+    """One model's figures on a set of utterances, as observed and in each resample.
+
+    Where a method takes a figure's name, "gap" means the figure `measure`, and "score" the figure `score`.
+    """
 
     def __init__(self, outcomes: Outcomes, resampler: Resampler, measure: str = "avg_gap", score: str = "wf1") -> None:
-        self.outcomes, self.resampler, self.measure, self.score = outcomes, resampler, measure, score
-        self._meant = {"gap": measure, "score": score}
+        self.outcomes = outcomes
+        self.resampler = resampler
+        self.measure = measure
+        self.score = score
+        self._aliases = {"gap": measure, "score": score}
         resamples = resampler.bootstrap(outcomes)
         if outcomes.class_mix == "equal":
-            resamples = with_one_row_in_doubt(resamples, outcomes.sizes(), zlib.crc32(outcomes.prediction.tobytes()))
+            resamples = with_one_answer_perturbed(
+                resamples, outcomes.sizes(), zlib.crc32(outcomes.prediction.tobytes())
+            )
         # Row 0 is what was observed; the others are the resamples.
         self._counts = np.concatenate([outcomes.counts()[None], resamples])
         self._figure = functools.cache(functools.partial(language_figure, self._counts, classes=outcomes.classes))
@@ -68,12 +76,13 @@ class Estimate:
         return group_rates(self._counts)
 
     def draws(self, name: str, languages: slice = _EVERY_LANGUAGE) -> np.ndarray:
-        """[1 + resamples]: the observed figure, then each resample's."""
-        name = self._meant.get(name, name)
+        """Return [1 + resamples]: the observed figure, and then each resample's."""
+        name = self._aliases.get(name, name)
         return over_languages(self._figure(name)[:, languages], name)
 
     def gap(self, name: str = "gap", languages: slice = _EVERY_LANGUAGE) -> Gap | Widest | None:
-        name = self._meant.get(name, name)
+        """Return a gap in the form that has bounds, or None if it is undefined in these languages."""
+        name = self._aliases.get(name, name)
         defined = ~np.isnan(self._figure(name)[0, languages])
         if not defined.any():
             return None
@@ -82,7 +91,8 @@ class Estimate:
         if name == "worst_recall_gap":
             wanted = self.outcomes.cells.languages[languages]
             return Widest([gap for (language, _), gap in self.recall_gaps().items() if language in wanted])
-        if (measure := measure_of(name)).rates:
+        measure = measure_of(name)
+        if measure.rates:
             counts = self._counts[:, :, languages][:, :, defined]
             parts = _parity_parts(parity_rates(counts, name, self.outcomes.classes))
         else:
@@ -90,13 +100,16 @@ class Estimate:
             rates = np.moveaxis(self._rates[:, languages][:, defined][..., which], -1, -2)
             parts = rates.reshape(len(rates), -1, rates.shape[-1])
         gap = _gap(parts, self._sizes[languages, :-1][defined], bool(measure.rates) and measure.of_all_pairs)
-        return gap and replace(gap, ceiling=100.0 * (len(self.outcomes.classes) if measure.sums_classes else 1))
+        if gap is None:
+            return None
+        return replace(gap, ceiling=100.0 * (len(self.outcomes.classes) if measure.sums_classes else 1))
 
     def language_gaps(self, name: str = "gap", languages: slice = _EVERY_LANGUAGE) -> list[Gap | Widest]:
         rows = range(len(self.outcomes.cells.languages))[languages]
         return [gap for gap in (self.gap(name, slice(row, row + 1)) for row in rows) if gap]
 
     def around(self, draws: np.ndarray, size: float, low: float = 0.0) -> Interval:
+        """Return the interval of a figure that is no gap, from its `draws` on `size` utterances."""
         if np.isnan(draws[0]):
             return None
         width = max(self._z * float(np.nanstd(draws[1:])), _RULE_OF_THREE / size)
@@ -113,14 +126,16 @@ class Estimate:
         return self.gap_interval(self.gap(name, languages))
 
     def intervals(self, languages: slice = _EVERY_LANGUAGE) -> dict[str, Interval]:
-        found = {name: self.interval(name, languages) for name in (*FIGURES, "score", "gap")}
+        intervals = {name: self.interval(name, languages) for name in (*FIGURES, "score", "gap")}
         if languages == _EVERY_LANGUAGE:
-            found["worst_language_gap"] = self.gap_interval(Widest(gaps) if (gaps := self.language_gaps()) else None)
-        return found
+            gaps = self.language_gaps()
+            intervals["worst_language_gap"] = self.gap_interval(Widest(gaps)) if gaps else None
+        return intervals
 
     def language_intervals(self) -> dict[str, Any]:
-        """For each language: its figures, each group's own, and the per-class recall gaps."""
-        cells, result = self.outcomes.cells, {}
+        """Return each language's intervals: of its figures, its groups' rates and its recall gaps."""
+        cells = self.outcomes.cells
+        result = {}
         recall_gaps = self.recall_gaps()
         for row, language in enumerate(cells.languages):
             groups = {
@@ -138,27 +153,32 @@ class Estimate:
         return result
 
     def minus(self, other: "Estimate") -> dict[str, Difference]:
-        """The paired difference in the scores and the gap, each with its interval."""
-        result, same = {}, np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
+        """Return the paired differences from `other` in the scores and the gap, each with its interval."""
+        differences = {}
+        same_answers = np.array_equal(self.outcomes.prediction, other.outcomes.prediction)
         for name in (*SCORES, "score"):
             draws = self.draws(name) - other.draws(name)
-            around = None if same else self.around(draws, self._sizes.sum(), low=-100.0)
-            result[name] = Difference(difference=draws[0], interval=around or [0.0, 0.0])
-        mine, theirs = self.gap(), other.gap()
-        ours, others = self.gap_interval(mine), other.gap_interval(theirs)
-        if mine and theirs and ours and others:
+            interval = None if same_answers else self.around(draws, self._sizes.sum(), low=-100.0)
+            differences[name] = Difference(difference=draws[0], interval=interval or [0.0, 0.0])
+        gap = self.gap()
+        other_gap = other.gap()
+        interval = self.gap_interval(gap)
+        other_interval = other.gap_interval(other_gap)
+        if gap and other_gap and interval and other_interval:
             # Where both gaps are within noise, their own intervals say more than the pairing does.
-            low = max(-theirs.upper_minus(mine, self._z), ours[0] - others[1])
-            high = min(mine.upper_minus(theirs, self._z), ours[1] - others[0])
-            bounds = [0.0, 0.0] if same else [low, high]
-            result["gap"] = result[self.measure] = Difference(difference=mine.value - theirs.value, interval=bounds)
-        return result
+            low = max(-other_gap.upper_minus(gap, self._z), interval[0] - other_interval[1])
+            high = min(gap.upper_minus(other_gap, self._z), interval[1] - other_interval[0])
+            bounds = [0.0, 0.0] if same_answers else [low, high]
+            differences["gap"] = Difference(difference=gap.value - other_gap.value, interval=bounds)
+            differences[self.measure] = differences["gap"]
+        return differences
 
     @functools.cached_property
     def _shuffled(self) -> np.ndarray:
         return self.resampler.shuffled(self.outcomes)
 
     def noise_floor(self, measure: str | None = None) -> NoiseFloor | None:
+        """Return how large the gap is when groups are shuffled, or None if it is undefined."""
         observed = self.draws(measure or "gap")[0]
         if np.isnan(observed):
             return None
@@ -166,8 +186,9 @@ class Estimate:
         return _floor(observed, over_languages(language_figure(self._shuffled, name, self.outcomes.classes), name))
 
     def recall_gaps(self) -> dict[tuple[str, str], Gap]:
-        """By language and class, where two groups have the class."""
-        recalls, sizes = class_recalls(self._counts), self.outcomes.sizes()[:, :-1]
+        """Return the recall gap of each language and class in which two groups have the class."""
+        recalls = class_recalls(self._counts)
+        sizes = self.outcomes.sizes()[:, :-1]
         gaps = {
             (language, label): _gap(recalls[:, row, None, :, column], sizes[row, None, :, column])
             for row, language in enumerate(self.outcomes.cells.languages)
@@ -176,7 +197,10 @@ class Estimate:
         return {place: gap for place, gap in gaps.items() if gap}
 
     def group_wf1s(self, by_language: bool = False) -> np.ndarray:
-        """[1 + resamples, groups], as means over the languages that compare groups; or by cell, flattened."""
+        """Return [1 + resamples, groups]: mean W-F1 over the languages that compare groups.
+
+        With `by_language`, the last axis has each cell instead.
+        """
         return group_wf1s(self._rates, by_language)
 
 
@@ -187,14 +211,14 @@ def _floor(observed: float, shuffled: np.ndarray) -> NoiseFloor:
 
 
 def _parity_parts(rates: np.ndarray) -> np.ndarray:
-    """From [draws, languages, terms, groups] to [draws, parts, groups], whose plain mean is the figure."""
+    """Turn [draws, languages, terms, groups] into [draws, parts, groups], whose plain mean is the figure."""
     counted = ~np.isnan(spread(rates[0], axis=-1))  # [languages, terms]
     weights = ratio(counted * counted.sum(), counted.sum(axis=1, keepdims=True) * len(counted))
     return rates[:, counted] * weights[counted][:, None]
 
 
 def _gap(draws: np.ndarray, sizes: np.ndarray, of_all_pairs: bool = False) -> Gap | None:
-    """From [1 + resamples, parts, groups] and the [languages, groups] utterances behind them.
+    """Build a gap from `draws` [1 + resamples, parts, groups] and the cells' `sizes` [languages, groups].
 
     A resample that lacks a rate adds no noise to it.
     """
@@ -218,10 +242,11 @@ def smallest_confirmable_gap(
     class_mix: str = "observed",
     accuracy: float = 0.6,
 ) -> float | None:
-    """The limit that a model blind to the group, of this accuracy, would be confirmed under half the time."""
+    """Return the limit that a model of this accuracy, blind to the group, would pass half the time."""
     truth = Outcomes.of(cells, labels, labels, class_mix)
     resampler = Resampler(truth.cells, truth.label, speakers, lines, resamples=200)
-    random, classes = np.random.default_rng(0), max(len(truth.classes), 2)
+    random = np.random.default_rng(0)
+    classes = max(len(truth.classes), 2)
     bounds = []
     for _ in range(21 if len(labels) < 30_000 else 3):
         wrong = (truth.label + random.integers(1, classes, len(labels))) % classes

@@ -22,7 +22,7 @@ def _with_classes(table: np.ndarray) -> np.ndarray:
 
 
 def widest_gap(sums: np.ndarray, counts: np.ndarray) -> WidestGap | None:
-    """Of the language whose gap is widest. None if no language has two groups."""
+    """Return the gap of the language in which it is widest, or None if no language has two groups."""
     known_counts = _with_classes(counts)[..., :-1]
     present = known_counts > 0
     comparable = present.sum(axis=-1) >= 2  # [languages, classes]
@@ -42,13 +42,13 @@ def widest_gap(sums: np.ndarray, counts: np.ndarray) -> WidestGap | None:
 
 
 def loss_gap(sums: np.ndarray, counts: np.ndarray) -> float | None:
-    """max over languages of (largest - smallest mean loss of a group), in nats."""
+    """Return the maximum over languages of (largest - smallest mean loss of a group), in nats."""
     widest = widest_gap(sums, counts)
     return widest.gap if widest else None
 
 
 def penalised_weights(sums: np.ndarray, counts: np.ndarray, lambda_: float, power: float) -> np.ndarray:
-    """Each cell's weight of one utterance in the gradient of: mean loss + lambda * gap ** power."""
+    """Return, for each cell, one utterance's weight in the gradient of mean loss + lambda * gap ** power."""
     weights = np.full(counts.shape, 1 / counts.sum())
     widest = widest_gap(sums, counts) if lambda_ else None
     if widest and widest.gap > 0:

@@ -15,10 +15,11 @@ from raysearch.text import as_key
 
 SCORES = {"wf1": "W-F1", "uar": "UAR", "macro_f1": "macro F1", "acc": "accuracy"}
 SCORE_ALIASES = {"w_f1": "wf1", "weighted_f1": "wf1", "accuracy": "acc"}
-REFERENCE_GAP = 25.0  # from which a hypervolume is measured
+REFERENCE_GAP = 25.0  # the gap from which a hypervolume is measured
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """Return `top / bottom`, with NaN where `bottom` is not positive."""
     return top / np.where(bottom > 0, bottom, np.nan)
 
 
@@ -33,12 +34,12 @@ class Confusion:
 
     @property
     def total(self) -> np.ndarray:
-        """[..., groups, 1]"""
+        """The number of utterances in each group: [..., groups, 1]."""
         return self.true.sum(axis=-1, keepdims=True)
 
 
 def _answer_shares(counts: Confusion) -> np.ndarray:
-    """Of the classes that the language has, as a label or as an answer."""
+    """Return the share of each group's answers that go to each class that the language has or was given."""
     is_there = (counts.true + counts.predicted).any(axis=-2, keepdims=True)
     return np.where(is_there, ratio(counts.predicted, counts.total), np.nan)
 
@@ -48,12 +49,14 @@ def _recalls(counts: Confusion) -> np.ndarray:
 
 
 def _summed_recalls(counts: Confusion) -> np.ndarray:
-    """A class that a group lacks adds 0."""
+    """Return the sum of each group's recalls. A class that a group lacks adds 0."""
     return np.where(counts.total > 0, np.nansum(_recalls(counts), axis=-1, keepdims=True), np.nan)
 
 
 @dataclass(frozen=True)
 class Measure:
+    """A kind of gap. The paper's gaps have no `rates`, and `metrics.py` computes them by name."""
+
     title: str
     rates: Callable[[Confusion], np.ndarray] | None = None  # [..., groups, terms], as fractions
     is_of_the_worst_language: bool = False  # and not the mean over languages
@@ -80,11 +83,12 @@ PARITIES = [name for name, measure in MEASURES.items() if measure.rates and meas
 OF_RECALLS = ("mean_recall_gap", "worst_recall_gap", "equal_opportunity", "overall_accuracy_equality", "tpr_gap")
 
 
-def _own_rates(name: str, counts: Confusion) -> np.ndarray:
-    """Undefined for as long as the user's function may not be imported."""
+def _user_rates(name: str, counts: Confusion) -> np.ndarray:
+    """Return the rates of a user's measure. They are NaN for as long as its code may not be imported."""
     if not user_code.is_usable(name):
         return counts.total * np.nan
-    function, groups = user_code.imported(name), counts.true.shape[:-1]
+    function = user_code.imported(name)
+    groups = counts.true.shape[:-1]
     try:
         with np.errstate(divide="ignore", invalid="ignore"):
             rates = np.asarray(function(counts), dtype=float)
@@ -100,15 +104,17 @@ def _own_rates(name: str, counts: Confusion) -> np.ndarray:
 
 
 def measure_of(name: str) -> Measure:
+    """Return a built-in measure by its name, or a user's by its import path."""
     title = f"{name.partition(':')[2].replace('_', '-').removesuffix('-gap')} gap"
-    return MEASURES.get(name) or Measure(title, lambda counts: _own_rates(name, counts), reference_gap=100)
+    return MEASURES.get(name) or Measure(title, lambda counts: _user_rates(name, counts), reference_gap=100)
 
 
 def measure_named(text: str) -> str:
-    """Of what the user has typed. An import path is thereby trusted."""
+    """Return the name of the measure that the user has typed. Typing an import path trusts its code."""
     if user_code.is_import_path(text):
         user_code.trust(text)
         return text
-    if (name := MEASURE_ALIASES.get(as_key(text), as_key(text))) not in MEASURES:
+    name = MEASURE_ALIASES.get(as_key(text), as_key(text))
+    if name not in MEASURES:
         raise UserError(f"--gap is {text!r}. {suggest(name, MEASURES)}")
     return name

@@ -55,6 +55,8 @@ class Observed(Record):
 
 
 class Metrics(Figures):
+    """All of one model's figures on a set of utterances."""
+
     scored_by: str
     measure: str
     class_mix: str  # of every figure but those under `observed`
@@ -83,7 +85,8 @@ class Outcomes:
     def of(
         cls, cells: Cells, labels: Sequence[str], predictions: Sequence[str], class_mix: str = "observed"
     ) -> "Outcomes":
-        classes, sizes = sorted(set(labels)), cells.sums()
+        classes = sorted(set(labels))
+        sizes = cells.sums()
         small = [f"{cells.name(*cell)} ({sizes[*cell]:.0f})" for cell in np.argwhere(cells.too_small())]
         return cls(cells.measurable(), classes, code(labels, classes), code(predictions, classes), class_mix, small)
 
@@ -93,7 +96,7 @@ class Outcomes:
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
-        """Of the tally: [true / predicted / correct, languages, groups + 1, classes + 1].
+        """The tally's shape: [true / predicted / correct, languages, groups + 1, classes + 1].
 
         At an equal mix, an answer's weight goes by its true class, so the tally keeps each pair of them apart. It is
         then [1, 1, groups + 1, entries of the languages' confusion matrices].
@@ -103,18 +106,20 @@ class Outcomes:
         return (3, *self.cells.shape, len(self.classes) + 1)
 
     def entries(self) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of an utterance and the position, in the flattened tally, to which it adds one."""
+        """Return two parallel arrays: utterances, and the index in the flattened tally to which each adds 1."""
         rows = np.arange(len(self.label))
         if self.class_mix == "equal":
             return rows, self.cells.group * len(self._confusion_entries) + self._confusion_entries.of_utterance
         _, languages, groups, classes = self.shape
-        size, start = languages * groups * classes, self.cells.index * classes
+        size = languages * groups * classes
+        start = self.cells.index * classes
         hit = self.label == self.prediction
-        true, predicted = start + self.label, size + start + self.prediction
+        true = start + self.label
+        predicted = size + start + self.prediction
         return np.concatenate([rows, rows, rows[hit]]), np.concatenate([true, predicted, 2 * size + true[hit]])
 
     def weighed(self, tallies: np.ndarray) -> np.ndarray:
-        """The counts: [..., true / predicted / correct, languages, groups + 1, classes + 1]."""
+        """Turn tallies into counts: [..., true / predicted / correct, languages, groups + 1, classes + 1]."""
         if self.class_mix == "equal":
             return at_equal_mix(tallies[..., 0, 0, :, :], self._confusion_entries)
         return tallies
@@ -124,23 +129,23 @@ class Outcomes:
         return self.weighed(tally.reshape(self.shape).astype(float))
 
     def sizes(self) -> np.ndarray:
-        """[languages, groups + 1, classes + 1]: the utterances of each true class."""
+        """Count the utterances of each true class: [languages, groups + 1, classes + 1]."""
         return self.cells.label_counts(self.label, len(self.classes) + 1)
 
     def unweighed(self) -> list[str]:
-        """Each class that a group lacks, where another group of its language has it."""
+        """Name each class that a group lacks, where another group of its language has it."""
         sizes = self.sizes()[:, :-1]
         lacking = (sizes == 0) & sizes.any(axis=-1, keepdims=True) & sizes.any(axis=-2, keepdims=True)
         return [f"{self.classes[label]} for {self.cells.name(*cell)}" for *cell, label in np.argwhere(lacking)]
 
 
 def defined_mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    """The mean of what is not NaN."""
+    """Return the mean of the values that are not NaN."""
     return ratio(np.nansum(values, axis=axis), (~np.isnan(values)).sum(axis=axis))
 
 
 def spread(values: np.ndarray, axis: int) -> np.ndarray:
-    """The largest value minus the smallest; undefined with fewer than two."""
+    """Return the largest value minus the smallest, or NaN if fewer than two are defined."""
     if values.shape[axis] == 0:
         return values.sum(axis=axis) * np.nan
     width = np.fmax.reduce(values, axis=axis) - np.fmin.reduce(values, axis=axis)
@@ -154,7 +159,7 @@ def _wf1_and_acc(true: np.ndarray, predicted: np.ndarray, correct: np.ndarray) -
 
 
 def group_rates(counts: np.ndarray) -> np.ndarray:
-    """Each known group's `RATES`: [..., languages, groups, 4]."""
+    """Return each known group's `RATES`: [..., languages, groups, 4]."""
     true, predicted, correct = np.moveaxis(counts[..., :-1, :], -4, 0)
     total = true.sum(axis=-1, keepdims=True)
     # The macro means are over the classes that every group of the language has.
@@ -165,7 +170,10 @@ def group_rates(counts: np.ndarray) -> np.ndarray:
 
 
 def group_wf1s(rates: np.ndarray, by_language: bool = False) -> np.ndarray:
-    """From `group_rates`. A language with one group is left out of the mean, where it would pass for a gap."""
+    """Return each group's mean W-F1 over languages, or with `by_language` each cell's, from `group_rates`.
+
+    A language with one group is left out of the mean, where it would pass for a gap.
+    """
     wf1 = rates[..., RATES.index("wf1")]
     if by_language:
         return wf1.reshape(*wf1.shape[:-2], -1)
@@ -173,12 +181,12 @@ def group_wf1s(rates: np.ndarray, by_language: bool = False) -> np.ndarray:
 
 
 def class_recalls(counts: np.ndarray) -> np.ndarray:
-    """Of each known group: [..., languages, groups, classes + 1]."""
+    """Return each known group's recall of each class: [..., languages, groups, classes + 1]."""
     return 100 * ratio(counts[..., 2, :, :-1, :], counts[..., 0, :, :-1, :])
 
 
 def parity_rates(counts: np.ndarray, name: str, classes: Sequence[str] = ()) -> np.ndarray:
-    """What a measure that has `rates` compares between groups: [..., languages, terms, groups]."""
+    """Return the rates that the measure `name` compares between groups: [..., languages, terms, groups]."""
     true, predicted, correct = np.moveaxis(counts[..., :-1, :-1], -4, 0)
     rates = measure_of(name).rates
     assert rates
@@ -186,7 +194,10 @@ def parity_rates(counts: np.ndarray, name: str, classes: Sequence[str] = ()) -> 
 
 
 def mean_difference(rates: np.ndarray) -> np.ndarray:
-    """Between two groups, over all pairs that are defined in the last axis. Sorting spares forming them."""
+    """Return the mean absolute difference over all pairs of groups that are defined in the last axis.
+
+    Sorting the rates spares forming the pairs.
+    """
     count = (~np.isnan(rates)).sum(axis=-1, keepdims=True)
     weights = 2 * np.arange(rates.shape[-1]) + 1 - count
     return ratio(np.nansum(np.sort(rates, axis=-1) * weights, axis=-1), (count * (count - 1) / 2)[..., 0])
@@ -195,16 +206,18 @@ def mean_difference(rates: np.ndarray) -> np.ndarray:
 def _score(counts: np.ndarray, name: str) -> np.ndarray:
     true, predicted, correct = np.moveaxis(counts.sum(axis=-2), -3, 0)
     if name in ("wf1", "acc"):
-        return _wf1_and_acc(true, predicted, correct)[name == "acc"]
+        wf1, accuracy = _wf1_and_acc(true, predicted, correct)
+        return accuracy if name == "acc" else wf1
     per_class = ratio(correct, true) if name == "uar" else ratio(2 * correct, true + predicted)
     return 100 * defined_mean(per_class[..., :-1])
 
 
 def language_figure(counts: np.ndarray, name: str, classes: Sequence[str] = ()) -> np.ndarray:
-    """A score or a measure: [..., languages]."""
+    """Return the score or measure `name` in each language: [..., languages]."""
     if name in SCORES:
         return _score(counts, name)
-    if (measure := measure_of(name)).rates:
+    measure = measure_of(name)
+    if measure.rates:
         rates = parity_rates(counts, name, classes)
         return defined_mean(mean_difference(rates) if measure.of_all_pairs else spread(rates, axis=-1))
     if name == "worst_recall_gap":
@@ -214,15 +227,20 @@ def language_figure(counts: np.ndarray, name: str, classes: Sequence[str] = ()) 
 
 
 def over_languages(figures: np.ndarray, name: str) -> np.ndarray:
+    """Reduce [..., languages] to the mean, or to the maximum for a measure of the worst language."""
     return np.fmax.reduce(figures, axis=-1) if measure_of(name).is_of_the_worst_language else defined_mean(figures)
 
 
 def number(value: Any) -> Any:
+    """Return the value as a float, or None if it is not finite."""
     return float(value) if np.isfinite(value) else None
 
 
 def group_behind(outcomes: Outcomes) -> str | None:
-    """Always at an equal class mix: as observed, a group with few hard rows would seem to be ahead."""
+    """Return the group with the lowest W-F1, or None if the groups tie.
+
+    This is always judged at an equal class mix. As observed, a group with few hard rows would seem to be ahead.
+    """
     figures = group_wf1s(group_rates(replace(outcomes, class_mix="equal").counts()))
     return outcomes.cells.groups[np.nanargmin(figures)] if spread(figures, axis=-1) > 1e-6 else None
 
@@ -233,8 +251,10 @@ def as_observed(outcomes: Outcomes) -> Observed:
 
 
 def summarise(outcomes: Outcomes, measure: str = "avg_gap", score: str = "wf1") -> Metrics:
+    """Return all of a model's figures, overall and for each language and group, without intervals."""
     counts = outcomes.counts()
-    figures, rates = {name: language_figure(counts, name) for name in FIGURES}, group_rates(counts)
+    figures = {name: language_figure(counts, name) for name in FIGURES}
+    rates = group_rates(counts)
     figures |= {"score": figures[score], "gap": language_figure(counts, measure, outcomes.classes)}
     sizes = outcomes.cells.sums().astype(int)
     recall_gaps = spread(class_recalls(counts), axis=-2)
@@ -256,8 +276,11 @@ def summarise(outcomes: Outcomes, measure: str = "avg_gap", score: str = "wf1") 
         )
     gaps = figures["gap"]
     worst = None if np.isnan(gaps).all() else int(np.nanargmax(gaps))
+    overall = {
+        name: number(over_languages(values, measure if name == "gap" else name)) for name, values in figures.items()
+    }
     return Metrics(
-        **{name: number(over_languages(own, measure if name == "gap" else name)) for name, own in figures.items()},
+        **overall,
         scored_by=score,
         measure=measure,
         class_mix=outcomes.class_mix,
@@ -274,7 +297,7 @@ def summarise(outcomes: Outcomes, measure: str = "avg_gap", score: str = "wf1") 
 
 
 def languages_with_a_gap(cells: Cells, labels: Sequence[str], measure: str = "avg_gap") -> list[str]:
-    """Where a built-in measure is defined, whatever a model answers."""
+    """Return the languages in which a built-in measure is defined, whatever a model answers."""
     if not labels:
         return []
     gaps = language_figure(Outcomes.of(cells, labels, labels).counts(), measure)
@@ -282,7 +305,10 @@ def languages_with_a_gap(cells: Cells, labels: Sequence[str], measure: str = "av
 
 
 def guessing_wf1(cells: Cells, labels: Sequence[str], score: str = "wf1", class_mix: str = "observed") -> float:
-    """The score of a model that ignores its input: the commonest class, or draws by the class shares."""
+    """Return the score of a model that ignores its input.
+
+    Such a model gives the commonest class, or draws by the class shares.
+    """
     true = Outcomes.of(cells, labels, labels, class_mix).counts()[0].sum(axis=1)
     shares = ratio(true, true.sum(axis=1, keepdims=True))
     top = shares.max(axis=1)

@@ -20,8 +20,10 @@ _TALLY_BLOCK = 2**20  # resamples times counts that are weighed at once
 
 
 def too_many_counts(cells: Cells, classes: int) -> str | None:
+    """Return an error message if the table of counts is too large to resample, or else None."""
     languages, groups = cells.shape
-    if (counts := languages * groups * (classes + 1)) <= MAX_COUNTS:
+    counts = languages * groups * (classes + 1)
+    if counts <= MAX_COUNTS:
         return None
     return (
         f"{groups - 1} groups in {languages} strata with {classes} labels are {counts:,} counts, and intervals "
@@ -35,7 +37,10 @@ def _numbered(keys: Sequence[object]) -> np.ndarray:
 
 
 def _few_at_a_time(resamples: np.ndarray, outcomes: Outcomes) -> Iterator[np.ndarray]:
-    """Slices of [units, resamples]. At an equal class mix, a tally is larger than the counts that it gives."""
+    """Yield slices of [units, resamples], to bound memory.
+
+    At an equal class mix, a tally is larger than the counts that it gives.
+    """
     width = max(_TALLY_BLOCK // int(np.prod(outcomes.shape)), 1)
     for start in range(0, resamples.shape[1], width):
         yield resamples[:, start : start + width]
@@ -67,15 +72,21 @@ class Resampler:
         if refusal := too_many_counts(cells, classes):
             raise UserError(refusal)
         counts = int(np.prod(cells.shape)) * (classes + 1)
-        self.resamples, self._seed = min(resamples, max(_ALL_COUNTS // counts, 200)), seed
-        cell, speaker = cells.index, _numbered(speakers)  # an unknown speaker counts as one
+        self.resamples = min(resamples, max(_ALL_COUNTS // counts, 200))
+        self._seed = seed
+
+        cell = cells.index
+        speaker = _numbered(speakers)  # an unknown speaker counts as one
         known = [cell == value for value in np.unique(cell[cells.group < len(cells.groups)])]
         self.fewest_speakers = min((effective_number(np.bincount(speaker[rows])) for rows in known), default=0.0)
         self.by_speaker = self.fewest_speakers >= MIN_EFFECTIVE_SPEAKERS - 1e-9
+
+        # `_unit` has an entry for each utterance. `_group`, `_languages` and `_class` have one for each unit.
         names = speakers if self.by_speaker else [line or row for row, line in enumerate(lines)]
         self._unit = _numbered(list(zip(names, cells.group.tolist(), strict=True)))
         first = np.unique(self._unit, return_index=True)[1]
-        self._group, self._known = cells.group[first], len(cells.groups)
+        self._group = cells.group[first]
+        self._unknown_group = len(cells.groups)
         spoken = np.zeros((len(first), len(cells.languages)), dtype=bool)
         spoken[self._unit, cells.language] = True
         self._languages = np.unique(spoken, axis=0, return_inverse=True)[1].ravel()
@@ -85,11 +96,11 @@ class Resampler:
         self._freedom = max(2 * (min(units, default=1) - 1), 1)
 
     def quantile(self, level: float) -> float:
-        """Standard errors from an estimate to its one-sided bound."""
+        """Return the number of standard errors between an estimate and its one-sided bound."""
         return float(special.stdtrit(self._freedom, level))
 
     def group_quantile(self, level: float) -> float:
-        """Likewise for one group's own figure, which rests on its units alone."""
+        """Return `quantile` for one group's figure, which rests on that group's units alone."""
         return float(special.stdtrit(max(self._freedom / 2, 1), level))
 
     def describe(self) -> Resampling:
@@ -111,12 +122,16 @@ class Resampler:
             yield min(size, self.resamples - start), np.random.default_rng([self._seed, start])
 
     def _draw_weights(self) -> Iterator[np.ndarray]:
-        """[units, resamples]. Drawing n - 1 of n and scaling up undoes the bootstrap's bias for small n."""
+        """Yield blocks of bootstrap weights: [units, resamples].
+
+        Drawing n - 1 of n units and scaling up undoes the bootstrap's bias for small n.
+        """
         strata = self._strata(self._languages, self._group)
         for size, random in self._blocks():
             weights = np.ones((len(self._group), size))
             for units in strata:
-                if (n := len(units)) > 1:
+                n = len(units)
+                if n > 1:
                     drawn = random.integers(n, size=(n - 1, size)) * size + np.arange(size)
                     weights[units] = np.bincount(drawn.ravel(), minlength=n * size).reshape(n, size) * n / (n - 1)
             yield weights
@@ -126,13 +141,13 @@ class Resampler:
         return list(self._draw_weights()) if len(self._group) * self.resamples <= _BLOCK else None
 
     def _unit_counts(self, outcomes: Outcomes) -> sparse.csr_array:
-        """[flattened tally, units]"""
+        """Return what each unit adds to the tally: [flattened tally, units]."""
         rows, positions = outcomes.entries()
         shape = (int(np.prod(outcomes.shape)), len(self._group))
         return sparse.csr_array((np.ones(len(rows)), (positions, self._unit[rows])), shape=shape)
 
     def bootstrap(self, outcomes: Outcomes) -> np.ndarray:
-        """The counts of each resample, weighed by its own class shares."""
+        """Return the counts of each resample, weighed by that resample's class shares."""
         per_unit = self._unit_counts(outcomes)
         blocks = []
         for weights in self._kept_weights or self._draw_weights():
@@ -142,19 +157,20 @@ class Resampler:
         return np.concatenate(blocks)
 
     def shuffled(self, outcomes: Outcomes) -> np.ndarray:
-        """The counts with groups shuffled among whole speakers, or within language and true class."""
+        """Return the counts with groups shuffled among whole speakers, or within language and true class."""
         kinds, languages, groups, classes = outcomes.shape
-        place, unit = (entries := self._unit_counts(outcomes).tocoo()).coords
+        entries = self._unit_counts(outcomes).tocoo()
+        place, unit = entries.coords
         ungrouped = (place // (groups * classes) * classes + place % classes, unit)
         per_unit = sparse.csr_array((entries.data, ungrouped), shape=(kinds * languages * classes, len(self._group)))
-        strata = self._strata(self._languages, self._class, self._group == self._known)
+        strata = self._strata(self._languages, self._class, self._group == self._unknown_group)
         blocks = []
         for size, random in self._blocks():
             group = np.repeat(self._group[:, None], size, axis=1)
             for units in strata:
                 group[units] = random.permuted(group[units], axis=0)
             for part in _few_at_a_time(group, outcomes):
-                by_group = [(per_unit @ (part == g).astype(float)).T for g in range(self._known + 1)]
+                by_group = [(per_unit @ (part == index).astype(float)).T for index in range(self._unknown_group + 1)]
                 tallies = np.stack([tally.reshape(-1, kinds, languages, classes) for tally in by_group], axis=3)
                 blocks.append(outcomes.weighed(tallies))
         return np.concatenate(blocks)

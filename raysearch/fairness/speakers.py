@@ -1,6 +1,7 @@
 """Whether a split has the speakers to say anything of groups, and not only of these voices."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,7 +28,7 @@ class Lack(Record):
 
 
 def effective_number(sizes: np.ndarray) -> float:
-    """1 / the sum of squared shares: how many equal speakers would say as much."""
+    """Return how many speakers of equal size would say as much as these: 1 / the sum of squared shares."""
     return float(sizes.sum() ** 2 / np.square(sizes).sum()) if sizes.any() else 0.0
 
 
@@ -36,35 +37,48 @@ def _occupied(cells: Cells) -> set[tuple[str, str]]:
 
 
 def lacking_speakers(corpus: Cells, test: Cells, speakers: Sequence[str]) -> list[Lack]:
-    """Of the test split's cells, and of those that the corpus has beside them in a language that it compares."""
-    measured, names = _occupied(test.measurable()), np.array(speakers)
-    compared = {language for language, _ in measured if sum(own == language for own, _ in measured) > 1}
+    """Return the cells that have too few speakers in the test split. `speakers` has each test utterance's speaker.
+
+    The test split's cells are checked, and so are the corpus's other cells in each language that the split compares.
+    """
+    measured = _occupied(test.measurable())
+    groups_per_language = Counter(language for language, _ in measured)
+    compared = {language for language, count in groups_per_language.items() if count > 1}
     wanted = measured | {cell for cell in _occupied(corpus.measurable()) if cell[0] in compared}
-    languages, groups = np.array(test.languages)[test.language], np.array([*test.groups, ""])[test.group]
-    found = []
+    names = np.array(speakers)
+    languages = np.array(test.languages)[test.language]
+    groups = np.array([*test.groups, ""])[test.group]
+    lacks = []
     for language, group in sorted(wanted):
         voices, sizes = np.unique(names[(languages == language) & (groups == group)], return_counts=True)
         effective = effective_number(sizes)  # all who are not named count as one
         if effective < MIN_EFFECTIVE_SPEAKERS - 1e-9 or (language, group) not in measured:
-            where, named = language if corpus.languages[1:] else None, len(set(voices) - {""})
-            found.append(Lack(language=where, group=group, utterances=sizes.sum(), speakers=named, effective=effective))
-    return found
+            where = language if len(corpus.languages) > 1 else None
+            named = len(set(voices) - {""})
+            lacks.append(Lack(language=where, group=group, utterances=sizes.sum(), speakers=named, effective=effective))
+    return lacks
+
+
+def _what_it_has(lack: Lack) -> str:
+    if not lack.speakers:
+        return "no named speaker" if lack.utterances else "no clip"
+    if lack.effective >= MIN_EFFECTIVE_SPEAKERS - 1e-9:
+        return f"only {lack.utterances} clips"
+    text = f"{lack.speakers} speaker(s)"
+    if lack.speakers - lack.effective > 0.5 or lack.speakers > 4:
+        text += f", who are so unequal in size that they count as {math.floor(10 * lack.effective) / 10:g}"
+    return text
 
 
 def lacking_text(lacks: Sequence[Lack]) -> str:
-    """Empty if nothing lacks."""
-
-    def has(lack: Lack) -> str:
-        if not lack.speakers:
-            return "no named speaker" if lack.utterances else "no clip"
-        if lack.effective >= MIN_EFFECTIVE_SPEAKERS - 1e-9:
-            return f"only {lack.utterances} clips"
-        unequal = f", who are so unequal in size that they count as {math.floor(10 * lack.effective) / 10:g}"
-        return f"{lack.speakers} speaker(s)" + unequal * (lack.speakers - lack.effective > 0.5 or lack.speakers > 4)
-
-    cells = "; ".join(
-        f"{lack.group}{f' in {lack.language}' if lack.language else ''} has {has(lack)}, and needs {lack.more} more"
-        for lack in lacks
-    )
-    unnamed = " Fill in a speaker column." * any(lack.utterances and not lack.speakers for lack in lacks)
-    return cells and f"a claim about groups needs {MIN_EFFECTIVE_SPEAKERS} speakers in each, but {cells}.{unnamed}"
+    """Say which cells need how many more speakers. The text is empty if none does."""
+    if not lacks:
+        return ""
+    cells = []
+    for lack in lacks:
+        name = f"{lack.group} in {lack.language}" if lack.language else lack.group
+        cells.append(f"{name} has {_what_it_has(lack)}, and needs {lack.more} more")
+    text = f"a claim about groups needs {MIN_EFFECTIVE_SPEAKERS} speakers in each, but {'; '.join(cells)}."
+    if any(lack.utterances and not lack.speakers for lack in lacks):
+        text += " Fill in a speaker column."
+    return text

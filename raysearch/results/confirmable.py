@@ -11,15 +11,21 @@ from raysearch.results.split_metrics import speakers_and_lines
 
 
 def lacks_of_the_test_split(utterances: Sequence[Utterance], data: Data) -> list[Lack]:
+    """Return the cells of the test split that have too few speakers for a claim about groups."""
     test = unseen(utterances)
-    return lacking_speakers(cells_of(utterances, data), cells_of(test, data), [u.speaker for u in test]) if test else []
+    if not test:
+        return []
+    speakers = [utterance.speaker for utterance in test]
+    return lacking_speakers(cells_of(utterances, data), cells_of(test, data), speakers)
 
 
 def confirmable_limit(utterances: Sequence[Utterance], data: Data, measure: str, class_mix: str) -> float | None:
-    """The limit that would be confirmed half the time for a gapless model; None if none could be."""
-    if not (test := unseen(utterances)) or lacks_of_the_test_split(utterances, data):
+    """Return the limit that a model with no true gap would pass half the time, or None if none could."""
+    test = unseen(utterances)
+    if not test or lacks_of_the_test_split(utterances, data):
         return None
-    cells, labels = cells_of(test, data), [utterance.label for utterance in test]
+    cells = cells_of(test, data)
+    labels = [utterance.label for utterance in test]
     if too_many_counts(cells, len(set(labels))):
         return None
     return smallest_confirmable_gap(cells, labels, *speakers_and_lines(test), measure, class_mix)

@@ -50,6 +50,8 @@ class Point(Checkpoint):
 
 
 class FrontSummary(Record):
+    """A front and its reference checkpoints, as the commands return them."""
+
     front: list[Point]
     measure: str
     scored_by: str
@@ -68,7 +70,7 @@ class FrontSummary(Record):
 
 
 def points_of(rows: Sequence[Point]) -> np.ndarray:
-    """[rows, 2]: the score and the gap, NaN where undefined."""
+    """Return [rows, 2]: each row's score and gap, with NaN where one is undefined."""
     return np.array([(row.score, row.gap) for row in rows], dtype=float).reshape(-1, 2)
 
 
@@ -80,19 +82,31 @@ def best_score(rows: Sequence[Point]) -> Point | None:
     return max(rows, key=lambda row: row.score, default=None)
 
 
-def _plain(rows: Sequence[Point], with_head: bool) -> Point | None:
-    """The best of plain training. Until a trial of it has been evaluated, that is the plain probe."""
-    head, trials = ([row for row in rows if row.role == role] for role in ("plain_head", "erm"))
-    return best_score(head * with_head + trials or head)
+def _best_erm(rows: Sequence[Point], with_probes: bool) -> Point | None:
+    """Return the best checkpoint of plain training.
+
+    ERM's probes count if `with_probes` is set, or if no ERM trial has been evaluated yet.
+    """
+    probes = [row for row in rows if row.role == "plain_head"]
+    trials = [row for row in rows if row.role == "erm"]
+    if with_probes or not trials:
+        return best_score(probes + trials)
+    return best_score(trials)
 
 
 def own_part(rows: list[Point]) -> list[Point]:
-    """A trial's checkpoints from where its objective began to act. Before that they are ERM's or the trunk's."""
+    """Return a trial's checkpoints from where its objective began to act.
+
+    The earlier ones are the same models as ERM's or the trunk's.
+    """
     return list(itertools.dropwhile(lambda row: row.plain or row.in_trunk, rows))
 
 
 def each_model_once(rows: Sequence[Point]) -> list[Point]:
-    """Trials that have trained alike so far hold the same model. ERM's checkpoint stands for it, or else the first."""
+    """Return `rows` with one checkpoint for each distinct model.
+
+    Trials that have trained alike so far hold the same model. ERM's checkpoint is kept for it, or else the first.
+    """
     models: dict[object, str] = {}
     for row in sorted(rows, key=lambda row: (row.role != "erm", row.in_trunk)):
         models.setdefault((row.source, row.stretch or row.name, row.score, row.gap), row.name)
@@ -102,12 +116,14 @@ def each_model_once(rows: Sequence[Point]) -> list[Point]:
 
 @dataclass(frozen=True)
 class Front:
+    """All checkpoints of one stage, and the thresholds by which they are ranked. `members` is the front itself."""
+
     rows: list[Point]  # every checkpoint
     guessing: float
     min_wf1: float
     measure: str = "avg_gap"  # which figure the rows' `gap` is
     reference_gap: float = REFERENCE_GAP
-    scored_by: str = "wf1"  # which their `score` is. `guessing` and `min_wf1` are in it too
+    scored_by: str = "wf1"  # which figure the rows' `score` is, and so `guessing` and `min_wf1` too
     probes_compete: bool = True  # if not, they are references that no rule chooses
     from_head: bool = False  # whether the trials start from a probe
     class_mix: str = "observed"
@@ -115,7 +131,7 @@ class Front:
 
     @classmethod
     def of_run(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
-        """From the records alone: the probes' front if they have one of their own, and else the trials'."""
+        """Return the probes' front if they have one of their own, or else the trials'. Only records are read."""
         return cls.of_stage(run, stage_of(run), min_wf1)
 
     @classmethod
@@ -130,7 +146,7 @@ class Front:
 
     @classmethod
     def of_trials(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
-        """The fine-tuned checkpoints, with the probes that are judged on the same clips."""
+        """Return the front of the fine-tuned checkpoints, and of the probes judged on the same utterances."""
         probes = [probe for probe in run.probes.checkpoints() if probe.judged_on == "dev"]
         rows = [Point.of(checkpoint, run.trial(checkpoint.trial)) for checkpoint in (*probes, *run.checkpoints())]
         return cls.of_rows(rows, run.info, min_wf1)
@@ -139,17 +155,18 @@ class Front:
     def of_rows(
         cls, rows: list[Point], info: RunInfo, min_wf1: float | None = None, view: View = AS_SEARCHED
     ) -> "Front":
-        """The view is the one by which the rows were measured."""
+        """Return the front of `rows`, which were measured in `view`."""
         search = info.spec.search
-        measure, class_mix = view.measure or search.gap, view.class_mix or search.class_mix
+        measure = view.measure or search.gap
+        class_mix = view.class_mix or search.class_mix
         if min_wf1 is None:
             min_wf1 = info.spec.search.min_wf1
-        erm = _plain(rows, info.spec.model.starts_from_head)
+        erm = _best_erm(rows, info.spec.model.starts_from_head)
         if min_wf1 is None:
             min_wf1 = pareto.collapse_threshold(info.guessing_wf1, erm.score if erm else None)
-        reference_gap = measure_of(measure).reference_gap * (
-            len(info.labels) if measure_of(measure).sums_classes else 1
-        )
+        reference_gap = measure_of(measure).reference_gap
+        if measure_of(measure).sums_classes:
+            reference_gap *= len(info.labels)
         gaps = (row.gap for row in rows if row.gap is not None and row.score >= min_wf1)
         reference_gap = pareto.reference_gap(reference_gap, erm.gap if erm else min(gaps, default=None))
         return cls(
@@ -169,8 +186,11 @@ class Front:
 
     @property
     def eligible(self) -> list[Point]:
-        """Not collapsed, and with a gap that is defined. A trunk counts once, and not once for each branch."""
-        rows = [r for r in self.rows if r.gap is not None and not self.is_collapsed(r)]
+        """The checkpoints that a rule may choose: those that have a gap and have not collapsed.
+
+        A checkpoint of the trunk counts once, and not once for each branch.
+        """
+        rows = [row for row in self.rows if row.gap is not None and not self.is_collapsed(row)]
         rows = [row for row in rows if self.probes_compete or not row.is_probe]
         once = {row.name for row in each_model_once(rows)} if any(row.in_trunk for row in rows) else set()
         return [row for row in rows if not row.in_trunk or row.name in once]
@@ -181,7 +201,7 @@ class Front:
 
     @property
     def members(self) -> list[Point]:
-        """From the most accurate to the smallest gap. Checkpoints that tie all stay."""
+        """The Pareto front, from the best score to the smallest gap. Checkpoints that tie all stay."""
         eligible = self.eligible
         kept = [row for row, keep in zip(eligible, pareto.on_front(points_of(eligible)), strict=True) if keep]
         return sorted(kept, key=lambda row: -row.score)
@@ -191,44 +211,53 @@ class Front:
         return pareto.hypervolume(points_of(self.eligible), self.guessing, self.reference_gap)
 
     def reference(self, role: str, own_merit: bool = False) -> Point | None:
-        """Of the checkpoints with that role, the one with the best score."""
+        """Return the checkpoint with the best score among those with this role.
+
+        With `own_merit`, checkpoints from before the objective began to act count only if there are no others.
+        """
         if role == "erm":
-            return _plain(self.rows, self.from_head)
+            return _best_erm(self.rows, self.from_head)
         rows = [row for row in self.rows if row.role == role]
         if role == "paper":  # its model is a speech-LLM, so a probe stands for it only where there is no trial
             rows = [row for row in rows if not row.is_probe] or rows
-        return best_score((own_part(rows) if own_merit else None) or rows)
+        if own_merit:
+            rows = own_part(rows) or rows
+        return best_score(rows)
 
     def baseline(self, row: Point | None = None) -> Point | None:
-        """Plain training that is as strong as this checkpoint, or as any that a rule could choose.
+        """Return the ERM checkpoint to compare `row` with, or any row that a rule could choose.
 
-        So "fairer than ERM at no cost" cannot be won by a stronger model, nor by more training data.
+        It is as strong a model, trained on as much data. So "fairer than ERM at no cost" cannot be won by either.
         """
         if row is None:
-            return _plain(self.rows, self.from_head or self.probes_compete)
+            return _best_erm(self.rows, self.from_head or self.probes_compete)
         on_the_same_data = [other for other in self.rows if (other.weights == "refit") == (row.weights == "refit")]
-        return _plain(on_the_same_data, self.from_head or row.is_probe) or _plain(self.rows, with_head=True)
+        return _best_erm(on_the_same_data, self.from_head or row.is_probe) or _best_erm(self.rows, with_probes=True)
 
     def by_trial(self) -> dict[int, list[Point]]:
+        """Return the fine-tuned checkpoints by the number of their trial."""
         trials: dict[int, list[Point]] = {}
-        for row in (row for row in self.rows if not row.is_probe):
-            trials.setdefault(row.trial, []).append(row)
+        for row in self.rows:
+            if not row.is_probe:
+                trials.setdefault(row.trial, []).append(row)
         return trials
 
     def area(self, row: Point) -> float:
-        """The hypervolume of this checkpoint alone."""
+        """Return the hypervolume of this checkpoint alone."""
         return max(row.score - self.guessing, 0) * max(self.reference_gap - (row.gap or 0), 0)
 
     def worth(self, row: Point) -> tuple[bool, float, float]:
-        """Orders checkpoints by their area, the collapsed ones last."""
+        """Return a sort key that is larger for a larger area, and smallest for collapsed checkpoints."""
         return not self.is_collapsed(row), 0 if self.is_collapsed(row) else self.area(row), row.score
 
     def trial_points(self) -> dict[int, Point]:
-        """One checkpoint to stand for each trial."""
-        defined = {
-            n: [row for row in own_part(rows) or rows if row.gap is not None] for n, rows in self.by_trial().items()
-        }
-        return {number: max(rows, key=self.worth) for number, rows in defined.items() if rows}
+        """Return the checkpoint that represents each trial: the one of the greatest `worth`."""
+        points = {}
+        for number, rows in self.by_trial().items():
+            with_a_gap = [row for row in own_part(rows) or rows if row.gap is not None]
+            if with_a_gap:
+                points[number] = max(with_a_gap, key=self.worth)
+        return points
 
     def summary(self) -> FrontSummary:
         return FrontSummary(
@@ -251,24 +280,30 @@ class Front:
 
 
 def _probes_compete(info: RunInfo) -> bool:
-    """A published speech-LLM must stay a plain adapter, so beside one no rule chooses a probe."""
+    """Return whether a rule may choose a probe.
+
+    It may not beside a speech-LLM, since a published speech-LLM must stay a plain adapter.
+    """
     model = info.spec.model
     return model.backbone in (*ON_ANY_ENCODER, "probe") or model.starts_from_head
 
 
 def stage_of(run: RunFolder, checkpoint: str | None = None) -> Stage:
-    """The stage whose front has that checkpoint; or with none, the one that a rule chooses from first."""
-    is_apart = any(probe.judged_on == "folds" for probe in run.probes.checkpoints()[:1])
+    """Return the stage whose front has `checkpoint`, or by default the stage that a rule chooses from first."""
+    probes_have_a_front = any(probe.judged_on == "folds" for probe in run.probes.checkpoints()[:1])
     is_probe = names_a_probe(checkpoint) if checkpoint else _probes_compete(run.info)
-    return "probes" if is_apart and is_probe else "trials"
+    return "probes" if probes_have_a_front and is_probe else "trials"
 
 
 def on_one_scale(fronts: Mapping[str, Front]) -> dict[str, Front]:
-    """With one collapse line and one origin. Each run's own follow from its ERM, and would favour the weaker run."""
-    if len({own.scored_by for own in fronts.values()}) > 1:
+    """Return the fronts with a common collapse line, and a common origin for their hypervolumes.
+
+    Each run's own line and origin follow from its ERM, and would favour the weaker run.
+    """
+    if len({front.scored_by for front in fronts.values()}) > 1:
         raise UserError("These runs differ in search.score. `raysearch front RUN RUN` judges all by the first one's.")
-    if len({own.class_mix for own in fronts.values()}) > 1:
+    if len({front.class_mix for front in fronts.values()}) > 1:
         raise UserError("These runs differ in search.class_mix. `raysearch front RUN RUN` judges all by one.")
     keys = ("min_wf1", "guessing", "reference_gap")
-    scale: dict[str, Any] = {key: max((getattr(own, key) for own in fronts.values()), default=0) for key in keys}
+    scale: dict[str, Any] = {key: max((getattr(front, key) for front in fronts.values()), default=0) for key in keys}
     return {name: replace(front, **scale) for name, front in fronts.items()}

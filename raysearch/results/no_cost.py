@@ -16,43 +16,47 @@ from raysearch.runs.records import Why
 def choose_at_no_cost(
     front: Front, erm: Point, dev: SplitMetrics, folds: SplitMetrics, rule: Rule
 ) -> tuple[Point, Why]:
-    """`folds` has the most utterances that the probes have answered out of fold, and may be `dev` itself.
+    """Return the checkpoint that the rule `no_cost` chooses, and why.
 
     Among hundreds of settings, some always seem better by luck. So the corrected probe, which was named beforehand,
-    gets the benefit of the doubt, and any other setting must beat the standing choice beyond noise.
+    only has to be no worse than ERM. Any other setting must beat the choice so far beyond noise.
+
+    `folds` has the most utterances that the probes have answered out of fold, and may be `dev` itself.
     """
     ranked = sorted(front.eligible, key=lambda row: merit(row, rule), reverse=True)
     best = next((row for row in ranked if is_no_worse(row, erm, dev, rule)), None)
-    head, plain = front.reference("head"), front.reference("plain_head")
-    has_head = front.probes_compete and head in ranked and plain is not None
+    corrected_probe = front.reference("head")
+    plain_probe = front.reference("plain_head")
 
-    choice: tuple[Point, Why] = (erm, "erm_is_best" if _has_a_gap(erm, dev, rule) else "within_noise")
-    if head and plain and has_head:
-        if _is_worth_it(folds.measured(head), folds.measured(plain), folds, rule):
-            choice = (head, "simplest")
-    elif best and choice[1] == "erm_is_best":
-        choice = (best, "no_cost")
-    if has_head and best:
-        answered_by_both = folds if best.is_probe and choice[0].is_probe else dev
-        if beats(best, choice[0], answered_by_both, among=len(ranked)):
-            choice = (best, "beyond_noise")
-    return choice
+    chosen = erm
+    why: Why = "erm_is_best" if _has_a_gap(erm, dev, rule) else "within_noise"
+    if corrected_probe and plain_probe and front.probes_compete and corrected_probe in ranked:
+        if _is_worth_it(folds.measured(corrected_probe), folds.measured(plain_probe), folds, rule):
+            chosen = corrected_probe
+            why = "simplest"
+        if best:
+            answered_by_both = folds if best.is_probe and chosen.is_probe else dev
+            if beats(best, chosen, answered_by_both, among=len(ranked)):
+                return best, "beyond_noise"
+    elif best and why == "erm_is_best":
+        return best, "no_cost"
+    return chosen, why
 
 
 def merit(row: Point, rule: Rule | None = None) -> float:
-    """A point of the score is worth a point of the gaps."""
+    """Return the score minus the mean of the rule's gap and the AVG gap, so a point of each is worth the same."""
     return row.score - ((rule or Rule()).gap(row) + (row.avg_gap or 0)) / 2
 
 
 def is_no_worse(row: Point, erm: Point, split: SplitMetrics, rule: Rule) -> bool:
-    """It has a smaller gap than ERM, and at least its score, overall and for the group behind."""
+    """Return whether `row` has a smaller gap than ERM, and at least its score, overall and for the group behind."""
     return row.score >= erm.score and _is_fairer(row, erm, split, rule) and spares_those_behind(row, erm, split)
 
 
 def beats(row: Point, other: Point, split: SplitMetrics, among: int) -> bool:
-    """Whether it is better beyond noise in the score or in a gap, and its figures are worse in neither.
+    """Return whether `row` beats `other` beyond noise in the score or in a gap, and is worse in neither.
 
-    It is the best of `among` candidates, so the intervals are widened by Bonferroni's correction.
+    `row` is the best of `among` candidates, so the intervals are widened by Bonferroni's correction.
     """
     gain = split.estimate(row.name).minus(split.estimate(other.name))["score"]
     changes = (part.estimate(row.name).minus(part.estimate(other.name)).get("gap") for part in split.parts.values())
@@ -66,11 +70,12 @@ def beats(row: Point, other: Point, split: SplitMetrics, among: int) -> bool:
 
 
 def spares_those_behind(row: Point, erm: Point, split: SplitMetrics) -> bool:
+    """Return whether no group that is behind under ERM loses W-F1 with this checkpoint."""
     return all(change >= 0 for change in _changes_of_those_behind(row, erm, split))
 
 
 def _changes_of_those_behind(row: Point, erm: Point, split: SplitMetrics) -> Iterator[float]:
-    """In W-F1, for the group that is behind under ERM by each attribute."""
+    """Yield, for each attribute, the change in W-F1 of the group that is behind under ERM."""
     for part in split.parts.values():
         before = part.outcomes(erm.name)
         if behind := group_behind(before):
@@ -79,21 +84,25 @@ def _changes_of_those_behind(row: Point, erm: Point, split: SplitMetrics) -> Ite
 
 
 def _is_worth_it(row: Point, erm: Point, split: SplitMetrics, rule: Rule) -> bool:
-    """It is no worse than ERM, and there is cause to leave ERM: a gap beyond noise, or a clear gain."""
+    """Return whether `row` is no worse than ERM, and either ERM's gap or the gain over ERM is beyond noise."""
     if not is_no_worse(row, erm, split, rule):
         return False
     return _has_a_gap(erm, split, rule) or beats(row, erm, split, among=1)
 
 
 def _has_a_gap(erm: Point, split: SplitMetrics, rule: Rule) -> bool:
-    """Beyond noise, by the rule's measure or by the AVG gap, for any attribute."""
+    """Return whether ERM's gap is beyond noise, by the rule's measure or the AVG gap, for any attribute."""
     measures = [measure for measure in (rule.measure, "avg_gap") if user_code.is_usable(measure)]
     floors = (part.estimate(erm.name).noise_floor(measure) for part in split.parts.values() for measure in measures)
     return any(floor and floor.p_value < 1 - LEVEL for floor in floors)
 
 
 def _is_fairer(row: Point, erm: Point, split: SplitMetrics, rule: Rule) -> bool:
-    """Of several gaps, those that the training did not touch move by chance. So only their sum must shrink."""
+    """Return whether `row` has a smaller gap than ERM.
+
+    With several attributes, the gaps that training did not touch move by chance. So only their sum must shrink, and
+    none may grow beyond noise.
+    """
     if not (row.each_gap and erm.each_gap):
         return rule.is_fairer(row, erm)
     if sum(row.each_gap[rule.worst_language]) >= sum(erm.each_gap[rule.worst_language]):

@@ -19,13 +19,14 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Choice
 
-_ROLES = {"erm": "erm", "paper": "paper", "head": "head", "head-plain": "plain_head"}  # by the name that stands for it
+_ROLES = {"erm": "erm", "paper": "paper", "head": "head", "head-plain": "plain_head"}  # by the name that a user types
 
 
 class Results:
-    """As the run stood when this was made. `front` and `dev` are in `view`, which is the search's own by default.
+    """A run's results, as they were when this object was made.
 
-    They are of one stage: by default, the one that has the run's choice. `dev` is the clips that it is judged on.
+    `front` and `dev` belong to one stage, which by default is the stage that has the run's choice. `dev` holds the
+    utterances that the front is judged on. Both are measured in `view`, which by default is the search's own.
     """
 
     def __init__(
@@ -36,8 +37,10 @@ class Results:
         with_groups: bool = False,
         stage: Stage | None = None,
     ) -> None:
-        self.run, self.spec = run, run.info.spec
-        self._view, self._min_wf1 = view.with_bands(run), min_wf1
+        self.run = run
+        self.spec = run.info.spec
+        self._view = view.with_bands(run)
+        self._min_wf1 = min_wf1
         if stage is None and stage_of(run) == "probes" and run.checkpoints():
             stage = stage_of(run, self.choice.checkpoint)
         self.stage = stage or stage_of(run)
@@ -51,13 +54,13 @@ class Results:
     def with_checkpoint(
         cls, run: RunFolder, name: str | None, view: View = AS_SEARCHED, with_groups: bool = False
     ) -> "Results":
-        """Of the stage that has this checkpoint, or with no name the run's choice."""
+        """Return the results of the stage that has the checkpoint `name`, or else the run's choice."""
         stage = stage_of(run, name) if name and name not in ("erm", "paper") else None
         return cls(run, view, with_groups=with_groups, stage=stage)
 
     @functools.cached_property
     def trials(self) -> "Results":
-        """Of the stage that has the fine-tuned trials."""
+        """The results of the stage that has the fine-tuned trials."""
         if self.stage == "trials":
             return self
         trials = Results(self.run, self._view, self._min_wf1, stage="trials")
@@ -82,7 +85,7 @@ class Results:
 
     @functools.cached_property
     def choice(self) -> Choice:
-        """It is the run's, whatever the view here. Its `checkpoint` is empty if there is none to choose."""
+        """The run's choice, whatever the view here. Its `checkpoint` is empty if there is none to choose."""
         return current_choice(self.run)
 
     @property
@@ -90,18 +93,19 @@ class Results:
         return next((row for row in self.front.rows if row.name == self.choice.checkpoint), None)
 
     def row(self, name: str | None) -> Point:
-        """A checkpoint, or the one that stands for a role, such as `erm`. With no name, the choice."""
+        """Return a checkpoint by its name or by a role such as `erm`. With no name, return the run's choice."""
         if name is None:
             if self.chosen is None:
                 raise UserError(f"{self.run.location}: {self.choice.reason} Name one with --checkpoint.")
             return self.chosen
         if name in _ROLES:
-            if (reference := self.front.reference(_ROLES[name])) is None:
+            reference = self.front.reference(_ROLES[name])
+            if reference is None:
                 raise UserError(f"{self.run.location} has no trial with the role {name}.")
             return reference
-        found = self.run.checkpoint(name)
-        known = (row for row in self.front.rows if row.name == name)
-        return next(known, Point.of(found, self.run.trial(found.trial)))
+        checkpoint = self.run.checkpoint(name)
+        as_recorded = Point.of(checkpoint, self.run.trial(checkpoint.trial))
+        return next((row for row in self.front.rows if row.name == name), as_recorded)
 
     def assessed(self, row: Point) -> Assessed:
         return self.dev.assessed(row, self.front)
@@ -119,25 +123,39 @@ class Results:
 
     @functools.cached_property
     def claims(self) -> list[Verdict]:
-        """Every claim that was tested, oldest first, as it stands now."""
+        """The current verdict on every claim that was tested, oldest first."""
         uses = [use for use in self.run.test.uses() if use.command == "confirm" and use.result]
-        return [verdict for use in uses if (verdict := current_verdict(use, self.run)).tested]
+        verdicts = [current_verdict(use, self.run) for use in uses]
+        return [verdict for verdict in verdicts if verdict.tested]
 
     @property
     def verdict(self) -> Verdict | None:
-        """The one to lead with: a finding before what is exploratory, one on the choice before others, the latest."""
+        """The verdict to lead with.
+
+        A finding comes before an exploratory result, then a verdict on the run's choice, and then the latest.
+        """
         chosen = self.choice.checkpoint
-        return max(self.claims[::-1], key=lambda own: (not own.exploratory, own.subject == chosen), default=None)
+
+        def priority(verdict: Verdict) -> tuple[bool, bool]:
+            return not verdict.exploratory, verdict.subject == chosen
+
+        return max(reversed(self.claims), key=priority, default=None)
 
     def verdicts(self, row: Point) -> list[tuple[Verdict, Tested]]:
-        return [(verdict, own) for verdict in self.claims for own in verdict.tested if own.checkpoint == row.name]
+        """Return each verdict for which this checkpoint was tested, with the checkpoint's figures in that test."""
+        return [
+            (verdict, tested) for verdict in self.claims for tested in verdict.tested if tested.checkpoint == row.name
+        ]
 
     def findings(self, row: Point) -> dict[str, list[str]]:
-        """The claims that were tested for this checkpoint, by what came of them."""
+        """Return the claims that were tested for this checkpoint, grouped by their outcome."""
         confirmed: list[Verdict] = []
         unconfirmed: list[Verdict] = []
         for verdict, tested in self.verdicts(row):
-            (confirmed if tested.passed and verdict.confirmed else unconfirmed).append(verdict)
+            if tested.passed and verdict.confirmed:
+                confirmed.append(verdict)
+            else:
+                unconfirmed.append(verdict)
         partly_shown = [verdict for verdict in unconfirmed if verdict.rungs_shown]
         supported = {verdict.claim for verdict in confirmed}
         supported.update(rung for verdict in confirmed + partly_shown for rung in verdict.rungs_shown)
@@ -150,17 +168,21 @@ class Results:
 
     @functools.cached_property
     def calibrations(self) -> dict[str, dict[str, Calibration]]:
-        """By group, of the compared checkpoints whose predictions have probabilities."""
-        found = {}
+        """Each group's calibration on dev, for the compared checkpoints whose predictions have probabilities."""
+        by_title = {}
         dev = SplitMetrics.of_dev(self.run)
         for title, row in self.compared.items():
-            if (probabilities := probabilities_in(self.run.dev_predictions(row.name))).size:
-                found[title] = group_calibrations(dev.outcomes(row.name), probabilities)
-        return {title: own for title, own in found.items() if own}
+            probabilities = probabilities_in(self.run.dev_predictions(row.name))
+            if not probabilities.size:
+                continue
+            by_group = group_calibrations(dev.outcomes(row.name), probabilities)
+            if by_group:
+                by_title[title] = by_group
+        return by_title
 
 
 def _unsupported_part(verdict: Verdict, supported: set[str]) -> str | None:
-    """What a verdict leaves unconfirmed, in words that do not deny the claims and rungs which are `supported`."""
+    """Return what a verdict leaves unconfirmed, in words that deny no `supported` claim or rung."""
     parts = [rung.claim for rung in verdict.ladder] or [verdict.claim]
     if supported.isdisjoint(parts):
         return verdict.claim
@@ -171,10 +193,14 @@ def _unsupported_part(verdict: Verdict, supported: set[str]) -> str | None:
 
 
 def missing_refits(run: RunFolder) -> dict[int, int]:
-    """With folds, what `confirm` would need and is not trained yet: by trial, the last evaluation that is wanted."""
+    """Return the refits that `confirm` needs and that are not trained yet, in a search with folds.
+
+    The result maps a trial's number to the last evaluation that is wanted.
+    """
     if not run.has_folds or run.info.kind != "search":
         return {}
-    results, refit = Results(run), FoldRun(run, REFIT)
+    results = Results(run)
+    refit = FoldRun(run, REFIT)
     rows = (results.front.baseline(results.chosen), results.chosen)
     wanted = sorted((row.trial, row.evaluation) for row in rows if row and not row.is_probe)
     return {trial: evaluation for trial, evaluation in wanted if len(refit.checkpoints_of(trial)) < evaluation}

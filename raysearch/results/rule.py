@@ -15,7 +15,7 @@ from raysearch.results.wording import GAP_NAMES
 
 @dataclass(frozen=True)
 class Rule:
-    """Limits, in points. With none, the spec's `search.select` decides."""
+    """Limits on a checkpoint's figures, in points. If no limit is set, the spec's `search.select` decides."""
 
     max_gap: float | None = None
     max_wf1_drop: float | None = None
@@ -34,10 +34,11 @@ class Rule:
                 raise UserError(f"--{name.replace('_', '-')} is {value:g}. It must be from 0 to 100 points.")
 
     def gap(self, row: Point) -> float:
+        """Return the gap that this rule goes by, or 0 if it is undefined."""
         return (row.worst_language_gap if self.worst_language else row.gap) or 0
 
     def is_fairer(self, row: Point, erm: Point) -> bool:
-        """By every attribute, if there are several."""
+        """Return whether the checkpoint's gap is smaller than ERM's, for every attribute that is judged."""
         if row.each_gap and erm.each_gap:
             return bool(np.less(row.each_gap[self.worst_language], erm.each_gap[self.worst_language]).all())
         return self.gap(row) < self.gap(erm)
@@ -47,17 +48,26 @@ class Rule:
         return View(self.measure, self.class_mix, tuple(self.each))
 
     def as_judged_by(self, dev: SplitMetrics) -> "Rule":
+        """Return the same limits, with the measure, score, class mix and attributes of `dev`."""
         return replace(self, measure=dev.measure, scored_by=dev.score, class_mix=dev.class_mix, each=list(dev.each))
 
     @property
     def gap_name(self) -> str:
-        *first, last = map(column_of, self.each or [""])
-        attributes = f" by each of {', '.join(first)} and {last}" if first else last and f" by {last}"
-        return "worst-language " * self.worst_language + GAP_NAMES[self.measure] + attributes
+        """The gap in words, such as "worst-language AVG gap by age"."""
+        name = GAP_NAMES[self.measure]
+        if self.worst_language:
+            name = f"worst-language {name}"
+        *others, last = map(column_of, self.each or [""])
+        if others:
+            return f"{name} by each of {', '.join(others)} and {last}"
+        return f"{name} by {last}" if last else name
 
     @property
     def is_against_erm(self) -> bool:
-        """Whether its claim is that the gap is smaller than ERM's. A cost, or a choice with no limit, must buy that."""
+        """Whether the rule claims a smaller gap than ERM's.
+
+        A rule that allows a cost, or that has no limit at all, must get a smaller gap in return.
+        """
         return self.max_gap is None and (self.needs_erm or self.max_recall_gap is None)
 
     @property
@@ -65,6 +75,7 @@ class Rule:
         return SCORES[self.scored_by]
 
     def group_drop(self, row: Point, erm: Point | None) -> float:
+        """Return the most W-F1 that any group loses against ERM, or 0 if that was not measured."""
         if not (erm and erm.group_wf1s and row.group_wf1s):
             return 0
         return float(np.nanmax(np.subtract(erm.group_wf1s[self.worst_language], row.group_wf1s[self.worst_language])))
@@ -78,7 +89,7 @@ class Rule:
         return bool(self.limits_text())
 
     def excess(self, row: Point, erm: Point | None) -> float:
-        """By how many points, in all, a checkpoint misses the limits."""
+        """Return the total number of points by which a checkpoint misses the limits. It is 0 if they are met."""
         drop = erm.score - row.score if erm else 0
         pairs = (
             (self.gap(row), self.max_gap),
@@ -98,7 +109,7 @@ class Rule:
         return " and ".join(text.format(limit) for limit, text in limits if limit is not None)
 
     def undominated(self, rows: list[Point]) -> list[Point]:
-        """The front on this rule's gap, from the smallest gap to the best score, without ties."""
+        """Return the front on this rule's gap, from the smallest gap to the best score, without ties."""
         kept: list[Point] = []
         for row in sorted(rows, key=lambda row: (self.gap(row), -row.score)):
             if not kept or row.score > kept[-1].score:
@@ -107,6 +118,7 @@ class Rule:
 
 
 def erm_for(rule: Rule, front: Front, row: Point | None = None) -> Point | None:
+    """Return the ERM checkpoint to compare with. Raise `UserError` if the rule needs one and there is none."""
     erm = front.baseline(row)
     if erm is None and rule.needs_erm:
         raise UserError("A limit on a drop counts from ERM, and this run has no ERM checkpoint. Use --max-gap.")
@@ -114,7 +126,7 @@ def erm_for(rule: Rule, front: Front, row: Point | None = None) -> Point | None:
 
 
 def _knee(members: list[Point], rule: Rule) -> Point:
-    """The point that bulges farthest from the line between the front's ends, each axis scaled to its range."""
+    """Return the point that bulges farthest from the line between the front's ends, on axes scaled to 0..1."""
     points = np.array([(row.score, rule.gap(row)) for row in members])
     scaled = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
     bulge = scaled[:, 0] - scaled[:, 1]
@@ -124,13 +136,16 @@ def _knee(members: list[Point], rule: Rule) -> Point:
 
 
 def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | None, str]:
-    """The choice among checkpoints that are not collapsed, and its reason."""
+    """Return the best of `rows` within the rule's limits, or None, and the reason in words.
+
+    `rows` must not hold collapsed checkpoints. A limit on the gap picks the best score, and a limit on a drop picks
+    the smallest gap. Otherwise the knee of the front is chosen.
+    """
+    if not rows:
+        return None, "No checkpoint is above the collapse line"
     members = rule.undominated([row for row in rows if rule.excess(row, erm) == 0])
     if not members:
-        return (
-            None,
-            f"No checkpoint has {rule.limits_text()}" if rows else "No checkpoint is above the collapse line",
-        )
+        return None, f"No checkpoint has {rule.limits_text()}"
     among = f" among those with {rule.limits_text()}" if rule.limits_text() else ""
     if rule.max_gap is not None:
         return members[-1], f"has the best dev {rule.score_name}{among}"
@@ -138,6 +153,5 @@ def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | No
         return members[0], f"has the smallest dev {rule.gap_name}{among}"
     if len(members) == 1:
         return members[0], f"has both the best dev {rule.score_name} and the smallest {rule.gap_name}{among}"
-    return _knee(
-        members, rule
-    ), f"is the knee of the front{among}, where a smaller gap starts to cost most {rule.score_name}"
+    reason = f"is the knee of the front{among}, where a smaller gap starts to cost most {rule.score_name}"
+    return _knee(members, rule), reason

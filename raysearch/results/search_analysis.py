@@ -1,4 +1,4 @@
-"""Which of the searched settings mattered, and which never acted."""
+"""How a search went: which settings mattered, which never acted, and when the front stopped growing."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from raysearch.fairness import pareto
 from raysearch.results.front import Front, Point, points_of
 
 MIN_TRIALS = 5
+SETTLED = 0.99  # the share of its final hypervolume at which a front counts as settled
 _SHUFFLES = 499
 
 
@@ -32,7 +33,7 @@ class Influence:
 
 
 def _effect(values: list[Any], figures: np.ndarray) -> Effect | None:
-    """A rank correlation for a number, and a comparison of mean ranks for a choice."""
+    """Return a setting's effect on a figure: a rank correlation for a number, or mean ranks for a choice."""
     if len(values) < MIN_TRIALS or len(set(values)) < 2 or np.ptp(figures) == 0:
         return None
     ranks = rankdata(figures) - (len(figures) + 1) / 2
@@ -44,21 +45,30 @@ def _effect(values: list[Any], figures: np.ndarray) -> Effect | None:
         design = np.array([[value == choice for choice in choices] for value in values], dtype=float)
         direction = f"highest with {choices[int((ranks @ design / design.sum(axis=0)).argmax())]}"
     shuffled = np.random.default_rng(0).permuted(np.tile(ranks, (_SHUFFLES, 1)), axis=1)
-    shares = np.square(np.vstack([ranks, shuffled]) @ (design / np.linalg.norm(design, axis=0))).sum(axis=1) / (
-        ranks @ ranks
-    )
+    unit_design = design / np.linalg.norm(design, axis=0)
+    # The first share is the observed one, and the others are those of the shuffled ranks.
+    shares = np.square(np.vstack([ranks, shuffled]) @ unit_design).sum(axis=1) / (ranks @ ranks)
     return Effect(float(shares[0]), float(np.mean(shares >= shares[0] - 1e-12)), direction)
 
 
+def _largest_share(influence: Influence) -> float:
+    return max((effect.share for effect in (influence.score, influence.gap) if effect), default=-1)
+
+
 def setting_effects(front: Front, spec: Spec) -> list[Influence]:
-    """Per searched key, over the trials that used it, each at the checkpoint that the sampler was told."""
-    base, effects = spec.values(), []
+    """Return the influence of each searched key over the trials that used it, the largest first.
+
+    Each trial is represented by the checkpoint that the sampler was told of.
+    """
+    base = spec.values()
     trials = [(base | row.settings, row) for row in front.trial_points().values()]
+    influences = []
     for key in spec.space:
-        used = [(values[key], row) for values, row in trials if is_used(key, values)]
-        score, gap = (_effect([value for value, _ in used], figure) for figure in points_of([row for _, row in used]).T)
-        effects.append(Influence(key, len(used), score, gap))
-    return sorted(effects, key=lambda entry: -max((e.share for e in (entry.score, entry.gap) if e), default=-1))
+        used = [(settings[key], row) for settings, row in trials if is_used(key, settings)]
+        values = [value for value, _ in used]
+        scores, gaps = points_of([row for _, row in used]).T
+        influences.append(Influence(key, len(used), _effect(values, scores), _effect(values, gaps)))
+    return sorted(influences, key=lambda influence: -_largest_share(influence))
 
 
 def _branch(rows: list[Point]) -> list[Point]:
@@ -66,20 +76,17 @@ def _branch(rows: list[Point]) -> list[Point]:
 
 
 def objective_notes(front: Front, spec: Spec) -> list[str]:
-    """What each objective has to say of its trials, such as a setting that never acted."""
+    """Return each objective's notes on its trials, such as that a setting never acted."""
     known = (rows for rows in front.by_trial().values() if user_code.is_usable(rows[0].mode))
     trials = [(spec.with_settings(rows[0].settings).new_objective(), _branch(rows)) for rows in known]
     kinds = dict.fromkeys(type(objective) for objective, _ in trials)
     return [note for kind in kinds for note in kind.notes([trial for trial in trials if type(trial[0]) is kind])]
 
 
-# JOINED: How the front grew, and when it stopped growing.
-
-SETTLED = 0.99  # of the final hypervolume
-
-
 @dataclass(frozen=True)
 class Convergence:
+    """How the front's hypervolume grew with each checkpoint, and when it settled."""
+
     minutes: list[float]  # of training, since the clock also runs while a search is stopped
     volumes: list[float]
     checkpoint: str  # with which the hypervolume settled

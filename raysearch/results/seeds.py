@@ -12,7 +12,7 @@ from raysearch.schema import Record
 
 
 class Figures(Record):
-    """A checkpoint's on one split."""
+    """One checkpoint's figures on one split."""
 
     checkpoint: str
     wf1: float
@@ -43,30 +43,40 @@ class SeedSpread(Record):
 
 
 def _spreads(outcomes: list[Figures]) -> dict[str, Spread]:
-    figures = {name: [getattr(outcome, name) for outcome in outcomes] for name in ("wf1", "score", "avg_gap", "gap")}
-    return {
-        name: Spread(mean=statistics.mean(v), sd=statistics.stdev(v) if v[1:] else None, min=min(v), max=max(v))
-        for name, v in figures.items()
-    }
+    spreads = {}
+    for name in ("wf1", "score", "avg_gap", "gap"):
+        values = [getattr(outcome, name) for outcome in outcomes]
+        deviation = statistics.stdev(values) if len(values) > 1 else None
+        spreads[name] = Spread(mean=statistics.mean(values), sd=deviation, min=min(values), max=max(values))
+    return spreads
 
 
 def seed_spread(again: RunFolder, test: SplitMetrics, rule: Rule, min_wf1: float) -> SeedSpread:
-    """`again` has, for each seed, a trial of ERM and then one of the chosen setting."""
-    front = judged_front(again, replace(rule.view, each=()), min_wf1, with_groups=rule.max_group_drop is not None)[0]
-    trials, runs = again.trials(), []
+    """Apply `rule` to each seed's checkpoints, and return the spread of their test figures.
+
+    `again` is the repeated run. For each seed it has a trial of ERM, and then one of the chosen setting.
+    """
+    front, _ = judged_front(again, replace(rule.view, each=()), min_wf1, with_groups=rule.max_group_drop is not None)
+    trials = again.trials()
 
     def outcome(row: Point) -> Figures:
         return Figures(checkpoint=row.name, **test.figures(row.name).model_dump())
 
-    for reference, trial in zip(trials[::2], trials[1::2], strict=True):
-        erm, own = best_score(front.by_trial().get(reference.number, [])), front.by_trial().get(trial.number)
-        if erm is None or not own:
+    runs = []
+    for erm_trial, trial in zip(trials[::2], trials[1::2], strict=True):
+        erm = best_score(front.by_trial().get(erm_trial.number, []))
+        rows = front.by_trial().get(trial.number)
+        if erm is None or not rows:
             raise UserError(f"A repeated trial failed. `raysearch status {again.location}` has the cause.")
-        sound = [row for row in own if not front.is_collapsed(row)]
-        chosen = choose(sound, erm, rule)[0]
+        uncollapsed = [row for row in rows if not front.is_collapsed(row)]
+        chosen, _ = choose(uncollapsed, erm, rule)
         # A seed that meets the rule in no epoch still counts, by its closest one.
-        picked = chosen or min(sound or own, key=lambda row: (rule.excess(row, erm), -row.score))
+        picked = chosen or min(uncollapsed or rows, key=lambda row: (rule.excess(row, erm), -row.score))
         seed = trial.settings["train.seed"]
         runs.append(SeedRun(seed=seed, met_rule_on_dev=bool(chosen), chosen=outcome(picked), erm=outcome(erm)))
-    own_spread, erm_spread = _spreads([run.chosen for run in runs]), _spreads([run.erm for run in runs])
-    return SeedSpread(run=again.location, runs=runs, chosen=own_spread, erm=erm_spread)
+    return SeedSpread(
+        run=again.location,
+        runs=runs,
+        chosen=_spreads([run.chosen for run in runs]),
+        erm=_spreads([run.erm for run in runs]),
+    )

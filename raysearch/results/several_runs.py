@@ -16,41 +16,55 @@ def utterances_in(run: RunFolder, split: str) -> list[Utterance]:
     return judging(run.utterances) if split == "dev" else in_split(run.utterances, split)
 
 
+def _sorted_by_identity(run: RunFolder, split: str) -> list[tuple[tuple[str, ...], int]]:
+    """Return what identifies each utterance of the split across runs, paired with its row, in sorted order."""
+    data = run.info.spec.data
+    pairs: list[tuple[tuple[str, ...], int]] = []
+    for row, utterance in enumerate(utterances_in(run, split)):
+        audio = utterance.digest or utterance.id
+        pairs.append(((audio, utterance.label, utterance.key(data.group), utterance.key(data.stratum)), row))
+    return sorted(pairs)
+
+
 def twin_rows(first: RunFolder, second: RunFolder, split: str) -> list[int]:
-    """For each of the first run's utterances in that split, the row of the same one in the second."""
-    ours, theirs = (
-        sorted(
-            ((u.digest or u.id, u.label, u.key(run.info.spec.data.group), u.key(run.info.spec.data.stratum)), row)
-            for row, u in enumerate(utterances_in(run, split))
-        )
-        for run in (first, second)
-    )
+    """Return, for each of the first run's utterances in that split, the row of the same utterance in the second."""
+    ours = _sorted_by_identity(first, split)
+    theirs = _sorted_by_identity(second, split)
     if [key for key, _ in ours] != [key for key, _ in theirs]:
         raise UserError(
             f"The {split} splits of {first.location} and {second.location} differ in their clips, labels or groups, "
             "so they cannot be paired. `raysearch evaluate` scores any model on one manifest."
         )
-    return [twin for _, twin in sorted((row, twin) for (_, row), (_, twin) in zip(ours, theirs, strict=True))]
+    twin_of = {row: twin for (_, row), (_, twin) in zip(ours, theirs, strict=True)}
+    return [twin_of[row] for row in sorted(twin_of)]
 
 
 def _rows_of(run: RunFolder) -> list[Point]:
-    """Of probes that were judged by all folds, only their front and their references. Dev alone would pick by luck."""
+    """Return the checkpoints that a run brings to a joint front.
+
+    Of probes that were judged on all folds, only their front and their references enter. Among all of them, dev
+    alone would pick a winner by luck.
+    """
     probes = Front.of_probes(run)
     best = [*probes.members, *filter(None, map(probes.reference, ("plain_head", "head")))]
-    apart = {row.name: row for row in best if row.judged_on == "folds"}
-    return [*apart.values(), *Front.of_trials(run).rows]
+    out_of_fold = {row.name: row for row in best if row.judged_on == "folds"}
+    return [*out_of_fold.values(), *Front.of_trials(run).rows]
 
 
 def joint_front(
     named: Sequence[tuple[str, RunFolder]], view: View, min_wf1: float | None
 ) -> tuple[Front, SplitMetrics]:
-    """A checkpoint is called `RUN:CHECKPOINT`. The default view is the first run's. ERM is the best of all."""
-    runs, first = dict(named), named[0][1]
+    """Return one front over the checkpoints of several named runs, and the dev split that it is judged on.
+
+    A checkpoint is called `RUN:CHECKPOINT`. The default view is the first run's, and ERM is the best ERM of any run.
+    """
+    runs = dict(named)
+    first = named[0][1]
     twins = {name: twin_rows(first, run, "dev") for name, run in runs.items()}
 
     def predictions(checkpoint: str) -> pa.Table:
-        name, _, own = checkpoint.rpartition(":")
-        return runs[name].dev_predictions(own, ["prediction"]).take(twins[name])
+        name, _, name_in_run = checkpoint.rpartition(":")
+        return runs[name].dev_predictions(name_in_run, ["prediction"]).take(twins[name])
 
     dev = SplitMetrics.of_dev(first, predictions, view)
     rows = [row.model_copy(update={"source": name}) for name, run in runs.items() for row in _rows_of(run)]

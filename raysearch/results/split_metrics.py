@@ -1,4 +1,4 @@
-"""A split of a run, and how sure its figures are for each checkpoint."""
+"""The figures of a run's checkpoints on one split, with their intervals."""
 
 import functools
 import itertools
@@ -44,7 +44,7 @@ OTHER = "the other model"  # in place of a checkpoint: one that is known by a ta
 
 
 class Judged(Record):
-    """A checkpoint by one of several attributes."""
+    """A checkpoint's gap and harm for one of several attributes."""
 
     gap: float | None
     interval: Interval
@@ -54,7 +54,7 @@ class Judged(Record):
 
 
 class Assessed(Point):
-    """With its intervals, its noise floor and its paired differences from ERM."""
+    """A checkpoint with its intervals, its noise floor and its paired differences from ERM."""
 
     intervals: dict[str, Interval]
     noise_floor: NoiseFloor | None
@@ -84,7 +84,10 @@ class AssessedMetrics(Metrics):
 
 
 def speakers_and_lines(utterances: Sequence[Utterance]) -> tuple[list[str], list[str]]:
-    return [u.speaker for u in utterances], [u.value("line") for u in utterances]
+    """Return the two columns by which a `Resampler` draws utterances together."""
+    speakers = [utterance.speaker for utterance in utterances]
+    lines = [utterance.value("line") for utterance in utterances]
+    return speakers, lines
 
 
 def require_test_split(run: RunFolder) -> list[Utterance]:
@@ -95,14 +98,14 @@ def require_test_split(run: RunFolder) -> list[Utterance]:
 
 
 def counted_in_test(run: RunFolder) -> list[bool]:
-    """For each clip of the test split: whether it counts. A copy of another split's or speaker's clip does not."""
+    """Return whether each test utterance counts. A copy of another split's or speaker's audio does not."""
     copies = run.test.copies() or {}
     pairs = zip(in_split(run.utterances, "test"), is_unseen(run.utterances), strict=True)
     return [is_new and utterance.id not in copies for utterance, is_new in pairs]
 
 
 def seen_test_clips(run: RunFolder) -> list[Utterance]:
-    """Those of the test split whose audio train or dev has, as it is or saved again."""
+    """Return the test utterances whose audio is also in train or dev, as it is or saved again."""
     copies = run.test.copies() or {}
     pairs = zip(in_split(run.utterances, "test"), is_unseen(run.utterances), strict=True)
     return [utterance for utterance, is_new in pairs if not is_new or copies.get(utterance.id) in ("train", "dev")]
@@ -118,6 +121,8 @@ def with_intervals(estimate: Estimate) -> AssessedMetrics:
 
 
 class SplitMetrics:
+    """Measures any checkpoint on one split. All checkpoints share its resamples, so differences are paired."""
+
     def __init__(
         self,
         utterances: Sequence[Utterance],
@@ -126,11 +131,19 @@ class SplitMetrics:
         view: View = AS_SEARCHED,
         counted: Sequence[bool] | None = None,
     ) -> None:
-        """`predictions` have a row for each utterance. Those that are not `counted` are left out of every figure."""
-        self._listed, self._counted = utterances, [True] * len(utterances) if counted is None else counted
+        """`predictions` returns a checkpoint's table, which has a row for each of `utterances`.
+
+        Utterances that are not `counted` are left out of every figure.
+        """
+        self._listed = utterances
+        self._counted = [True] * len(utterances) if counted is None else counted
         self.utterances = list(itertools.compress(utterances, self._counted))
-        self.spec, self.view, self._predictions = spec, view.over(view_of(spec.search)), predictions
-        self.measure, self.class_mix, self.score = str(self.view.measure), str(self.view.class_mix), spec.search.score
+        self.spec = spec
+        self.view = view.over(view_of(spec.search))
+        self._predictions = predictions
+        self.measure = str(self.view.measure)
+        self.class_mix = str(self.view.class_mix)
+        self.score = spec.search.score
         labels = [utterance.label for utterance in self.utterances]
         self.truth = Outcomes.of(cells_of(self.utterances, spec.data), labels, labels, self.class_mix)
         self.judged_on: JudgedOn = "dev"
@@ -140,37 +153,41 @@ class SplitMetrics:
     def of_dev(
         cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, view: View = AS_SEARCHED
     ) -> "SplitMetrics":
-        """By default, of the run's own checkpoints."""
+        """Return the metrics on dev. By default, the predictions are those that the run has stored."""
         stored = functools.partial(run.dev_predictions, columns=["prediction"])
         return cls(judging(view.utterances(run)), run.info.spec, predictions or stored, view)
 
     @classmethod
     def of_folds(cls, run: RunFolder, view: View = AS_SEARCHED) -> "SplitMetrics":
-        """All clips outside the test split, for the probes, which have answered each of them out of fold."""
+        """Return the metrics on all utterances outside the test split, which probes answer out of fold."""
         folds = cls(cross_validated(view.utterances(run)), run.info.spec, run.predictions_out_of_fold, view)
         folds.judged_on = "folds"
         return folds
 
     @classmethod
     def of_front(cls, run: RunFolder, front: Front, view: View = AS_SEARCHED) -> "SplitMetrics":
-        """The clips that this front is judged on."""
+        """Return the metrics on the utterances that this front is judged on."""
         return cls.of_folds(run, view) if front.judged_on == "folds" else cls.of_dev(run, view=view)
 
     @classmethod
     def of_stored_test(
         cls, run: RunFolder, predictions: Callable[[str], pa.Table] | None = None, view: View = AS_SEARCHED
     ) -> "SplitMetrics":
-        """By default, for checkpoints whose test predictions are stored. Audio that train or dev has does not count."""
+        """Return the metrics on the test split, where audio that train or dev has does not count.
+
+        By default, the predictions are those that the run has stored.
+        """
         require_test_split(run)
-        test, stored = in_split(view.utterances(run), "test"), predictions or run.test.predictions
+        test = in_split(view.utterances(run), "test")
+        stored = predictions or run.test.predictions
         return cls(test, run.info.spec, stored, view, counted_in_test(run))
 
     def with_every_row(self) -> "SplitMetrics":
-        """The rows that do not count are counted too, as `evaluate` of an export would count them."""
+        """Return a copy in which every row counts, as it would in `evaluate` of an export."""
         return SplitMetrics(self._listed, self.spec, self._predictions, self.view)
 
     def rows_in_gaps(self, languages: Sequence[str]) -> "SplitMetrics":
-        """Only the rows of these languages whose group is known, and large enough to enter a gap."""
+        """Return a copy with only these languages' rows whose group is known and large enough for a gap."""
         cells = self.truth.cells
         wanted = np.isin(cells.language, [cells.languages.index(language) for language in languages])
         counted = np.array(self._counted)
@@ -178,7 +195,7 @@ class SplitMetrics:
         return SplitMetrics(self._listed, self.spec, self._predictions, self.view, counted.tolist())
 
     def with_answers(self, answers: Sequence[str]) -> "SplitMetrics":
-        """It also knows `OTHER`, which gave these answers to the utterances that count."""
+        """Return a copy that also knows `OTHER`, which gave `answers` to the utterances that count."""
         given = iter(answers)
         table = pa.table({"prediction": [next(given) if is_counted else "" for is_counted in self._counted]})
 
@@ -189,8 +206,9 @@ class SplitMetrics:
 
     @functools.cached_property
     def each(self) -> dict[str, "SplitMetrics"]:
-        """The same split by each attribute of the view."""
-        view, predictions = replace(self.view, each=()), functools.lru_cache(maxsize=4)(self._predictions)
+        """The same split, grouped by each attribute of the view in turn."""
+        view = replace(self.view, each=())
+        predictions = functools.lru_cache(maxsize=4)(self._predictions)
         specs = {name: self.spec.with_settings({"data.group": [name]}) for name in self.view.each}
         return {
             name: SplitMetrics(self._listed, spec, predictions, view, self._counted) for name, spec in specs.items()
@@ -198,7 +216,7 @@ class SplitMetrics:
 
     @property
     def parts(self) -> Mapping[str | None, "SplitMetrics"]:
-        """Those whose groups are judged: each attribute's, or else this one's own."""
+        """The groupings that are judged: one for each attribute of the view, or else only this one."""
         return dict(self.each.items()) if self.each else {None: self}
 
     @functools.cached_property
@@ -215,11 +233,11 @@ class SplitMetrics:
         return languages_with_a_gap(self.truth.cells, [utterance.label for utterance in self.utterances], measure)
 
     def outcomes(self, checkpoint: str) -> Outcomes:
-        truth, predicted = self.truth, self._predictions(checkpoint)["prediction"].to_pylist()
+        predicted = self._predictions(checkpoint)["prediction"].to_pylist()
         if len(predicted) != len(self._counted):
             raise UserError(f"{checkpoint} has {len(predicted)} predictions for {len(self._counted)} utterances.")
         counted = list(itertools.compress(predicted, self._counted))
-        return replace(truth, prediction=code(counted, truth.classes))
+        return replace(self.truth, prediction=code(counted, self.truth.classes))
 
     def figures(self, checkpoint: str) -> Metrics:
         return summarise(self.outcomes(checkpoint), self.measure, self.score)
@@ -232,84 +250,104 @@ class SplitMetrics:
         return harm_of(self.estimate(checkpoint), other, OTHER if baseline == OTHER else "ERM")
 
     def by_attribute(self, checkpoint: str, baseline: str | None) -> dict[str, Judged]:
-        found = {}
+        judged = {}
         for name, part in self.each.items():
             estimate = part.estimate(checkpoint)
-            found[name] = Judged(
+            judged[name] = Judged(
                 gap=number(estimate.draws("gap")[0]),
                 interval=estimate.interval("gap"),
                 change=estimate.minus(part.estimate(baseline)).get("gap") if baseline else None,
                 noise_floor=estimate.noise_floor(),
                 harm=part.harm(checkpoint, baseline),
             )
-        return found
+        return judged
 
     def measured(self, row: Point) -> Point:
-        """As this view has it, and with its groups' figures, from its stored predictions."""
+        """Return the checkpoint measured again in this view, from its predictions, with each group's W-F1."""
         return self.by_measures(row, [self.measure])[0]
 
     def by_measures(self, row: Point, measures: Sequence[str]) -> list[Point]:
-        counts = [part.outcomes(row.name).counts() for part in self.parts.values()]
+        """Return the checkpoint as `measured` does, once for each of `measures`."""
+        part_counts = [part.outcomes(row.name).counts() for part in self.parts.values()]
         is_as_recorded = (row.class_mix, row.scored_by, row.judged_on) == (self.class_mix, self.score, self.judged_on)
         if not is_as_recorded or self.truth.too_small:
             recorded = row.measure if user_code.is_usable(row.measure) else "avg_gap"
             figures = figures_to_record(summarise(self.outcomes(row.name), recorded, self.score))
             row = row.model_copy(update=figures | {"judged_on": self.judged_on})
-        groups = (np.concatenate([group_wf1s(group_rates(own), by) for own in counts]).tolist() for by in (False, True))
-        row = row.model_copy(update={"group_wf1s": tuple(groups)})
+
+        part_rates = [group_rates(counts) for counts in part_counts]
+        by_group = np.concatenate([group_wf1s(rates) for rates in part_rates]).tolist()
+        by_cell = np.concatenate([group_wf1s(rates, by_language=True) for rates in part_rates]).tolist()
+        row = row.model_copy(update={"group_wf1s": (by_group, by_cell)})
         if self.each:
-            recalls = np.fmax.reduce([language_figure(own, "worst_recall_gap") for own in counts], axis=None)
-            row = row.model_copy(update={"worst_recall_gap": number(recalls)})
+            recall_gaps = [language_figure(counts, "worst_recall_gap") for counts in part_counts]
+            row = row.model_copy(update={"worst_recall_gap": number(np.fmax.reduce(recall_gaps, axis=None))})
 
-        def by(measure: str) -> Point:
-            gaps = np.array([language_figure(own, measure, self.truth.classes) for own in counts])
-            means, worst = over_languages(gaps, measure), np.fmax.reduce(gaps, axis=-1)
-            changes = {"measure": measure, "gap": number(means.max()), "worst_language_gap": number(worst.max())}
-            return row.model_copy(
-                update=changes | {"each_gap": (means.tolist(), worst.tolist()) if self.each else None}
-            )
+        def with_gap(measure: str) -> Point:
+            if row.measure == measure and not self.each:
+                return row
+            gaps = np.array([language_figure(counts, measure, self.truth.classes) for counts in part_counts])
+            overall = over_languages(gaps, measure)  # [parts]
+            worst = np.fmax.reduce(gaps, axis=-1)
+            changes = {
+                "measure": measure,
+                "gap": number(overall.max()),
+                "worst_language_gap": number(worst.max()),
+                "each_gap": (overall.tolist(), worst.tolist()) if self.each else None,
+            }
+            return row.model_copy(update=changes)
 
-        return [row if row.measure == measure and not self.each else by(measure) for measure in measures]
+        return [with_gap(measure) for measure in measures]
 
     def assessed(self, row: Point, front: Front, front_share: float | None = None) -> Assessed:
-        estimate, erm, head = self.estimate(row.name), front.baseline(row), front.reference("head")
-        each, intervals = self.by_attribute(row.name, name_of(erm)), estimate.intervals()
+        estimate = self.estimate(row.name)
+        erm = front.baseline(row)
+        probe = front.reference("head")
+        each = self.by_attribute(row.name, name_of(erm))
+        intervals = estimate.intervals()
         if each:
-            intervals["gap"] = max(each.values(), key=lambda own: own.gap or 0).interval
+            intervals["gap"] = max(each.values(), key=lambda judged: judged.gap or 0).interval
         return Assessed(
             **dict(row),
             intervals=intervals,
             noise_floor=estimate.noise_floor(),
             versus_erm=estimate.minus(self.estimate(erm.name)) if erm else None,
-            versus_head=estimate.minus(self.estimate(head.name)) if head else None,
+            versus_head=estimate.minus(self.estimate(probe.name)) if probe else None,
             harm=self.harm(row.name, name_of(erm)),
             each=each,
             front_share=front_share,
         )
 
     def front_shares(self, front: Front) -> dict[str, float]:
-        """For the checkpoints nearest the front, the share of resamples in which each is on it."""
+        """Return, for each checkpoint near the front, the share of resamples in which it is on the front."""
         ranks = pareto.ranks(points_of(front.eligible))
         last = np.sort(ranks)[:MAX_NEAR_FRONT].max(initial=0)
         near = [row for row, rank in zip(front.eligible, ranks, strict=True) if rank <= last]
         if not near or not user_code.is_usable(self.measure):
             return {}
         estimates = (self._estimate(row.name) for row in near)
-        draws = np.stack([[e.draws("score")[1:], e.draws("gap")[1:]] for e in estimates]).transpose(2, 0, 1)
+        draws = np.stack([[estimate.draws("score")[1:], estimate.draws("gap")[1:]] for estimate in estimates])
+        draws = draws.transpose(2, 0, 1)  # [resamples, checkpoints, score / gap]
         draws[draws[..., 0] < front.min_wf1] = np.nan
         shares = np.mean([pareto.on_front(points) for points in draws], axis=0)
         return {row.name: float(share) for row, share in zip(near, shares, strict=True)}
 
     def front_summary(self, front: Front) -> AssessedFront:
-        plain, shares = front.summary(), self.front_shares(front)
+        """Return the front's summary, with its members and its references assessed."""
+        summary = front.summary()
+        shares = self.front_shares(front)
 
-        def full(row: Point) -> Assessed:
+        def assess(row: Point) -> Assessed:
             return self.assessed(row, front, shares.get(row.name))
 
-        references = {role: full(row) if (row := getattr(plain, role)) else None for role in get_args(Role)}
-        members = [full(row) for row in plain.front]
+        references = {}
+        for role in get_args(Role):
+            reference = getattr(summary, role)
+            references[role] = assess(reference) if reference else None
+        members = [assess(row) for row in summary.front]
+        fields = dict(summary) | {"front": members} | references
         return AssessedFront(
-            **dict(plain) | {"front": members} | references,
+            **fields,
             front_shares=shares,
             noise_floor=next((row.noise_floor for row in (references["erm"], *members) if row), None),
             resampling=self.resampler.describe(),
@@ -323,7 +361,10 @@ def judged_front(
     with_groups: bool = False,
     stage: Stage | None = None,
 ) -> tuple[Front, SplitMetrics]:
-    """A stage's front and the clips that it is judged on, in any view. The search's own is read from the records."""
+    """Return a stage's front in `view`, and the metrics on the utterances that it is judged on.
+
+    In the search's own view the figures are read from the records. In any other they are measured again.
+    """
     front = Front.of_stage(run, stage or stage_of(run), min_wf1)
     dev = SplitMetrics.of_front(run, front, view)
     for name, part in dev.each.items():
@@ -333,12 +374,19 @@ def judged_front(
         rows = [dev.measured(row) for row in front.rows if not dev.each or _can_be_used(row, run)]
         remeasured = Front.of_rows(rows, run.info, min_wf1, dev.view)
         front = replace(remeasured, probes_compete=front.probes_compete, judged_on=front.judged_on)
-    if front.judged_on == "dev" and (probes := Front.of_probes(run)).judged_on == "folds":
-        references = [dev.measured(row) for role in ("plain_head", "head") if (row := probes.reference(role))]
+    if front.judged_on != "dev":
+        return front, dev
+    probes = Front.of_probes(run)
+    if probes.judged_on == "folds":  # two of them are shown beside the fine-tuned trials, as references only
+        best_probes = [probes.reference("plain_head"), probes.reference("head")]
+        references = [dev.measured(row) for row in best_probes if row]
         front = replace(front, rows=references + front.rows, probes_compete=False, from_head=False)
     return front, dev
 
 
 def _can_be_used(row: Point, run: RunFolder) -> bool:
-    """The search kept the weights of what its own groups could choose, and anything can be refitted."""
+    """Return whether the checkpoint's weights exist, or can be had by a refit.
+
+    The search kept only the weights that a rule on its own groups could choose.
+    """
     return bool(row.role) or row.weights == "refit" or run.has_adapter(row.name)

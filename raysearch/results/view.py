@@ -16,7 +16,7 @@ from raysearch.runs.folder import RunFolder
 
 @dataclass(frozen=True)
 class View:
-    """What is not set is the search's own."""
+    """A way of judging a split. A field that is not set takes the search's own value."""
 
     measure: str | None = None
     class_mix: str | None = None
@@ -24,26 +24,31 @@ class View:
 
     @classmethod
     def of(cls, gap: str | None = None, class_mix: str | None = None, each: str | Sequence[str] = ()) -> "View":
-        """From what the user has typed."""
+        """Return the view for the options that the user has typed."""
         names = attribute_names([each] if isinstance(each, str) else each)
         return cls(gap and measure_named(gap), class_mix and class_mix_named(class_mix), tuple(dict.fromkeys(names)))
 
     def over(self, other: "View") -> "View":
+        """Return this view, with its unset fields taken from `other`."""
         return View(self.measure or other.measure, self.class_mix or other.class_mix, self.each or other.each)
 
     def with_bands(self, run: RunFolder) -> "View":
-        """A numeric attribute is cut once, over the whole corpus, so that all splits have the same bands."""
+        """Return the view with its numeric attributes cut into bands.
+
+        They are cut once, over the whole corpus, so that all splits have the same bands.
+        """
         return replace(self, each=tuple(attribute_of(self.utterances(run), name) for name in self.each))
 
     def utterances(self, run: RunFolder) -> list[Utterance]:
-        """The run's, with these attributes."""
+        """Return the run's utterances, with the columns that this view's attributes need."""
         return _with_columns(run, tuple(map(column_of, self.each))) if self.each else run.utterances
 
     def bands(self, run: RunFolder) -> list[str]:
-        """A sentence for each attribute that is cut."""
-        rows = self.utterances(run)
-        texts = (bands_text(name, [u.value(name) for u in rows], [u.speaker for u in rows]) for name in self.each)
-        return list(filter(None, texts))
+        """Return a sentence for each attribute that is cut into bands."""
+        utterances = self.utterances(run)
+        speakers = [utterance.speaker for utterance in utterances]
+        texts = [bands_text(name, [utterance.value(name) for utterance in utterances], speakers) for name in self.each]
+        return [text for text in texts if text]
 
 
 AS_SEARCHED = View()

@@ -58,7 +58,7 @@ SIDES = (
 
 
 def figure_names(score: str) -> dict[str, str]:
-    """The columns of a table by language: the paper's, after the search's own score."""
+    """Return the column titles of a table by language: the search's score, and then the paper's figures."""
     return {score: SCORES[score]} | FIGURE_NAMES
 
 
@@ -75,16 +75,19 @@ def change(difference: Difference | None) -> str:
 
 
 def versus_head_text(versus: Mapping[str, Difference], row: Point) -> str:
-    gap = (
-        f" and the {GAP_NAMES[row.measure]} by {change(versus['gap'])}" if "gap" in versus and not row.each_gap else ""
-    )
-    return f"From the corrected probe, {SCORES[row.scored_by]} differs by {change(versus['score'])}{gap}"
+    """Say how a checkpoint differs from the corrected probe."""
+    text = f"From the corrected probe, {SCORES[row.scored_by]} differs by {change(versus['score'])}"
+    if "gap" in versus and not row.each_gap:
+        text += f" and the {GAP_NAMES[row.measure]} by {change(versus['gap'])}"
+    return text
 
 
 def noise_text(p_value: float, bounds: list[float] | None) -> str:
-    """What a gap is. One within noise may be small, or only badly measured."""
-    if p_value < 1 - LEVEL or not bounds:
-        return "beyond noise" if p_value < 1 - LEVEL else "within noise"
+    """Say whether a gap is beyond noise. A gap within noise may be small, or only badly measured."""
+    if p_value < 1 - LEVEL:
+        return "beyond noise"
+    if not bounds:
+        return "within noise"
     if bounds[1] <= SMALL_GAP:
         return f"within noise, and shown to be small (at most {bounds[1]:.1f})"
     return f"within noise, but there is too little data to say that it is small: it may be up to {bounds[1]:.1f}"
@@ -95,9 +98,17 @@ def observed_text(observed: Observed) -> str:
 
 
 def left_out_of_gaps(too_small: Sequence[str], unweighed: Sequence[str], class_mix: str) -> list[str]:
-    notes = [f"Too few utterances to measure, and so in no gap: {some(too_small)}."] * bool(too_small)
-    effect = "cannot be weighed, and counts for the score alone" if class_mix == "equal" else "has no recall to compare"
-    return notes + [f"There is no {some(unweighed)}. A class that a group lacks {effect}."] * bool(unweighed)
+    """Return notes on the cells that are too small for a gap, and on the classes that a group lacks."""
+    notes = []
+    if too_small:
+        notes.append(f"Too few utterances to measure, and so in no gap: {some(too_small)}.")
+    if unweighed:
+        if class_mix == "equal":
+            effect = "cannot be weighed, and counts for the score alone"
+        else:
+            effect = "has no recall to compare"
+        notes.append(f"There is no {some(unweighed)}. A class that a group lacks {effect}.")
+    return notes
 
 
 def first_answer_text(front: Front, chosen: str, location: str) -> str:
@@ -132,14 +143,18 @@ def behind_text(harm: Harm) -> str:
 
 
 def harm_text(harm: Harm) -> str:
-    """Each group's W-F1, who is behind, and the largest recall gap."""
-    groups = [
-        f"{name} {own.wf1:.1f}"
-        + (f", a change of {change(own.change)}" if own.change and any(own.change.interval) else "")
-        for name, own in harm.groups.items()
-    ]
-    sentences = [f"W-F1 by group: {'; '.join(groups)}."] if groups else []
-    sentences += [behind_text(harm)] if harm.behind else []
+    """Say what each group's W-F1 is, which group is behind, and where the largest recall gap is."""
+    groups = []
+    for name, group in harm.groups.items():
+        text = f"{name} {group.wf1:.1f}"
+        if group.change and any(group.change.interval):
+            text += f", a change of {change(group.change)}"
+        groups.append(text)
+    sentences = []
+    if groups:
+        sentences.append(f"W-F1 by group: {'; '.join(groups)}.")
+    if harm.behind:
+        sentences.append(behind_text(harm))
     if recall := harm.recall_gap:
         where = "" if recall.language == NO_LANGUAGE else f" in {recall.language}"
         sentences.append(
@@ -154,23 +169,27 @@ def setting(value: Any) -> str:
 
 
 def settings_text(row: Point) -> str:
-    """What sets a checkpoint's trial apart."""
+    """Say what sets a checkpoint's trial apart from the others."""
     if row.role:
         title = "probe, the paper's settings" if row.is_probe and row.role == "paper" else ROLES[row.role]
         return ", ".join([title, *_named(training_of(row.settings))])
     if row.in_trunk:
         return "the trunk, with no penalty"
-    is_erm = row.plain and ERM.items() <= row.settings.items()
-    hidden = "objective." if is_erm else "objective.mode"
-    own = {key: value for key, value in row.settings.items() if not key.startswith(hidden)}
-    name = "ERM" if is_erm else row.mode
-    if not is_erm and ERM.items() <= row.settings.items():
-        name, own = "no penalty", {key: value for key, value in own.items() if key not in ERM}
-    return ", ".join([f"probe, {name}" if row.is_probe else name, *_named(own)])
+    has_erm_settings = ERM.items() <= row.settings.items()
+    shown = {key: value for key, value in row.settings.items() if not key.startswith("objective.mode")}
+    if has_erm_settings and row.plain:
+        name = "ERM"
+        shown = {key: value for key, value in shown.items() if not key.startswith("objective.")}
+    elif has_erm_settings:
+        name = "no penalty"
+        shown = {key: value for key, value in shown.items() if key not in ERM}
+    else:
+        name = row.mode
+    return ", ".join([f"probe, {name}" if row.is_probe else name, *_named(shown)])
 
 
 def _named(settings: Mapping[str, Any]) -> list[str]:
-    """Each without its section. That a row is a probe is said once, before these."""
+    """Return each setting as "key value", without its section. The caller has already said if it is a probe."""
     shown = {key: value for key, value in settings.items() if (key, value) != ("model.backbone", "probe")}
     return [f"{key.partition('.')[2].removeprefix('probe.')} {setting(value)}" for key, value in shown.items()]
 

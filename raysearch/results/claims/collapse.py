@@ -20,12 +20,15 @@ def _guessing(split: SplitMetrics) -> float:
 
 
 def _lead(score: float, guessing: float) -> float:
-    """The share of the way from guessing to 100. Unlike a score, it carries over to other class shares."""
+    """Return the share of the way from guessing to 100. Unlike a score, it carries over to other class shares."""
     return (score - guessing) / (100 - guessing) if guessing < 100 else 0
 
 
 def _min_score(test: SplitMetrics, erm: str | None, lead_on_dev: float) -> float:
-    """The search's rule, applied to these clips; but no lower than on dev, since ERM may collapse here too."""
+    """Return the search's collapse line for these utterances.
+
+    It asks for at least the lead over guessing that dev does, since ERM may collapse here too.
+    """
     guessing = _guessing(test)
     from_erm = collapse_threshold(guessing, _score(test, erm) if erm else None)
     return max(from_erm, guessing + lead_on_dev * (100 - guessing))
@@ -34,7 +37,7 @@ def _min_score(test: SplitMetrics, erm: str | None, lead_on_dev: float) -> float
 def _judged_rows(
     dev: SplitMetrics, test: SplitMetrics, front: Front, erm: str | None
 ) -> Iterator[tuple[str | None, SplitMetrics, float]]:
-    """Each set of rows that a model must not collapse on: its language, the rows, and the lead that dev asks for.
+    """Yield each set of rows that a model must not collapse on: its language, the rows, and dev's lead.
 
     Rows of an unknown group enter no gap, so they must not hide a collapse on those that do.
     """
@@ -56,20 +59,20 @@ def _judged_rows(
 
 
 def collapses_of(checkpoint: str, front: Front, dev: SplitMetrics, test: SplitMetrics) -> list[Collapse]:
-    """On all of the tested clips, and in each language whose gap a claim speaks of. Empty if there is none."""
+    """Return the checkpoint's collapses, on all tested utterances and in each language that has a gap."""
     row = next((row for row in front.rows if row.name == checkpoint), None)
     erm = name_of(front.baseline(row))
-    found: dict[str | None, Collapse] = {}
+    by_language: dict[str | None, Collapse] = {}
     for language, rows, lead_on_dev in _judged_rows(dev, test, front, erm):
         score = _score(rows, checkpoint)
         min_score = _min_score(rows, erm, lead_on_dev)
         if score < min_score:
-            found.setdefault(language, Collapse(language=language, score=score, min_score=min_score))
-    return list(found.values())
+            by_language.setdefault(language, Collapse(language=language, score=score, min_score=min_score))
+    return list(by_language.values())
 
 
 def collapses_by_figures(tested: Tested, verdict: Verdict, front: Front) -> list[Collapse]:
-    """From a stored verdict alone, without the clips. Guessing is taken to score as it does on dev."""
+    """Judge collapse from a stored verdict alone. Guessing is taken to score as it does on dev."""
     from_erm = collapse_threshold(front.guessing, verdict.erm.score if verdict.erm else None)
     min_score = max(from_erm, front.min_wf1)
     return [Collapse(score=tested.score, min_score=min_score)] if tested.score < min_score else []

@@ -1,4 +1,4 @@
-"""From what `confirm` is asked to the claim that it tests, and for which checkpoints. Only dev is read."""
+"""Turns a request to `confirm` into the claim to test and its candidate checkpoints. Only dev is read."""
 
 from dataclasses import dataclass, replace
 
@@ -20,18 +20,23 @@ from raysearch.runs.held_out import SplitUse
 
 @dataclass(frozen=True)
 class Question:
+    """What the user has asked `confirm`: the limits, the checkpoint, and whether another model is the baseline."""
+
     results: Results  # in the claim's view
     rule: Rule  # with no limits, the claim is the ladder
-    row: Point | None  # unless any on the front may do
+    row: Point | None  # None if any checkpoint on the front may do
     is_against_other: bool
 
     @classmethod
     def of(cls, run: RunFolder, limits: Rule, view: View, checkpoint: str | None, is_against_other: bool) -> "Question":
-        """With no limits, it is about the run's choice, and has the limits that `select` was given."""
-        choice, rule = current_choice(run), limits
+        """Resolve a request. One with no limits is about the run's choice, with the limits that `select` had."""
+        choice = current_choice(run)
+        rule = limits
         if not limits.has_limits and choice.rule:
             stored = Rule(**choice.rule)
-            rule, view = limits if choice.how == "default" else stored, view.over(stored.view)
+            view = view.over(stored.view)
+            if choice.how != "default":
+                rule = stored
             rule = replace(rule, worst_language=limits.worst_language or stored.worst_language)
         if not limits.has_limits or is_against_other:
             checkpoint = checkpoint or choice.checkpoint
@@ -39,12 +44,18 @@ class Question:
         if not checkpoint and stage_of(run) == "probes":  # the limits may be met in either stage
             named = name_of(select_in_run(run, view.with_bands(run), rule).chosen) or named
         results = Results.with_checkpoint(run, named, view, with_groups=rule.max_group_drop is not None)
-        row = results.row(checkpoint or None) if checkpoint or is_against_other or not rule.has_limits else None
+        row = None
+        if checkpoint or is_against_other or not rule.has_limits:
+            row = results.row(checkpoint or None)
         return cls(results, rule.as_judged_by(results.dev), row, is_against_other)
 
     def claim(self, dev: SplitMetrics, knows_other: bool) -> Claim:
-        """`knows_other` if `dev` has the other model's answers. Otherwise ERM stands in for it there."""
-        rule, front = self.rule, self.results.front
+        """Return the claim to test.
+
+        `knows_other` says whether `dev` has the other model's answers. If not, ERM's dev figures take their place.
+        """
+        rule = self.rule
+        front = self.results.front
         erm = front.baseline(self.row) if self.is_against_other else erm_for(rule, front, self.row)
         baseline = OTHER if self.is_against_other else name_of(erm)
         if baseline is None and rule.is_against_erm:
@@ -55,9 +66,13 @@ class Question:
         return Claim(replace(rule, max_wf1_drop=0), baseline, on_dev, groups_behind(dev, str(on_dev)))
 
     def candidates(self, claim: Claim) -> list[Point] | str:
-        """In the order in which they are tested; or why there is none."""
-        results, rule, row = self.results, claim.rule, self.row
-        run, front, against_erm = results.run, results.front, rule.is_against_erm
+        """Return the checkpoints in the order in which to test them, or the reason why there are none."""
+        results = self.results
+        rule = claim.rule
+        row = self.row
+        run = results.run
+        front = results.front
+        against_erm = rule.is_against_erm
         is_no_cost = results.spec.search.select == "no_cost"
         if row and front.is_collapsed(row):
             return (
@@ -74,13 +89,16 @@ class Question:
             return f"{why} --max-gap X tests its {rule.gap_name}."
         if row:
             return [row]
-        if not (meeting := testing.meets_on_dev(front, rule)):
-            none = f"None has a smaller {rule.gap_name} within those limits."
-            closest = none if against_erm else select(front, results.dev, rule).reason
+        meeting = testing.meets_on_dev(front, rule)
+        if not meeting:
+            if against_erm:
+                closest = f"None has a smaller {rule.gap_name} within those limits."
+            else:
+                closest = select(front, results.dev, rule).reason
             return f"no checkpoint meets the claim even on dev. {closest}"
-        standing = [own for own in meeting if own.name == results.choice.checkpoint]
-        if standing and against_erm and is_no_cost:  # it was chosen for such a claim
-            return standing
+        chosen = [candidate for candidate in meeting if candidate.name == results.choice.checkpoint]
+        if chosen and against_erm and is_no_cost:  # it was chosen for such a claim
+            return chosen
         usable = [
             candidate
             for candidate in meeting
@@ -90,7 +108,7 @@ class Question:
 
 
 def is_repeat(asked: Verdict, use: SplitUse) -> bool:
-    """Whether that use was for the same claim. It may have been cut short, and then has tested nothing."""
+    """Return whether `use` was for the same claim. It may have been cut short, and then has tested nothing."""
     if use.command != "confirm" or not use.result:
         return False
     old = Verdict.model_validate(use.result)

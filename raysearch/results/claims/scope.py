@@ -20,63 +20,83 @@ MAX_LOST = 0.1  # of a group's test clips. What cannot be read may well be what 
 _BY_DESIGN = ("short", "long")  # the spec leaves these out
 
 
-def _places(truth: Outcomes) -> set[tuple[str, str, str]]:
-    """The language, group and class of each row."""
+def _combinations(truth: Outcomes) -> set[tuple[str, str, str]]:
+    """Return each combination of language, known group and class that has an utterance."""
     cells = truth.cells
-    found = set(zip(cells.language.tolist(), cells.group.tolist(), truth.label.tolist(), strict=True))
-    return {(cells.languages[n], cells.groups[g], truth.classes[c]) for n, g, c in found if g < len(cells.groups)}
+    indices = set(zip(cells.language.tolist(), cells.group.tolist(), truth.label.tolist(), strict=True))
+    return {
+        (cells.languages[language], cells.groups[group], truth.classes[label])
+        for language, group, label in indices
+        if group < len(cells.groups)
+    }
 
 
 class _Coverage:
-    """By one attribute: what the corpus has, and the test split lacks."""
+    """The languages, groups and classes that the corpus has and the test split lacks, for one attribute."""
 
     def __init__(self, corpus: Sequence[Utterance], test: SplitMetrics) -> None:
-        cells, labels = cells_of(corpus, test.spec.data), [utterance.label for utterance in corpus]
-        self.covered, speakers = test.languages_with_a_gap, [utterance.speaker for utterance in test.utterances]
+        cells = cells_of(corpus, test.spec.data)
+        labels = [utterance.label for utterance in corpus]
+        speakers = [utterance.speaker for utterance in test.utterances]
+        self.covered = test.languages_with_a_gap
         self.lacks = lacking_speakers(cells, cells_of(test.utterances, test.spec.data), speakers) if speakers else []
-        self.languages = [language for language in cells.languages if language not in self.covered]
-        self.comparable_languages = [own for own in languages_with_a_gap(cells, labels) if own in self.languages]
+        self.missing_languages = [language for language in cells.languages if language not in self.covered]
+        self.missing_comparable_languages = [
+            language for language in languages_with_a_gap(cells, labels) if language in self.missing_languages
+        ]
+
         whole = Outcomes.of(cells, labels, labels)
-        listed = _places(Outcomes(cells, whole.classes, whole.label, whole.label))
-        present, has_languages = _places(test.truth), len(cells.languages) > 1
-        measured = {(language, group) for language, group, _ in present if language in self.covered}
+        in_corpus = _combinations(Outcomes(cells, whole.classes, whole.label, whole.label))
+        in_test = _combinations(test.truth)
+        measured = {(language, group) for language, group, _ in in_test if language in self.covered}
 
-        def named(language: str, group: str) -> str:
-            return group + f" in {language}" * has_languages
+        def cell_name(language: str, group: str) -> str:
+            return f"{group} in {language}" if len(cells.languages) > 1 else group
 
-        absent = {(language, group) for language, group, _ in listed if language in self.covered} - measured
-        self.groups = [named(*cell) for cell in sorted(absent)]
-        classes = {(language, label) for language, _, label in listed | present}
+        absent = {(language, group) for language, group, _ in in_corpus if language in self.covered} - measured
+        self.missing_groups = [cell_name(*cell) for cell in sorted(absent)]
+        classes = {(language, label) for language, _, label in in_corpus | in_test}
         wanted = {(*cell, label) for cell in measured for language, label in classes if language == cell[0]}
-        self.classes = [f"{label} for {named(language, group)}" for language, group, label in sorted(wanted - present)]
+        self.missing_classes = [
+            f"{label} for {cell_name(language, group)}" for language, group, label in sorted(wanted - in_test)
+        ]
 
     def obstacles(self, rule: Rule) -> Iterator[str]:
         if not self.covered:
             yield f"it has no two groups to compare in audio that train and dev lack. {COMPARABLE}"
         if self.lacks:
             yield lacking_text(self.lacks)
-        is_of_all = rule.max_recall_gap is not None or rule.max_group_drop is not None
-        if languages := self.languages if rule.worst_language else self.comparable_languages * is_of_all:
+        is_about_every_group = rule.max_recall_gap is not None or rule.max_group_drop is not None
+        languages = []
+        if rule.worst_language:
+            languages = self.missing_languages
+        elif is_about_every_group:
+            languages = self.missing_comparable_languages
+        if languages:
             yield (
                 f"it has no two groups in {some(languages)} to compare, so nothing can be claimed for every "
                 f"language. {COMPARABLE}"
             )
-        if self.groups and is_of_all:
-            yield f"it has too little of {some(self.groups)} to measure, so nothing can be claimed for every group."
-        if self.classes and (
-            rule.max_recall_gap is not None or (rule.max_gap is not None and rule.measure in OF_RECALLS)
-        ):
-            yield f"it has no {some(self.classes)}, so nothing can be claimed for every class."
+        if self.missing_groups and is_about_every_group:
+            groups = some(self.missing_groups)
+            yield f"it has too little of {groups} to measure, so nothing can be claimed for every group."
+        limits_recalls = rule.max_recall_gap is not None or (rule.max_gap is not None and rule.measure in OF_RECALLS)
+        if self.missing_classes and limits_recalls:
+            yield f"it has no {some(self.missing_classes)}, so nothing can be claimed for every class."
 
     def caveats(self) -> Iterator[str]:
-        if self.languages:
-            yield f"It says nothing of {some(self.languages)}, where the test split has no two groups to compare."
-        if self.groups or self.classes:
-            yield f"It says nothing of {some(self.groups + self.classes)}, of which the test split has too little."
+        if self.missing_languages:
+            languages = some(self.missing_languages)
+            yield f"It says nothing of {languages}, where the test split has no two groups to compare."
+        if self.missing_groups or self.missing_classes:
+            missing = some(self.missing_groups + self.missing_classes)
+            yield f"It says nothing of {missing}, of which the test split has too little."
 
 
 @dataclass(frozen=True)
 class Scope:
+    """The test data beside the run's corpus, from which follows what a claim can cover."""
+
     corpus: Sequence[Utterance]  # the run's
     test: SplitMetrics
     lost: Sequence[LostClip]
@@ -87,12 +107,15 @@ class Scope:
 
     @functools.cached_property
     def _coverages(self) -> list[_Coverage]:
-        """The score is resampled by the run's own groups, so they count whichever attributes are judged."""
+        """The coverage by each judged attribute, and by the run's groups, by which the score is resampled."""
         parts = {tuple(part.spec.data.group): part for part in (self.test, *self.test.each.values())}
         return [_Coverage(self.corpus, part) for part in parts.values()]
 
     def _lost(self, faults_only: bool) -> dict[str, tuple[int, int]]:
-        """By group: how many of how many. Where a run has not recorded their groups, all may be the smallest's."""
+        """Return, for each group, the number of its lost utterances and its total.
+
+        Where a run has not recorded their groups, they are all counted against the smallest group.
+        """
         kept = Counter(utterance.key(self.test.spec.data.group) for utterance in self.test.utterances)
         lost = Counter(clip.group for clip in self.lost if not (faults_only and clip.fault in _BY_DESIGN))
         sizes = {group: min(kept.values(), default=0) if group is None else kept[group] for group in lost}
@@ -108,26 +131,30 @@ class Scope:
         )
 
     def obstacle(self, rule: Rule) -> str | None:
+        """Return why this data cannot test the rule's claim, or None if it can."""
         if self.unexplained_labels:  # whatever else the table lacks may follow from that
             return self._unexplained_text()
-        found = [text for coverage in self._coverages for text in coverage.obstacles(rule)]
-        heavy = {group: own for group, own in self._lost(True).items() if own[0] > MAX_LOST * own[1]}
+        obstacles = [text for coverage in self._coverages for text in coverage.obstacles(rule)]
+        lost = self._lost(faults_only=True)
+        heavy = {group: (count, total) for group, (count, total) in lost.items() if count > MAX_LOST * total}
         if heavy:
-            found.append(
+            obstacles.append(
                 f"too many of its clips could not be used ({_tally(heavy)}), and the rest may be the easier ones. "
                 "Mend them, and search again."
             )
-        return " Also, ".join(dict.fromkeys(found)) or None
+        return " Also, ".join(dict.fromkeys(obstacles)) or None
 
     @property
     def lacks(self) -> list[Lack]:
         return [lack for coverage in self._coverages for lack in coverage.lacks]
 
     def losses(self) -> list[str]:
-        return [f"{len(self.lost)} test clip(s) could not be used ({_tally(self._lost(False))})."] * bool(self.lost)
+        if not self.lost:
+            return []
+        return [f"{len(self.lost)} test clip(s) could not be used ({_tally(self._lost(faults_only=False))})."]
 
     def facts(self) -> dict[str, Any]:
-        """As fields of a verdict. The caveats reach the model card, so they name no speaker."""
+        """Return the scope as fields of a verdict. The caveats reach the model card, so they name no speaker."""
         known = {utterance.speaker for utterance in self.corpus if utterance.split != "test"} - {""}
         known.update(self.known_voices)
         shared = sorted(known & {utterance.speaker for utterance in self.test.utterances})

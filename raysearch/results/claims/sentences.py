@@ -23,7 +23,7 @@ def place_of(verdict: Verdict) -> str:
 
 
 def collapse_text(verdict: Verdict) -> str:
-    """Of the subject's first collapse, which is the overall one if there is one."""
+    """Describe the subject's first collapse, which is the one over all languages if there is one."""
     collapse = (verdict.figures.collapses or [])[0]
     where = f"in {collapse.language}" if collapse.language else "on the tested clips"
     return (
@@ -33,12 +33,14 @@ def collapse_text(verdict: Verdict) -> str:
 
 
 def levelling_down(verdict: Verdict) -> list[str]:
-    """A gap that closed without lifting the group behind."""
-    found = [harm.alerts[0] for harm in verdict.figures.harms if harm.levelled_down]
-    baseline, versus = verdict.other or verdict.erm, verdict.versus_other or verdict.versus_erm or {}
-    if found or verdict.rule.each or not (baseline and baseline.harm and verdict.harm and "gap" in versus):
-        return found
-    group = verdict.harm.groups.get(behind := str(baseline.harm.behind))
+    """Return a warning for each gap that closed without lifting the group behind."""
+    alerts = [harm.alerts[0] for harm in verdict.figures.harms if harm.levelled_down]
+    baseline = verdict.other or verdict.erm
+    versus = verdict.versus_other or verdict.versus_erm or {}
+    if alerts or verdict.rule.each or not (baseline and baseline.harm and verdict.harm and "gap" in versus):
+        return alerts
+    behind = str(baseline.harm.behind)
+    group = verdict.harm.groups.get(behind)
     if versus["gap"].difference < 0 and group and group.change and group.change.difference <= 0:
         return [
             f"The {verdict.rule.gap_name} closes only by levelling down: the group behind ({behind}) gains nothing, "
@@ -48,14 +50,16 @@ def levelling_down(verdict: Verdict) -> list[str]:
 
 
 def cautions(verdict: Verdict) -> list[str]:
-    """What is said before the headline."""
+    """Return the warnings that come before the headline."""
     alerts = [alert for harm in verdict.figures.harms for alert in harm.alerts]
     return list(dict.fromkeys([*levelling_down(verdict), *alerts]))
 
 
 def headline(verdict: Verdict) -> str:
-    """One sentence, which leads with what was shown."""
-    name, where, passed = verdict.figures.checkpoint, place_of(verdict), verdict.figures.passed
+    """Return the verdict in one sentence, which leads with what was shown."""
+    name = verdict.figures.checkpoint
+    where = place_of(verdict)
+    passed = verdict.figures.passed
     if verdict.void:
         return f"Cannot confirm for {name} that {verdict.claim}, because {verdict.void}."
     if verdict.exploratory:
@@ -71,7 +75,8 @@ def headline(verdict: Verdict) -> str:
 
 
 def _bound_text(bound: Bound, verdict: Verdict) -> str:
-    rule, sign = verdict.rule, -1 if bound.figure == "behind_drop" else 1
+    rule = verdict.rule
+    sign = -1 if bound.figure == "behind_drop" else 1  # that drop is shown as a gain
     words = {"gap": GAP_NAMES[rule.measure], "score": rule.score_name, "baseline": OTHER if verdict.other else "ERM"}
     name = _FIGURES[bound.figure].format(**words, group=bound.group)
     by = f"by {column_of(bound.attribute)}, " if bound.attribute and not bound.group else ""
@@ -79,29 +84,33 @@ def _bound_text(bound: Bound, verdict: Verdict) -> str:
 
 
 def outlook(verdict: Verdict) -> str | None:
-    """What it would take, if the bounds did not hold."""
+    """Say how much more data it would take, if the bounds did not hold."""
     if verdict.figures.passed or verdict.void:
         return None
-    if (factor := verdict.data_factor) is None:
+    factor = verdict.data_factor
+    if factor is None:
         return "The test figure itself misses the limit, so no number of speakers follows from it."
     if factor > HOPELESS:
         return "The test figure is so close to the limit that no likely amount of data would settle it."
     text = f"If its figures stayed as measured, about {factor:.1f} times the test data would give it an even chance."
     sizes = [
-        f"{verdict.speakers[n] + more} {n} speakers ({more} more than here)"
-        for n, more in verdict.more_speakers.items()
+        f"{verdict.speakers[group] + more} {group} speakers ({more} more than here)"
+        for group, more in verdict.more_speakers.items()
     ]
-    new = f" For four chances in five, collect a new test set of {' and '.join(sizes)}."
-    return text + f"{new} `raysearch confirm --data NEW.csv` tests on it." * bool(sizes)
+    if sizes:
+        text += f" For four chances in five, collect a new test set of {' and '.join(sizes)}."
+        text += " `raysearch confirm --data NEW.csv` tests on it."
+    return text
 
 
 def _cost(verdict: Verdict) -> str | None:
-    if not (versus := verdict.versus_other or verdict.versus_erm):
+    versus = verdict.versus_other or verdict.versus_erm
+    if not versus:
         return None if verdict.erm else "The run has no ERM trial, so the cost against it is unknown."
-    gaps = {f" by {column_of(name)}": own.change for name, own in verdict.figures.each.items()} or {
-        "": versus.get("gap")
-    }
-    changes = "".join(f" and the {GAP_NAMES[verdict.rule.measure]}{by} by {change(own)}" for by, own in gaps.items())
+    gaps = {f" by {column_of(name)}": judged.change for name, judged in verdict.figures.each.items()}
+    if not gaps:
+        gaps = {"": versus.get("gap")}
+    changes = "".join(f" and the {GAP_NAMES[verdict.rule.measure]}{by} by {change(gap)}" for by, gap in gaps.items())
     score = change(versus["score"])
     return f"Against {OTHER if verdict.other else 'ERM'}, {verdict.rule.score_name} changes by {score}{changes}."
 
@@ -112,5 +121,5 @@ def details(verdict: Verdict) -> list[str]:
 
 
 def reason_of(verdict: Verdict) -> str:
-    """A gap that closed only by levelling down is said first."""
+    """Return the whole verdict in words. A gap that closed only by levelling down is mentioned first."""
     return " ".join([*levelling_down(verdict), headline(verdict), *details(verdict)])

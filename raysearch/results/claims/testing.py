@@ -21,13 +21,14 @@ HOPELESS = 100  # times the test data
 
 
 def meets_on_dev(front: Front, rule: Rule) -> list[Point]:
+    """Return the checkpoints whose dev figures meet the rule's claim."""
     erm = front.baseline()
     rows = [row for row in front.eligible if rule.excess(row, erm) == 0]
     return [row for row in rows if rule.is_fairer(row, erm)] if erm and rule.is_against_erm else rows
 
 
 def in_testing_order(rows: list[Point], claim: Claim, dev: SplitMetrics) -> list[Point]:
-    """Their front, the likeliest to meet the claim again first."""
+    """Return the front of `rows`, starting with the one that is likeliest to meet the claim again."""
 
     def margin(row: Point) -> float:
         return min(bound.margin for step in claim.steps(dev, dev, row.name) for bound in step())
@@ -36,6 +37,7 @@ def in_testing_order(rows: list[Point], claim: Claim, dev: SplitMetrics) -> list
 
 
 def _climbed(claim: Claim, dev: SplitMetrics, test: SplitMetrics, name: str) -> list[list[Bound]]:
+    """Return the bounds of each rung, up to and including the first that fails."""
     return [bounds for _, bounds in claims.until_one_fails(claim.steps(dev, test, name), lambda step: step())]
 
 
@@ -44,7 +46,7 @@ def _holds(bounds: list[Bound]) -> bool:
 
 
 def fails_on_every_row(verdict: Verdict, claim: Claim, dev: SplitMetrics, every_row: SplitMetrics) -> bool:
-    """Whether a part of the claim that passed is missed by the figures themselves, once repeated rows count too."""
+    """Return whether the figures miss a part of the claim that passed, once repeated rows count too."""
     steps = claim.steps(dev, every_row, str(verdict.subject))
     if verdict.ladder:
         passed_steps = [step for step, rung in zip(steps, verdict.ladder, strict=True) if rung.passed]
@@ -54,59 +56,93 @@ def fails_on_every_row(verdict: Verdict, claim: Claim, dev: SplitMetrics, every_
 
 
 def _speakers_for(failed: list[Bound], test: SplitMetrics) -> dict[str, dict[str, int]]:
-    """For each group that a failed bound rests on: its speakers, and how many more would settle it."""
-    has: dict[str, int] = {}
-    more: dict[str, int] = defaultdict(int)
+    """Count the speakers of each group that a failed bound rests on, and how many more would settle it."""
+    speakers: dict[str, int] = {}
+    more_speakers: dict[str, int] = defaultdict(int)
     for bound in failed:
         part = test.each[bound.attribute] if bound.attribute else test
-        voices = {(u.key(part.spec.data.group), u.speaker) for u in part.utterances}
-        for group in [bound.group] if bound.group else part.truth.cells.groups:
-            has[group] = sum(own == group for own, _ in voices)
-            more[group] = max(more[group], math.ceil(has[group] * ((bound.data_factor or 1) * _FOR_POWER - 1)))
-    return {"speakers": has, "more_speakers": dict(more)}
+        voices = {(utterance.key(part.spec.data.group), utterance.speaker) for utterance in part.utterances}
+        groups = [bound.group] if bound.group else part.truth.cells.groups
+        for group in groups:
+            speakers[group] = sum(speaker_group == group for speaker_group, _ in voices)
+            needed = math.ceil(speakers[group] * ((bound.data_factor or 1) * _FOR_POWER - 1))
+            more_speakers[group] = max(more_speakers[group], needed)
+    return {"speakers": speakers, "more_speakers": dict(more_speakers)}
+
+
+def _data_factor(failed: list[Bound]) -> float | None:
+    """Return how many times the data it would take for all failed bounds to hold, or None if no amount would do."""
+    factors = [bound.data_factor for bound in failed]
+    if not failed or None in factors:
+        return None
+    return max(filter(None, factors))
+
+
+def _ladder(claim: Claim, reached: list[list[Bound]]) -> list[Rung]:
+    """Return the claim's rungs with their outcomes, from the bounds of those that were reached."""
+    return [
+        Rung(claim=text, passed=_holds(reached[index]) if index < len(reached) else None)
+        for index, text in enumerate(claim.rungs)
+    ]
 
 
 def tested(
     asked: Verdict, claim: Claim, candidates: list[Point], front: Front, dev: SplitMetrics, test: SplitMetrics
 ) -> Verdict:
-    """`asked` with its figures and its bounds. Whether they are a finding is left to `current_verdict`."""
-    rule, baseline, rungs = claim.rule, claim.baseline, {}
+    """Test the candidates in order until one fails, and return `asked` with the figures and bounds filled in.
+
+    Whether the result is a finding is left to `current_verdict`.
+    """
+    rule = claim.rule
+    baseline = claim.baseline
+    rungs_reached: dict[str, list[list[Bound]]] = {}
 
     def bounds_of(row: Point) -> list[Bound]:
-        rungs[row.name] = _climbed(claim, dev, test, row.name)
-        return [bound for rung in rungs[row.name] for bound in rung]
+        rungs_reached[row.name] = _climbed(claim, dev, test, row.name)
+        return [bound for rung in rungs_reached[row.name] for bound in rung]
 
-    found: list[tuple[Point, list[Bound]]] = []
     records: list[Tested] = []
+    passed: list[Point] = []
     for candidate, bounds in claims.until_one_fails(candidates, bounds_of):
         collapses = collapses_of(candidate.name, front, dev, test)
         figures = dict(figures_on(test, candidate.name, baseline))
-        found.append((candidate, bounds))
-        records.append(Tested(**figures, passed=_holds(bounds) and not collapses, bounds=bounds, collapses=collapses))
+        record = Tested(**figures, passed=_holds(bounds) and not collapses, bounds=bounds, collapses=collapses)
+        records.append(record)
+        if record.passed:
+            passed.append(candidate)
         if collapses:
             break
-    passed = [pair for pair, record in zip(found, records, strict=True) if record.passed]
+
     # Among those that passed, the choice is again by dev figures.
-    preference = (lambda row: -rule.gap(row)) if rule.is_against_erm else (lambda row: row.score)
-    row, bounds = max(passed, key=lambda pair: preference(pair[0])) if passed else found[0]
-    failed = [bound for bound in bounds if not bound.holds]
-    factors = [bound.data_factor for bound in failed]
-    factor = max(filter(None, factors)) if failed and None not in factors else None
-    names = {"erm": name_of(front.baseline(row)), "head": name_of(front.reference("head"))}
-    names["other" if baseline == OTHER else "erm"] = baseline
-    own, reached = test.estimate(row.name), [_holds(rung) for rung in rungs[row.name]]
-    changes = {
+    if not passed:
+        subject = candidates[0]
+    elif rule.is_against_erm:
+        subject = min(passed, key=rule.gap)
+    else:
+        subject = max(passed, key=lambda row: row.score)
+    failed = [bound for rung in rungs_reached[subject.name] for bound in rung if not bound.holds]
+    factor = _data_factor(failed)
+    estimate = test.estimate(subject.name)
+    changes: dict[str, object] = {
         "confirmed": bool(passed),
-        "checkpoint": row.name if passed else None,
-        "subject": row.name,
-        "ladder": [Rung(claim=text, passed=(*reached, None, None)[at]) for at, text in enumerate(claim.rungs)],
-        "harm": test.harm(row.name, baseline),
+        "checkpoint": subject.name if passed else None,
+        "subject": subject.name,
+        "ladder": _ladder(claim, rungs_reached[subject.name]),
+        "harm": test.harm(subject.name, baseline),
         "data_factor": factor,
         "candidates": [candidate.name for candidate in candidates],
         "tested": records,
         "resampling": test.resampler.describe(),
-        **{f"versus_{key}": own.minus(test.estimate(name)) for key in ("erm", "other") if (name := names.get(key))},
-        **{key: figures_on(test, name, baseline) for key, name in names.items() if name},
-        **(_speakers_for(failed, test) if factor and factor <= HOPELESS else {}),
     }
+
+    references = {"erm": name_of(front.baseline(subject)), "head": name_of(front.reference("head"))}
+    references["other" if baseline == OTHER else "erm"] = baseline
+    for key in ("erm", "other"):
+        if name := references.get(key):
+            changes[f"versus_{key}"] = estimate.minus(test.estimate(name))
+    for key, name in references.items():
+        if name:
+            changes[key] = figures_on(test, name, baseline)
+    if factor and factor <= HOPELESS:
+        changes.update(_speakers_for(failed, test))
     return asked.model_copy(update=changes)

@@ -16,7 +16,7 @@ _REPEAT = (
 
 
 def is_erm_unfinished(run: RunFolder, erm: Point | None) -> bool:
-    """Whether the plain training that this checkpoint stands for may yet become stronger."""
+    """Return whether ERM is still training, so that a checkpoint may yet become stronger than `erm`."""
     if erm and erm.is_probe and erm.weights == "refit":
         if len(run.probes.records()) < len(run.probe_plan.listed) and erm.stored_name is None:
             return True
@@ -30,6 +30,7 @@ def is_erm_unfinished(run: RunFolder, erm: Point | None) -> bool:
 
 
 def _void_by_data(verdict: Verdict, run: RunFolder) -> tuple[VoidKind, str] | None:
+    """Return why the tested data makes the verdict no finding, or None."""
     if verdict.figures.collapses:
         return "collapsed", collapse_text(verdict)
     if verdict.resampling and verdict.resampling.unit != "speaker":
@@ -45,6 +46,7 @@ def _void_by_data(verdict: Verdict, run: RunFolder) -> tuple[VoidKind, str] | No
 
 
 def _void_by_erm(verdict: Verdict, use: SplitUse, run: RunFolder) -> tuple[VoidKind, str] | None:
+    """Return why the ERM that was tested against is too weak a baseline, or None."""
     if verdict.other or not verdict.erm or not (verdict.rule.needs_erm or verdict.rule.is_against_erm):
         return None
     front = Front.of_stage(run, stage_of(run, verdict.subject))
@@ -52,10 +54,13 @@ def _void_by_erm(verdict: Verdict, use: SplitUse, run: RunFolder) -> tuple[VoidK
     if erm and erm.name != verdict.erm.checkpoint and erm.recorded > use.time:
         text = f"it was tested against {verdict.erm.checkpoint}, and ERM has since reached {erm.name}, which is better"
         return "better_erm", text
-    return ("unfinished_erm", "ERM has not finished training") if is_erm_unfinished(run, erm) else None
+    if is_erm_unfinished(run, erm):
+        return "unfinished_erm", "ERM has not finished training"
+    return None
 
 
 def _with_collapse_judged(verdict: Verdict, run: RunFolder) -> Verdict:
+    """Return the verdict with its collapses filled in, if it was stored without them."""
     if verdict.figures.collapses is not None:
         return verdict
     front = Front.of_stage(run, stage_of(run, verdict.subject))
@@ -64,6 +69,7 @@ def _with_collapse_judged(verdict: Verdict, run: RunFolder) -> Verdict:
 
 
 def current_verdict(use: SplitUse, run: RunFolder) -> Verdict:
+    """Return the verdict that a use of the test split stored, with its validity judged as of now."""
     verdict = Verdict.model_validate(use.result)
     if not verdict.tested:
         return verdict

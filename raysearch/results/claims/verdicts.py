@@ -20,7 +20,7 @@ VoidKind = Literal[
 
 
 class SplitFigures(Figures, extra="allow"):
-    """Its gaps are between the run's own groups. Those of other attributes are under `each`."""
+    """A checkpoint's figures on a split. Its gaps are between the run's groups; `each` has other attributes'."""
 
     measure: str
     intervals: dict[str, Interval]
@@ -32,8 +32,10 @@ class SplitFigures(Figures, extra="allow"):
 
     @property
     def harms(self) -> list[Harm]:
-        """Of the attributes that are judged."""
-        return [own.harm for own in self.each.values()] or ([self.harm] if self.harm else [])
+        """The harm for each attribute that is judged."""
+        if self.each:
+            return [judged.harm for judged in self.each.values()]
+        return [self.harm] if self.harm else []
 
 
 class Collapse(Record):
@@ -45,17 +47,23 @@ class Collapse(Record):
 
 
 class Tested(SplitFigures):
+    """A candidate's figures on the tested data, with its bounds."""
+
     passed: bool  # its bounds hold, and it has not collapsed. Whether that is a finding, the verdict says
     bounds: list[Bound]
     collapses: list[Collapse] | None = None  # None if that was not judged from the clips
 
 
 class Rung(Record):
+    """One part of a claim that is tested in order."""
+
     claim: str
     passed: bool | None = None  # None if it was not reached
 
 
 class Verdict(Record):
+    """The outcome of one `confirm`."""
+
     confirmed: bool = False
     claim: str
     reason: str = ""
@@ -63,12 +71,12 @@ class Verdict(Record):
     ladder: list[Rung] = []  # the parts of the claim, if they were tested in order
     checkpoint: str | None = None  # the one that is confirmed
     subject: str | None = None  # the one that the reason speaks of
-    asked_for: str | None = None  # the checkpoint, unless any on the front could be
+    asked_for: str | None = None  # the requested checkpoint; None if any on the front would do
     data: str | None = None  # the manifest of new speakers, unless it is the test split
     inputs: str | None = None  # a digest of the new speakers' clips and of the other model's answers
     versus_erm: dict[str, Difference] | None = None  # of the subject, on the test split
     versus_other: dict[str, Difference] | None = None
-    harm: Harm | None = None  # likewise, with its changes from the claim's baseline
+    harm: Harm | None = None  # of the subject, with its changes from the claim's baseline
     caveats: list[str] = []
     void: str | None = None  # why bounds that held are no finding after all
     void_kind: VoidKind | None = None
@@ -96,14 +104,17 @@ class Verdict(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def exploratory(self) -> bool:
+        """Whether the tested clips had been used before, so that the result is no finding."""
         return bool(self.tested) and self.test_uses > 1
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def shown(self) -> str | None:
-        """As much of the claim as is a finding."""
-        if self.confirmed or self.exploratory or self.void:
-            return self.claim if self.confirmed else None
+        """The part of the claim that is a finding, in words, or None if no part is."""
+        if self.confirmed:
+            return self.claim
+        if self.exploratory or self.void:
+            return None
         return ladder_text([rung.claim for rung in self.ladder if rung.passed]) or None
 
     @property
@@ -113,20 +124,22 @@ class Verdict(Record):
 
     @property
     def figures(self) -> Tested:
-        """The subject's."""
-        return next(own for own in self.tested if own.checkpoint == self.subject)
+        """The test figures of the checkpoint that the verdict is about."""
+        return next(tested for tested in self.tested if tested.checkpoint == self.subject)
 
 
 def ladder_text(rungs: list[str]) -> str:
+    """Join the claims of a ladder's rungs into one clause."""
     return ", and ".join([", with ".join(rungs[:2]).replace("with there is ", "with "), *rungs[2:]])
 
 
-def figures_on(evidence: SplitMetrics, checkpoint: str, baseline: str | None) -> SplitFigures:
+def figures_on(split: SplitMetrics, checkpoint: str, baseline: str | None) -> SplitFigures:
+    """Return a checkpoint's figures on a split, with its changes from `baseline`."""
     kept = {*FIGURES, "scored_by", "score", "gap", "worst_language_gap", "measure", "class_mix", "observed"}
     return SplitFigures(
         checkpoint=checkpoint,
-        intervals=evidence.estimate(checkpoint).intervals(),
-        harm=evidence.harm(checkpoint, baseline),
-        each=evidence.by_attribute(checkpoint, baseline),
-        **evidence.figures(checkpoint).model_dump(include=kept),
+        intervals=split.estimate(checkpoint).intervals(),
+        harm=split.harm(checkpoint, baseline),
+        each=split.by_attribute(checkpoint, baseline),
+        **split.figures(checkpoint).model_dump(include=kept),
     )
