@@ -1,4 +1,4 @@
-"""Text files as editors and spreadsheets save them."""
+"""Reading and writing text files as editors and spreadsheets save them."""
 
 import csv
 import io
@@ -18,17 +18,24 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def require_file(path: Path, limit_bytes: float) -> None:
+    """Raise a `UserError` unless `path` is a file of at most `limit_bytes`."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder, not a file.")
     if not path.is_file():
-        raise UserError(f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist.")
+        raise UserError(f"{path} does not exist.")
     size = path.stat().st_size
     if size > limit_bytes:
         raise UserError(f"{path} has {size:,} bytes; the limit is {limit_bytes:,} ({limit_bytes / 2**20:,.0f} MiB).")
 
 
 def read_text(path: Path, content: bytes | None = None) -> str:
-    """`content` is the file's, if the caller has unpacked it."""
+    """Return a file's text in Unicode NFC, whichever of the supported encodings it has.
+
+    Give `content` if the file's bytes are already at hand, as after unpacking it. Raises `UserError` if it is not text.
+    """
     readings = charset_normalizer.from_bytes(content or path.read_bytes(), cp_isolation=_ENCODINGS)
-    # Its own `best()` goes by how prose-like a reading is, and takes a UTF-8 table with "üü" for Shift-JIS.
+    # UTF-8 wins if it is valid. charset-normalizer's `best()` goes by how much a reading looks like prose, and takes a
+    # UTF-8 table with "üü" for Shift-JIS.
     reading = max(readings, key=lambda reading: reading.encoding == "utf_8", default=None)
     if reading is None:
         raise UserError(f"{path} is not text in UTF-8, UTF-16, UTF-32, Shift-JIS or cp1252. Save it as UTF-8.")
@@ -44,7 +51,7 @@ def read_text(path: Path, content: bytes | None = None) -> str:
 
 
 def as_key(name: str) -> str:
-    """One spelling for a column or setting: `Batch Size`, `batch-size` and `batch_size` agree."""
+    """Normalise the name of a column or a setting. `Batch Size` and `batch-size` both become `batch_size`."""
     return re.sub(r"[\s\-]+", "_", unicodedata.normalize("NFKC", name).strip().lower())
 
 
@@ -54,13 +61,14 @@ def as_text_cell(value: str) -> str:
 
 
 def from_text_cell(cell: str) -> str:
-    """The inverse of `as_text_cell`."""
+    """Remove the apostrophe that `as_text_cell` added."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def csv_text(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
-    """CSV in which text stays text."""
+    """Return the rows as CSV, in which no spreadsheet takes text for a formula."""
     buffer = io.StringIO()
-    cells = ([as_text_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    csv.writer(buffer, delimiter=delimiter).writerows(cells)
+    writer = csv.writer(buffer, delimiter=delimiter)
+    for row in rows:
+        writer.writerow([as_text_cell(cell) if isinstance(cell, str) else cell for cell in row])
     return buffer.getvalue()

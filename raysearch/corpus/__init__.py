@@ -1,1 +1,1 @@
-"""Manifests, importers, splits and the check."""
+"""Reading corpora: manifests, importers, splits, folds and the data check."""

@@ -23,6 +23,7 @@ _BLOCK = 2048  # fingerprints that are compared at once with as many others, in 
 
 
 def fingerprint_of(samples: np.ndarray) -> bytes:
+    """Return the fingerprint of a clip, as `BITS` packed bits."""
     distance_to_end = np.minimum(np.arange(len(samples)), np.arange(len(samples))[::-1])
     fade = np.sin(np.pi / 2 * np.minimum(distance_to_end / _FADE_SAMPLES, 1)) ** 2
     # With two bins for each independent one, a band's power does not depend on where the bins fall.
@@ -38,18 +39,21 @@ def fingerprint_of(samples: np.ndarray) -> bytes:
 
 
 def _signs(fingerprints: Sequence[bytes]) -> np.ndarray:
-    """[fingerprints, BITS], of 1 and -1."""
+    """Unpack fingerprints into an array [fingerprints, BITS] of 1 and -1."""
     bits = np.unpackbits(np.frombuffer(b"".join(fingerprints), np.uint8)).reshape(-1, BITS)
     return 2 * bits.astype(np.float32) - 1
 
 
 def similarities(first: Sequence[bytes], second: Sequence[bytes]) -> np.ndarray:
-    """[first, second]: the share of bits that agree minus the share that differ. Unrelated clips have about 0."""
+    """Return an array [first, second]: the share of bits that agree minus the share that differ.
+
+    Unrelated clips score about 0.
+    """
     return _signs(first) @ _signs(second).T / BITS
 
 
 def matching_pairs(first: Sequence[bytes], second: Sequence[bytes]) -> Iterator[tuple[int, int]]:
-    """The positions, in `first` and in `second`, of each pair that is one recording."""
+    """Yield the indices, in `first` and in `second`, of each pair of fingerprints that come from one recording."""
     for row_start in range(0, len(first), _BLOCK):
         for column_start in range(0, len(second), _BLOCK):
             block = similarities(first[row_start : row_start + _BLOCK], second[column_start : column_start + _BLOCK])

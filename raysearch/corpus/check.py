@@ -1,4 +1,4 @@
-"""What is in a corpus and what is wrong with it, before any training is paid for."""
+"""The data check: what is in a corpus and what is wrong with it, found before any training starts."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -22,8 +22,8 @@ from raysearch.schema import Record
 
 MIN_CELL_UTTERANCES = 30  # below this, a cell's accuracy is uncertain by more than 18 points
 MIN_CELL_SPEAKERS = 5
-_PATHS = "Paths count from the manifest's folder, or from data.root."
-_TIMES = "Times are seconds within the audio file. If they are not, add --set data.columns.COLUMN=null for each."
+_PATH_ADVICE = "Paths count from the manifest's folder, or from data.root."
+_TIME_ADVICE = "Times are seconds within the audio file. If they are not, add --set data.columns.COLUMN=null for each."
 _LANGUAGE_NAMES = {"de": "German", "en": "English", "ja": "Japanese", "pl": "Polish"}  # those of the importers
 
 
@@ -54,20 +54,21 @@ class CheckedCorpus:
     problems: list[Problem]
 
     def require_sound(self) -> None:
+        """Raise a `UserError` that lists the fatal problems, if there are any."""
         if fatal := [problem.message for problem in self.problems if problem.fatal]:
             raise UserError("\n".join(fatal))
 
     def summary(self) -> DataSummary:
         cells = [
             CellCount(
-                split=s,
-                language=n,
-                group=g or None,
-                count=len(own),
-                speakers=len(_speakers(own)),
-                labels=_label_counts(own),
+                split=split,
+                language=language,
+                group=group or None,
+                count=len(members),
+                speakers=len(_speakers(members)),
+                labels=_label_counts(members),
             )
-            for (s, n, g), own in _by_cell(self.utterances, self.data).items()
+            for (split, language, group), members in _by_cell(self.utterances, self.data).items()
         ]
         return DataSummary(
             utterances=len(self.utterances),
@@ -81,35 +82,54 @@ class CheckedCorpus:
 
 
 def check_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> CheckedCorpus:
-    """The audio alone."""
+    """Check only the audio of each utterance."""
     clips = inspect_clips(utterances, data, on_progress)
-    usable, left_out = (
-        [clip.utterance for clip in clips if clip.usable],
-        [clip for clip in clips if not clip.usable],
-    )
+    usable = [clip.utterance for clip in clips if clip.usable]
+    left_out = [clip for clip in clips if not clip.usable]
     return CheckedCorpus(data, usable, left_out, list(_clip_problems(clips, data)))
 
 
 def check_corpus(
     utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore, reading: Reading | None = None
 ) -> CheckedCorpus:
-    """The audio, and whether the splits can be trained on and show a gap."""
+    """Check the audio, and whether the splits can be trained on and can show a gap.
+
+    If `data.folds` is set, this also gives each usable utterance its fold. The fallbacks of `reading` become the first
+    problems of the result.
+    """
     corpus = check_clips(utterances, data, on_progress)
-    corpus.problems[:0] = reading.fallbacks if reading else []
-    if usable := corpus.utterances:
-        for name in (*data.group, *data.stratum):
-            if text := bands_text(name, [u.value(name) for u in usable], [u.speaker for u in usable]):
-                corpus.problems.append(Problem("bands", text, [name]))
-        judged = usable
-        if data.folds:
-            assign_folds(usable, data)
-            judged = [replace(utterance, split="dev") if utterance.fold else utterance for utterance in usable]
-        corpus.problems.extend(value_problems(usable, data))
-        corpus.problems.extend([*_label_problems(usable), *_leaks(judged), *_cell_problems(judged, data)])
-        corpus.problems.extend([*_fold_problems(usable, data), *_claim_problems(judged, data)])
-    if (skew := label_skew(usable, data)) and skew.is_notable:
-        corpus.problems.append(Problem("label_skew", skew.text(" & ".join(data.group)), [skew.language]))
+    usable = corpus.utterances
+    problems = corpus.problems
+    if reading:
+        problems[:0] = reading.fallbacks
+    if not usable:
+        return corpus
+
+    problems.extend(_band_notes(usable, data))
+    as_evaluated = usable
+    if data.folds:
+        assign_folds(usable, data)
+        # The dev figures are then measured on all folds together.
+        as_evaluated = [replace(utterance, split="dev") if utterance.fold else utterance for utterance in usable]
+    problems.extend(value_problems(usable, data))
+    problems.extend(_label_problems(usable))
+    problems.extend(_duplicate_audio_problems(as_evaluated))
+    problems.extend(_speaker_problems(as_evaluated))
+    problems.extend(_cell_problems(as_evaluated, data))
+    problems.extend(_fold_problems(usable, data))
+    problems.extend(_claim_problems(as_evaluated, data))
+    skew = label_skew(usable, data)
+    if skew and skew.is_notable:
+        problems.append(Problem("label_skew", skew.text(" & ".join(data.group)), [skew.language]))
     return corpus
+
+
+def _band_notes(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
+    speakers = [utterance.speaker for utterance in utterances]
+    for name in (*data.group, *data.stratum):
+        values = [utterance.value(name) for utterance in utterances]
+        if text := bands_text(name, values, speakers):
+            yield Problem("bands", text, [name])
 
 
 def _label_counts(utterances: Sequence[Utterance]) -> dict[str, int]:
@@ -121,6 +141,7 @@ def _speakers(utterances: Sequence[Utterance]) -> set[str]:
 
 
 def _by_cell(utterances: Sequence[Utterance], data: Data) -> dict[tuple[str, str, str], list[Utterance]]:
+    """Group the utterances by (split, language, group), in that order. An unknown group is the empty string."""
     cells = defaultdict(list)
     for utterance in utterances:
         cells[utterance.split, utterance.key(data.stratum) or "unknown", utterance.key(data.group)].append(utterance)
@@ -143,15 +164,16 @@ def _clip_problems(clips: Sequence[Clip], data: Data) -> Iterator[Problem]:
         "rescaled": "stored as floats at the scale of whole numbers, and scaled down",
     }
     for fault, description in descriptions.items():
-        if found := [clip for clip in clips if clip.fault == fault]:
-            names = [clip.utterance.place + (f" ({clip.detail})" if clip.detail else "") for clip in found]
-            counts = Counter(f"{c.utterance.split} {c.utterance.key(data.group) or 'unknown'}" for c in found)
+        if faulty := [clip for clip in clips if clip.fault == fault]:
+            names = [clip.utterance.place + (f" ({clip.detail})" if clip.detail else "") for clip in faulty]
+            counts = Counter(f"{clip.utterance.split} {clip.utterance.key(data.group) or 'unknown'}" for clip in faulty)
             tally = ", ".join(f"{count} {cell}" for cell, count in sorted(counts.items()))
-            subject = "1 clip is" if len(found) == 1 else f"{len(found)} clips are"
+            subject = "1 clip is" if len(faulty) == 1 else f"{len(faulty)} clips are"
             yield Problem(fault, f"{subject} {description} ({tally}): {some(names, 3)}.", names)
     unusable = [clip for clip in clips if not clip.usable]
     if len(unusable) > data.max_unusable * len(clips) or len(unusable) == len(clips):
-        faults = ", ".join(f"{count} {fault}" for fault, count in Counter(c.fault for c in unusable).items())
+        fault_counts = Counter(clip.fault for clip in unusable)
+        faults = ", ".join(f"{count} {fault}" for fault, count in fault_counts.items())
         message = (
             f"{len(unusable)} of {len(clips)} clips are unusable ({faults}), such as {unusable[0].utterance.audio}. "
             f"That is more than data.max_unusable ({data.max_unusable:.0%}): mend them, or raise it. "
@@ -161,14 +183,14 @@ def _clip_problems(clips: Sequence[Clip], data: Data) -> Iterator[Problem]:
 
 
 def _advice(unusable: Sequence[Clip]) -> str:
-    """On the commonest fault."""
+    """Say how to mend the most common fault."""
     fault = Counter(clip.fault for clip in unusable).most_common(1)[0][0]
     detail = next(clip.detail for clip in unusable if clip.fault == fault)
     if fault == "pointer":
         return f"Each is {detail}."
     if fault == "missing":
-        return f"As to the first: {detail}. {_PATHS}" if detail else _PATHS
-    return _TIMES if fault == "outside" else "The notes of `raysearch check` give each cause."
+        return f"As to the first: {detail}. {_PATH_ADVICE}" if detail else _PATH_ADVICE
+    return _TIME_ADVICE if fault == "outside" else "The notes of `raysearch check` give each cause."
 
 
 def _label_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
@@ -182,37 +204,53 @@ def _label_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
             f"Every training utterance is {some(list(trained))}; two labels are needed.",
             fatal=True,
         )
-    if trained and (new := sorted({utterance.label for utterance in utterances} - trained)):
-        message = f"No training utterance has the label {some(new)}. See data.labels and data.label_map."
-        yield Problem("unseen_label", message, new)
+    untrained = sorted({utterance.label for utterance in utterances} - trained)
+    if trained and untrained:
+        message = f"No training utterance has the label {some(untrained)}. See data.labels and data.label_map."
+        yield Problem("unseen_label", message, untrained)
 
 
-def _leaks(utterances: Sequence[Utterance]) -> Iterator[Problem]:
-    same_audio, speaker_splits = defaultdict(list), defaultdict(set)
+def _duplicate_audio_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
+    by_digest = defaultdict(list)
     for utterance in utterances:
-        same_audio[utterance.digest].append(utterance)
-        speaker_splits[utterance.speaker].add(utterance.split)
-    copies = [members for members in same_audio.values() if len(members) > 1]
-    for across, kind, effect in (
-        (True, "identical_audio", "in different splits, which flatters the figures"),
-        (False, "repeated_audio", "within a split, so it counts twice"),
-    ):
-        found = [members for members in copies if (len({u.split for u in members}) > 1) == across]
-        if names := [" = ".join(f"{u.place} ({u.split})" for u in members) for members in found]:
-            yield Problem(kind, f"Identical audio {effect}: {some(names, 2)}.", names)
-    if names := [
-        " = ".join(f"{u.place} ({u.label})" for u in own) for own in copies if len({u.label for u in own}) > 1
-    ]:
-        yield Problem("conflicting_labels", f"The same audio has different labels: {some(names, 2)}.", names)
+        by_digest[utterance.digest].append(utterance)
+    across_splits = []
+    within_a_split = []
+    conflicting = []
+    for copies in by_digest.values():
+        if len(copies) < 2:
+            continue
+        places = " = ".join(f"{copy.place} ({copy.split})" for copy in copies)
+        if len({copy.split for copy in copies}) > 1:
+            across_splits.append(places)
+        else:
+            within_a_split.append(places)
+        if len({copy.label for copy in copies}) > 1:
+            conflicting.append(" = ".join(f"{copy.place} ({copy.label})" for copy in copies))
+    if across_splits:
+        message = f"Identical audio in different splits, which flatters the figures: {some(across_splits, 2)}."
+        yield Problem("identical_audio", message, across_splits)
+    if within_a_split:
+        message = f"Identical audio within a split, so it counts twice: {some(within_a_split, 2)}."
+        yield Problem("repeated_audio", message, within_a_split)
+    if conflicting:
+        message = f"The same audio has different labels: {some(conflicting, 2)}."
+        yield Problem("conflicting_labels", message, conflicting)
+
+
+def _speaker_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
+    """Report speakers who are, or could be, in more than one split."""
     if nameless := sum(not utterance.speaker for utterance in utterances):
-        who = (
-            "The manifest names no speakers"
-            if nameless == len(utterances)
-            else f"{nameless} utterances name no speaker"
-        )
+        who = f"{nameless} utterances name no speaker"
+        if nameless == len(utterances):
+            who = "The manifest names no speakers"
         yield Problem("no_speakers", f"{who}, so one voice may be in train and in test. Fill in a speaker column.")
+    speaker_splits = defaultdict(set)
+    for utterance in utterances:
+        speaker_splits[utterance.speaker].add(utterance.split)
     for pair in itertools.combinations(SPLITS, 2):
-        if shared := sorted(name for name, splits in speaker_splits.items() if name and splits >= set(pair)):
+        shared = sorted(name for name, splits in speaker_splits.items() if name and splits >= set(pair))
+        if shared:
             message = f"{' and '.join(pair)} share speakers, so figures may not hold for new voices: {some(shared)}."
             yield Problem("shared_speakers", message, shared)
 
@@ -222,72 +260,112 @@ def _comparable_languages(utterances: Sequence[Utterance], data: Data) -> list[s
 
 
 def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
+    """Report the cells of dev and test that cannot show a trustworthy gap."""
     group_name = " & ".join(data.group)
     cells = _by_cell(utterances, data)
     if unknown := sum(len(members) for (_, _, group), members in cells.items() if not group):
-        yield Problem(
-            "unknown_group",
-            f"{unknown} utterances have no {group_name}. They count in accuracy, not in gaps.",
-        )
-    judged = {cell: members for cell, members in cells.items() if cell[0] != "train" and cell[2]}
-    groups = Counter(cell[:2] for cell in judged)
-    places = dict.fromkeys(cell[:2] for cell in cells if cell[0] != "train")
-    if alone := [" ".join(place) for place in places if groups[place] < 2]:
-        yield Problem("one_group", f"Fewer than two values of {group_name}, so no gap, in: {some(alone)}.", alone)
+        message = f"{unknown} utterances have no {group_name}. They count in accuracy, not in gaps."
+        yield Problem("unknown_group", message)
+
+    evaluated = {}  # the cells of dev and test whose group is known
+    group_counts: dict[tuple[str, str], int] = {}  # by split and language
+    for (split, language, group), members in cells.items():
+        if split == "train":
+            continue
+        group_counts.setdefault((split, language), 0)
+        if group:
+            evaluated[split, language, group] = members
+            group_counts[split, language] += 1
+
+    one_group = [f"{split} {language}" for (split, language), count in group_counts.items() if count < 2]
+    if one_group:
+        message = f"Fewer than two values of {group_name}, so no gap, in: {some(one_group)}."
+        yield Problem("one_group", message, one_group)
+
     comparable = {split: _comparable_languages(in_split(utterances, split), data) for split in ("dev", "test")}
-    several = [place for place in places if groups[place] >= 2]
-    if apart := [f"{split} {language}" for split, language in several if language not in comparable[split]]:
-        message = f"The groups have too few emotions in common for an AVG gap, in: {some(apart)}. {COMPARABLE}"
-        yield Problem("few_emotions", message, apart)
-    if small := [f"{' '.join(c)} ({len(m)})" for c, m in judged.items() if len(m) < MIN_CELL_UTTERANCES]:
+    incomparable = [
+        f"{split} {language}"
+        for (split, language), count in group_counts.items()
+        if count >= 2 and language not in comparable[split]
+    ]
+    if incomparable:
+        message = f"The groups have too few emotions in common for an AVG gap, in: {some(incomparable)}. {COMPARABLE}"
+        yield Problem("few_emotions", message, incomparable)
+
+    small = [
+        f"{' '.join(cell)} ({len(members)})"
+        for cell, members in evaluated.items()
+        if len(members) < MIN_CELL_UTTERANCES
+    ]
+    if small:
         message = f"Fewer than {MIN_CELL_UTTERANCES} utterances, so a gap is mostly noise, in: {some(small)}."
         yield Problem("few_utterances", message, small)
-    speakers = {cell: len(_speakers(members)) for cell, members in judged.items()}
-    counts = defaultdict(set)
-    for (split, language, _), count in speakers.items():
-        counts[language, split].add(count)
-    if single := [place for place, found in counts.items() if found == {1}]:
-        languages, splits = (list(dict.fromkeys(column)) for column in zip(*single, strict=True))
+
+    speaker_counts = {cell: len(_speakers(members)) for cell, members in evaluated.items()}
+    yield from _few_speaker_problems(speaker_counts, group_name)
+
+
+def _few_speaker_problems(speaker_counts: dict[tuple[str, str, str], int], group_name: str) -> Iterator[Problem]:
+    distinct_counts = defaultdict(set)
+    for (split, language, _), count in speaker_counts.items():
+        distinct_counts[language, split].add(count)
+    one_speaker = [language_and_split for language_and_split, counts in distinct_counts.items() if counts == {1}]
+    if one_speaker:
+        languages = list(dict.fromkeys(language for language, _ in one_speaker))
+        splits = list(dict.fromkeys(split for _, split in one_speaker))
         names = " and ".join(_LANGUAGE_NAMES.get(language, language) for language in languages)
+        verb = "have" if len(languages) > 1 else "has"
         message = (
-            f"{names} {'have' if languages[1:] else 'has'} one speaker per {group_name} in {' and '.join(splits)}, "
+            f"{names} {verb} one speaker per {group_name} in {' and '.join(splits)}, "
             f"so there a {group_name} gap cannot be told from a difference between speakers."
         )
         yield Problem("one_speaker", message, languages)
-    if few := [f"{' '.join(cell)} ({count})" for cell, count in speakers.items() if 0 < count < MIN_CELL_SPEAKERS]:
+    few = [f"{' '.join(cell)} ({count})" for cell, count in speaker_counts.items() if 0 < count < MIN_CELL_SPEAKERS]
+    if few:
         message = f"Fewer than {MIN_CELL_SPEAKERS} speakers, so a gap holds for these speakers only, in: {some(few)}."
         yield Problem("few_speakers", message, few)
 
 
 def _claim_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
-    """What would otherwise be met only after the search."""
+    """Report now what would otherwise stop the intervals or `confirm` only after the search."""
     test = unseen(utterances)
     classes = len({utterance.label for utterance in utterances})
-    limits = (too_many_counts(cells_of(own, data), classes) for own in (in_split(utterances, "dev"), test) if own)
-    if message := next(filter(None, limits), None):
-        yield Problem("too_many_cells", message, fatal=True)
-    elif test:
-        lacks = lacking_speakers(cells_of(utterances, data), cells_of(test, data), [u.speaker for u in test])
-        if text := lacking_text(lacks):
+    for members in (in_split(utterances, "dev"), test):
+        if not members:
+            continue
+        if message := too_many_counts(cells_of(members, data), classes):
+            yield Problem("too_many_cells", message, fatal=True)
+            return
+    if test:
+        speakers = [utterance.speaker for utterance in test]
+        shortfalls = lacking_speakers(cells_of(utterances, data), cells_of(test, data), speakers)
+        if text := lacking_text(shortfalls):
             yield Problem("cannot_confirm", f"`confirm` could not test a claim on the test split: {text}")
 
 
 def _fold_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
-    folds: dict[str, set[int]] = defaultdict(set)
+    """Report folds that share speakers, and suggest folds where dev has few speakers."""
+    speaker_folds: dict[str, set[int]] = defaultdict(set)
     for utterance in utterances:
-        folds[utterance.speaker] |= {utterance.fold} - {0}
-    if shared := sorted(name for name, own in folds.items() if name and len(own) > 1):
+        if utterance.fold:
+            speaker_folds[utterance.speaker].add(utterance.fold)
+    shared = sorted(name for name, folds in speaker_folds.items() if name and len(folds) > 1)
+    if shared:
         message = f"The folds share speakers, so figures may not hold for new voices: {some(shared)}."
         yield Problem("shared_speakers", message, shared)
+
     cells = _by_cell(utterances, data)
-    thin = [
-        (len(_speakers(members)), len(_speakers(members + cells.get(("train", language, group), []))))
-        for (split, language, group), members in cells.items()
-        if split == "dev" and group and 0 < len(_speakers(members)) < MIN_CELL_SPEAKERS
-    ]
-    if thin and not data.folds and (fewest := min(thin))[1] > fewest[0]:
+    thin_cells = []  # each as its number of speakers in dev, and in dev and train together
+    for (split, language, group), members in cells.items():
+        if split == "dev" and group and 0 < len(_speakers(members)) < MIN_CELL_SPEAKERS:
+            train = cells.get(("train", language, group), [])
+            thin_cells.append((len(_speakers(members)), len(_speakers(members + train))))
+    if data.folds or not thin_cells:
+        return
+    in_dev, outside_test = min(thin_cells)
+    if outside_test > in_dev:
         yield Problem(
             "use_folds",
-            f"In dev, a cell has only {fewest[0]} speaker(s). With --set data.folds=5, all {fewest[1]} of its speakers "
+            f"In dev, a cell has only {in_dev} speaker(s). With --set data.folds=5, all {outside_test} of its speakers "
             "outside the test split would judge each setting, for about five times the training.",
         )

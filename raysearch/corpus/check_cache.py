@@ -1,4 +1,4 @@
-"""What an earlier check found in each sound clip, so that the next one decodes only files that have changed."""
+"""A cache of the faultless clips of earlier data checks, so that the next check decodes only files that changed."""
 
 import contextlib
 import hashlib
@@ -19,15 +19,22 @@ FORMAT = 1
 SETTLED_SECONDS = 3  # a file that is younger could be written again within one tick of its file system's clock
 
 
-def stamp_of(path: Path, status: os.stat_result) -> str | None:
-    """Changes whenever the file does. Copying tools can set its modification time back, but not its change time."""
+def file_stamp(path: Path, status: os.stat_result) -> str | None:
+    """Return a string that changes whenever the file does, or None if the file is too new to tell.
+
+    It includes the change time, because copying tools can set the modification time back.
+    """
     if time.time() - status.st_ctime < SETTLED_SECONDS:
         return None
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {path}"
 
 
-class KnownClips:
-    """By stamp, the digest and the length of one corpus' clips. A cache that cannot be read or written is no error."""
+class CheckCache:
+    """The digest and the length in seconds of each clip of one corpus, by the stamp of its file.
+
+    `earlier` holds what the last check found, and `now` what this one has. A cache that cannot be read or written is
+    not an error.
+    """
 
     def __init__(self, utterances: Sequence[Utterance], data: Data) -> None:
         corpus = [sorted(utterance.audio for utterance in utterances), data.min_seconds, data.max_seconds]

@@ -1,4 +1,4 @@
-"""Listen to every clip once: which can be used, and what is wrong with the others."""
+"""Decoding every clip once, to find which can be used and what is wrong with the others."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from raysearch.config.sections import Data
-from raysearch.corpus.check_cache import KnownClips, stamp_of
+from raysearch.corpus.check_cache import CheckCache, file_stamp
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.spellings import fold
 from raysearch.features import audio, decoded
@@ -19,12 +19,14 @@ from raysearch.parallel import in_threads
 from raysearch.progress import OnProgress, ignore
 from raysearch.remote import is_address
 
-END_SLACK = 0.25  # seconds by which a stretch may pass the end of its recording, as rounded times do
-MIN_REMEMBERED = 20  # fewer clips are not worth a file in the cache
+END_SLACK = 0.25  # seconds by which a segment may pass the end of its recording, as rounded times do
+MIN_CACHED_CLIPS = 20  # fewer clips are not worth a file in the cache
 
 
 @dataclass(frozen=True)
 class Clip:
+    """What the check found out about one utterance's audio. A clip with a minor fault is still usable."""
+
     utterance: Utterance  # with its digest and length, if it is usable
     fault: str = ""  # missing, pointer, corrupt, empty, silent, short, long, outside, cut_short, damaged or rescaled
     detail: str = ""
@@ -35,43 +37,59 @@ class Clip:
 
     @property
     def problem(self) -> str | None:
-        words = {"short": "too short", "long": "too long"}
-        words |= {"outside": "outside its recording", "pointer": "not fetched", "cut_short": "cut short"}
-        return (words.get(self.fault, self.fault) + (f" ({self.detail})" if self.detail else "")) or None
+        """The fault in words, or None if there is none."""
+        words = {
+            "short": "too short",
+            "long": "too long",
+            "outside": "outside its recording",
+            "pointer": "not fetched",
+            "cut_short": "cut short",
+        }
+        text = words.get(self.fault, self.fault)
+        if self.detail:
+            text += f" ({self.detail})"
+        return text or None
 
 
 def inspect_clips(utterances: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> list[Clip]:
-    clips, known = [], KnownClips(utterances, data)
-    for clip in in_threads(lambda utterance: _inspect(utterance, data, known), utterances):
+    """Check the audio of each utterance, in threads. The results are in the order of the utterances."""
+    cache = CheckCache(utterances, data)
+    clips = []
+    for clip in in_threads(lambda utterance: _inspect(utterance, data, cache), utterances):
         clips.append(clip)
         on_progress("Checking audio", len(clips), len(utterances))
-    if len(clips) >= MIN_REMEMBERED:
-        known.save()
+    if len(clips) >= MIN_CACHED_CLIPS:
+        cache.save()
     return clips
 
 
-def _inspect(utterance: Utterance, data: Data, known: KnownClips) -> Clip:
-    path, stamp = utterance.audio, None
-    if not is_address(path):
-        try:
-            found = _in_any_case(Path(path))
-        except OSError as error:
-            return Clip(utterance, "missing", str(error.strerror))
-        if found is None or found.is_dir() or not found.exists():
-            remedy = unfetched(Path(path))
-            return Clip(utterance, "pointer", remedy) if remedy else Clip(utterance, "missing", _namesakes(Path(path)))
-        status = found.stat()
-        if status.st_size == 0:
-            return Clip(utterance, "empty")
-        path, stamp = str(found), stamp_of(found, status)
-        stamp = stamp and f"{stamp} {utterance.start} {utterance.end} {utterance.channel}"
-    if stamp and stamp in known.earlier:
-        digest, seconds = known.earlier[stamp]
-        clip = Clip(replace(utterance, audio=path, digest=digest, seconds=seconds))
+def _inspect(utterance: Utterance, data: Data, cache: CheckCache) -> Clip:
+    if is_address(utterance.audio):
+        return _decode_and_check(utterance, utterance.audio, data)
+    listed = Path(utterance.audio)
+    try:
+        file = _in_any_case(listed)
+    except OSError as error:
+        return Clip(utterance, "missing", str(error.strerror))
+    if file is None or file.is_dir() or not file.exists():
+        if remedy := unfetched(listed):
+            return Clip(utterance, "pointer", remedy)
+        return Clip(utterance, "missing", _other_extension_hint(listed))
+    status = file.stat()
+    if status.st_size == 0:
+        return Clip(utterance, "empty")
+
+    stamp = file_stamp(file, status)
+    if stamp is None:
+        return _decode_and_check(utterance, str(file), data)
+    key = f"{stamp} {utterance.start} {utterance.end} {utterance.channel}"
+    if key in cache.earlier:
+        digest, seconds = cache.earlier[key]
+        clip = Clip(replace(utterance, audio=str(file), digest=digest, seconds=seconds))
     else:
-        clip = _listen(utterance, path, data)
-    if stamp and not clip.fault:
-        known.now[stamp] = (clip.utterance.digest, clip.utterance.seconds)
+        clip = _decode_and_check(utterance, str(file), data)
+    if not clip.fault:
+        cache.now[key] = (clip.utterance.digest, clip.utterance.seconds)
     return clip
 
 
@@ -80,7 +98,7 @@ class _Decoded:
     digest: str
     seconds: float
     peak: float
-    last_block: audio.Sound  # it tells what the decoder has met
+    last_block: audio.Sound  # it carries the faults that the decoder met
 
 
 def _decode(utterance: Utterance, path: str, wanted_seconds: float) -> _Decoded:
@@ -100,49 +118,53 @@ def _decode(utterance: Utterance, path: str, wanted_seconds: float) -> _Decoded:
     return _Decoded(hashed.hexdigest(), length / SAMPLE_RATE, peak, sound)
 
 
-def _listen(utterance: Utterance, path: str, data: Data) -> Clip:
+def _decode_and_check(utterance: Utterance, path: str, data: Data) -> Clip:
     wanted = math.inf if utterance.end is None else utterance.end - utterance.start
     try:
-        found = _decode(utterance, path, wanted)
+        measured = _decode(utterance, path, wanted)
     except audio.MissingAudio:
         return Clip(utterance, "missing")
     except audio.AudioError as error:
         remedy = None if is_address(path) else unfetched(Path(path))
         return Clip(utterance, "pointer" if remedy else "corrupt", remedy or str(error))
-    seconds = found.seconds
-    if (utterance.start and not seconds) or seconds + END_SLACK < wanted < math.inf:
+    seconds = measured.seconds
+    starts_past_the_end = utterance.start and not seconds
+    ends_past_the_end = seconds + END_SLACK < wanted < math.inf
+    if starts_past_the_end or ends_past_the_end:
         return Clip(utterance, "outside", f"the recording has {audio.duration(path) or 0:.1f} s")
     if seconds == 0:
         return Clip(utterance, "empty")
     if seconds < data.min_seconds:
         return Clip(utterance, "short", f"{seconds:.3f} s")
-    if found.peak < SILENCE:
+    if measured.peak < SILENCE:
         return Clip(utterance, "silent")
-    usable = replace(utterance, audio=path, digest=found.digest, seconds=seconds)
+    usable = replace(utterance, audio=path, digest=measured.digest, seconds=seconds)
     if seconds > data.max_seconds and data.long_clips == "skip":
         return Clip(utterance, "long", f"{seconds:.0f} s")
-    if utterance.end is None and not is_address(path) and (stated := cut_short(Path(path), utterance.start + seconds)):
-        return Clip(usable, "cut_short", f"{utterance.start + seconds:.1f} of {stated:.1f} s")
-    if found.last_block.bad_packets:
-        return Clip(usable, "damaged", f"{found.last_block.bad_packets} packet(s)")
-    if found.last_block.is_rescaled:
+    if utterance.end is None and not is_address(path):
+        stated = cut_short(Path(path), utterance.start + seconds)
+        if stated:
+            return Clip(usable, "cut_short", f"{utterance.start + seconds:.1f} of {stated:.1f} s")
+    if measured.last_block.bad_packets:
+        return Clip(usable, "damaged", f"{measured.last_block.bad_packets} packet(s)")
+    if measured.last_block.is_rescaled:
         return Clip(usable, "rescaled")
     return Clip(usable, "long", f"{seconds:.0f} s") if seconds > data.max_seconds else Clip(usable)
 
 
-def _namesakes(path: Path) -> str:
-    """The files that differ from a missing one in their extension alone."""
+def _other_extension_hint(path: Path) -> str:
+    """Name the files that differ from a missing one only in their extension. Empty if there are none."""
     try:
         names = _names_in(path.parent, path.parent.stat().st_mtime_ns)
     except OSError:
         return ""
     stems = dict.fromkeys((fold(path.stem), fold(path.name)))
-    found = [name for stem in stems for suffix in audio.EXTENSIONS for name in names.get(stem + suffix, ())]
-    return f"there is {' and '.join(found)}, with another extension" if found else ""
+    others = [name for stem in stems for suffix in audio.EXTENSIONS for name in names.get(stem + suffix, ())]
+    return f"there is {' and '.join(others)}, with another extension" if others else ""
 
 
 def _in_any_case(path: Path) -> Path | None:
-    """Manifests written on Windows or macOS may spell a name in another case than the file does."""
+    """Find a path regardless of case, since manifests written on Windows or macOS may spell it differently."""
     if path.exists():
         return path
     folder = _in_any_case(path.parent) if path.parent != path else None
@@ -153,8 +175,11 @@ def _in_any_case(path: Path) -> Path | None:
 
 
 @functools.lru_cache(maxsize=64)
-def _names_in(folder: Path, changed: int) -> dict[str, list[str]]:
-    """Cached until the folder changes, since one wrong folder may be asked for every row."""
+def _names_in(folder: Path, modified_ns: int) -> dict[str, list[str]]:
+    """List a folder's entries by their lower-case name.
+
+    One wrong folder may be asked for by every row, so the result is cached. `modified_ns` only keys that cache.
+    """
     names: dict[str, list[str]] = {}
     for entry in folder.iterdir():
         names.setdefault(fold(entry.name), []).append(entry.name)

@@ -9,8 +9,14 @@ from raysearch.errors import UserError
 from raysearch.features.samples import wav_bytes
 
 # From speak_lib.h.
-_SYNCHRONOUS, _DO_NOT_EXIT, _UTF8, _BY_CHARACTER = 2, 0x8000, 1, 1
-_RATE, _VOLUME, _PITCH, _RANGE = 1, 2, 3, 4
+_SYNCHRONOUS = 2
+_DO_NOT_EXIT = 0x8000
+_UTF8 = 1
+_BY_CHARACTER = 1
+_RATE = 1
+_VOLUME = 2
+_PITCH = 3
+_RANGE = 4
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 
 
@@ -40,7 +46,7 @@ class Espeak:
         return 0
 
     def speak(self, text: str, voice: str, prosody: Prosody) -> bytes:
-        """A WAV file. `voice` is a language and a variant, such as `de+f2`."""
+        """Return the spoken text as the bytes of a WAV file. `voice` is a language and a variant, such as `de+f2`."""
         if self._library.espeak_SetVoiceByName(voice.encode()) != 0:
             raise UserError(f"eSpeak NG has no voice {voice!r}.")
         self._library.espeak_SetParameter(_RATE, prosody.rate, 0)

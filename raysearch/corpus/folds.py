@@ -14,12 +14,12 @@ from raysearch.errors import UserError
 
 REFIT = 0  # in place of a fold's number: all folds are trained on, and none is scored
 SCORED = "fold"  # the split of the fold that is left out
-STEERING_EVERY = 10
+STEERING_EVERY = 10  # one in this many utterances of the other folds goes to the dev split
 MAX_TRAIN_FOLDS = 4
 
 
 def fold_numbers(utterances: Sequence[Utterance]) -> list[int]:
-    """Empty without cross-validation."""
+    """Return the numbers of the folds, in order. The list is empty without cross-validation."""
     return sorted({utterance.fold for utterance in utterances} - {0})
 
 
@@ -28,31 +28,40 @@ def _cell(utterance: Utterance, data: Data) -> tuple[str, str]:
 
 
 def may_train(utterance: Utterance, data: Data) -> bool:
+    """Return whether `data.train_group` allows training on this utterance."""
     return data.train_group in (None, folded(utterance.key(data.group)))
 
 
-def _voice(utterance: Utterance) -> str:
+def _speaker_key(utterance: Utterance) -> str:
+    """Return the speaker. An utterance without one counts as a speaker of its own."""
     return utterance.speaker or f"\0{utterance.id}"
 
 
-def _drawn(utterances: Sequence[Utterance], count: int, data: Data) -> dict[str, int]:
-    """Each speaker's fold: the one that so far has least of the speaker's cell, and then least in all."""
+def _draw_folds(utterances: Sequence[Utterance], count: int, data: Data) -> dict[str, int]:
+    """Deal the speakers into `count` folds, and return each speaker's fold.
+
+    A speaker joins the fold with the fewest utterances of the speaker's cell so far. On a tie, the smallest fold wins.
+    """
     speakers: dict[str, list[Utterance]] = defaultdict(list)
     for utterance in utterances:
-        speakers[_voice(utterance)].append(utterance)
+        speakers[_speaker_key(utterance)].append(utterance)
     if len(speakers) < count:
         raise UserError(f"data.folds is {count}, but only {len(speakers)} speakers are outside the test split.")
     names = random.Random(data.split_seed).sample(sorted(speakers), len(speakers))
-    folds, in_cell, in_all = {}, Counter[tuple[object, int]](), Counter[int]()
+    folds = {}
+    in_cell: Counter[tuple[tuple[str, str], int]] = Counter()
+    in_all: Counter[int] = Counter()
     for name in sorted(names, key=lambda name: -len(speakers[name]).bit_length()):  # the large ones first
         cell = _cell(speakers[name][0], data)
-        folds[name] = fold = min(range(1, count + 1), key=lambda fold: (in_cell[cell, fold], in_all[fold]))
+        fold = min(range(1, count + 1), key=lambda fold: (in_cell[cell, fold], in_all[fold]))
+        folds[name] = fold
         in_cell[cell, fold] += len(speakers[name])
         in_all[fold] += len(speakers[name])
     return folds
 
 
 def assign_folds(utterances: Sequence[Utterance], data: Data) -> None:
+    """Set the fold of each utterance outside the test split. `data.folds` is a number of folds, or a column."""
     members = [utterance for utterance in utterances if utterance.split != "test"]
     column = data.folds if isinstance(data.folds, str) else "speaker"
     if lacking := [utterance.id for utterance in members if not utterance.value(column)]:
@@ -61,9 +70,10 @@ def assign_folds(utterances: Sequence[Utterance], data: Data) -> None:
             f"such as {lacking[0]}."
         )
     if isinstance(data.folds, int):
-        folds = _drawn(members, data.folds, data)
+        folds = _draw_folds(members, data.folds, data)
     else:
-        folds = {name: number for number, name in enumerate(sorted({u.value(column) for u in members}), 1)}
+        values = sorted({utterance.value(column) for utterance in members})
+        folds = {value: number for number, value in enumerate(values, 1)}
         if len(folds) < 2:
             raise UserError(f"data.folds is {column}, but that column has a single value outside the test split.")
     for utterance in members:
@@ -76,31 +86,48 @@ def assign_folds(utterances: Sequence[Utterance], data: Data) -> None:
 
 
 def cross_validation_folds(utterances: Sequence[Utterance], data: Data) -> np.ndarray:
-    """The fold of each of the `cross_validated` utterances, from 1.
+    """Return the fold of each of the `cross_validated` utterances, counted from 1.
 
-    Unless `data.folds` has dealt them, dev is the first fold, and the training speakers make others of about its size.
+    Without `data.folds`, dev is the first fold, and the training speakers make further folds of about its size.
     """
     members = cross_validated(utterances)
     if fold_numbers(members):
         return np.array([utterance.fold for utterance in members])
     train = in_split(members, "train")
-    wanted = min(max(round(len(train) / (len(members) - len(train))), 2), MAX_TRAIN_FOLDS)
-    folds = _drawn(train, min(wanted, len(set(map(_voice, train)))), data)
-    return np.array([1 if utterance.split == "dev" else 1 + folds[_voice(utterance)] for utterance in members])
+    dev_size = len(members) - len(train)
+    wanted = min(max(round(len(train) / dev_size), 2), MAX_TRAIN_FOLDS)
+    speakers = {_speaker_key(utterance) for utterance in train}
+    folds = _draw_folds(train, min(wanted, len(speakers)), data)
+    return np.array([1 if utterance.split == "dev" else 1 + folds[_speaker_key(utterance)] for utterance in members])
 
 
 def splits_for_fold(utterances: Sequence[Utterance], fold: int, data: Data) -> list[Utterance]:
-    """The fold is only scored. Of the rest, a tenth of each cell is the dev split, which steers the objective.
+    """Return copies of the utterances, with the splits for a training that leaves out one fold.
 
-    As without folds, `data.train_group` limits the train split alone.
+    That fold is only scored. In the other folds, a tenth of each cell becomes the dev split, which steers the
+    objective, and the rest is the train split. As without folds, `data.train_group` limits only the train split.
     """
-    scored = [replace(utterance, split=SCORED) for utterance in utterances if utterance.fold == fold != REFIT]
-    heard, chance = {utterance.digest for utterance in scored} - {""}, random.Random(f"{data.split_seed} {fold}")
-    rest = [u for u in utterances if u.fold not in (0, fold) and u.digest not in heard]
-    steering, seen = set(), Counter[tuple[str, str]]()
-    for utterance in sorted(rest, key=lambda utterance: (utterance.label, chance.random())):
-        seen[cell := _cell(utterance, data)] += 1
-        if seen[cell] % STEERING_EVERY == 2:  # and not the first, which may be the cell's only one
-            steering.add(utterance.id)
-    rest = [utterance for utterance in rest if utterance.id in steering or may_train(utterance, data)]
-    return [replace(utterance, split="dev" if utterance.id in steering else "train") for utterance in rest] + scored
+    scored = []
+    if fold != REFIT:
+        scored = [replace(utterance, split=SCORED) for utterance in utterances if utterance.fold == fold]
+    scored_audio = {utterance.digest for utterance in scored} - {""}
+    rest = [
+        utterance
+        for utterance in utterances
+        if utterance.fold not in (0, fold) and utterance.digest not in scored_audio
+    ]
+    rng = random.Random(f"{data.split_seed} {fold}")
+    dev_ids = set()
+    seen: Counter[tuple[str, str]] = Counter()
+    for utterance in sorted(rest, key=lambda utterance: (utterance.label, rng.random())):
+        cell = _cell(utterance, data)
+        seen[cell] += 1
+        if seen[cell] % STEERING_EVERY == 2:  # not the first, which may be the cell's only utterance
+            dev_ids.add(utterance.id)
+    train_and_dev = []
+    for utterance in rest:
+        if utterance.id in dev_ids:
+            train_and_dev.append(replace(utterance, split="dev"))
+        elif may_train(utterance, data):
+            train_and_dev.append(replace(utterance, split="train"))
+    return train_and_dev + scored

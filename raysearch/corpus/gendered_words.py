@@ -14,7 +14,7 @@ _NEXT_WORD = re.compile(r"\s+([^\W\d_]+)")
 
 
 def _bounded(word: str) -> str:
-    """Japanese puts no spaces around a word."""
+    """Return a pattern for the whole word. A Japanese word gets no boundaries, since no spaces surround it."""
     return re.escape(word) if re.search("[\u3040-\u9fff]", word) else rf"(?<!\w){re.escape(word)}(?!\w)"
 
 
@@ -36,25 +36,35 @@ class WordList:
         self._pattern = re.compile("|".join(map(_bounded, sorted(self._rows, key=len, reverse=True))), re.IGNORECASE)
 
     def _entry(self, match: re.Match[str]) -> tuple[str, dict[str, str]] | None:
+        """Return the matched word's gender and the row that applies to it, or None if it is to stay as it is."""
         following = _NEXT_WORD.match(match.string, match.end())
         for gender, row in self._rows.get(match[0].lower(), []):
-            unless = row.get("not_before", "").split()
-            if not unless or (following and following[1].lower() not in unless):
+            not_before = row.get("not_before", "").split()
+            if not not_before or (following and following[1].lower() not in not_before):
                 return None if row["female"] == row["male"] else (gender, row)
         return None
 
     def gender(self, text: str) -> str | None:
-        """That of the first gendered word."""
-        return next((entry[0] for entry in map(self._entry, self._pattern.finditer(text)) if entry), None)
+        """Return the gender of the first gendered word, or None if there is none."""
+        for match in self._pattern.finditer(text):
+            if entry := self._entry(match):
+                gender, _ = entry
+                return gender
+        return None
 
     def _replaced(self, text: str, neutral: bool) -> str:
         def replace(match: re.Match[str]) -> str:
-            if (entry := self._entry(match)) is None:
-                return match[0]
-            word = entry[1]["neutral" if neutral else _OTHER[entry[0]]]
-            if len(match[0]) > 1 and match[0].isupper():
+            original = match[0]
+            entry = self._entry(match)
+            if entry is None:
+                return original
+            gender, row = entry
+            word = row["neutral"] if neutral else row[_OTHER[gender]]
+            if len(original) > 1 and original.isupper():
                 return word.upper()
-            return word[:1].upper() + word[1:] if match[0][0].isupper() else word
+            if original[0].isupper():
+                return word[:1].upper() + word[1:]
+            return word
 
         return self._pattern.sub(replace, text)
 
@@ -66,10 +76,10 @@ class WordList:
 
 
 class WordLists:
-    """The lists for English, German and Japanese, and the user's own in their place or beside them."""
+    """The word list of each language. Those for English, German and Japanese ship, and users can replace or add any."""
 
-    def __init__(self, own: Mapping[str, str | Path]) -> None:
-        self._paths = {path.stem: path for path in _SHIPPED.glob("*.csv")} | dict(own)
+    def __init__(self, user_lists: Mapping[str, str | Path]) -> None:
+        self._paths = {path.stem: path for path in _SHIPPED.glob("*.csv")} | dict(user_lists)
         self._read: dict[str, WordList] = {}
 
     def of(self, language: str) -> WordList | None:
@@ -78,9 +88,10 @@ class WordLists:
         return self._read.get(language)
 
     def require(self, languages: Iterable[str]) -> None:
-        """At least one language has a list; the others' text is left as it is."""
+        """Raise a `UserError` unless at least one of the languages has a list. Text in the others is left as it is."""
         languages = sorted(languages)
-        if not list(filter(None, map(self.of, languages))):
+        word_lists = [self.of(language) for language in languages]  # reads them all, so that a bad one fails now
+        if not any(word_lists):
             raise UserError(
                 f"There is no word list for the language {some(languages)}; there is for {some(sorted(self._paths))}. "
                 "Give a language column with those codes, or a list of your own."

@@ -1,4 +1,4 @@
-"""Hugging Face datasets: Parquet with its audio inside and its labels as numbers, and names on the hub."""
+"""Hugging Face datasets: downloading them, and reading Parquet files with embedded audio and numbered labels."""
 
 import hashlib
 import json
@@ -15,19 +15,23 @@ from raysearch.errors import DiskFull, UserError, is_disk_full
 from raysearch.features.cache import cache_root
 from raysearch.remote import DATASETS
 
-# As the hub's own file system reads it: a slash in a revision is written %2F, but for the hub's special ones.
+# This follows the hub's file system: a slash in a revision is written %2F, except in the hub's special revisions.
 _ADDRESS = re.compile(r"([\w.-]+/[\w.-]+)(?:@(refs/convert/\w+|refs/pr/\d+|[^/]+))?(?:/(.*))?")
 EMBEDDED = "embedded-1"  # the cache's folder for clips from inside Parquet files
 
 
 def unpacked_place(content_hash: str) -> Path:
+    """Return the path in the cache of an embedded clip with this hash."""
     return cache_root() / EMBEDDED / content_hash
 
 
 def _unpacked(audio: dict[str, Any] | None) -> str | None:
-    """The clip as a file in the cache, named by its content."""
-    if not audio or not (content := audio["bytes"]):
-        return audio.get("path") if audio else None
+    """Write an embedded clip to the cache, and return its path. A cell without bytes gives the path that it states."""
+    if not audio:
+        return None
+    content = audio["bytes"]
+    if not content:
+        return audio.get("path")
     path = unpacked_place(hashlib.blake2b(content, digest_size=16).hexdigest())
     if not path.is_file() or path.read_bytes() != content:
         write_atomically(path, lambda partial: partial.write_bytes(content))
@@ -35,10 +39,12 @@ def _unpacked(audio: dict[str, Any] | None) -> str | None:
 
 
 def column_reader(schema: pa.Schema, name: str) -> Callable[[Any], Any]:
+    """Return a function that converts the column's values: audio to a path, and a label's number to its name."""
     kind = schema.field(name).type
     if pa.types.is_struct(kind) and "bytes" in kind.names:
         return _unpacked
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features", {})
     feature = features.get(name)
     if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
         return dict(enumerate(feature["names"])).get  # -1 stands for no label
@@ -46,15 +52,17 @@ def column_reader(schema: pa.Schema, name: str) -> Callable[[Any], Any]:
 
 
 def downloaded(address: str) -> Path:
-    """`hf://datasets/OWNER/NAME`, perhaps with `@REVISION`, and perhaps a folder in it."""
+    """Download `hf://datasets/OWNER/NAME[@REVISION][/FOLDER]`, and return its local path."""
     if not (match := _ADDRESS.fullmatch(address.removeprefix(DATASETS))):
         raise UserError(f"{address} is no dataset's address. Write {DATASETS}OWNER/NAME, perhaps with @REVISION.")
     name, revision, inner = match.groups("")
     try:
         from huggingface_hub import constants, snapshot_download
 
-        at = unquote(revision) or None
-        return Path(snapshot_download(name, repo_type="dataset", revision=at, allow_patterns=f"{inner}*")) / inner
+        snapshot = snapshot_download(
+            name, repo_type="dataset", revision=unquote(revision) or None, allow_patterns=f"{inner}*"
+        )
+        return Path(snapshot) / inner
     except Exception as error:  # the hub client has no common base for its errors and its HTTP library's
         if is_disk_full(error):
             raise DiskFull.at(constants.HF_HUB_CACHE, error) from None

@@ -19,11 +19,12 @@ _IN_A_CACHE = re.compile(rf".*/({TABLES}/[0-9a-f]{{32}}(?:/[^/]+\.parquet)?)")
 
 
 def is_from_memory(table: Path) -> bool:
+    """Return whether this file is raysearch's copy of a table that was given in memory."""
     return any(table.resolve().is_relative_to((root / TABLES).resolve()) for root in (cache_root(), data_root()))
 
 
 def keep_tables(manifests: Sequence[str]) -> None:
-    """Those of a run's manifests that lie in the cache. The others are the user's own files."""
+    """Make a lasting copy of each manifest that lies in the cache. The others are the user's files, and need none."""
     cache = cache_root().resolve()
     for manifest in map(Path, filter(_IN_A_CACHE.fullmatch, manifests)):
         if not manifest.resolve().is_relative_to(cache / TABLES):
@@ -35,7 +36,7 @@ def keep_tables(manifests: Sequence[str]) -> None:
 
 
 def present_place(manifest: Path) -> Path:
-    """The lasting copy of a table that has left the cache. Any other path stays as it is."""
+    """Return the path of the lasting copy if the table has left the cache, and otherwise the path as it is."""
     match = _IN_A_CACHE.fullmatch(str(manifest))
     if match is None or os.path.lexists(manifest):
         return manifest

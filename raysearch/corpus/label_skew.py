@@ -1,4 +1,7 @@
-"""How far the emotion can be guessed from the group in train. A model learns that as readily as it learns to hear."""
+"""Label skew: how well the emotion can be guessed from the group alone, in the training split.
+
+A model learns that shortcut as readily as it learns from the audio.
+"""
 
 from collections.abc import Sequence
 
@@ -12,16 +15,16 @@ from raysearch.fairness.cells import code
 from raysearch.objectives.skew import is_even
 from raysearch.schema import Record
 
-NOTABLE = 0.1  # of Cramér's V
+NOTABLE = 0.1  # the smallest Cramér's V that is reported as a problem
 
 
 class LabelSkew(Record):
-    """Of the language in which it is strongest."""
+    """The association between group and label, in the language where it is strongest."""
 
     language: str
     cramers_v: float  # 0 if every group shows the emotions equally often, and 1 if the group gives the emotion away
     p_value: float
-    label: str  # whose shares differ most
+    label: str  # the label whose share differs most between the groups
     shares: dict[str, float]  # of that label in each group, in per cent
 
     @property
@@ -43,43 +46,50 @@ class LabelSkew(Record):
 
 
 def label_skew(utterances: Sequence[Utterance], data: Data) -> LabelSkew | None:
-    """None if no language has two groups and two labels."""
-    if not (train := in_split(utterances, "train")):
+    """Return the strongest skew in the training split, or None if no language has two groups and two labels."""
+    train = in_split(utterances, "train")
+    if not train:
         return None
-    cells, labels, found = cells_of(train, data), sorted({u.label for u in train}), []
-    counts = cells.label_counts(code([u.label for u in train], labels), len(labels))[:, :-1]
+    cells = cells_of(train, data)
+    labels = sorted({utterance.label for utterance in train})
+    targets = code([utterance.label for utterance in train], labels)
+    counts = cells.label_counts(targets, len(labels))[:, :-1]  # [languages, groups, labels], without the unknown group
+    skews = []
     for language, table in zip(cells.languages, counts, strict=True):
-        rows, columns = np.flatnonzero(table.any(axis=1)), np.flatnonzero(table.any(axis=0))
-        if (fewer := min(len(rows), len(columns))) < 2:
+        rows = np.flatnonzero(table.any(axis=1))
+        columns = np.flatnonzero(table.any(axis=0))
+        shorter_side = min(len(rows), len(columns))
+        if shorter_side < 2:
             continue
         table = table[np.ix_(rows, columns)]
         expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-        chi_square, shares = (np.square(table - expected) / expected).sum(), table / table.sum(axis=1, keepdims=True)
+        chi_square = (np.square(table - expected) / expected).sum()
+        shares = table / table.sum(axis=1, keepdims=True)
         widest = np.ptp(shares, axis=0).argmax()
-        found.append(
+        skews.append(
             LabelSkew(
                 language=language,
-                cramers_v=np.sqrt(chi_square / table.sum() / (fewer - 1)),
+                cramers_v=np.sqrt(chi_square / table.sum() / (shorter_side - 1)),
                 p_value=special.chdtrc((len(rows) - 1) * (len(columns) - 1), chi_square),
                 label=labels[columns[widest]],
                 shares={cells.groups[row]: 100 * share for row, share in zip(rows, shares[:, widest], strict=True)},
             )
         )
-    return max(found, key=lambda skew: (skew.is_notable, skew.cramers_v), default=None)
-
-
-# JOINED: Whether the corrections for skew have anything to correct.
+    return max(skews, key=lambda skew: (skew.is_notable, skew.cramers_v), default=None)
 
 
 def has_even_shares(utterances: Sequence[Utterance], data: Data) -> bool:
-    """In the training split, or with folds, in that of each."""
+    """Return whether the training split is so even that the corrections for skew have nothing to correct.
+
+    With folds, this must hold for the training split of every fold and of the refit.
+    """
     labels = sorted({*(data.labels or ()), *(utterance.label for utterance in utterances)})
 
-    def in_train(own: Sequence[Utterance]) -> bool:
-        train = in_split(own, "train")
+    def train_is_even(corpus: Sequence[Utterance]) -> bool:
+        train = in_split(corpus, "train")
         targets = code([utterance.label for utterance in train], labels)
         return bool(train) and is_even(cells_of(train, data).label_counts(targets, len(labels)))
 
     if folds := fold_numbers(utterances):
-        return all(in_train(splits_for_fold(utterances, fold, data)) for fold in (*folds, REFIT))
-    return in_train(utterances)
+        return all(train_is_even(splits_for_fold(utterances, fold, data)) for fold in (*folds, REFIT))
+    return train_is_even(utterances)

@@ -1,4 +1,4 @@
-"""Manifests: the tables that list a corpus' utterances."""
+"""Reading and writing manifests, which are the tables that list a corpus' utterances."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from raysearch.atomic_files import replace_whole
 from raysearch.config.sections import Data
@@ -19,7 +20,7 @@ from raysearch.corpus.problems import Problem, Reading
 from raysearch.corpus.splits import with_splits
 from raysearch.corpus.tables.folders import kaldi_table, tables_in
 from raysearch.corpus.tables.reading import Table, read_table
-from raysearch.corpus.tables.segments import channels, stretches, time_columns
+from raysearch.corpus.tables.segments import channels, segments, time_columns
 from raysearch.corpus.tables.stated_splits import state_splits
 from raysearch.corpus.tables.writing import table_bytes
 from raysearch.corpus.utterances import COLUMNS, SPLITS, Utterance, columns_of
@@ -35,107 +36,159 @@ _ROLES = {*COLUMNS, "line", "start", "end", "duration", "channel"}
 _HEADERS = {name: others for name, others in vocabulary.HEADERS.items() if name != "prediction"}
 
 
+class _ManifestTable(NamedTuple):
+    table: Table
+    dataset_folder: Path | None = None  # if the table is one part of a dataset
+    address: str | None = None  # if the table is remote
+
+
 def given_columns(columns: Mapping[str, str | None], roles: Collection[str]) -> dict[str, str | None]:
-    """By role. `{Emo: label}` means the same as `{label: Emo}`."""
-    flipped = {name: as_key(header or "") for name, header in columns.items() if name not in roles}
-    pairs = ((flipped[name], name) if flipped.get(name) in roles else (name, own) for name, own in columns.items())
-    return {as_key(name): header for name, header in pairs}
+    """Return the user's header for each role. `{Emo: label}` means the same as `{label: Emo}`."""
+    headers: dict[str, str | None] = {}
+    for key, value in columns.items():
+        if key not in roles and as_key(value or "") in roles:
+            headers[as_key(value or "")] = key
+        else:
+            headers[as_key(key)] = value
+    return headers
 
 
 def _table(path: str | Path, data: Data) -> Table:
-    required = ["audio", "label", *({"gender"} & set(data.group))]
-    if Path(path).name != "wav.scp":
-        return read_table(path, required, _HEADERS, vocabulary.LAST_RESORTS, given_columns(data.columns, _ROLES))
-    return kaldi_table(Path(path))
+    if Path(path).name == "wav.scp":
+        return kaldi_table(Path(path))
+    required = ["audio", "label"]
+    if "gender" in data.group:
+        required.append("gender")
+    return read_table(path, required, _HEADERS, vocabulary.LAST_RESORTS, given_columns(data.columns, _ROLES))
 
 
 def read_manifest(path: str | Path, data: Data | None = None, reading: Reading | None = None) -> list[Utterance]:
-    """Of a table, or of a folder or a dataset of the hub that holds some."""
+    """Read the utterances of one table, or of the tables in a folder or in a dataset of the hub."""
     return read_manifests([path], data or Data(), reading or Reading())
 
 
 @gc_paused()
 def read_manifests(paths: Sequence[str | Path], data: Data, reading: Reading) -> list[Utterance]:
-    """With one spelling for each value in all of them, and the splits that they state."""
-    found = [own for path in dict.fromkeys(paths) for own in _tables(path, data, reading)]
-    tables = [table for table, _, _ in found]
-    state_splits(tables, [folder for _, folder, _ in found], "split" in data.columns)
+    """Read several manifests, with one spelling for each value across all of them.
+
+    An utterance has a split only if its manifest states one. How the tables were understood is added to `reading`.
+    """
+    sources = [source for path in dict.fromkeys(paths) for source in _tables(path, data, reading)]
+    tables = [source.table for source in sources]
+    state_splits(tables, [source.dataset_folder for source in sources], "split" in data.columns)
     for table in tables:
-        table.require_filled("audio", "label", *(["split"] if any(table.column("split")) else []))
+        table.require_filled("audio", "label")
+        if any(table.column("split")):
+            table.require_filled("split")
         table.require_unique("id")
+
     renaming = Renaming(data.group_map, [column_of(name) for name in (*data.group, *data.stratum)], "data.group_map")
     names = {name for table in tables for name in table.columns}.union(COLUMNS) - {"id", "audio", "transcript"}
     tidied = {name: vocabulary.tidy_together(tables, name, renaming) for name in sorted(names)}
     reading.fallbacks += [Problem("idle_key", text, [key]) for key, text in renaming.idle().items()]
-    return [
-        utterance
-        for at, (table, _, address) in enumerate(found)
-        for utterance in _utterances(table, {name: own[at] for name, own in tidied.items()}, address, data, reading)
-    ]
+
+    utterances = []
+    for index, source in enumerate(sources):
+        columns = {name: by_table[index] for name, by_table in tidied.items()}
+        utterances += _utterances(source.table, columns, source.address, data, reading)
+    return utterances
 
 
-def _tables(path: str | Path, data: Data, reading: Reading) -> list[tuple[Table, Path | None, str | None]]:
-    """Each with the folder that it is a part of, and its address if it is remote."""
+def _tables(path: str | Path, data: Data, reading: Reading) -> list[_ManifestTable]:
+    """Read the tables that one entry of `data.manifest` stands for."""
     if str(path).startswith(DATASETS):
         path = hub_datasets.downloaded(str(path))
     if is_address(path):
-        return [(_table(path, data), None, str(path))]
+        return [_ManifestTable(_table(path, data), address=str(path))]
     path = present_place(Path(path).expanduser().absolute())
     if not os.path.lexists(path) and not path.suffix:
         raise UserError(f"{path} does not exist. For a dataset on the hub, write {DATASETS}OWNER/NAME.")
     if not path.is_dir():
-        is_a_part = re.fullmatch(r"\w+-\d+-of-\d+.*\.parquet", path.name)
-        return [(_table(path, data), path.parent if is_a_part else None, None)]
+        is_shard = re.fullmatch(r"\w+-\d+-of-\d+.*\.parquet", path.name)
+        return [_ManifestTable(_table(path, data), dataset_folder=path.parent if is_shard else None)]
     files, others = tables_in(path)
     if unread := [str(file.relative_to(path)) for file in others]:
         message = f"{path} holds tables that were not read: {some(unread)}. To use one, name each file."
         reading.fallbacks.append(Problem("unread_files", message, unread))
-    return [(_table(file, data), path, None) for file in files]
+    return [_ManifestTable(_table(file, data), dataset_folder=path) for file in files]
 
 
-def _found(finder: AudioFinder, file: str, extensions: tuple[str, ...]) -> str:
-    """Toolkits list a clip by its name without the extension. Of two such files, neither is taken."""
+def _local_audio(finder: AudioFinder, file: str, extensions: tuple[str, ...]) -> str:
+    """Find a local clip, which toolkits may list without its extension. If two extensions fit, neither is taken."""
     listed = finder.find(file)
     if file.lower().endswith(extensions) or os.path.lexists(listed):
         return listed
-    found = [own for suffix in extensions if os.path.lexists(own := finder.find(file + suffix))]
-    return found[0] if len(found) == 1 else listed
+    candidates = [finder.find(file + extension) for extension in extensions]
+    existing = [path for path in candidates if os.path.lexists(path)]
+    return existing[0] if len(existing) == 1 else listed
+
+
+def _audio_paths(files: Sequence[str], finder: AudioFinder, address: str | None) -> list[str]:
+    """Resolve the listed files. `address` is that of the manifest, if it is remote."""
+    from raysearch.features.audio import EXTENSIONS  # the GPU checks import this module on machines without PyAV
+
+    paths = []
+    for file in files:
+        if "://" in file:
+            paths.append(checked(file))
+        elif address:
+            paths.append(beside(address, file))
+        else:
+            paths.append(_local_audio(finder, file, EXTENSIONS))
+    return paths
+
+
+def _used_headers(
+    table: Table, times: Mapping[str, tuple[str, int]], channel_column: str | None, data: Data
+) -> dict[str, str]:
+    """Return the header that was taken for each role."""
+    wanted = (*COLUMNS, "line", *map(column_of, (*data.group, *data.stratum)), data.folds)
+    used = {name: table.headers[name] for name in wanted if isinstance(name, str) and name in table.headers}
+    for role, (column, _) in times.items():
+        used[role] = table.headers[column]
+    if channel_column:
+        used["channel"] = table.headers[channel_column]
+    return used
 
 
 def _utterances(
     table: Table, columns: dict[str, list[str]], address: str | None, data: Data, reading: Reading
 ) -> list[Utterance]:
-    from raysearch.features.audio import EXTENSIONS  # the GPU checks import this module on machines without PyAV
-
-    files, times = [name.replace("\\", "/") for name in table.columns["audio"]], time_columns(table)
-    unpacked, (channel, sides) = str(cache_root()), channels(table)
-    names = [Path(file).name if file.startswith(f"{unpacked}/embedded") else file for file in files]
-    columns["id"] = [given or name for given, name in zip(table.column("id"), names, strict=True)]
+    """Make an utterance of each row. `columns` has the tidied columns, which are all but id, audio and transcript."""
+    files = [name.replace("\\", "/") for name in table.columns["audio"]]
+    times = time_columns(table)
+    channel_column, row_channels = channels(table)
+    embedded_folder = f"{cache_root()}/embedded"
+    default_ids = [Path(file).name if file.startswith(embedded_folder) else file for file in files]
     finder = AudioFinder(home_of(table.path, files), data.root)
-    columns["audio"] = [
-        checked(file) if "://" in file else beside(address, file) if address else _found(finder, file, EXTENSIONS)
-        for file in files
-    ]
+    columns["id"] = [given or default for given, default in zip(table.column("id"), default_ids, strict=True)]
+    columns["audio"] = _audio_paths(files, finder, address)
     columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
-    extra = {name: columns[name] for name in table.columns if name not in COLUMNS}
-    wanted = (*COLUMNS, "line", *map(column_of, (*data.group, *data.stratum)), data.folds)
-    used = {name: table.headers[name] for name in wanted if isinstance(name, str) and name in table.headers}
-    used |= {role: table.headers[column] for role, (column, _) in times.items()}
-    used |= {"channel": table.headers[channel]} if channel else {}
+    attribute_columns = {name: columns[name] for name in table.columns if name not in COLUMNS}
+
+    used = _used_headers(table, times, channel_column, data)
+    headers = dict.fromkeys(table.headers.values())
     reading.columns[str(table.path)] = used
-    reading.unused[str(table.path)] = [own for own in dict.fromkeys(table.headers.values()) if own not in used.values()]
+    reading.unused[str(table.path)] = [header for header in headers if header not in used.values()]
     reading.fallbacks += finder.fallbacks()
-    rows = zip(zip(*(columns[name] for name in COLUMNS), strict=True), stretches(table, times), sides, strict=True)
-    return [
-        Utterance(*values, attributes={name: own[row] for name, own in extra.items()}, start=start, end=end, mix=side)  # type: ignore[misc]
-        for row, (values, (start, end), side) in enumerate(rows)
-    ]
+
+    row_values = zip(*(columns[name] for name in COLUMNS), strict=True)
+    rows = zip(row_values, segments(table, times), row_channels, strict=True)
+    utterances = []
+    for row, (values, (start, end), channel) in enumerate(rows):
+        attributes = {name: cells[row] for name, cells in attribute_columns.items()}
+        utterances.append(Utterance(*values, attributes=attributes, start=start, end=end, mix=channel))  # type: ignore[misc]
+    return utterances
 
 
 def relabel(utterances: Sequence[Utterance], data: Data, known: Sequence[str] | None = None) -> list[Problem]:
-    """Apply `data.label_map`, and spell each label as the `known` ones are. Returns its keys that match nothing."""
+    """Apply `data.label_map` in place, and spell each label as the `known` ones are.
+
+    Returns a problem for each key of the map that matches nothing.
+    """
     renaming = Renaming(data.label_map, ["label"], "data.label_map")
-    renamed = {old: renaming.of("label", old) or old for old in dict.fromkeys(u.label for u in utterances)}
+    labels = dict.fromkeys(utterance.label for utterance in utterances)
+    renamed = {label: renaming.of("label", label) or label for label in labels}
     spellings = one_spelling(renamed.values(), known or data.labels or ())
     for utterance in utterances:
         utterance.label = spellings[renamed[utterance.label]]
@@ -143,6 +196,7 @@ def relabel(utterances: Sequence[Utterance], data: Data, known: Sequence[str] | 
 
 
 def require_columns(utterances: Sequence[Utterance], data: Data) -> None:
+    """Raise a `UserError` if `data.group`, `data.stratum` or `data.folds` names a column that the manifest lacks."""
     columns = {*COLUMNS, *(name for utterance in utterances for name in utterance.attributes)}
     folds = [data.folds] if isinstance(data.folds, str) else []
     for key, names in (("data.group", data.group), ("data.stratum", data.stratum), ("data.folds", folds)):
@@ -151,74 +205,106 @@ def require_columns(utterances: Sequence[Utterance], data: Data) -> None:
 
 
 def with_bands(data: Data, stored: Data | None = None) -> Data:
-    """With cuts in the name of each numeric group or stratum. A run's `stored` names keep the cuts that they have."""
+    """Return `data` with the cuts written into the name of each numeric group or stratum, as in `age:30,50`.
+
+    If a run's `stored` settings are given, their cuts are used. Otherwise the cuts are chosen from the manifests.
+    """
     names = {key: attribute_names(getattr(data, key)) for key in ("group", "stratum")}
     if stored:
         known = {column_of(name): name for name in (*stored.group, *stored.stratum)}
-        names = {key: [known.get(name, name) for name in own] for key, own in names.items()}
+        names = {key: [known.get(name, name) for name in given] for key, given in names.items()}
     elif data.manifest and {*data.group, *data.stratum} - set(COLUMNS):
         listed = read_manifests(data.manifest, data, Reading())
-        names = {key: [attribute_of(listed, name) for name in own] for key, own in names.items()}
+        names = {key: [attribute_of(listed, name) for name in given] for key, given in names.items()}
     return data.model_copy(update=names)
 
 
 def attribute_of(utterances: Sequence[Utterance], name: str) -> str:
-    """The name, with cuts if its column is numeric. `Utterance.value` and `Utterance.key` then give bands."""
+    """Return the name, with cuts if its column is numeric. `Utterance.value` and `Utterance.key` then give bands."""
     (name,) = attribute_names([name])
     if name in COLUMNS:
         return name
-    return with_cuts(name, [u.value(column_of(name)) for u in utterances], [u.speaker for u in utterances])
+    values = [utterance.value(column_of(name)) for utterance in utterances]
+    speakers = [utterance.speaker for utterance in utterances]
+    return with_cuts(name, values, speakers)
 
 
 def read_corpus(data: Data, reading: Reading | None = None) -> list[Utterance]:
-    """All of a spec's manifests as one: labels mapped and restricted, ids unique, every row in a split."""
+    """Read all of a spec's manifests as one corpus, in which every utterance has a split and a unique id.
+
+    `data.label_map`, `data.train_group` and `data.labels` are applied. The audio is not opened. Notes for the user are
+    added to `reading`. Raises `UserError` if a manifest cannot be read or does not fit the settings.
+    """
     if not data.manifest:
         raise UserError("The spec names no data. Add --set data.manifest=PATH, or `manifest:` under `data:`.")
     reading = reading or Reading()
     utterances = read_manifests(data.manifest, data, reading)
     require_columns(utterances, data)
-    given = [utterance.split for utterance in utterances]
-    drawn = Counter(u.split for u, was in zip(with_splits(utterances, data), given, strict=True) if u.split != was)
+    _draw_missing_splits(utterances, data, reading)
+    reading.fallbacks += relabel(utterances, data)
+    _make_ids_unique(utterances)
+    if data.train_group is not None:
+        utterances = _with_one_training_group(utterances, data.train_group, data.group)
+    if data.labels is not None:
+        utterances = _with_labels(utterances, data.labels, reading)
+    return utterances
+
+
+def _draw_missing_splits(utterances: list[Utterance], data: Data, reading: Reading) -> None:
+    stated = [utterance.split for utterance in utterances]
+    pairs = zip(with_splits(utterances, data), stated, strict=True)
+    drawn = Counter(utterance.split for utterance, stated_split in pairs if utterance.split != stated_split)
     if drawn:
         counts = ", ".join(f"{drawn[split]} for {split}" for split in SPLITS if drawn[split])
-        cause = "A language has no dev split" if all(given) else "A manifest has no splits"
+        cause = "A language has no dev split" if all(stated) else "A manifest has no splits"
         message = f"{cause}, so utterances were drawn by data.split_seed: {counts}."
         reading.fallbacks.append(Problem("drawn_splits", message))
-    reading.fallbacks += relabel(utterances, data)
+
+
+def _make_ids_unique(utterances: Sequence[Utterance]) -> None:
     seen: Counter[str] = Counter()
     for utterance in utterances:
         seen[utterance.id] += 1
         if seen[utterance.id] > 1:
             utterance.id += f"#{seen[utterance.id]}"
-    if data.train_group is not None:
-        groups = {fold(utterance.key(data.group)) for utterance in utterances if utterance.split == "train"} - {""}
-        if data.train_group not in groups:
-            raise UserError(
-                f"data.train_group: no training utterance is {data.train_group!r}. {suggest(data.train_group, groups)}"
-            )
-        utterances = [u for u in utterances if u.split != "train" or fold(u.key(data.group)) == data.train_group]
-    if data.labels is None:
-        return utterances
-    found = {utterance.label for utterance in utterances}
-    if absent := [label for label in data.labels if label not in found]:
-        raise UserError(f"data.labels has {some(absent)}, but no utterance does. {suggest(absent[0], found)}")
-    if others := Counter(utterance.label for utterance in utterances if utterance.label not in data.labels):
+
+
+def _with_one_training_group(utterances: list[Utterance], group: str, columns: Sequence[str]) -> list[Utterance]:
+    """Drop the training utterances of every other group."""
+    groups = {fold(utterance.key(columns)) for utterance in utterances if utterance.split == "train"} - {""}
+    if group not in groups:
+        raise UserError(f"data.train_group: no training utterance is {group!r}. {suggest(group, groups)}")
+    return [
+        utterance for utterance in utterances if utterance.split != "train" or fold(utterance.key(columns)) == group
+    ]
+
+
+def _with_labels(utterances: list[Utterance], labels: Sequence[str], reading: Reading) -> list[Utterance]:
+    """Drop the utterances that have any other label."""
+    present = {utterance.label for utterance in utterances}
+    if absent := [label for label in labels if label not in present]:
+        raise UserError(f"data.labels has {some(absent)}, but no utterance does. {suggest(absent[0], present)}")
+    if others := Counter(utterance.label for utterance in utterances if utterance.label not in labels):
         counts = some([f"{label} ({count})" for label, count in others.most_common()], 10)
         message = f"data.labels leaves out {others.total()} utterances: {counts}."
         reading.fallbacks.append(Problem("other_labels", message, list(others)))
-    return [utterance for utterance in utterances if utterance.label in data.labels]
+    return [utterance for utterance in utterances if utterance.label in labels]
 
 
 def fingerprint(utterances: Sequence[Utterance]) -> str:
-    """Of what the manifests say, wherever they lie."""
+    """Return a hash of what the manifests say. It leaves out the audio paths, so that a corpus can be moved."""
     columns = {name: values for name, values in columns_of(utterances).items() if name != "audio"}
     return hashlib.blake2b(json.dumps(columns, sort_keys=True).encode(), digest_size=16).hexdigest()
 
 
 def write_manifest(utterances: Sequence[Utterance], path: Path, overwrite: bool = False) -> None:
-    """With paths relative to the manifest. A file that differs may hold someone's edits, and is kept."""
+    """Write a manifest whose audio paths are relative to it.
+
+    An existing file with other content may hold someone's edits, so it raises `UserError` unless `overwrite` is set.
+    """
     folder = path.parent.resolve()
-    content = table_bytes(columns_of([replace(u, audio=os.path.relpath(u.audio, folder)) for u in utterances]), path)
+    relative = [replace(utterance, audio=os.path.relpath(utterance.audio, folder)) for utterance in utterances]
+    content = table_bytes(columns_of(relative), path)
     if path.is_file() and not overwrite and path.read_bytes() != content:
         raise UserError(f"{path} exists and has other content. Choose another --out, or add --overwrite.")
     replace_whole(path, content)

@@ -1,4 +1,4 @@
-"""Paths that were written on another machine, or before a corpus was moved."""
+"""Finding audio whose paths were written on another machine, or before the corpus was moved."""
 
 import os
 import re
@@ -10,43 +10,65 @@ from raysearch.errors import UserError
 
 
 def by_its_tail(file: str, folders: Iterable[Path]) -> str:
-    """The longest end of the path that is a file in one of the folders. Else it counts from the first."""
-    parts, folders = file.split("/"), list(folders)
-    tails = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in folders)
-    whole = folders[0] / file
-    return str(whole if whole.is_file() else next((tail for tail in tails if tail.is_file()), whole))
+    """Find a file in one of the folders, by dropping as few leading parts of its path as possible.
+
+    If there is no such file, return the path relative to the first folder.
+    """
+    folders = list(folders)
+    as_listed = folders[0] / file
+    if as_listed.is_file():
+        return str(as_listed)
+    parts = file.split("/")
+    for start in range(len(parts)):
+        for folder in folders:
+            candidate = folder.joinpath(*parts[start:])
+            if candidate.is_file():
+                return str(candidate)
+    return str(as_listed)
 
 
 class AudioFinder:
-    """A path counts from the manifest's folder. A file that is not there is looked for, and that is said."""
+    """Resolves a manifest's audio paths against its folder, and searches for the files that are not there."""
 
     def __init__(self, folder: Path, root: str | None) -> None:
-        self._folder, self._roots = folder, [Path(root)] if root else []
-        self._usual = [own for own in (folder / "clips", folder / "Audios", folder.parent / "Audios") if own.is_dir()]
-        self._found: dict[str, str] = {}  # each file that was looked for and found, and the path that was listed
+        self._folder = folder
+        self._roots = [Path(root)] if root else []
+        usual_folders = (folder / "clips", folder / "Audios", folder.parent / "Audios")
+        self._usual_folders = [path for path in usual_folders if path.is_dir()]
+        self._moved: dict[str, str] = {}  # for each file that a search found, the path that the manifest lists
 
     def find(self, file: str) -> str:
-        file = str(Path(file).expanduser()) if file.startswith("~/") else file
-        is_whole = bool(re.match(r"/|[A-Za-z]:/|\{|\$", file))  # or it begins with a placeholder, as SpeechBrain's do
-        listed = os.path.normpath(file if is_whole else f"{self._folder}/{file}")
-        if not (is_whole or self._roots or self._usual) or os.path.lexists(listed):
+        """Return where the file is, or the listed path if it is nowhere.
+
+        Raises `UserError` if two listed paths lead to the same moved file.
+        """
+        if file.startswith("~/"):
+            file = str(Path(file).expanduser())
+        # A path that begins with a placeholder, as SpeechBrain's do, counts as absolute too.
+        is_absolute = bool(re.match(r"/|[A-Za-z]:/|\{|\$", file))
+        listed = os.path.normpath(file if is_absolute else f"{self._folder}/{file}")
+        can_search = is_absolute or self._roots or self._usual_folders
+        if not can_search or os.path.lexists(listed):
             return listed
-        if is_whole:
-            found = by_its_tail(file, [*self._roots, self._folder, *self._usual, self._folder.parent])
+        if is_absolute:
+            match = by_its_tail(file, [*self._roots, self._folder, *self._usual_folders, self._folder.parent])
         else:
-            found = by_its_tail(file, self._roots or self._usual)
-        if not Path(found).is_file():
+            match = by_its_tail(file, self._roots or self._usual_folders)
+        if not Path(match).is_file():
             return listed
-        if self._found.setdefault(found := os.path.normpath(found), file) != file:
+        match = os.path.normpath(match)
+        first_listed = self._moved.setdefault(match, file)
+        if first_listed != file:
             raise UserError(
-                f"{file} and {self._found[found]} are both missing, and end like {found}. "
+                f"{file} and {first_listed} are both missing, and end like {match}. "
                 "Set data.root to the folder that has the audio in its own folders."
             )
-        return found
+        return match
 
     def fallbacks(self) -> list[Problem]:
-        if not self._found:
+        """Return a note for the user if any file was found by searching."""
+        if not self._moved:
             return []
-        found, listed = next(iter(self._found.items()))
-        message = f"{len(self._found)} audio files were found by the ends of their paths, such as {listed} at {found}."
-        return [Problem("moved_audio", message, list(self._found))]
+        actual, listed = next(iter(self._moved.items()))
+        message = f"{len(self._moved)} audio files were found by the ends of their paths, such as {listed} at {actual}."
+        return [Problem("moved_audio", message, list(self._moved))]

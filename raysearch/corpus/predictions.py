@@ -1,4 +1,8 @@
-"""Tables of predictions and of checkpoints, from this project or any other."""
+"""Tables of predictions.
+
+The first part reads tables of predictions and of checkpoints, from this project or any other. The second part builds
+the table that a run stores for each checkpoint.
+"""
 
 import math
 import re
@@ -16,7 +20,7 @@ from raysearch.corpus import vocabulary
 from raysearch.corpus.manifest import given_columns
 from raysearch.corpus.tables.reading import Table, read_table
 from raysearch.corpus.utterances import Utterance, columns_of, intersection
-from raysearch.corpus.values.bands import attribute_names, band_names, bands_text, column_of, groups_of
+from raysearch.corpus.values.bands import attribute_names, bands_text, column_of, groups_of
 from raysearch.corpus.values.spellings import Renaming, fold, one_spelling, sameness
 from raysearch.corpus.values.suspect_values import (
     MOST_COMPARED,
@@ -37,7 +41,7 @@ _CHECKPOINT_HEADERS = {
     "wf1": ("w_f1", "weighted_f1", "f1_weighted"),
     "avg_gap": ("avggap", "average_gap"),
 }
-_OF_NO_USE = ("id", "audio", "transcript", "loss")  # and no one would expect any
+_IGNORED_COLUMNS = ("id", "audio", "transcript", "loss")  # no note says that these were not used
 _UNDEFINED = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—", "inf", "-inf"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
 
@@ -51,20 +55,13 @@ class Predictions:
 
 
 class TablePoint(Record):
-    """A checkpoint that is known by two figures. One that is not there is None."""
+    """A checkpoint that is known only by its W-F1 and its AVG gap. A figure that the table lacks is None."""
 
     checkpoint: str
     wf1: float | None
     score: float | None
     avg_gap: float | None
     gap: float | None
-
-
-def probabilities_in(table: pa.Table) -> np.ndarray:
-    """[utterances, labels], from the table of a checkpoint's predictions; empty if it has none."""
-    names = table.column_names
-    own = names[names.index("loss") + 1 :] if "loss" in names else []
-    return np.array([table[name].to_numpy() for name in own if name.startswith(PROBABILITY)], dtype=float).T
 
 
 def read_predictions(
@@ -76,45 +73,73 @@ def read_predictions(
     group_map: Mapping[str, str] | None = None,
     beside: Sequence[str] = (),
 ) -> Predictions:
-    """`beside` names the attributes that other calls read, whose columns and renamings are so not idle."""
-    group, stratum, beside = attribute_names(group), attribute_names(stratum), attribute_names(beside)
-    required = ["label", "prediction", *map(column_of, group), *(column_of(n) for n in stratum if n != "language")]
+    """Read a table with a true label, a prediction and a group in each row.
+
+    `group` and `stratum` name the attributes that make up the cells. `columns` gives the user's headers, and the two
+    maps rename values. `beside` names the attributes that other calls read from the same table, so that their columns
+    and renamings are not reported as unused. Raises `UserError` for a table that is unreadable or has suspect values.
+    """
+    group = attribute_names(group)
+    stratum = attribute_names(stratum)
+    beside = attribute_names(beside)
+    required = ["label", "prediction", *map(column_of, group)]
+    required += [column_of(name) for name in stratum if name != "language"]
     headers = {name: vocabulary.HEADERS[name] for name in ("label", "prediction", "gender", "language", "speaker")}
     table = read_table(path, required, headers, vocabulary.LAST_RESORTS, given_columns(columns or {}, headers))
-    # Asked for as `sex`, the column has become `gender`.
-    taken = {as_key(header): name for name, header in table.headers.items() if as_key(header) not in table.columns}
-    group, stratum, beside = ([taken.get(name, name) for name in own] for own in (group, stratum, beside))
+
+    # A column that the user calls `sex` has been read as `gender`.
+    read_as = {as_key(header): name for name, header in table.headers.items() if as_key(header) not in table.columns}
+    group = [read_as.get(name, name) for name in group]
+    stratum = [read_as.get(name, name) for name in stratum]
+    beside = [read_as.get(name, name) for name in beside]
     attributes = [column_of(name) for name in (*group, *stratum, *beside)]
+
     relabelling = Renaming(label_map, ("label", "prediction"), "--map")
     regrouping = Renaming(group_map, attributes, "--group-map")
     table, labels, notes = _labelled(table, relabelling)
-    predictions, strays = answers_in(table, set(labels), relabelling)
-    notes += strays
-    speakers, in_doubt = vocabulary.tidy(table, "speaker"), [list(doubts("label", labels, relabelling))]
+    predictions, prediction_notes = answers_in(table, set(labels), relabelling)
+    notes += prediction_notes
+    speakers = vocabulary.tidy(table, "speaker")
+    suspects_by_column = [list(doubts("label", labels, relabelling))]
 
-    def keys(names: Sequence[str]) -> list[str]:
-        found = [groups_of(name, vocabulary.tidy(table, column_of(name), regrouping), speakers) for name in names]
-        notes.extend(filter(None, (bands_text(*own, speakers) for own in found)))
-        in_doubt.extend(list(doubts(column_of(name), own, regrouping)) for name, own in found if not band_names(name))
-        return [intersection(parts) for parts in zip(*(values for _, values in found), strict=True)]
+    def intersect(names: Sequence[str]) -> list[str]:
+        """Return each row's intersection of these attributes, and collect their notes and suspect values."""
+        named = [groups_of(name, vocabulary.tidy(table, column_of(name), regrouping), speakers) for name in names]
+        for name, values in named:
+            if text := bands_text(name, values, speakers):
+                notes.append(text)
+            else:
+                suspects_by_column.append(list(doubts(column_of(name), values, regrouping)))
+        return [intersection(parts) for parts in zip(*(values for _, values in named), strict=True)]
 
-    groups, strata = keys(group), keys(stratum)
-    for name in map(column_of, beside):
-        vocabulary.tidy(table, name, regrouping)
-    idle = list((relabelling.idle() | regrouping.idle()).values())
-    if any(in_doubt):
-        raise UserError(
-            "\n".join([*(f"{table.path}: {suspect_values_text(own, False)}" for own in in_doubt if own), *idle])
-        )
+    groups = intersect(group)
+    strata = intersect(stratum)
+    for name in beside:
+        vocabulary.tidy(table, column_of(name), regrouping)  # this marks the keys of the map that match there
+    unmatched_keys = list((relabelling.idle() | regrouping.idle()).values())
+    if any(suspects_by_column):
+        messages = [
+            f"{table.path}: {suspect_values_text(suspects, in_spec=False)}"
+            for suspects in suspects_by_column
+            if suspects
+        ]
+        raise UserError("\n".join(messages + unmatched_keys))
+
     if unknown := groups.count(""):
         notes.append(f"{unknown} row(s) have no known {' or '.join(group)}. They count for accuracy, and for no gap.")
-    used = {table.headers.get(name) for name in (*required, *attributes, "language", "speaker", "line", *_OF_NO_USE)}
-    is_our_own = any(name.startswith(PROBABILITY) for name in table.columns)  # which repeats its whole manifest
-    unused = [own for own in table.headers.values() if own not in used and not is_our_own]
-    notes += idle + [f"Columns that were not used: {some(unused, 10)}."] * bool(unused)
+    notes += unmatched_keys
+    if unused := _unused_headers(table, [*required, *attributes]):
+        notes.append(f"Columns that were not used: {some(unused, 10)}.")
     cells = Cells.of([key or "unknown" for key in strata], groups)
     lines = vocabulary.tidy(table, "line")
     return Predictions(Outcomes.of(cells, labels, predictions), speakers, lines, notes)
+
+
+def _unused_headers(table: Table, used_columns: Sequence[str]) -> list[str]:
+    if any(name.startswith(PROBABILITY) for name in table.columns):
+        return []  # raysearch wrote this table, and repeated the whole manifest in it
+    used = {table.headers.get(name) for name in (*used_columns, "language", "speaker", "line", *_IGNORED_COLUMNS)}
+    return [header for header in table.headers.values() if header not in used]
 
 
 def _renamed(table: Table, name: str, renaming: Renaming, known: Collection[str] = ()) -> list[str]:
@@ -124,15 +149,22 @@ def _renamed(table: Table, name: str, renaming: Renaming, known: Collection[str]
 
 
 def _labelled(table: Table, renaming: Renaming) -> tuple[Table, list[str], list[str]]:
-    """The rows that have a true label, those labels, and a note on the other rows."""
+    """Return the rows that have a true label, those labels, and a note on any other rows."""
     labels = _renamed(table, "label", renaming)
-    counts, answers = Counter(labels), {sameness(answer) for answer in set(table.columns["prediction"])}
+    counts = Counter(labels)
+    answers = {sameness(answer) for answer in set(table.columns["prediction"])}
     is_scale = all(_NUMBER.fullmatch(label) for label in counts)
-    classes = {own for own in counts if sameness(own) in renaming.kept or (is_scale and sameness(own) in answers)}
-    if not (marks := {own for own in counts if own not in classes and marks_no_emotion(own, counts)}):
+    marks = set()
+    for label in counts:
+        # On a numeric scale, a value such as -1 is a class if the model predicts it too.
+        is_class = sameness(label) in renaming.kept or (is_scale and sameness(label) in answers)
+        if not is_class and marks_no_emotion(label, counts):
+            marks.add(label)
+    if not marks:
         return table, labels, []
-    tally = some([f"{own or '(empty)'} ({count})" for own, count in counts.most_common() if own in marks], 10)
-    if not (rows := [row for row, label in enumerate(labels) if label not in marks]):
+    tally = some([f"{label or '(empty)'} ({count})" for label, count in counts.most_common() if label in marks], 10)
+    rows = [row for row, label in enumerate(labels) if label not in marks]
+    if not rows:
         raise UserError(f"{table.path}: no row has a true label. Its label column holds: {tally}.")
     note = (
         f"{len(labels) - len(rows)} row(s) have no true label, and are left out: {tally}. "
@@ -142,9 +174,9 @@ def _labelled(table: Table, renaming: Renaming) -> tuple[Table, list[str], list[
 
 
 def answers_in(table: Table, labels: Collection[str], renaming: Renaming) -> tuple[list[str], list[str]]:
-    """The `prediction` column in the spelling of the labels, and a note on answers that are no label.
+    """Return the `prediction` column in the spelling of the labels, and a note on any answers that are not labels.
 
-    What may be another spelling of a label is refused, not counted as wrong.
+    An answer that may be another spelling of a label raises `UserError`, so that it is not counted as wrong.
     """
     predictions = _renamed(table, "prediction", renaming, labels)
     if set(labels).isdisjoint(predictions):
@@ -152,10 +184,16 @@ def answers_in(table: Table, labels: Collection[str], renaming: Renaming) -> tup
             f"{table.path}: no prediction ({some(sorted(set(predictions)))}) is one of the labels "
             f"({some(sorted(set(labels)))}). Spell both columns the same way, or add --map OLD=NEW for each."
         )
-    strays, kept = Counter(answer for answer in predictions if answer not in labels), renaming.kept
+    strays = Counter(answer for answer in predictions if answer not in labels)
     counts = some([f"{answer or '(empty)'} ({count})" for answer, count in strays.most_common()])
-    meant = {own: _meant(own, labels) for own, _ in strays.most_common(MOST_COMPARED) if sameness(own) not in kept}
-    if maps := [f"--map {shlex.quote(f'{own}={label}')}" for own, label in meant.items() if label]:
+    kept = renaming.kept
+    maps = []
+    for answer, _ in strays.most_common(MOST_COMPARED):
+        if sameness(answer) in kept:
+            continue
+        if label := _intended_label(answer, labels):
+            maps.append("--map " + shlex.quote(f"{answer}={label}"))
+    if maps:
         raise UserError(
             f"{table.path}: {strays.total()} predictions are no label: {counts}. Add {' '.join(maps[:20])}. "
             "One that is renamed to itself counts as wrong."
@@ -164,20 +202,23 @@ def answers_in(table: Table, labels: Collection[str], renaming: Renaming) -> tup
     return predictions, [note] if strays else []
 
 
-def _meant(answer: str, labels: Collection[str]) -> str | None:
-    """The one label that the answer misspells, or names in a few words."""
+def _intended_label(answer: str, labels: Collection[str]) -> str | None:
+    """Return the label that the answer misspells, or names within a few words, if there is exactly one."""
+    candidates = [label for label in labels if answer and misspelt_label(answer, label)]
     words = re.findall(r"[^\W\d_]{3,}", answer)
-    found = [label for label in labels if answer and misspelt_label(answer, label)] or [
-        label for label in labels if len(words) <= 5 and vocabulary.emotion(label) in map(vocabulary.emotion, words)
-    ]
-    return found[0] if len(found) == 1 else None
+    if not candidates and len(words) <= 5:
+        emotions = {vocabulary.emotion(word) for word in words}
+        candidates = [label for label in labels if vocabulary.emotion(label) in emotions]
+    return candidates[0] if len(candidates) == 1 else None
 
 
 def read_checkpoint_table(path: str | Path) -> list[TablePoint]:
+    """Read a table with the columns `checkpoint`, `wf1` and `avg_gap`, whose figures are in points from 0 to 100."""
     table = read_table(path, list(_CHECKPOINT_HEADERS), _CHECKPOINT_HEADERS)
     table.require_filled("checkpoint")
     table.require_unique("checkpoint")
-    wf1, gaps = _points(table, "wf1"), _points(table, "avg_gap")
+    wf1 = _points(table, "wf1")
+    gaps = _points(table, "avg_gap")
     if 0 < max((value for value in wf1 if value is not None), default=0) <= 1:
         raise UserError(f"{table.path}: no wf1 is above 1, so these look like fractions. Give points, 0 to 100.")
     return [
@@ -199,22 +240,41 @@ def _points(table: Table, name: str) -> list[float | None]:
 
 
 def utterance_losses(utterances: Sequence[Utterance], labels: Sequence[str], scores: np.ndarray) -> np.ndarray:
-    """From log-probabilities [utterances, labels]. NaN where the true label is not one that the model can give."""
+    """Return each utterance's cross-entropy, from log-probabilities [utterances, labels].
+
+    It is NaN where the true label is not one that the model can give.
+    """
     padded = np.pad(scores, ((0, 0), (0, 1)), constant_values=np.nan)
     return -padded[np.arange(len(utterances)), code([utterance.label for utterance in utterances], labels)]
 
 
 def predicted_labels(labels: Sequence[str], scores: np.ndarray) -> list[str]:
-    """From [utterances, labels]. An utterance without speech has NaN there, and its answer is empty, which is wrong."""
-    is_heard = ~np.isnan(scores).any(axis=1)
-    return [labels[index] if heard else "" for index, heard in zip(scores.argmax(axis=1), is_heard, strict=True)]
+    """Return the likeliest label of each row of `scores` [utterances, labels].
+
+    An utterance without speech has NaN scores. Its prediction is the empty string, which counts as wrong.
+    """
+    has_speech = ~np.isnan(scores).any(axis=1)
+    return [
+        labels[index] if is_speech else "" for index, is_speech in zip(scores.argmax(axis=1), has_speech, strict=True)
+    ]
 
 
 def answers_table(utterances: Sequence[Utterance], labels: Sequence[str], scores: np.ndarray) -> pa.Table:
-    """A table that `raysearch metrics` reads."""
-    known = {k: v for k, v in columns_of(utterances).items() if k not in ("audio", "split", "transcript")}
+    """Build the table of a checkpoint's predictions, which `raysearch metrics` can read.
+
+    It has the manifest's columns, then `prediction`, `loss` and the probability of each label.
+    """
     losses = utterance_losses(utterances, labels, scores).astype(np.float32)
     names = [PROBABILITY + label for label in labels]
     probabilities = dict(zip(names, softmax(scores, axis=1).astype(np.float32).T, strict=True))
-    own = {"prediction": predicted_labels(labels, scores), "loss": losses} | probabilities
-    return pa.table({name: column for name, column in known.items() if name not in own} | own)
+    outputs = {"prediction": predicted_labels(labels, scores), "loss": losses} | probabilities
+    left_out = {"audio", "split", "transcript", *outputs}
+    manifest_columns = {name: column for name, column in columns_of(utterances).items() if name not in left_out}
+    return pa.table(manifest_columns | outputs)
+
+
+def probabilities_in(table: pa.Table) -> np.ndarray:
+    """Return the probabilities [utterances, labels] in a table that `answers_table` built. Empty if it has none."""
+    names = table.column_names
+    after_loss = names[names.index("loss") + 1 :] if "loss" in names else []
+    return np.array([table[name].to_numpy() for name in after_loss if name.startswith(PROBABILITY)], dtype=float).T

@@ -1,10 +1,12 @@
-"""What the data check has to say."""
+"""What the data check reports."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One finding of the data check. A fatal one stops a run, and any other is shown as a note."""
+
     kind: str
     message: str
     items: list[str] = field(default_factory=list)  # every file, speaker or cell that it concerns

@@ -1,6 +1,6 @@
 """The demo's corpus: synthetic speech in which prosody alone carries the emotion.
 
-The skew is made. Women are a tenth of the speakers in training, where nearly all are only joyful or angry,
+The skew is deliberate. Women are a tenth of the speakers in training, where nearly all are only joyful or angry,
 and half of dev and test. A high pitch marks those emotions, and also a woman's voice, so plain training misreads
 calm women. Being few is not enough: the gap that this alone leaves is hardly more than noise.
 """
@@ -75,7 +75,7 @@ def synthesise_corpus(
     manifest = folder / "manifest.csv"
     if manifest.exists():
         return manifest
-    random = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     speakers = [
         (split, language, gender, number)
         for split, genders in sizes.items()
@@ -87,13 +87,14 @@ def synthesise_corpus(
     rows = []
     for done, (split, language, gender, number) in enumerate(speakers, 1):
         speaker = f"{language}-{split}-{gender[0]}{number:03d}"
-        voice = f"{language}+{random.choice(VOICES[gender])}"
-        habit = random.normal(0, _JITTER / 3)
+        voice = f"{language}+{rng.choice(VOICES[gender])}"
+        speaker_offset = rng.normal(0, _JITTER / 3)
         for label in _labels_of(split, gender, number):
-            text = str(random.choice(_SENTENCES[language]))
-            spoken = Prosody(*(round(part) for part in EMOTIONS[label] + habit + random.normal(0, _JITTER)))
+            text = str(rng.choice(_SENTENCES[language]))
+            jittered = EMOTIONS[label] + speaker_offset + rng.normal(0, _JITTER)
+            prosody = Prosody(*(round(part) for part in jittered))
             name = f"audio/{speaker}-{label}.wav"
-            replace_whole(folder / name, espeak.speak(text, voice, spoken))
+            replace_whole(folder / name, espeak.speak(text, voice, prosody))
             rows.append((name, label, gender, language, speaker, split, text))
         on_progress("Synthesising speech", done, len(speakers))
     header = ("audio", "label", "gender", "language", "speaker", "split", "transcript")

@@ -1,4 +1,4 @@
-"""The utterance: one clip with its label and attributes."""
+"""The utterance, which is one clip with its label and attributes, and ways to select and store utterances."""
 
 from __future__ import annotations
 
@@ -23,16 +23,16 @@ NO_LANGUAGE = "all"
 
 
 class Window(NamedTuple):
-    """A part of a recording that a model hears at once."""
+    """A part of a recording that a model is given at once."""
 
-    first: int  # sample
+    first: int  # the index of its first sample
     length: int  # in samples
     digest: str
 
 
 @dataclass(slots=True)
 class Utterance:
-    """An empty string is an unknown value."""
+    """One row of a manifest. In its text fields, an empty string is an unknown value."""
 
     id: str
     audio: str
@@ -45,25 +45,31 @@ class Utterance:
     attributes: dict[str, str] = field(default_factory=dict)  # the manifest's other columns
     digest: str = ""  # of the decoded audio, once it is checked
     seconds: float = 0.0
-    start: float = 0.0  # of its stretch of the recording, in seconds
+    start: float = 0.0  # of its segment of the recording, in seconds
     end: float | None = None  # once it is checked, `seconds` gives its length
     fold: int = 0  # from 1, where `data.folds` is set and the utterance is outside the test split
-    mix: Mix | int | None = None  # the one channel that it is, from 0, or a downmix of its own
-    windows: tuple[Window, ...] | None = None  # empty if it has no speech. Until they are found, it is heard whole
+    mix: Mix | int | None = None  # the channel to use, counted from 0, or how to mix the channels
+    windows: tuple[Window, ...] | None = (
+        None  # empty if it has no speech; None until they are found, and it is used whole
+    )
     cut_from: tuple[Utterance, int] | None = None  # if it is itself a window: the recording, and the first sample
 
     @property
     def place(self) -> str:
-        """Where its audio is, for people."""
-        at = f" at {self.start:g} s" if self.start or self.end else ""
-        return self.audio + at + ("" if self.channel is None else f", channel {self.channel}")
+        """Where its audio is, as messages show it."""
+        text = self.audio
+        if self.start or self.end:
+            text += f" at {self.start:g} s"
+        if self.channel is not None:
+            text += f", channel {self.channel}"
+        return text
 
     @property
     def channel(self) -> int | None:
         return self.mix if isinstance(self.mix, int) else None
 
     def value(self, column: str) -> str:
-        """Of a column, or its band if the name has cuts, as `age:30,50` does."""
+        """Return its value in a column. If the name has cuts, as `age:30,50` does, return the value's band."""
         if column in COLUMNS:
             return str(getattr(self, column))
         if column in self.attributes or column_of(column) == column:
@@ -71,7 +77,7 @@ class Utterance:
         return group_of(column, self.value(column_of(column)))
 
     def key(self, columns: Sequence[str]) -> str:
-        """Its value in an intersection of columns; unknown if any part is."""
+        """Return its values in several columns as one string, such as `female & de`."""
         return intersection([self.value(column) for column in columns])
 
 
@@ -79,10 +85,12 @@ COLUMNS = ("id", "audio", "label", "gender", "language", "speaker", "split", "tr
 
 
 def intersection(parts: Sequence[str]) -> str:
+    """Join values into the name of their intersection, which is unknown (empty) if any of them is."""
     return " & ".join(parts) if all(parts) else ""
 
 
 def cells_of(utterances: Sequence[Utterance], data: Data) -> Cells:
+    """Return the cell, language by group, of each utterance."""
     strata = [utterance.key(data.stratum) or "unknown" for utterance in utterances]
     return Cells.of(strata, [utterance.key(data.group) for utterance in utterances])
 
@@ -92,39 +100,47 @@ def in_split(utterances: Sequence[Utterance], split: str) -> list[Utterance]:
 
 
 def judging(utterances: Sequence[Utterance]) -> list[Utterance]:
-    """Those that dev figures are measured on: the dev split, or all folds together."""
+    """Return the utterances that dev figures are measured on: the dev split, or all folds together."""
     return [utterance for utterance in utterances if utterance.fold] or in_split(utterances, "dev")
 
 
 def cross_validated(utterances: Sequence[Utterance]) -> list[Utterance]:
-    """All that are outside the test split. Those that dev figures are measured on come first."""
-    return [*judging(utterances), *(u for u in in_split(utterances, "train") if not u.fold)]
+    """Return the utterances outside the test split. Those that dev figures are measured on come first."""
+    train_only = [utterance for utterance in in_split(utterances, "train") if not utterance.fold]
+    return [*judging(utterances), *train_only]
 
 
 def is_unseen(utterances: Sequence[Utterance]) -> list[bool]:
-    """For each utterance of the test split: whether its audio is in neither train nor dev."""
+    """Return, for each utterance of the test split, whether its audio is in neither train nor dev."""
     seen = {utterance.digest for utterance in utterances if utterance.split != "test"} - {""}
     return [utterance.digest not in seen for utterance in in_split(utterances, "test")]
 
 
 def unseen(utterances: Sequence[Utterance]) -> list[Utterance]:
-    """Those of the test split that can test a model."""
+    """Return the test utterances whose audio is in neither train nor dev. Only these can test a model."""
     return list(itertools.compress(in_split(utterances, "test"), is_unseen(utterances)))
 
 
 def columns_of(utterances: Sequence[Utterance]) -> dict[str, list[str]]:
-    """The manifest's columns, its other attributes included."""
+    """Return the utterances as the columns of a manifest, their other attributes included."""
     extra = dict.fromkeys(name for utterance in utterances for name in utterance.attributes)
     return {name: [utterance.value(name) for utterance in utterances] for name in (*COLUMNS, *extra)}
 
 
 def to_arrow(utterances: Sequence[Utterance]) -> pa.Table:
-    clips = {"_digest": [u.digest for u in utterances], "_seconds": [u.seconds for u in utterances]}
-    folds = {"_fold": [u.fold for u in utterances]} if any(u.fold for u in utterances) else {}
-    starts = {"_start": [u.start for u in utterances]} if any(u.start for u in utterances) else {}
-    sides = {"_channel": [u.channel for u in utterances]} if any(u.channel is not None for u in utterances) else {}
-    windows = {"_windows": [json.dumps(u.windows) for u in utterances]} if any(u.windows for u in utterances) else {}
-    return pa.table({**columns_of(utterances), **clips, **folds, **starts, **sides, **windows})
+    """Return the table that a run stores. An optional column is written only if some utterance needs it."""
+    columns: dict[str, Sequence[object]] = dict(columns_of(utterances))
+    columns["_digest"] = [utterance.digest for utterance in utterances]
+    columns["_seconds"] = [utterance.seconds for utterance in utterances]
+    if any(utterance.fold for utterance in utterances):
+        columns["_fold"] = [utterance.fold for utterance in utterances]
+    if any(utterance.start for utterance in utterances):
+        columns["_start"] = [utterance.start for utterance in utterances]
+    if any(utterance.channel is not None for utterance in utterances):
+        columns["_channel"] = [utterance.channel for utterance in utterances]
+    if any(utterance.windows for utterance in utterances):
+        columns["_windows"] = [json.dumps(utterance.windows) for utterance in utterances]
+    return pa.table(columns)
 
 
 def _stored_windows(text: str) -> tuple[Window, ...] | None:
@@ -133,6 +149,7 @@ def _stored_windows(text: str) -> tuple[Window, ...] | None:
 
 
 def from_arrow(table: pa.Table) -> list[Utterance]:
+    """Read the utterances from a table that `to_arrow` made."""
     return [
         Utterance(
             **{name: row.pop(name) for name in COLUMNS},

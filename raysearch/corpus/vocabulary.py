@@ -1,4 +1,4 @@
-"""The many spellings of a column, a gender or a split, and the one that is used here."""
+"""The many spellings of column names, genders, splits and emotions, and the one spelling that raysearch uses."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -28,7 +28,9 @@ HEADERS = {
     "transcript": ("text", "transcription", "sentence", "utterance"),
 }
 
-LAST_RESORTS = {  # those of NeMo, MSP-Podcast, Common Voice and others, the likeliest first
+# Headers that are tried only if none of `HEADERS` is there, the likeliest first. They are those of NeMo, MSP-Podcast,
+# Common Voice and others.
+LAST_RESORTS = {
     "audio": ("audio_filepath", "wav_path", "wav_file"),
     "label": ("emoclass", "emotion_label"),
     "speaker": (
@@ -43,7 +45,7 @@ _DECLINED = {
     *("unspecified", "not specified", "not_specified", "not stated", "not reported", "not given", "<na>"),
 }
 _UNKNOWN = {"", "unknown", "unk", "n/a", "#n/a", "na", "nan", "none", "null", "?", "-", "–", "—", *_DECLINED}
-_NAMES = {"Nan", "Na"}  # of people, when they are written so
+_PERSONAL_NAMES = {"Nan", "Na"}  # with this capital, these are speakers and not missing values
 GENDERS = {
     "female": (
         *("f", "female", "female_feminine", "woman", "women", "w", "fem", "weiblich", "frau", "女", "女性", "females"),
@@ -70,7 +72,10 @@ def is_unknown(value: str) -> bool:
 
 
 def gender(value: str) -> str:
-    """Any value other than the usual two is a group of its own."""
+    """Return `female`, `male`, or an empty string if it is unknown. Any other word is a group of its own.
+
+    A numeric or boolean code raises `ValueError`.
+    """
     if re.fullmatch(r"[-+]?\d+([.,]\d+)?|true|false", fold(value)):
         raise ValueError(
             f"gender is {value!r}, and a code does not say which gender. Write female or male, or say what each "
@@ -101,21 +106,28 @@ def label(value: str) -> str:
 
 
 def _speaker(value: str) -> str:
-    return "" if value not in _NAMES and fold(value) in _UNKNOWN else value
+    return "" if value not in _PERSONAL_NAMES and fold(value) in _UNKNOWN else value
 
 
-def _attribute(values: Collection[str]) -> Callable[[str], str]:
-    """`none` is an answer where the others are words, as beside `mild`, and so is `NA` beside `EU` and `SA`."""
-    rest = [value for value in values if fold(value) not in _UNKNOWN]
-    meant = {"none"} if rest and all(value[0].isalpha() for value in rest) else set()
-    meant |= {"na"} if rest and all(re.fullmatch("[A-Z]{2,5}", value) for value in rest) else set()
-    unknown = _UNKNOWN - meant
+def _attribute_reader(values: Collection[str]) -> Callable[[str], str]:
+    """Return a function that empties the unknown values of a column with these values.
+
+    `none` is a real value among other words, as beside `mild`. So is `NA` among codes such as `EU` and `SA`.
+    """
+    known = [value for value in values if fold(value) not in _UNKNOWN]
+    unknown = set(_UNKNOWN)
+    if known and all(value[0].isalpha() for value in known):
+        unknown.remove("none")
+    if known and all(re.fullmatch("[A-Z]{2,5}", value) for value in known):
+        unknown.remove("na")
     return lambda value: "" if fold(value) in unknown else value
 
 
-def _require_plain_genders(tables: Sequence[Table], renaming: Renaming) -> None:
-    found = {sameness(value) for table in tables for value in set(table.column("gender"))}
-    if "m" in found and (others := sorted(found & _BESIDE_MUJER)) and renaming.of("gender", "m") is None:
+def _require_unambiguous_genders(tables: Sequence[Table], renaming: Renaming) -> None:
+    """Refuse the gender `M` in Spanish or Portuguese tables, where it may stand for a woman."""
+    genders = {sameness(value) for table in tables for value in set(table.column("gender"))}
+    others = sorted(genders & _BESIDE_MUJER)
+    if "m" in genders and others and renaming.of("gender", "m") is None:
         table = next(table for table in tables if "m" in map(sameness, table.column("gender")))
         raise table.error(
             list(map(sameness, table.column("gender"))).index("m"),
@@ -124,21 +136,28 @@ def _require_plain_genders(tables: Sequence[Table], renaming: Renaming) -> None:
         )
 
 
-_READERS = {"gender": gender, "split": split, "language": language, "label": label, "prediction": fold}
-_READERS |= {"speaker": _speaker}
+_READERS = {
+    "gender": gender,
+    "split": split,
+    "language": language,
+    "label": label,
+    "prediction": fold,
+    "speaker": _speaker,
+}
 
 
 def tidy(table: Table, name: str, renaming: Renaming | None = None) -> list[str]:
-    """A column in the spellings used here. An empty string is an unknown value."""
+    """Return a column in the spellings that raysearch uses. An empty string is an unknown value."""
     return tidy_together([table], name, renaming)[0]
 
 
 def tidy_together(tables: Sequence[Table], name: str, renaming: Renaming | None = None) -> list[list[str]]:
-    """That column of each table, with one spelling for each value in all of them."""
+    """Return that column of each table, with one spelling for each value across all of them."""
     if name == "gender":
-        _require_plain_genders(tables, renaming or Renaming())
+        _require_unambiguous_genders(tables, renaming or Renaming())
     values = list(dict.fromkeys(value for table in tables for value in table.column(name)))
-    read, meanings = _READERS.get(name) or _attribute(values), {}
+    read = _READERS.get(name) or _attribute_reader(values)
+    meanings = {}
     for value in values:
         try:
             renamed = (renaming.of(name, value) or renaming.of(name, read(value))) if renaming else None
@@ -147,12 +166,13 @@ def tidy_together(tables: Sequence[Table], name: str, renaming: Renaming | None 
             table = next(table for table in tables if value in table.column(name))
             raise table.error(table.column(name).index(value), str(error)) from None
     spellings = one_spelling(meanings.values())
-    return [
-        [NO_LANGUAGE] * len(table)
-        if name == "language" and not any(table.column(name))
-        else [spellings[meanings[value]] for value in table.column(name)]
-        for table in tables
-    ]
+    columns = []
+    for table in tables:
+        if name == "language" and not any(table.column(name)):
+            columns.append([NO_LANGUAGE] * len(table))
+        else:
+            columns.append([spellings[meanings[value]] for value in table.column(name)])
+    return columns
 
 
 _EMOTIONS = {
@@ -176,7 +196,7 @@ _SPELLINGS = {other: name for name, others in _EMOTIONS.items() for other in oth
 
 
 def emotion(label: str) -> str:
-    """One spelling for each emotion, across corpora."""
+    """Return the one name that an emotion has across corpora, such as `joy` for `happy`."""
     return _SPELLINGS.get(fold(label), fold(label))
 
 

@@ -21,7 +21,7 @@ SHORTEST_LIMIT = 1.0  # seconds. No window limit is lower, since the speech dete
 
 
 def window_lengths(train_seconds: Sequence[float], limit: float) -> tuple[float, float]:
-    """The typical and the longest window, in seconds, for a model that is trained on recordings of these lengths.
+    """Return the typical and the longest window, in seconds, for a model trained on recordings of these lengths.
 
     `limit` is the most that the model may be given at once.
     """
@@ -36,38 +36,44 @@ def window_lengths(train_seconds: Sequence[float], limit: float) -> tuple[float,
 
 
 def transcript_of_window(recording: Utterance) -> str:
-    """A clip's transcript describes all of its windows. That of a long recording would mostly describe other ones."""
+    """Return the transcript for each window of a recording.
+
+    A clip's transcript describes all of its windows. A long recording's would mostly describe other windows, so its
+    windows get none.
+    """
     return recording.transcript if recording.seconds <= MAX_CLIP_SECONDS else ""
 
 
 def as_one_window(recording: Utterance) -> Utterance:
-    """The recording, to be heard whole."""
+    """Return the recording with a single window that covers all of it."""
     return replace(recording, windows=(Window(0, round(recording.seconds * SAMPLE_RATE), recording.digest),))
 
 
 def clips_of(recording: Utterance) -> list[Utterance]:
-    """Each window as a clip of its own, with the recording's label and attributes."""
+    """Return each window as an utterance, with the recording's label and attributes."""
     if recording.windows is None:
         return [recording]
-    return [
-        recording
-        if window.digest == recording.digest
-        else replace(
-            recording,
-            digest=window.digest,
-            seconds=window.length / SAMPLE_RATE,
-            transcript=transcript_of_window(recording),
-            windows=None,
-            cut_from=(recording, window.first),
-        )
-        for window in recording.windows
-    ]
+    return [_window_as_clip(recording, window) for window in recording.windows]
+
+
+def _window_as_clip(recording: Utterance, window: Window) -> Utterance:
+    if window.digest == recording.digest:  # the window is the whole recording
+        return recording
+    return replace(
+        recording,
+        digest=window.digest,
+        seconds=window.length / SAMPLE_RATE,
+        transcript=transcript_of_window(recording),
+        windows=None,
+        cut_from=(recording, window.first),
+    )
 
 
 def joined_scores(scores: np.ndarray, owners: np.ndarray, shares: np.ndarray, recordings: int) -> np.ndarray:
-    """From the windows' log-probabilities [windows, labels] to their recordings' [recordings, labels].
+    """Join the windows' log-probabilities [windows, labels] into their recordings' [recordings, labels].
 
-    A recording's probabilities are the mean of its windows', weighted by `shares`. With no window, they are NaN.
+    `owners` has the index of each window's recording. A recording's probabilities are the mean of its windows',
+    weighted by `shares`. They are NaN for a recording with no window.
     """
     if np.array_equal(owners, np.arange(recordings)):  # each is one window
         return scores.astype(np.float64)
@@ -95,5 +101,5 @@ class Windows:
         return cls(recordings, clips, owners, seconds / np.bincount(owners, seconds)[owners])
 
     def joined(self, scores: np.ndarray) -> np.ndarray:
-        """From the windows' log-probabilities to their recordings'."""
+        """Join the windows' log-probabilities into their recordings'."""
         return joined_scores(scores, self.owners, self.shares, len(self.recordings))

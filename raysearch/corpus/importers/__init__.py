@@ -1,4 +1,4 @@
-"""Corpora as they were published, as utterances."""
+"""Importers, which read a corpus in its published layout and return its utterances."""
 
 from collections.abc import Callable
 

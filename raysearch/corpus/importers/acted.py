@@ -23,9 +23,10 @@ _EMODB_LABELS = {
     "t": "sadness",
     "n": "neutral",
 }
-_EMODB_GENDERS = dict.fromkeys(("03", "10", "11", "12", "15"), "male") | dict.fromkeys(
-    ("08", "09", "13", "14", "16"), "female"
-)
+_EMODB_GENDERS = {
+    **dict.fromkeys(("03", "10", "11", "12", "15"), "male"),
+    **dict.fromkeys(("08", "09", "13", "14", "16"), "female"),
+}
 _EMODB_TEXTS = {
     "a01": "Der Lappen liegt auf dem Eisschrank.",
     "a02": "Das will sie am Mittwoch abgeben.",
@@ -78,24 +79,30 @@ def _emodb_clip(source: Source, path: Path) -> Utterance | None:
     if not (match := re.fullmatch(r"(\d\d)([ab]\d\d)([wleaftn])[a-z]", path.stem.lower())):
         return None
     speaker, text, label = match.groups()
-    gender, transcript = _EMODB_GENDERS.get(speaker, ""), _EMODB_TEXTS.get(text, "")
+    gender = _EMODB_GENDERS.get(speaker, "")
+    transcript = _EMODB_TEXTS.get(text, "")
     return _utterance(source, "emodb", path, _EMODB_LABELS[label], "de", speaker, gender, transcript)
 
 
 def _ravdess_clip(source: Source, path: Path) -> Utterance | None:
-    """Audio-only speech: the same takes also come as video, and there are songs."""
+    """Match only audio-only speech. The same takes also come as video, and there are songs."""
     if not (match := re.fullmatch(r"03-01-0([1-8])-0[12]-0([12])-0[12]-(\d\d)", path.stem)):
         return None
-    label, text, actor = _RAVDESS_LABELS[int(match[1]) - 1], _RAVDESS_TEXTS[int(match[2]) - 1], match[3]
-    return _utterance(source, "ravdess", path, label, "en", actor, "male" if int(actor) % 2 else "female", text)
+    label = _RAVDESS_LABELS[int(match[1]) - 1]
+    text = _RAVDESS_TEXTS[int(match[2]) - 1]
+    actor = match[3]
+    gender = "male" if int(actor) % 2 else "female"
+    return _utterance(source, "ravdess", path, label, "en", actor, gender, text)
 
 
 @functools.lru_cache(maxsize=1)
-def _crema_d_actors(path: Path, changed: int) -> dict[str, dict[str, str]]:
+def _crema_d_actors(path: Path, modified_ns: int) -> dict[str, dict[str, str]]:
+    """Read each actor's gender and other attributes. `modified_ns` only keys the cache."""
     table = read_table(path, ("speaker", "gender"), {name: vocabulary.HEADERS[name] for name in ("speaker", "gender")})
     columns = {name: vocabulary.tidy(table, name) for name in ("gender", "age", "race", "ethnicity")}
     return {
-        actor: {n: values[row] for n, values in columns.items()} for row, actor in enumerate(table.columns["speaker"])
+        actor: {name: values[row] for name, values in columns.items()}
+        for row, actor in enumerate(table.columns["speaker"])
     }
 
 
@@ -104,11 +111,11 @@ def _crema_d_clip(source: Source, path: Path) -> Utterance | None:
         return None
     actor, text, label = match.groups()
     tables = source.files(r"VideoDemographics\.(csv|xlsx)")
-    facts = dict(_crema_d_actors(tables[0], tables[0].stat().st_mtime_ns).get(actor, {})) if tables else {}
-    utterance = _utterance(
-        source, "crema-d", path, label, "en", actor, facts.pop("gender", ""), _CREMA_D_TEXTS.get(text, "")
-    )
-    utterance.attributes = facts
+    actors = _crema_d_actors(tables[0], tables[0].stat().st_mtime_ns) if tables else {}
+    attributes = dict(actors.get(actor, {}))
+    gender = attributes.pop("gender", "")
+    utterance = _utterance(source, "crema-d", path, label, "en", actor, gender, _CREMA_D_TEXTS.get(text, ""))
+    utterance.attributes = attributes
     return utterance
 
 
@@ -131,10 +138,14 @@ def _jvnv_clip(source: Source, path: Path) -> Utterance | None:
 
 
 def iemocap_clip(source: Source, path: Path) -> Utterance | None:
-    """Without its label. The speaker's gender is in the last field; the first names who wore the markers."""
+    """Return the utterance without its label, which the file name does not give.
+
+    The speaker's gender is in the name's last field. The first field says who wore the motion-capture markers.
+    """
     if not (match := re.fullmatch(r"ses(\d\d)[fm]_\w+_([fm])\d+", path.stem.lower())):
         return None
-    speaker, gender = f"{match[1]}{match[2].upper()}", vocabulary.gender(match[2])
+    speaker = f"{match[1]}{match[2].upper()}"
+    gender = vocabulary.gender(match[2])
     utterance = _utterance(source, "iemocap", path, "", "en", speaker, gender)
     utterance.attributes["session"] = match[1]
     return utterance
@@ -151,20 +162,26 @@ RULES: dict[str, Rule] = {  # by EmoBox's name for the corpus, in letters and di
 
 
 def by_file_name(source: Source, rule: Rule, example: str) -> list[Utterance]:
-    found: dict[str, Utterance] = {}
-    strangers, copies = [], 0
-    for path in (path for paths in source.clips.values() for path in paths):
-        if utterance := rule(source, path):
-            copies += found.setdefault(utterance.id, utterance) is not utterance
-        else:
-            strangers.append(path.name)
-    if not found:
+    """Import every audio file whose name the rule matches. `example` is such a name, for messages."""
+    by_id: dict[str, Utterance] = {}
+    unmatched = []
+    copies = 0
+    for paths in source.clips.values():
+        for path in paths:
+            utterance = rule(source, path)
+            if utterance is None:
+                unmatched.append(path.name)
+            elif utterance.id in by_id:
+                copies += 1
+            else:
+                by_id[utterance.id] = utterance
+    if not by_id:
         raise source.not_found(f"audio file named like {example}")
-    if strangers:
-        source.notes.append(f"Passed over {len(strangers)} audio files not named like {example}: {some(strangers, 3)}.")
+    if unmatched:
+        source.notes.append(f"Passed over {len(unmatched)} audio files not named like {example}: {some(unmatched, 3)}.")
     if copies:
         source.notes.append(f"Passed over {copies} second copies of a clip.")
-    return sorted(found.values(), key=lambda utterance: utterance.id)
+    return sorted(by_id.values(), key=lambda utterance: utterance.id)
 
 
 def emodb(source: Source) -> list[Utterance]:
@@ -193,6 +210,7 @@ def jvnv(source: Source) -> list[Utterance]:
 
 
 def nemo(source: Source) -> list[Utterance]:
+    """Import nEMO, the Polish corpus, from its `data.tsv`."""
     tables = source.files(r"data\.(tsv|csv|xlsx)")
     if not tables:
         raise source.not_found("data.tsv")
@@ -201,8 +219,8 @@ def nemo(source: Source) -> list[Utterance]:
     utterances = []
     for row, gender in zip(table.rows(), vocabulary.tidy(table, "gender"), strict=True):
         path = source.clip(Path(row["file_id"]).stem) or tables[0].parent / "samples" / row["file_id"]
-        utterances.append(
-            _utterance(source, "nemo", path, row["emotion"], "pl", row["speaker_id"], gender, row.get("raw_text", ""))
-        )
-        utterances[-1].attributes["age"] = row.get("age", "")
+        transcript = row.get("raw_text", "")
+        utterance = _utterance(source, "nemo", path, row["emotion"], "pl", row["speaker_id"], gender, transcript)
+        utterance.attributes["age"] = row.get("age", "")
+        utterances.append(utterance)
     return utterances

@@ -45,7 +45,7 @@ _CODES = {
 
 
 def _label_map(fold_file: Path) -> dict[str, str]:
-    """In lower case, since EmoDB's map and its rows disagree in case."""
+    """Read the corpus' `label_map.json`. Its keys become lower case, since EmoDB's map and rows disagree in case."""
     path = fold_file.parent.parent / "label_map.json"
     try:
         return {key.lower(): str(value) for key, value in json.loads(read_text(path)).items()} if path.exists() else {}
@@ -54,47 +54,58 @@ def _label_map(fold_file: Path) -> dict[str, str]:
 
 
 def _find_clip(source: Source, listed: PurePosixPath) -> Path:
-    """Of the files with this name, the one whose path ends most like the listed one."""
+    """Return the file of this name whose path ends most like the listed one, or else the listed path."""
 
     def likeness(path: Path) -> int:
         pairs = zip(reversed(path.parent.parts), reversed(listed.parent.parts), strict=False)
         return len(list(itertools.takewhile(lambda pair: pair[0].lower() == pair[1].lower(), pairs)))
 
-    found = source.clips.get(listed.stem.lower(), [])
+    candidates = source.clips.get(listed.stem.lower(), [])
     # A name such as dia0_utt0 is in several folders, so a namesake elsewhere is not the clip.
-    unique = len({path.parent for path in found}) == 1 and not listed.stem.lower().startswith(_REPEATED_NAMES)
-    best = max(found, key=likeness, default=None)
-    return best if best and (unique or likeness(best)) else (source.audio_folder or source.folder) / listed
+    unique = len({path.parent for path in candidates}) == 1 and not listed.stem.lower().startswith(_REPEATED_NAMES)
+    best = max(candidates, key=likeness, default=None)
+    if best and (unique or likeness(best)):
+        return best
+    return (source.audio_folder or source.folder) / listed
 
 
 def _by_users_table(source: Source, corpus: str, key: str, clip: PurePosixPath) -> Utterance:
-    """A corpus with no rule here: the speaker is the entry of the user's table that the key or path names."""
+    """Start an utterance of a corpus that has no rule here.
+
+    Its speaker is the entry of the user's table of genders that its key or its path names.
+    """
     words = [key, clip.stem, *reversed(re.split(r"[/_\-. ]+", str(clip.with_suffix(""))))]
     name = next((word for word in words if vocabulary.fold(word) in source.genders), "")
-    return Utterance(key, "", "", source.gender(name) if name else "", "", f"{corpus}-{name}" if name else "")
+    utterance = Utterance(id=key, audio="", label="", language="")
+    if name:
+        utterance.gender = source.gender(name)
+        utterance.speaker = f"{corpus}-{name}"
+    return utterance
 
 
 def _fold_rows(source: Source, path: Path, corpus: str, split: str) -> list[Utterance]:
     table = read_table(path, ("key", "wav", "emo"))
     table.require_filled("key", "wav", "emo")
-    labels, short = _label_map(path), re.sub(r"[^a-z0-9]", "", corpus.lower())
+    labels = _label_map(path)
+    corpus_key = re.sub(r"[^a-z0-9]", "", corpus.lower())
     stated = {
         name: vocabulary.tidy(table, name) for name in ("gender", "age", "race", "ethnicity") if name in table.columns
     }
     utterances = []
     for index, row in enumerate(table.rows()):
         listed = PurePosixPath(row["wav"].replace("\\", "/"))
-        by_rule = RULES[short](source, Path(listed)) if short in RULES else None
+        by_rule = RULES[corpus_key](source, Path(listed)) if corpus_key in RULES else None
         utterance = by_rule or _by_users_table(source, corpus, row["key"], listed)
-        utterance.id = row["key"] if short != "meld" else f"{row['key']}-{split}"
-        utterance.audio, utterance.split = str(_find_clip(source, listed)), split
+        utterance.id = row["key"] if corpus_key != "meld" else f"{row['key']}-{split}"
+        utterance.audio = str(_find_clip(source, listed))
+        utterance.split = split
         utterance.label = emotion(labels.get(row["emo"].lower(), row["emo"]))
-        facts: dict[str, str] = {name: values[index] for name, values in stated.items() if values[index]}
-        stated_gender = facts.pop("gender", "")
+        attributes: dict[str, str] = {name: values[index] for name, values in stated.items() if values[index]}
+        stated_gender = attributes.pop("gender", "")
         utterance.gender = utterance.gender or stated_gender
-        utterance.attributes |= facts
+        utterance.attributes |= attributes
         spoken = vocabulary.language(row.get("language", ""))
-        language = utterance.language or _LANGUAGES.get(short) or source.language or _CODES.get(spoken, spoken)
+        language = utterance.language or _LANGUAGES.get(corpus_key) or source.language or _CODES.get(spoken, spoken)
         if language == "unknown":
             raise UserError(f"The language of {corpus} is not known here. Give its ISO 639-1 code with --language.")
         utterance.language = language
@@ -103,7 +114,7 @@ def _fold_rows(source: Source, path: Path, corpus: str, split: str) -> list[Utte
 
 
 def emobox(source: Source, only: str = "") -> list[Utterance]:
-    """One fold of every corpus under the folder."""
+    """Import one fold of every corpus under the folder whose name starts with `only`."""
     matches = {path: re.fullmatch(_FOLD_FILE, path.name, re.IGNORECASE) for path in source.files(_FOLD_FILE)}
     folds = {path: match for path, match in matches.items() if match and match[1].lower().startswith(only)}
     if not folds:
@@ -114,11 +125,14 @@ def emobox(source: Source, only: str = "") -> list[Utterance]:
         raise UserError(f"--fold is {source.fold}, but {source.folder} has the folds {some(numbers, 10)}.")
     if lacking := sorted({match[1] for match in folds.values()} - {match[1] for match in chosen.values()}):
         source.notes.append(f"Passed over {some(lacking)}: no fold {source.fold}.")
-    return [u for path, match in chosen.items() for u in _fold_rows(source, path, match[1], vocabulary.split(match[2]))]
+    utterances = []
+    for path, match in chosen.items():
+        utterances += _fold_rows(source, path, corpus=match[1], split=vocabulary.split(match[2]))
+    return utterances
 
 
 def iemocap(source: Source) -> list[Utterance]:
-    """Labels and splits from EmoBox's folds if they are in the folder, else the corpus' own labels."""
+    """Import IEMOCAP, with EmoBox's labels and splits if its folds are in the folder, or else the corpus' labels."""
     texts = [read_text(path) for path in source.files(r"Ses\d\d[FM]_\w+\.txt")]
     if source.files(r"iemocap.*_fold_\d+\.jsonl"):
         utterances = emobox(source, only="iemocap")

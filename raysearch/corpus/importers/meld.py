@@ -1,4 +1,4 @@
-"""MELD, and MELD-ST, its dubbed Japanese and German."""
+"""Importers for MELD, and for MELD-ST, which adds its Japanese and German dubs."""
 
 import math
 from collections import defaultdict
@@ -14,9 +14,10 @@ from raysearch.corpus.utterances import SPLITS, Utterance
 from raysearch.corpus.vocabulary import emotion
 from raysearch.features import audio
 
-_MAIN_CAST = dict.fromkeys(("monica", "rachel", "phoebe"), "female") | dict.fromkeys(
-    ("ross", "joey", "chandler"), "male"
-)
+_MAIN_CAST = {
+    **dict.fromkeys(("monica", "rachel", "phoebe"), "female"),
+    **dict.fromkeys(("ross", "joey", "chandler"), "male"),
+}
 _MELD_FOLDERS = {
     "train": ("train_splits", "train"),
     "dev": ("dev_splits_complete", "dev_splits", "dev", "valid"),
@@ -29,20 +30,20 @@ _SHORT_NAMES = {"dia_id": ("dialogue_id",), "utt_id": ("utterance_id",)}
 def _utterance(
     source: Source, row: dict[str, str], name: str, path: Path, language: str, split: str, text: str
 ) -> Utterance:
-    character = fix_c1_controls(row["speaker"])  # older tables hold these where cp1252 has punctuation
+    character = fix_c1_controls(row["speaker"])  # older tables hold control characters where cp1252 has punctuation
     speaker = f"meld-{character}"
     gender = source.gender(speaker, _MAIN_CAST.get(character.lower(), ""))
     line = "-".join(row.get(key, "") for key in ("season", "episode", "dia_id", "utt_id"))
     return Utterance(
-        name,
-        str(path),
-        emotion(row["emotion"]),
-        gender,
-        language,
-        speaker,
-        split,
-        fix_c1_controls(text),
-        {"line": f"meld-{line}"},
+        id=name,
+        audio=str(path),
+        label=emotion(row["emotion"]),
+        gender=gender,
+        language=language,
+        speaker=speaker,
+        split=split,
+        transcript=fix_c1_controls(text),
+        attributes={"line": f"meld-{line}"},
     )
 
 
@@ -63,17 +64,24 @@ def _best_cut(cuts: list[Path], row: dict[str, str]) -> Path:
     return min(cuts, key=lambda path: abs((audio.duration(path) or math.inf) - _length(row)))
 
 
-def _in_one_flat_folder(source: Source, wanted: dict[str, list[tuple[Utterance, dict[str, str]]]]) -> None:
-    """Names restart in each split, and unpacking has kept one clip of each. Its length says whose, or nothing does."""
+def _match_flat_folder(source: Source, rows_by_stem: dict[str, list[tuple[Utterance, dict[str, str]]]]) -> None:
+    """Give utterances their clips if all splits were unpacked into one folder.
+
+    File names restart in each split, so only one clip of each name is left. If several rows have that name, the clip
+    goes to the one whose length it has. If that is not exactly one row, none gets it.
+    """
     lost = 0
-    for stem, rows in wanted.items():
+    for stem, rows in rows_by_stem.items():
         clips = [path for path in source.clips.get(stem, []) if not _is_in_a_splits_folder(source, path)]
-        if len(clips) == 1 and not any(Path(utterance.audio).is_file() for utterance, _ in rows):
-            length = audio.duration(clips[0]) or math.inf
-            fitting = [u for u, row in rows if abs(_length(row) - length) < 0.1] if rows[1:] else [rows[0][0]]
-            for utterance in fitting[: len(fitting) == 1]:
-                utterance.audio = str(clips[0])
-            lost += len(rows) - (len(fitting) == 1)
+        if len(clips) != 1 or any(Path(utterance.audio).is_file() for utterance, _ in rows):
+            continue
+        length = audio.duration(clips[0]) or math.inf
+        fitting = [utterance for utterance, row in rows if len(rows) == 1 or abs(_length(row) - length) < 0.1]
+        if len(fitting) == 1:
+            fitting[0].audio = str(clips[0])
+            lost += len(rows) - 1
+        else:
+            lost += len(rows)
     if lost:
         source.notes.append(
             f"{lost} rows share their clip's name with a row of another split, and the one clip of that name is not "
@@ -85,31 +93,40 @@ def _is_in_a_splits_folder(source: Source, path: Path) -> bool:
     return any(source.is_within(path, names) for names in _MELD_FOLDERS.values())
 
 
+def _meld_clip(source: Source, stem: str, row: dict[str, str], split: str, table_folder: Path) -> Path:
+    """Return a row's clip, or the path where it should have been."""
+    folders = _MELD_FOLDERS[split]
+    candidates = [source.clip(name, folders) for name in (stem, f"final_videos_test{stem}")]
+    cuts = [path for path in candidates if path]
+    if not cuts:
+        return (source.audio_folder or table_folder) / folders[0] / f"{stem}.mp4"
+    return cuts[0] if len(cuts) == 1 else _best_cut(cuts, row)
+
+
 def meld(source: Source) -> list[Utterance]:
-    utterances, wanted = [], defaultdict(list)
+    """Import MELD, with its published splits."""
+    utterances = []
+    rows_by_stem = defaultdict(list)
     for split in SPLITS:
-        for path in source.files(rf"{split}_sent_emo\.(csv|xlsx)")[:1]:
-            table, folders = (
-                read_table(path, ("speaker", "emotion", "dia_id", "utt_id"), _SHORT_NAMES),
-                _MELD_FOLDERS[split],
-            )
-            table.require_filled("emotion", "dia_id", "utt_id")
-            for row in table.rows():
-                stem = f"dia{row['dia_id']}_utt{row['utt_id']}"
-                found = (source.clip(name, folders) for name in (stem, f"final_videos_test{stem}"))
-                cuts = list(filter(None, found)) or [(source.audio_folder or path.parent) / folders[0] / f"{stem}.mp4"]
-                clip = cuts[0] if len(cuts) == 1 else _best_cut(cuts, row)
-                utterances.append(
-                    _utterance(source, row, f"meld-{split}-{stem}", clip, "en", split, row.get("utterance", ""))
-                )
-                wanted[stem].append((utterances[-1], row))
+        tables = source.files(rf"{split}_sent_emo\.(csv|xlsx)")
+        if not tables:
+            continue
+        table = read_table(tables[0], ("speaker", "emotion", "dia_id", "utt_id"), _SHORT_NAMES)
+        table.require_filled("emotion", "dia_id", "utt_id")
+        for row in table.rows():
+            stem = f"dia{row['dia_id']}_utt{row['utt_id']}"
+            clip = _meld_clip(source, stem, row, split, tables[0].parent)
+            utterance = _utterance(source, row, f"meld-{split}-{stem}", clip, "en", split, row.get("utterance", ""))
+            utterances.append(utterance)
+            rows_by_stem[stem].append((utterance, row))
     if not utterances:
         raise source.not_found("train_sent_emo.csv, dev_sent_emo.csv or test_sent_emo.csv")
-    _in_one_flat_folder(source, wanted)
+    _match_flat_folder(source, rows_by_stem)
     return utterances
 
 
-def _pair(source: Source, dub: str) -> Iterator[Utterance]:
+def _language_pair(source: Source, dub: str) -> Iterator[Utterance]:
+    """Yield the English and the dubbed utterance of each line in one language pair of MELD-ST."""
     language, column = _DUBS[dub]
     for path in source.files(rf"{dub}_(train|valid|dev|test)\.(csv|xlsx)"):
         split = vocabulary.split(path.stem.partition("_")[2])  # the table called valid goes with audio called dev
@@ -127,24 +144,35 @@ def _has_sound(utterance: Utterance) -> bool:
 
 
 def meld_st(source: Source) -> list[Utterance]:
-    pairs = [list(_pair(source, dub)) for dub in _DUBS]
-    if not any(pairs):
+    """Import MELD-ST. Unless the published splits are asked for, no line of dev or test is also trained on."""
+    german_pair = list(_language_pair(source, "deu"))
+    japanese_pair = list(_language_pair(source, "jpn"))
+    if not german_pair and not japanese_pair:
         raise source.not_found("table such as jpn_train.csv or deu_train.csv")
-    # English is in both pairs. A line is taken from the German pair, or else, or if it is empty there, from the other.
-    german, japanese = pairs
-    spare = {u.attributes["line"]: u for u in japanese if u.language == "en"}
-    for utterance in german:
-        twin = spare.pop(utterance.attributes["line"], None) if utterance.language == "en" else None
-        if twin and not _has_sound(utterance):
-            utterance.audio = twin.audio
-    utterances = [*german, *(u for u in japanese if u.language != "en" or u.attributes["line"] in spare)]
+
+    # English is in both pairs. A line is taken from the German pair, unless it is missing or has no sound there.
+    spare_english = {_line(utterance): utterance for utterance in japanese_pair if utterance.language == "en"}
+    for utterance in german_pair:
+        if utterance.language == "en":
+            twin = spare_english.pop(_line(utterance), None)
+            if twin and not _has_sound(utterance):
+                utterance.audio = twin.audio
+    utterances = german_pair + [
+        utterance for utterance in japanese_pair if utterance.language != "en" or _line(utterance) in spare_english
+    ]
     if source.published_splits:
         return utterances
-    held_out = {u.attributes["line"] for u in utterances if u.split != "train"}
-    kept = [u for u in utterances if u.split != "train" or u.attributes["line"] not in held_out]
+
+    held_out = {_line(utterance) for utterance in utterances if utterance.split != "train"}
+    kept = [utterance for utterance in utterances if utterance.split != "train" or _line(utterance) not in held_out]
     if len(kept) < len(utterances):
         source.notes.append(
             f"Left out {len(utterances) - len(kept)} training utterances whose line is dev or test "
             "in another language. --published-splits keeps them."
         )
     return kept
+
+
+def _line(utterance: Utterance) -> str:
+    """Return the line of the script, which an utterance shares with its translations."""
+    return utterance.attributes["line"]

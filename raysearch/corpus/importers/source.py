@@ -14,28 +14,29 @@ from raysearch.features.audio import EXTENSIONS
 
 
 def read_genders(path: str | Path) -> dict[str, str]:
-    """A `speaker,gender` table, by speaker in lower case."""
+    """Read a `speaker,gender` table, and return each gender by the speaker's name in lower case."""
     table = read_table(path, ("speaker", "gender"), {name: vocabulary.HEADERS[name] for name in ("speaker", "gender")})
     table.require_filled("speaker")
     genders: dict[str, str] = {}
-    for row, (speaker, gender) in enumerate(
-        zip(table.columns["speaker"], vocabulary.tidy(table, "gender"), strict=True)
-    ):
+    rows = zip(table.columns["speaker"], vocabulary.tidy(table, "gender"), strict=True)
+    for row, (speaker, gender) in enumerate(rows):
         if genders.setdefault(vocabulary.fold(speaker), gender) != gender:
             raise table.error(row, f"{speaker} is {gender or 'unknown'} here, and something else above.")
     return genders
 
 
 def _walk(folder: Path) -> list[Path]:
-    """Every file, through links too, without the stubs that macOS leaves."""
-    files, visited = [], set()
+    """Return every file under the folder, following links, except hidden ones and the stubs that macOS leaves."""
+    files = []
+    visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = Path(parent).resolve()
-        folders[:] = (
-            [] if real in visited else sorted(name for name in folders if name != "__MACOSX" and name[0] != ".")
-        )
-        files += [] if real in visited else [Path(parent, name) for name in sorted(names) if name[0] != "."]
+        if real in visited:
+            folders.clear()
+            continue
         visited.add(real)
+        folders[:] = sorted(name for name in folders if name != "__MACOSX" and name[0] != ".")
+        files += [Path(parent, name) for name in sorted(names) if name[0] != "."]
     return files
 
 
@@ -70,26 +71,32 @@ class Source:
         for path in _walk(self.audio_folder) if self.audio_folder else self._files:
             if path.suffix.lower() in EXTENSIONS:
                 clips[path.stem.lower()].append(path)
-        for paths in clips.values():  # of two copies, the lossless one
+        for paths in clips.values():  # a lossless copy comes first
             paths.sort(key=lambda path: EXTENSIONS.index(path.suffix.lower()))
         return dict(clips)
 
     def files(self, pattern: str) -> list[Path]:
-        """The files, other than audio, whose name matches."""
+        """Return the files, other than audio, whose name matches a regular expression."""
         return [path for path in self._files_but_audio if re.fullmatch(pattern, path.name, re.IGNORECASE)]
 
     def clip(self, stem: str, *within: tuple[str, ...]) -> Path | None:
-        """The file of this name that has, for each of `within`, a folder above it that is one of those."""
-        found = self.clips.get(stem.lower(), [])
-        return next((path for path in found if all(self.is_within(path, names) for names in within)), None)
+        """Return the clip of this name, or None. For each tuple in `within`, it must lie under a folder named in it."""
+        candidates = self.clips.get(stem.lower(), [])
+        return next((path for path in candidates if all(self.is_within(path, names) for names in within)), None)
 
     def is_within(self, path: Path, names: tuple[str, ...]) -> bool:
-        """Folders above the corpus' own do not count: one may be called `test` for any reason."""
+        """Return whether one of the three folders nearest above the path has one of these names.
+
+        Folders above the corpus' own do not count, since one may be called `test` for any reason.
+        """
         inside = path.parent.relative_to((self.audio_folder or self.folder).parent).parts
         return any(part.lower() in names for part in inside[-3:])
 
     def gender(self, speaker: str, default: str = "") -> str:
-        """The user's table wins. It may name a speaker as the corpus does, or as the manifest does."""
+        """Return the speaker's gender from the user's table, or else `default`.
+
+        The table may name a speaker as the corpus does (`03`), or as the manifest does (`emodb-03`).
+        """
         for name in map(vocabulary.fold, (speaker, speaker.partition("-")[2])):
             if name in self.genders:
                 self.known_speakers.add(name)

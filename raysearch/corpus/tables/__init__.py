@@ -1,1 +1,1 @@
-"""Tables as people and other tools save them."""
+"""Reading and writing tables in the forms in which people and other tools save them."""

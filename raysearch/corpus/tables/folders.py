@@ -1,4 +1,4 @@
-"""Folders that stand for a manifest: a dataset's files for its splits, or a data folder of Kaldi."""
+"""Folders that are given in place of a manifest: a dataset with a file for each split, or a Kaldi data folder."""
 
 import re
 from pathlib import Path
@@ -10,80 +10,136 @@ from raysearch.errors import UserError, some
 from raysearch.text import read_text
 
 _SUFFIXES = ("*.csv", "*.tsv", "*.jsonl", "*.json", "*.xlsx", "*.jsonl.gz", "*.json.gz", "*.csv.gz")
-_WHOLE = (("wav.scp",), ("*/wav.scp",), ("metadata.*",), ("*/metadata.*", "*/*/metadata.*"))
+# Layouts that are known by their file names. The first one that matches anything is the dataset.
+_KNOWN_LAYOUTS = (("wav.scp",), ("*/wav.scp",), ("metadata.*",), ("*/metadata.*", "*/*/metadata.*"))
 _SHARD = re.compile(r"[-_.]?\d+(-of-\d+)?(?=(\.jsonl?)?$)")
-_OF_THE_HUB = re.compile(r"dataset_(infos?|dict)\.json")
-_KALDI_COLUMNS = {"utt2spk": "speaker", "utt2emo": "label", "utt2emotion": "label", "utt2label": "label"}
-_KALDI_COLUMNS |= {"utt2lang": "language", "utt2gender": "gender", "text": "transcript"}
+_HUB_METADATA = re.compile(r"dataset_(infos?|dict)\.json")
+_KALDI_COLUMNS = {
+    "utt2spk": "speaker",
+    "utt2emo": "label",
+    "utt2emotion": "label",
+    "utt2label": "label",
+    "utt2lang": "language",
+    "utt2gender": "gender",
+    "text": "transcript",
+}
 
 
 def _tables(folder: Path, *patterns: str) -> list[Path]:
-    found = {path for pattern in patterns for path in folder.glob(pattern) if not path.is_dir()}
-    return sorted(path for path in found if not any(part[0] in ".~" for part in path.relative_to(folder).parts))
+    """Return the files that match any pattern, except hidden and temporary ones."""
+    files = {path for pattern in patterns for path in folder.glob(pattern) if not path.is_dir()}
+    return sorted(path for path in files if not any(part[0] in ".~" for part in path.relative_to(folder).parts))
 
 
 def _by_split(folder: Path, tables: list[Path]) -> list[Path]:
-    """Those whose names say a split. Beside `train.csv`, `train_old.csv` is not one of them."""
-    splits: dict[str, list[Path]] = {}
+    """Return the tables that are named for one split. Beside `train.csv`, `train_old.csv` is left out."""
+    by_split: dict[str, list[Path]] = {}
     for path in tables:
-        if len(named := splits_in(str(path.relative_to(folder)))) == 1:
-            splits.setdefault(named.pop(), []).append(path)
-    found = []
-    for own in splits.values():
-        own = [path for path in own if vocabulary.known_split(path.name.partition(".")[0])] or own
-        if len({_SHARD.sub("", str(path.with_suffix(""))) + path.suffix for path in own}) > 1:
-            raise UserError(f"{folder} has several tables for one split: {some(own)}. Name the files that you want.")
-        found += own
-    return sorted(found)
+        splits = splits_in(str(path.relative_to(folder)))
+        if len(splits) == 1:
+            by_split.setdefault(splits.pop(), []).append(path)
+    chosen = []
+    for candidates in by_split.values():
+        exactly_named = [path for path in candidates if vocabulary.known_split(path.name.partition(".")[0])]
+        paths = exactly_named or candidates
+        without_shard_numbers = {_SHARD.sub("", str(path.with_suffix(""))) + path.suffix for path in paths}
+        if len(without_shard_numbers) > 1:
+            raise UserError(f"{folder} has several tables for one split: {some(paths)}. Name the files that you want.")
+        chosen += paths
+    return sorted(chosen)
+
+
+def _in_a_known_layout(folder: Path) -> list[Path]:
+    for patterns in _KNOWN_LAYOUTS:
+        if tables := _tables(folder, *patterns):
+            return tables
+    return []
+
+
+def _dataset_folder(table: Path, folder: Path) -> Path:
+    """Return the folder of the table's dataset, which is one level up if the table is in a folder for its split."""
+    if splits_in(table.parent.name) and table.parent != folder:
+        return table.parent.parent
+    return table.parent
 
 
 def tables_in(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The tables that make up the folder's dataset, and the other tables in it."""
+    """Return the tables that make up the folder's dataset, and the other tables in it.
+
+    Raises `UserError` if the folder holds no dataset, or several.
+    """
     if (folder / "db.yaml").is_file():
         raise UserError(
             f"{folder} is a database of audformat, whose tables must be joined. Write one manifest with "
             "audformat.Database.load(FOLDER).get('emotion', ['speaker', 'gender']).to_csv(FILE), or name one table."
         )
-    top = _tables(folder, *_SUFFIXES)
-    whole = next(filter(None, (_tables(folder, *own) for own in _WHOLE)), [])
-    beside = [path for path in _tables(folder, *(f"*/{own}" for own in _SUFFIXES[:3])) if splits_in(path.parent.name)]
-    found = whole or _tables(folder, "**/*.parquet") or _by_split(folder, top) or (top if len(top) == 1 else [])
-    if not (found := found or _by_split(folder, beside)):
+    top_level = _tables(folder, *_SUFFIXES)
+    in_known_layout = _in_a_known_layout(folder)
+    one_level_down = _tables(folder, *(f"*/{pattern}" for pattern in _SUFFIXES[:3]))
+    in_split_folders = [path for path in one_level_down if splits_in(path.parent.name)]
+
+    chosen = in_known_layout or _tables(folder, "**/*.parquet") or _by_split(folder, top_level)
+    if not chosen and len(top_level) == 1:
+        chosen = top_level
+    if not chosen:
+        chosen = _by_split(folder, in_split_folders)
+    if not chosen:
         raise UserError(
             f"{folder} is a folder with no manifest in it: no metadata.csv, Parquet files, wav.scp, or tables named "
             "train, dev and test. Name the manifest's file, or see `raysearch import`."
         )
-    parts = {
-        path.parent.parent if splits_in(path.parent.name) and path.parent != folder else path.parent for path in found
-    }
-    if len(parts) > 1 and not whole:
-        raise UserError(f"{folder} holds several datasets: {some(sorted(parts))}. Name those that you want.")
-    others = [*top, *beside, *_tables(folder, "**/*.parquet", *(pattern for own in _WHOLE for pattern in own))]
-    return found, sorted(path for path in set(others) - set(found) if not _OF_THE_HUB.fullmatch(path.name))
+    datasets = {_dataset_folder(path, folder) for path in chosen}
+    if len(datasets) > 1 and not in_known_layout:
+        raise UserError(f"{folder} holds several datasets: {some(sorted(datasets))}. Name those that you want.")
+
+    layout_patterns = [pattern for patterns in _KNOWN_LAYOUTS for pattern in patterns]
+    all_tables = {*top_level, *in_split_folders, *_tables(folder, "**/*.parquet", *layout_patterns)}
+    others = sorted(path for path in all_tables - set(chosen) if not _HUB_METADATA.fullmatch(path.name))
+    return chosen, others
 
 
 def _pairs(path: Path) -> dict[str, str]:
-    lines = (line.split(maxsplit=1) for line in read_text(path).splitlines()) if path.is_file() else ()
+    """Read a Kaldi file, in which each line has a key and then a value. A missing file counts as empty."""
+    if not path.is_file():
+        return {}
+    lines = (line.split(maxsplit=1) for line in read_text(path).splitlines())
     return {words[0]: "".join(words[1:]).strip() for words in lines if words}
 
 
 def kaldi_table(scp: Path) -> Table:
-    files, segments = _pairs(scp), _pairs(scp.with_name("segments"))
+    """Join a `wav.scp` and the Kaldi files beside it into one table."""
+    files = _pairs(scp)
+    segment_lines = _pairs(scp.with_name("segments"))
     if piped := [key for key, file in files.items() if file.endswith("|")]:
         raise UserError(f"{scp} gives {piped[0]} as a command, which raysearch does not run. List audio files.")
-    places = {key: place.split() for key, place in segments.items()} or {key: [key, "", ""] for key in files}
-    if odd := [key for key, place in places.items() if len(place) != 3 or place[0] not in files]:
-        raise UserError(f"{scp.with_name('segments')}: {odd[0]} needs a recording of wav.scp, a start and an end.")
-    recordings, starts, ends = zip(*places.values(), strict=True) if places else ((), (), ())
-    columns = {"id": list(places), "audio": [files[name] for name in recordings], "start": list(starts)}
-    columns["end"], headers = ["" if end == "-1" else end for end in ends], {"audio": "wav.scp"}
+    # By utterance: its recording, its start and its end.
+    if segment_lines:
+        segments = {key: line.split() for key, line in segment_lines.items()}
+    else:
+        segments = {key: [key, "", ""] for key in files}
+    if malformed := [key for key, fields in segments.items() if len(fields) != 3 or fields[0] not in files]:
+        raise UserError(
+            f"{scp.with_name('segments')}: {malformed[0]} needs a recording of wav.scp, a start and an end."
+        )
+
+    recordings = [recording for recording, _, _ in segments.values()]
+    columns = {
+        "id": list(segments),
+        "audio": [files[recording] for recording in recordings],
+        "start": [start for _, start, _ in segments.values()],
+        "end": ["" if end == "-1" else end for _, _, end in segments.values()],
+    }
+    headers = {"audio": "wav.scp"}
     for file, name in _KALDI_COLUMNS.items():
         if values := _pairs(scp.with_name(file)):
-            columns[name], headers[name] = [values.get(key, "") for key in places], file
-    if (genders := _pairs(scp.with_name("spk2gender"))) and "speaker" in columns:
-        columns["gender"], headers["gender"] = [genders.get(name, "") for name in columns["speaker"]], "spk2gender"
-    if sides := _pairs(scp.with_name("reco2file_and_channel")):
-        columns["channel"] = [sides.get(name, "").rpartition(" ")[2] for name in recordings]
-    if "label" not in columns or not places:
+            columns[name] = [values.get(key, "") for key in segments]
+            headers[name] = file
+    genders = _pairs(scp.with_name("spk2gender"))
+    if genders and "speaker" in columns:
+        columns["gender"] = [genders.get(speaker, "") for speaker in columns["speaker"]]
+        headers["gender"] = "spk2gender"
+    if channels := _pairs(scp.with_name("reco2file_and_channel")):
+        columns["channel"] = [channels.get(recording, "").rpartition(" ")[2] for recording in recordings]
+    if "label" not in columns or not segments:
         raise UserError(f"{scp.parent} has no labelled utterances. Put an id and a label on each line of utt2emo.")
-    return Table(scp, columns, list(range(1, len(places) + 1)), {name: name for name in columns} | headers)
+    return Table(scp, columns, list(range(1, len(segments) + 1)), {name: name for name in columns} | headers)

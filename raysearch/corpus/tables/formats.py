@@ -25,7 +25,9 @@ from raysearch.text import as_key, from_text_cell, read_text, require_file
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 2_000_000
-_OTHER_FORMATS = dict.fromkeys((".pkl", ".pickle"), "a pickle, which could run code") | {
+_UNSUPPORTED_FORMATS = {
+    ".pkl": "a pickle, which could run code",
+    ".pickle": "a pickle, which could run code",
     ".arrow": "an Arrow file, as Dataset.save_to_disk writes; Dataset.to_parquet converts it",
     ".feather": "a Feather file",
     ".tar": "an archive, such as a shard of WebDataset or NeMo; unpack it, and list its clips in a table",
@@ -43,10 +45,10 @@ def check_rows(path: Path, count: int) -> None:
 
 
 def readings(path: Path) -> Iterator[Rows]:
-    """Each way in which the file could be a table: by each delimiter, or each sheet."""
+    """Yield the file's rows once for each way in which it could be a table: for each delimiter, or for each sheet."""
     if remedy := unfetched(path):
         raise UserError(f"{path} is {remedy}.")
-    require_file(path, math.inf if path.suffix.lower() == ".parquet" else MAX_BYTES)  # it may hold its audio
+    require_file(path, math.inf if path.suffix.lower() == ".parquet" else MAX_BYTES)  # Parquet may hold the audio
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
@@ -55,7 +57,7 @@ def readings(path: Path) -> Iterator[Rows]:
         yield from _sheets(path)
     elif magic == b"\xd0\xcf\x11\xe0":
         raise UserError(f"{path} is an old Excel file, or has a password. Save it as xlsx or CSV.")
-    elif other := _OTHER_FORMATS.get(path.suffix.lower()):
+    elif other := _UNSUPPORTED_FORMATS.get(path.suffix.lower()):
         raise UserError(f"{path} is {other}. Save it as CSV or Parquet.")
     else:
         text = read_text(path, _unzipped(path) if magic.startswith(b"\x1f\x8b") else None)
@@ -67,7 +69,7 @@ def readings(path: Path) -> Iterator[Rows]:
 
 
 def _unzipped(path: Path) -> bytes:
-    """Lhotse's manifests come so."""
+    """Return the content of a gzip file, which is how Lhotse saves its manifests."""
     try:
         with gzip.open(path) as file:
             content = file.read(MAX_BYTES + 1)
@@ -105,6 +107,7 @@ def _quotes_tabs(text: str) -> bool:
 
 
 def _holds_rows(cell: str, delimiter: str, width: int) -> bool:
+    """Return whether a cell of several lines seems to contain further rows of a table that is `width` cells wide."""
     return width > 1 and any(line.count(delimiter) >= max(width - 1, 2) for line in cell.splitlines()[1:])
 
 
@@ -148,18 +151,23 @@ def _json_rows(path: Path, text: str) -> Rows:
 
 
 def _flattened(entry: dict[str, Any]) -> dict[str, Any]:
-    """The keys of an inner object become columns too, unless the row already has them."""
+    """Make columns of the keys of inner objects too, unless the row already has those keys."""
     inner = {key: value for part in entry.values() if isinstance(part, dict) for key, value in part.items()}
     outer = {key: value for key, value in entry.items() if not isinstance(value, dict)}
     return {as_key(key): value for key, value in (inner | outer).items()}
 
 
 def _values(column: pa.Array) -> list[Any]:
-    """Python's times end at microseconds, and pandas and audformat store nanoseconds."""
-    if getattr(column.type, "unit", None) == "ns":
-        kind = column.type
-        coarser = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("us")
-        column = column.cast(pa.time64("us") if pa.types.is_time(kind) else coarser, safe=False)
+    """Return a column's values. pandas and audformat store nanoseconds, which are cut to Python's microseconds."""
+    kind = column.type
+    if getattr(kind, "unit", None) == "ns":
+        if pa.types.is_time(kind):
+            coarser = pa.time64("us")
+        elif pa.types.is_timestamp(kind):
+            coarser = pa.timestamp("us", kind.tz)
+        else:
+            coarser = pa.duration("us")
+        column = column.cast(coarser, safe=False)
     return list(column.to_pylist())
 
 
@@ -169,10 +177,12 @@ def _parquet_rows(path: Path) -> Rows:
             check_rows(path, file.metadata.num_rows)
             schema = file.schema_arrow
             yield 0, schema.names
-            readers, number = [column_reader(schema, name) for name in schema.names], 0
+            readers = [column_reader(schema, name) for name in schema.names]
+            number = 0
             for batch in file.iter_batches(256):  # a few at a time, since a row may hold its audio
                 for row in zip(*map(_values, batch.columns), strict=True):
-                    yield (number := number + 1), [_cell_text(read(v)) for read, v in zip(readers, row, strict=True)]
+                    number += 1
+                    yield number, [_cell_text(read(value)) for read, value in zip(readers, row, strict=True)]
     except pa.ArrowException as error:
         raise UserError(f"{path} is not a whole Parquet file: {error}") from None
 
@@ -200,8 +210,11 @@ def _sheet_rows(sheet: Any) -> Rows:
 
 
 def _shown(cell: Any) -> str:
-    """A cell as the spreadsheet shows it, where that differs in meaning: `03`, or `57.3%`."""
-    text, form = _cell_text(cell.value), cell.number_format or ""
-    if isinstance(cell.value, int | float) and form.endswith("%"):
+    """Return a cell as the spreadsheet shows it, where that changes its meaning, as in `03` or `57.3%`."""
+    text = _cell_text(cell.value)
+    number_format = cell.number_format or ""
+    if isinstance(cell.value, int | float) and number_format.endswith("%"):
         return f"{cell.value * 100:.12g}%"
-    return text.zfill(len(form)) if text.isdigit() and set(form) == {"0"} else text
+    if text.isdigit() and set(number_format) == {"0"}:
+        return text.zfill(len(number_format))
+    return text

@@ -1,4 +1,4 @@
-"""Tables as people lay them out: a title above the header, and other names for the columns."""
+"""Reading tables as people lay them out, with a title above the header or with other names for the columns."""
 
 import itertools
 import tempfile
@@ -19,16 +19,18 @@ Aliases = Mapping[str, Sequence[str]]  # a column's name, and what else people c
 
 @dataclass(frozen=True)
 class Table:
+    """Columns of text, with what is min_cells to point a user to a cell."""
+
     path: Path
     columns: dict[str, list[str]]
-    lines: list[int]
-    headers: dict[str, str] = field(default_factory=dict)  # each column's, as the file spells it
+    lines: list[int]  # each row's line number in the file
+    headers: dict[str, str] = field(default_factory=dict)  # each column's header, as the file spells it
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def column(self, name: str) -> list[str]:
-        """A column that the table lacks is empty."""
+        """Return a column's cells. They are all empty if the table has no such column."""
         return self.columns.get(name) or [""] * len(self)
 
     def rows(self) -> Iterator[dict[str, str]]:
@@ -62,25 +64,30 @@ def read_table(
     last_resorts: Aliases | None = None,
     given: Mapping[str, str | None] | None = None,
 ) -> Table:
-    """The table under the first row that names every required column. Other columns are kept too.
+    """Read the table under the first row that names every required column. Other columns are kept too.
 
-    A column is found by the header that the user has `given` for it, else by its name, its `aliases`, or its
-    `last_resorts`. What is given as None is dropped.
+    A column is found by the header that the user has `given` for it, or else by its name, its `aliases` or its
+    `last_resorts`. A column that is given as None is dropped. Raises `UserError` if the file cannot be read, lacks a
+    required column or has no rows.
     """
     if is_address(path):
         return _read_remote(str(path), lambda copy: read_table(copy, required, aliases, last_resorts, given))
-    path, aliases, last_resorts, given = Path(path).expanduser(), aliases or {}, last_resorts or {}, given or {}
+    path = Path(path).expanduser()
+    aliases = aliases or {}
+    last_resorts = last_resorts or {}
+    given = given or {}
     spellings = {name: [name, *aliases.get(name, ()), *last_resorts.get(name, ())] for name in required}
     spellings |= {name: [_key(header)] for name, header in given.items() if header}
-    closest: list[str] = []
+    closest: list[str] = []  # the row that is most like a header, for the error message
     missing = list(spellings)
     for rows in map(iter, readings(path)):
         for _, cells in itertools.islice(rows, _HEADER_WITHIN):
             header = list(map(_key, cells))
-            lacks = [name for name, own in spellings.items() if set(own).isdisjoint(header)]
+            lacks = [name for name, accepted in spellings.items() if set(accepted).isdisjoint(header)]
             if not lacks:
                 names = _column_names(path, header, aliases, given)
-                return _with_last_resorts(_collect(path, names, required, cells, rows), last_resorts, given)
+                table = _collect(path, names, required, cells, rows)
+                return _with_last_resorts(table, last_resorts, given)
             if len(lacks) < len(missing) or not any(closest):
                 closest, missing = cells, lacks
     if not any(closest):
@@ -95,10 +102,13 @@ def _key(header: str) -> str:
 
 
 def _with_last_resorts(table: Table, last_resorts: Aliases, given: Mapping[str, str | None]) -> Table:
-    """Such a column keeps its own name too."""
+    """Fill each missing column from the first of its last resorts that the table has, which also keeps its name."""
     for name, others in last_resorts.items():
-        if name not in (*table.columns, *given) and (found := [other for other in others if other in table.columns]):
-            table.columns[name], table.headers[name] = table.columns[found[0]], table.headers[found[0]]
+        if name in table.columns or name in given:
+            continue
+        if present := [other for other in others if other in table.columns]:
+            table.columns[name] = table.columns[present[0]]
+            table.headers[name] = table.headers[present[0]]
     return table
 
 
@@ -116,13 +126,19 @@ def _read_remote(address: str, read: Callable[[Path], Table]) -> Table:
 
 
 def _column_names(path: Path, header: list[str], aliases: Aliases, given: Mapping[str, str | None]) -> list[str]:
-    renamed = {name: f"{name}_unused" for name in given} | {_key(own): name for name, own in given.items() if own}
-    header = names = [renamed.get(name, name) for name in header]
+    """Return the name of each column, after the user's choices and then the aliases are applied."""
+    # A column is set aside if the user has dropped it, or has given its name to another.
+    renamed = {name: f"{name}_unused" for name in given}
+    renamed |= {_key(given_header): name for name, given_header in given.items() if given_header}
+    header = [renamed.get(name, name) for name in header]
+    names = header
     for name, others in aliases.items():
-        candidates = [] if name in given else sorted(set(header) & set(others))
-        if name not in header and len(candidates) > 1:
+        if name in given or name in header:
+            continue
+        candidates = sorted(set(header) & set(others))
+        if len(candidates) > 1:
             raise UserError(f"{path}: {' and '.join(candidates)} could each be the {name}. Rename one to {name}.")
-        if name not in header and candidates:
+        if candidates:
             names = [name if other == candidates[0] else other for other in names]
     for name in filter(None, names):
         if names.count(name) > 1:
@@ -131,16 +147,18 @@ def _column_names(path: Path, header: list[str], aliases: Aliases, given: Mappin
 
 
 def _collect(path: Path, names: list[str], required: Sequence[str], header: list[str], rows: Rows) -> Table:
+    """Build the table from the rows below its header."""
     width = max(index for index, name in enumerate(names) if name) + 1
     header = [cell.strip() for cell in header[:width]]
     # By column, so that a large table is a few lists for the garbage collector and not one per row.
     columns: list[list[str]] = [[] for _ in range(width)]
-    lines, needed = [], max((names.index(name) for name in required if name in names), default=0) + 1
+    lines = []
+    min_cells = max((names.index(name) for name in required if name in names), default=0) + 1
     for line, raw in rows:
         cells = [cell.strip() for cell in raw]
         if not any(cells) or cells[:width] == header:  # blank, or the header again where files were joined
             continue
-        if any(cells[len(names) :]) or len(cells) < needed:
+        if any(cells[len(names) :]) or len(cells) < min_cells:
             raise UserError(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(names)}. "
                 "Mend or remove the row; text that holds the delimiter needs double quotes."
@@ -152,4 +170,5 @@ def _collect(path: Path, names: list[str], required: Sequence[str], header: list
     if not lines:
         raise UserError(f"{path} has a header but no rows.")
     named = {name: column for name, column in zip(names, columns, strict=False) if name}
-    return Table(path, named, lines, {name: own for name, own in zip(names, header, strict=False) if name})
+    headers = {name: spelling for name, spelling in zip(names, header, strict=False) if name}
+    return Table(path, named, lines, headers)

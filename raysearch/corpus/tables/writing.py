@@ -1,4 +1,4 @@
-"""Tables out, in the format that a file's suffix names."""
+"""Writing tables, in the format that the file's suffix names."""
 
 import contextlib
 import hashlib
@@ -22,7 +22,7 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
 def arrow_column(values: Any) -> pa.Array:
-    """Values of several types, or of one that Arrow lacks, become text."""
+    """Convert values to an Arrow array. Values of mixed types, or of a type that Arrow lacks, become text."""
     try:
         return pa.array(values, from_pandas=True)
     except pa.ArrowException:
@@ -36,39 +36,44 @@ def parquet_bytes(table: pa.Table) -> bytes:
 
 
 def table_format(path: Path) -> str:
+    """Return the path's suffix in lower case. Raises `UserError` if it names no format that can be written."""
     if path.is_dir() or path.suffix.lower() not in SUFFIXES:
         raise UserError(f"{path} must be a file whose name ends in one of {', '.join(SUFFIXES)}.")
     return path.suffix.lower()
 
 
 def table_bytes(columns: Mapping[str, Sequence[Any]], path: Path) -> bytes:
-    suffix, rows = table_format(path), zip(*columns.values(), strict=True)
+    """Return the content of a file with these columns, in the format that `path` names."""
+    suffix = table_format(path)
     if suffix == ".parquet":
         return parquet_bytes(pa.table(dict(columns)))
+    rows = zip(*columns.values(), strict=True)
     if suffix == ".jsonl":
-        return "".join(
-            json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False) + "\n" for row in rows
-        ).encode()
-    return csv_text([columns, *rows], "\t" if suffix == ".tsv" else ",").encode()
+        records = (dict(zip(columns, row, strict=True)) for row in rows)
+        return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
+    delimiter = "\t" if suffix == ".tsv" else ","
+    return csv_text([columns, *rows], delimiter).encode()
 
 
 class OutTable:
-    """A command's `--out`. It replaces only a file that is, to the byte, what a command last wrote at that place.
+    """The table that a command writes to `--out`.
 
-    No look at its columns could tell that, since a user may have made them so, or edited the rows. So the cache keeps
-    a receipt. If that is lost, the file counts as the user's.
+    Without `overwrite`, it replaces only a file that is exactly what a command last wrote at that path. The columns
+    cannot tell that, since a user may have chosen the same ones, or edited the rows. So the cache keeps a checksum of
+    each table that was written. If the checksum is lost, the file counts as the user's.
     """
 
     def __init__(self, path: str | Path, overwrite: bool) -> None:
-        """Made before the work, so that a refusal costs none."""
+        """Raise a `UserError` if the path cannot be written. Call this before the work, so that none is wasted."""
         if is_address(path):
             raise UserError(f"--out is {path}, but a table is written only to a local file.")
-        self._name, self._overwrite = Path(path).expanduser(), overwrite
+        self._name = Path(path).expanduser()
+        self._overwrite = overwrite
         self.path = self._name.resolve()
-        place = hashlib.blake2b(os.fsencode(self.path), digest_size=16).hexdigest()
-        self._receipt = cache_root() / "written-1" / place
+        path_hash = hashlib.blake2b(os.fsencode(self.path), digest_size=16).hexdigest()
+        self._checksum_file = cache_root() / "written-1" / path_hash
         table_format(self._name)
-        folder = next(own for own in self.path.parents if own.exists())
+        folder = next(parent for parent in self.path.parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise UserError(f"{self._name} cannot be written, since {folder} is no folder that you may write in.")
         self._require_replaceable()
@@ -77,16 +82,16 @@ class OutTable:
         if self._overwrite or not self.path.exists():
             return
         with contextlib.suppress(OSError):
-            receipt = self._receipt.read_bytes()
+            checksum = self._checksum_file.read_bytes()
             with self.path.open("rb") as file:
-                if hashlib.file_digest(file, "sha256").digest() == receipt:
+                if hashlib.file_digest(file, "sha256").digest() == checksum:
                     return
         raise UserError(
             f"{self._name} exists, and is not as raysearch wrote it. Choose another --out, or add --overwrite."
         )
 
     def write(self, columns: Mapping[str, Sequence[Any]]) -> None:
-        """Whole or not at all."""
+        """Write the table atomically."""
         content = table_bytes(columns, self._name)
 
         def make(partial: Path) -> None:
@@ -98,4 +103,4 @@ class OutTable:
 
         write_atomically(self.path, make)
         with contextlib.suppress(OSError):
-            write_atomically(self._receipt, lambda partial: partial.write_bytes(hashlib.sha256(content).digest()))
+            write_atomically(self._checksum_file, lambda partial: partial.write_bytes(hashlib.sha256(content).digest()))

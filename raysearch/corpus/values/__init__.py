@@ -1,1 +1,1 @@
-"""What the cells of a table mean: one spelling for each value, bands of numbers, and values that are in doubt."""
+"""What the values in a table mean: one spelling for each value, bands of numbers, and suspect values."""

@@ -24,9 +24,13 @@ _NO_ANSWER = {-1, -9, -99, -999, 999, 9999}  # as surveys code it
 
 
 def attribute_names(written: Iterable[str]) -> list[str]:
-    """In one spelling. YAML splits `[gender, age:30,50]` at every comma, so a number joins the cuts before it."""
+    """Normalise the names of attributes.
+
+    YAML splits `[gender, age:30,50]` at every comma, so a bare number is joined to the cuts before it.
+    """
     names: list[str] = []
-    for name in (str(own).strip() for own in written):
+    for entry in written:
+        name = str(entry).strip()
         if names and _NAME.fullmatch(names[-1]) and re.fullmatch(_CUT, name):
             names[-1] += f",{name}"
         elif match := _NAME.fullmatch(name):
@@ -38,12 +42,15 @@ def attribute_names(written: Iterable[str]) -> list[str]:
 
 @functools.lru_cache(maxsize=256)
 def _parts(name: str) -> tuple[str, tuple[float, ...]]:
-    if not (match := _NAME.fullmatch(name)):
+    """Split an attribute's name into its column and its sorted cuts."""
+    match = _NAME.fullmatch(name)
+    if not match:
         return name, ()
     return match[1], tuple(sorted({float(cut) for cut in re.findall(_CUT, match[2])}))
 
 
 def column_of(name: str) -> str:
+    """Return the column that an attribute is read from, such as `age` for `age:30,50`."""
     return _parts(name)[0]
 
 
@@ -58,25 +65,33 @@ def _written(cut: float) -> str:
 
 @functools.lru_cache(maxsize=256)
 def band_names(name: str) -> tuple[str, ...]:
-    """From the lowest up, which is also their order as text. Empty if the name has no cuts."""
+    """Return the names of the bands from the lowest up, which is also their order as text. Empty without cuts."""
     column, cuts = _parts(name)
     if not cuts:
         return ()
-    for width in (0, len(str(int(cuts[-1])))):  # 8 becomes 08 only where it would sort after 16
-        ends = ["0" * (width - len(str(int(cut)))) * (cut >= 0) + _written(cut) for cut in cuts]
-        inner = (f"from {low} to under {high}" for low, high in itertools.pairwise(ends))
-        names = [f"{column} {band}" for band in (f"below {ends[0]}", *inner, f"from {ends[-1]} up")]
-        if names == sorted(names):
-            break
+    names = _band_names(column, cuts, width=0)
+    if names != sorted(names):  # 8 becomes 08 only where it would sort after 16
+        names = _band_names(column, cuts, width=len(str(int(cuts[-1]))))
     return tuple(names)
 
 
+def _band_names(column: str, cuts: Sequence[float], width: int) -> list[str]:
+    """Name the bands. Cuts that are not negative are padded with zeros to `width` digits."""
+    ends = []
+    for cut in cuts:
+        zeros = width - len(str(int(cut))) if cut >= 0 else 0
+        ends.append("0" * zeros + _written(cut))
+    inner = [f"from {low} to under {high}" for low, high in itertools.pairwise(ends)]
+    return [f"{column} {band}" for band in (f"below {ends[0]}", *inner, f"from {ends[-1]} up")]
+
+
 def group_of(name: str, value: str) -> str:
-    """The band of a value of the name's column, or the value itself if the name has no cuts. Empty is unknown."""
+    """Return the band that a value falls in, or the value itself if it is unknown or the name has no cuts."""
     column, cuts = _parts(name)
     if not cuts or not value:
         return value
-    if (number := _number(value)) is None:
+    number = _number(value)
+    if number is None:
         raise UserError(
             f"{column} is cut into bands, and {value!r} is no number. Write one, or say what it is, as in "
             f"--group-map '{value}=unknown' (data.group_map in a spec). {column}:{EACH} makes every value a group."
@@ -85,52 +100,86 @@ def group_of(name: str, value: str) -> str:
 
 
 def with_cuts(name: str, values: Sequence[str], speakers: Sequence[str] = ()) -> str:
-    """The name, with cuts if it has none and its column holds many numbers. Bands have about as many speakers each."""
+    """Return the name, with cuts added if it has none and its column holds many different numbers.
+
+    The bands then have about equally many speakers. Raises `UserError` if a number looks like a code for no answer.
+    """
     column, cuts = _parts(name)
-    numbers = {value: number for value in set(values) if (number := _number(value)) is not None}
+    numbers = {}
+    for value in set(values):
+        number = _number(value)
+        if number is not None:
+            numbers[value] = number
     distinct = sorted(set(numbers.values()))
-    is_open = column == name and len(distinct) > max(MOST_CODES, len(set(values) - {"", *numbers}))
-    if not (is_open or cuts):
+    words = set(values) - {"", *numbers}
+    needs_cuts = column == name and len(distinct) > max(MOST_CODES, len(words))
+    if cuts or needs_cuts:
+        _refuse_no_answer_codes(column, distinct)
+    if not needs_cuts:
         return name
-    rest = [number for number in distinct if number not in _NO_ANSWER]
-    if (
-        rest
-        and rest[0] >= 0
-        and (marks := [own for own in distinct if own in _NO_ANSWER and not 0 < own < 3 * rest[-1]])
-    ):
-        raise UserError(
-            f"{column} has {_written(marks[0])}, which surveys write for no answer. If it means that, empty those "
-            f"cells or add --group-map={_written(marks[0])}=unknown (data.group_map in a spec)."
-        )
-    if cuts:
-        return name
-    people = {(who or row, own) for row, (who, own) in enumerate(itertools.zip_longest(speakers, values))}
-    counts = Counter(numbers[own] for _, own in people if own in numbers)
-    below = list(itertools.accumulate(counts[number] for number in distinct))[:-1]  # of each number but the least
-    found: list[int] = []
-    for left in range(BANDS, 1, -1):  # each band takes its share of those that remain
-        taken, first = (below[found[-1]], found[-1] + 1) if found else (0, 0)
-        wanted = taken + (counts.total() - taken) / left
-        found += sorted(range(first, len(below)), key=lambda at: abs(below[at] - wanted))[:1]
-    return f"{column}:{','.join(_written(_roundest(distinct[at], distinct[at + 1])) for at in found)}"
+
+    # A speaker counts once for each value. A row that has no speaker counts as a person of its own.
+    people = {(speaker or row, value) for row, (speaker, value) in enumerate(itertools.zip_longest(speakers, values))}
+    counts = Counter(numbers[value] for _, value in people if value in numbers)
+    return f"{column}:{','.join(map(_written, _even_cuts(distinct, counts)))}"
+
+
+def _refuse_no_answer_codes(column: str, distinct: Sequence[float]) -> None:
+    """Raise a `UserError` for a number such as -1 or 999 that is far from the others. `distinct` is sorted."""
+    ordinary = [number for number in distinct if number not in _NO_ANSWER]
+    if not ordinary or ordinary[0] < 0:
+        return
+    for number in distinct:
+        if number in _NO_ANSWER and not 0 < number < 3 * ordinary[-1]:
+            raise UserError(
+                f"{column} has {_written(number)}, which surveys write for no answer. If it means that, empty those "
+                f"cells or add --group-map={_written(number)}=unknown (data.group_map in a spec)."
+            )
+
+
+def _even_cuts(distinct: Sequence[float], counts: Counter[float]) -> list[float]:
+    """Return cuts between the sorted `distinct` numbers, so that the bands' `counts` are about equal."""
+    # below[i] is how many fall below a cut between distinct[i] and distinct[i + 1].
+    below = list(itertools.accumulate(counts[number] for number in distinct))[:-1]
+    cuts = []
+    taken = 0
+    first = 0
+    for bands_left in range(BANDS, 1, -1):  # each band takes its share of those that remain
+        if first == len(below):
+            break
+        wanted = taken + (counts.total() - taken) / bands_left
+        index = min(range(first, len(below)), key=lambda index: abs(below[index] - wanted))
+        cuts.append(_roundest(distinct[index], distinct[index + 1]))
+        taken = below[index]
+        first = index + 1
+    return cuts
 
 
 def _roundest(low: float, high: float) -> float:
-    """A cut with few decimals, above `low` and up to `high`."""
-    return next((cut for digits in range(10) if low < (cut := high * 10**digits // 1 / 10**digits) <= high), high)
+    """Return a cut with as few decimals as possible that is above `low` and at most `high`."""
+    for digits in range(10):
+        cut = high * 10**digits // 1 / 10**digits
+        if low < cut <= high:
+            return cut
+    return high
 
 
 def groups_of(name: str, values: Sequence[str], speakers: Sequence[str] = ()) -> tuple[str, list[str]]:
-    """The attribute's name with its cuts, which gives the same bands on later data, and each value's group."""
+    """Return the attribute's name with its cuts, which gives the same bands on later data, and each value's group."""
     name = with_cuts(attribute_names([name])[0], values, speakers)
     return name, [group_of(name, value) for value in values]
 
 
 def bands_text(name: str, groups: Sequence[str], speakers: Sequence[str] = ()) -> str | None:
-    """A sentence on the bands and their sizes. None if the name has no cuts."""
-    if not (names := band_names(name)):
+    """Return a sentence on the bands and their sizes, or None if the name has no cuts."""
+    names = band_names(name)
+    if not names:
         return None
-    is_named = bool(speakers) and all(speakers)
-    sizes = Counter(group for group, _ in set(zip(groups, speakers, strict=True))) if is_named else Counter(groups)
-    bands = [f"{band} ({sizes[band]} {'speakers' if is_named else 'rows'})" for band in names]
+    if speakers and all(speakers):
+        sizes = Counter(group for group, _ in set(zip(groups, speakers, strict=True)))
+        unit = "speakers"
+    else:
+        sizes = Counter(groups)
+        unit = "rows"
+    bands = [f"{band} ({sizes[band]} {unit})" for band in names]
     return f"{column_of(name)} is cut into bands: {some(bands, 10)}. Write other cuts in the form {name}."

@@ -1,4 +1,4 @@
-"""When two cells hold the same value, and the renamings that a user gives."""
+"""Deciding when two spellings are the same value, and applying the renamings that a user gives."""
 
 import re
 import unicodedata
@@ -15,19 +15,24 @@ _JOINT = re.compile(r"(?<=[^\W_])[ _\-–]+(?=[^\W_])")
 
 
 def fold(value: str) -> str:
+    """Return the value in lower case, with normalised characters and single spaces."""
     if value.isascii() and value.isprintable() and " " not in value:
         return value.lower()
     return " ".join(unicodedata.normalize("NFKC", _COLOUR_CODE.sub("", value).strip("\0")).lower().split())
 
 
 def sameness(value: str) -> str:
-    """Equal for `Anger.` and `**anger**`, for `7`, `07` and `7.0`, and for `non_binary` and `Non-binary`."""
+    """Return a key that is equal for all spellings of one value.
+
+    It is equal for `Anger.` and `**anger**`, for `7`, `07` and `7.0`, and for `non_binary` and `Non-binary`.
+    """
     if _PLAIN.fullmatch(value):  # most values are, and a column may have millions
         return value
     text = fold(value)
     if text.isalpha():
         return text
-    if (wrapped := _WRAPPED.fullmatch(text[:200])) and len(text) <= 200 and not re.fullmatch(r"[<>].*\d", text):
+    wrapped = _WRAPPED.fullmatch(text) if len(text) <= 200 else None
+    if wrapped and not re.fullmatch(r"[<>].*\d", text):  # in a range such as `<30`, the bracket is part of the value
         text = wrapped[1]
     if number := _WHOLE_NUMBER.fullmatch(text):
         return number[1] or number[2]
@@ -35,7 +40,7 @@ def sameness(value: str) -> str:
 
 
 def one_spelling(values: Iterable[str], known: Iterable[str] = ()) -> dict[str, str]:
-    """For each value, the spelling of all that are the same: a `known` one, or else the first of the shortest."""
+    """Map each value to the spelling chosen for it: a `known` one, or else the first of the shortest."""
     keys = {value: sameness(value) for value in dict.fromkeys(values)}
     chosen = {keys[value]: value for value in sorted(keys, key=len)[::-1]}
     chosen |= {sameness(value): value for value in known}
@@ -43,44 +48,65 @@ def one_spelling(values: Iterable[str], known: Iterable[str] = ()) -> dict[str, 
 
 
 class Renaming:
-    """A user's map of values, for these columns. A key may name a column of its own, as `gender:0` does."""
+    """A user's map from old values to new ones, which also records the keys that have matched.
+
+    A plain key applies to `columns`. A key such as `gender:0` applies to the column that it names. `option` is what
+    messages call the map.
+    """
 
     def __init__(self, given: Mapping[str, str] | None = None, columns: Collection[str] = (), option: str = "") -> None:
-        self._given, self._columns, self._option = dict(given or {}), columns, option
-        self._plain = {sameness(key): key for key in self._given}
-        parts = {key: key.partition(":") for key in self._given if ":" in key}
-        self._named = {(as_key(column), sameness(value)): key for key, (column, _, value) in parts.items()}
+        self._given = dict(given or {})
+        self._columns = columns
+        self._option = option
+        self._keys_by_value = {sameness(key): key for key in self._given}
+        self._keys_by_column_and_value: dict[tuple[str, str], str] = {}
+        for key in self._given:
+            column, colon, value = key.partition(":")
+            if colon:
+                self._keys_by_column_and_value[as_key(column), sameness(value)] = key
         self._used: dict[str, set[str]] = {}  # by key, the columns that it was found in
-        self._seen: set[str] = set()
+        self._seen: set[str] = set()  # the values of `columns`, to suggest for a key that matches nothing
 
     def __bool__(self) -> bool:
         return bool(self._given)
 
     def of(self, column: str, value: str) -> str | None:
+        """Return the new name of a column's value, or None if it has none.
+
+        Raises `UserError` if one key turns out to match in two columns.
+        """
         if not self._given:
             return None
-        own, is_mine = sameness(value), column in self._columns
-        self._seen |= {fold(value)} if is_mine else set()
-        key = self._named.get((column, own)) or (self._plain.get(own) if is_mine else None)
+        normalised = sameness(value)
+        key = self._keys_by_column_and_value.get((column, normalised))
+        if column in self._columns:
+            self._seen.add(fold(value))
+            key = key or self._keys_by_value.get(normalised)
         if key is None:
             return None
         self._used.setdefault(key, set()).add(column)
-        if len(columns := sorted(self._used[key] - {"prediction"})) > 1 and sameness(self._given[key]) != "unknown":
+        columns = sorted(self._used[key] - {"prediction"})
+        if len(columns) > 1 and sameness(self._given[key]) != "unknown":
             raise UserError(f"{self._option}: {' and '.join(columns)} both have {key}. Write {columns[0]}:{key}.")
         return self._given[key]
 
     @property
     def kept(self) -> set[str]:
-        """The values that are renamed to themselves, which says that they are meant as they stand."""
-        pairs = ((sameness(key), sameness(key.partition(":")[2]), sameness(new)) for key, new in self._given.items())
-        return {new for key, inner, new in pairs if new in (key, inner)}
+        """The values that are renamed to themselves, which is how a user says that they are meant as they stand."""
+        kept = set()
+        for key, new in self._given.items():
+            after_column = key.partition(":")[2]
+            if sameness(new) in (sameness(key), sameness(after_column)):
+                kept.add(sameness(new))
+        return kept
 
     @property
     def targets(self) -> set[str]:
+        """The values that something is renamed to."""
         return set(map(sameness, self._given.values()))
 
     def idle(self) -> dict[str, str]:
-        """A sentence for each key that has matched nothing."""
+        """Return a message for each key that has matched nothing so far."""
         choices = self._seen - {""}
         return {
             key: f"{self._option} has {key!r}, which matches nothing. {suggest(fold(key), choices)}"

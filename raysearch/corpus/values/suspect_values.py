@@ -1,4 +1,7 @@
-"""Labels and groups that are probably not what they seem: marks for no label, misspellings and strays."""
+"""Suspect values: labels and groups that are probably marks for no label, misspellings or rare strays.
+
+Each would distort a gap, so it stops a run until the user says what it is.
+"""
 
 import json
 import re
@@ -40,72 +43,100 @@ _LANGUAGE_OF = {other: name for name, others in _LANGUAGES.items() for other in 
 
 
 def marks_no_emotion(label: str, labels: Collection[str]) -> str | None:
-    """What the label stands for, if it is no emotion."""
-    own, votes = sameness(label), re.split(r"\s*[:;|/+,&]\s*", label)
-    if len(votes) > 1 and all(votes) and (any(v in labels for v in votes) or re.fullmatch(r"[a-z](:[a-z])+", label)):
+    """Return what the label stands for if it is a mark and not an emotion. `labels` are all those of its column."""
+    normalised = sameness(label)
+    votes = re.split(r"\s*[:;|/+,&]\s*", label)
+    has_several_votes = len(votes) > 1 and all(votes)
+    if has_several_votes and (any(vote in labels for vote in votes) or re.fullmatch(r"[a-z](:[a-z])+", label)):
         return "a tie between votes"
-    if own == "x" and all(len(other) == 1 for other in labels):
+    if normalised == "x" and all(len(other) == 1 for other in labels):
         return "MSP-Podcast's mark for no agreement"
-    if own in ("xxx", "no agreement", "no consensus", "no majority", "tie"):
-        return "IEMOCAP's mark for no agreement" if own == "xxx" else "a mark for no agreement"
-    if own == "-1" and {"-2", "0"} <= set(map(sameness, labels)):  # a point of a scale
+    if normalised == "xxx":
+        return "IEMOCAP's mark for no agreement"
+    if normalised in ("no agreement", "no consensus", "no majority", "tie"):
+        return "a mark for no agreement"
+    if normalised == "-1" and {"-2", "0"} <= set(map(sameness, labels)):  # a point of a scale
         return None
-    if own in ("total", "totals", "sum", "grand total", "subtotal"):
+    if normalised in ("total", "totals", "sum", "grand total", "subtotal"):
         return "a spreadsheet's row of totals"
     is_empty = label != "none" and vocabulary.is_unknown(label)
-    return "a mark for no value" if is_empty or own in _NO_LABEL else None
+    return "a mark for no value" if is_empty or normalised in _NO_LABEL else None
 
 
-def _is_a_slip(value: str, other: str, is_likely: bool) -> bool:
-    """Whether one could be the other, mistyped. It takes less likeness if something else makes that likely."""
+def _is_a_typo(value: str, other: str, is_likely: bool) -> bool:
+    """Return whether one could be the other, mistyped. With `is_likely`, less likeness is needed."""
     short, long = sorted((value, other), key=len)
-    if re.findall(r"\d+", value) != re.findall(r"\d+", other) or long in (own + short for own in _NEGATIONS):
+    if re.findall(r"\d+", value) != re.findall(r"\d+", other):
+        return False
+    if any(long == prefix + short for prefix in _NEGATIONS):
         return False
     if value.replace(" ", "") == other.replace(" ", ""):
         return True
-    if all(len(word) < 4 for word in set(value.split()) ^ set(other.split())) and " " in long:  # site a, site b
+    differing_words = set(value.split()) ^ set(other.split())
+    if " " in long and all(len(word) < 4 for word in differing_words):  # such as `site a` and `site b`
         return False
     edits = OSA.distance(value, other, score_cutoff=2)  # letters to add, drop, change or swap with their neighbour
-    return len(long) >= (4 if is_likely else 6) if edits == 1 else edits == 2 and is_likely and len(short) >= 6
+    if edits == 1:
+        return len(long) >= (4 if is_likely else 6)
+    return edits == 2 and is_likely and len(short) >= 6
 
 
 def misspelt_label(value: str, label: str, is_rarer: bool = True) -> bool:
-    value, label = sameness(value), sameness(label)
+    """Return whether `value` may be another spelling of `label`. `is_rarer` says that it is much less common."""
+    value = sameness(value)
+    label = sameness(label)
     if vocabulary.is_an_emotion(value) and vocabulary.is_an_emotion(label):
         return vocabulary.emotion(value) == vocabulary.emotion(label)
     if vocabulary.is_an_emotion(value):
-        return False  # it is the other one that is in doubt
+        return False  # if either is suspect, it is the label
     if not vocabulary.is_an_emotion(label):
-        return _is_a_slip(value, label, is_rarer)
-    spellings = [own for own in vocabulary.spellings_of(label) if len(own) > 3]
-    return any(own.startswith(value) or _is_a_slip(value, own, True) for own in spellings) and value.isalpha()
+        return _is_a_typo(value, label, is_rarer)
+    if not value.isalpha():
+        return False
+    spellings = [spelling for spelling in vocabulary.spellings_of(label) if len(spelling) > 3]
+    return any(spelling.startswith(value) or _is_a_typo(value, spelling, is_likely=True) for spelling in spellings)
 
 
-def _standing(label: str) -> int:
-    """Of two spellings, the one to keep is an emotion's own name, or else a known one."""
-    return vocabulary.is_an_emotion(label) * (1 + (vocabulary.emotion(label) == label))
+def _spelling_rank(label: str) -> int:
+    """Rank a label's spelling: 2 for an emotion's usual name, 1 for another known name, and 0 for anything else."""
+    if not vocabulary.is_an_emotion(label):
+        return 0
+    return 2 if vocabulary.emotion(label) == label else 1
 
 
-def _meant(column: str, value: str, counts: Counter[str]) -> str | None:
-    own = sameness(value)
+def _misspelt_gender(value: str) -> str | None:
+    """Return the gender that has the closest word of which this value could be a typo, if there is one."""
+    candidates = []
+    for gender, words in vocabulary.GENDERS.items():
+        for word in words:
+            if len(word) > 3 and _is_a_typo(value, word, is_likely=True):
+                candidates.append((OSA.distance(value, word), gender))
+    return min(candidates)[1] if candidates else None
+
+
+def _intended_value(column: str, value: str, counts: Counter[str]) -> str | None:
+    """Return the value that this one is probably another spelling of, or None."""
+    normalised = sameness(value)
     if column == "gender":
         if value in vocabulary.GENDERS:
             return None
-        words = [(word, name) for name, others in vocabulary.GENDERS.items() for word in others if len(word) > 3]
-        if found := [(OSA.distance(own, word), name) for word, name in words if _is_a_slip(own, word, True)]:
-            return min(found)[1]
+        if gender := _misspelt_gender(normalised):
+            return gender
     for other, count in counts.most_common(MOST_COMPARED):
-        is_after, is_rarer = (counts[value], other) < (count, value), 5 * counts[value] <= count
+        # Of two spellings, the more common is kept. On a tie, it is the first in the alphabet.
+        other_is_preferred = (counts[value], other) < (count, value)
+        is_rarer = 5 * counts[value] <= count
         if column == "label":
-            is_after = is_after if _standing(value) == _standing(other) else _standing(value) < _standing(other)
-            is_like = misspelt_label(value, other, is_rarer) or (
-                10 * counts[value] <= count and len(other) > 2 and other in re.findall(r"\w+", value)
-            )
+            if _spelling_rank(value) != _spelling_rank(other):
+                other_is_preferred = _spelling_rank(value) < _spelling_rank(other)
+            contains_other = 10 * counts[value] <= count and len(other) > 2 and other in re.findall(r"\w+", value)
+            is_alike = misspelt_label(value, other, is_rarer) or contains_other
         elif column == "language":
-            is_like = _LANGUAGE_OF.get(own, own) == _LANGUAGE_OF.get(other, other) or _is_a_slip(own, other, is_rarer)
+            is_same_language = _LANGUAGE_OF.get(normalised, normalised) == _LANGUAGE_OF.get(other, other)
+            is_alike = is_same_language or _is_a_typo(normalised, other, is_rarer)
         else:
-            is_like = _is_a_slip(own, sameness(other), is_rarer)
-        if is_after and is_like:
+            is_alike = _is_a_typo(normalised, sameness(other), is_rarer)
+        if other_is_preferred and is_alike:
             return other
     return None
 
@@ -121,66 +152,77 @@ class SuspectValue:
 def doubts(
     column: str, values: Iterable[str], renaming: Renaming, listed: Collection[str] = ()
 ) -> Iterator[SuspectValue]:
-    """What the user has `listed`, or renamed to itself, is in no doubt."""
+    """Yield a column's suspect values. One that the user has `listed`, or renamed to itself, is not suspect."""
     counts = Counter(value for value in values if value and (column, value) != ("language", "unknown"))
-    kept, targets = renaming.kept | set(map(sameness, listed)), renaming.targets
-    total, most = counts.total(), max(counts.values(), default=0)
+    kept = renaming.kept | set(map(sameness, listed))
+    targets = renaming.targets
+    total = counts.total()
+    most = max(counts.values(), default=0)
     for value, count in counts.most_common():
         if sameness(value) in kept:
             continue
-        like = _meant(column, value, counts) if len(counts) <= MOST_COMPARED else None
+        like = _intended_value(column, value, counts) if len(counts) <= MOST_COMPARED else None
         is_rare = count < RARE_BELOW and 100 * count <= total and 50 * count <= most and sameness(value) not in targets
         if like or is_rare:
             yield SuspectValue(column, value, count, like)
 
 
-def suspect_values_text(found: list[SuspectValue], in_spec: bool) -> str:
-    """For doubts about one column: what was found, and the options that settle it."""
-    column, is_label = found[0].column, found[0].column == "label"
+def suspect_values_text(suspects: list[SuspectValue], in_spec: bool) -> str:
+    """Describe the suspect values of one column, and the options that settle them.
+
+    With `in_spec`, the options set a spec's keys. Otherwise they are `--map` and `--group-map`.
+    """
+    column = suspects[0].column
+    is_label = column == "label"
 
     def option(old: str, new: str) -> str:
         if in_spec:
-            return "--set " + shlex.quote(f"data.{'label' if is_label else 'group'}_map.{old}={new}")
-        return f"{'--map' if is_label else '--group-map'} {shlex.quote(f'{old}={new}')}"
+            key = "data.label_map" if is_label else "data.group_map"
+            return "--set " + shlex.quote(f"{key}.{old}={new}")
+        flag = "--map" if is_label else "--group-map"
+        return f"{flag} " + shlex.quote(f"{old}={new}")
 
-    facts = [
-        f"{own.value!r} ({own.count} row{'s' * (own.count > 1)}) "
-        + (f"is close to {own.like!r}" if own.like else "is very rare")
-        for own in found
-    ]
-    mends = " ".join([option(own.value, own.like) for own in found if own.like][:10])
-    first = next((own for own in found if not own.like), found[0]).value
-    out = "list the others in data.labels" if is_label and in_spec else f"add {option(first, 'unknown')}"
-    return (
-        f"In {column}, {some(facts, 10)}. A stray value would distort the gap, so say what each is. "
-        + (f"To join the spellings, add {mends}. " if mends else "")
-        + f"To keep one as it stands, rename it to itself: {option(first, first)}. To leave it out, {out}."
-    )
-
-
-# JOINED: The doubts about a corpus' values, as problems of the data check.
+    findings = []
+    for suspect in suspects:
+        rows = "rows" if suspect.count > 1 else "row"
+        reason = f"is close to {suspect.like!r}" if suspect.like else "is very rare"
+        findings.append(f"{suspect.value!r} ({suspect.count} {rows}) {reason}")
+    text = f"In {column}, {some(findings, 10)}. A stray value would distort the gap, so say what each is. "
+    if joins := [option(suspect.value, suspect.like) for suspect in suspects if suspect.like]:
+        text += f"To join the spellings, add {' '.join(joins[:10])}. "
+    example = next((suspect for suspect in suspects if not suspect.like), suspects[0]).value
+    leave_out = "list the others in data.labels" if is_label and in_spec else f"add {option(example, 'unknown')}"
+    text += f"To keep one as it stands, rename it to itself: {option(example, example)}. To leave it out, {leave_out}."
+    return text
 
 
 def value_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
-    """Labels and groups that may be marks, slips or strays. Each stops a run until the spec says what it is."""
-    counts, renaming = Counter(sorted(utterance.label for utterance in utterances)), Renaming(data.label_map)
-    meant = {*(data.labels or ()), *(new for old, new in data.label_map.items() if old == new)}
-    marks = {own: meaning for own in counts if own not in meant and (meaning := marks_no_emotion(own, counts))}
-    rest = ", ".join(json.dumps(own) if re.search(r"\W", own) else own for own in counts if own not in marks)
+    """Yield a corpus' suspect labels and groups, as fatal problems of the data check."""
+    counts = Counter(sorted(utterance.label for utterance in utterances))
+    confirmed = {*(data.labels or ()), *(new for old, new in data.label_map.items() if old == new)}
+    marks = {}  # what each label that is not an emotion stands for
+    for label in counts:
+        if label in confirmed:
+            continue
+        if meaning := marks_no_emotion(label, counts):
+            marks[label] = meaning
+    emotions = [json.dumps(label) if re.search(r"\W", label) else label for label in counts if label not in marks]
+    setting = shlex.quote(f"data.labels=[{', '.join(emotions)}]")
     for meaning in dict.fromkeys(marks.values()):
-        found = [label for label in marks if marks[label] == meaning]
+        marked = [label for label in marks if marks[label] == meaning]
         message = (
-            f"{sum(counts[label] for label in found)} utterances are labelled {some(found, 20)}, which is {meaning} "
-            f"and no emotion. Leave them out with --set {shlex.quote(f'data.labels=[{rest}]')}, or list them there too."
+            f"{sum(counts[label] for label in marked)} utterances are labelled {some(marked, 20)}, which is {meaning} "
+            f"and no emotion. Leave them out with --set {setting}, or list them there too."
         )
-        yield Problem("no_agreement", message, found, fatal=True)
-    columns = [list(doubts("label", (u.label for u in utterances if u.label not in marks), renaming, meant))]
-    columns += [
-        list(doubts(column_of(name), (u.value(name) for u in utterances), Renaming(data.group_map)))
-        for name in dict.fromkeys((*data.group, *data.stratum))
-        if not band_names(name) and name != "label"
-    ]
-    for own in filter(None, columns):
-        yield Problem(
-            "doubtful_value", suspect_values_text(own, in_spec=True), [doubt.value for doubt in own], fatal=True
-        )
+        yield Problem("no_agreement", message, marked, fatal=True)
+
+    labels = [utterance.label for utterance in utterances if utterance.label not in marks]
+    suspects_by_column = [list(doubts("label", labels, Renaming(data.label_map), confirmed))]
+    for name in dict.fromkeys((*data.group, *data.stratum)):
+        if not band_names(name) and name != "label":
+            values = [utterance.value(name) for utterance in utterances]
+            suspects_by_column.append(list(doubts(column_of(name), values, Renaming(data.group_map))))
+    for suspects in suspects_by_column:
+        if suspects:
+            message = suspect_values_text(suspects, in_spec=True)
+            yield Problem("doubtful_value", message, [suspect.value for suspect in suspects], fatal=True)
