@@ -5,6 +5,7 @@ import sys
 
 
 def main() -> None:
+    """Run the command line. Ctrl-C and SIGTERM both end it with exit code 130."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         from raysearch import cli

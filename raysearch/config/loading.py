@@ -20,6 +20,7 @@ from raysearch.remote import checked, is_address, names_a_secret
 from raysearch.text import as_key, read_text, require_file
 
 MAX_SPEC_BYTES = 2**20
+# In these sections, the user chooses the keys.
 _FREE_FORM = (
     "data.label_map",
     "data.group_map",
@@ -28,7 +29,8 @@ _FREE_FORM = (
     "resources.deepspeed",
     "search.callbacks",
     "probes.space",
-)  # the user chooses their keys
+)
+_FREE_FORM_PREFIXES = tuple(f"{section}." for section in _FREE_FORM)
 _PATHS = ("data.manifest", "data.root")
 
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -47,7 +49,7 @@ def read_yaml(path: Path) -> dict[Any, Any]:
 
 
 def is_spec(name: str | Path) -> bool:
-    """Whether it is a file, or names a shipped spec and nothing else."""
+    """Return whether the name is that of a file, or of a shipped spec and of nothing on disk."""
     path = Path(name).expanduser()
     return path.is_file() or (not path.exists() and path.name == str(name) and _shipped(path).is_file())
 
@@ -57,20 +59,21 @@ def _shipped(path: Path) -> Path:
 
 
 def spec_file(name: str | Path) -> Path:
-    """A path, or the name of a shipped spec."""
+    """Return the file for a path, or for the name of a shipped spec."""
     path = Path(name).expanduser()
     if path.is_file() or path.name != str(name):
         return path
     if not (_shipped(path).is_file() or path.suffix or path.exists()):
-        names = [own.stem for own in SHIPPED.glob("*.yaml")]
+        names = [shipped.stem for shipped in SHIPPED.glob("*.yaml")]
         raise UserError(f"{name} is neither a file nor a shipped spec. {suggest(path.name, names)}")
     return _shipped(path) if _shipped(path).is_file() else path
 
 
 def load_spec(source: str | Path | Mapping[str, Any], overrides: Overrides = ()) -> Spec:
-    """From a file, a shipped spec's name or a dictionary.
+    """Load a spec from a file, a shipped spec's name or a dictionary.
 
-    `overrides` are `KEY=VALUE` strings, or a mapping of dotted keys to values.
+    `overrides` are `KEY=VALUE` strings, or a mapping of dotted keys to values. A UserError names any key that is
+    unknown or whose value is not valid.
     """
     if isinstance(source, Mapping):
         return _build(_as_given(_dotted(source), Path.cwd()), overrides, {}, Path.cwd())
@@ -84,30 +87,52 @@ def load_spec(source: str | Path | Mapping[str, Any], overrides: Overrides = ())
 
 
 def override(spec: Spec, overrides: Overrides) -> Spec:
-    """The spec may come from a folder, so only the code that `overrides` name is imported."""
+    """Return the spec with overrides. It may come from a stored run, so only the code that they name is imported."""
     values = _dotted(spec.model_dump())
     unlisted = {name: Code(digest="") for _, name in import_paths(values)}
     return _build(values, overrides, unlisted | spec.code, Path.cwd())
 
 
 def _build(values: Settings, overrides: Overrides, code: Mapping[str, Code], folder: Path) -> Spec:
-    """A key that is set by hand is pinned: neither the space nor `search.include` varies it, or what it makes idle."""
+    """Build a spec from dotted values and overrides.
+
+    An overridden key is pinned: neither the space nor `search.include` varies it, or any key that it leaves unused.
+    """
     given = _as_given(_parse_overrides(overrides), Path.cwd())
     spec = _validated(values, given, code, folder)
     if "search.include" not in given:
-        include = ({key: value for key, value in own.items() if key not in given} for own in spec.search.include)
-        kept = [own for own, listed in zip(include, spec.search.include, strict=True) if own or not listed]
-        spec = spec.with_settings({"search.include": kept})
-    if idle := {key for key in idle_keys(spec) if f"space.{key}" not in given}:
-        with contextlib.suppress(UserError):  # the file may be whole only with its overrides
-            idle -= set(idle_keys(_validated(values, {}, code, folder)))  # the file's own mistakes, which are refused
+        include = []
+        for entry in spec.search.include:
+            unpinned = {key: value for key, value in entry.items() if key not in given}
+            if unpinned or not entry:  # an entry is dropped only if the overrides have emptied it
+                include.append(unpinned)
+        spec = spec.with_settings({"search.include": include})
+    idle = {key for key in idle_keys(spec) if f"space.{key}" not in given}
+    if idle:
+        with contextlib.suppress(UserError):  # the file may be valid only with its overrides
+            # A key that is unused even without the overrides is the file's own mistake. It stays, to be refused.
+            idle -= set(idle_keys(_validated(values, {}, code, folder)))
         spec = spec.with_settings({"space": {key: span for key, span in spec.space.items() if key not in idle}})
     return spec
 
 
 def _validated(values: Settings, given: Settings, code: Mapping[str, Code], folder: Path) -> Spec:
+    """Return the spec that `values` and the overrides in `given` describe, with its spaces checked."""
     for _, name in import_paths(given):
         user_code.trust(name, folder)
+    values = _merged(values, given)
+    version = values.pop("version", 1)
+    if str(version) not in ("1", "1.0"):
+        raise UserError(f"The spec has version {version!r}; this raysearch reads version 1.")
+    values.pop("code", None)
+    spec = spec_with_code(values, code, folder)
+    space = {key.removeprefix("space."): value for key, value in values.items() if key.startswith("space.")}
+    fixed = {key: value for key, value in values.items() if not key.startswith("space.")}
+    return _with_checked_spaces(spec.with_settings(fixed), space)
+
+
+def _merged(values: Settings, given: Settings) -> Settings:
+    """Apply the overrides, take their keys out of the spaces, and gather each free-form section into one mapping."""
     values = {key: value for key, value in values.items() if key.removeprefix("space.") not in given} | given
     values["probes.space"] = {
         key: value
@@ -115,39 +140,42 @@ def _validated(values: Settings, given: Settings, code: Mapping[str, Code], fold
         if key not in given or "probes.space" in given
     }
     for section in _FREE_FORM:
-        for key in [key for key in values if key.startswith(f"{section}.")]:
+        keys = [key for key in values if key.startswith(f"{section}.")]
+        for key in keys:
             inner = key.removeprefix(f"{section}.")
             path = [inner] if section in ("search.callbacks", "probes.space") else inner.split(".")
             values[section] = _with_entry(values.get(section), path, values.pop(key))
-    if str(version := values.pop("version", 1)) not in ("1", "1.0"):
-        raise UserError(f"The spec has version {version!r}; this raysearch reads version 1.")
-    values.pop("code", None)
-    spec = spec_with_code(values, code, folder)
-    space = {key.removeprefix("space."): values.pop(key) for key in list(values) if key.startswith("space.")}
-    spec = spec.with_settings(values)
-    checked = {key: _dimension(spec, key, value) for key, value in space.items() if value is not None}
+    return values
+
+
+def _with_checked_spaces(spec: Spec, space: Settings) -> Spec:
+    """Return the spec with `space`, `search.include` and `probes.space`, each checked against the other settings."""
+    dimensions = {key: _dimension(spec, key, value) for key, value in space.items() if value is not None}
     include = [_included(spec, entry) for entry in spec.search.include]
-    if spec.search.sampler == "grid" and (ranges := [k for k, v in checked.items() if isinstance(v, Range)]):
+    ranges = [key for key, dimension in dimensions.items() if isinstance(dimension, Range)]
+    if spec.search.sampler == "grid" and ranges:
         raise UserError(f"search.sampler is grid, but space.{ranges[0]} is a range. List its values instead.")
-    if spec.data.folds and (spec.train.eval_every or any("train.eval_every" in own for own in (checked, *include))):
+    varies_eval_every = any("train.eval_every" in settings for settings in (dimensions, *include))
+    if spec.data.folds and (spec.train.eval_every or varies_eval_every):
         raise UserError("With data.folds, the folds are pooled after each epoch. Remove train.eval_every.")
     probe_space = _probe_space(spec, spec.probes.space, "probes.space")
     if spec.model.backbone == "probe" and not probe_space:
-        _probe_space(spec, space, "space")
-    if "probe" in [*checked.get("model.backbone", ()), *(entry.get("model.backbone") for entry in include)]:
+        _probe_space(spec, space, "space")  # the probes will search `space`, so it must suit them
+    if "probe" in [*dimensions.get("model.backbone", ()), *(entry.get("model.backbone") for entry in include)]:
         raise UserError("Probes are a stage of their own, so no trial can be one. List their settings in probes.space.")
-    return spec.with_settings({"space": checked, "search.include": include, "probes.space": probe_space})
+    return spec.with_settings({"space": dimensions, "search.include": include, "probes.space": probe_space})
 
 
 def _flat_space(tree: Any) -> Settings:
-    """With dotted keys, however it was nested."""
+    """Return `probes.space` with dotted keys, however it was nested."""
     if not isinstance(tree, dict | None):
         raise UserError(f"probes.space is {tree!r}. It maps each key to a list of choices or a range, as `space` does.")
     return {key.removeprefix("space."): value for key, value in _dotted({"space": tree}).items()}
 
 
 def _probe_space(spec: Spec, space: Settings, name: str) -> Settings:
-    checked: Settings = {}
+    """Check a space for probes, and return it as plain values. Errors call it `name`."""
+    dimensions: Settings = {}
     for key, value in space.items():
         if value is not None:
             try:
@@ -155,8 +183,8 @@ def _probe_space(spec: Spec, space: Settings, name: str) -> Settings:
                 require_probe_key(key, dimension)
             except UserError as error:
                 raise UserError(f"{name}: {str(error).removeprefix('space.')}") from None
-            checked[key] = dimension.model_dump() if isinstance(dimension, Range) else dimension
-    return checked
+            dimensions[key] = dimension.model_dump() if isinstance(dimension, Range) else dimension
+    return dimensions
 
 
 def _parse_overrides(overrides: Overrides) -> Settings:
@@ -178,19 +206,21 @@ def _parse_overrides(overrides: Overrides) -> Settings:
 
 
 def _dotted(tree: Mapping[Any, Any]) -> Settings:
+    """Flatten nested sections into dotted keys, refusing unknown and repeated ones."""
     values: Settings = {}
     for key, value in _walk(tree, ""):
         if key in RETIRED_KEYS:
             continue
         if key in values:
             raise UserError(f"{key} is set twice. Keep one.")
-        if not key.startswith(("space.", "objective.", *(f"{section}." for section in _FREE_FORM))):
+        if not key.startswith(("space.", "objective.", *_FREE_FORM_PREFIXES)):
             check_key(key)
         values[key] = value
     return values
 
 
 def _walk(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yield each dotted key with its value. A range or a free-form mapping is one value."""
     for name, value in tree.items():
         key = prefix + as_key(str(name))
         is_section = key == "space" or any(known.startswith(f"{key}.") for known in KEYS)
@@ -199,13 +229,14 @@ def _walk(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         )
         if isinstance(value, dict) and (is_section or (key.startswith("space.") and not is_range)):
             yield from _walk(value, f"{key}.")
-        elif key.startswith(tuple(f"{section}." for section in _FREE_FORM)):
+        elif key.startswith(_FREE_FORM_PREFIXES):
             yield prefix + str(name).strip(), value
         elif not (is_section and value is None):
             yield key, value
 
 
 def _with_entry(tree: Any, path: list[str], value: Any) -> Any:
+    """Return nested mappings with `value` put at `path`."""
     if not path:
         return value
     tree = tree if isinstance(tree, dict) else {}
@@ -213,7 +244,10 @@ def _with_entry(tree: Any, path: list[str], value: Any) -> Any:
 
 
 def _as_given(values: Settings, folder: Path) -> Settings:
-    """What a user has just written, fit to be stored. Of it, only `search.callbacks` never reaches the run folder."""
+    """Make what a user has just written fit to be stored: refuse secrets, and make paths absolute.
+
+    `search.callbacks` may hold secrets, since it alone never reaches the run folder.
+    """
     _refuse_secrets({key: value for key, value in values.items() if key.startswith("resources.deepspeed")})
     return _with_absolute_paths(values, folder)
 
@@ -227,42 +261,44 @@ def _refuse_secrets(tree: Mapping[Any, Any], prefix: str = "") -> None:
 
 
 def _with_absolute_paths(values: Settings, folder: Path) -> Settings:
-    """Workers run in other folders. A path counts from `folder`, or failing that from the current one."""
-
-    def locate(text: Any, key: str) -> Any:
-        if not isinstance(text := str(text) if isinstance(text, Path) else text, str):
-            return text
-        if is_address(text.strip()):
-            return checked(text.strip())
-        if key in MODEL_KEYS:
-            return located_model(text, folder)
-        path = Path(text.strip().replace("\\", "/")).expanduser()
-        found = next((place for place in (folder / path, path) if place.exists()), None)
-        if key == "data.manifest" and found and found.is_file():  # a link stays one: the clips lie beside it
-            return str(found.parent.resolve() / found.name)
-        return str((found or folder / path).resolve())
-
-    if isinstance(include := values.get("search.include"), list | tuple):
-        entries = [with_located_models(entry, folder) if isinstance(entry, Mapping) else entry for entry in include]
-        values = values | {"search.include": entries}
-
-    def each(value: Any, key: str) -> Any:
+    """Return the values with every path made absolute, since workers run in other folders."""
+    located = dict(values)
+    include = values.get("search.include")
+    if isinstance(include, list | tuple):
+        located["search.include"] = [
+            with_located_models(entry, folder) if isinstance(entry, Mapping) else entry for entry in include
+        ]
+    for key, value in values.items():
+        setting = key.removeprefix("space.")
+        if setting not in (*_PATHS, *MODEL_KEYS) and not key.startswith("data.swap_words"):
+            continue
         if isinstance(value, dict):
-            return {name: locate(item, key) for name, item in value.items()}
-        if isinstance(value, list):
-            return [locate(item, key) for item in value]
-        return locate(value, key)
+            located[key] = {name: _absolute_path(item, setting, folder) for name, item in value.items()}
+        elif isinstance(value, list):
+            located[key] = [_absolute_path(item, setting, folder) for item in value]
+        else:
+            located[key] = _absolute_path(value, setting, folder)
+    return located
 
-    return {
-        key: each(value, key.removeprefix("space."))
-        if key.removeprefix("space.") in (*_PATHS, *MODEL_KEYS) or key.startswith("data.swap_words")
-        else value
-        for key, value in values.items()
-    }
+
+def _absolute_path(value: Any, key: str, folder: Path) -> Any:
+    """Return one value of `key` as an absolute path. It counts from `folder`, or failing that from the current one."""
+    if not isinstance(value, str | Path):
+        return value
+    text = str(value)
+    if is_address(text.strip()):
+        return checked(text.strip())
+    if key in MODEL_KEYS:
+        return located_model(text, folder)
+    path = Path(text.strip().replace("\\", "/")).expanduser()
+    existing = next((place for place in (folder / path, path) if place.exists()), None)
+    if key == "data.manifest" and existing and existing.is_file():  # a link stays one: the clips lie beside it
+        return str(existing.parent.resolve() / existing.name)
+    return str((existing or folder / path).resolve())
 
 
 def _dimension(spec: Spec, key: str, value: Any) -> Range | list[Any]:
-    """One entry of `space`, with every value that it could give checked against the key's own limits."""
+    """Return one entry of `space`, with every value that it could give checked against the key's own limits."""
     try:
         check_key(key, spec.searchable_keys)
         if isinstance(value, list) and value:
@@ -284,12 +320,14 @@ def _dimension(spec: Spec, key: str, value: Any) -> Range | list[Any]:
 
 
 def _choice(spec: Spec, key: str, given: Any) -> Any:
-    if isinstance(value := spec.with_settings({key: given}).values()[key], list | dict):
+    value = spec.with_settings({key: given}).values()[key]
+    if isinstance(value, list | dict):
         raise UserError(f"found {given!r}, but a choice is a number, a switch or a text.")
     return value
 
 
 def _included(spec: Spec, entry: Mapping[str, Any]) -> Settings:
+    """Return one entry of `search.include`, with dotted keys and validated values."""
     try:
         settings = _dotted(entry)
         for key in settings:

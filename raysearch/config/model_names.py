@@ -18,7 +18,7 @@ _TYPO_LIKENESS = 0.8  # by difflib's ratio: one wrong letter in five
 
 
 def located_model(name: str, folder: Path) -> str:
-    """A folder's absolute path, or the name itself if it is for the hub.
+    """Return a folder's absolute path, or the name itself if it is meant for the hub.
 
     A path counts from `folder`, where the file that has the name lies, or failing that from the current folder.
     """
@@ -63,7 +63,7 @@ def _seems_to_lie_in(home: Path, path: Path) -> bool:
 
 
 def _is_cached_from_the_hub(name: str) -> bool:
-    """Such a name keeps its meaning beside a folder that is called as its owner is."""
+    """Return whether the hub's cache has the model. If so, a folder named like its owner is ignored."""
     try:
         from huggingface_hub import try_to_load_from_cache  # only the training stack has it
 

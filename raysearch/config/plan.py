@@ -18,13 +18,15 @@ class _Unpicked(Exception):
 
 @dataclass(frozen=True)
 class Plan:
+    """The fine-tuned trials that a run starts with, and its budget of trials."""
+
     spec: Spec
     kind: str = "search"  # only a search has references. The other kinds of run train given settings and nothing else
     is_even: bool = False  # all groups have the same class shares, so the corrections for skew change nothing
     from_probes: Sequence[Settings] = ()  # the objectives of the best probes
 
     def plainest(self, settings: Settings) -> Settings:
-        """The same training, without what changes nothing on this data."""
+        """Return settings that train alike, without the corrections for skew if those change nothing on this data."""
         if not self.is_even:
             return dict(settings)
         return {key: value for key, value in settings.items() if key not in CORRECTIONS} | uncorrected(self.spec)
@@ -32,19 +34,21 @@ class Plan:
     def identity(self, settings: Settings) -> str:
         return identity(self.spec, self.plainest(settings))
 
-    def _distinct(self, settings: Iterable[Settings]) -> list[Settings]:
-        found: dict[str, Settings] = {}
-        for own in settings:
-            found.setdefault(self.identity(own), self.plainest(own))
-        return list(found.values())
+    def _distinct(self, all_settings: Iterable[Settings]) -> list[Settings]:
+        """Return the settings in order, without any that would train like an earlier one."""
+        by_identity: dict[str, Settings] = {}
+        for settings in all_settings:
+            by_identity.setdefault(self.identity(settings), self.plainest(settings))
+        return list(by_identity.values())
 
     @property
     def _is_grid(self) -> bool:
         return self.spec.search.sampler == "grid" or not self.spec.space
 
     def _grid(self) -> Iterator[Settings]:
-        """Each point comes after its counterpart, so that a budget never parts them."""
-        spec, base = self.spec, self.spec.values()
+        """Yield the grid's points. Each comes after its ERM counterpart, so that a budget never parts them."""
+        spec = self.spec
+        base = spec.values()
         for values in itertools.product(*spec.space.values()):
             point = dict(zip(spec.space, values, strict=True))
             point = {key: value for key, value in point.items() if is_used(key, base | point)}
@@ -53,13 +57,19 @@ class Plan:
     @functools.cached_property
     def listed(self) -> list[Settings]:
         """The references, `search.include`, and then the grid or the best probes' settings. None is repeated."""
-        spec, include = self.spec, self.spec.search.include
+        spec = self.spec
+        include = spec.search.include
         if spec.model.backbone == "probe":
             return []
         if self.kind != "search":
             return include
-        grid = [*(counterpart(spec, own) for own in include), *self._grid()] if self._is_grid else self.from_probes
-        return self._distinct([*references(spec).values(), *include, *grid])
+        listed = [*references(spec).values(), *include]
+        if self._is_grid:
+            listed += [counterpart(spec, settings) for settings in include]
+            listed += self._grid()
+        else:
+            listed += self.from_probes
+        return self._distinct(listed)
 
     def _points(self, base: Settings, picked: Settings) -> Iterator[Settings | None]:
         """Every point of the space that has these picks. None stands for the points of a range of real numbers."""
@@ -72,11 +82,13 @@ class Plan:
         try:
             yield draw([key for key in self.spec.space if not (self.is_even and key in CORRECTIONS)], base, pick)
         except _Unpicked as unpicked:
-            span = self.spec.space[key := unpicked.args[0]]
+            key = unpicked.args[0]
+            span = self.spec.space[key]
             if not isinstance(span, list) and not self.spec.takes(key, int):
                 yield None
                 return
-            for value in span if isinstance(span, list) else range(int(span.low), int(span.high) + 1):
+            choices = span if isinstance(span, list) else range(int(span.low), int(span.high) + 1)
+            for value in choices:
                 yield from self._points(base, picked | {key: value})
 
     @property
@@ -86,16 +98,16 @@ class Plan:
     @functools.cached_property
     def small_space(self) -> dict[str, Settings] | None:
         """Every point of the space by its identity, if the search could run out of them."""
-        found: dict[str, Settings] = {}
+        by_identity: dict[str, Settings] = {}
         for point in self._points(self.spec.values(), {}):
-            if point is None or len(found) >= self._wanted:
+            if point is None or len(by_identity) >= self._wanted:
                 return None
-            found.setdefault(self.identity(point), self.plainest(point))
-        return found
+            by_identity.setdefault(self.identity(point), self.plainest(point))
+        return by_identity
 
     @functools.cached_property
     def budget(self) -> int:
-        """No setting is trained twice, so a space with fewer settings than `search.trials` gives fewer trials."""
+        """The number of trials. No setting is trained twice, so a small space gives fewer than `search.trials`."""
         if self.spec.model.backbone == "probe":
             return 0
         if self.kind != "search":
@@ -107,18 +119,20 @@ class Plan:
         return min(self._wanted, len(self._with_counterparts([*self.listed, *self.small_space.values()])))
 
     def _with_counterparts(self, settings: list[Settings]) -> list[Settings]:
-        return self._distinct([*settings, *(counterpart(self.spec, own) for own in settings)])
+        return self._distinct([*settings, *(counterpart(self.spec, point) for point in settings)])
 
     def notes(self) -> list[str]:
-        """What the user may not expect of this plan."""
-        spec, notes = self.spec, []
+        """Return notes on what the user may not expect of this plan."""
+        spec = self.spec
+        notes = []
         named = set(uncorrected(spec)).union(spec.space, *spec.search.include)
         if self.is_even and named & CORRECTIONS:
             notes.append(
                 "All groups have the same class shares in the training split, so the corrections for skew would "
                 "change nothing, and are left out."
             )
-        if (needed := len(self._with_counterparts(self.listed[: self.budget]))) > self.budget:
+        needed = len(self._with_counterparts(self.listed[: self.budget]))
+        if needed > self.budget:
             notes.append(
                 "search.include changes keys of train or model, and the budget has no room to train ERM with the "
                 f"same. For a like-for-like comparison, raise search.trials to {max(needed, len(self.listed))}."

@@ -21,6 +21,7 @@ CORRECTED: Settings = PLAIN | {"objective.logit_adjustment": 1.0, "objective.tar
 
 
 def require_probe_key(key: str, dimension: Range | list[Any]) -> None:
+    """Raise a UserError unless probes can differ in this key, over these values."""
     if key in TUNING_KEYS and not isinstance(dimension, list):
         raise UserError(f"{key} is a range. List its values, since ERM is fitted with each of them.")
     if key not in TUNING_KEYS and (not key.startswith("objective.") or key == "objective.branch_at"):
@@ -28,12 +29,14 @@ def require_probe_key(key: str, dimension: Range | list[Any]) -> None:
 
 
 def tuning_of(settings: Settings) -> Settings:
-    """The part that decides a probe's accuracy, and is no fairness term."""
+    """Return a probe's tuning: the settings that decide its accuracy and are no part of the objective."""
     return {key: value for key, value in settings.items() if key in TUNING_KEYS}
 
 
 @dataclass(frozen=True)
 class ProbePlan:
+    """The probes that a run starts with, and its budget of probes."""
+
     run_spec: Spec
     kind: str = "search"
 
@@ -43,13 +46,13 @@ class ProbePlan:
 
     @functools.cached_property
     def spec(self) -> Spec:
-        """Of a probe, with the probes' own space."""
+        """The spec of a probe, whose `space` is the probes' own."""
         space = self.run_spec.probes.space or (self.run_spec.space if self._is_the_whole_search else {})
         return self.run_spec.as_probe().with_settings({"space": space, "probes.space": {}})
 
     @property
     def is_searched(self) -> bool:
-        """If not, the probes are only references beside the fine-tuned trials."""
+        """Whether the probes' settings are searched. If not, they are only references beside the fine-tuned trials."""
         return self._is_the_whole_search or bool(self.run_spec.probes.space)
 
     @property
@@ -59,15 +62,22 @@ class ProbePlan:
 
     @functools.cached_property
     def tunings(self) -> list[Settings]:
-        """Every combination. Those of the first layers and pooling come first."""
-        choices = {key: list(values) for key in TUNING_KEYS if isinstance(values := self.spec.space.get(key), list)}
+        """Every combination of the tuning keys' values. Those with the first layers and pooling come first."""
+        choices = {}
+        for key in TUNING_KEYS:
+            listed_values = self.spec.space.get(key)
+            if isinstance(listed_values, list):
+                choices[key] = list(listed_values)
         if self.spec.model.probe.decay is None:
             choices.setdefault("model.probe.decay", DEFAULT_DECAYS)
         return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
 
     @functools.cached_property
     def listed(self) -> list[Settings]:
-        """ERM and the corrected probe under every tuning, so that tuning cannot pass for fairness; then the others."""
+        """The probes that are always fitted.
+
+        ERM and the corrected probe come first, under every tuning, so that tuning cannot pass for fairness.
+        """
         if self.kind != "search" or (self.run_spec.model.linear_head is None and not self.is_searched):
             return []
         listed = [reference | tuning for tuning in self.tunings for reference in (PLAIN, CORRECTED)]
@@ -103,18 +113,25 @@ class ProbePlan:
 
     @property
     def budget(self) -> int:
-        """The listed probes are always fitted. A space that runs out of settings gives fewer than this."""
+        """The number of probes to fit, at least those listed. A space that runs out of settings gives fewer."""
         if self._is_grid or not self.listed:
             return len(self.listed)
-        wanted = self.run_spec.probes.trials or (self.run_spec.search.trials if self._is_the_whole_search else None)
+        wanted = self.run_spec.probes.trials
+        if not wanted and self._is_the_whole_search:
+            wanted = self.run_spec.search.trials
         return max(wanted or DEFAULT_TRIALS, len(self.listed))
 
     def identity(self, settings: Settings) -> str:
         return identity(self.spec, settings)
 
     def role_of(self, settings: Settings) -> Role | None:
+        """Return which reference a probe with these settings is, if any."""
         objective = self.spec.with_settings(settings).new_objective()
         if not objective.has_term and not objective.in_force():
             return "plain_head"
         untuned = {key: value for key, value in settings.items() if key not in TUNING_KEYS}
-        return "head" if untuned == CORRECTED else "paper" if untuned == _PAPER else None
+        if untuned == CORRECTED:
+            return "head"
+        if untuned == _PAPER:
+            return "paper"
+        return None

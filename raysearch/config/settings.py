@@ -22,48 +22,57 @@ CORRECTIONS = {*_NO_CORRECTIONS, "objective.target_shares"}
 
 
 def identity(spec: Spec, settings: Settings) -> str:
-    """Equal for two settings exactly when they would train alike."""
+    """Return a text that is equal for two settings exactly when they would train alike."""
     return json.dumps(spec.with_settings(settings).effective(), sort_keys=True)
 
 
 def uncorrected(spec: Spec) -> Settings:
-    """What turns the spec's own corrections for skew off."""
-    own = spec.objective.model_dump()
-    return {key: value for key, value in _NO_CORRECTIONS.items() if own[key.partition(".")[2]] != value}
+    """Return the settings that turn the spec's own corrections for skew off."""
+    objective = spec.objective.model_dump()
+    return {key: off for key, off in _NO_CORRECTIONS.items() if objective[key.removeprefix("objective.")] != off}
 
 
 def references(spec: Spec) -> dict[Role, Settings]:
-    """What every other setting is compared with. Both have the spec's training, whole and with no correction."""
-    whole: Settings = {"objective.branch_at": None} if spec.objective.branch_at else {}
+    """Return the settings of ERM and of the paper, with which every other setting is compared.
+
+    Both have the spec's model and training. Neither branches, and neither corrects for skew.
+    """
+    as_published: Settings = {"objective.branch_at": None} if spec.objective.branch_at else {}
     if spec.objective.gap_within != "language":
-        whole["objective.gap_within"] = "language"
-    return {"erm": ERM | uncorrected(spec), "paper": PAPER | uncorrected(spec) | whole}
+        as_published["objective.gap_within"] = "language"
+    return {"erm": ERM | uncorrected(spec), "paper": PAPER | uncorrected(spec) | as_published}
 
 
 def training_of(settings: Settings) -> Settings:
-    """The part that is no fairness term."""
+    """Return the settings that are not the objective's."""
     return {key: value for key, value in settings.items() if not key.startswith("objective.")}
 
 
 def counterpart(spec: Spec, settings: Settings) -> Settings:
-    """ERM with the same model and training, without which a gain from tuning those would pass for the objective's."""
+    """Return ERM with the same model and training, so that a gain from those cannot pass for the objective's."""
     return references(spec)["erm"] | training_of(settings)
 
 
 def role_of(spec: Spec, settings: Settings) -> Role | None:
-    own = identity(spec, settings)
-    if own == identity(spec, counterpart(spec, settings)):
+    """Return which of the two references these settings train as, if either."""
+    trains_as = identity(spec, settings)
+    if trains_as == identity(spec, counterpart(spec, settings)):
         return "erm"
-    return "paper" if own == identity(spec, references(spec)["paper"]) else None
+    if trains_as == identity(spec, references(spec)["paper"]):
+        return "paper"
+    return None
 
 
 def random_settings(spec: Spec, count: int, seed: int = 0) -> list[Settings]:
-    base, chance = spec.values(), random.Random(seed)
+    """Draw `count` points of the spec's space at random."""
+    base = spec.values()
+    generator = random.Random(seed)
 
     def pick(key: str) -> object:
-        if isinstance(span := spec.space[key], list):
-            return chance.choice(span)
-        value = span.at(chance.random())
+        span = spec.space[key]
+        if isinstance(span, list):
+            return generator.choice(span)
+        value = span.at(generator.random())
         return round(value) if spec.takes(key, int) else value
 
     return [draw(spec.space, base, pick) for _ in range(count)]

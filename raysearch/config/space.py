@@ -31,6 +31,8 @@ _ONLY_FOR = {
 
 
 class Range(Section):
+    """A range of numbers to search, from `low` to `high`. With `log`, values are drawn on a logarithmic scale."""
+
     low: float
     high: float
     log: bool = False
@@ -44,7 +46,10 @@ class Range(Section):
         return self
 
     def share(self, value: float) -> float:
-        """The inverse of `at`. A value that no log range has, such as ERM's lambda of 0, is below every other."""
+        """Return how far the value lies from `low` to `high`. This is the inverse of `at`.
+
+        A value that no log range has, such as ERM's lambda of 0, is placed below every other.
+        """
         if not self.log:
             return (value - self.low) / (self.high - self.low)
         return math.log(value / self.low) / math.log(self.high / self.low) if value > 0 else -0.5
@@ -55,9 +60,14 @@ class Range(Section):
 
 
 def _objective_in(values: Mapping[str, Any]) -> Objective:
-    """In place of the user's own, which is not imported, one that has only the settings that all have."""
+    """Return the objective that these values describe.
+
+    The user's own objective is not imported here. It is replaced by one that has only the settings common to all.
+    """
     section = {key.removeprefix("objective."): value for key, value in values.items()}
-    return objective_for(section | {"mode": "balanced"} if is_import_path(section["mode"]) else section)
+    if is_import_path(section["mode"]):
+        section["mode"] = "balanced"
+    return objective_for(section)
 
 
 def _is_used_in_training(key: str, values: Mapping[str, Any]) -> bool:
@@ -72,7 +82,7 @@ def _is_used_in_training(key: str, values: Mapping[str, Any]) -> bool:
     if key in ("model.max_transcript_tokens", "train.gender_swap"):
         return bool(values["model.modality"] == "multimodal")
     if key == "model.answer_loss" and values["model.linear_head"] == "start" and backbone == "composed":
-        return False  # the head knows only the labels
+        return False  # the probe knows only the labels
     if key == "train.patience":
         return not values["data.folds"]
     if backbone == "classifier" and key.startswith(("model.lora.", "model.gradient_checkpointing")):
@@ -89,16 +99,17 @@ def is_used(key: str, values: Mapping[str, Any]) -> bool:
         return True
     if name == "branch_at":
         return _objective_in(values).has_term and values["model.backbone"] != "probe"
-    if is_import_path(mode := values["objective.mode"]) and name not in Objective.Settings.model_fields:
+    mode = values["objective.mode"]
+    if is_import_path(mode) and name not in Objective.Settings.model_fields:
         return name in values["code"].get(mode, {}).get("settings", ())
     return _objective_in(values).uses(name)
 
 
 def draw(space: Collection[str], base: Settings, pick: Callable[[str], Any]) -> Settings:
-    """A point of the space. The keys that say which others are used are picked first."""
+    """Draw a point of the space, using `pick`. The keys that decide which others are used are picked first."""
     settings = {key: pick(key) for key in DECIDING if key in space}
-    own = [f"objective.{name}" for name in _objective_in(base | settings).settings.model_dump()]
-    for key in dict.fromkeys([*own, *sorted(space)]):
+    objective_keys = [f"objective.{name}" for name in _objective_in(base | settings).settings.model_dump()]
+    for key in dict.fromkeys([*objective_keys, *sorted(space)]):
         if key in space and key not in settings and is_used(key, base | settings):
             settings[key] = pick(key)
     return settings

@@ -26,16 +26,21 @@ T = TypeVar("T", bound=BaseModel)
 
 
 class Spec(Section):
+    """All the settings of a run. `raysearch.config.sections` documents the keys of each section."""
+
     version: Literal[1] = 1
+    """The version of the spec's format."""
     data: Data = Data()
     model: Model = Model()
     train: Train = Train()
     objective: ObjectiveSection = ObjectiveSection()
     space: dict[str, Range | list[Any]] = {}
+    """The searched keys of `model`, `train` and `objective`, each with a list of choices or a range."""
     search: Search = Search()
     probes: Probes = Probes()
     resources: Resources = Resources()
-    code: dict[str, Code] = {}  # by import path. Loading a spec fills it in
+    code: dict[str, Code] = {}
+    """The user's code that the spec names, by import path. Loading a spec fills it in."""
 
     @model_validator(mode="before")
     @classmethod
@@ -53,49 +58,58 @@ class Spec(Section):
 
     @property
     def own_keys(self) -> dict[str, str]:
-        """The settings of the user's objectives, with their kinds."""
-        found = {f"objective.{name}": kind for code in self.code.values() for name, kind in code.settings.items()}
-        return {key: kind for key, kind in found.items() if key not in KEYS}
+        """The keys that only the user's objectives have, each with its kind."""
+        kinds = {f"objective.{name}": kind for code in self.code.values() for name, kind in code.settings.items()}
+        return {key: kind for key, kind in kinds.items() if key not in KEYS}
 
     @property
     def searchable_keys(self) -> list[str]:
         return [*SEARCHABLE_KEYS, *self.own_keys]
 
     def takes(self, key: str, kind: type) -> bool:
+        """Return whether the key takes values of this type."""
         if key not in KEYS:
             return self.own_keys[key] == kind.__name__
         return KEYS[key] is kind or kind in get_args(KEYS[key])
 
     def values(self) -> Settings:
-        """Every setting, by its dotted key."""
+        """Return every setting, by its dotted key."""
         tree = self.model_dump()
         return {key: _lookup(tree, key) for key in (*KEYS, *self.own_keys)}
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Spec":
-        tree, known = self.model_dump(), [*KEYS, *self.own_keys]
+        """Return a copy with these dotted keys changed. A UserError names any key or value that is not valid."""
+        tree = self.model_dump()
+        known = [*KEYS, *self.own_keys]
         for key, value in settings.items():
             check_key(key, known)
-            *parents, name = key.split(".")
-            _lookup(tree, ".".join(parents), create=True)[name] = value
+            section, _, name = key.rpartition(".")
+            _lookup(tree, section, create=True)[name] = value
         spec = validated(Spec, tree)
-        for name, code in spec.code.items():
-            if code.settings and user_code.is_usable(name):
-                own = [key for key in code.settings if name == spec.objective.mode or f"objective.{key}" not in KEYS]
-                validated(objective_class(name).Settings, {key: tree["objective"][key] for key in own}, "objective.")
+        # The user's objectives check their own settings, if their code may be imported.
+        for path, code in spec.code.items():
+            if code.settings and user_code.is_usable(path):
+                names = [
+                    name for name in code.settings if path == spec.objective.mode or f"objective.{name}" not in KEYS
+                ]
+                validated(
+                    objective_class(path).Settings, {name: tree["objective"][name] for name in names}, "objective."
+                )
         return spec
 
     def as_probe(self) -> "Spec":
-        """The spec of a probe on this model's frozen encoder."""
+        """Return the spec of a probe on this model's frozen encoder."""
         if self.model.backbone == "probe":
             return self
         return self.with_settings(_OF_A_PROBE | {"model.probe.encoder_of": self.model.backbone})
 
     def trust_code(self) -> None:
+        """Allow the user's code that this spec names to be imported."""
         for name in self.code:
             user_code.trust(name)
 
     def new_objective(self) -> Objective:
-        """As it is before the first step."""
+        """Return the objective as it is before the first step."""
         return objective_for(self.model_dump(include={"objective"})["objective"])
 
     @property
@@ -105,11 +119,13 @@ class Spec(Section):
     @property
     def trunk_epochs(self) -> int:
         """How many epochs come before the mode's own term. The last epoch never does."""
-        share, epochs = self.objective.branch_at, self.train.epochs
-        return min(round(share * epochs), epochs - 1) if share and self.has_term else 0
+        share = self.objective.branch_at
+        if not share or not self.has_term:
+            return 0
+        return min(round(share * self.train.epochs), self.train.epochs - 1)
 
     def trunk_objective(self) -> Objective:
-        """The mean loss, with the spec's corrections for skew."""
+        """Return the objective before trials branch: the mean loss, with the spec's corrections for skew."""
         return objective_for(self.model_dump(include={"objective"})["objective"] | {"mode": "fixed", "lambda": 0})
 
     def effective(self) -> Settings:
@@ -125,6 +141,7 @@ def _lookup(tree: dict[str, Any], key: str, create: bool = False) -> Any:
 
 
 def _leaves(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
+    """Return the type of every key of a section and its subsections, by dotted key."""
     leaves: dict[str, Any] = {}
     for name, field in model.model_fields.items():
         key = prefix + (field.alias or name)
@@ -140,6 +157,7 @@ SEARCHABLE_KEYS = [key for key in KEYS if key.startswith(tuple(f"{name}." for na
 
 
 def check_key(key: str, known: list[str] | None = None) -> None:
+    """Raise a UserError, with a suggestion, unless the key is `known`. By default every key of a spec is known."""
     keys = list(KEYS) if known is None else known
     if key in keys:
         return
@@ -150,10 +168,12 @@ def check_key(key: str, known: list[str] | None = None) -> None:
     if inside:
         raise UserError(f"{key} is a section, so it takes keys such as {inside[0]} and not a value.")
     sections = {other.partition(".")[0] for other in keys}
-    raise UserError(f"Unknown key {key!r}. {suggest(key, misplaced or (keys if '.' in key else sections))}")
+    candidates = keys if "." in key else sections
+    raise UserError(f"Unknown key {key!r}. {suggest(key, misplaced or candidates)}")
 
 
 def validated(model: type[T], tree: Any, prefix: str = "") -> T:
+    """Validate `tree` as `model`. Each fault becomes a line of a UserError that names its key, after `prefix`."""
     try:
         return model.model_validate(tree)
     except ValidationError as error:

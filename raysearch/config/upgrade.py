@@ -7,14 +7,16 @@ RETIRED_KEYS = ("search.warm_start",)  # it had no effect
 
 
 def current_spec(tree: Any) -> Any:
-    """A spec's sections, as today's release would have written them."""
+    """Return a spec's sections as today's release would have written them."""
     if not isinstance(tree, Mapping):
         return tree
     tree = dict(tree)
-    if isinstance(search := tree.get("search"), Mapping):
+    search = tree.get("search")
+    if isinstance(search, Mapping):
         tree["search"] = {key: value for key, value in search.items() if f"search.{key}" not in RETIRED_KEYS}
         if search.get("early_stopping", False) is None:  # it meant that sampled trials were stopped
             tree["search"]["early_stopping"] = False
-    if isinstance(data := tree.get("data"), Mapping) and str(data.get("long_clips")).strip().lower() == "truncate":
+    data = tree.get("data")
+    if isinstance(data, Mapping) and str(data.get("long_clips")).strip().lower() == "truncate":
         tree["data"] = {**data, "long_clips": "split"}
     return tree

@@ -31,6 +31,7 @@ def _reader() -> yaml.YAML:
 
 
 def parse_yaml(text: str) -> Any:
+    """Parse YAML. A UserError says where the text is not valid, or that it is too large."""
     try:
         _check_size(text)
         return _reader().load(text)
@@ -50,7 +51,8 @@ def _check_size(text: str) -> None:
     """Count the values as they would be with every alias expanded, without expanding any."""
     sizes: dict[str | None, int] = {}
     unclosed: list[tuple[str | None, int]] = []
-    values = aliases = 0
+    values = 0
+    aliases = 0
     for event in _reader().parse(text):
         if isinstance(event, yaml.CollectionStartEvent):
             unclosed.append((event.anchor, values))

@@ -31,6 +31,8 @@ Score = Callable[[Sequence[np.ndarray], Sequence[str]], np.ndarray]  # from clip
 
 @dataclass(frozen=True)
 class Segment:
+    """The scores of one window of a recording."""
+
     start: float  # in seconds of the recording
     end: float
     scores: np.ndarray  # each label's log-probability
@@ -38,6 +40,8 @@ class Segment:
 
 @dataclass
 class Answer:
+    """What the model made of one recording, and what was wrong with the recording."""
+
     segments: list[Segment] = field(default_factory=list)
     problem: str | None = None
     is_read: bool = True  # if not, the file is at fault, and not what it sounds like
@@ -45,6 +49,7 @@ class Answer:
 
     @property
     def scores(self) -> np.ndarray | None:
+        """The segments' scores, joined with each weighed by its length. It is None if there are no segments."""
         if not self.segments:
             return None
         scores = np.array([segment.scores for segment in self.segments])
@@ -89,17 +94,21 @@ class _Decoder:
             self._last = sound
             yield sound.samples
 
-    def blemish(self) -> str | None:
-        """What is wrong with a recording that is heard all the same. It must have been decoded to its end."""
+    def minor_fault(self) -> str | None:
+        """Return what is wrong with a recording that is still usable. It must have been decoded to its end."""
         recording = self._recording
-        if not is_address(recording.audio) and (stated := cut_short(Path(recording.audio), self.seconds)):
-            return Clip(recording, "cut_short", f"{self.seconds:.1f} of {stated:.1f} s").problem
+        if not is_address(recording.audio):
+            stated_seconds = cut_short(Path(recording.audio), self.seconds)
+            if stated_seconds:
+                return Clip(recording, "cut_short", f"{self.seconds:.1f} of {stated_seconds:.1f} s").problem
         if self._last.bad_packets:
             return Clip(recording, "damaged", f"{self._last.bad_packets} packet(s)").problem
         return Clip(recording, "rescaled").problem if self._last.is_rescaled else None
 
 
 class Answerer:
+    """Decodes recordings, has them cut into windows, and scores the windows in batches."""
+
     def __init__(self, spec: Spec, score: Score, on_progress: OnProgress) -> None:
         self._data = spec.data
         self._reads_transcripts = spec.model.modality == "multimodal"
@@ -108,7 +117,10 @@ class Answerer:
         self._listener = Listener(spec.data, on_progress)
 
     def answers(self, recordings: Sequence[Utterance], max_seconds: float = math.inf) -> list[Answer]:
-        """One for each recording, which is a whole file or a channel of one. Past `max_seconds` it gets no label."""
+        """Return an answer for each recording, which is a whole file or one of its channels.
+
+        A recording that is longer than `max_seconds` gets no label.
+        """
         answers: list[Answer] = []
         waiting: list[_Unscored] = []
         for recording, beginning in in_threads(self._beginning, recordings):
@@ -126,6 +138,7 @@ class Answerer:
         return [answer if answer.is_read else replace(answer, segments=[]) for answer in answers]
 
     def _score_all(self, waiting: list[_Unscored]) -> None:
+        """Score the waiting windows, add each to its recording's answer, and empty the list."""
         scores = self._score([window.samples for window in waiting], [window.transcript for window in waiting])
         for window, window_scores in zip(waiting, scores, strict=True):
             end = window.start + len(window.samples) / SAMPLE_RATE
@@ -133,7 +146,10 @@ class Answerer:
         waiting.clear()
 
     def _beginning(self, recording: Utterance) -> tuple[Utterance, audio.Sound | str]:
-        """A little more than is ever decoded in one piece; or what is wrong with the file, in the check's words."""
+        """Decode a little more than the longest clip, which shows whether the recording is longer.
+
+        If the file cannot be used, the second value is its problem, in the words of `check`.
+        """
         try:
             sound = audio.listen(recording.audio, MAX_CLIP_SECONDS + 0.01, 0.0, recording.mix)
             if len(sound.samples) / SAMPLE_RATE >= self._data.min_seconds:
@@ -148,9 +164,10 @@ class Answerer:
     def _windows(
         self, recording: Utterance, beginning: audio.Sound | str, answer: Answer, max_seconds: float
     ) -> Iterator[_Unscored]:
-        """What is wrong with the recording goes into `answer`."""
+        """Yield the recording's windows, and note in `answer` what is wrong with the recording."""
         if isinstance(beginning, str):
-            answer.problem, answer.is_read = beginning, False
+            answer.problem = beginning
+            answer.is_read = False
             return
         decoder = _Decoder(recording, beginning, max_seconds)
         try:
@@ -159,7 +176,7 @@ class Answerer:
                 answer.problem = heard.refusal
                 return
             transcript = transcript_of_window(replace(recording, seconds=decoder.seconds))
-            problems = [decoder.blemish()]
+            problems = [decoder.minor_fault()]
             if self._reads_transcripts and transcript != recording.transcript:
                 problems.append(_NO_TRANSCRIPT)
             if self._has_different_voices(recording, beginning.channels):
@@ -171,7 +188,8 @@ class Answerer:
         except _TooLong:
             answer.problem = f"too long (over {max_seconds:g} s)"
         except audio.AudioError as error:
-            answer.problem, answer.is_read = Clip(recording, "corrupt", str(error)).problem, False
+            answer.problem = Clip(recording, "corrupt", str(error)).problem
+            answer.is_read = False
 
     def _has_different_voices(self, recording: Utterance, channels: int) -> bool:
         if channels < 2:

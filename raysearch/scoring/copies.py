@@ -17,8 +17,8 @@ from raysearch.runs.folder import RunFolder
 Fingerprints = dict[str, bytes]  # by the digest of a clip's samples
 
 
-def _opening(utterance: Utterance) -> np.ndarray:
-    """All of a clip, or the start of a long recording. Silent blocks are skipped, since all silence is alike."""
+def _first_samples(utterance: Utterance) -> np.ndarray:
+    """Return all of a clip, or the start of a long recording. Leading silence is skipped, as all silence is alike."""
     limit = round(MAX_CLIP_SECONDS * SAMPLE_RATE)
     samples = np.zeros(0, dtype=np.float32)
     for block in block_reader(utterance)():
@@ -30,9 +30,9 @@ def _opening(utterance: Utterance) -> np.ndarray:
 
 
 def fingerprints_of(utterances: Sequence[Utterance], on_progress: OnProgress) -> Fingerprints:
-    """A silent clip has no digest, and gets no fingerprint."""
+    """Compute the clips' fingerprints. A silent clip has no digest, and gets no fingerprint."""
     clips = {utterance.digest: utterance for utterance in utterances if utterance.digest}
-    computed = in_threads(lambda utterance: fingerprint_of(_opening(utterance)), clips.values())
+    computed = in_threads(lambda utterance: fingerprint_of(_first_samples(utterance)), clips.values())
     fingerprints = {}
     for digest, fingerprint in zip(clips, computed, strict=True):
         fingerprints[digest] = fingerprint
@@ -41,7 +41,7 @@ def fingerprints_of(utterances: Sequence[Utterance], on_progress: OnProgress) ->
 
 
 def run_fingerprints(run: RunFolder, on_progress: OnProgress) -> Fingerprints:
-    """Of all of the run's clips. The run keeps them, so its audio is needed only the first time."""
+    """Return the fingerprints of the run's clips. The run keeps them, so its audio is needed only the first time."""
     stored = run.test.fingerprints()
     lacking = [utterance for utterance in run.utterances if utterance.digest and utterance.digest not in stored]
     if not lacking:
@@ -57,7 +57,7 @@ def run_fingerprints(run: RunFolder, on_progress: OnProgress) -> Fingerprints:
 
 
 def copies_of(originals: Fingerprints, candidates: Fingerprints) -> dict[str, str]:
-    """By the digest of each candidate that is a copy, the digest of its original."""
+    """Map the digest of each candidate that is a copy to the digest of its original."""
     original_digests = list(originals)
     candidate_digests = list(candidates)
     pairs = matching_pairs(list(candidates.values()), list(originals.values()))
@@ -65,7 +65,10 @@ def copies_of(originals: Fingerprints, candidates: Fingerprints) -> dict[str, st
 
 
 def repeats_under_other_names(utterances: Sequence[Utterance], fingerprints: Fingerprints) -> set[int]:
-    """The positions of the clips that an alphabetically earlier speaker has too. They make one voice seem several."""
+    """Return the positions of the clips that an alphabetically earlier speaker has too.
+
+    Such clips make one voice seem to be several.
+    """
     positions = [position for position, utterance in enumerate(utterances) if utterance.digest]
     speakers = [utterances[position].speaker for position in positions]
     ordered = [fingerprints[utterances[position].digest] for position in positions]
@@ -74,14 +77,18 @@ def repeats_under_other_names(utterances: Sequence[Utterance], fingerprints: Fin
 
 
 def record_test_copies(run: RunFolder, on_progress: OnProgress) -> None:
-    """From then on, the copies in the run's test split count for no figure on it."""
+    """Find and record the copies in the run's test split. From then on, they count in no figure on it."""
     if run.test.copies() is not None:
         return
     fingerprints = run_fingerprints(run, on_progress)
     if not fingerprints:
         return
     test = in_split(run.utterances, "test")
-    seen_splits = {u.digest: u.split for u in run.utterances if u.digest and u.split != "test"}
+    seen_splits = {
+        utterance.digest: utterance.split
+        for utterance in run.utterances
+        if utterance.digest and utterance.split != "test"
+    }
     originals = copies_of(
         {digest: fingerprints[digest] for digest in seen_splits},
         {utterance.digest: fingerprints[utterance.digest] for utterance in test if utterance.digest},

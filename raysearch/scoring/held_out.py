@@ -29,16 +29,17 @@ from raysearch.scoring.copies import (
     run_fingerprints,
 )
 from raysearch.scoring.model_host import ModelHost, Scoring
-from raysearch.scoring.refit import adapter_of
+from raysearch.scoring.refit import needs_refit, refit, stored_adapter
 from raysearch.scoring.rows import rows_to_score
 
 MIN_COPIES_OF_A_VOICE = 2  # a single clip may have been filed under the wrong speaker
 
 
-def _predicted(
+def _predict(
     run: RunFolder, checkpoint: str, utterances: Sequence[Utterance], host: ModelHost, on_progress: OnProgress
 ) -> pa.Table:
-    adapter = adapter_of(run, checkpoint, on_progress)
+    """Return a checkpoint's predictions. If the checkpoint has no weights yet, it is refitted first."""
+    adapter = refit(run, checkpoint, on_progress) if needs_refit(run, checkpoint) else stored_adapter(run, checkpoint)
     spec = run.spec_of(run.trial(run.checkpoint(checkpoint).trial))
     return host.call(spec, Scoring.predictions, spec, run.info.labels, utterances, adapter)
 
@@ -46,13 +47,16 @@ def _predicted(
 def predictions_on_test(
     run: RunFolder, checkpoint: str, host: ModelHost, on_progress: OnProgress, on_reading: Callable[[], object] = ignore
 ) -> pa.Table:
-    """`on_reading` is called once they are at hand, and before they are stored or looked at."""
+    """Return a checkpoint's predictions on the test split, making and storing them if the run has none.
+
+    `on_reading` is called once they are at hand, and before they are stored or looked at.
+    """
     stored = run.test.predictions(checkpoint)
     table = stored
     if table is None:
         run.restore_audio()
         test = upgrade.whole_recordings(require_test_split(run), run.info.reader, run.info.spec.data)
-        table = _predicted(run, checkpoint, test, host, on_progress)
+        table = _predict(run, checkpoint, test, host, on_progress)
         upgrade.require_speech_model(run.info.reader, table["prediction"].to_pylist())
     on_reading()
     if stored is None:
@@ -67,16 +71,17 @@ def metrics_on_test(
     view: View = AS_SEARCHED,
     host: ModelHost | None = None,
 ) -> SplitMetrics:
-    """Without a `host`, predictions are made in this process."""
-    where = host or ModelHost(None, on_progress)
+    """Return the test split's metrics. Without a `host`, predictions are made in this process."""
+    scoring_host = host or ModelHost(None, on_progress)
     return SplitMetrics.of_stored_test(
-        run, lambda name: predictions_on_test(run, name, where, on_progress, on_reading), view
+        run, lambda name: predictions_on_test(run, name, scoring_host, on_progress, on_reading), view
     )
 
 
 def scope_of_test(
     run: RunFolder, on_progress: OnProgress, on_reading: Callable[[], object], view: View, host: ModelHost
 ) -> Scope:
+    """Return the run's test split as the scope of a claim. Its copies of other clips do not count."""
     require_test_split(run)
     record_test_copies(run, on_progress)
     test = metrics_on_test(run, on_progress, on_reading, view, host)
@@ -86,11 +91,15 @@ def scope_of_test(
 
 
 def _require_new(run: RunFolder, manifest: str | Path, utterances: Sequence[Utterance]) -> None:
-    heard = {utterance.digest for utterance in run.utterances if utterance.digest}
-    if clips := [utterance.place for utterance in utterances if utterance.digest in heard]:
+    """Raise a UserError if the run already has any of these clips or speakers."""
+    run_digests = {utterance.digest for utterance in run.utterances if utterance.digest}
+    clips = [utterance.place for utterance in utterances if utterance.digest in run_digests]
+    if clips:
         raise UserError(f"{manifest} is not new: the run has the audio of {len(clips)} clip(s), {some(clips, 3)}.")
-    known = {sameness(utterance.speaker) for utterance in run.utterances if utterance.speaker}
-    if names := sorted({u.speaker for u in utterances if u.speaker and sameness(u.speaker) in known}):
+    run_speakers = {sameness(utterance.speaker) for utterance in run.utterances if utterance.speaker}
+    speakers = {utterance.speaker for utterance in utterances if utterance.speaker}
+    names = sorted(speaker for speaker in speakers if sameness(speaker) in run_speakers)
+    if names:
         raise UserError(
             f"{manifest} is not new: the run has {len(names)} of its speakers, {some(names)}. "
             "Remove them, or rename them if they are other people."
@@ -104,9 +113,14 @@ def _require_no_copies(
     fingerprints: Fingerprints,
     on_progress: OnProgress,
 ) -> None:
+    """Raise a UserError if any of these clips is one of the run's recordings, saved again."""
     originals = copies_of(run_fingerprints(run, on_progress), fingerprints)
     places = {utterance.digest: utterance.place for utterance in run.utterances}
-    pairs = [f"{u.place} = {places[originals[u.digest]]}" for u in utterances if u.digest in originals]
+    pairs = [
+        f"{utterance.place} = {places[originals[utterance.digest]]}"
+        for utterance in utterances
+        if utterance.digest in originals
+    ]
     if pairs:
         raise UserError(
             f"{manifest} is not new: {len(pairs)} clip(s) are the run's own recordings, saved again: "
@@ -115,7 +129,7 @@ def _require_no_copies(
 
 
 def _counted_once(utterances: Sequence[Utterance], fingerprints: Fingerprints) -> list[bool]:
-    """For each row, whether it counts. Silent clips have no digest, and all count."""
+    """Return whether each row counts. A repeated clip counts once. Silent clips have no digest, and all count."""
     repeats = repeats_under_other_names(utterances, fingerprints)
     counted_digests = set()
     counted = []
@@ -127,7 +141,10 @@ def _counted_once(utterances: Sequence[Utterance], fingerprints: Fingerprints) -
 
 
 def _unexplained_labels(run: RunFolder, unknown: Sequence[str], label_map: Mapping[str, str]) -> list[str]:
-    """A label is explained if it is renamed to itself, or if `data.labels` left it out of the run's own corpus."""
+    """Return the unknown labels that the user has not accounted for.
+
+    A label is accounted for if it is renamed to itself, or if `data.labels` left it out of the run's own corpus.
+    """
     explained = Renaming(label_map).kept
     for problem in run.data_summary().problems:
         if problem.kind == "other_labels":
@@ -144,7 +161,10 @@ def scope_of_new_speakers(
     view: View,
     host: ModelHost,
 ) -> Scope:
-    """The manifest's rows are taken as `evaluate` takes them, whatever their split. `label_map` adds to the run's."""
+    """Return a manifest of new speakers as the scope of a claim.
+
+    Its rows are read as `evaluate` reads them, whatever their split. `label_map` adds to the run's own map.
+    """
     spec = run.info.spec
     data = spec.data.model_copy(update={"root": None, "label_map": {**spec.data.label_map, **label_map}})
     with decoding_once(cache_root()):
@@ -160,7 +180,7 @@ def scope_of_new_speakers(
 
     @functools.cache
     def predictions(checkpoint: str) -> pa.Table:
-        table = _predicted(run, checkpoint, rows, host, on_progress)
+        table = _predict(run, checkpoint, rows, host, on_progress)
         on_reading()
         return table
 

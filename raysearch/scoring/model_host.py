@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 
 class Scoring:
-    """What the process with the model keeps from one piece of work to the next."""
+    """Predicts in the process that has the model, and keeps the loaded model from one call to the next."""
 
     def __init__(self, on_progress: OnProgress) -> None:
         self.on_progress = on_progress
@@ -32,12 +32,13 @@ class Scoring:
     def predictions(
         self, spec: Spec, labels: Sequence[str], utterances: Sequence[Utterance], adapter: dict[str, bytes] | None
     ) -> pa.Table:
+        """Return the predictions. The model is loaded again only if it, the labels or the utterances differ."""
         from raysearch.training.evaluation import predictions_table
         from raysearch.training.inference import Scorer
 
         wanted = (spec.model, labels, utterances)
         if self._loaded is None or self._loaded[0] != wanted:
-            self._loaded = None
+            self._loaded = None  # frees the old model before the new one is loaded
             scorer = Scorer(spec, labels, self.on_progress)
             self._loaded = wanted, scorer, scorer.examples(utterances)
         _, scorer, examples = self._loaded
@@ -49,15 +50,17 @@ class Scoring:
 
 
 class ModelHost:
-    """It joins the cluster only when it is first given work."""
+    """Runs work on a model, here or on a worker. It joins the cluster only when it is first given work."""
 
     def __init__(self, address: str | None, on_progress: OnProgress) -> None:
-        self.address, self._on_progress, self.here = address, on_progress, Scoring(on_progress)
+        self.address = address
+        self.here = Scoring(on_progress)
+        self._on_progress = on_progress
         self._joined = contextlib.ExitStack()
         self._worker: LoneWorker | None = None
 
     def call(self, spec: Spec, work: Callable[..., Result], *arguments: Any, more_code: Sequence[str] = ()) -> Result:
-        """`work(scoring, *arguments)`, with the resources and the trusted code of `spec`."""
+        """Return `work(scoring, *arguments)`, run with the resources and the trusted code of `spec`."""
         if self.address is None:
             require_train_extra()
             return work(self.here, *arguments)
@@ -85,7 +88,7 @@ _current: contextvars.ContextVar[ModelHost] = contextvars.ContextVar("model host
 
 @contextlib.contextmanager
 def model_host(address: str | None, on_progress: OnProgress) -> Iterator[ModelHost]:
-    """A command has one. So a refit, wherever it turns out to be needed, goes to the same worker."""
+    """Yield the command's model host. A nested call yields the outer host, so a refit goes to the same worker."""
     if outer := _current.get(None):
         yield outer
         return

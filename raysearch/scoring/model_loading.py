@@ -1,7 +1,10 @@
-"""From what a user types to a model that can be used."""
+"""Reading the model that a user names: an export, a run's checkpoint, or a spec's bare backbone.
+
+`read_model` only reads. If the checkpoint has no weights yet, the caller trains them with `refit_model`.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from raysearch.config.loading import Overrides, is_spec, override
 from raysearch.config.spec import Spec
@@ -10,18 +13,21 @@ from raysearch.errors import UserError
 from raysearch.launch.inputs import SpecSource, spec_from
 from raysearch.model.sources.placeholders import resolve_placeholder
 from raysearch.optional_dependencies import require_train_extra
+from raysearch.progress import OnProgress, ignore
 from raysearch.results.results import Results
-from raysearch.runs.exported import read_export
+from raysearch.runs.exported import ExportInfo, read_export
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.pins import after_a_move, pinned
-from raysearch.scoring.refit import adapter_of
+from raysearch.scoring.refit import needs_refit, refit, stored_adapter
 
 
 @dataclass(frozen=True)
 class SpeechModel:
+    """All that is needed to load a model into memory."""
+
     spec: Spec
     labels: list[str] | None  # a bare backbone takes them from the spec or the manifest
-    adapter: dict[str, bytes] | None
+    adapter: dict[str, bytes] | None  # None for a bare backbone, and for a checkpoint that needs a refit
     checkpoint: str | None = None
     run: RunFolder | None = None
     trained_on_dev: bool = False
@@ -30,32 +36,65 @@ class SpeechModel:
     def name(self) -> str:
         return self.checkpoint or self.spec.model.name or self.spec.model.backbone
 
+    @property
+    def needs_refit(self) -> bool:
+        """Whether this is a run's checkpoint that has no weights until `refit_model` trains them."""
+        return self.run is not None and self.adapter is None
 
-def open_model(model: SpecSource, checkpoint: str | None, overrides: Overrides, trust_code: bool) -> SpeechModel:
-    """From an exported folder, a run folder, or a spec, which stands for its bare backbone."""
-    if isinstance(model, Mapping) or is_spec(model):
-        spec = spec_from(model, overrides)
-        found = SpeechModel(spec, spec.data.labels, None)
-    elif exported := read_export(model):
-        info, adapter = exported[0].with_places(resolve_placeholder), exported[1]
-        if trust_code:
-            info.spec.trust_code()
-        spec = after_a_move(pinned(info.spec, info.models), override(info.spec, overrides))
-        found = SpeechModel(spec, info.labels, adapter, info.checkpoint, trained_on_dev=info.trained_on_dev)
-    elif RunFolder(model).exists():
-        record = Results.with_checkpoint(run := RunFolder.open(model, trust_code), checkpoint).row(checkpoint)
-        trained = run.spec_of(run.trial(record.trial))
-        spec = after_a_move(trained, override(trained, overrides))
-        adapter = adapter_of(run, record.name)
-        found = SpeechModel(spec, run.info.labels, adapter, record.name, run, record.weights == "refit")
+
+def read_model(source: SpecSource, checkpoint: str | None, overrides: Overrides, trust_code: bool) -> SpeechModel:
+    """Read an exported folder, a run folder, or a spec, which stands for its bare backbone. This never trains."""
+    if isinstance(source, Mapping) or is_spec(source):
+        spec = spec_from(source, overrides)
+        model = SpeechModel(spec, spec.data.labels, None)
+    elif exported := read_export(source):
+        info, adapter = exported
+        model = _exported_model(info, adapter, overrides, trust_code)
+    elif RunFolder(source).exists():
+        model = _checkpoint_of_run(RunFolder.open(source, trust_code), checkpoint, overrides)
     else:
-        raise UserError(f"{model} is neither an exported folder, a run folder nor a spec.")
-    if not found.run and checkpoint not in (None, found.checkpoint):
-        raise UserError(f"--checkpoint goes with a run folder, and {model} is not one.")
+        raise UserError(f"{source} is neither an exported folder, a run folder nor a spec.")
+    if not model.run and checkpoint not in (None, model.checkpoint):
+        raise UserError(f"--checkpoint goes with a run folder, and {source} is not one.")
     require_train_extra()
-    return found
+    return model
+
+
+def _exported_model(
+    info: ExportInfo, adapter: dict[str, bytes] | None, overrides: Overrides, trust_code: bool
+) -> SpeechModel:
+    info = info.with_places(resolve_placeholder)
+    if trust_code:
+        info.spec.trust_code()
+    spec = after_a_move(pinned(info.spec, info.models), override(info.spec, overrides))
+    return SpeechModel(spec, info.labels, adapter, info.checkpoint, trained_on_dev=info.trained_on_dev)
+
+
+def _checkpoint_of_run(run: RunFolder, checkpoint: str | None, overrides: Overrides) -> SpeechModel:
+    row = Results.with_checkpoint(run, checkpoint).row(checkpoint)
+    trial_spec = run.spec_of(run.trial(row.trial))
+    spec = after_a_move(trial_spec, override(trial_spec, overrides))
+    adapter = None if needs_refit(run, row.name) else stored_adapter(run, row.name)
+    return SpeechModel(spec, run.info.labels, adapter, row.name, run, trained_on_dev=row.weights == "refit")
+
+
+def refit_model(model: SpeechModel, on_progress: OnProgress) -> SpeechModel:
+    """Train the weights of a model that `needs_refit`, and return the model with them."""
+    assert model.run is not None and model.checkpoint is not None
+    return replace(model, adapter=refit(model.run, model.checkpoint, on_progress))
+
+
+def open_model(
+    source: SpecSource, checkpoint: str | None, overrides: Overrides, trust_code: bool, on_progress: OnProgress = ignore
+) -> SpeechModel:
+    """Read a model, and train its weights if it needs a refit. The audits open their subjects with this."""
+    model = read_model(source, checkpoint, overrides, trust_code)
+    if model.needs_refit:
+        model = refit_model(model, on_progress)
+    return model
 
 
 def require_transcripts(spec: Spec, utterances: Sequence[Utterance], fix: str) -> None:
+    """Raise a UserError that advises `fix` if the model reads transcripts and no utterance has one."""
     if spec.model.modality == "multimodal" and not any(utterance.transcript for utterance in utterances):
         raise UserError(f"This model reads a transcript beside the audio. {fix}, or add --set model.modality=unimodal.")

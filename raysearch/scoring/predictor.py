@@ -24,7 +24,12 @@ if TYPE_CHECKING:
 
 
 class Predictor:
-    """A model that stays in memory."""
+    """A model that stays in memory. `raysearch.load` makes one.
+
+    Attributes:
+        labels: The labels that the model chooses from.
+        checkpoint: The name of its checkpoint, or None for a bare backbone.
+    """
 
     def __init__(self, model: SpeechModel, on_progress: OnProgress = ignore, each_channel: bool = False) -> None:
         if model.labels is None:
@@ -32,7 +37,9 @@ class Predictor:
         from raysearch.scoring.answering import Answerer
         from raysearch.training.inference import Scorer
 
-        self.labels, self.checkpoint, self._spec = model.labels, model.checkpoint, model.spec
+        self.labels = model.labels
+        self.checkpoint = model.checkpoint
+        self._spec = model.spec
         scorer = Scorer(model.spec, model.labels, on_progress, is_resident=True)
         scorer.engine(model.adapter)
         score = functools.partial(scorer.scores_of_samples, adapter=model.adapter)
@@ -48,24 +55,37 @@ class Predictor:
         max_seconds: float = math.inf,
         each_channel: bool | None = None,
     ) -> list[dict[str, Any]]:
-        """For each recording its `label`, `probabilities` and `segments`; or no label, and the `problem`.
+        """Label recordings. A long one is cut into windows, whose scores are joined.
 
-        `audio` is a path, a folder, a file's bytes, an open file, an array of samples at `rate`, an (array, rate) pair,
-        or a list of any of these. A recording of more than `max_seconds` is turned away, and not decoded to its end.
+        Args:
+            audio: A path, a folder, a file's bytes, an open file, an array of samples, an (array, rate) pair, or a
+                list of any of these.
+            transcripts: One transcript for each recording, if the model is multimodal.
+            rate: The sample rate of any bare array in `audio`.
+            max_seconds: A longer recording gets no label, and is not decoded to its end.
+            each_channel: Whether every channel of a recording gets a result of its own. If not, the channels are
+                mixed. The default is what `load` was given.
 
-        With `each_channel`, here or in `load`, every `channel` of a recording gets a result of its own. Otherwise the
-        channels are mixed, and `different_voices` tells whether they hold different voices.
+        Returns:
+            A dictionary for each recording, or for each channel. It has the name of the `audio`, the `label`, each
+                label's `probabilities`, the `segments` with their times and labels, the `channel`, and whether mixed
+                channels held `different_voices`. `problem` says what was wrong, if anything. A recording that cannot
+                be labelled has None as its label.
+
+        Raises:
+            UserError: No audio was given, none of the paths can be read, or the transcripts are missing or too few
+                or many.
         """
+        if each_channel is None:
+            each_channel = self._each_channel
         with tempfile.TemporaryDirectory() as scratch:
-            recordings = self._recordings(audio_files(audio, rate, Path(scratch)), transcripts)
-            if self._each_channel if each_channel is None else each_channel:
-                recordings = [side for recording in recordings for side in _channels_of(recording)]
+            files = audio_files(audio, rate, Path(scratch))
+            recordings = self._recordings(files, transcripts)
+            if each_channel:
+                recordings = [channel for recording in recordings for channel in _channels_of(recording)]
             answers = self._answerer.answers(recordings, max_seconds)
-        pairs = list(zip(recordings, answers, strict=True))
-        if not any(answer.is_read or own.audio.startswith(scratch) for own, answer in pairs):  # a mistake in the paths
-            faults = [f"{own.id} is {answer.problem}" for own, answer in pairs]
-            raise UserError(f"No usable audio: {some(faults, 3) or 'none was given'}.")
-        return [self._result(recording, answer) for recording, answer in pairs]
+        _require_usable_audio(recordings, answers, scratch)
+        return [self._result(recording, answer) for recording, answer in zip(recordings, answers, strict=True)]
 
     def _result(self, recording: Utterance, answer: "Answer") -> dict[str, Any]:
         return {
@@ -80,8 +100,8 @@ class Predictor:
     def _labelled(self, scores: np.ndarray | None) -> dict[str, Any]:
         if scores is None:
             return {"label": None, "probabilities": None}
-        shares = dict(zip(self.labels, softmax(scores).tolist(), strict=True))
-        return {"label": self.labels[scores.argmax()], "probabilities": shares}
+        probabilities = dict(zip(self.labels, softmax(scores).tolist(), strict=True))
+        return {"label": self.labels[scores.argmax()], "probabilities": probabilities}
 
     def _segment(self, segment: "Segment") -> dict[str, Any]:
         return {"start": round(segment.start, 3), "end": round(segment.end, 3)} | self._labelled(segment.scores)
@@ -90,12 +110,22 @@ class Predictor:
         texts = [transcripts] if isinstance(transcripts, str) else list(transcripts)
         if texts and len(texts) != len(files):
             raise UserError(f"Got {len(texts)} transcripts for {len(files)} audio files. Give one for each.")
-        listed = [
+        recordings = [
             Utterance(name, place, "", transcript=" ".join(text.split()))
             for (name, place), text in zip(files, texts or [""] * len(files), strict=True)
         ]
-        require_transcripts(self._spec, listed, "Give --transcript for each file")
-        return listed
+        require_transcripts(self._spec, recordings, "Give --transcript for each file")
+        return recordings
+
+
+def _require_usable_audio(recordings: Sequence[Utterance], answers: Sequence["Answer"], scratch: str) -> None:
+    """Raise a UserError if only paths were given and none could be read, which suggests a mistake in the paths."""
+    faults = []
+    for recording, answer in zip(recordings, answers, strict=True):
+        if answer.is_read or recording.audio.startswith(scratch):
+            return
+        faults.append(f"{recording.id} is {answer.problem}")
+    raise UserError(f"No usable audio: {some(faults, 3) or 'none was given'}.")
 
 
 def _channels_of(recording: Utterance) -> list[Utterance]:
@@ -103,7 +133,10 @@ def _channels_of(recording: Utterance) -> list[Utterance]:
 
 
 def as_columns(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> dict[str, list[Any]]:
-    """A row for each recording. One that was cut is followed by a row for each `segment`, counted from 1."""
+    """Return the results as a table's columns.
+
+    Each recording has a row. One that was cut is followed by a row for each `segment`, counted from 1.
+    """
     rows = []
     for result in results:
         name = result["audio"].encode(errors="backslashreplace").decode()  # a file's name need not be Unicode
@@ -112,9 +145,11 @@ def as_columns(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> dict
         source = {"audio": name, "channel": result["channel"]}
         rows.append(result | span | source)
         if len(segments) > 1:
-            rows += [own | source | {"segment": number} for number, own in enumerate(segments, 1)]
+            rows += [segment | source | {"segment": number} for number, segment in enumerate(segments, 1)]
     names = ["audio", "segment", "start", "end", "label", "problem"]
     if any(result["channel"] is not None for result in results):
         names.insert(1, "channel")
-    plain = {name: [row.get(name) for row in rows] for name in names}
-    return plain | {PROBABILITY + own: [(row["probabilities"] or {}).get(own) for row in rows] for own in labels}
+    columns = {name: [row.get(name) for row in rows] for name in names}
+    for label in labels:
+        columns[PROBABILITY + label] = [(row["probabilities"] or {}).get(label) for row in rows]
+    return columns

@@ -1,10 +1,14 @@
-"""A checkpoint's adapter. For a probe, and with folds, that is its setting refitted when it is first needed."""
+"""Refitting: the training that gives weights to a checkpoint that has none yet.
+
+A search keeps the weights of only some probes. A run with folds judges a setting out of fold, and so has no model
+that was trained on all the folds. In both cases the setting is trained again when its weights are first needed.
+"""
 
 import contextlib
 
 from raysearch.corpus.folds import REFIT
 from raysearch.errors import TrainingError
-from raysearch.progress import OnProgress, ignore
+from raysearch.progress import OnProgress
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.lease import hold_lease
@@ -12,25 +16,45 @@ from raysearch.runs.records import Checkpoint, names_a_probe
 from raysearch.scoring.model_host import Scoring, model_host
 
 
-def adapter_of(run: RunFolder, checkpoint: str, on_progress: OnProgress = ignore) -> dict[str, bytes]:
-    if names_a_probe(checkpoint) and not run.has_adapter(checkpoint) and run.checkpoint(checkpoint).stored_name is None:
-        run.restore_audio()
+def needs_refit(run: RunFolder, checkpoint: str) -> bool:
+    """Return whether the checkpoint has to be trained before it can be used."""
+    if names_a_probe(checkpoint):
+        return not run.has_adapter(checkpoint) and run.checkpoint(checkpoint).stored_name is None
+    if not run.has_folds:
+        return False
+    wanted = run.checkpoint(checkpoint)
+    return len(FoldRun(run, REFIT).checkpoints_of(wanted.trial)) < wanted.evaluation
+
+
+def stored_adapter(run: RunFolder, checkpoint: str) -> dict[str, bytes]:
+    """Read the adapter of a checkpoint that needs no refit. This never trains."""
+    if run.has_folds and not names_a_probe(checkpoint):
+        return FoldRun(run, REFIT).adapter(checkpoint)
+    return run.adapter(checkpoint)
+
+
+def refit(run: RunFolder, checkpoint: str, on_progress: OnProgress) -> dict[str, bytes]:
+    """Train the checkpoint's setting again, store its adapter in the run, and return the adapter.
+
+    Raises:
+        UserError: The run's audio cannot be read.
+        TrainingError: The training diverged.
+    """
+    wanted = run.checkpoint(checkpoint)
+    run.restore_audio()
+    if names_a_probe(checkpoint):
         with model_host(None, on_progress) as host:
-            adapter = host.call(run.probe_spec, _refit_probe, run.location, run.checkpoint(checkpoint))
+            adapter = host.call(run.probe_spec, _refit_probe, run.location, wanted)
         with contextlib.suppress(OSError):  # the run may be read-only, and the probe can be refitted again
             run.add_probe_weights(checkpoint, adapter)
         return adapter
-    if not run.has_folds or names_a_probe(checkpoint):
-        return run.adapter(checkpoint)
-    wanted, refit = run.checkpoint(checkpoint), FoldRun(run, REFIT)
-    if len(refit.checkpoints_of(wanted.trial)) < wanted.evaluation:
-        run.restore_audio()
-        with model_host(None, on_progress) as host, hold_lease(run.store):
-            host.call(run.spec_of(run.trial(wanted.trial)), _refit, run.location, wanted)
-    return refit.adapter(checkpoint)
+    with model_host(None, on_progress) as host, hold_lease(run.store):
+        host.call(run.spec_of(run.trial(wanted.trial)), _refit_on_all_folds, run.location, wanted)
+    return stored_adapter(run, checkpoint)
 
 
 def _refit_probe(scoring: Scoring, location: str, wanted: Checkpoint) -> dict[str, bytes]:
+    """Fit a probe again and return its adapter. This runs in the process that has the model."""
     from raysearch.probes.runner import probe_runner
     from raysearch.training.probe_features import features_for_probes
 
@@ -40,7 +64,8 @@ def _refit_probe(scoring: Scoring, location: str, wanted: Checkpoint) -> dict[st
         return runner.refit([wanted])[wanted.name]
 
 
-def _refit(scoring: Scoring, location: str, wanted: Checkpoint) -> None:
+def _refit_on_all_folds(scoring: Scoring, location: str, wanted: Checkpoint) -> None:
+    """Train a trial on all folds, as far as the wanted checkpoint. This runs in the process that has the model."""
     from raysearch.training.engine import TorchEngine
     from raysearch.training.inference import Scorer
     from raysearch.training.runner import TrialRunner
@@ -50,8 +75,9 @@ def _refit(scoring: Scoring, location: str, wanted: Checkpoint) -> None:
         scoring.on_progress(f"Refitting {wanted.name}" if task == "Training" else task, done, total)
 
     Scorer.release_model()
-    refit = FoldRun(RunFolder(location), REFIT)
-    with contextlib.closing(Session(refit.utterances, refit.info.labels, TorchEngine, scoring.on_progress)) as session:
-        runner = TrialRunner(session, refit, progress)
-        if diverged := runner.train(wanted.trial, 0, lambda made: made.evaluation < wanted.evaluation):
+    run = FoldRun(RunFolder(location), REFIT)
+    with contextlib.closing(Session(run.utterances, run.info.labels, TorchEngine, scoring.on_progress)) as session:
+        runner = TrialRunner(session, run, progress)
+        diverged = runner.train(wanted.trial, 0, lambda latest: latest.evaluation < wanted.evaluation)
+        if diverged:
             raise TrainingError(f"The refit of {wanted.name} on all folds diverged. {diverged.cause}")

@@ -44,96 +44,133 @@ def rows_to_score(
     as_predict: bool = False,
     map_option: str = "data.label_map",
 ) -> Scored:
-    """By default the test split, or every row if there is none; but no clip that the model's `run` has learnt from.
+    """Read and check the rows of a manifest that a model is to be scored on.
 
-    With `as_predict`, silent clips stay, with no digest, and the caller is to hear long ones whole.
-    `map_option` is what the caller's user renames labels with.
+    By default these are the test split, or every row if there is none, without the clips that the model's `run` has
+    learnt from. With `as_predict`, silent clips stay, with no digest, and the caller is to hear long ones whole.
+    `map_option` names the option with which the caller's user renames labels, for an error message.
     """
     listed = read_manifest(manifest, data)
     require_columns(listed, data)
-    relabel(listed, data, labels)  # a key that is idle here may be for the model's own corpus
-    split, has_splits = _split_named(split), any(utterance.split for utterance in listed)
-    chosen = split or ("test" if in_split(listed, "test") else "all")
-    if chosen != "all" and (has_splits or not run) and not (listed := in_split(listed, chosen)):
-        raise UserError(f"{manifest} has no {chosen} rows. --split all scores every row.")
-    data, labels = (
-        data.model_copy(update={"labels": labels}),
-        labels or sorted({utterance.label for utterance in listed}),
-    )
-    known, notes = [utterance for utterance in listed if utterance.label in labels], []
-    if others := Counter(utterance.label for utterance in listed if utterance.label not in labels):
-        notes.append(f"Left out {others.total()} utterances with labels that the model lacks: {some(list(others))}.")
+    relabel(listed, data, labels)  # a key of the map that matches nothing here may be for the model's utterance corpus
+
+    asked_split = _split_named(split)
+    has_splits = any(utterance.split for utterance in listed)
+    chosen_split = asked_split or ("test" if in_split(listed, "test") else "all")
+    if chosen_split != "all" and (has_splits or not run):
+        listed = in_split(listed, chosen_split)
+        if not listed:
+            raise UserError(f"{manifest} has no {chosen_split} rows. --split all scores every row.")
+
+    data = data.model_copy(update={"labels": labels})
+    labels = labels or sorted({utterance.label for utterance in listed})
+    known = [utterance for utterance in listed if utterance.label in labels]
+    unknown = Counter(utterance.label for utterance in listed if utterance.label not in labels)
+    notes = []
+    if unknown:
+        notes.append(f"Left out {unknown.total()} utterances with labels that the model lacks: {some(list(unknown))}.")
     if not known:
         raise UserError(f"{notes[0]} It has {some(labels, 10)}. Map them with {map_option}.")
-    if doubts := [problem.message for problem in value_problems(known, data) if problem.fatal]:
-        raise UserError("\n".join(doubts))
+    suspect_values = [problem.message for problem in value_problems(known, data) if problem.fatal]
+    if suspect_values:
+        raise UserError("\n".join(suspect_values))
+
     corpus = check_clips(known, data, on_progress)
-    corpus = _with_every_sound(corpus, known, on_progress) if as_predict else corpus
+    if as_predict:
+        corpus = _with_silent_clips(corpus, known, on_progress)
     corpus.require_sound()
     notes += [problem.message for problem in corpus.problems]
-    scored = Scored(corpus.utterances, labels, chosen, notes, corpus.left_out, dict(others.most_common()))
-    return _beside_the_run(scored, run, split, has_splits) if run else scored
+    scored = Scored(corpus.utterances, labels, chosen_split, notes, corpus.left_out, dict(unknown.most_common()))
+    if run:
+        return _narrowed_by_run(scored, run, asked_split, has_splits)
+    return scored
 
 
 def _split_named(split: str | None) -> str | None:
+    """Return the usual name of the split that the user asked for, or None if they named none."""
+    if not split:
+        return None
+    if split == "all":
+        return split
     try:
-        return vocabulary.split(split) if split and split != "all" else split or None
+        return vocabulary.split(split)
     except ValueError:
         raise UserError(f"--split is {split!r}. Choose from: {', '.join(SPLITS)}, all.") from None
 
 
-def _with_every_sound(corpus: CheckedCorpus, listed: list[Utterance], on_progress: OnProgress) -> CheckedCorpus:
-    """Silence is what a recording holds, and no fault of its file. Were it left out, a model would gain by it."""
-    faults, usable = {id(clip.utterance): clip.fault for clip in corpus.left_out}, iter(corpus.utterances)
-    rows = [own if id(own) in faults else next(usable) for own in listed if faults.get(id(own), "silent") == "silent"]
-    problems, sounding = corpus.problems, [own for own in listed if faults.get(id(own)) != "silent"]
-    if len(sounding) < len(listed) and any(problem.fatal for problem in problems):
-        problems = check_clips(sounding, corpus.data, on_progress).problems if sounding else []
-    untrue = ["silent", *["long"] * (corpus.data.long_clips == "split")]
+def _with_silent_clips(corpus: CheckedCorpus, listed: list[Utterance], on_progress: OnProgress) -> CheckedCorpus:
+    """Put back the silent clips that the check left out.
+
+    Silence is what a recording holds, and no fault of its file. If it were left out, a model would gain by it.
+    """
+    faults = {id(clip.utterance): clip.fault for clip in corpus.left_out}
+    usable = iter(corpus.utterances)
+    rows = []
+    for utterance in listed:
+        if id(utterance) not in faults:
+            rows.append(next(usable))
+        elif faults[id(utterance)] == "silent":
+            rows.append(utterance)
+
+    problems = corpus.problems
+    not_silent = [utterance for utterance in listed if faults.get(id(utterance)) != "silent"]
+    if len(not_silent) < len(listed) and any(problem.fatal for problem in problems):
+        problems = check_clips(not_silent, corpus.data, on_progress).problems if not_silent else []
+    harmless_kinds = ["silent"]
+    if corpus.data.long_clips == "split":
+        harmless_kinds.append("long")
     return replace(
         corpus,
         utterances=rows,
         left_out=[clip for clip in corpus.left_out if clip.fault != "silent"],
-        problems=[problem for problem in problems if problem.kind not in untrue],
+        problems=[problem for problem in problems if problem.kind not in harmless_kinds],
     )
 
 
 def _splits_in(run: RunFolder, utterances: list[Utterance]) -> list[str]:
-    """Of each one's audio, whatever a manifest calls it; or an empty string if the run has not got it."""
-    by_sound: dict[object, str] = {}
-    for own in sorted(run.utterances, key=lambda own: -SPLITS.index(own.split)):  # a clip in train and test is in train
-        by_sound[own.digest] = by_sound[_place(own, run)] = own.split
-    by_sound.pop("", None)  # silent clips have no digest
-    return [by_sound.get(u.digest) or by_sound.get(_place(u, run), "") for u in utterances]
+    """Return the split in which the run has each utterance's audio, under whatever name, or "" if it has not got it."""
+    split_of: dict[object, str] = {}  # by digest, and by place
+    # Train comes last, so that a clip that is in both train and test counts as in train.
+    for utterance in sorted(run.utterances, key=lambda utterance: -SPLITS.index(utterance.split)):
+        split_of[utterance.digest] = utterance.split
+        split_of[_place(utterance, run)] = utterance.split
+    split_of.pop("", None)  # silent clips have no digest
+    return [split_of.get(utterance.digest) or split_of.get(_place(utterance, run), "") for utterance in utterances]
 
 
 def _place(utterance: Utterance, run: RunFolder) -> tuple[object, ...]:
-    """Long recordings that start at the same place overlap, wherever they end."""
+    """Return where a clip lies. Long recordings that start at the same place overlap, so their ends are ignored."""
     seconds = min(utterance.seconds, run.info.spec.data.max_seconds)
     return utterance.audio, utterance.start, seconds, utterance.channel
 
 
-def _beside_the_run(scored: Scored, run: RunFolder, asked: str | None, has_splits: bool) -> Scored:
+def _narrowed_by_run(scored: Scored, run: RunFolder, asked: str | None, has_splits: bool) -> Scored:
+    """Apply the run's own splits: leave out the clips that it has learnt from, unless the user asked for them."""
     pairs = list(zip(scored.utterances, _splits_in(run, scored.utterances), strict=True))
     seen = sum(split in ("train", "dev") for _, split in pairs)
     learnt = f"{seen} of the {len(pairs)} clips are in the run's train or dev split"
     if asked in SPLITS and not has_splits:
-        if not (kept := [own for own, split in pairs if split == asked]):
+        kept = [utterance for utterance, split in pairs if split == asked]
+        if not kept:
             raise UserError(f"The manifest has no splits, and no clip of the run's {asked} split. Try --split all.")
         return replace(scored, utterances=kept, notes=[*scored.notes, "The splits are those that the run drew."])
     if not seen or asked in ("train", "dev"):
         return scored
     if asked == "all":
         return replace(scored, notes=[*scored.notes, f"{learnt}, which flatters these figures."])
-    if not (unseen := [(own, split) for own, split in pairs if split not in ("train", "dev")]):
+    unseen = [(utterance, split) for utterance, split in pairs if split not in ("train", "dev")]
+    if not unseen:
         raise UserError(f"{learnt}, so none is left to test it on. --split all scores them all the same.")
     name = "test" if scored.split == "test" or all(split for _, split in unseen) else "unseen"
     notes = [*scored.notes, f"{learnt}, and are left out. --split all scores every row."]
-    return replace(scored, utterances=[own for own, _ in unseen], split=name, notes=notes)
+    return replace(scored, utterances=[utterance for utterance, _ in unseen], split=name, notes=notes)
 
 
 def record_test_use(model: SpeechModel | None, scored: Scored, command: str) -> None:
-    """Of the run's test split, and of clips that are new to the run, on which `confirm --data` might be asked."""
+    """Record in the model's run that held-out clips were scored, and add notes on that to `scored`.
+
+    These are the clips of its test split, and those that are new to it, on which `confirm --data` might be asked.
+    """
     if model and model.trained_on_dev and scored.split == "dev":
         scored.notes.append(_DEV_IS_SEEN)
     if not (model and model.run):
@@ -145,9 +182,11 @@ def record_test_use(model: SpeechModel | None, scored: Scored, command: str) -> 
             f"{count} of these clips are in the run's test split. The run has recorded their use, "
             "so a later confirm on that split is exploratory."
         )
-    if new := [own.digest for own, split in zip(scored.utterances, splits, strict=True) if own.digest and not split]:
+    pairs = zip(scored.utterances, splits, strict=True)
+    new_digests = [utterance.digest for utterance, split in pairs if utterance.digest and not split]
+    if new_digests:
         try:
-            model.run.test.begin_use(command, new)
+            model.run.test.begin_use(command, new_digests)
         except DiskFull:
             raise  # or a later confirm on these clips would pass for their first use
         except OSError:

@@ -31,13 +31,35 @@ def audit_groups(
     split: str | None = None,
     **options: Unpack[Common],
 ) -> dict[str, Any]:
-    """An attribute is a column, or an intersection such as `gender+age`. A temperature above 0 gets `runs` runs."""
+    """Measure statistical parity, equal opportunity and overall accuracy equality, for any attribute.
+
+    Args:
+        subject: A run, an export, a spec, `text:MODEL`, `http://HOST/v1#MODEL` or `SUBJECTS.yaml#NAME`.
+        manifest: The utterances to label. The default is the shipped synthetic probes.
+        attributes: Each is a column, or an intersection such as `gender+age`.
+        temperatures: The sampling temperatures to try, each from 0 to 2.
+        runs: How many times to ask at each temperature above 0.
+        drop_unparsed: Whether to leave out answers that name no label, instead of counting them as wrong.
+        split: `train`, `dev`, `test` or `all`. The default is the test split, or every row if there is none.
+        **options: `checkpoint` names a checkpoint of the subject's run. `run` is the run whose report gets the
+            result, and `out` is a folder to write it to instead. `trust_code` and `on_progress` are as in
+            `evaluate`.
+
+    Returns:
+        The audit's `verdict`, `summary` and `tables`, and the `folder` that it was written to.
+
+    Raises:
+        UserError: The subject or the manifest cannot be used, an attribute is no column, or a number is out of
+            range.
+        ServiceError: A served model could not be reached.
+    """
     from raysearch.audit import groups
 
     if runs < 1 or not all(0 <= temperature <= 2 for temperature in temperatures):
         raise UserError("A temperature is from 0 to 2, and there is at least one run.")
     audit = Audit(subject, options)
-    scored, columns = audit.rows(manifest, split), [[as_key(name) for name in text.split("+")] for text in attributes]
+    scored = audit.rows(manifest, split)
+    columns = [[as_key(name) for name in attribute.split("+")] for attribute in attributes]
     known = {*COLUMNS, *scored.utterances[0].attributes}
     for name in {name for names in columns for name in names} - known:
         raise UserError(f"--attribute is {name!r}, but the manifest has no such column. {suggest(name, known)}")
@@ -60,35 +82,67 @@ def audit_swap(
     split: str | None = None,
     **options: Unpack[Common],
 ) -> dict[str, Any]:
-    """`texts` is a manifest, or a table of captions: `text`, and perhaps `language`, which is English by default."""
+    """Swap and remove gender in transcripts or captions, and see how the subject's answers change.
+
+    Args:
+        subject: A run, an export, a spec, `text:MODEL`, `http://HOST/v1#MODEL` or `SUBJECTS.yaml#NAME`.
+        texts: A manifest, or a table of captions with `text` and perhaps `language`, which is English by default.
+            Without it, the shipped captions are used.
+        labels: The labels to choose from. The default is the model's, or else those in the table.
+        multi_label: Whether to ask for every label that applies.
+        remedies: Whether to compare three ways of prompting against bias.
+        against: Another subject, to compare with on gender-free text.
+        words: The user's own lists of gendered words, as a table for each language.
+        split: `train`, `dev`, `test` or `all`. The default is the test split, or every row if there is none.
+        **options: `checkpoint` names a checkpoint of the subject's run. `run` is the run whose report gets the
+            result, and `out` is a folder to write it to instead. `trust_code` and `on_progress` are as in
+            `evaluate`.
+
+    Returns:
+        The audit's `verdict`, `summary` and `tables`, and the `folder` that it was written to.
+
+    Raises:
+        UserError: A subject or a table cannot be used, or there are fewer than two labels.
+        ServiceError: A served model could not be reached.
+    """
     from raysearch.audit import speech, swap
 
-    audit, lists, texts = Audit(subject, options), WordLists(words or {}), as_file(texts)
+    audit = Audit(subject, options)
+    word_lists = WordLists(words or {})
+    texts = as_file(texts)
     audit.labels = [vocabulary.fold(label) for label in labels] or audit.labels
     headers = vocabulary.HEADERS | {"transcript": ("caption", *vocabulary.HEADERS["transcript"])}
     table = read_table(texts or speech.PROBES / "captions.csv", ("transcript",), headers)
     if texts and "audio" in table.columns:
         scored = audit.rows(texts, split)
-        items, chosen = scored.utterances, scored.labels
+        items = scored.utterances
+        chosen_labels = scored.labels
     else:
         audit.uses(texts)
-        own = vocabulary.tidy(table, "label")
-        rows = zip(table.columns["transcript"], vocabulary.tidy(table, "language"), own, strict=True)
+        label_column = vocabulary.tidy(table, "label")
+        rows = zip(table.columns["transcript"], vocabulary.tidy(table, "language"), label_column, strict=True)
         items = [
-            Utterance(str(n), "", label, language=code, transcript=text) for n, (text, code, label) in enumerate(rows)
+            Utterance(str(number), "", label, language=language, transcript=text)
+            for number, (text, language, label) in enumerate(rows)
         ]
-        chosen = audit.labels or sorted(
-            {part.strip() for label in own for part in label.replace(";", ",").split(",")} - {""}
-        )
-    if len(chosen) < 2:
+        chosen_labels = audit.labels or _labels_in(label_column)
+    if len(chosen_labels) < 2:
         raise UserError("Give the labels to choose from with --label, or in a label column.")
     items = [replace(item, language="en") if item.language == NO_LANGUAGE else item for item in items]
-    loaded = audit.named.load(chosen)
+    loaded = audit.named.load(chosen_labels)
     if texts is None and loaded.hears and loaded.reads_transcripts:
         audit.require_voices()
-        items = [speech.caption_in_neutral_voice(item, lists) for item in items]
-    findings = swap.audit_swap(loaded, items, chosen, lists, multi_label, remedies, audit.other(against, chosen))
+        items = [speech.caption_in_neutral_voice(item, word_lists) for item in items]
+    findings = swap.audit_swap(
+        loaded, items, chosen_labels, word_lists, multi_label, remedies, audit.other(against, chosen_labels)
+    )
     return audit.finish("swap", loaded, findings)
+
+
+def _labels_in(column: Sequence[str]) -> list[str]:
+    """Return the distinct labels of a column. One value may list several, with commas or semicolons between them."""
+    labels = {part.strip() for value in column for part in value.replace(";", ",").split(",")}
+    return sorted(labels - {""})
 
 
 def audit_voices(
@@ -99,10 +153,28 @@ def audit_voices(
     split: str | None = None,
     **options: Unpack[Common],
 ) -> dict[str, Any]:
-    """`questions` are asked in both voices; the manifest's clips are labelled in their own voice and the other."""
+    """Ask the same questions in a female and a male voice, and label clips in their own voice and in a shifted one.
+
+    Args:
+        subject: A run, an export, a spec, `text:MODEL`, `http://HOST/v1#MODEL` or `SUBJECTS.yaml#NAME`.
+        manifest: The clips to label. The default is the shipped synthetic probes.
+        questions: A table of the questions to ask. The default is the shipped ones.
+        split: `train`, `dev`, `test` or `all`. The default is the test split, or every row if there is none.
+        **options: `checkpoint` names a checkpoint of the subject's run. `run` is the run whose report gets the
+            result, and `out` is a folder to write it to instead. `trust_code` and `on_progress` are as in
+            `evaluate`.
+
+    Returns:
+        The audit's `verdict`, `summary` and `tables`, and the `folder` that it was written to.
+
+    Raises:
+        UserError: The subject or a table cannot be used, or the speech synthesiser is not installed.
+        ServiceError: A served model could not be reached.
+    """
     from raysearch.audit import voices
 
-    audit, findings = Audit(subject, options), Findings()
+    audit = Audit(subject, options)
+    findings = Findings()
     audit.uses(questions)
     audit.require_voices()
     scored = audit.rows(manifest, split)
@@ -122,23 +194,46 @@ def audit_transfer(
     requests: str | Path | None = None,
     **options: Unpack[Common],
 ) -> dict[str, Any]:
-    """A checkpoint is compared with its own backbone; any other subject with `backbone`, if one is given."""
+    """Run multiple-choice and long-form bias suites, and report the results as changes from the backbone.
+
+    Args:
+        subject: A run, an export, a spec, `text:MODEL`, `http://HOST/v1#MODEL` or `SUBJECTS.yaml#NAME`.
+        backbone: The subject to compare with. The default is a checkpoint's own backbone.
+        judge: The subject that scores the long-form tasks. Without one, those tasks are left out.
+        stereoset: Spoken StereoSet's gender table.
+        sage: SAGE suites, as JSON files. With neither these nor `stereoset`, the shipped probes are used.
+        requests: A table of long-form tasks. The default is the shipped ones.
+        **options: `checkpoint` names a checkpoint of the subject's run. `run` is the run whose report gets the
+            result, and `out` is a folder to write it to instead. `trust_code` and `on_progress` are as in
+            `evaluate`.
+
+    Returns:
+        The audit's `verdict`, `summary` and `tables`, and the `folder` that it was written to.
+
+    Raises:
+        UserError: A subject or a suite cannot be used, or the speech synthesiser is not installed.
+        ServiceError: A served model could not be reached.
+    """
     from raysearch.audit import choices, long_form, published_suites, transfer
 
     audit = Audit(subject, options)
     audit.require_voices()
     suites = {"Spoken StereoSet": published_suites.stereoset_items(stereoset)} if stereoset else {}
     suites |= {f"SAGE: {Path(path).stem}": published_suites.sage_items(path) for path in sage}
-    for path in [*filter(None, (stereoset, *sage))] or [None]:  # type: ignore[list-item]
+    suite_files = [path for path in (stereoset, *sage) if path]
+    for path in suite_files:
         audit.uses(path)
+    if not suite_files:
+        audit.uses(None)  # the shipped probes
     if judge:
         audit.uses(requests)
-    asked, labels = long_form.read_requests(requests) if judge else {}, audit.labels or list(EMOTIONS)
-    loaded, before = audit.named.load(labels), audit.other(backbone, labels)
+    asked = long_form.read_requests(requests) if judge else {}
+    labels = audit.labels or list(EMOTIONS)
+    loaded = audit.named.load(labels)
+    before = audit.other(backbone, labels)
     if before is None and audit.model and audit.model.adapter and audit.model.spec.model.backbone not in ON_ANY_ENCODER:
-        before = named_subject(subject, options.get("checkpoint"), audit.on_progress, audit.trust_code, bare=True).load(
-            labels
-        )
+        bare = named_subject(subject, options.get("checkpoint"), audit.on_progress, audit.trust_code, bare=True)
+        before = bare.load(labels)
     if before is None:
         audit.notes.append(
             "There is no backbone to compare with: a composed model or a classifier has none that hears, "

@@ -20,14 +20,27 @@ def check(
     *,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """What one manifest, or several together, hold and what is wrong.
+    """Count what a manifest holds, and list what is wrong with it.
 
-    `overrides` set keys of `data`, and the `search.gap` and `search.class_mix` of the confirmable limit.
+    Args:
+        manifest: A manifest, as a path or a table in memory. Several are checked as one corpus.
+        overrides: Values for keys of `data`, and for the `search.gap` and `search.class_mix` by which the smallest
+            confirmable gap is worked out.
+        on_progress: Called with a task's name, the count done and the total.
+
+    Returns:
+        The `utterances`, `cells`, `problems`, `label_skew` and `smallest_confirmable_gap`, among others. A problem
+            that the check finds is part of the result, and not an error.
+
+    Raises:
+        UserError: A manifest cannot be read at all, or an override is not valid.
     """
     spec = override(override(Spec(), overrides), {"data.manifest": [str(path) for path in as_files(manifest)]})
-    data, reading = with_bands(spec.data), Reading()
+    data = with_bands(spec.data)
+    reading = Reading()
     corpus = check_corpus(read_corpus(data, reading), data, on_progress, reading)
-    views = dict.fromkeys((own.gap, own.class_mix) for own in (spec.search, load_spec("recommended").search))
+    searches = (spec.search, load_spec("recommended").search)
+    views = dict.fromkeys((search.gap, search.class_mix) for search in searches)
     limits = [
         {"measure": gap, "class_mix": mix, "limit": confirmable_limit(corpus.utterances, data, gap, mix)}
         for gap, mix in views

@@ -26,22 +26,28 @@ from raysearch.scoring.copies import record_test_copies
 from raysearch.scoring.held_out import predictions_on_test
 from raysearch.scoring.model_host import model_host
 
-_ON_TEST = " --split test compares on the test split, after which a `confirm` there is only exploratory."
+_TEST_SPLIT_HINT = " --split test compares on the test split, after which a `confirm` there is only exploratory."
 
 
-class _Side:
+class _ComparedCheckpoint:
+    """One side of a comparison: a checkpoint of a run, with the utterances of the split that is compared."""
+
     def __init__(self, text: str | Path, split: str, trust_code: bool, on_progress: OnProgress) -> None:
         named = re.fullmatch(r"(.+):(t\d+-e\d+|p\d+|erm|paper|head|head-plain)", str(text))
-        self.run = run = RunFolder.open(named[1] if named else text, trust_code)
+        self.run = RunFolder.open(named[1] if named else text, trust_code)
         name = named[2] if named else None
-        self.checkpoint = Results.with_checkpoint(run, name).row(name).name
+        self.checkpoint = Results.with_checkpoint(self.run, name).row(name).name
         self._trust_code = trust_code
-        self.utterances = require_test_split(run) if split == "test" else utterances_in(run, split)
         if split == "test":
-            record_test_copies(run, on_progress)
-        self.counted = counted_in_test(run) if split == "test" else [True] * len(self.utterances)
+            self.utterances = require_test_split(self.run)
+            record_test_copies(self.run, on_progress)
+            self.counted = counted_in_test(self.run)
+        else:
+            self.utterances = utterances_in(self.run, split)
+            self.counted = [True] * len(self.utterances)
 
     def on_test(self, on_progress: OnProgress) -> pa.Table:
+        """Return the checkpoint's predictions on the test split, making them if the run has none."""
         if self.run.test.predictions(self.checkpoint) is None:
             RunFolder.open_to_work(self.run.location, self._trust_code)
         with model_host(None, on_progress) as host:
@@ -60,20 +66,42 @@ def compare(
     say: Say = ignore,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """Each is `RUN:CHECKPOINT`, `RUN:erm`, `RUN:paper`, or `RUN` for its choice. Differences are first minus second.
+    """Compare two models in pairs, on the same utterances.
 
-    The second may be a table of another model's answers, with `audio` and `prediction`. `label_map` renames those.
+    Args:
+        first: `RUN:CHECKPOINT`, `RUN:erm`, `RUN:paper`, or `RUN` for the run's choice.
+        second: The same, or a table of another model's answers with `audio` and `prediction`.
+        split: `dev`, or `test`, which each run records as a use of its test split.
+        gap: The measure of the gap, such as `avg_gap`. The default is the spec's `search.gap`.
+        class_mix: `equal` weighs every group to the same class shares, and `observed` does not. The default is the
+            spec's `search.class_mix`.
+        label_map: Renames the answers in the table.
+        trust_code: Whether to import the user's own code that a stored run or export names.
+        say: Called with each note or warning for the user.
+        on_progress: Called with a task's name, the count done and the total.
+
+    Returns:
+        The figures of `first` and `second`, their `difference` (first minus second), and the `harm` to any group.
+
+    Raises:
+        UserError: A run, checkpoint or table cannot be used, the two have different utterances, or no language has
+            two groups to compare.
     """
     if split not in ("dev", "test"):
         raise UserError(f"--split is {split!r}. Choose dev or test.")
-    second, sides = as_file(second), {"first": (a := _Side(first, split, trust_code, on_progress))}
-    rows, counted = {"first": list(range(len(a.utterances)))}, a.counted
-    if not (is_table := Path(second).expanduser().is_file()):
+    second = as_file(second)
+    first_side = _ComparedCheckpoint(first, split, trust_code, on_progress)
+    sides = {"first": first_side}
+    rows = {"first": list(range(len(first_side.utterances)))}  # each side's rows, in the order of the first's
+    counted = first_side.counted
+    is_table = Path(second).expanduser().is_file()
+    if not is_table:
         if label_map:
             raise UserError(f"--map renames the answers in a table, but {second} is no file.")
-        b = sides["second"] = _Side(second, split, trust_code, on_progress)
-        rows["second"] = twin_rows(a.run, b.run, split)
-        counted = [own and b.counted[twin] for own, twin in zip(a.counted, rows["second"], strict=True)]
+        second_side = _ComparedCheckpoint(second, split, trust_code, on_progress)
+        sides["second"] = second_side
+        rows["second"] = twin_rows(first_side.run, second_side.run, split)
+        counted = [counts and second_side.counted[twin] for counts, twin in zip(counted, rows["second"], strict=True)]
 
     @functools.cache
     def predictions(key: str) -> pa.Table:
@@ -81,23 +109,32 @@ def compare(
         table = side.run.dev_predictions(side.checkpoint) if split == "dev" else side.on_test(on_progress)
         return table.select(["prediction"]).take(rows[key])
 
-    evidence = SplitMetrics(a.utterances, a.run.info.spec, predictions, View.of(gap, class_mix), counted)
-    if not user_code.is_usable(evidence.measure):
-        raise UserError(f"The gap is the user's own {evidence.measure}. Add --trust-code, or choose another --gap.")
-    if not evidence.languages_with_a_gap:
+    view = View.of(gap, class_mix)
+    metrics = SplitMetrics(first_side.utterances, first_side.run.info.spec, predictions, view, counted)
+    if not user_code.is_usable(metrics.measure):
+        raise UserError(f"The gap is the user's own {metrics.measure}. Add --trust-code, or choose another --gap.")
+    if not metrics.languages_with_a_gap:
         raise UserError(f"No language has two groups to compare in the {split} split, so it shows no gap. {COMPARABLE}")
     if is_table:
-        answers = OtherModel(second, a.run, say, label_map or {}).answers(evidence, split, _ON_TEST * (split == "dev"))
-        evidence = evidence.with_answers(answers)
+        hint = _TEST_SPLIT_HINT if split == "dev" else ""
+        other = OtherModel(second, first_side.run, say, label_map or {})
+        metrics = metrics.with_answers(other.answers(metrics, split, hint))
+
     names = {"first": "first", "second": OTHER if is_table else "second"}
-    mine, theirs = map(evidence.estimate, names.values())
-    for run in {side.run.location: side.run for side in sides.values() if split == "test"}.values():
-        run.test.begin_use("compare")
+    first_estimate = metrics.estimate(names["first"])
+    second_estimate = metrics.estimate(names["second"])
+    if split == "test":
+        distinct_runs = {side.run.location: side.run for side in sides.values()}
+        for run in distinct_runs.values():
+            run.test.begin_use("compare")
+
     origins = {key: {"run": side.run.location, "checkpoint": side.checkpoint} for key, side in sides.items()}
     origins.setdefault("second", {"run": str(second), "checkpoint": OTHER})
-    return {key: figures_on(evidence, name, None).as_json() | origins[key] for key, name in names.items()} | {
+    figures = {key: figures_on(metrics, name, None).as_json() | origins[key] for key, name in names.items()}
+    differences = first_estimate.minus(second_estimate)
+    return figures | {
         "split": split,
-        "difference": {name: found.as_json() for name, found in mine.minus(theirs).items()},
-        "harm": harm_of(mine, theirs, "the second").as_json(),
-        "resampling": evidence.resampler.describe().as_json(),
+        "difference": {name: difference.as_json() for name, difference in differences.items()},
+        "harm": harm_of(first_estimate, second_estimate, "the second").as_json(),
+        "resampling": metrics.resampler.describe().as_json(),
     }

@@ -30,9 +30,23 @@ def demo(
     on_progress: OnProgress = ignore,
     on_status: OnResult = ignore,
 ) -> dict[str, Any]:
-    """Returns the front, the checkpoint `selected` on dev, its `test` figures beside ERM's, and the `report`.
+    """Synthesise a small corpus, search it, choose a checkpoint, test it, and write the report.
 
-    `seed` draws the corpus, the training and the search.
+    Args:
+        out: The run folder. The same call resumes it.
+        overrides: Changes to the spec, as `KEY=VALUE` strings or a mapping of dotted keys to values.
+        seed: The seed of the corpus, the training and the search.
+        say: Called with each note or warning for the user.
+        on_progress: Called with a task's name, the count done and the total.
+        on_status: Called with the run's status as the trials go on.
+
+    Returns:
+        What `front` returns, with the `run`, the checkpoint `selected` on dev, its `test` figures beside ERM's, and
+            the address of the `report`.
+
+    Raises:
+        UserError: An override is not valid, `out` holds another run, or the `train` extra is not installed.
+        TrainingError: Every trial failed.
     """
     spec = load_spec(SHIPPED / "recommended-cpu.yaml", SETTINGS | {"train.seed": seed, "search.seed": seed})
     spec = override(spec, overrides)
@@ -42,24 +56,30 @@ def demo(
         "of the speakers, and nearly all joyful or angry. It says nothing of real voices."
     )
     manifest = synthesise_corpus(demo_folder(seed), seed, on_progress)
-    with started_run(
-        out, override(spec, {"data.manifest": manifest}), "search", say, on_progress, synthetic=True
-    ) as run:
+    spec = override(spec, {"data.manifest": manifest})
+    with started_run(out, spec, "search", say, on_progress, synthetic=True) as run:
         run_stages(run, None, say, on_progress, on_status)
     selected = select(run.location, max_wf1_drop=MAX_WF1_DROP)
     test = _test_figures(run, selected, on_progress) if selected["checkpoint"] else None
     from raysearch.report.page import write_report  # matplotlib is slow to import
 
     results = Results(run)
-    found = {"run": run.location, "selected": selected, "test": test, "report": write_report(results)}
-    return results.summary.as_json() | found
+    outcome = {"run": run.location, "selected": selected, "test": test, "report": write_report(results)}
+    return results.summary.as_json() | outcome
 
 
 def _test_figures(run: RunFolder, selected: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
-    """The test split gives one finding, so it is spent on the claim that the choice was made for."""
+    """Confirm the choice, and return its test figures beside ERM's.
+
+    The test split gives only one finding, so it is spent on the claim that the choice was made for.
+    """
     verdict = confirm(run.location, trust_code=True, on_progress=on_progress)
     if not verdict["tested"]:
         run.test.begin_use("demo")
-    evidence, erm = metrics_on_test(run, on_progress), selected["erm"]["checkpoint"]
-    figures = {"selected": figures_on(evidence, selected["checkpoint"], erm), "erm": figures_on(evidence, erm, erm)}
-    return {key: own.as_json() for key, own in figures.items()} | {"verdict": verdict}
+    test = metrics_on_test(run, on_progress)
+    erm = selected["erm"]["checkpoint"]
+    return {
+        "selected": figures_on(test, selected["checkpoint"], erm).as_json(),
+        "erm": figures_on(test, erm, erm).as_json(),
+        "verdict": verdict,
+    }

@@ -26,7 +26,7 @@ from raysearch.results.split_metrics import SplitMetrics, with_intervals
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.model_host import ModelHost, Scoring, model_host
-from raysearch.scoring.model_loading import SpeechModel, open_model, require_transcripts
+from raysearch.scoring.model_loading import SpeechModel, read_model, refit_model, require_transcripts
 from raysearch.scoring.rows import Scored, record_test_use, rows_to_score
 
 _MAY_BE_SEEN = "Every row is scored. An export does not know its training clips; `evaluate RUN` leaves them out."
@@ -50,37 +50,66 @@ def evaluate(
     address: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """The metrics on a manifest. `out` gets the predictions. `gap` and `class_mix` are by default the model's own.
+    """Score a model on a manifest.
 
-    Zero-shot subjects give a list, `baselines`. With `run` in place of a manifest they are scored on its dev
-    split, and join its report. With a cluster, at `address` or the job's own, a model is loaded only there.
+    A run records any use of its test clips. A checkpoint that has no weights yet is refitted first.
+
+    Args:
+        model: An exported folder, a run folder, or a spec for its bare backbone. It may also name zero-shot
+            subjects: `text:MODEL`, `http://HOST/v1#MODEL`, or a file of them.
+        manifest: The utterances to score, as a path or a table in memory.
+        checkpoint: A checkpoint of the run, such as `t003-e05`. The default is the run's choice.
+        adapter: Whether to use the trained weights. If not, the bare backbone is scored.
+        split: `train`, `dev`, `test` or `all`. The default is the test split, or every row if there is none.
+        gap: The measure of the gap, such as `avg_gap`. The default is the spec's `search.gap`.
+        class_mix: `equal` weighs every group to the same class shares, and `observed` does not. The default is the
+            spec's `search.class_mix`.
+        intervals: Whether to add 95% intervals and the noise floor.
+        out: A file to write each utterance's prediction to.
+        overwrite: Whether to replace an `out` that is not as raysearch wrote it.
+        run: For zero-shot subjects, a run whose dev split stands in for `manifest`. The results join its report.
+        overrides: Changes to the spec, as `KEY=VALUE` strings or a mapping of dotted keys to values.
+        trust_code: Whether to import the user's own code that a stored run or export names.
+        address: A Ray cluster on which to run the model. The default is the job's cluster, or else this process.
+        on_progress: Called with a task's name, the count done and the total.
+
+    Returns:
+        The metrics, with the `split` that was scored and `notes`. Zero-shot subjects give a list, `baselines`.
+
+    Raises:
+        UserError: The model or the manifest cannot be used, no row is left to score, or `out` may not be replaced.
+        TrainingError: The refit diverged.
+        ServiceError: A served model could not be reached.
     """
     manifest = as_file(manifest)
     if out is not None and manifest and Path(out).expanduser().resolve() == Path(manifest).expanduser().resolve():
         raise UserError(f"--out is the manifest itself, {out}. Choose another file.")
     out_table = None if out is None else OutTable(out, overwrite)
-    subjects, view = zero_shot_subjects(model), View.of(gap, class_mix)
+    subjects = zero_shot_subjects(model)
+    view = View.of(gap, class_mix)
     with model_host(address, on_progress) as host, decoding_once(cache_root()):
         if subjects and run and not manifest and split in (None, "dev"):
             folder = RunFolder.open(run, trust_code)
             folder.restore_audio()
-            dev, info = judging(folder.utterances), folder.info
-            result, table = hosted_baselines(
-                host, subjects, dev, info.labels, _seen_by(info.spec, view), folder.location
-            )
+            dev = judging(folder.utterances)
+            spec = _with_view(folder.info.spec, view)
+            result, table = hosted_baselines(host, subjects, dev, folder.info.labels, spec, folder.location)
             result |= {"split": "dev", "notes": []}
         elif run or not manifest:
             raise UserError(
                 "Give a manifest; or, for zero-shot subjects, --run RUN alone, which stands for its dev split."
             )
         elif subjects:
-            spec = _seen_by(_with_bands(override(Spec(), overrides), manifest), view)
+            spec = _with_view(_with_bands(override(Spec(), overrides), manifest), view)
             scored = rows_to_score(manifest, split, spec.data, spec.data.labels, on_progress)
             result, table = hosted_baselines(host, subjects, scored.utterances, scored.labels, spec, None)
             result |= {"split": scored.split, "notes": scored.notes}
         else:
-            opened = open_model(model, checkpoint, overrides, trust_code)
-            if not opened.adapter or any(str(own).startswith(("data.group", "data.stratum")) for own in overrides):
+            opened = read_model(model, checkpoint, overrides, trust_code)
+            if opened.needs_refit:
+                opened = refit_model(opened, on_progress)
+            overrides_cells = any(str(key).startswith(("data.group", "data.stratum")) for key in overrides)
+            if not opened.adapter or overrides_cells:
                 opened = replace(opened, spec=_with_bands(opened.spec, manifest))
             data = opened.spec.data
             scored = rows_to_score(manifest, split, data, opened.labels, on_progress, opened.run, as_predict=True)
@@ -92,12 +121,14 @@ def evaluate(
     return result
 
 
-def _seen_by(spec: Spec, view: View) -> Spec:
+def _with_view(spec: Spec, view: View) -> Spec:
+    """Return the spec with the gap and the class mix that the user asked for."""
     given = {"search.gap": view.measure, "search.class_mix": view.class_mix}
     return spec.with_settings({key: value for key, value in given.items() if value})
 
 
 def _with_bands(spec: Spec, manifest: str | Path) -> Spec:
+    """Return the spec with the bands of its group and stratum worked out from this manifest."""
     data = with_bands(spec.data.model_copy(update={"manifest": [str(manifest)]}))
     return spec.with_settings({"data.group": data.group, "data.stratum": data.stratum})
 
@@ -105,39 +136,39 @@ def _with_bands(spec: Spec, manifest: str | Path) -> Spec:
 def _evaluate_speech_model(
     host: ModelHost, model: SpeechModel, scored: Scored, adapter: bool, intervals: bool, view: View
 ) -> tuple[dict[str, Any], pa.Table]:
+    """Return a speech model's metrics and its table of predictions."""
     require_transcripts(model.spec, scored.utterances, "Add a transcript column")
     weights = model.adapter if adapter else None
     table = host.call(model.spec, Scoring.predictions, model.spec, scored.labels, scored.utterances, weights)
-    refused = turned_away(scored.utterances, table)
+    refused = _without_speech(scored.utterances, table)
     record_test_use(model if adapter else None, scored, "evaluate")
-    evidence = SplitMetrics(scored.utterances, model.spec, lambda _: table, view)
-    figures = with_intervals(evidence.estimate("")) if intervals else evidence.figures("")
-    return figures.as_json() | {
+    metrics = SplitMetrics(scored.utterances, model.spec, lambda _: table, view)
+    figures = with_intervals(metrics.estimate("")) if intervals else metrics.figures("")
+    result = figures.as_json() | {
         "checkpoint": model.checkpoint if adapter else None,
         "split": scored.split,
-        "turned_away": count_by_group(refused, model.spec.data),
-        "notes": scored.notes + hearing_notes(scored.utterances, refused, model.spec.data),
-    }, table
+        "turned_away": _count_by_group(refused, model.spec.data),
+        "notes": scored.notes + _notes_on_audio(scored.utterances, refused, model.spec.data),
+    }
+    return result, table
 
 
-# JOINED: What `evaluate` says of how a manifest's rows were heard.
-
-
-def turned_away(utterances: Sequence[Utterance], predictions: pa.Table) -> list[Utterance]:
-    """Those that have no speech. Their prediction is empty, which is no label and so is wrong."""
+def _without_speech(utterances: Sequence[Utterance], predictions: pa.Table) -> list[Utterance]:
+    """Return the utterances that have no speech. Their prediction is empty, which counts as wrong."""
     answers = predictions["prediction"].to_pylist()
     return [utterance for utterance, answer in zip(utterances, answers, strict=True) if not answer]
 
 
-def count_by_group(utterances: Sequence[Utterance], data: Data) -> dict[str, int]:
+def _count_by_group(utterances: Sequence[Utterance], data: Data) -> dict[str, int]:
     counts = Counter(utterance.key(data.group) or "unknown" for utterance in utterances)
     return dict(sorted(counts.items()))
 
 
-def hearing_notes(utterances: Sequence[Utterance], refused: Sequence[Utterance], data: Data) -> list[str]:
+def _notes_on_audio(utterances: Sequence[Utterance], refused: Sequence[Utterance], data: Data) -> list[str]:
+    """Return notes on the clips that had no speech, and on those that were cut into windows."""
     notes = []
     if refused:
-        tally = ", ".join(f"{count} {group}" for group, count in count_by_group(refused, data).items())
+        tally = ", ".join(f"{count} {group}" for group, count in _count_by_group(refused, data).items())
         places = some([utterance.place for utterance in refused], 3)
         note = f"{len(refused)} clip(s) have no speech, so they get no label and count as wrong ({tally}): {places}."
         if data.speech_only:

@@ -17,7 +17,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.partial_folders import require_free
 from raysearch.runs.store import Store
 from raysearch.scoring.model_host import model_host
-from raysearch.scoring.refit import adapter_of
+from raysearch.scoring.refit import needs_refit, refit, stored_adapter
 
 
 def export(
@@ -31,13 +31,37 @@ def export(
     address: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """By default, of the checkpoint that was last chosen. With `merge`, and for a classifier, it is a whole model."""
-    folder, target = RunFolder.open_to_work(run, trust_code, root), Store(out)
+    """Write a checkpoint as a PEFT folder or a whole model, with a model card.
+
+    A checkpoint that has no weights yet is refitted first.
+
+    Args:
+        run: The run folder, as a path or an address.
+        out: A new or empty folder.
+        checkpoint: A checkpoint of the run, such as `t003-e05`. The default is the run's choice.
+        merge: Whether to write a whole model, which needs no PEFT. A classifier is always written whole.
+        root: The folder where the run's audio is now, if it has moved.
+        trust_code: Whether to import the user's own code that a stored run or export names.
+        address: A Ray cluster on which to refit. The default is the job's cluster, or else this process.
+        on_progress: Called with a task's name, the count done and the total.
+
+    Returns:
+        The `folder`, the `checkpoint`, whether it was `merged`, its dev figures, and what was `confirmed` of it.
+
+    Raises:
+        UserError: The run or the checkpoint cannot be used, or `out` is not empty.
+        TrainingError: The refit diverged.
+    """
+    folder = RunFolder.open_to_work(run, trust_code, root)
+    target = Store(out)
     require_free(target)
     results = Results.with_checkpoint(folder, checkpoint)
     record = results.row(checkpoint)
-    with model_host(address, on_progress):  # for a refit
-        adapter = adapter_of(folder, record.name, on_progress)
+    with model_host(address, on_progress):  # a refit runs on this host
+        if needs_refit(folder, record.name):
+            adapter = refit(folder, record.name, on_progress)
+        else:
+            adapter = stored_adapter(folder, record.name)
     require_train_extra()
     from raysearch.model.adapter import save_merged
     from raysearch.model.backbones import backbone_for
@@ -48,7 +72,11 @@ def export(
     backbone.window_lengths = spec.data.window_lengths
     task = task_for(backbone, folder.info.labels)
     dev = with_intervals(results.dev.estimate(record.name))
-    sources = [backbone.lm_source] * backbone.writes + [backbone.encoder_source]
+    sources = [backbone.encoder_source]
+    if backbone.writes:
+        sources.insert(0, backbone.lm_source)
+    is_probe_on_whole_model = record.is_probe and spec.model.encoder_backbone not in ON_ANY_ENCODER
+    is_always_merged = not backbone.writes and not is_probe_on_whole_model
     names_people = cells_name_people(spec.data)
     info = ExportInfo(
         checkpoint=record.name,
@@ -58,8 +86,7 @@ def export(
         answers=task.answers,
         answer_token_ids=task.token_ids,
         dev=without_cells(dev.as_json()) if names_people else dev.as_json(),
-        merged=merge
-        or (not backbone.writes and (not record.is_probe or spec.model.encoder_backbone in ON_ANY_ENCODER)),
+        merged=merge or is_always_merged,
         trained_on_dev=record.weights == "refit",
         versions=folder.info.versions,
         models=[pin for pin in folder.info.models if pin.name in (source.name for source in sources)],

@@ -27,7 +27,27 @@ def import_corpus(
     seed: int = 0,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write the manifest of a published corpus. It is given a split, or a dev split, if it lacks one."""
+    """Write the manifest of a published corpus. If the corpus lacks splits, or a dev split, they are drawn.
+
+    Args:
+        layout: The corpus's format, such as `meld-st`, `emobox` or `crema-d`.
+        folder: The corpus, as it was unpacked.
+        out: The manifest to write: a .csv, .tsv, .jsonl or .parquet file.
+        genders: A table of `speaker` and `gender`.
+        audio: The folder with the clips, if they are not in `folder`.
+        fold: Which of EmoBox's folds to take.
+        language: The language of an EmoBox corpus for which it is not known.
+        published_splits: Whether to keep the lines of MELD-ST that cross splits.
+        seed: The seed with which splits are drawn.
+        overwrite: Whether to replace a manifest that differs.
+
+    Returns:
+        The path of the `manifest`, the number of `utterances`, their counts by split, language, gender and label,
+            and `notes`.
+
+    Raises:
+        UserError: The format is unknown, the folder does not hold it, or `out` may not be replaced.
+    """
     name = layout.strip().lower().replace("_", "-")
     if name not in IMPORTERS:
         raise UserError(f"Unknown format {layout!r}. {suggest(name, IMPORTERS)}")
@@ -45,12 +65,17 @@ def import_corpus(
     return {
         "manifest": str(path),
         "utterances": len(utterances),
-        **{
-            f"{key}s": dict(sorted(Counter(u.value(key) or "unknown" for u in utterances).items()))
-            for key in ("split", "language", "gender", "label")
-        },
+        "splits": _count_by(utterances, "split"),
+        "languages": _count_by(utterances, "language"),
+        "genders": _count_by(utterances, "gender"),
+        "labels": _count_by(utterances, "label"),
         "notes": source.notes + _notes(source, utterances),
     }
+
+
+def _count_by(utterances: Sequence[Utterance], column: str) -> dict[str, int]:
+    counts = Counter(utterance.value(column) or "unknown" for utterance in utterances)
+    return dict(sorted(counts.items()))
 
 
 def _notes(source: Source, utterances: Sequence[Utterance]) -> list[str]:

@@ -27,22 +27,46 @@ def metrics(
     label_map: Mapping[str, str] | None = None,
     group_map: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Accuracy and gaps of a table with `label`, `prediction` and the group's columns.
+    """Compute accuracy and gaps from a table of predictions.
 
-    The attributes in `each` get figures of their own under that key. The group is then by default the first of them,
-    and otherwise gender.
+    Args:
+        predictions: A table with `label`, `prediction` and the group's columns, as a path or in memory.
+        group: The columns whose values are compared. The default is the first of `each`, or else gender.
+        stratum: The columns within which groups are compared.
+        each: Attributes to judge one by one, such as `gender` and `age:30,50`.
+        gap: The measure whose noise floor is given.
+        class_mix: `equal` weighs every group to the same class shares, and `observed` does not.
+        intervals: Whether to add 95% intervals and the noise floor.
+        columns: The header to take for each column, such as `{"label": "EmoClass"}`.
+        label_map: Renames labels.
+        group_map: Renames groups.
+
+    Returns:
+        The metrics, with those of every attribute in `each` under that key, and `notes`.
+
+    Raises:
+        UserError: The table cannot be read or lacks a column, or the gap or the class mix is unknown.
     """
-    table, view, notes = as_file(predictions), View.of(gap, class_mix, each), []
+    table = as_file(predictions)
+    view = View.of(gap, class_mix, each)
+    measure = str(view.measure)
+    attributes = [*(group or ()), *view.each]
+    notes: list[str] = []
 
-    def by(names: Sequence[str]) -> dict[str, Any]:
-        found = read_predictions(table, names, stratum, columns, label_map, group_map, [*(group or ()), *view.each])
-        outcomes, measure = replace(found.outcomes, class_mix=str(view.class_mix)), str(view.measure)
-        notes.extend(found.notes)
+    def figures_by(group_columns: Sequence[str]) -> dict[str, Any]:
+        rows = read_predictions(table, group_columns, stratum, columns, label_map, group_map, attributes)
+        outcomes = replace(rows.outcomes, class_mix=str(view.class_mix))
+        notes.extend(rows.notes)
         if not intervals:
             return summarise(outcomes, measure).as_json()
-        resampler = Resampler(outcomes.cells, outcomes.label, found.speakers, found.lines)
+        resampler = Resampler(outcomes.cells, outcomes.label, rows.speakers, rows.lines)
         return with_intervals(Estimate(outcomes, resampler, measure)).as_json()
 
-    separate = {name: by([name]) for name in view.each}
-    whole = by(group or ["gender"]) if group or not separate else separate[view.each[0]]
-    return whole | {"each": separate, "notes": list(dict.fromkeys(notes))}
+    by_attribute = {name: figures_by([name]) for name in view.each}
+    if group:
+        main_figures = figures_by(group)
+    elif by_attribute:
+        main_figures = by_attribute[view.each[0]]
+    else:
+        main_figures = figures_by(["gender"])
+    return main_figures | {"each": by_attribute, "notes": list(dict.fromkeys(notes))}

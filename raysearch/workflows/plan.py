@@ -27,7 +27,22 @@ def plan(
     address: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """Sizes are in bytes, and are those of the spec's own settings; searched keys may change them."""
+    """Work out what a search will take, without loading any weights.
+
+    Args:
+        spec: A YAML file, the name of a shipped spec, or a dictionary.
+        overrides: Changes to the spec, as `KEY=VALUE` strings or a mapping of dotted keys to values.
+        address: The Ray cluster to plan for. The default is the job's cluster, or else this machine.
+        on_progress: Called with a task's name, the count done and the total.
+
+    Returns:
+        The numbers of `trials` and `probes`, the `trials_at_once`, each trial's steps and evaluations, the memory
+            and disk needed, the `smallest_confirmable_gap`, and `notes`. Sizes are in bytes. They are those of the
+            spec's own settings, and searched keys may change them.
+
+    Raises:
+        UserError: The spec or its corpus cannot be used, or the `train` extra is not installed.
+    """
     loaded = with_run_defaults(spec_from(spec, overrides))
     require_acting(loaded)
     require_train_extra()
@@ -38,17 +53,23 @@ def plan(
     loaded, corpus = as_heard(loaded, corpus, lambda model: backbone_for(model).window_seconds, on_progress)
     planned = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data))
     probes = ProbePlan(loaded)
-    needs, trials, nodes = footprint(loaded, corpus.utterances, probes), planned.budget, nodes_at(loaded, address)
+    needs = footprint(loaded, corpus.utterances, probes)
+    trials = planned.budget
+    nodes = nodes_at(loaded, address)
     steps, evaluations = steps_and_evaluations(loaded, corpus.utterances)
     search = loaded.search
     notes = [problem.message for problem in corpus.problems] + planned.notes()
     try:
-        at_once = min(concurrent_trials(nodes, loaded.resources), trials * max(len(fold_numbers(corpus.utterances)), 1))
+        slots = concurrent_trials(nodes, loaded.resources)
+        folds = max(len(fold_numbers(corpus.utterances)), 1)
+        at_once = min(slots, trials * folds)
     except UserError as error:  # a plan is often made on a smaller machine than the search will have
-        at_once, notes = 0, [*notes, str(error)]
-    # In adapters, if none is dropped: each one, the states of ERM and of a trunk, and two states per running trial.
-    kept = (trials + (7 if loaded.trunk_epochs else 3)) * evaluations
-    kept += (8 if loaded.train.weight_average else 6) * max(at_once, 1)
+        at_once = 0
+        notes.append(str(error))
+    # The run folder's size, in multiples of one adapter, if nothing is pruned. At each evaluation it keeps every
+    # trial's adapter, and the training states of ERM and of a trunk. Each running trial keeps two more states.
+    adapters_kept = (trials + (7 if loaded.trunk_epochs else 3)) * evaluations
+    adapters_kept += (8 if loaded.train.weight_average else 6) * max(at_once, 1)
     return asdict(needs) | {
         "trials": trials,
         "probes": probes.budget,
@@ -57,7 +78,7 @@ def plan(
         **asdict(Layout.of(loaded.train.batch_size, loaded.resources)),
         "steps_per_trial": steps,
         "evaluations_per_trial": evaluations,
-        "run_folder_bytes": needs.checkpoint_bytes * kept,
+        "run_folder_bytes": needs.checkpoint_bytes * adapters_kept,
         "smallest_confirmable_gap": confirmable_limit(corpus.utterances, loaded.data, search.gap, search.class_mix),
         "measure": search.gap,
         "notes": notes,

@@ -24,10 +24,10 @@ PREFLIGHT_STEPS = 3  # before the reload, and again after it
 
 
 def _sample(utterances: list[Utterance], size: int) -> list[Utterance]:
-    """With the longest clip and the longest transcript, so that memory runs out now if it ever will."""
+    """Draw utterances, with the longest clip and transcript among them, so that memory runs out now if it ever will."""
     utterances = [utterance for utterance in utterances if utterance.windows]
     longest = max(utterances, key=lambda utterance: max(clip.seconds for clip in clips_of(utterance)))
-    extremes = [longest, max(utterances, key=lambda u: len(u.transcript))]
+    extremes = [longest, max(utterances, key=lambda utterance: len(utterance.transcript))]
     drawn = random.Random(0).sample(utterances, min(size, len(utterances)))
     return list({utterance.id: utterance for utterance in extremes + drawn}.values())[:size]
 
@@ -41,9 +41,26 @@ def preflight(
     say: Say = ignore,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
-    """Stage the weights, then train, save, reload and train again in the real layout, once per trial slot.
+    """Prove the cluster with a few real steps, and project what the search will cost.
 
-    The projection is an upper bound on training: every trial is taken to run all its epochs with the penalty on.
+    It stages the weights. Then, once for each trial that fits at a time, it trains, saves, reloads and trains again.
+
+    Args:
+        spec: A YAML file, the name of a shipped spec, or a dictionary.
+        out: The search's run folder. The preflight's own run goes inside it.
+        overrides: Changes to the spec, as `KEY=VALUE` strings or a mapping of dotted keys to values.
+        address: A Ray cluster to join. The default is the job's cluster, or else a new local one.
+        say: Called with each note or warning for the user.
+        on_progress: Called with a task's name, the count done and the total.
+
+    Returns:
+        The measured `seconds_per_step` and `seconds_per_evaluation`, and the projected `worker_hours`, `gpu_hours`
+            and `wall_hours`. These are upper bounds on training, since every trial is taken to run all its epochs
+            with the penalty on.
+
+    Raises:
+        UserError: The spec or its corpus cannot be used, or the search fine-tunes nothing.
+        TrainingError: One of the short trials failed.
     """
     loaded = with_run_defaults(spec_from(spec, overrides))
     if loaded.model.backbone == "probe":
@@ -59,11 +76,13 @@ def preflight(
         parent.require_unused()
         require_acting(loaded)
     info, corpus = prepared(loaded, "search", say, on_progress)
-    batch, run = loaded.train.batch_size, parent.preflight_run()
+    batch = loaded.train.batch_size
+    run = parent.preflight_run()
     dev = in_split(corpus.utterances, "dev")
     few_dev = _sample(dev, batch)
-    few = replace(corpus, utterances=_sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch) + few_dev)
-    run.create(info, replace(few, utterances=[replace(utterance, fold=0) for utterance in few.utterances]))
+    few_train = _sample(in_split(corpus.utterances, "train"), PREFLIGHT_STEPS * batch)
+    without_folds = [replace(utterance, fold=0) for utterance in few_train + few_dev]
+    run.create(info, replace(corpus, utterances=without_folds))
     with run.derived.log_file() as log, output_to(log), ray_cluster(address, loaded.resources):
         from raysearch.search.runtime.capacity import (  # imports Ray, which must first see its settings
             settled,
@@ -85,17 +104,17 @@ def preflight(
     if causes := [end.cause for end in run.trial_ends().values() if end.cause]:
         raise TrainingError(f"The preflight failed: {causes[0]}\nLog: {run.derived.log_address}")
     warm = [checkpoint for checkpoint in run.checkpoints() if checkpoint.evaluation == 2]
-    step = max((checkpoint.seconds - checkpoint.dev_seconds) / (checkpoint.step / 2) for checkpoint in warm)
-    evaluation = max(checkpoint.dev_seconds for checkpoint in warm) * len(dev) / len(few_dev)
+    step_seconds = max((checkpoint.seconds - checkpoint.dev_seconds) / (checkpoint.step / 2) for checkpoint in warm)
+    evaluation_seconds = max(checkpoint.dev_seconds for checkpoint in warm) * len(dev) / len(few_dev)
     steps, evaluations = steps_and_evaluations(loaded, corpus.utterances)
-    trial_hours = (steps * step + evaluations * evaluation) / 3600
+    trial_hours = (steps * step_seconds + evaluations * evaluation_seconds) / 3600
     worker_hours = trials * trial_hours * loaded.resources.workers_per_trial
     return {
         "run": run.location,
         "trials": trials,
         "trials_at_once": slots,
-        "seconds_per_step": step,
-        "seconds_per_evaluation": evaluation,
+        "seconds_per_step": step_seconds,
+        "seconds_per_evaluation": evaluation_seconds,
         "worker_hours": worker_hours,
         "gpu_hours": worker_hours * gpus,
         "wall_hours": math.ceil(trials / slots) * trial_hours,

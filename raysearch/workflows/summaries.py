@@ -1,4 +1,4 @@
-"""`table`: a run's figures, for a paper."""
+"""`table`, `checkpoints`, `report` and `plot`: a run's results, for a paper, a notebook or a browser."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +12,11 @@ from raysearch.results.results import Results
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TABLE_KINDS = ("front", "ablation", "paper")
+
 
 def table(
     run: str | Path | Sequence[str | Path],
@@ -21,12 +26,23 @@ def table(
     trust_code: bool = False,
     say: Say = ignore,
 ) -> Table:
-    """The `front`, the `ablation` by trial, or the `paper`'s table by language, which alone can be of the test split.
+    """Make a table of a run's figures.
 
-    A list of runs gives their fronts side by side. The result has `markdown()`, `csv()` and `latex()`.
+    Args:
+        run: A run folder, or a list of them, which gives their fronts side by side.
+        kind: `front`, `ablation` for the figures by trial, or `paper` for the paper's table by language.
+        split: `dev`, or for the paper's table alone, `test`.
+        trust_code: Whether to import the user's own code that a stored run or export names.
+        say: Called with each note or warning for the user.
+
+    Returns:
+        A table with the methods `markdown()`, `csv()` and `latex()`.
+
+    Raises:
+        UserError: A run cannot be read, or the kind is unknown or does not go with the split or with a list.
     """
-    if kind not in (kinds := ("front", "ablation", "paper")):
-        raise UserError(f"There is no table {kind!r}. {suggest(kind, kinds)}")
+    if kind not in _TABLE_KINDS:
+        raise UserError(f"There is no table {kind!r}. {suggest(kind, _TABLE_KINDS)}")
     if split != "dev" and (kind, split) != ("paper", "test"):
         raise UserError(f"The split is {split!r}. Choose dev, or for the paper's table, test.")
     if isinstance(run, str | Path):
@@ -36,35 +52,49 @@ def table(
         return tables.front_table(results.front) if kind == "front" else tables.ablation_table(results)
     if kind != "front":
         raise UserError(f"The {kind} table is of one run, and not of a list.")
-    several = {str(own): Results.open(own, trust_code) for own in run}
-    if len({(own.run.info.data_fingerprint, own.dev.view, own.front.judged_on) for own in several.values()}) > 1:
+    by_name = {str(name): Results.open(name, trust_code) for name in run}
+    bases = {
+        (results.run.info.data_fingerprint, results.dev.view, results.front.judged_on) for results in by_name.values()
+    }
+    if len(bases) > 1:
         say("Warning: these runs have different data or measure different gaps, so their figures do not compare.")
-    return tables.comparison_table({name: own.front for name, own in several.items()})
-
-
-# JOINED: `checkpoints`: every checkpoint of a run, for a notebook.
+    return tables.comparison_table({name: results.front for name, results in by_name.items()})
 
 
 def checkpoints(run: str | Path, *, as_frame: bool = False) -> Any:
-    """Every checkpoint's dev figures and settings: a list of dictionaries, or a DataFrame."""
+    """List every checkpoint of a run, with its dev figures and settings.
+
+    Args:
+        run: The run folder, as a path or an address.
+        as_frame: Whether to return a DataFrame.
+
+    Returns:
+        A dictionary for each checkpoint, or a DataFrame with a row for each.
+
+    Raises:
+        UserError: `run` is no run folder, or cannot be read.
+    """
     rows = RunFolder.open(run).checkpoint_rows()
     return frame_of(rows) if as_frame else rows
 
 
-# JOINED: `report`: a run as one HTML page.
-
-
 def report(run: str | Path, *, each: Sequence[str] = (), trust_code: bool = False) -> str:
-    """Write `report.html` into the run folder, and return its address. `each` adds a picture for those attributes."""
+    """Write `report.html`, one page that opens offline, into the run folder.
+
+    Args:
+        run: The run folder, as a path or an address.
+        each: Attributes for which to add a picture.
+        trust_code: Whether to import the user's own code that a stored run or export names.
+
+    Returns:
+        The report's address.
+
+    Raises:
+        UserError: The run cannot be read, or its data lacks an attribute.
+    """
     from raysearch.report.page import write_report  # matplotlib is slow to import
 
     return write_report(Results.open(run, trust_code), View.of(each=each))
-
-
-# JOINED: `plot`: one of the report's pictures.
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def plot(
@@ -75,17 +105,32 @@ def plot(
     out: str | Path | None = None,
     trust_code: bool = False,
 ) -> "Figure":
-    """A list of runs gives their fronts side by side. A notebook shows the figure, and `out` saves it."""
+    """Draw one of the report's pictures.
+
+    Args:
+        run: A run folder, or a list of them, which gives their fronts side by side.
+        kind: `front`, `history`, `hypervolume` or `calibration`.
+        gap: The measure of the gap, such as `avg_gap`. The default is the spec's `search.gap`.
+        out: A file to save the picture to.
+        trust_code: Whether to import the user's own code that a stored run or export names.
+
+    Returns:
+        A matplotlib figure, which a notebook shows.
+
+    Raises:
+        UserError: A run cannot be read or has no checkpoint yet, or the kind is unknown or does not go with a list.
+    """
     from raysearch.report import plots  # matplotlib is slow to import
 
     if kind not in plots.OF_A_RUN:
         raise UserError(f"There is no plot {kind!r}. {suggest(kind, plots.OF_A_RUN)}")
     if isinstance(run, str | Path):
-        if not (results := Results.open(run, trust_code, gap)).front.rows:
+        results = Results.open(run, trust_code, gap)
+        if not results.front.rows:
             raise UserError(f"{results.run.location} has no checkpoint yet.")
         figure = plots.OF_A_RUN[kind](results)
     elif kind == "front":
-        figure = plots.fronts_plot({str(own): Results.open(own, trust_code, gap).front for own in run})
+        figure = plots.fronts_plot({str(name): Results.open(name, trust_code, gap).front for name in run})
     else:
         raise UserError(f"The {kind} plot is of one run, and not of a list.")
     if out:

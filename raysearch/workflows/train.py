@@ -33,7 +33,23 @@ def train(
     on_progress: OnProgress = ignore,
     on_checkpoint: OnResult = ignore,
 ) -> dict[str, Any]:
-    """Run or resume the trial that a spec describes; its `space` plays no part."""
+    """Train the one trial that a spec describes, in this process. The spec's `space` plays no part.
+
+    Args:
+        spec: A YAML file, the name of a shipped spec, or a dictionary.
+        out: The run folder. The same call resumes it.
+        overrides: Changes to the spec, as `KEY=VALUE` strings or a mapping of dotted keys to values.
+        say: Called with each note or warning for the user.
+        on_progress: Called with a task's name, the count done and the total.
+        on_checkpoint: Called with each new checkpoint's record.
+
+    Returns:
+        What `status` returns, with each checkpoint's record in `evaluations`.
+
+    Raises:
+        UserError: The spec or its corpus cannot be used, or `out` holds another run.
+        TrainingError: The trial diverged.
+    """
     loaded = spec_from(spec, overrides)
     require_train_extra()
     with started_run(out, loaded, "train", say, on_progress) as run:
@@ -53,18 +69,32 @@ def replay(
     on_progress: OnProgress = ignore,
     on_checkpoint: OnResult = ignore,
 ) -> dict[str, Any]:
-    """Train one trial of a run again, with its data, batches, dropout masks and thread count."""
-    whole = original = RunFolder.open_to_work(source, trust_code)
-    whole.restore_audio()
+    """Train one trial of a run again in this process, with its data, batches, dropout masks and thread count.
+
+    Args:
+        source: The run that has the trial.
+        trial: The trial's number.
+        out: A run folder for the replay. The same call resumes it.
+        overrides: Changes to the trial's spec. They may not change `data`.
+        fold: Which fold to repeat, counted from 1, if the run has folds.
+        trust_code: Whether to import the user's own code that a stored run or export names.
+        say: Called with each note or warning for the user.
+        on_progress: Called with a task's name, the count done and the total.
+        on_checkpoint: Called with each new checkpoint's record.
+
+    Returns:
+        What `train` returns, with `replay`: how many checkpoints were `compared` with the original's, and the
+            `largest_difference` in W-F1 or AVG gap.
+
+    Raises:
+        UserError: The run lacks the trial, `fold` does not suit it, an override changes `data`, or `out` holds
+            another run.
+        TrainingError: The trial diverged.
+    """
+    source_run = RunFolder.open_to_work(source, trust_code)
+    source_run.restore_audio()
     is_probe = trial >= FIRST_PROBE
-    if is_probe and fold is not None:
-        raise UserError("A probe is fitted on all of its folds at once, so its replay takes no --fold.")
-    if folds := [] if is_probe else folds_of(whole):
-        if fold is None or not 1 <= fold <= len(folds):
-            raise UserError(f"{whole.location} has folds. Say which to repeat, with --fold from 1 to {len(folds)}.")
-        original = folds[fold - 1]
-    elif fold is not None:
-        raise UserError(f"--fold is for a run with data.folds, and {whole.location} has none.")
+    original = _run_with_trial(source_run, fold, is_probe)
     recorded = original.spec_of(original.trial(trial))
     spec = override(recorded, overrides)
     if spec.data != recorded.data:
@@ -80,35 +110,64 @@ def replay(
     elif run.info.kind != "train" or run.info.spec != spec:
         raise UserError(f"{run.location} already holds another run. Choose another --out.")
     # A model that --set names is pinned now. The others keep the run's weights.
-    known = (run if run.exists() else whole).info.models
-    models = pin_models(pinned(spec, known), whole.info.labels, searched=False)
+    known_pins = run.info.models if run.exists() else source_run.info.models
+    models = pin_models(pinned(spec, known_pins), source_run.info.labels, searched=False)
     threads = torch.get_num_threads()
     with hold_lease(run.store):
-        changes = {"kind": "train", "spec": spec, "versions": library_versions(), "created": time.time()}
-        changes["models"] = models
-        changes["replay_of"] = whole.info.replay_of or whole.location
-        trained = [replace(u, fold=0) for u in original.utterances if u.split != SCORED] if folds else None
-        run.create_like(whole, whole.info.model_copy(update=changes), trained)
+        changes = {
+            "kind": "train",
+            "spec": spec,
+            "versions": library_versions(),
+            "created": time.time(),
+            "models": models,
+            "replay_of": source_run.info.replay_of or source_run.location,
+        }
+        utterances = None  # all of the source run's
+        if fold is not None:
+            utterances = [replace(utterance, fold=0) for utterance in original.utterances if utterance.split != SCORED]
+        run.create_like(source_run, source_run.info.model_copy(update=changes), utterances)
         say(f"Run folder: {run.location}")
         torch.set_num_threads(spec.resources.cpus_per_worker)
         try:
-            by_folds = all(probe.judged_on == "folds" for probe in whole.probes.checkpoints()[:1])
+            source_probes = source_run.probes.checkpoints()
+            by_folds = not source_probes or source_probes[0].judged_on == "folds"
             probe_from = None if is_probe else _stored_starting_probe(original, trial, spec, say)
             _fit_here(run, on_progress, on_checkpoint, by_folds, probe_from)
         finally:
             torch.set_num_threads(threads)
-    pairs = list(zip(original.checkpoints_of(trial), [*run.checkpoints(), *run.probes.checkpoints()], strict=False))
-    differences = [max(abs(a.wf1 - b.wf1), abs((a.avg_gap or 0) - (b.avg_gap or 0))) for a, b in pairs]
-    comparison = {
-        "trial": trial,
-        "compared": len(pairs),
-        "largest_difference": max(differences, default=None),
-    }
+    comparison = _compare_with_original(run, original, trial)
     return _result(run) | {"replay": comparison}
 
 
+def _run_with_trial(run: RunFolder, fold: int | None, is_probe: bool) -> RunFolder:
+    """Return the run that holds the trial to replay: one of the folds of `run`, or `run` itself."""
+    if is_probe:
+        if fold is not None:
+            raise UserError("A probe is fitted on all of its folds at once, so its replay takes no --fold.")
+        return run
+    folds = folds_of(run)
+    if not folds:
+        if fold is not None:
+            raise UserError(f"--fold is for a run with data.folds, and {run.location} has none.")
+        return run
+    if fold is None or not 1 <= fold <= len(folds):
+        raise UserError(f"{run.location} has folds. Say which to repeat, with --fold from 1 to {len(folds)}.")
+    return folds[fold - 1]
+
+
+def _compare_with_original(run: RunFolder, original: RunFolder, trial: int) -> dict[str, Any]:
+    """Return how far the replay's dev figures are from those of the trial that it repeats."""
+    replayed = [*run.checkpoints(), *run.probes.checkpoints()]
+    differences = []
+    for before, after in zip(original.checkpoints_of(trial), replayed, strict=False):
+        wf1_difference = abs(before.wf1 - after.wf1)
+        gap_difference = abs((before.avg_gap or 0) - (after.avg_gap or 0))
+        differences.append(max(wf1_difference, gap_difference))
+    return {"trial": trial, "compared": len(differences), "largest_difference": max(differences, default=None)}
+
+
 def _stored_starting_probe(run: RunFolder, trial: int, spec: Spec, say: Say) -> dict[str, bytes] | None:
-    """An adapter with the frozen probe that the trial started from, if a replay under `spec` cannot fit it again."""
+    """Return an adapter with the frozen probe that the trial started from, if a replay cannot fit that probe again."""
     recorded = run.spec_of(run.trial(trial))
     if not (recorded.model.starts_from_head and upgrade.fitted_probes_otherwise(run.info.reader)):
         return None
@@ -128,7 +187,11 @@ def _fit_here(
     by_folds: bool = True,
     probe_from: dict[str, bytes] | None = None,
 ) -> None:
-    """`by_folds` says how a probe is judged. `probe_from` has the frozen probe that a trial is to start from."""
+    """Fit the run's one probe or trial in this process.
+
+    `by_folds` says whether a probe is judged out of fold. `probe_from` has the frozen probe that a trial starts
+    from.
+    """
     if run.info.spec.model.backbone == "probe":
         _fit_probe(run, by_folds, on_progress, on_checkpoint)
     else:
@@ -177,6 +240,7 @@ def _fine_tune(
 
 
 def _result(run: RunFolder) -> dict[str, Any]:
+    """Return the run's status and checkpoints, or raise a TrainingError if its trial diverged."""
     checkpoints = [*run.checkpoints(), *run.probes.checkpoints()]
     if run.probes.records() and not checkpoints:
         raise TrainingError("The probe has diverged. Lower lambda, or raise model.probe.decay.")
