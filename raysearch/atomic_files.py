@@ -11,7 +11,7 @@ from raysearch.errors import DiskFull, is_disk_full
 
 @contextlib.contextmanager
 def writing_to(place: str | Path) -> Iterator[None]:
-    """The system's error for a full disk names no file. Meanwhile it becomes a `DiskFull` that names this place."""
+    """Within the block, turn the system's error for a full disk, which names no file, into a `DiskFull`."""
     try:
         yield
     except DiskFull:
@@ -23,7 +23,7 @@ def writing_to(place: str | Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, make: Callable[[Path], object]) -> None:
-    """`make` writes the file under the hidden name that it is given."""
+    """Write a file whole or not at all. `make` writes it under the hidden name it is given, and it is then renamed."""
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
@@ -35,7 +35,7 @@ def write_atomically(path: Path, make: Callable[[Path], object]) -> None:
 
 
 def replace_whole(path: Path, content: bytes) -> None:
-    """For a file of the user's: a link is followed, and a private file stays private."""
+    """Replace one of the user's files atomically. A link is followed, and a private file stays private."""
     target = path.resolve()
 
     def make(partial: Path) -> None:

@@ -5,6 +5,8 @@ import errno
 import os
 from collections.abc import Iterable, Sequence
 
+_CLOSE_ENOUGH = 0.7  # the likeness, from 0 to 1, from which a choice is suggested
+
 
 class UserError(Exception):
     """Something the user can put right. The message says where, what was found and what to do."""
@@ -19,14 +21,15 @@ class TrainingError(Exception):
 
 
 class StorageError(OSError):
-    """A store is away, refuses, or is no longer this process' to write. No trial is at fault."""
+    """A store cannot be reached, refuses a request, or was taken over by another process. No trial is at fault."""
 
 
 class DiskFull(StorageError):
-    """A disk or a quota has no room for `filename`. `errno` tells which."""
+    """A disk or a quota has no space for `filename`. `errno` tells which of the two."""
 
     @classmethod
     def at(cls, place: str | os.PathLike[str], cause: BaseException) -> "DiskFull":
+        """Return the error for the file or folder `place`, from the system's error `cause`."""
         number = errno.EDQUOT if getattr(cause, "errno", None) == errno.EDQUOT else errno.ENOSPC
         return cls(number, os.strerror(number), os.fspath(place))
 
@@ -38,9 +41,12 @@ class DiskFull(StorageError):
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """Libraries that are written in Rust give the system's error only in their message."""
+    """Return whether the error reports a full disk or quota."""
     numbers = (errno.ENOSPC, errno.EDQUOT)
-    return getattr(error, "errno", None) in numbers or any(f"(os error {number})" in str(error) for number in numbers)
+    if getattr(error, "errno", None) in numbers:
+        return True
+    # Libraries that are written in Rust give the system's error only in their message.
+    return any(f"(os error {number})" in str(error) for number in numbers)
 
 
 class ServiceError(OSError):
@@ -48,23 +54,31 @@ class ServiceError(OSError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the closest choice, or lists them. Of dotted keys, a shared section is no likeness."""
-    options, (section, _, name) = sorted(choices), word.rpartition(".")
+    """Return a sentence that names the choice closest to a mistyped word, or lists the choices if none is close.
+
+    Dotted keys are compared by their last parts, so that a shared section does not make two keys alike.
+    """
+    options = sorted(choices)
+    section, _, name = word.rpartition(".")
 
     def likeness(option: str) -> float:
-        own = option.rpartition(".")[2] if section else option
-        initials = "".join(part[:1] for part in own.split("_"))
-        is_short_for = len(name) > 1 and (name == initials or name in own.split("_") or own in name.split("_"))
-        return max(difflib.SequenceMatcher(None, name, own).ratio(), 0.7 * is_short_for)
+        option_name = option.rpartition(".")[2] if section else option
+        option_parts = option_name.split("_")
+        initials = "".join(part[:1] for part in option_parts)
+        ratio = difflib.SequenceMatcher(None, name, option_name).ratio()
+        is_abbreviation = name == initials or name in option_parts or option_name in name.split("_")
+        if len(name) > 1 and is_abbreviation:
+            return max(ratio, _CLOSE_ENOUGH)
+        return ratio
 
-    beside = [option for option in options if section and option.startswith(f"{section}.")]
-    best = max(options, key=lambda option: (likeness(option), option in beside), default=None)
-    if best is not None and likeness(best) >= 0.7:
+    in_section = [option for option in options if section and option.startswith(f"{section}.")]
+    best = max(options, key=lambda option: (likeness(option), option in in_section), default=None)
+    if best is not None and likeness(best) >= _CLOSE_ENOUGH:
         return f"Did you mean {best!r}?"
-    return f"Choose from: {some(beside or options, 20)}."
+    return f"Choose from: {some(in_section or options, 20)}."
 
 
 def some(items: Sequence[object], limit: int = 5) -> str:
-    """The first few items, and how many more there are."""
+    """Return the first few items as text, and say how many more there are."""
     shown = ", ".join(str(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"

@@ -1,4 +1,4 @@
-"""Python's cycle collector walks all objects made so far, again and again, while many lasting ones are made."""
+"""Pauses Python's cycle collector, which would walk all objects again and again while many lasting ones are made."""
 
 import contextlib
 import gc
@@ -7,7 +7,11 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def gc_paused(freeze: bool = False) -> Iterator[None]:
-    """With `freeze`, what exists at the end is never walked again. That suits imports, in a process of our own."""
+    """Pause the collector within the block.
+
+    With `freeze`, the objects that exist at the end are never walked again. That suits imports, but only in a process
+    that raysearch itself started.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:

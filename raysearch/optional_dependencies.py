@@ -8,6 +8,7 @@ SEARCH_MODULES = ("ray", "optuna", "deepspeed")
 
 
 def require_train_extra(*modules: str) -> None:
+    """Raise UserError unless the training libraries, and these further modules, are installed."""
     for module in ("torch", "transformers", "peft", *modules):
         if importlib.util.find_spec(module) is None:
             raise UserError(

@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 def in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Result]:
-    """`map` in threads. Only a few results are made ahead, so memory does not grow with the items."""
+    """Like `map`, but in threads. Only a few results are computed ahead, so memory does not grow with the items."""
     threads = threads or min(os.cpu_count() or 1, 16)
     ahead: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:

@@ -9,4 +9,4 @@ OnResult = Callable[[dict[str, Any]], None]  # a status or a checkpoint, as `--j
 
 
 def ignore(*_: object) -> None:
-    """For callers that show nothing."""
+    """Do nothing. This is the callback for callers that show no progress."""

@@ -8,6 +8,8 @@ Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value,
 
 
 class Section(BaseModel):
+    """Settings that a user gives. They cannot be changed, and an unknown key is refused."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -20,14 +22,19 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation not in (bool, bool | None):
+        if not isinstance(value, bool):
+            return value
+        field_type = cls.model_fields[info.field_name or ""].annotation
+        if field_type not in (bool, bool | None):
             raise ValueError(f"found {str(value).lower()}, but this is not a switch")
         return value
 
 
 class Record(BaseModel):
+    """A value that raysearch makes, stores and reads back. It cannot be changed."""
+
     model_config = ConfigDict(frozen=True, serialize_by_alias=True, populate_by_name=True)
 
     def as_json(self) -> dict[str, Any]:
-        """As it is stored, and as `raysearch.workflows` returns it."""
+        """Return the record as it is stored, and as `raysearch.workflows` returns it."""
         return self.model_dump(serialize_as_any=True)

@@ -25,14 +25,18 @@ def is_import_path(name: object) -> bool:
 
 
 def trust(name: str, *folders: str | Path) -> None:
-    _trusted[name] = list(dict.fromkeys([*map(str, (*folders, Path.cwd())), *_trusted.get(name, [])]))
+    """Allow the name to be imported. It is also looked for in these folders, and in the current one."""
+    new_folders = [str(folder) for folder in (*folders, Path.cwd())]
+    _trusted[name] = list(dict.fromkeys(new_folders + _trusted.get(name, [])))
 
 
 def is_usable(name: str) -> bool:
+    """Return whether the name is trusted, or names no code at all."""
     return name in _trusted or not is_import_path(name)
 
 
 def imported(name: str) -> Any:
+    """Import and return what the name stands for. Raises UserError if it is untrusted or cannot be imported."""
     if not is_usable(name):
         raise UserError(f"This needs the code {name}, which is imported only if you ask for it with --trust-code.")
     module, _, attribute = name.partition(":")
@@ -47,15 +51,20 @@ def imported(name: str) -> Any:
         return getattr(importlib.import_module(module), attribute)
     except Exception as error:  # whatever the module raises as it runs
         is_missing = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
-        places = " It is looked for on Python's path, beside the spec and in the current folder." * is_missing
-        raise UserError(f"{name} cannot be imported: {type(error).__name__}: {error}.{places}") from None
+        message = f"{name} cannot be imported: {type(error).__name__}: {error}."
+        if is_missing:
+            message += " It is looked for on Python's path, beside the spec and in the current folder."
+        raise UserError(message) from None
 
 
 def root_of(name: str) -> Path:
-    """The folder from which it was imported."""
+    """Return the folder on Python's path from which the name was imported."""
     imported(name)
     module = sys.modules[name.partition(":")[0]]
-    return Path(str(module.__file__)).absolute().parents[module.__name__.count(".") + hasattr(module, "__path__")]
+    depth = module.__name__.count(".")
+    if hasattr(module, "__path__"):  # a package, whose file is its __init__.py
+        depth += 1
+    return Path(str(module.__file__)).absolute().parents[depth]
 
 
 def is_installed(name: str) -> bool:
@@ -63,37 +72,49 @@ def is_installed(name: str) -> bool:
 
 
 def _imports_in(source: bytes, package: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the parts of each dotted name that the source imports. Relative imports count from `package`."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            for alias in node.names:
+                yield alias.name.split(".")
         elif isinstance(node, ast.ImportFrom):
-            base = [*package[: len(package) + 1 - node.level]] if node.level else []
-            yield from ([*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names)
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            module = node.module.split(".") if node.module else []
+            for alias in node.names:
+                yield [*base, *module, alias.name]
 
 
 def source_files(name: str) -> dict[Path, bytes]:
-    """By their paths in `root_of`: its module, and every module from there that it imports, directly or not."""
-    root, waiting, found = root_of(name), [name.partition(":")[0].split(".")], dict[Path, bytes]()
-    installed = waiting[0][0] if is_installed(name) else None
+    """Return the source of the name's module, and of every module under `root_of` that it imports, directly or not.
+
+    The paths are relative to that root. For an installed package, other installed packages are left out.
+    """
+    root = root_of(name)
+    module = name.partition(":")[0].split(".")
+    only_package = module[0] if is_installed(name) else None
+    sources: dict[Path, bytes] = {}
+    waiting = [module]
     while waiting:
         parts = waiting.pop()
-        if parts[0] == "raysearch" or installed not in (None, parts[0]):
+        if parts[0] == "raysearch" or only_package not in (None, parts[0]):
             continue
-        for stem in (Path(*parts[: depth + 1]) for depth in range(len(parts))):
-            for path in {stem / "__init__.py", stem.with_suffix(".py")} - found.keys():
-                if (root / path).is_file():
-                    found[path] = (root / path).read_bytes()
-                    waiting += _imports_in(found[path], path.parent.parts)
-    return found
+        for depth in range(1, len(parts) + 1):
+            stem = Path(*parts[:depth])
+            for path in (stem / "__init__.py", stem.with_suffix(".py")):
+                if path not in sources and (root / path).is_file():
+                    sources[path] = (root / path).read_bytes()
+                    waiting += _imports_in(sources[path], path.parent.parts)
+    return sources
 
 
 def digest(name: str) -> str:
+    """Return a hash of the name's source files, as they are on disk now."""
     files = sorted((path.as_posix(), content) for path, content in source_files(name).items())
     return hashlib.blake2b(repr(files).encode(), digest_size=8).hexdigest()
 
 
 def digest_in_use(name: str) -> str:
-    """Of the code that this process runs, which an edit after its import does not change."""
+    """Return the digest of the code that this process runs. An edit after its import does not change it."""
     return _first_digest(name, imported(name))
 
 
@@ -103,11 +124,12 @@ def _first_digest(name: str, loaded: object) -> str:
 
 
 def hand_over(names: Iterable[str]) -> dict[str, str]:
-    """What another process needs for `take_over`."""
+    """Return the root of each name, which another process passes to `take_over`."""
     return {name: str(root_of(name)) for name in names}
 
 
 def take_over(roots: Mapping[str, str]) -> None:
+    """Trust and import the code that another process has handed over."""
     for name, root in roots.items():
         trust(name, root)
         digest_in_use(name)

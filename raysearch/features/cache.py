@@ -30,7 +30,7 @@ from raysearch.progress import OnProgress, ignore
 FORMAT = 1
 Encode = Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]  # each clip's samples to its [tokens, width]
 SHARD_CLIPS = 32
-STRETCH_CLIPS = 256  # of like length, which one process encodes in a row
+CHUNK_CLIPS = 256  # how many clips of similar length one process encodes in a row
 
 
 class Exchange(Protocol):
@@ -39,13 +39,15 @@ class Exchange(Protocol):
     def fetch(self, shard: str) -> bytes | None: ...
 
     def claim(self, shard: str) -> bool:
-        """Whether this process is to encode it. A claim lapses if its process is lost."""
+        """Return whether this process is to encode the shard. A claim lapses if its process is lost."""
 
     def publish(self, shard: str, content: bytes) -> None: ...
 
 
 def cache_root() -> Path:
-    if not (folder := os.environ.get("RAYSEARCH_CACHE")):
+    """Return the folder for everything that can be computed again."""
+    folder = os.environ.get("RAYSEARCH_CACHE")
+    if not folder:
         import platformdirs
 
         folder = platformdirs.user_cache_dir("raysearch")
@@ -53,56 +55,62 @@ def cache_root() -> Path:
 
 
 def _unpacked(content: bytes) -> np.ndarray:
-    if content[-4:] != zlib.crc32(body := content[:-4]).to_bytes(4) or not body:
+    body = content[:-4]
+    if not body or content[-4:] != zlib.crc32(body).to_bytes(4):
         raise ValueError("its content has changed")
     return np.load(io.BytesIO(body))
 
 
 def _packed(features: np.ndarray) -> bytes:
-    np.save(buffer := io.BytesIO(), np.ascontiguousarray(features))
-    return buffer.getvalue() + zlib.crc32(buffer.getvalue()).to_bytes(4)
+    buffer = io.BytesIO()
+    np.save(buffer, np.ascontiguousarray(features))
+    body = buffer.getvalue()
+    return body + zlib.crc32(body).to_bytes(4)
 
 
-def _cut(utterances: list[Checked], size: int) -> list[list[Checked]]:
+def _chunks(utterances: list[Checked], size: int) -> list[list[Checked]]:
     return [utterances[start : start + size] for start in range(0, len(utterances), size)]
 
 
 def _encoding_order(clip: Checked) -> tuple[float, str, float]:
-    """By length, which saves padding. The windows of a recording stay together, so that it is decoded once."""
+    """Sort by length, which saves padding. A recording's windows stay together, so that it is decoded once."""
     recording = clip.cut_from[0] if clip.cut_from else clip
     return recording.seconds, recording.digest, clip.seconds
 
 
 class FeatureCache:
+    """The cached features of one encoder."""
+
     def __init__(self, encoder: Mapping[str, Any]) -> None:
         """`encoder` holds everything that the features depend on, besides the audio."""
         key = hashlib.blake2b(json.dumps(encoder, sort_keys=True).encode(), digest_size=8).hexdigest()
         self.folder = cache_root() / f"features-{FORMAT}" / key
         self.has_spread = bool(encoder.get("spread"))  # if so, a clip's last tokens are its mean and its deviation
-        self.layers = len(encoder.get("layers", [0]))  # that lie side by side in a token
-        self._sound: set[str] = set()
+        self.layers = len(encoder.get("layers", [0]))  # how many layers lie side by side in a token
+        self._verified: set[str] = set()  # the digests whose files were found undamaged
 
     def _path(self, utterance: Checked) -> Path:
         return self.folder / utterance.digest[:2] / f"{utterance.digest}.npy"
 
     def get(self, utterance: Checked) -> np.ndarray:
+        """Return the features [tokens, width]. Raises ClipUnavailable if their file is missing or damaged."""
         try:
             return _unpacked(self._path(utterance).read_bytes())
         except (OSError, ValueError) as error:
-            self._sound.discard(utterance.digest)
+            self._verified.discard(utterance.digest)
             raise ClipUnavailable(
                 f"{self._path(utterance)} is missing or damaged ({error}). The same command computes it again."
             ) from None
 
     def _has(self, utterance: Checked) -> bool:
-        if utterance.digest not in self._sound:
+        if utterance.digest not in self._verified:
             with contextlib.suppress(UserError):
                 self.get(utterance)
-                self._sound.add(utterance.digest)
-        return utterance.digest in self._sound
+                self._verified.add(utterance.digest)
+        return utterance.digest in self._verified
 
     def missing(self, utterances: Sequence[Checked]) -> list[Checked]:
-        """One for each clip that is not there, in the order of their lengths."""
+        """Return one utterance for each clip that is not in the cache, in the order of their lengths."""
         lacking = {utterance.digest: utterance for utterance in utterances if not self._has(utterance)}
         return sorted(lacking.values(), key=_encoding_order)
 
@@ -114,8 +122,12 @@ class FeatureCache:
         exchange: Exchange | None = None,
         samples_of: Callable[[Checked], np.ndarray] = read_clip,
     ) -> None:
-        """Encode what is missing. The encoder is loaded only if something is."""
-        if not (lacking := self.missing(utterances)):
+        """Encode the clips that are missing. The encoder is loaded only if there are any.
+
+        With an `exchange`, the nodes of a cluster divide the work, and hand each other the results.
+        """
+        lacking = self.missing(utterances)
+        if not lacking:
             return
         clips = {utterance.digest: utterance for utterance in utterances}
         missing = {utterance.digest for utterance in lacking}
@@ -125,11 +137,11 @@ class FeatureCache:
             missing.discard(utterance.digest)
             on_progress("Encoding audio", len(clips) - len(missing), len(clips))
 
-        def encode(some: Iterable[Checked]) -> None:
+        def encode(to_encode: Iterable[Checked]) -> None:
             begun = deque[Checked]()
 
             def still_missing() -> Iterator[Checked]:
-                for utterance in some:
+                for utterance in to_encode:
                     if self._has(utterance):  # from another process
                         arrived(utterance)
                     else:
@@ -137,18 +149,22 @@ class FeatureCache:
                         yield utterance
 
             waiting = still_missing()
-            if first := next(waiting, None):
-                for features in encoder()(in_threads(samples_of, itertools.chain([first], waiting))):
-                    self._put(begun[0], features)
-                    arrived(begun.popleft())
+            first = next(waiting, None)
+            if first is None:  # so the encoder need not be loaded
+                return
+            samples = in_threads(samples_of, itertools.chain([first], waiting))
+            for features in encoder()(samples):
+                self._put(begun[0], features)
+                arrived(begun.popleft())
 
         if exchange is None:
-            # Each process in its own order, so they seldom meet.
-            stretches = _cut(lacking, STRETCH_CLIPS)
-            encode(itertools.chain(*random.Random().sample(stretches, len(stretches))))
+            # Each process takes the chunks in another order, so that two seldom encode the same clip.
+            chunks = _chunks(lacking, CHUNK_CLIPS)
+            encode(itertools.chain(*random.Random().sample(chunks, len(chunks))))
             return
-        shards = _cut(sorted(clips.values(), key=_encoding_order), SHARD_CLIPS)
-        while wanted := [shard for shard in shards if any(utterance.digest in missing for utterance in shard)]:
+        shards = _chunks(sorted(clips.values(), key=_encoding_order), SHARD_CLIPS)
+        while missing:
+            wanted = [shard for shard in shards if any(utterance.digest in missing for utterance in shard)]
             for shard in random.Random().sample(wanted, len(wanted)):
                 if self._exchanged(shard, exchange, encode):
                     for utterance in shard:
@@ -158,7 +174,7 @@ class FeatureCache:
                 time.sleep(0.5)
 
     def _exchanged(self, shard: list[Checked], exchange: Exchange, encode: Callable[[list[Checked]], None]) -> bool:
-        """Whether the shard is on this node now."""
+        """Fetch the shard, or else claim, encode and publish it. Return whether it is on this node now."""
         if all(map(self._has, shard)):  # from another worker of this node
             return True
         digests = "".join(utterance.digest for utterance in shard)

@@ -1,4 +1,7 @@
-"""A checked clip's samples. What the check has decoded waits in a temporary file for the encoder."""
+"""Reads the samples of a checked utterance, and verifies them against its digest.
+
+What the data check has decoded is kept in a temporary file, so that it need not be decoded again for the encoder.
+"""
 
 import contextlib
 import os
@@ -35,58 +38,80 @@ class Checked(Protocol):
         """If it is a window: its recording, and its first sample there."""
 
 
-class _Kept:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._size, self._lock = file, 0, threading.Lock()
-        self._places: dict[str, tuple[int, int]] = {}  # by digest, the size and the offset
+class _DecodedClips:
+    """Samples in one temporary file, found by their digest."""
 
-    def put(self, name: str, samples: np.ndarray) -> None:
-        if name in self._places:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._size = 0
+        self._lock = threading.Lock()
+        self._extents: dict[str, tuple[int, int]] = {}  # by digest, the size and the offset
+
+    def put(self, digest: str, samples: np.ndarray) -> None:
+        if digest in self._extents:
             return
         with self._lock:
-            offset, self._size = self._size, self._size + samples.nbytes
+            offset = self._size
+            self._size += samples.nbytes
         if offset + samples.nbytes <= MAX_KEPT_BYTES:
             with contextlib.suppress(OSError):  # on a full disk it is decoded again
-                if os.pwrite(self._file.fileno(), samples.tobytes(), offset) == samples.nbytes:
-                    self._places[name] = samples.nbytes, offset
+                written = os.pwrite(self._file.fileno(), samples.tobytes(), offset)
+                if written == samples.nbytes:
+                    self._extents[digest] = (samples.nbytes, offset)
 
-    def find(self, name: str) -> np.ndarray | None:
-        place = self._places.get(name)
-        return place and np.frombuffer(bytearray(os.pread(self._file.fileno(), *place)), np.float32)
+    def find(self, digest: str) -> np.ndarray | None:
+        if digest not in self._extents:
+            return None
+        size, offset = self._extents[digest]
+        return np.frombuffer(bytearray(os.pread(self._file.fileno(), size, offset)), np.float32)
 
 
-_kept: list[_Kept] = []
+_kept: list[_DecodedClips] = []  # one for each open `decoding_once`. The last is in use
+
+
+def _in_use() -> _DecodedClips | None:
+    try:
+        return _kept[-1]
+    except IndexError:  # not tested beforehand, since another thread may close it in between
+        return None
 
 
 @contextlib.contextmanager
 def decoding_once(folder: Path) -> Iterator[None]:
-    """Meanwhile, checked clips are kept in `folder`, in a file that has no name and so is never left behind."""
+    """Within the block, keep checked clips in `folder`. Their file has no name, so it is never left behind."""
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
     with file:
-        _kept.append(own := _Kept(file))
+        clips = _DecodedClips(file)
+        _kept.append(clips)
         try:
             yield
         finally:
-            _kept.remove(own)
+            _kept.remove(clips)
 
 
 def keep(name: str, samples: np.ndarray) -> None:
-    """`name` is their digest."""
-    for kept in _kept[-1:]:
-        kept.put(name, samples)
+    """Keep the samples under their digest, `name`. Outside `decoding_once`, this does nothing."""
+    clips = _in_use()
+    if clips is not None:
+        clips.put(name, samples)
 
 
 def read_clip(utterance: Checked) -> np.ndarray:
-    """The samples that were checked when the run began."""
-    for kept in _kept[-1:]:
-        if (found := kept.find(utterance.digest)) is not None:
-            return found
+    """Return the samples that were checked when the run began. A window is cut from its recording here.
+
+    Raises ClipUnavailable if the audio is missing or has changed.
+    """
+    clips = _in_use()
+    samples = clips.find(utterance.digest) if clips else None
+    if samples is not None:
+        return samples
     if utterance.cut_from is None:
         return np.concatenate(list(_checked_blocks(utterance)))
     recording, first = utterance.cut_from
-    return _last_recording.samples(recording)[first : first + round(utterance.seconds * SAMPLE_RATE)].copy()
+    length = round(utterance.seconds * SAMPLE_RATE)
+    return _last_recording.samples(recording)[first : first + length].copy()
 
 
 def block_reader(recording: Checked) -> Callable[[], Iterable[np.ndarray]]:
@@ -98,18 +123,22 @@ def block_reader(recording: Checked) -> Callable[[], Iterable[np.ndarray]]:
 
 
 def _checked_blocks(recording: Checked) -> Iterator[np.ndarray]:
-    """After the last block, it raises if they were not the checked ones."""
+    """Yield the recording's samples in blocks. After the last one, raise if they are not those that were checked."""
     from raysearch.features import audio  # the GPU checks use the cache on machines without PyAV
 
-    place = (recording.audio, recording.seconds, recording.start, recording.mix)
+    arguments = (recording.audio, recording.seconds, recording.start, recording.mix)
     hashed = new_digest()
     try:
-        for sound in audio.stream(*place) if recording.seconds > MAX_CLIP_SECONDS else [audio.listen(*place)]:
+        is_long = recording.seconds > MAX_CLIP_SECONDS
+        sounds = audio.stream(*arguments) if is_long else [audio.listen(*arguments)]
+        for sound in sounds:
             hashed.update(sound.samples.tobytes())
             yield sound.samples
     except audio.AudioError as error:
-        remedy = " If the corpus has moved, give its folder with --root." * isinstance(error, audio.MissingAudio)
-        raise ClipUnavailable(f"{recording.audio} can no longer be read: {error}.{remedy}") from None
+        message = f"{recording.audio} can no longer be read: {error}."
+        if isinstance(error, audio.MissingAudio):
+            message += " If the corpus has moved, give its folder with --root."
+        raise ClipUnavailable(message) from None
     if hashed.hexdigest() != recording.digest:
         raise ClipUnavailable(f"{recording.audio} has changed since the run began. Restore it, or start a new run.")
 

@@ -1,4 +1,4 @@
-"""Files that are not all there: pointers of version control, and audio that ends before its header says."""
+"""Recognises incomplete files: pointers of version control, and audio that ends before its header says."""
 
 import struct
 from pathlib import Path
@@ -10,7 +10,7 @@ _SLACK = 0.2  # seconds by which a codec's padding may make a header's length di
 
 
 def unfetched(path: Path) -> str | None:
-    """What stands in the place of the file, and how to fetch it. None if nothing does."""
+    """If a placeholder stands where the file should be, return what it is and how to fetch the file."""
     try:
         if path.is_symlink() and not path.exists():
             target = str(path.readlink())
@@ -26,35 +26,61 @@ def unfetched(path: Path) -> str | None:
         return None
     if start.startswith((b"<!doctype html", b"<html")):
         return "a web page, as a failed download leaves: download the files again"
-    return _LFS if start.startswith(b"version https://git-lfs") else _ANNEX if start.startswith(b"/annex/") else None
+    if start.startswith(b"version https://git-lfs"):
+        return _LFS
+    if start.startswith(b"/annex/"):
+        return _ANNEX
+    return None
+
+
+def _wav_seconds(header: bytes, file_size: int) -> float | None:
+    """Return the stated length, if the file is too short for it. FFmpeg ignores such a header."""
+    offset = 12
+    bytes_per_second = 0
+    while offset + 20 <= len(header):
+        chunk, size, _, _, rate = struct.unpack_from("<4sIIII", header, offset)
+        if chunk == b"fmt ":
+            bytes_per_second = rate
+        if chunk == b"data":
+            is_short = file_size < offset + size < _NO_SIZE
+            return size / bytes_per_second if bytes_per_second and is_short else None
+        offset += 8 + size + size % 2
+    return None
+
+
+def _flac_seconds(header: bytes) -> float | None:
+    packed = int.from_bytes(header[18:26])  # 20 bits of rate, 8 of channels and depth, and 36 of samples
+    rate = packed >> 44
+    samples = packed % 2**36
+    return samples / rate if rate else None
+
+
+def _is_short_mp3(header: bytes, file_size: int) -> bool:
+    """Return whether a Xing header states more bytes than there are. Without one, FFmpeg only guesses the length."""
+    offset = max(header.find(b"Xing"), header.find(b"Info"))
+    if offset <= 0:
+        return False
+    flags, _, stated_size = struct.unpack_from(">III", header.ljust(4200), offset + 4)
+    states_frames_and_size = flags & 3 == 3 and flags < 16
+    return bool(states_frames_and_size and file_size < stated_size)
 
 
 def _stated_seconds(path: Path) -> float | None:
-    """FFmpeg passes over a WAV header that the file falls short of, and guesses an MP3's length if none is stated."""
     from raysearch.features import audio  # tables are read on machines without PyAV too
 
     with path.open("rb") as file:
-        start = file.read(4096)
-    if start[:4] == b"RIFF":
-        at, per_second = 12, 0
-        while at + 20 <= len(start):
-            name, size, _, _, bytes_per_second = struct.unpack_from("<4sIIII", start, at)
-            per_second = bytes_per_second if name == b"fmt " else per_second
-            if name == b"data":
-                return size / per_second if per_second and path.stat().st_size < at + size < _NO_SIZE else None
-            at += 8 + size + size % 2
-        return None
-    if start[:4] == b"fLaC":
-        packed = int.from_bytes(start[18:26])  # 20 bits of rate, 8 of channels and depth, and 36 of samples
-        return packed % 2**36 / (packed >> 44) if packed >> 44 else None
-    if path.suffix.lower() == ".mp3" and (at := max(start.find(b"Xing"), start.find(b"Info"))) > 0:
-        flags, _, size = struct.unpack_from(">III", start.ljust(4200), at + 4)
-        is_short = flags & 3 == 3 and flags < 16 and path.stat().st_size < size
-        return audio.duration(path) if is_short else None
-    return audio.duration(path) if path.suffix.lower() == ".m4a" else None
+        header = file.read(4096)
+    if header.startswith(b"RIFF"):
+        return _wav_seconds(header, path.stat().st_size)
+    if header.startswith(b"fLaC"):
+        return _flac_seconds(header)
+    suffix = path.suffix.lower()
+    if suffix == ".m4a" or (suffix == ".mp3" and _is_short_mp3(header, path.stat().st_size)):
+        return audio.duration(path)
+    return None
 
 
 def cut_short(path: Path, seconds: float) -> float | None:
-    """The length that the header states, if the file has ended well before it."""
+    """Return the length that the header states, if the decoded `seconds` fall well short of it."""
     stated = _stated_seconds(path)
     return stated if stated and stated > seconds + min(_SLACK, stated / 4) else None

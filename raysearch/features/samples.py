@@ -14,7 +14,7 @@ Mix = Callable[[np.ndarray], np.ndarray]  # from [samples, channels] to mono
 
 
 def wav_bytes(samples: np.ndarray, rate: int = SAMPLE_RATE) -> bytes:
-    """16-bit mono."""
+    """Return the samples as a 16-bit mono WAV file."""
     buffer = io.BytesIO()
     with wave.open(buffer, "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
@@ -23,12 +23,12 @@ def wav_bytes(samples: np.ndarray, rate: int = SAMPLE_RATE) -> bytes:
 
 
 def new_digest() -> hashlib.blake2b:
-    """For samples that come in blocks."""
+    """Return an empty hash, to compute the digest of samples that come in blocks."""
     return hashlib.blake2b(digest_size=16)
 
 
 def digest(samples: np.ndarray) -> str:
-    """Names a clip by what it sounds like, whatever its file is called."""
+    """Return a hash of the samples, which identifies a clip whatever its file is called."""
     hashed = new_digest()
     hashed.update(samples.tobytes())
     return hashed.hexdigest()

@@ -12,6 +12,8 @@ from raysearch.schema import Record
 
 
 class Conclusion(Record):
+    """What an audit found."""
+
     verdict: str
     summary: str
     tables: dict[str, list[dict[str, Any]]]  # rows by column; each audit has tables of its own shape
@@ -20,6 +22,8 @@ class Conclusion(Record):
 
 
 class AuditResult(Conclusion):
+    """An audit's conclusion, with what was audited and on which data."""
+
     audit: str
     subject: str
     data: str
@@ -31,7 +35,7 @@ class AuditFolder:
         self._store = store
 
     def add(self, result: AuditResult, answers: list[dict[str, Any]]) -> str:
-        """Each audit gets a folder of its own, with every answer, so any figure can be computed again."""
+        """Store an audit in a new folder, and return its address. With every answer, any figure can be recomputed."""
         folder = f"{result.audit}-{file_name(result.subject)}-{time.time_ns()}"
         names = list(dict.fromkeys(name for answer in answers for name in answer))
         columns = {name: [answer.get(name) for answer in answers] for name in names}
@@ -40,9 +44,9 @@ class AuditFolder:
         return self._store.address(folder)
 
     def latest(self) -> list[AuditResult]:
-        """The last result of each audit, for each subject and data set."""
-        results = filter(
-            None, (read_record(self._store, AuditResult, f"{name}/result.json") for name in self._store.names())
-        )
-        newest = {(r.audit, r.subject, r.data): r for r in sorted(results, key=lambda r: r.recorded)}
+        """Return the last result of each audit, for each subject and data set."""
+        stored = [read_record(self._store, AuditResult, f"{name}/result.json") for name in self._store.names()]
+        newest = {}
+        for result in sorted(filter(None, stored), key=lambda result: result.recorded):
+            newest[result.audit, result.subject, result.data] = result
         return [newest[key] for key in sorted(newest)]

@@ -21,15 +21,19 @@ from raysearch.runs.moved_audio import true_places
 _DEMO_MANIFEST = re.compile(rf".*/demo-{synthetic.VERSION}/seed-(\d+)/manifest\.csv")
 
 
-def restored_places(utterances: Sequence[Utterance], data: Data, root: str | Path | None = None) -> dict[str, str]:
+def restored_audio_paths(utterances: Sequence[Utterance], data: Data, root: str | Path | None = None) -> dict[str, str]:
     """Make the missing clips again. Returns, by utterance, the place of each that is not where it was before.
 
     `root` is a folder to which the run's Parquet files may have moved. A clip whose source is gone stays missing, and
     the code that needs it says so.
     """
-    missing = [u for u in utterances if not is_address(u.audio) and not os.path.lexists(u.audio)]
-    embedded = [u for u in missing if Path(u.audio).parent.name == EMBEDDED]
-    others = [u for u in missing if Path(u.audio).parent.name != EMBEDDED]
+    missing = [
+        utterance
+        for utterance in utterances
+        if not is_address(utterance.audio) and not os.path.lexists(utterance.audio)
+    ]
+    embedded = [utterance for utterance in missing if Path(utterance.audio).parent.name == EMBEDDED]
+    others = [utterance for utterance in missing if Path(utterance.audio).parent.name != EMBEDDED]
     places = _unpacked_again(embedded, data, root) if embedded else {}
     if others and any(map(_has_its_files_in_a_cache, data.manifest)):
         places |= _listed_again(others, data)
@@ -41,7 +45,7 @@ def _has_its_files_in_a_cache(manifest: str) -> bool:
 
 
 def _unpacked_again(utterances: Sequence[Utterance], data: Data, root: str | Path | None) -> dict[str, str]:
-    """Reading a table unpacks its clips, each under the hash of its content."""
+    """Read the run's tables again, which unpacks each clip under the hash of its content. Return the new paths."""
     places = {utterance.id: str(unpacked_place(Path(utterance.audio).name)) for utterance in utterances}
     sources: list[str | Path] = list(data.manifest)
     if root:
@@ -51,11 +55,12 @@ def _unpacked_again(utterances: Sequence[Utterance], data: Data, root: str | Pat
             break
         with contextlib.suppress(UserError):
             read_manifest(source, data)
-    return {u.id: places[u.id] for u in utterances if places[u.id] != u.audio and os.path.lexists(places[u.id])}
+    moved = [utterance for utterance in utterances if places[utterance.id] != utterance.audio]
+    return {utterance.id: places[utterance.id] for utterance in moved if os.path.lexists(places[utterance.id])}
 
 
 def _listed_again(utterances: Sequence[Utterance], data: Data) -> dict[str, str]:
-    """Reading a dataset of the hub downloads it."""
+    """Read the manifests again, which downloads a dataset of the hub. Return the new paths."""
     try:
         manifests = [_synthesised(manifest) for manifest in data.manifest]
         listed = read_corpus(data.model_copy(update={"manifest": manifests}))
@@ -65,7 +70,7 @@ def _listed_again(utterances: Sequence[Utterance], data: Data) -> dict[str, str]
 
 
 def _synthesised(manifest: str) -> str:
-    """The demo's manifest, once it exists again. Any other stays as it is."""
+    """If this is the demo's manifest, synthesise its corpus again. Return the manifest's path."""
     match = _DEMO_MANIFEST.fullmatch(manifest)
     if match is None:
         return manifest

@@ -13,6 +13,8 @@ _LOG = "logs/search.log"
 
 
 class DerivedFiles:
+    """Writes the report, the log, and the files for TensorBoard, Optuna and Ray Tune."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -39,7 +41,7 @@ class DerivedFiles:
 
     @contextlib.contextmanager
     def log_file(self) -> Iterator[Path]:
-        """A local file to append to. For an object store, see `upload_log`."""
+        """Give a local file to append the log to. For an object store, it is uploaded at the end."""
         if self._store.local:
             path = self._store.writable(_LOG)
             with writing_to(path):
@@ -52,7 +54,7 @@ class DerivedFiles:
             try:
                 yield path
             finally:
-                with contextlib.suppress(OSError):  # or it would hide why the search ended
+                with contextlib.suppress(OSError):  # a failed upload must not hide why the search ended
                     self.upload_log(path)
 
     def upload_log(self, path: Path) -> None:

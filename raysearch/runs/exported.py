@@ -12,15 +12,15 @@ from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.runs import upgrade_export
 from raysearch.runs.checkpoints import ADAPTER_CONFIG, ADAPTER_FILES, required_files
-from raysearch.runs.checksums import sealed_json
+from raysearch.runs.checksums import checksums_of, encode_json
 from raysearch.runs.partial_folders import whole_folder
 from raysearch.runs.pins import NAME_KEYS, Pin
 from raysearch.runs.records import read_record
-from raysearch.runs.store import Store, checksums_of
+from raysearch.runs.store import Store
 from raysearch.schema import Record
 
 _INFO = "raysearch.json"
-_OF_THE_RUN_ALONE: dict[str, Any] = {
+_NOT_EXPORTED: dict[str, Any] = {
     "data.manifest": [],
     "data.root": None,
     "data.columns": {},
@@ -34,6 +34,8 @@ _OF_THE_RUN_ALONE: dict[str, Any] = {
 
 
 class ExportInfo(Record):
+    """The content of an export's `raysearch.json`."""
+
     format: int = 2
     checkpoint: str
     spec: Spec  # the trial's own, without the paths of its data
@@ -49,42 +51,44 @@ class ExportInfo(Record):
     checksums: dict[str, int] = {}  # CRC-32 of each file of weights
 
     def with_places(self, rename: Callable[[str], str]) -> "ExportInfo":
-        """With other names for its models, and for any path among the settings of a user's objective."""
+        """Return a copy in which its models are renamed, and so is any path among the settings of the user's code."""
         values = self.spec.values()
-        own = [key for key in self.spec.own_keys if str(values[key]).startswith(("/", "./", "~"))]
-        names = {key: rename(values[key]) for key in (*(f"model.{key}" for key in NAME_KEYS), *own) if values[key]}
+        model_keys = [f"model.{key}" for key in NAME_KEYS]
+        path_keys = [key for key in self.spec.own_keys if str(values[key]).startswith(("/", "./", "~"))]
+        names = {key: rename(values[key]) for key in model_keys + path_keys if values[key]}
         models = [pin.model_copy(update={"name": rename(pin.name)}) for pin in self.models]
         return self.model_copy(update={"spec": self.spec.with_settings(names), "models": models})
 
 
 def spec_to_export(spec: Spec, names_people: bool) -> Spec:
-    return spec.with_settings(
-        _OF_THE_RUN_ALONE | ({"data.train_group": None, "data.group_map": {}} if names_people else {})
-    )
+    """Return the spec without what only its run needs, and without the groups' names if those name people."""
+    cleared = dict(_NOT_EXPORTED)
+    if names_people:
+        cleared |= {"data.train_group": None, "data.group_map": {}}
+    return spec.with_settings(cleared)
 
 
 def without_cells(figures: dict[str, Any]) -> dict[str, Any]:
-    """Where a group or a stratum is a person: the figures over all, without any text that could name one."""
-
-    def numbers(tree: dict[str, Any]) -> dict[str, Any]:
-        return {key: own for key, own in tree.items() if isinstance(own, int | float | None)}
-
-    intervals = {key: own for key, own in figures["intervals"].items() if not isinstance(own, dict)}
-    return numbers(figures) | {"scored_by": figures["scored_by"], "intervals": intervals}
+    """Return only the overall figures, with no text that could name a group or a stratum that is a person."""
+    numbers = {key: value for key, value in figures.items() if isinstance(value, int | float | None)}
+    intervals = {key: interval for key, interval in figures["intervals"].items() if not isinstance(interval, dict)}
+    return numbers | {"scored_by": figures["scored_by"], "intervals": intervals}
 
 
 def with_base_named(adapter: Mapping[str, bytes], rename: Callable[[str], str]) -> dict[str, bytes]:
+    """Return the adapter's files, with the base model renamed in its configuration."""
     if ADAPTER_CONFIG not in adapter:
         return dict(adapter)
     config = json.loads(adapter[ADAPTER_CONFIG])
-    if not isinstance(config, dict) or not isinstance(base := config.get("base_model_name_or_path"), str):
+    base = config.get("base_model_name_or_path") if isinstance(config, dict) else None
+    if not isinstance(base, str):
         raise UserError(f"The checkpoint's {ADAPTER_CONFIG} names no base model. Restore it from a copy.")
     config["base_model_name_or_path"] = rename(base)
     return {**adapter, ADAPTER_CONFIG: json.dumps(config, indent=1, sort_keys=True).encode()}
 
 
 def _without_paths(tree: Any) -> Any:
-    """transformers notes where it found each part, and a base model may say the same of its own."""
+    """Return a configuration without the local paths at which transformers found each part of the model."""
     if not isinstance(tree, dict):
         return tree
     return {
@@ -95,29 +99,32 @@ def _without_paths(tree: Any) -> Any:
 
 
 def _adapter_folder(info: ExportInfo) -> str:
-    """transformers would apply an adapter that lay beside the merged weights a second time."""
+    """Return the adapter's subfolder. Beside merged weights, transformers would apply it a second time."""
     return "adapter/" if info.merged else ""
 
 
 def write_export(
     store: Store, info: ExportInfo, adapter: Mapping[str, bytes], card: str, save_whole: Callable[[Path], None]
 ) -> None:
+    """Write an export, whole or not at all. `save_whole` saves the merged model into the folder it is given."""
     with whole_folder(store, last=_INFO) as folder:
         if info.merged:
             save_whole(folder)
             for path in folder.glob("*config.json"):
-                if (cleaned := _without_paths(saved := json.loads(path.read_bytes()))) != saved:
+                saved = json.loads(path.read_bytes())
+                cleaned = _without_paths(saved)
+                if cleaned != saved:
                     path.write_text(json.dumps(cleaned, indent=2))
         (folder / _adapter_folder(info)).mkdir(exist_ok=True)
         for name, content in adapter.items():
             (folder / _adapter_folder(info) / name).write_bytes(content)
         (folder / "README.md").write_bytes(card.encode())
         weights = {name: content for name, content in adapter.items() if name.endswith(".safetensors")}
-        (folder / _INFO).write_bytes(sealed_json(info.model_dump() | {"checksums": checksums_of(weights)}))
+        (folder / _INFO).write_bytes(encode_json(info.model_dump() | {"checksums": checksums_of(weights)}))
 
 
 def read_export(folder: str | Path) -> tuple[ExportInfo, dict[str, bytes]] | None:
-    """None if the folder is no export."""
+    """Return an export's description and its adapter's files, or None if the folder is no export."""
     store = Store(folder)
     info = read_record(store, ExportInfo, _INFO)
     if info is None:
@@ -125,7 +132,8 @@ def read_export(folder: str | Path) -> tuple[ExportInfo, dict[str, bytes]] | Non
     if info.checksums.keys() - ADAPTER_FILES:
         raise store.damaged(_INFO, "it lists what is no file of an adapter")
     inside = _adapter_folder(info)
-    if not store.exists(weights := inside + required_files(info.checkpoint)[-1]):
+    weights = inside + required_files(info.checkpoint)[-1]
+    if not store.exists(weights):
         raise UserError(f"{store.location} lacks {weights}. Export the checkpoint again.")
     names = ADAPTER_FILES.intersection(store.names(inside, ".safetensors"))
     adapter = store.read_checked(inside, names, info.checksums)

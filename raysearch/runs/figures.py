@@ -33,7 +33,7 @@ class Judge:
         self._class_of_label = code(labels, self._truth.classes)
 
     def figures(self, scores: np.ndarray) -> dict[str, Any]:
-        """From log-probabilities [utterances, labels], which are NaN where there is no speech."""
+        """Return the figures of log-probabilities [utterances, labels], which are NaN where there is no speech."""
         losses = -scores[np.arange(len(scores)), self._targets].astype(np.float64)
         predictions = np.where(np.isnan(losses), len(self._truth.classes), self._class_of_label[scores.argmax(axis=1)])
         return self._figures(predictions, losses)
@@ -43,12 +43,14 @@ class Judge:
 
     def _figures(self, predictions: np.ndarray, losses: np.ndarray) -> dict[str, Any]:
         metrics = summarise(replace(self._truth, prediction=predictions), self._search.gap, self._search.score)
-        heard = np.flatnonzero(~np.isnan(losses))  # a clip without speech has no loss
-        cells = self._cells.take(heard)
-        by_class = cells.within_classes(self._truth.label[heard], len(self._truth.classes))
+        with_speech = np.flatnonzero(~np.isnan(losses))  # a clip without speech has no loss
+        cells = self._cells.take(with_speech)
+        by_class = cells.within_classes(self._truth.label[with_speech], len(self._truth.classes))
         shape = (cells.shape[0], -1, cells.shape[1])
         return figures_to_record(metrics) | {
-            "loss_gap": loss_gap(cells.sums(losses[heard]), cells.sums()),
-            "class_loss_gap": loss_gap(by_class.sums(losses[heard]).reshape(shape), by_class.sums().reshape(shape)),
-            "dev_loss": float(losses[heard].mean()),
+            "loss_gap": loss_gap(cells.sums(losses[with_speech]), cells.sums()),
+            "class_loss_gap": loss_gap(
+                by_class.sums(losses[with_speech]).reshape(shape), by_class.sums().reshape(shape)
+            ),
+            "dev_loss": float(losses[with_speech].mean()),
         }

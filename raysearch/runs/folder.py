@@ -26,12 +26,12 @@ from raysearch.corpus.utterances import Utterance, from_arrow, judging, to_arrow
 from raysearch.errors import UserError, some
 from raysearch.runs import upgrade, upgrade_heads
 from raysearch.runs.audits import AuditFolder
-from raysearch.runs.cached_audio import restored_places
+from raysearch.runs.cached_audio import restored_audio_paths
 from raysearch.runs.checkpoints import CheckpointFolder
-from raysearch.runs.columns import as_kept
+from raysearch.runs.columns import without_unused_columns
 from raysearch.runs.derived import DerivedFiles
 from raysearch.runs.held_out import HeldOut
-from raysearch.runs.moved_audio import places_under
+from raysearch.runs.moved_audio import audio_paths_under
 from raysearch.runs.pins import pinned
 from raysearch.runs.records import (
     FIRST_PROBE,
@@ -49,12 +49,16 @@ from raysearch.runs.records import (
 from raysearch.runs.store import Store, file_name
 from raysearch.text import csv_text
 
-_BEGUN = ".raysearch"  # there from before any file that could also be a user's own, until run.json is
-_BEFORE_RUN_JSON = {"utterances.parquet", "data.json", "left_out.csv"}
-_BEFORE_THAT = {"lease.json", "logs", "preflight", "Thumbs.db", "desktop.ini"}
+# Marks a folder in which a run is being created. It is written before any file whose name could also be a user's own,
+# and deleted once run.json is there.
+_CREATION_MARK = ".raysearch"
+_WRITTEN_DURING_CREATION = {"utterances.parquet", "data.json", "left_out.csv"}
+_ALLOWED_IN_UNUSED_FOLDER = {"lease.json", "logs", "preflight", "Thumbs.db", "desktop.ini"}
 
 
 class RunFolder(CheckpointFolder):
+    """Reads and writes one run: its spec, data, trials, checkpoints, selection and uses of the test split."""
+
     def __init__(self, location: str | Path) -> None:
         super().__init__(location)
         self.derived = DerivedFiles(self.store)
@@ -64,7 +68,7 @@ class RunFolder(CheckpointFolder):
 
     @classmethod
     def open(cls, location: str | Path, trust_code: bool = False) -> "RunFolder":
-        """Only with `trust_code` may the user's code that its spec names be imported."""
+        """Open an existing run. The user's code that its spec names may be imported only with `trust_code`."""
         run = cls(location)
         if not run.exists():
             raise UserError(f"{run.location} is not a run folder: it has no run.json.")
@@ -74,16 +78,18 @@ class RunFolder(CheckpointFolder):
 
     @classmethod
     def open_to_work(cls, location: str | Path, trust_code: bool, root: str | Path | None = None) -> "RunFolder":
-        """For a command that trains or scores by the stored spec, so that it is refused before it has done anything.
+        """Open a run for a command that trains or scores by the stored spec.
 
-        `root` is where the audio is now, if it has moved.
+        A run that needs untrusted code is refused here, before the command has done anything. `root` is where the
+        audio is now, if it has moved.
         """
         run = cls.open(location, trust_code)
         choice = run.selection()  # whose rule has the measure that `select --gap` was given
         measure = str(choice.rule.get("measure")) if choice and choice.rule else ""
         if trust_code and user_code.is_import_path(measure):
             user_code.trust(measure)
-        if not trust_code and (names := needing_trust(run.info.spec, measure)):
+        names = [] if trust_code else needing_trust(run.info.spec, measure)
+        if names:
             raise UserError(
                 f"{run.location} needs {some(names)}, which can do anything that you can. "
                 "If the run is yours, or you trust whoever made it, add --trust-code."
@@ -101,16 +107,22 @@ class RunFolder(CheckpointFolder):
         return self.store.exists("run.json")
 
     def require_unused(self) -> None:
-        """A start that was cut short may have left files; anything else belongs to someone."""
+        """Raise UserError if the folder holds anything but what an interrupted start of a run may have left."""
         names = self.store.names()
-        ours = _BEFORE_THAT | (_BEFORE_RUN_JSON if _BEGUN in names else set())
-        if foreign := [name for name in names if name not in ours and not name.startswith(".")]:
+        ours = set(_ALLOWED_IN_UNUSED_FOLDER)
+        if _CREATION_MARK in names:
+            ours |= _WRITTEN_DURING_CREATION
+        foreign = [name for name in names if name not in ours and not name.startswith(".")]
+        if foreign:
             raise UserError(f"{self.location} is not a run folder, and holds {foreign[0]}. Choose another --out.")
 
     def create(self, info: RunInfo, corpus: CheckedCorpus) -> None:
+        """Create the run on a checked corpus. `run.json` is written last: without it, the run does not exist."""
         keep_tables(info.spec.data.manifest)
-        self.store.write(_BEGUN, b"")
-        self.store.write_table("utterances.parquet", to_arrow(as_kept(corpus.utterances, info.spec.data)))
+        self.store.write(_CREATION_MARK, b"")
+        self.store.write_table(
+            "utterances.parquet", to_arrow(without_unused_columns(corpus.utterances, info.spec.data))
+        )
         self.store.write_json("data.json", corpus.summary().as_json())
         header = ("id", "audio", "split", "language", "gender")
         rows = [
@@ -121,18 +133,20 @@ class RunFolder(CheckpointFolder):
         self.write_info(info)
 
     def create_like(self, source: "RunFolder", info: RunInfo, utterances: list[Utterance] | None = None) -> None:
-        """A new run on the data of another, or on these of its utterances."""
-        self.store.write(_BEGUN, b"")
-        self.store.write_table("utterances.parquet", to_arrow(as_kept(utterances or source.utterances, info.spec.data)))
+        """Create the run on the data of another run, or on these of its utterances."""
+        self.store.write(_CREATION_MARK, b"")
+        self.store.write_table(
+            "utterances.parquet", to_arrow(without_unused_columns(utterances or source.utterances, info.spec.data))
+        )
         for name in ("data.json", "left_out.csv"):
             self.store.write(name, source.store.read(name))
         source.test.pass_uses_to(self.store)
         self.write_info(info)
 
     def write_info(self, info: RunInfo) -> None:
-        """Only this process has the spec's callbacks: they are code, and their arguments may be keys."""
+        """Write `run.json`. The spec's callbacks are left out: they are code, and their arguments may be secrets."""
         self.store.write_json("run.json", upgrade.without_callbacks(info.model_dump()))
-        self.store.delete(_BEGUN)
+        self.store.delete(_CREATION_MARK)
         self.__dict__["info"] = info
         for derived in ("_plan_alone", "_plan_after_probes", "probe_plan"):
             self.__dict__.pop(derived, None)
@@ -158,13 +172,14 @@ class RunFolder(CheckpointFolder):
 
     @property
     def plan(self) -> Plan:
-        """Of the fine-tuned trials. It gains the best probes' settings once those are known."""
+        """The plan of the fine-tuned trials. It gains the best probes' settings once those are known."""
         is_known = self.probe_plan.is_searched and self.probes.second_stage()
         return self._plan_after_probes if is_known else self._plan_alone
 
     @functools.cached_property
     def _plan_alone(self) -> Plan:
-        spec, kind = self.info.spec, self.info.kind
+        spec = self.info.spec
+        kind = self.info.kind
         return Plan(spec, kind, kind == "search" and has_even_shares(self.utterances, spec.data))
 
     @functools.cached_property
@@ -173,27 +188,29 @@ class RunFolder(CheckpointFolder):
         return replace(self._plan_alone, from_probes=second_stage.settings if second_stage else ())
 
     def move_audio(self, places: Mapping[str, str]) -> None:
-        """By utterance. A clip's digest still has to match when it is read."""
-        for utterance in self.utterances if places else ():
+        """Store new audio paths, given by utterance id. A clip's digest still has to match when it is read."""
+        if not places:
+            return
+        for utterance in self.utterances:
             utterance.audio = places.get(utterance.id, utterance.audio)
-        if places:
-            self.store.write_table("utterances.parquet", to_arrow(self.utterances))
+        self.store.write_table("utterances.parquet", to_arrow(self.utterances))
 
     def restore_audio(self, root: str | Path | None = None) -> None:
         """Make again what a deleted cache held of the run's audio. Call it before that audio is read."""
-        places = restored_places(self.utterances, self.info.spec.data, root)
+        places = restored_audio_paths(self.utterances, self.info.spec.data, root)
         with contextlib.suppress(OSError):  # in a read-only run, only this process learns of them
             self.move_audio(places)
 
     def find_audio(self, root: str | Path) -> None:
-        self.move_audio(places_under(self.utterances, root))
+        self.move_audio(audio_paths_under(self.utterances, root))
 
     @property
     def has_folds(self) -> bool:
         return any(utterance.fold for utterance in self.utterances)
 
     def data_summary(self) -> DataSummary:
-        if (summary := read_record(self.store, DataSummary, "data.json")) is None:
+        summary = read_record(self.store, DataSummary, "data.json")
+        if summary is None:
             raise self.store.damaged("data.json")
         return summary
 
@@ -205,11 +222,11 @@ class RunFolder(CheckpointFolder):
 
     @property
     def probe_spec(self) -> Spec:
-        """What all of the run's probes share, with the run's own weights."""
+        """The spec that all of the run's probes share, pinned to the run's own model weights."""
         return pinned(self.info.spec.as_probe(), self.info.models)
 
     def lacks_probes(self) -> bool:
-        """Also where `probes.trials` has been raised, and the space may hold more."""
+        """Return whether probes remain to be fitted, as they also do after `probes.trials` has been raised."""
         if not self.probe_plan.listed:
             return False
         fitted = len(self.probes.records())
@@ -220,24 +237,28 @@ class RunFolder(CheckpointFolder):
 
     @property
     def tuning(self) -> Settings:
-        """Of the frozen probe that the fine-tuned trials start from, if they do."""
+        """The settings of the frozen probe that the fine-tuned trials start from. Empty if they start from none."""
         second_stage = self.probes.second_stage() if self.info.spec.model.starts_from_head else None
         return second_stage.tuning if second_stage else {}
 
     def probes_answer_more_than_dev(self) -> bool:
-        if self.has_folds or not (probes := self.probes.checkpoints()):
+        """Return whether the probes have predictions out of fold for training utterances, besides those for dev."""
+        if self.has_folds:
+            return False
+        probes = self.probes.checkpoints()
+        if not probes:
             return False
         return probes[0].stored_name is None or upgrade_heads.has_answers_to_train(self.store)
 
     def predictions_out_of_fold(self, probe: str) -> pa.Table:
-        """Its answers to the `cross_validated` utterances."""
+        """Return the probe's predictions for the `cross_validated` utterances."""
         scores = self.probes.scores(probe, len(self.info.labels))
         if scores is None:
             return upgrade_heads.answers_out_of_fold(self.store, probe)
         return pa.table({"prediction": predicted_labels(self.info.labels, scores)})
 
     def dev_predictions(self, checkpoint: str, columns: list[str] | None = None) -> pa.Table:
-        """A probe's are from the model that was not fitted on them."""
+        """Return the checkpoint's predictions on dev. A probe's come from the fit that left those utterances out."""
         scores = self.probes.scores(checkpoint, len(self.info.labels)) if names_a_probe(checkpoint) else None
         if scores is None:
             return super().dev_predictions(checkpoint, columns)
@@ -254,7 +275,8 @@ class RunFolder(CheckpointFolder):
         self._trials[trial.number] = trial
 
     def trial(self, number: int) -> Trial:
-        if number >= FIRST_PROBE and (probe := self.probes.record(number)):
+        probe = self.probes.record(number) if number >= FIRST_PROBE else None
+        if probe:
             return probe.trial
         trial = self._trials.get(number) or read_record(self.store, Trial, f"trials/t{number:03d}.json")
         is_past = number < max(self._trial_numbers(".json"), default=0)
@@ -274,9 +296,8 @@ class RunFolder(CheckpointFolder):
     def spec_of(self, trial: Trial) -> Spec:
         if trial.number >= FIRST_PROBE:
             return self.probe_spec.with_settings(trial.settings)
-        spec = self.info.spec.with_settings(self.tuning | trial.settings).model_copy(
-            update={"resources": trial.resources}
-        )
+        spec = self.info.spec.with_settings(self.tuning | trial.settings)
+        spec = spec.model_copy(update={"resources": trial.resources})
         return pinned(spec, self.info.models)
 
     def end_trial(self, number: int, end: TrialEnd) -> None:
@@ -285,50 +306,65 @@ class RunFolder(CheckpointFolder):
             self._drop_state_of(number, len(self.checkpoints_of(number)))
 
     def unfinished_trials(self) -> list[Trial]:
-        """The trials that a resumed run goes on with. Failed ones are reopened: the cause may be put right."""
-        ends, waiting = self.trial_ends(), []
+        """Return the trials that a resumed run continues. Failed ones are reopened, since the cause may be gone."""
+        ends = self.trial_ends()
+        unfinished = []
         for trial in self.trials():
-            if trial.number in ends and ends[trial.number].reason != "failed":
+            end = ends.get(trial.number)
+            if end and end.reason != "failed":
                 continue
-            last = self.checkpoints_of(trial.number)[-1:]
-            if last and last[0].stop:
-                self.end_trial(trial.number, TrialEnd(reason=last[0].stop))
-            else:
-                if end := ends.get(trial.number):
-                    self.store.write_json(f"failures/t{trial.number:03d}-{end.ended:.0f}.json", end.model_dump())
-                self.store.delete(f"trials/t{trial.number:03d}.end.json")
-                waiting.append(trial)
-        return waiting
+            checkpoints = self.checkpoints_of(trial.number)
+            stop = checkpoints[-1].stop if checkpoints else None
+            if stop:  # it was interrupted between its last checkpoint and the record of its end
+                self.end_trial(trial.number, TrialEnd(reason=stop))
+                continue
+            if end:
+                self.store.write_json(f"failures/t{trial.number:03d}-{end.ended:.0f}.json", end.model_dump())
+            self.store.delete(f"trials/t{trial.number:03d}.end.json")
+            unfinished.append(trial)
+        return unfinished
 
     def trial_ends(self) -> dict[int, TrialEnd]:
-        ends = {
-            n: self._ends.get(n) or read_record(self.store, TrialEnd, f"trials/t{n:03d}.end.json")
-            for n in self._trial_numbers(".end.json")
-        }
-        self._ends = {number: end for number, end in ends.items() if end and end.reason != "failed"}
-        return {number: end for number, end in ends.items() if end}
+        """Return how each ended trial ended, by its number."""
+        ends = {}
+        for number in self._trial_numbers(".end.json"):
+            end = self._ends.get(number) or read_record(self.store, TrialEnd, f"trials/t{number:03d}.end.json")
+            if end:
+                ends[number] = end
+        self._ends = {number: end for number, end in ends.items() if end.reason != "failed"}
+        return ends
 
     def earlier_failures(self) -> list[tuple[int, TrialEnd]]:
-        """Of trials that a resume has tried again."""
+        """Return the number and the failure of each trial that a resume has tried again."""
         names = self.store.names("failures", ".json")
         ends = ((name, read_record(self.store, TrialEnd, f"failures/{name}")) for name in names)
         return [(int(name[1:].partition("-")[0]), end) for name, end in ends if end]
 
     def checkpoints(self) -> list[Checkpoint]:
-        """A record is written last, so only that of an unfinished trial's next checkpoint may be missing."""
-        found = super().checkpoints()
-        if lacking := set(self.store.names("checkpoints")) - {checkpoint.name for checkpoint in found}:
-            whole = {trial for trial, end in self.trial_ends().items() if end.reason in get_args(Stop)}
-            for match in filter(None, (re.fullmatch(r"t(\d+)-e(\d+)", name) for name in sorted(lacking))):
-                trial, evaluation = int(match[1]), int(match[2])
-                is_past = trial in whole or self._find(checkpoint_name(trial, evaluation + 1))
-                if is_past and not self._find(match[0]):
-                    raise self.store.damaged(f"checkpoints/{match[0]}/record.json")
-        return found
+        """Return the checkpoints of the fine-tuned trials. Raises UserError if one has lost its record.
+
+        A record is written last, so only that of an unfinished trial's next checkpoint may be missing.
+        """
+        checkpoints = super().checkpoints()
+        without_record = set(self.store.names("checkpoints")) - {checkpoint.name for checkpoint in checkpoints}
+        if not without_record:
+            return checkpoints
+        finished = {trial for trial, end in self.trial_ends().items() if end.reason in get_args(Stop)}
+        for name in sorted(without_record):
+            match = re.fullmatch(r"t(\d+)-e(\d+)", name)
+            if match is None:
+                continue
+            trial = int(match[1])
+            evaluation = int(match[2])
+            is_past = trial in finished or self._find(checkpoint_name(trial, evaluation + 1))
+            if is_past and not self._find(name):  # a live search may have written it since the listing
+                raise self.store.damaged(f"checkpoints/{name}/record.json")
+        return checkpoints
 
     def seconds_spent(self) -> float:
-        """The wall time of all of the search's starts together."""
-        return (read_record(self.store, Clock, "clock.json") or Clock(seconds=0)).seconds
+        """Return the wall time of the search, summed over all of its starts."""
+        clock = read_record(self.store, Clock, "clock.json")
+        return clock.seconds if clock else 0.0
 
     def write_seconds_spent(self, seconds: float) -> None:
         self.store.write_json("clock.json", {"seconds": seconds})
@@ -340,22 +376,22 @@ class RunFolder(CheckpointFolder):
         return HeldOut(self.store, self.info)
 
     def selection(self) -> Choice | None:
-        """What `select` or `confirm` last chose."""
+        """Return what `select` or `confirm` last chose."""
         return read_record(self.store, Choice, "selection.json")
 
     def selection_is_older_than(self, moment: float) -> bool:
-        """True also if there is none."""
+        """Return whether the selection was written before that time, or never."""
         return self.store.modified("selection.json") < moment
 
     def write_selection(self, choice: Choice) -> None:
         self.store.write_json("selection.json", choice.as_json())
 
     def seeds_run(self, trial: int) -> "RunFolder":
-        """Where a trial's settings, and ERM, are trained again with other seeds."""
+        """Return the inner run in which a trial's settings, and ERM, are trained again with other seeds."""
         return self._inner(f"seeds/t{trial:03d}")
 
     def preflight_run(self) -> "RunFolder":
-        """A new one each time, on the storage that the search itself will use."""
+        """Return a new inner run for a preflight, on the storage that the search itself will use."""
         return self._inner(f"preflight/{time.strftime('%Y%m%d-%H%M%S')}")
 
     def _inner(self, name: str) -> "RunFolder":
@@ -384,17 +420,26 @@ class RunFolder(CheckpointFolder):
     # What is derived from the records
 
     def checkpoint_rows(self) -> list[dict[str, Any]]:
-        """Each record, with the settings that differ between trials."""
-        trials = [*self.trials(), *(probe.trial for probe in self.probes.records() if self.probe_plan.is_searched)]
+        """Return each checkpoint's record as a row, with the settings that differ between trials."""
+        trials = self.trials()
+        probes = self.probes.records()
+        if self.probe_plan.is_searched:
+            trials += [probe.trial for probe in probes]
         keys = [key for key in self.info.spec.values() if any(key in trial.settings for trial in trials)]
         for trial in trials:
             if trial.number not in self._effective:
                 self._effective[trial.number] = self.spec_of(trial).effective()
-        checkpoints = [*self.checkpoints(), *(self.probes.checkpoints() if self.probe_plan.is_searched else [])]
-        return [row.as_json() | {key: self._effective[row.trial].get(key) for key in keys} for row in checkpoints]
+        checkpoints = self.checkpoints()
+        if self.probe_plan.is_searched:
+            checkpoints += self.probes.checkpoints()
+        rows = []
+        for checkpoint in checkpoints:
+            settings = self._effective[checkpoint.trial]
+            rows.append(checkpoint.as_json() | {key: settings.get(key) for key in keys})
+        return rows
 
     def write_index(self) -> None:
-        """`checkpoints.parquet`, for other tools. Nothing here reads it: the records are the truth."""
+        """Write `checkpoints.parquet` for other tools. raysearch itself reads only the records."""
         if rows := self.checkpoint_rows():
             columns = {name: arrow_column([row[name] for row in rows]) for name in rows[0]}
             self.store.write_table("checkpoints.parquet", pa.table(columns))

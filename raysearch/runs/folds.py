@@ -19,20 +19,26 @@ from raysearch.runs.figures import Judge
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, RunInfo, Trial
 
-_TO_THE_END = {"train.patience": None}  # or the folds would end at different epochs
+_NO_EARLY_STOP = {"train.patience": None}  # or the folds would end at different epochs
 
 
 class FoldRun(RunFolder):
-    """Its records hold the figures that steered the objective. The fold's own answers lie beside them."""
+    """One fold's run. Its records hold the figures that steered the objective.
+
+    Its predictions for the utterances that it left out are stored beside them.
+    """
 
     def __init__(self, whole: RunFolder, fold: int) -> None:
         super().__init__(whole.store.inner_location("refit" if fold == REFIT else f"folds/f{fold:02d}"))
-        self._whole, self.fold = whole, fold
+        self._whole = whole
+        self.fold = fold
 
     @functools.cached_property
     def info(self) -> RunInfo:
         info = self._whole.info
-        changes = _TO_THE_END | ({"search.share": False} if self.fold == REFIT else {})
+        changes: dict[str, object] = dict(_NO_EARLY_STOP)
+        if self.fold == REFIT:
+            changes["search.share"] = False
         return info.model_copy(update={"spec": info.spec.with_settings(changes)})
 
     @functools.cached_property
@@ -55,21 +61,23 @@ class FoldRun(RunFolder):
         return self._whole.trials()
 
     def spec_of(self, trial: Trial) -> Spec:
-        return super().spec_of(trial).with_settings(_TO_THE_END)
+        return super().spec_of(trial).with_settings(_NO_EARLY_STOP)
 
 
 def folds_of(run: RunFolder) -> list[FoldRun]:
-    """Empty if the run is not cross-validated."""
+    """Return the run's folds, or an empty list if it is not cross-validated."""
     return [FoldRun(run, fold) for fold in fold_numbers(run.utterances)]
 
 
 def pooled(run: RunFolder, folds: Sequence[FoldRun], name: str) -> tuple[Checkpoint, pa.Table]:
-    """That checkpoint of each fold as one, with the figures and the predictions of the utterances that it left out."""
-    numbers, spec = {fold.fold for fold in folds}, run.info.spec
+    """Pool the folds' checkpoints of this name. Return one record, and the predictions out of fold."""
+    numbers = {fold.fold for fold in folds}
+    spec = run.info.spec
     utterances = [utterance for utterance in judging(run.utterances) if utterance.fold in numbers]
     table = pa.concat_tables((fold.fold_predictions(name) for fold in folds), promote_options="default")
-    places = {own: place for place, own in enumerate(table["id"].to_pylist())}
-    table, parts = table.take([places[u.id] for u in utterances]), [fold.checkpoint(name) for fold in folds]
+    row_of = {utterance_id: row for row, utterance_id in enumerate(table["id"].to_pylist())}
+    table = table.take([row_of[utterance.id] for utterance in utterances])
+    parts = [fold.checkpoint(name) for fold in folds]
     losses = table["loss"].to_numpy().astype(np.float64)
     changes = Judge(utterances, run.info.labels, spec).figures_of_answers(table["prediction"].to_pylist(), losses)
     changes |= {key: statistics.fmean(getattr(part, key) for part in parts) for key in ("lambda_", "train_loss")}

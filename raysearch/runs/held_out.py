@@ -20,7 +20,7 @@ from raysearch.runs.store import Store
 from raysearch.schema import Record
 from raysearch.text import from_text_cell
 
-_DIGEST = 16  # characters, which tell any two clips apart
+_DIGEST_LENGTH = 16  # characters, which tell any two clips apart
 _FINGERPRINTS = "fingerprints.parquet"
 _COPIES = "test-copies.parquet"
 
@@ -37,22 +37,32 @@ class SplitUse(Record):
 
 
 class LostClip(NamedTuple):
+    """A test clip that the data check left out."""
+
     group: str | None  # None where the run has not recorded it
     fault: str
 
 
-def _own_uses(store: Store) -> dict[str, SplitUse]:
-    names = (f"test-uses/{name}" for name in store.names("test-uses", ".json"))
-    return {n: use.model_copy(update={"file": n}) for n in names if (use := read_record(store, SplitUse, n))}
+def _recorded_uses(store: Store) -> dict[str, SplitUse]:
+    """Return the uses that are recorded in this folder, by file name."""
+    uses = {}
+    for name in store.names("test-uses", ".json"):
+        file = f"test-uses/{name}"
+        use = read_record(store, SplitUse, file)
+        if use:
+            uses[file] = use.model_copy(update={"file": file})
+    return uses
 
 
 def _test_clips(store: Store) -> set[str]:
-    return {u.digest or u.id for u in in_split(from_arrow(store.read_table("utterances.parquet")), "test")}
+    utterances = from_arrow(store.read_table("utterances.parquet"))
+    return {utterance.digest or utterance.id for utterance in in_split(utterances, "test")}
 
 
 class HeldOut:
     def __init__(self, store: Store, info: RunInfo) -> None:
-        self._store, self._info = store, info
+        self._store = store
+        self._info = info
 
     def predictions(self, checkpoint: str) -> pa.Table | None:
         name = f"checkpoints/{checkpoint}/test-predictions.parquet"
@@ -72,7 +82,7 @@ class HeldOut:
         self._store.write_table(_FINGERPRINTS, table)
 
     def copies(self) -> dict[str, str] | None:
-        """By the id of each test clip that is a copy, the split of its original. None until they are looked for."""
+        """Return the split of each copied test clip's original, by id. None until copies have been looked for."""
         if not self._store.exists(_COPIES):
             return None
         return {row["id"]: row["original_split"] for row in self._store.read_table(_COPIES).to_pylist()}
@@ -83,48 +93,57 @@ class HeldOut:
         self._store.write_table(_COPIES, pa.table({"id": ids, "original_split": splits}))
 
     def _left_out(self) -> list[dict[str, str]]:
-        """A CSV has no room for a checksum, and a row that went missing would count for a claim."""
-        name, summary = "left_out.csv", read_record(self._store, DataSummary, "data.json")
-        if (content := self._store.find(name)) is None or summary is None:
-            raise self._store.damaged(name if summary else "data.json")
+        """Return the rows of `left_out.csv`, checked against the count in `data.json`.
+
+        A CSV file cannot carry a checksum, and a row that went missing would count in favour of a claim.
+        """
+        name = "left_out.csv"
+        summary = read_record(self._store, DataSummary, "data.json")
+        content = self._store.find(name)
+        if summary is None:
+            raise self._store.damaged("data.json")
+        if content is None:
+            raise self._store.damaged(name)
         try:
             rows = list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
         except (ValueError, csv.Error) as error:
             raise self._store.damaged(name, error) from None
-        whole = sum(bool(row.get("fault")) and row.get("split") in SPLITS for row in rows)
-        if whole != summary.left_out or not content.endswith(b"\n"):
+        whole_rows = sum(bool(row.get("fault")) and row.get("split") in SPLITS for row in rows)
+        if whole_rows != summary.left_out or not content.endswith(b"\n"):
             raise self._store.damaged(name, f"it should list {summary.left_out} clip(s), each on a whole line")
         return rows
 
     def lost(self) -> list[LostClip]:
         """The test clips that the data check left out."""
         rows = (upgrade.left_out_row(row, self._info.spec.data) for row in self._left_out())
-        found = ((row["group"], row["fault"]) for row in rows if row["split"] == "test")
-        return [LostClip(group and from_text_cell(group), fault) for group, fault in found]
+        lost = ((row["group"], row["fault"]) for row in rows if row["split"] == "test")
+        return [LostClip(group and from_text_cell(group), fault) for group, fault in lost]
 
     def _uses_of_origins(self) -> Iterator[tuple[str, SplitUse]]:
-        """Of the runs that this one started from, if they are still there and share test clips with it."""
+        """Yield the uses by the runs that this one started from, if they still exist and share test clips with it."""
         for place in filter(None, (self._info.replay_of, *self._info.learnt_from)):
             if self._store.local and is_address(place):
                 continue
             with contextlib.suppress(OSError, UserError):
-                if (uses := _own_uses(store := Store(place))) and _test_clips(store) & _test_clips(self._store):
+                origin = Store(place)
+                uses = _recorded_uses(origin)
+                if uses and _test_clips(origin) & _test_clips(self._store):
                     yield from uses.items()
 
     def _uses(self) -> dict[str, SplitUse]:
         """A result speaks of its own run's checkpoints, so only the fact of a use passes between runs."""
         theirs = {name: use.model_copy(update={"result": None}) for name, use in self._uses_of_origins()}
-        return theirs | _own_uses(self._store)
+        return theirs | _recorded_uses(self._store)
 
     def uses(self) -> list[SplitUse]:
-        """By this run, and by those that it started from."""
+        """Return the uses by this run and by those that it started from, oldest first."""
         return sorted(self._uses().values(), key=lambda use: use.time)
 
     def uses_of(self, digests: Sequence[str] | None = None) -> list[SplitUse]:
-        """Those that saw any of these clips, or by default the test split."""
+        """Return the uses that saw any of these clips, or by default those of the test split."""
         if digests is None:
             return [use for use in self.uses() if use.clips is None]
-        wanted = {digest[:_DIGEST] for digest in digests}
+        wanted = {digest[:_DIGEST_LENGTH] for digest in digests}
         return [use for use in self.uses() if not wanted.isdisjoint(use.clips or ())]
 
     def pass_uses_to(self, store: Store) -> None:
@@ -136,7 +155,7 @@ class HeldOut:
         self, command: str, digests: Sequence[str] | None = None, result: dict[str, Any] | None = None
     ) -> SplitUse:
         """Record a use before anything is looked at."""
-        clips = None if digests is None else sorted({digest[:_DIGEST] for digest in digests})
+        clips = None if digests is None else sorted({digest[:_DIGEST_LENGTH] for digest in digests})
         use = SplitUse(command=command, time=time.time(), clips=clips, file=f"test-uses/{time.time_ns()}.json")
         self.record(use, result)
         return use

@@ -22,6 +22,8 @@ _NAME = "lease.json"
 
 
 class Lease(Record):
+    """Says which process is writing to the folder. Its holder renews it every few seconds."""
+
     holder: str
     machine: str
     pid: int = Field(gt=0, lt=2**31)
@@ -29,7 +31,7 @@ class Lease(Record):
 
 
 def _current(store: Store) -> Lease | None:
-    """A damaged one, as a power cut leaves it, is no one's: a live holder would write it again."""
+    """Return the stored lease. A damaged one, as after a power cut, counts as none: a live holder would rewrite it."""
     try:
         return read_record(store, Lease, _NAME)
     except UserError:
@@ -55,39 +57,51 @@ def _is_known_dead(lease: Lease) -> bool:
 
 
 def is_live(store: Store) -> bool:
+    """Return whether a process is writing to the folder now."""
     lease = _current(store)
     return lease is not None and not _is_known_dead(lease) and time.time() - lease.renewed < EXPIRY_SECONDS
 
 
-@contextlib.contextmanager
-def hold_lease(store: Store) -> Iterator[None]:
-    """Refuse a folder whose lease is being renewed; wait out one that is not."""
-    found = _current(store)
+def _wait_until_free(store: Store) -> None:
+    """Wait out a lease that is not being renewed. Raises UserError if it is renewed."""
+    lease = _current(store)
     # Clocks differ between machines, so this watches for a renewal and does not read the lease's time.
     deadline = time.monotonic() + EXPIRY_SECONDS
-    while found and not _is_known_dead(found) and time.monotonic() < deadline:
+    while lease and not _is_known_dead(lease) and time.monotonic() < deadline:
         time.sleep(RENEW_SECONDS / 6)
         latest = _current(store)
-        if latest and latest != found:
+        if latest and latest != lease:
             raise _in_use(store, latest)
-        found = latest
+        lease = latest
+
+
+def _acquire(store: Store) -> Lease:
     mine = Lease(holder=uuid.uuid4().hex, machine=_machine(), pid=os.getpid(), renewed=time.time())
     store.write_json(_NAME, mine.as_json())
     time.sleep(0.05 if store.local else 1)  # of two that start together, the later write wins
-    if (winner := _current(store)) and winner != mine:
+    winner = _current(store)
+    if winner and winner != mine:
         raise _in_use(store, winner)
+    return mine
+
+
+def _renew_until(done: threading.Event, store: Store, mine: Lease) -> None:
+    while not done.wait(RENEW_SECONDS):
+        with contextlib.suppress(OSError):  # storage may be away for a while
+            latest = _current(store)
+            if latest and latest.holder != mine.holder:
+                store.refusal = f"{store.location} was out of reach, and another process has taken it over."
+                return
+            store.write_json(_NAME, mine.as_json() | {"renewed": time.time()})
+
+
+@contextlib.contextmanager
+def hold_lease(store: Store) -> Iterator[None]:
+    """Be the folder's only writer for the duration of the block. Raises UserError if another process is."""
+    _wait_until_free(store)
+    mine = _acquire(store)
     done = threading.Event()
-
-    def renew() -> None:
-        while not done.wait(RENEW_SECONDS):
-            with contextlib.suppress(OSError):  # storage may be away for a while
-                latest = _current(store)
-                if latest and latest.holder != mine.holder:
-                    store.refusal = f"{store.location} was out of reach, and another process has taken it over."
-                    return
-                store.write_json(_NAME, mine.as_json() | {"renewed": time.time()})
-
-    thread = threading.Thread(target=renew, daemon=True)
+    thread = threading.Thread(target=_renew_until, args=(done, store, mine), daemon=True)
     thread.start()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Where a run's audio is now. A place counts only once it is heard to hold the clip, since the run keeps it."""
+"""Finds a run's audio after it has moved. The run stores a new path, so each is first checked against the digest."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,21 +23,30 @@ def _is_at(utterance: Utterance, place: str) -> bool:
 
 
 def true_places(utterances: Sequence[Utterance], places: Mapping[str, str]) -> dict[str, str]:
-    """Of those places, by utterance, the ones that are new and hold its clip."""
-    moved = [u for u in utterances if places.get(u.id, u.audio) != u.audio]
-    found = in_threads(lambda utterance: _is_at(utterance, places[utterance.id]), moved)
-    return {utterance.id: places[utterance.id] for utterance, is_there in zip(moved, found, strict=True) if is_there}
+    """Return those of the paths, by utterance id, that are new and hold the utterance's audio."""
+    moved = [utterance for utterance in utterances if places.get(utterance.id, utterance.audio) != utterance.audio]
+    matches = in_threads(lambda utterance: _is_at(utterance, places[utterance.id]), moved)
+    return {utterance.id: places[utterance.id] for utterance, is_there in zip(moved, matches, strict=True) if is_there}
 
 
-def places_under(utterances: Sequence[Utterance], root: str | Path) -> dict[str, str]:
-    """The clips that this folder holds, by the ends of their paths. It need not hold all."""
-    if not (folder := Path(root).expanduser().resolve()).is_dir():
+def audio_paths_under(utterances: Sequence[Utterance], root: str | Path) -> dict[str, str]:
+    """Return the new path of each clip that this folder holds, found by the end of its old path.
+
+    The folder need not hold all clips. Raises UserError if some are missing and it holds none.
+    """
+    folder = Path(root).expanduser().resolve()
+    if not folder.is_dir():
         raise UserError(f"--root is {root}, which is not a folder.")
     local = [utterance for utterance in utterances if not is_address(utterance.audio)]
-    places = {u.id: by_its_tail(u.audio.lstrip("/"), [folder]) for u in local}
-    there = {name: place for name, place in places.items() if Path(place).is_file()}
-    found, lost = true_places(local, there), [u for u in local if not Path(u.audio).exists()]
-    if lost and not found and not any(there.get(u.id) == u.audio for u in local):
-        other = next((f" {there[u.id]} holds other audio." for u in lost if u.id in there), "")
-        raise UserError(f"{root} has none of the run's audio, such as {lost[0].audio}.{other}")
-    return found
+    candidates = {utterance.id: by_its_tail(utterance.audio.lstrip("/"), [folder]) for utterance in local}
+    existing = {name: path for name, path in candidates.items() if Path(path).is_file()}
+    verified = true_places(local, existing)
+    lost = [utterance for utterance in local if not Path(utterance.audio).exists()]
+    is_current_root = any(existing.get(utterance.id) == utterance.audio for utterance in local)
+    if lost and not verified and not is_current_root:
+        message = f"{root} has none of the run's audio, such as {lost[0].audio}."
+        mismatched = [existing[utterance.id] for utterance in lost if utterance.id in existing]
+        if mismatched:
+            message += f" {mismatched[0]} holds other audio."
+        raise UserError(message)
+    return verified

@@ -1,4 +1,4 @@
-"""A new folder of files that appears whole. What a killed process leaves in it is known, and is cleared by the next."""
+"""Writes a new folder whole or not at all. What a killed process leaves is listed, and the next one clears it."""
 
 import contextlib
 import re
@@ -16,16 +16,19 @@ _LIST = f"{_WORK}/files.json"  # what is being moved out of there
 
 
 def _placed(store: Store) -> list[str]:
+    """Return the files that an unfinished write had begun to move into the folder."""
     names = store.read_json(_LIST)
     return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
 
 
 def require_free(store: Store) -> None:
+    """Raise UserError if the folder holds anything but the remains of an unfinished write."""
     if set(store.names()) - {_WORK, *(name.partition("/")[0] for name in _placed(store))}:
         raise UserError(f"{store.location} is not empty. Choose another --out.")
 
 
 def _take_back(store: Store) -> None:
+    """Delete what an unfinished write has left."""
     names = _placed(store)
     for name in reversed(names):
         store.delete(name)
@@ -38,8 +41,10 @@ def _take_back(store: Store) -> None:
 
 
 def _place(store: Store, scratch: Path, last: str) -> None:
+    """Move the files from `scratch` into the store. They are listed first, so that they can be taken back."""
     files = {path.relative_to(scratch).as_posix(): path for path in scratch.rglob("*") if path.is_file()}
-    store.write_json(_LIST, names := sorted(files, key=lambda name: name == last))
+    names = sorted(files, key=lambda name: name == last)
+    store.write_json(_LIST, names)
     for name in names:
         if store.local:
             shutil.copymode(store.local / _LIST, files[name])  # safetensors writes for the owner alone
@@ -52,7 +57,8 @@ def _place(store: Store, scratch: Path, last: str) -> None:
 @contextlib.contextmanager
 def _scratch(store: Store) -> Iterator[Path]:
     if store.local:
-        (folder := store.writable(f"{_WORK}/files")).mkdir()
+        folder = store.writable(f"{_WORK}/files")
+        folder.mkdir()
         yield folder
     else:
         with tempfile.TemporaryDirectory() as temporary:

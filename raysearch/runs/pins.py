@@ -13,6 +13,8 @@ NAME_KEYS = ("name", "encoder", "lm")  # of the spec's `model`
 
 
 class Pin(Record):
+    """The weights that a model's name stood for."""
+
     name: str
     revision: str | None = None  # the hub's commit; a folder has none
     weights: dict[str, str]  # the SHA-256 of each file
@@ -33,7 +35,7 @@ class _PinnedSpec(Spec):
 
 
 def pinned(spec: Spec, pins: Sequence[Pin]) -> Spec:
-    """The same spec, whose backbone loads those weights or refuses."""
+    """Return the same spec, but with a backbone that loads those weights or refuses."""
     if not pins:
         return spec
     model: dict[str, Any] = dict(spec.model, pins=tuple(pins))
@@ -46,13 +48,17 @@ def pins_of(model: Model) -> tuple[Pin, ...]:
 
 
 def after_a_move(before: Spec, now: Spec) -> Spec:
-    """`now`, in which a model that has another name than `before` must still have the same weights."""
-    pins, moved = pins_of(before.model), list[Pin]()
+    """Return `now`, pinned so that a model with another name than in `before` must still have the same weights."""
+    pins = pins_of(before.model)
+    moved = []
     for key in NAME_KEYS:
-        old, new = getattr(before.model, key), getattr(now.model, key)
-        if new and new != old:
-            known = (
-                pin for pin in pins if (pin.name == old if old else pin.default_of == before.model.encoder_backbone)
-            )
-            moved += [Pin(name=new, weights=pin.weights, moved=True) for pin in known]
+        old_name = getattr(before.model, key)
+        new_name = getattr(now.model, key)
+        if not new_name or new_name == old_name:
+            continue
+        if old_name:
+            old_pins = [pin for pin in pins if pin.name == old_name]
+        else:
+            old_pins = [pin for pin in pins if pin.default_of == before.model.encoder_backbone]
+        moved += [Pin(name=new_name, weights=pin.weights, moved=True) for pin in old_pins]
     return pinned(now, [*moved, *pins])

@@ -37,7 +37,7 @@ class SecondStage(Record):
 
 
 def as_stored(scores: np.ndarray) -> np.ndarray:
-    """Log-probabilities in half precision. A probe's figures are taken from these, so that they can be had again."""
+    """Return log-probabilities in half precision. A probe's figures come from these, so they can be recomputed."""
     return np.maximum(scores, _LOWEST_SCORE).astype(np.float16)
 
 
@@ -51,7 +51,7 @@ class ProbeFolder:
         self._table = functools.lru_cache(maxsize=2)(store.read_table)
 
     def add(self, records: Sequence[ProbeRecord], scores: Mapping[str, np.ndarray]) -> None:
-        """`scores` are by checkpoint. The records are written last: without them, the batch does not exist."""
+        """Store a batch of probes, with `scores` by checkpoint. It exists once its records, which go last, do."""
         name = f"probes/p{records[0].trial.number}"
         self._store.write_table(f"{name}.parquet", pa.table({key: value.ravel() for key, value in scores.items()}))
         self._store.write_json(f"{name}.json", ProbeBatch(probes=list(records)).model_dump())
@@ -63,14 +63,15 @@ class ProbeFolder:
         self._batch_of.update((record.checkpoint.name, batch) for record in records if record.checkpoint)
 
     def records(self) -> list[ProbeRecord]:
-        """In the order of their numbers."""
+        """Return every probe's record, in the order of their numbers."""
         for file in self._store.names("probes", ".json"):
             name = f"probes/{file.removesuffix('.json')}"
             if file.startswith("p") and name not in self._batches:
                 batch = read_record(self._store, ProbeBatch, f"{name}.json")
                 self._remember(name, batch.probes if batch else [])
-        if not self._batches and (heads := upgrade_heads.stored_heads(self._store)):
-            self._remember("", [ProbeRecord(trial=trial, checkpoint=checkpoint) for trial, checkpoint in heads])
+        old_probes = [] if self._batches else upgrade_heads.stored_probes(self._store)
+        if old_probes:  # format 2 has no batches
+            self._remember("", [ProbeRecord(trial=trial, checkpoint=checkpoint) for trial, checkpoint in old_probes])
         numbers = sorted(self._by_number)
         if numbers and numbers[-1] - numbers[0] >= len(numbers):
             missing = next(number for number in range(numbers[0], numbers[-1]) if number not in self._by_number)
@@ -94,8 +95,12 @@ class ProbeFolder:
         return next(checkpoint for checkpoint in checkpoints if checkpoint and checkpoint.name == name)
 
     def scores(self, checkpoint: str, labels: int) -> np.ndarray | None:
-        """[utterances, labels], out of fold, for the run's `cross_validated` utterances. None for a stored head."""
-        if not (self.find(checkpoint) and (batch := self._batch_of[checkpoint])):
+        """Return log-probabilities [utterances, labels], out of fold, for the `cross_validated` utterances.
+
+        Returns None for an unknown checkpoint, and for a probe of format 2, which has none stored.
+        """
+        batch = self._batch_of[checkpoint] if self.find(checkpoint) else None
+        if not batch:
             return None
         table = self._table(f"{batch}.parquet")
         if checkpoint not in table.column_names or len(table) % labels:
@@ -103,11 +108,11 @@ class ProbeFolder:
         return table[checkpoint].to_numpy().astype(np.float32).reshape(-1, labels)
 
     def second_stage(self) -> SecondStage | None:
-        """None until the probes have been searched."""
+        """Return what the fine-tuned trials take from the probes, or None until the probes have been searched."""
         if self._second_stage is None:
             self._second_stage = read_record(self._store, SecondStage, _SECOND_STAGE)
         if self._second_stage is None and any(probe.stored_name for probe in self.checkpoints()[:1]):
-            self._second_stage = SecondStage()  # the trials beside stored heads took nothing from them
+            self._second_stage = SecondStage()  # in format 2, trials took nothing from the probes
         return self._second_stage
 
     def write_second_stage(self, second_stage: SecondStage) -> None:

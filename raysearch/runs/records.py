@@ -22,10 +22,11 @@ JudgedOn = Literal["dev", "folds"]
 # Why a rule chose a checkpoint: as the knee, within limits, or by one of the steps of `no_cost`.
 Why = Literal["knee", "limits", "within_noise", "erm_is_best", "simplest", "no_cost", "beyond_noise"]
 FIRST_PROBE = MAX_TRIALS  # the number of a run's first probe. Fine-tuned trials are numbered from 0
-_OTHER_SEED = ("seeds", "train.seed")
 
 
 class RunInfo(Record):
+    """The content of `run.json`."""
+
     format: int = upgrade.RUN_FORMAT
     kind: Literal["search", "train", "seeds", "preflight"]
     spec: Spec
@@ -42,8 +43,10 @@ class RunInfo(Record):
     created: float = Field(default_factory=time.time)
 
     def new_trial(self, number: int, settings: Settings) -> "Trial":
-        # Under another seed, a reference is still one.
-        role = role_of(self.spec, {key: value for key, value in settings.items() if (self.kind, key) != _OTHER_SEED})
+        role_settings = dict(settings)
+        if self.kind == "seeds":  # a reference keeps its role when it is trained with another seed
+            role_settings.pop("train.seed", None)
+        role = role_of(self.spec, role_settings)
         return Trial(number=number, settings=settings, resources=self.spec.resources, role=role)
 
 
@@ -58,6 +61,8 @@ class Trial(Record):
 
 
 class TrialEnd(Record):
+    """Why and when a trial ended."""
+
     reason: Stop | EarlyStop | Literal["diverged", "failed"]
     cause: str | None = None
     ended: float = Field(default_factory=time.time)
@@ -73,7 +78,7 @@ class Checkpoint(Evaluation):
     seconds: float  # since the last checkpoint
     dev_seconds: float  # the part of that which went on evaluation
     stop: Stop | None = None  # why the trial ends here, if it does
-    stretch: str | None = None  # the key of all the training that led here
+    stretch: str | None = None  # the sharing key: a hash of all the training that led here
     shared_from: str | None = None  # the checkpoint that this one is a copy of, if it was not trained again
     worker: str | None = None
     recorded: float = Field(default_factory=time.time)
@@ -93,6 +98,8 @@ class Clock(Record):
 
 
 class Choice(Record):
+    """The content of `selection.json`: which checkpoint was chosen, and how."""
+
     checkpoint: str
     reason: str
     why: Why | None = None  # if a rule made it
@@ -114,7 +121,10 @@ R = TypeVar("R", bound=Record)
 
 
 def read_record(store: Store, kind: type[R], name: str) -> R | None:
-    """None if the file is not there."""
+    """Return the record in that file, upgraded to this release's format, or None if the file is not there.
+
+    Raises UserError if the file is damaged, or comes from a newer release.
+    """
     content = store.read_json(name)
     newest = kind.model_fields["format"].default if "format" in kind.model_fields else 1
     if isinstance(content, dict):

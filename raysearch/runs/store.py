@@ -5,7 +5,6 @@ nothing is written through a link that does.
 """
 
 import contextlib
-import json
 import os
 import re
 import zlib
@@ -15,7 +14,6 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.fs as pafs
-import pyarrow.parquet as pq
 
 from raysearch.atomic_files import write_atomically
 from raysearch.errors import StorageError, UserError
@@ -23,7 +21,6 @@ from raysearch.remote import open_address, read_whole, with_retries
 from raysearch.runs import checksums
 
 Result = TypeVar("Result")
-_DIFFERS = "its checksum differs"
 
 
 def _open(location: str) -> tuple[pafs.FileSystem, str]:
@@ -33,6 +30,8 @@ def _open(location: str) -> tuple[pafs.FileSystem, str]:
 
 
 class Store:
+    """A folder on a local disk or in an object store. Files are named by their paths inside it."""
+
     def __init__(self, location: str | Path) -> None:
         self.fs, self.root = _open(str(location))
         self.root = self.root.rstrip("/")
@@ -41,7 +40,10 @@ class Store:
         self.refusal: str | None = None  # why this process may write no more
 
     def _do(self, action: Callable[[], Result]) -> Result:
-        return action() if self.local else with_retries(self.location, action)
+        """Run the action. On an object store, try it again if it fails."""
+        if self.local:
+            return action()
+        return with_retries(self.location, action)
 
     def _require_writable(self) -> None:
         if self.refusal:
@@ -55,31 +57,37 @@ class Store:
         return f"{self.root}/{name}".rstrip("/")
 
     def _require_no_way_out(self, folder: str) -> None:
-        if self.local and not Path(place := os.path.realpath(self._path(folder))).is_relative_to(self.local):
+        if not self.local:
+            return
+        real_path = os.path.realpath(self._path(folder))
+        if not Path(real_path).is_relative_to(self.local):
             raise UserError(
-                f"{self.address(folder)} leads by a link to {place}, and raysearch writes only inside "
+                f"{self.address(folder)} leads by a link to {real_path}, and raysearch writes only inside "
                 f"{self.location}. Put a copy in the link's place, or link the whole folder."
             )
 
     def _target(self, name: str) -> str:
-        """A file that is itself a link is replaced or deleted, and never written through."""
+        """Return the path to write to. A file that is a link is replaced or deleted, and never written through."""
         self._require_writable()
         path = self._path(name)
         self._require_no_way_out(name.rpartition("/")[0])
         return path
 
     def writable(self, name: str) -> Path:
-        """On a local disk, for a caller that opens the file itself."""
+        """Return a path on the local disk, for a caller that opens the file itself."""
         self._require_no_way_out(name)
         return Path(self._target(name))
 
     def inner_location(self, name: str) -> str:
-        """Of a folder in it that is a store of its own."""
+        """Return the location of a subfolder, to open as a store of its own."""
         self._require_no_way_out(name)
-        return self.address(name) + ("" if self.local else "".join(self.location.partition("?")[1:]))
+        if self.local:
+            return self.address(name)
+        _, question_mark, options = self.location.partition("?")
+        return self.address(name) + question_mark + options
 
     def address(self, name: str) -> str:
-        """Where a file is, for people."""
+        """Return where a file is, to show to the user."""
         base = self.root if self.local else self.location.partition("?")[0].rstrip("/")
         return f"{base}/{name}"
 
@@ -88,49 +96,54 @@ class Store:
         return bool(self._do(lambda: self.fs.get_file_info(path)).type != pafs.FileType.NotFound)
 
     def modified(self, name: str) -> float:
-        """When the file was last written, in seconds since 1970. 0 if it is not there."""
+        """Return when the file was last written, in seconds since 1970, or 0 if it is not there."""
         path = self._path(name)
         return float(self._do(lambda: self.fs.get_file_info(path)).mtime_ns or 0) / 1e9
 
     def names(self, folder: str = "", suffix: str | tuple[str, ...] = "") -> list[str]:
-        """With a `suffix`, without hidden and other stray files."""
+        """Return the sorted names in a folder. With a `suffix`, hidden and other stray files are left out."""
         path = self._path(folder)
         if self.local and Path(path).is_file():
             raise UserError(f"{path} is a file, not a folder.")
         selector = pafs.FileSelector(path, allow_not_found=True)
         names = sorted(entry.base_name for entry in self._do(lambda: self.fs.get_file_info(selector)))
-        return [name for name in names if name.endswith(suffix) and name[0] != "."] if suffix else names
+        if not suffix:
+            return names
+        return [name for name in names if name.endswith(suffix) and not name.startswith(".")]
 
     def damaged(self, name: str, cause: object = None) -> UserError:
+        """Return the error for a damaged file, or for a missing one if there is no `cause`."""
         state = "is missing" if cause is None else f"is damaged ({str(cause).rstrip('.')})"
         return UserError(f"{self.address(name)} {state}. Restore it from a copy, or make the folder anew.")
 
-    def read_tensors(self, name: str) -> bytes:
-        """A safetensors file, of the length that its header states."""
-        if (content := self.find(name)) is None:
+    def _read_required(self, name: str) -> bytes:
+        content = self.find(name)
+        if content is None:
             raise self.damaged(name)
-        try:
-            size = int.from_bytes(content[:8], "little")
-            tensors = [own for key, own in json.loads(content[8 : 8 + size]).items() if key != "__metadata__"]
-            stated = 8 + size + max((own["data_offsets"][1] for own in tensors), default=0)
-        except (ValueError, AttributeError, KeyError, TypeError):
-            raise self.damaged(name, "it has no header") from None
-        if stated != len(content):
-            raise self.damaged(name, f"it has {len(content):,} of {stated:,} bytes")
-        if checksums.is_broken(content):
-            raise self.damaged(name, _DIFFERS)
         return content
 
-    def read_checked(self, folder: str, names: Iterable[str], checksums: Mapping[str, int]) -> dict[str, bytes]:
-        """Those files, and any other that has a checksum."""
+    def read_tensors(self, name: str) -> bytes:
+        """Return the bytes of a safetensors file. Raises UserError if it is missing or damaged."""
+        content = self._read_required(name)
+        try:
+            checksums.verify_tensors(content)
+        except ValueError as error:
+            raise self.damaged(name, error) from None
+        return content
+
+    def write_tensors(self, name: str, content: bytes) -> None:
+        self.write(name, checksums.encode_tensors(content))
+
+    def read_checked(self, folder: str, names: Iterable[str], listed: Mapping[str, int]) -> dict[str, bytes]:
+        """Return the named files of an adapter, and any other whose checksum is `listed`, each verified."""
         files = {}
-        for name in sorted({*names, *checksums}):
+        for name in sorted({*names, *listed}):
             path = folder + name
-            content = self.read_tensors(path) if name.endswith(".safetensors") else self.find(path)
-            if content is None or checksums.get(name, checksum := zlib.crc32(content)) != checksum:
-                raise self.damaged(path, None if content is None else _DIFFERS)
+            content = self.read_tensors(path) if name.endswith(".safetensors") else self._read_required(path)
+            if name in listed and listed[name] != zlib.crc32(content):
+                raise self.damaged(path, checksums.DIFFERS)
             if name.endswith(".json"):
-                self.read_json(path)
+                self.read_json(path)  # it raises if the file is no JSON
             files[name] = content
         return files
 
@@ -138,9 +151,9 @@ class Store:
         return self._do(lambda: read_whole(self.fs, self._path(name)))
 
     def write(self, name: str, content: bytes) -> None:
-        """A reader sees the old content or the new, never a part.
+        """Write a file atomically: a reader sees the old content or the new, and never a part.
 
-        An object store gives that by itself, and has no rename. A local disk needs one.
+        An object store guarantees that by itself, and has no rename. A local disk needs one.
         """
 
         def upload() -> None:
@@ -153,7 +166,7 @@ class Store:
             write_atomically(Path(self._target(name)), lambda partial: partial.write_bytes(content))
 
     def copy(self, source: str, name: str) -> None:
-        """It takes no room on a disk that has hard links, and an object store copies by itself."""
+        """Copy a file. The copy takes no space on a disk with hard links, and an object store copies by itself."""
         if self.local is None:
             self._do(lambda: self.fs.copy_file(self._path(source), self._target(name)))
             return
@@ -172,49 +185,42 @@ class Store:
             self._do(lambda: self.fs.delete_dir(self._target(name)))
 
     def find(self, name: str) -> bytes | None:
+        """Return the file's bytes, or None if it is not there."""
         try:
             return self.read(name)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def read_json(self, name: str) -> Any:
-        """None if the file is not there."""
-        if (content := self.find(name)) is None:
+        """Return the file's value, or None if it is not there. Raises UserError if it is damaged."""
+        content = self.find(name)
+        if content is None:
             return None
-        if checksums.is_broken(content):
-            raise self.damaged(name, f'{_DIFFERS}; after an edit by hand, delete its line "{checksums.KEY}"')
         try:
-            value = json.loads(content)
+            return checksums.decode_json(content)
+        except checksums.ChecksumMismatch as error:
+            raise self.damaged(name, f'{error}; after an edit by hand, delete its line "{checksums.KEY}"') from None
         except (ValueError, RecursionError) as error:
             raise self.damaged(name, error) from None
-        return {key: own for key, own in value.items() if key != checksums.KEY} if isinstance(value, dict) else value
 
     def write_json(self, name: str, value: Any) -> None:
-        self.write(name, checksums.sealed_json(value))
+        self.write(name, checksums.encode_json(value))
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        if (content := self.find(name)) is None or checksums.is_broken(content):
-            raise self.damaged(name, None if content is None else _DIFFERS)
+        """Return a Parquet table, or some of its columns. Raises UserError if it is missing or damaged."""
+        content = self._read_required(name)
         try:
-            table = pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
-            table.validate(full=True)
-            return table.select(columns or table.column_names).replace_schema_metadata(None)
-        except (
-            pa.ArrowException,
-            OSError,
-            ValueError,
-            KeyError,
-        ) as error:  # the bytes are here, so no disk is at fault
+            table = checksums.decode_table(content)
+            return table.select(columns or table.column_names)
+        except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+            # The bytes are in memory already, so even an OSError means damage, and no fault of the disk.
             raise self.damaged(name, error) from None
 
     def write_table(self, name: str, table: pa.Table) -> None:
-        self.write(name, checksums.sealed_parquet(table))
+        self.write(name, checksums.encode_table(table))
 
 
 def file_name(text: str) -> str:
-    """Readable, safe in any store, and different for different texts."""
-    return f"{re.sub(r'[^A-Za-z0-9]+', '-', text).strip('-')[:60]}-{zlib.crc32(text.encode()):08x}"
-
-
-def checksums_of(files: Mapping[str, bytes]) -> dict[str, int]:
-    return {name: zlib.crc32(content) for name, content in files.items()}
+    """Return a file name for the text that is readable, safe in any store, and different for different texts."""
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:60]
+    return f"{readable}-{zlib.crc32(text.encode()):08x}"

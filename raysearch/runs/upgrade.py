@@ -1,6 +1,6 @@
-"""All that is known of what earlier releases stored. It hands on today's records, and never writes.
+"""All that is known of what earlier releases stored. It returns today's records, and never writes.
 
-A run that was resumed holds records of several releases, so each is told by its own fields and not by the run's format.
+A resumed run holds records of several releases, so each is recognised by its fields and not by the run's format.
 """
 
 from collections.abc import Sequence
@@ -25,14 +25,16 @@ from raysearch.features.decoded import read_clip
 from raysearch.runs.store import Store
 
 RUN_FORMAT = 3
-# Of manifests and audio. The first knew fewer columns, and drew splits and mixed channels otherwise. The second
-# spelt each table's values by itself, and took no splits from the names of files. The third cut long recordings
-# short, trained on whole clips, with speech or not, and drew test splits that could be too small for `confirm`.
+# The version of the code that reads manifests and audio. The earlier versions differed as follows:
+# 1 knew fewer columns, and drew splits and mixed channels in another way.
+# 2 spelt each table's values by itself, and took no splits from the names of files.
+# 3 cut long recordings short, trained on whole clips, with speech or not, and drew test splits that could be too
+#   small for `confirm`.
 READER = 4
 
 
 def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] | None:
-    """The JSON of that file, as this release would have written it. None if it would have written none."""
+    """Return that file's JSON as this release would have written it, or None if it would have written none."""
     if name == "run.json":
         return _with_window_lengths(store, _run_info(content))
     if name == "raysearch.json":
@@ -49,14 +51,15 @@ def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] |
 
 def _run_info(stored: dict[str, Any]) -> dict[str, Any]:
     """In format 1, `search.warm_start` acted, and folds passed over `data.train_group`."""
-    data, search = (stored["spec"].get(section, {}) for section in ("data", "search"))
+    data = stored["spec"].get("data", {})
+    search = stored["spec"].get("search", {})
     is_mixed = bool(data.get("folds") and data.get("train_group")) and stored.get("kind") != "train"
     facts = {"reader": 1, "mixed_groups": is_mixed, "learnt_from": search.get("warm_start", [])}
     return facts | without_callbacks(stored) | {"format": RUN_FORMAT}
 
 
 def _with_window_lengths(store: Store, info: dict[str, Any]) -> dict[str, Any]:
-    """Up to format 2 they were not recorded, but the lengths of the training clips were."""
+    """Add the window lengths. Up to format 2 they were not recorded, but the training clips' lengths were."""
     data = info["spec"].get("data", {})
     if "window" in data:
         return info
@@ -82,12 +85,15 @@ def fitted_probes_otherwise(reader: int) -> bool:
 
 
 def keys_without_effect_on_training(reader: int) -> tuple[str, ...]:
-    """They may change when the run resumes."""
+    """Return the keys that this reader ignored, and which may therefore change when the run resumes."""
     return ("data.speech_only",) if reader < 4 else ()
 
 
 def whole_recordings(stored: Sequence[Utterance], reader: int, data: Data) -> list[Utterance]:
-    """Those that an earlier reader cut short are checked again, to their ends, which only the manifest knows."""
+    """Return the utterances, with those that an earlier reader cut short checked again to their ends.
+
+    Only the manifest knows where they end.
+    """
     cut_short = {utterance.id for utterance in stored if reader < 4 and utterance.seconds >= data.max_seconds}
     if not cut_short:
         return list(stored)
@@ -112,7 +118,8 @@ def whole_recordings(stored: Sequence[Utterance], reader: int, data: Data) -> li
 
 def require_speech_model(reader: int, answers: Sequence[str]) -> None:
     """A run that was trained on other sounds than speech must not spend its test split on refusing them."""
-    if reader < 4 and (refused := answers.count("")) > len(answers) / 2:
+    refused = answers.count("")
+    if reader < 4 and refused > len(answers) / 2:
         raise UserError(
             f"{refused} of the {len(answers)} test clips hold no speech, so the model would give them no label. "
             "If it is for other sounds, first repeat the run's own command with --set data.speech_only=false."
@@ -128,7 +135,7 @@ def require_trainable(mixed_groups: bool) -> None:
 
 
 def without_callbacks(info: dict[str, Any]) -> dict[str, Any]:
-    """Earlier releases stored them. One that a folder names is never called."""
+    """Return `run.json` without callbacks. Earlier releases stored them, but a stored one is never called."""
     spec = info["spec"]
     return info | {"spec": spec | {"search": spec.get("search", {}) | {"callbacks": {}}}}
 
@@ -144,16 +151,17 @@ def _with_scores(tree: Any) -> Any:
 
 
 def _without_speakers(use: dict[str, Any]) -> dict[str, Any]:
-    """A caveat of format 1 names the speakers that the splits share, and caveats reach the model card."""
-    if not ((verdict := use.get("result")) and (shared := verdict.get("shared_speakers"))):
+    """Remove the speakers' names from the caveats of format 1, since caveats reach the model card."""
+    verdict = use.get("result")
+    if not verdict or not verdict.get("shared_speakers"):
         return use
-    return use | {
-        "result": verdict | {"caveats": [own.replace(f" ({some(shared)})", "") for own in verdict["caveats"]]}
-    }
+    names = f" ({some(verdict['shared_speakers'])})"
+    caveats = [caveat.replace(names, "") for caveat in verdict["caveats"]]
+    return use | {"result": verdict | {"caveats": caveats}}
 
 
 def left_out_row(row: dict[str, str], data: Data) -> dict[str, Any]:
-    """Of left_out.csv. Format 1 has no group there, so that is known only where it is the gender."""
+    """Return a row of `left_out.csv` with its group. Format 1 has none, so it is known only if it is the gender."""
     return {"group": row.get("gender") if data.group == ["gender"] else None} | row
 
 
@@ -164,19 +172,26 @@ def _choice(store: Store, stored: dict[str, Any]) -> dict[str, Any] | None:
     reason = str(stored.get("reason"))
     if not stored.get("rule") and "for the claim that" in reason and not (verdicts and verdicts[-1]["confirmed"]):
         return None
-    is_confirmed = any(own["confirmed"] and own["checkpoint"] == stored.get("checkpoint") for own in verdicts)
-    return stored | {"how": "named" if reason.startswith("It was named") else "confirmed" if is_confirmed else "rule"}
+    checkpoint = stored.get("checkpoint")
+    is_confirmed = any(verdict["confirmed"] and verdict["checkpoint"] == checkpoint for verdict in verdicts)
+    if reason.startswith("It was named"):
+        return stored | {"how": "named"}
+    return stored | {"how": "confirmed" if is_confirmed else "rule"}
 
 
 def state_progress(header: dict[str, Any]) -> dict[str, Any]:
-    """Of a training state's header."""
-    if old := header.get("position"):  # format 1
+    """Return the progress that a training state's header records."""
+    old = header.get("position")  # format 1
+    if old:
         return {"step": old["step"], "losses": old["losses"], "memory": old["dro_log_shares"]}
     return header["progress"]
 
 
 def model_in_a_sharing_key(model: Model) -> dict[str, Any]:
-    """Later keys count only where they are set, so that the stretches of a stored run keep their keys."""
+    """Return the model's part of a sharing key.
+
+    Settings that later releases added count only where they are set, so that a stored run keeps its sharing keys.
+    """
     later: Any = {"encoder_layers": True, "window_seconds": True, "load_in_4bit": True, "lora": {"targets"}}
     later["probe"] = True
     changed = model.model_dump(include=later, exclude_defaults=True) | {"linear_head": model.starts_from_head}
@@ -185,8 +200,9 @@ def model_in_a_sharing_key(model: Model) -> dict[str, Any]:
 
 
 def as_it_began(spec: Spec, stored: Spec, reader: int) -> Spec:
-    """A run of format 1 has no heads, and keeps the pinned keys in its `search.include` and the idle in its space.
+    """Return the spec with the differences undone that only a newer release causes, so that the run can resume.
 
+    A run of format 1 has no probes. It keeps pinned keys in its `search.include`, and idle keys in its space.
     Up to format 2 no probes were searched, and the shipped spec listed the first settings itself.
     """
     if spec.probes.space and not stored.probes.space and reader < 4:
@@ -200,9 +216,9 @@ def as_it_began(spec: Spec, stored: Spec, reader: int) -> Spec:
     if (spec.model.linear_head, stored.model.linear_head) == ("reference", None):
         spec = spec.with_settings({"model.linear_head": None})
     pinned = set().union(*stored.search.include) - set().union(spec.space, *spec.search.include)
-    include = [{key: value for key, value in own.items() if key not in pinned} for own in stored.search.include]
+    include = [{key: value for key, value in entry.items() if key not in pinned} for entry in stored.search.include]
     include = [with_located_models(entry, Path.cwd()) for entry in include]  # its paths were stored as they were typed
-    if list(filter(None, include)) == list(filter(None, spec.search.include)):
+    if [entry for entry in include if entry] == [entry for entry in spec.search.include if entry]:
         spec = spec.with_settings({"search.include": stored.search.include})
     idle = set(idle_keys(stored)) - set(spec.space)
     if {key: span for key, span in stored.space.items() if key not in idle} == spec.space:
@@ -211,15 +227,17 @@ def as_it_began(spec: Spec, stored: Spec, reader: int) -> Spec:
 
 
 def _first_mix(samples: np.ndarray) -> np.ndarray:
+    """Mix channels to mono as reader 1 did."""
     power = np.square(samples).mean(axis=0)
     mixed = samples[:, power >= power.max() / 100].mean(axis=1)
     return mixed if np.square(mixed).mean() >= power.max() / 100 else samples[:, power.argmax()]
 
 
 def utterances(stored: list[Utterance], reader: int) -> list[Utterance]:
-    """Their digests are of the samples as that reader mixed them."""
-    for utterance in stored if reader == 1 else ():
-        utterance.mix = _first_mix
+    """Return the utterances, set to mix their channels as that reader did, since their digests depend on it."""
+    if reader == 1:
+        for utterance in stored:
+            utterance.mix = _first_mix
     return stored
 
 
@@ -230,7 +248,7 @@ def still_listed(
     if reader == READER:
         return False
     now = {utterance.id: utterance for utterance in listed}
-    given = {u.id: u.split for path in data.manifest for u in read_manifest(path, data)}
+    given = {utterance.id: utterance.split for path in data.manifest for utterance in read_manifest(path, data)}
     has_folder = any(Path(path).is_dir() for path in data.manifest)
 
     def is_kept(old: Utterance) -> bool:

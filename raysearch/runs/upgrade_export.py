@@ -1,6 +1,6 @@
 """The window lengths of an export of format 1, which does not record how long its training clips were.
 
-A linear head stores the mean of its training features. Where those begin with Whisper's layer 0, that is mostly the
+A probe stores the mean of its training features. Where those begin with Whisper's layer 0, that is mostly the
 mean of the position embedding over the training clips, and so it tells their length.
 """
 
@@ -21,7 +21,10 @@ CLEAR_FIT = 0.8  # the best length's error, as a share of the median length's, b
 
 
 def with_window_lengths(spec: Spec, adapter: Mapping[str, bytes]) -> Spec:
-    """A published speech-LLM was trained on clips of any length up to its limit, so its adapters keep that limit."""
+    """Return the spec with estimated window lengths.
+
+    A published speech-LLM was trained on clips of any length up to its limit, so its adapters keep that limit.
+    """
     if spec.model.backbone not in (*ON_ANY_ENCODER, "probe"):
         return spec
     typical = _typical_seconds(_training_mean(adapter)) or ASSUMED_SECONDS

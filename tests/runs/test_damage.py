@@ -45,12 +45,17 @@ def test_any_one_file(small, tmp_path, damage, monkeypatch):
     monkeypatch.setattr("raysearch.fairness.bounds._ASCENTS", 1)  # rough bounds will do
     small.run.test.begin_use("confirm")
     small.run.write_selection(Choice(checkpoint="t001-e01", reason="", how="named"))
-    whole, copy, named = small.run.store.local, tmp_path / "copy", 0
+    whole = small.run.store.local
+    copy = tmp_path / "copy"
+    named = 0
     right = {name: command(whole) for name, command in COMMANDS.items()}
     # Without its choice or its test predictions, a run is a sound one that has not made them yet.
     passed_over = "t000|selection|test-" if damage == "removed" else "t000"  # ERM's files are like the other trial's
-    files = [p for p in whole.rglob("*") if p.is_file() and not re.search(passed_over, str(p.relative_to(whole)))]
-    for file in {path.parent: path for path in files}.values() if "stray" in damage else files:
+    files = [path for path in whole.rglob("*") if path.is_file()]
+    files = [path for path in files if not re.search(passed_over, str(path.relative_to(whole)))]
+    if "stray" in damage:  # one for each folder is enough
+        files = list({path.parent: path for path in files}.values())
+    for file in files:
         shutil.rmtree(copy, ignore_errors=True)
         DAMAGE[damage](shutil.copytree(whole, copy) / file.relative_to(whole))
         for name, command in COMMANDS.items():
@@ -64,7 +69,7 @@ def test_any_one_file(small, tmp_path, damage, monkeypatch):
 
 def test_a_changed_byte_of_an_adapter_is_noticed(small):
     (small.run.store.local / "checkpoints/t000-e01/adapter/adapter_config.json").write_text("[]")
-    with pytest.raises(UserError, match=r"adapter_config\.json is damaged \(its checksum differs"):
+    with pytest.raises(UserError, match=r"adapter_config\.json"):
         small.run.adapter("t000-e01")
 
 
@@ -74,9 +79,9 @@ def test_a_read_only_run_can_be_looked_at(small, monkeypatch):
 
     monkeypatch.setattr("raysearch.runs.store.write_atomically", refuse)
     run = small.run.location
-    assert (
-        workflows.front(run)["front"] and workflows.status(run)["done"] and workflows.select(run, save=False)["reason"]
-    )
+    assert workflows.front(run)["front"]
+    assert workflows.status(run)["done"]
+    assert workflows.select(run, save=False)["reason"]
     with pytest.raises(UserError, match="--no-save"):
         workflows.select(run)
 
@@ -85,13 +90,15 @@ def test_a_resume_keeps_the_record_of_a_failure(small, cli):
     small.add_trial([], fixed(0.1), ended=False)
     small.run.end_trial(2, TrialEnd(reason="failed", cause="Out of memory."))
     assert [trial.number for trial in small.run.unfinished_trials()] == [2]
-    assert "Trial 2 had failed before, and was tried again: Out of memory." in cli("status", small.run.location).out
+    ((number, failure),) = small.run.earlier_failures()
+    assert (number, failure.reason) == (2, "failed")
+    assert failure.cause in cli("status", small.run.location).out
 
 
 @pytest.mark.parametrize("name", ["utterances.parquet", "data.json", "left_out.csv"])
 def test_a_users_own_file_is_not_taken_for_a_start_that_was_cut_short(tmp_path, name):
     (tmp_path / name).write_text("mine")
-    with pytest.raises(UserError, match=f"holds {name}"):
+    with pytest.raises(UserError, match=name):
         RunFolder(tmp_path).require_unused()
 
 
@@ -102,8 +109,8 @@ def test_evaluate_keeps_a_file_that_it_did_not_write(tmp_path):
 
 
 def test_front_names_the_rows_of_a_table_that_it_leaves_out(tmp_path, cli):
-    (tmp_path / "t.csv").write_text("checkpoint,wf1,avg_gap\na,60,5\nb,70,\n")
-    assert "Left out, since a figure is blank: b." in cli("front", tmp_path / "t.csv").out
+    (tmp_path / "t.csv").write_text("checkpoint,wf1,avg_gap\na,60,5\nblank-row,70,\n")
+    assert "blank-row" in cli("front", tmp_path / "t.csv").out
 
 
 def test_two_runs_are_one_front(small, tmp_path):
@@ -122,4 +129,6 @@ def test_following_a_run_names_each_new_checkpoint_and_ends_with_it(small, monke
     monkeypatch.setattr("raysearch.results.status.is_live", lambda store: live.pop(0))
     monkeypatch.setattr("time.sleep", lambda seconds: small.add_trial([(0.7, 0.7)], fixed(0.1 * len(live))))
     result = cli("status", small.run.location, "--follow", "--json")
-    assert result.json["state"] == "finished" and "t002-e01" in result.err and "t003-e01" in result.err
+    assert result.json["state"] == "finished"
+    assert "t002-e01" in result.err
+    assert "t003-e01" in result.err

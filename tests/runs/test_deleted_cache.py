@@ -17,7 +17,7 @@ from raysearch.corpus.check import check_clips
 from raysearch.corpus.manifest import read_corpus
 from raysearch.features.decoded import ClipUnavailable, read_clip
 from raysearch.progress import ignore
-from raysearch.runs.cached_audio import restored_places
+from raysearch.runs.cached_audio import restored_audio_paths
 from raysearch.runs.folder import RunFolder
 from tests.support.corpus import read_csv
 
@@ -34,7 +34,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def table(manifest):
-    """With its audio inside."""
+    """The test corpus as a table with its audio inside."""
     rows = read_csv(manifest)
     for row in rows:
         row["audio"] = {"bytes": (manifest.parent / row["audio"]).read_bytes(), "path": None}
@@ -113,8 +113,8 @@ def checked(data):
 
 
 def read_after_restoring(utterances, data):
-    places = restored_places(utterances, data)
-    return [read_clip(replace(u, audio=places.get(u.id, u.audio))) for u in utterances]
+    places = restored_audio_paths(utterances, data)
+    return [read_clip(replace(utterance, audio=places.get(utterance.id, utterance.audio))) for utterance in utterances]
 
 
 @pytest.mark.thorough
@@ -138,10 +138,10 @@ import sys
 from raysearch.config.sections import Data
 from raysearch.corpus import synthetic
 from raysearch.corpus.utterances import Utterance
-from raysearch.runs.cached_audio import restored_places
+from raysearch.runs.cached_audio import restored_audio_paths
 
 synthetic._SPEAKERS.update({split: {"female": 1, "male": 1} for split in synthetic._SPEAKERS})
-restored_places([Utterance("clip", "/gone.wav", "joy")], Data(manifest=sys.argv[1:]))
+restored_audio_paths([Utterance("clip", "/gone.wav", "joy")], Data(manifest=sys.argv[1:]))
 """
 
 

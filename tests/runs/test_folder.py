@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import re
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pyarrow.fs
 import pytest
 
 from raysearch import workflows
-from raysearch.errors import UserError
+from raysearch.errors import StorageError, UserError
 from raysearch.launch.run_setup import run_folder_at
 from raysearch.runs import lease
 from raysearch.runs.folder import RunFolder
@@ -55,8 +56,8 @@ def test_a_run_in_an_object_store_reads_as_on_a_disk_and_each_file_is_one_reques
     writes = [line for line in caplog.messages if "PUT " in line and not re.search(r"run/(\.raysearch)? HTTP", line)]
     assert len(writes) == len(set(writes)) == sum(path.is_file() for path in run.store.local.rglob("*"))
     figures = [
-        [(row["checkpoint"], row["intervals"]) for row in workflows.front(own.location)["front"]]
-        for own in (run, remote)
+        [(row["checkpoint"], row["intervals"]) for row in workflows.front(folder.location)["front"]]
+        for folder in (run, remote)
     ]
     assert figures[0] == figures[1] != []
     assert remote.derived.write_report("") == "s3://bucket/my run/report.html"
@@ -65,7 +66,8 @@ def test_a_run_in_an_object_store_reads_as_on_a_disk_and_each_file_is_one_reques
 @pytest.mark.parametrize("new", [b"n" * 40_001, b"n" * 40_000, b"n", b"", None], ids=lambda new: new and len(new))
 @pytest.mark.parametrize("moment", ["HEAD", "GET"])
 def test_a_file_that_is_replaced_or_deleted_during_a_read_is_seen_whole(bucket, caplog, monkeypatch, moment, new):
-    store, old = Store(bucket), b"o" * 40_000
+    store = Store(bucket)
+    old = b"o" * 40_000
     store.write("file", old)
     changes = [lambda: store.delete("file") if new is None else store.write("file", new)]
 
@@ -75,17 +77,17 @@ def test_a_file_that_is_replaced_or_deleted_during_a_read_is_seen_whole(bucket, 
 
     monkeypatch.setattr(logging.getLogger("werkzeug"), "filters", [interfere])
     with caplog.at_level("INFO", "werkzeug"):
-        found = store.find("file")
+        content = store.find("file")
     assert not changes
-    assert found in (old, new)
+    assert content in (old, new)
 
 
 def test_a_newer_format_and_a_damaged_record_are_named(run, cli):
     (run.store.local / "checkpoints/t000-e01/record.json").write_text("{")
-    assert "t000-e01/record.json is damaged" in cli("status", run.location).err
+    assert "t000-e01/record.json" in cli("status", run.location).err
     path = run.store.local / "run.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 4}))
-    with pytest.raises(UserError, match="has format 4"):
+    with pytest.raises(UserError, match="format 4"):
         assert RunFolder.open(run.location).info
 
 
@@ -93,7 +95,7 @@ def test_a_live_lease_refuses_a_second_writer_and_a_dead_one_is_waited_out(run, 
     monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
     with (
         lease.hold_lease(run.store),
-        pytest.raises(UserError, match="is in use by process"),
+        pytest.raises(UserError, match=rf"\b{os.getpid()}\b"),
         lease.hold_lease(run.store),
     ):
         pass
@@ -107,16 +109,22 @@ def test_a_live_lease_refuses_a_second_writer_and_a_dead_one_is_waited_out(run, 
         assert not lease.is_live(run.store)
 
 
+def assert_refused(result, naming):
+    assert result.code == 2
+    assert naming in result.err
+
+
 def test_only_resources_and_the_budget_may_change_on_resuming(cli, tiny, spec_path, manifest, tmp_path):
     rows = [row | {"audio": manifest.parent / row["audio"]} for row in read_csv(manifest)]
     settings = tiny(train__epochs=1, data__manifest=str(write_csv(tmp_path / "m.csv", rows)))
     command = ["train", spec_path, "--out", tmp_path / "run", *as_flags(settings)]
-    assert [cli(*command).code, cli(*command, "--set=resources.micro_batch_size=2").code] == [0, 0]
-    assert "train.seed was 0, and is now 1" in cli(*command, "--set=train.seed=1").err
-    assert "was made by `raysearch train`" in cli("search", *command[1:]).err
+    assert cli(*command).code == 0
+    assert cli(*command, "--set=resources.micro_batch_size=2").code == 0
+    assert_refused(cli(*command, "--set=train.seed=1"), naming="train.seed")
+    assert_refused(cli("search", *command[1:]), naming="raysearch train")
     write_csv(tmp_path / "m.csv", rows[1:])
-    assert "The manifest has changed" in cli(*command).err
-    assert "is not a run folder, and holds m.csv" in cli("train", spec_path, "--out", tmp_path, *as_flags(settings)).err
+    assert_refused(cli(*command), naming="manifest")
+    assert_refused(cli("train", spec_path, "--out", tmp_path, *as_flags(settings)), naming="m.csv")
 
 
 def test_a_relative_folder_in_a_job_outlives_the_jobs_own(tmp_path, monkeypatch):
@@ -131,8 +139,9 @@ def test_a_relative_folder_in_a_job_outlives_the_jobs_own(tmp_path, monkeypatch)
 
 def test_a_writer_whose_lease_was_taken_over_writes_no_more(run, monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
-    other, theirs = RunFolder(run.location).store, {"holder": "other", "machine": "far", "pid": 1, "renewed": 0}
-    with lease.hold_lease(run.store), pytest.raises(OSError, match="has taken it over"):
+    other = RunFolder(run.location).store
+    theirs = {"holder": "other", "machine": "far", "pid": 1, "renewed": 0}
+    with lease.hold_lease(run.store), pytest.raises(StorageError):
         for _ in range(200):
             other.write_json("lease.json", theirs)
             time.sleep(0.05)

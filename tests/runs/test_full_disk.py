@@ -18,17 +18,18 @@ from tests.support.corpus import write_wav
 
 @contextlib.contextmanager
 def disk_full_after(writes, folder):
-    """As the system does it: the file is cut short, and the error names none."""
-    write_bytes, count = Path.write_bytes, itertools.count()
+    """Fail every later write as the system does: the file is cut short, and the error names no file."""
+    write_bytes = Path.write_bytes
+    count = itertools.count()
 
-    def write_while_there_is_room(path, content):
+    def write_until_full(path, content):
         if path.is_relative_to(folder) and next(count) >= writes:
             write_bytes(path, content[:10])
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return write_bytes(path, content)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Path, "write_bytes", write_while_there_is_room)
+        patch.setattr(Path, "write_bytes", write_until_full)
         yield
 
 
@@ -55,7 +56,9 @@ def test_a_command_names_the_file_and_leaves_all_files_as_they_were(run, cli, tm
     before = files_in(tmp_path)
     with disk_full_after(0, tmp_path):
         done = cli(*command.split())
-    assert done.code == 1 and f"{tmp_path}/{file}" in done.err and "disk is full" in done.err
+    assert done.code == 1
+    assert f"{tmp_path}/{file}" in done.err
+    assert os.strerror(errno.ENOSPC) in done.err
     assert files_in(tmp_path) == before
 
 

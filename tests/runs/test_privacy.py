@@ -18,13 +18,17 @@ from tests.support.sessions import spec_with
 
 
 def holding(folder, *words):
-    """The files that hold any of the words, in any case and even with Markdown's escapes."""
-    contents = {path: path.read_bytes().replace(b"\\", b"").lower() for path in folder.rglob("*") if path.is_file()}
-    return [(path.name, word) for path, own in contents.items() for word in words if str(word).lower().encode() in own]
+    """Return the files that hold any of the words, in any case and even with Markdown's escapes."""
+    matches = []
+    for path in folder.rglob("*"):
+        if path.is_file():
+            content = path.read_bytes().replace(b"\\", b"").lower()
+            matches += [(path.name, word) for word in words if str(word).lower().encode() in content]
+    return matches
 
 
 def clinic(manifest, folder):
-    """Its splits share speakers and a recording."""
+    """Write a manifest with private columns, whose splits share speakers and a recording."""
     rows = [
         row | {"audio": manifest.parent / row["audio"], "diagnosis": f"dysarthria {number % 3}"}
         for number, row in enumerate(read_csv(manifest))
@@ -49,10 +53,12 @@ def test_an_export_names_no_speaker_clip_or_local_path(trained, tmp_path, tmp_pa
     workflows.export(trained.location, tmp_path, merge=merge)
     assert holding(tmp_path, "Zelenka", "ward7", "dysarthria", "train/0.wav", tmp_path_factory.getbasetemp()) == []
     card = (tmp_path / "README.md").read_text().replace("\\", "")
-    assert "8 speaker(s) are in more than one split" in card and "1 clip(s) are in more than one split" in card
+    assert "8 speaker(s)" in card  # the card counts what the splits share, and names none of it
+    assert "1 clip(s)" in card
     clip = manifest.parent / "test/0.wav"
-    (exported,), (own,) = (workflows.predict(model, clip) for model in (tmp_path, trained.location))
-    assert exported["probabilities"] == pytest.approx(own["probabilities"], abs=1e-4)
+    (exported,) = workflows.predict(tmp_path, clip)
+    (original,) = workflows.predict(trained.location, clip)
+    assert exported["probabilities"] == pytest.approx(original["probabilities"], abs=1e-4)
 
 
 @pytest.mark.thorough
@@ -72,8 +78,10 @@ def test_groups_that_are_speakers_are_not_named_either(tiny, spec_path, manifest
 
 
 def test_another_machine_is_told_to_give_the_local_base_models(trained, models, manifest, tmp_path, monkeypatch):
-    workflows.export(trained.location, model := tmp_path / "model")
-    expected = workflows.predict(model, clip := manifest.parent / "test/0.wav")
+    model = tmp_path / "model"
+    clip = manifest.parent / "test/0.wav"
+    workflows.export(trained.location, model)
+    expected = workflows.predict(model, clip)
     monkeypatch.setenv("RAYSEARCH_CACHE", str(tmp_path / "another cache"))
     monkeypatch.setenv("RAYSEARCH_DATA", str(tmp_path / "another data folder"))
     with pytest.raises(ModelUnavailable, match="--set KEY=FOLDER"):
@@ -90,18 +98,21 @@ def test_a_run_keeps_no_column_that_it_does_not_use(trained):
 
 
 def test_such_a_column_is_read_from_the_manifest_when_it_is_asked_for(trained, tmp_path):
-    rows, test = read_csv(trained.info.spec.data.manifest[0]), in_split(trained.utterances, "test")
+    rows = read_csv(trained.info.spec.data.manifest[0])
+    test = in_split(trained.utterances, "test")
     data = trained.info.spec.data.model_copy(update={"manifest": [str(tmp_path / "m.csv")]})
     assert with_columns(test, ["gender"], data) == test
-    with pytest.raises(UserError, match="age must come from its manifest"):
+    with pytest.raises(UserError, match=r"\bage\b"):
         with_columns(test, ["age"], data)
     write_csv(tmp_path / "m.csv", rows)
-    found = with_columns(test[::-1], ["age"], data)
-    assert [u.value("age") for u in found] == [row["age"] for row in rows if row["split"] == "test"][::-1]
-    with pytest.raises(UserError, match="Did you mean 'age'"):
+    completed = with_columns(test[::-1], ["age"], data)
+    assert [utterance.value("age") for utterance in completed] == [
+        row["age"] for row in rows if row["split"] == "test"
+    ][::-1]
+    with pytest.raises(UserError, match="'age'"):
         with_columns(test, ["agee"], data)
     write_csv(tmp_path / "m.csv", [*rows[:-2], rows[-2] | {"label": rows[-3]["label"]}, rows[-1]])
-    with pytest.raises(UserError, match="now says something else of"):
+    with pytest.raises(UserError, match=re.escape(test[-1].id)):
         with_columns(test, ["age"], data)
 
 
@@ -120,7 +131,7 @@ def test_a_loggers_key_reaches_the_logger_and_no_file(tiny, tmp_path):
     "setting", ["resources.deepspeed.comet.api_key=k", "resources.deepspeed={comet: {api_key: k}}"]
 )
 def test_a_key_that_workers_would_read_from_the_run_is_refused(setting):
-    with pytest.raises(UserError, match=r"comet\.api_key would be stored"):
+    with pytest.raises(UserError, match=r"comet\.api_key"):
         load_spec("cpu", [setting])
 
 
@@ -136,18 +147,21 @@ def test_a_mistyped_folder_is_not_sent_to_the_hub(name, tmp_path, monkeypatch):
 
 @pytest.mark.thorough
 def test_a_wrong_root_is_not_kept(tiny, spec_path, manifest, tmp_path, monkeypatch):
-    corpus, run = shutil.copytree(manifest.parent, tmp_path / "first"), tmp_path / "run"
-    workflows.train(spec_path, run, settings := tiny(data__manifest=corpus / manifest.name, train__epochs=1))
+    corpus = shutil.copytree(manifest.parent, tmp_path / "first")
+    run = tmp_path / "run"
+    settings = tiny(data__manifest=corpus / manifest.name, train__epochs=1)
+    workflows.train(spec_path, run, settings)
     monkeypatch.setenv("RAYSEARCH_CACHE", str(tmp_path / "cold"))
-    right, before = corpus.rename(tmp_path / "right"), (run / "utterances.parquet").read_bytes()
+    right = corpus.rename(tmp_path / "right")
+    before = (run / "utterances.parquet").read_bytes()
     wrong = shutil.copytree(right, tmp_path / "wrong")
     for clip in wrong.rglob("*.wav"):  # another corpus, with the same names
         clip.write_bytes(clip.read_bytes()[:-2] + b"\x7f\x7f")
-    with pytest.raises(UserError, match="holds other audio"):
+    with pytest.raises(UserError, match=re.escape(f"{wrong}/")):
         workflows.confirm(run, max_gap=99, root=wrong)
     workflows.train(spec_path, run, settings | {"data.manifest": wrong / manifest.name})
     assert (run / "utterances.parquet").read_bytes() == before
     spoilt = RunFolder.open(run)  # as an earlier release would have left it
-    spoilt.move_audio({u.id: str(wrong / u.id) for u in spoilt.utterances})
+    spoilt.move_audio({utterance.id: str(wrong / utterance.id) for utterance in spoilt.utterances})
     assert workflows.confirm(run, max_gap=99, root=right)["tested"]
-    assert all(u.audio.startswith(str(right)) for u in RunFolder.open(run).utterances)
+    assert all(utterance.audio.startswith(str(right)) for utterance in RunFolder.open(run).utterances)

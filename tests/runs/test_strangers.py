@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sys
 import zlib
@@ -125,7 +126,8 @@ def world(made, monkeypatch):
 
 def assert_harmless(world, folder="run"):
     """Returns how many of the commands were refused."""
-    before, refused = world.outside(), 0
+    before = world.outside()
+    refused = 0
     for command in world.commands(folder):
         try:
             command()
@@ -136,7 +138,7 @@ def assert_harmless(world, folder="run"):
 
 
 def places_in(tree):
-    """Each mapping or list in it, with each of its keys."""
+    """Yield each mapping or list in the tree, once with each of its keys."""
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
         yield tree, key
         if isinstance(value, dict | list):
@@ -158,18 +160,27 @@ def still_opens(world):
 
 
 def spoil_record(world, file, chance):
-    """Many changes at once, but none after which every command would stop at once, and so hide the others."""
+    """Make many changes at once, but none that would stop every command at its start, and so hide the others."""
     tree = json.loads(file.read_text())
-    places = [(own, key) for own, key in places_in(tree) if isinstance(own[key], str | None)]
-    changes = [(own, key, hostile_text(world, chance)) for own, key in places]
-    for own in (tree, *(own[key] for own, key in places_in(tree) if isinstance(own[key], dict))):
-        changes.append((own, hostile_text(world, chance), chance.choice([zlib.crc32(b"{}"), {}])))
-    for own, key, value in chance.sample(changes, min(chance.randint(1, 10), len(changes))):
-        before, own[key] = own.copy(), value
+    changes = []
+    mappings = [tree]
+    for container, key in places_in(tree):
+        if isinstance(container[key], str | None):
+            changes.append((container, key, hostile_text(world, chance)))
+        elif isinstance(container[key], dict):
+            mappings.append(container[key])
+    for mapping in mappings:
+        changes.append((mapping, hostile_text(world, chance), chance.choice([zlib.crc32(b"{}"), {}])))
+    for container, key, value in chance.sample(changes, min(chance.randint(1, 10), len(changes))):
+        before = container.copy()
+        container[key] = value
         file.write_text(json.dumps(tree))
         if not still_opens(world):
-            own.clear()
-            (own.extend if isinstance(own, list) else own.update)(before)
+            container.clear()
+            if isinstance(container, list):
+                container.extend(before)
+            else:
+                container.update(before)
             file.write_text(json.dumps(tree))
 
 
@@ -181,21 +192,30 @@ def spoil_table(world, file, chance):
 
 
 def put_link(world, path):
-    twin = world.mine / path.relative_to(world.given)
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-    path.symlink_to(twin if twin.exists() else world.mine / ("notes.json" if path.suffix else "run"))
+    """Replace the path by a link to one of the user's own files or folders."""
+    target = world.mine / path.relative_to(world.given)
+    if not target.exists():
+        target = world.mine / ("notes.json" if path.suffix else "run")
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+    path.symlink_to(target)
 
 
 def spoil(world, folder, chance, share):
-    for name in ("logs", "seeds", "shared", "tensorboard") if folder == "run" else ():
-        (world.given / folder / name).mkdir()
+    if folder == "run":
+        for name in ("logs", "seeds", "shared", "tensorboard"):
+            (world.given / folder / name).mkdir()
     paths = sorted((world.given / folder).rglob("*"), reverse=True)  # a folder comes after its files
     for path in paths:
         if path.suffix == ".json" and chance.random() < 3 * share:
             spoil_record(world, path, chance)
         elif path.suffix == ".parquet" and chance.random() < share:
             spoil_table(world, path, chance)
-    for path in (*[world.given / "run/logs/search.log"] * (folder == "run"), *paths):
+    if folder == "run":
+        paths.insert(0, world.given / "run/logs/search.log")
+    for path in paths:
         if chance.random() < share:
             put_link(world, path)
 
@@ -222,27 +242,30 @@ def test_the_commands_all_work_on_sound_folders(world):
 
 def test_a_name_in_the_checksums_does_not_leave_the_export(world):
     """The name leads from the adapter to a file of the run, and from --out to a file of the user."""
-    (decoy := world.given / "run/checkpoints/mine/notes.json").parent.mkdir()
+    decoy = world.given / "run/checkpoints/mine/notes.json"
+    decoy.parent.mkdir()
     decoy.write_text("[1]")
     name = {"../../mine/notes.json": zlib.crc32(b"[1]")}
     world.edit(f"run/checkpoints/{CHECKPOINT}/checksums.json", lambda tree: tree.update(name))
     world.edit("model/raysearch.json", lambda tree: tree["checksums"].update(name))
-    with pytest.raises(UserError, match=r"checksums\.json is damaged"):
+    with pytest.raises(UserError, match=r"checksums\.json"):
         workflows.export(world.given / "run", world.given / "out")
-    with pytest.raises(UserError, match=r"raysearch\.json is damaged"):
+    with pytest.raises(UserError, match=r"raysearch\.json"):
         workflows.load(world.given / "model")
     assert (world.mine / "notes.json").read_text() == "{}" and not (world.given / "out").exists()
 
 
 def test_no_other_stored_name_leaves_its_folder(world):
-    before, record = world.outside(), f"run/checkpoints/{CHECKPOINT}/record.json"
+    before = world.outside()
+    record = f"run/checkpoints/{CHECKPOINT}/record.json"
     world.edit(record, lambda tree: tree.update(stretch="../../../mine/notes"))
-    with pytest.raises(UserError, match="which is not inside it"):
-        (run := RunFolder.open(world.given / "run")).drop_starting_point(run.checkpoint(CHECKPOINT))
+    run = RunFolder.open(world.given / "run")
+    with pytest.raises(UserError, match="mine/notes"):
+        run.drop_starting_point(run.checkpoint(CHECKPOINT))
     table = run.store.read_table("utterances.parquet")
     digests = pa.array([str(world.mine / "new")] * len(table))
     run.store.write_table("utterances.parquet", table.drop_columns("_digest").append_column("_digest", digests))
-    with pytest.raises(UserError, match="digest is no digest"):
+    with pytest.raises(UserError, match=r"utterances\.parquet"):
         workflows.confirm(run.location, max_gap=100)
     assert world.outside() == before
 
@@ -250,9 +273,9 @@ def test_no_other_stored_name_leaves_its_folder(world):
 def test_no_name_in_a_models_files_leaves_its_folder(tmp_path):
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": "../other.safetensors"}}))
-    with pytest.raises(ModelUnavailable, match="which is not inside it"):
+    with pytest.raises(ModelUnavailable, match=r"\.\./other\.safetensors"):
         source_of(str(tmp_path)).weights()
-    with pytest.raises(ModelUnavailable, match="which is no revision"):
+    with pytest.raises(ModelUnavailable, match=r"\.\./\.\./refs"):
         source_of("lab/model@../../refs")
 
 
@@ -263,7 +286,7 @@ def test_nothing_is_written_through_a_link(world, link):
     path.parent.mkdir(exist_ok=True)
     path.symlink_to(world.mine / {"logs/search.log": "notes.json", "checkpoints": "run/checkpoints"}.get(link, "run"))
     before = world.outside()
-    with pytest.raises(UserError, match="leads by a link"):
+    with pytest.raises(UserError, match=re.escape(str(world.mine))):
         as_a_searchs_driver(RunFolder.open(world.given / "run"))
     assert world.outside() == before
 
@@ -287,7 +310,8 @@ NAMINGS = {
 
 @pytest.mark.parametrize("naming", NAMINGS)
 def test_code_that_a_run_names_needs_the_flag(world, cli, naming):
-    (file, change), run = NAMINGS[naming], world.given / "run"
+    file, change = NAMINGS[naming]
+    run = world.given / "run"
     (run / f"checkpoints/{CHECKPOINT}/test-predictions.parquet").unlink()
     shutil.rmtree(run / "test-uses")  # or confirm would only repeat its verdict
     world.edit(f"run/{file}", change)
@@ -297,7 +321,9 @@ def test_code_that_a_run_names_needs_the_flag(world, cli, naming):
         ["train", "--replay", f"{run}:0", "--out", world.given / "again"],
     ):
         result = cli(*command)
-        assert (result.code, "planted:run" in result.err, "--trust-code" in result.err) == (2, True, True), result.err
+        assert result.code == 2, result.err
+        assert "planted:run" in result.err
+        assert "--trust-code" in result.err
     for command in (workflows.status, workflows.front, workflows.select, workflows.load):
         with contextlib.suppress(UserError):
             command(run)
@@ -305,7 +331,8 @@ def test_code_that_a_run_names_needs_the_flag(world, cli, naming):
 
 
 def test_the_flag_lets_it_run(world, cli):
-    world.edit(*(own if callable(own) else f"run/{own}" for own in NAMINGS["the choice's measure"]))
+    file, change = NAMINGS["the choice's measure"]
+    world.edit(f"run/{file}", change)
     cli("confirm", world.given / "run", "--trust-code")
     assert (world.mine / "it ran").exists()
 

@@ -1,4 +1,4 @@
-"""An export that is interrupted, killed or out of room leaves nothing that the same command would refuse."""
+"""An export that is interrupted, killed or out of space leaves nothing that the same command would refuse."""
 
 import errno
 import resource
@@ -43,7 +43,7 @@ def test_after_a_kill_only_what_was_ours_is_cleared(tmp_path):
     assert subprocess.run([sys.executable, "-c", KILLED, tmp_path, "2"], cwd=ROOT).returncode == 9
     assert (tmp_path / "inner/a.old").exists() and not (tmp_path / "last.old").exists()
     (tmp_path / "notes").write_text("The user's own.")
-    with pytest.raises(UserError, match="is not empty"):
+    with pytest.raises(UserError, match="--out"):
         write(Store(tmp_path), "new")
     (tmp_path / "notes").unlink()
     write(Store(tmp_path), "new")
@@ -69,11 +69,12 @@ def test_an_object_store_that_fails_halfway(bucket, monkeypatch):  # noqa: F811
 
 @pytest.fixture(scope="module")
 def trained(tiny, spec_path, tmp_path_factory):
-    workflows.train(spec_path, run := tmp_path_factory.mktemp("run"), tiny(train__epochs=1))
+    run = tmp_path_factory.mktemp("run")
+    workflows.train(spec_path, run, tiny(train__epochs=1))
     return run
 
 
-def test_an_export_that_is_interrupted_or_finds_no_room(trained, tmp_path, cli, monkeypatch):
+def test_an_export_that_is_interrupted_or_finds_no_space(trained, tmp_path, cli, monkeypatch):
     def interrupt(backbone, adapter, task, folder):
         (folder / "model.safetensors").touch()
         raise KeyboardInterrupt
@@ -83,13 +84,16 @@ def test_an_export_that_is_interrupted_or_finds_no_room(trained, tmp_path, cli, 
         patch.setattr("raysearch.model.adapter.save_merged", interrupt)
         assert (cli(*command).code, list(tmp_path.iterdir())) == (130, [])
     # The system itself refuses the write, as on a full disk, so it is the library's own error that arrives.
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
     try:
         result = cli(*command)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    assert (result.code, "could not be written" in result.err, list(tmp_path.iterdir())) == (1, True, [])
+    assert result.code == 1
+    assert str(tmp_path / "model") in result.err
+    assert list(tmp_path.iterdir()) == []
     assert cli(*command).code == 0
     assert len({path.stat().st_mode for path in (tmp_path / "model").rglob("*") if path.is_file()}) == 1

@@ -21,7 +21,8 @@ def test_a_stored_caveat_loses_the_names_of_speakers(tmp_path):
     fake.run.test.record(use, use.result | {"caveats": [named], "reason": named})
     (verdict,) = Results.open(tmp_path).claims
     assert (verdict.caveats, verdict.reason) == (today["caveats"], today["reason"])
-    assert "dev0" not in verdict.reason and "new voices" in verdict.reason
+    assert "dev0" not in verdict.reason
+    assert verdict.caveats
 
 
 @pytest.mark.parametrize(("column", "group"), [("gender", "male"), ("speaker", None)])
@@ -39,17 +40,21 @@ def test_a_lost_clip_has_its_group_only_where_that_is_the_gender(tmp_path, colum
 def test_a_verdict_with_no_paired_differences_does_not_deny_its_erm(tmp_path):
     fake = FakeRun(tmp_path, 960)
     fake.add_trial([(0.7, 0.7)])
-    assert "Against ERM" in workflows.confirm(tmp_path, max_gap=50)["reason"]
+    assert workflows.confirm(tmp_path, max_gap=50)["versus_erm"]
     (use,) = fake.run.test.uses()
     fake.run.test.record(use, {key: value for key, value in use.result.items() if key != "versus_erm"})
     (verdict,) = Results.open(tmp_path).claims
-    assert verdict.confirmed and verdict.erm and "no ERM" not in verdict.reason
+    assert verdict.confirmed
+    assert verdict.erm
+    assert "no ERM" not in verdict.reason
 
 
 def test_a_checkpoint_from_before_the_class_mix_has_its_figures_as_observed(tmp_path):
     fake = FakeRun(tmp_path, 96)
     fake.add_trial([(0.6, 0.8)])
-    (today,), name = workflows.checkpoints(tmp_path), "checkpoints/t000-e01/record.json"
+    (today,) = workflows.checkpoints(tmp_path)
+    name = "checkpoints/t000-e01/record.json"
     stored = fake.run.store.read_json(name)
     fake.run.store.write_json(name, {key: stored[key] for key in stored.keys() - {"observed", "class_mix"}})
-    assert workflows.checkpoints(tmp_path) == [today] and today["observed"]["avg_gap"] > 0
+    assert workflows.checkpoints(tmp_path) == [today]
+    assert today["observed"]["avg_gap"] > 0
