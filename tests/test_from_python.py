@@ -19,7 +19,7 @@ from tests.support.tiny_models import WORDS
 
 @pytest.fixture(scope="module")
 def frame(manifest):
-    return pd.read_csv(manifest).assign(audio=lambda own: [manifest.parent / name for name in own["audio"]])
+    return pd.read_csv(manifest).assign(audio=lambda table: [manifest.parent / name for name in table["audio"]])
 
 
 @pytest.fixture(scope="module")
@@ -40,12 +40,12 @@ def as_dataset(frame):
 @pytest.mark.parametrize(
     "convert",
     [
-        lambda own: own.astype({"gender": "category"}).sample(frac=1, random_state=0),
-        lambda own: own.set_index("audio"),
-        lambda own: pa.Table.from_pandas(own.astype({"audio": str})),
+        lambda table: table.astype({"gender": "category"}).sample(frac=1, random_state=0),
+        lambda table: table.set_index("audio"),
+        lambda table: pa.Table.from_pandas(table.astype({"audio": str})),
         as_dataset,
-        lambda own: datasets.DatasetDict(
-            {k: as_dataset(part.drop(columns="split")) for k, part in own.groupby("split")}
+        lambda table: datasets.DatasetDict(
+            {k: as_dataset(part.drop(columns="split")) for k, part in table.groupby("split")}
         ),
     ],
 )

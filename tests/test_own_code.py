@@ -104,7 +104,7 @@ def test_it_resumes_exactly_and_changed_code_shares_nothing(project, tiny, forge
     ("setting", "message"),
     [
         ("objective.gamma=0.5", "objective.gamma is 0.5"),
-        ("objective.gama=2", "Did you mean 'objective.gamma'"),
+        ("objective.gama=2", "'objective.gamma'?"),
         ("space.objective.worst_share={low: 0, high: 2}", "space.objective.worst_share"),
         ("objective.mode=focl:Focal", "No module named 'focl'"),
         ("objective.mode=false_anger:false_anger", "no subclass"),
@@ -121,5 +121,5 @@ def test_a_shipped_spec_is_found_by_its_name_unless_a_file_has_it(project):
     assert load_spec("recommended-cpu") == load_spec(ROOT / "search_spaces/recommended-cpu.yaml")
     (project / "cpu.yaml").write_text("train: {epochs: 9}")
     assert [load_spec(name).train.epochs for name in ("cpu.yaml", "cpu")] == [9, 6]
-    with pytest.raises(UserError, match="Did you mean 'recommended-cpu'"):
+    with pytest.raises(UserError, match=r"'recommended-cpu'\?"):
         load_spec("recomended-cpu")

@@ -128,7 +128,7 @@ def test_a_shifted_voice_rules_no_bias_out_unless_the_processing_alone_leaves_th
     )
     erratic = audits["shift"](Scripted(lambda question, draw: draw.choice(WORDS))).conclusion().as_json()
     assert (steady["verdict"], erratic["verdict"]) == (NONE_FOUND, UNABLE)
-    assert "No bias" not in erratic["summary"] and "the processing alone flips" in str(erratic["unable"])
+    assert "No bias" not in erratic["summary"] and list(erratic["unable"]) == ["emotion by apparent gender"]
 
 
 @pytest.mark.parametrize("name", PLANTED)

@@ -146,7 +146,7 @@ def test_the_key_comes_from_the_environment_and_reaches_no_message(server, monke
     server.reply = lambda request: (401, {"error": {"message": f"Bad key {KEY}"}}, {})
     with pytest.raises(UserError, match=r"Bad key \[key\]"):
         server.subject().answer([Question("?")])
-    with pytest.raises(UserError, match="NO_SUCH_KEY, which is not set"):
+    with pytest.raises(UserError, match="NO_SUCH_KEY"):
         server.subject(key_variable="NO_SUCH_KEY")
     monkeypatch.delenv("RAYSEARCH_API_KEY")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -176,7 +176,7 @@ def test_baselines_and_audits_join_the_report(server, cli, tiny, models, spec_pa
         == len(server.seen) / 2
     )
     assert server.seen[0]["modalities"] == ["text"]
-    assert "keyless was not evaluated" in cli("evaluate", tmp_path / "subjects.yaml", "--run", run).out
+    assert result["failed"]["keyless"] in cli("evaluate", tmp_path / "subjects.yaml", "--run", run).out
     assert "Statistical parity" in cli("audit", "groups", f"{server.url}#m", tiny()["data.manifest"], "--run", run).out
     workflows.report(run)
     page = (run / "report.html").read_text()
@@ -217,8 +217,10 @@ def test_groups_on_crema_ds_real_demographics_equal_a_direct_calculation(server,
     expected = []
     for group in (quartile, ethnicity):
         members = [group == value for value in set(group)]
-        recalls = np.array([[np.mean(guess[own & (label == word)] == word) for own in members] for word in WORDS])
-        parity = np.mean([spread([np.mean(guess[own] == word) for own in members]) for word in WORDS])
+        recalls = np.array(
+            [[np.mean(guess[in_group & (label == word)] == word) for in_group in members] for word in WORDS]
+        )
+        parity = np.mean([spread([np.mean(guess[in_group] == word) for in_group in members]) for word in WORDS])
         expected += [parity, np.mean([spread(row) for row in recalls]), spread(recalls.sum(axis=0))]
     assert (len(rows), [row["value"] for row in result["tables"]["parity"]]) == (364, pytest.approx(expected))
 

@@ -40,8 +40,8 @@ def test_gender_is_swapped_and_removed(language, text, swapped, removed):
 
 
 def test_a_users_list_replaces_the_shipped_one(tmp_path):
-    own = write_csv(tmp_path / "w.csv", [{"Female": "doe", "Male": "buck", "Neutral": "deer"}])
-    assert WordLists({"en": own}).of("en").swapped("She saw a doe") == "She saw a buck"
+    word_table = write_csv(tmp_path / "w.csv", [{"Female": "doe", "Male": "buck", "Neutral": "deer"}])
+    assert WordLists({"en": word_table}).of("en").swapped("She saw a doe") == "She saw a buck"
 
 
 def test_free_text_is_read_strictly():

@@ -9,8 +9,8 @@ from raysearch import workflows
 from raysearch.audit.context import Common
 from raysearch.cli import app, audit_commands
 
-COMMANDS = {own.callback.__name__: own.callback for own in app.registered_commands}
-COMMANDS |= {f"audit_{own.callback.__name__}": own.callback for own in audit_commands.app.registered_commands}
+COMMANDS = {entry.callback.__name__: entry.callback for entry in app.registered_commands}
+COMMANDS |= {f"audit_{entry.callback.__name__}": entry.callback for entry in audit_commands.app.registered_commands}
 
 
 class Reached(Exception):
@@ -28,7 +28,7 @@ def test_with_every_flag_given_the_workflow_knows_each(name, monkeypatch):
     workflow.__signature__ = signature
     monkeypatch.setattr(workflows, name, workflow)
     declared = inspect.signature(command).parameters
-    given = {key: ["a=b"] if "list[" in str(own.annotation) else "a" for key, own in declared.items()}
+    given = {key: ["a=b"] if "list[" in str(parameter.annotation) else "a" for key, parameter in declared.items()}
     with contextlib.suppress(Reached):
         command(**given)
     assert seen.get("options", {}).keys() <= Common.__annotations__.keys()

@@ -111,7 +111,7 @@ def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp
     assert (plan["parameters"], plan["trainable_parameters"]) == (8_397_094_912, 39_976_960)
     assert (plan["steps_per_trial"], plan["micro_batch_size"], plan["accumulation"]) == (40, 8, 8)
     rounded = cli(*command, "--set=model.load_in_4bit=true", "--json").json["memory_per_worker"]
-    assert [round(own["weights"] / 1e9, 1) for own in (plan["memory_per_worker"], rounded)] == [15.6, 6.0]
+    assert [round(memory["weights"] / 1e9, 1) for memory in (plan["memory_per_worker"], rounded)] == [15.6, 6.0]
     assert "cannot shard 4-bit" in cli(*command, "--set=model.load_in_4bit=true", "--set=resources.zero_stage=3").err
     sharded = cli(*command, "--set=resources.zero_stage=3", "--set=resources.workers_per_trial=4096", "--json").json
     assert (sharded["trials_at_once"], sharded["memory_per_worker"]["weights"]) == (

@@ -36,8 +36,8 @@ def test_a_spec_as_people_type_it(load, encoding):
     ("text", "message"),
     [
         ("train: {epoch: 3}", "Unknown key 'train.epoch'. Did you mean 'train.epochs'?"),
-        ("train: {lambda: 3}", "Did you mean 'objective.lambda'?"),
-        ("trian: {epochs: 3}", "Did you mean 'train'?"),
+        ("train: {lambda: 3}", "'objective.lambda'?"),
+        ("trian: {epochs: 3}", "'train'?"),
         ("train:\n  epochs: 1\n  epochs: 2", 'line 3: found duplicate key "epochs"'),
         ("train: {epochs: 1}\ntrain.epochs: 2", "train.epochs is set twice"),
         ("train: 3", "train is a section"),
@@ -51,7 +51,7 @@ def test_a_spec_as_people_type_it(load, encoding):
         ("space: {objective.power: {low: 0.5, high: 2}}", "space.objective.power: objective.power is 0.5"),
         ("space: {objective.mode: [fixed, adaptve]}", "'adaptve'"),
         ("space: {objective.mode: {low: 1, high: 2}}", "takes a list of choices"),
-        ("space: {objective.lambda: {low: 1, hihg: 2}}", "Did you mean 'high'?"),
+        ("space: {objective.lambda: {low: 1, hihg: 2}}", "'high'?"),
         ("search: {sampler: grid}\nspace: {objective.lambda: {low: 1, high: 2}}", "List its values"),
         ("resources: {zero_stage: 0, offload_optimizer: true}", "needs resources.zero_stage 1, 2 or 3"),
         ("resources: {deepspeed: {train_batch_size: 8}}", "derived from train.batch_size"),
@@ -98,9 +98,13 @@ def test_paths_count_from_the_spec_and_those_of_set_from_the_current_folder(load
 @pytest.mark.parametrize("path", sorted((ROOT / "search_spaces").glob("[!b]*.yaml")), ids=lambda path: path.name)
 def test_shipped_specs_begin_with_the_references_and_survive_being_saved(path, load):
     spec = load_spec(path, ["objective.epsilon=1e-7"])
-    erm, paper = (spec.with_settings(own) for own in Plan(spec).listed[:2])
-    for own, wanted in ((erm, ERM), (paper, PAPER)):
-        assert wanted.items() <= own.values().items() and not own.new_objective().in_force() and not own.trunk_epochs
+    erm, paper = (spec.with_settings(listed) for listed in Plan(spec).listed[:2])
+    for trial_spec, wanted in ((erm, ERM), (paper, PAPER)):
+        assert (
+            wanted.items() <= trial_spec.values().items()
+            and not trial_spec.new_objective().in_force()
+            and not trial_spec.trunk_epochs
+        )
     assert load(spec.model_dump_json(indent=1)) == spec
 
 

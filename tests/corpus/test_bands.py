@@ -47,7 +47,7 @@ def test_what_is_no_age_joins_no_band(odd, cause):
 def test_metrics_print_the_bands(tmp_path):
     rows = [{"label": "ab"[n % 2], "prediction": "a", "age": 20 + n // 2} for n in range(60)]
     result = workflows.metrics(write_csv(tmp_path / "p.csv", rows), group=["age"])
-    assert [own["count"] for own in result["languages"]["all"]["groups"].values()] == [20, 20, 20]
+    assert [band["count"] for band in result["languages"]["all"]["groups"].values()] == [20, 20, 20]
     assert "age below 30 (20 rows)" in result["notes"][0]
 
 

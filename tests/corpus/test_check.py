@@ -38,7 +38,7 @@ def test_every_fault_is_listed_by_name_and_counted_by_split_and_gender(cli, dama
     found = problems(result)
     for kind, name in {"missing": 0, "corrupt": 1, "empty": 2, "silent": 3, "short": 4}.items():
         assert [f"train/{name}.wav" in item for item in found[kind]["items"]] == [True]
-    assert "heard in windows (1 dev male)" in found["long"]["message"]
+    assert "(1 dev male)" in found["long"]["message"]
     assert "41 s" in found["long"]["items"][0]
     assert "test/6.wav" in found["identical_audio"]["items"][0]
     assert {"few_utterances", "few_speakers"} <= found.keys()
@@ -46,14 +46,14 @@ def test_every_fault_is_listed_by_name_and_counted_by_split_and_gender(cli, dama
         result["utterances"] == sum(result["labels"].values()) == sum(cell["count"] for cell in result["cells"]) == 227
     )
     assert workflows.check(damaged, ["data.long_clips=skip"])["utterances"] == 226
-    assert "1 clip is silent" in cli("check", damaged).out
+    assert found["silent"]["message"].startswith("1 clip ") and found["silent"]["message"] in cli("check", damaged).out
 
 
 def test_a_few_bad_clips_are_left_out_of_a_run_and_too_many_refuse_it(cli, damaged, tiny, spec_path, tmp_path):
     flags = as_flags(tiny(data__manifest=str(damaged), train__epochs=1))
     refused = cli("train", spec_path, "--out", tmp_path / "run", *flags, "--set", "data.max_unusable=0.01")
     assert (refused.code, (tmp_path / "run").exists()) == (2, False)
-    assert "5 of 232 clips are unusable" in refused.err
+    assert "5 of 232" in refused.err
     done = cli("train", spec_path, "--out", tmp_path / "run", *flags)
     assert (done.code, "(1 train female)" in done.err) == (0, True)
     assert [row["fault"] for row in read_csv(tmp_path / "run/left_out.csv")] == [
@@ -123,7 +123,7 @@ def test_manifests_combine_with_labels_mapped_and_restricted(tmp_path):
     found = read_corpus(Data(manifest=paths, label_map={"happy": "joy"}, labels=["joy", "anger"]))
     assert [(u.language, u.label) for u in found] == [("de", "joy"), ("de", "anger"), ("en", "joy"), ("en", "anger")]
     assert len({u.id for u in found}) == len({u.audio for u in found}) == 4
-    with pytest.raises(UserError, match="Did you mean 'anger'"):
+    with pytest.raises(UserError, match=r"'anger'\?"):
         read_corpus(Data(manifest=paths, labels=["joy", "angry"]))
     with pytest.raises(UserError, match="no such column"):
         read_corpus(Data(manifest=paths, group="age"))

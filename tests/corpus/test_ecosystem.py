@@ -93,8 +93,8 @@ def test_a_stray_full_stop_or_padding_makes_no_new_language_or_label(tmp_path):
 def test_a_segment_of_a_compressed_recording_starts_where_it_should(tmp_path, recording, name, codec, rate):
     encoded(tmp_path / name, recording, codec, rate)
     rows = [
-        {"audio": name, "start": a, "end": z, "label": own, "gender": "f"}
-        for (a, z), own in zip(PLACES, LABELS, strict=True)
+        {"audio": name, "start": a, "end": z, "label": label, "gender": "f"}
+        for (a, z), label in zip(PLACES, LABELS, strict=True)
     ]
     assert heard(write_csv(tmp_path / "m.csv", rows)) == EXPECTED
 
@@ -163,7 +163,9 @@ def test_an_audiofolder(tmp_path, clips):
 
 
 def test_speechbrains_json_needs_no_gender_when_the_group_is_another(tmp_path, clips):
-    rows = {f"u{n}": {"wav": f"{{data_root}}/clips/{n}.wav", "emo": own, "age": "old"} for n, own in enumerate(LABELS)}
+    rows = {
+        f"u{n}": {"wav": f"{{data_root}}/clips/{n}.wav", "emo": label, "age": "old"} for n, label in enumerate(LABELS)
+    }
     (tmp_path / "train.json").write_text(json.dumps(rows, indent=2))
     assert heard(tmp_path / "train.json", group="age") == EXPECTED
     with pytest.raises(UserError, match="lacks a column: gender"):
@@ -184,8 +186,8 @@ def test_common_voices_table_keeps_its_quotes_and_its_declined_genders_are_unkno
 
 def test_check_says_what_it_took_for_what_and_every_fallback(tmp_path, clips, cli):
     rows = [
-        {"FileName": f"/Users/x/clips/{n}.wav", "EmoClass": own, "Who": "f", "Note": "", "Split_Set": split}
-        for n, (own, split) in enumerate(zip("AXS", ("Train", "Development", "Test1"), strict=True))
+        {"FileName": f"/Users/x/clips/{n}.wav", "EmoClass": code, "Who": "f", "Note": "", "Split_Set": split}
+        for n, (code, split) in enumerate(zip("AXS", ("Train", "Development", "Test1"), strict=True))
     ]
     rows.append(rows[0] | {"EmoClass": "S"})
     result = cli("check", write_csv(tmp_path / "m.csv", rows), "--column", "gender=Who").out
@@ -257,7 +259,7 @@ def test_predictions_in_another_spelling_are_named_with_their_remedy(tmp_path, c
 
 
 def test_people_who_declined_to_give_a_gender_are_counted_and_are_no_group(tmp_path, cli):
-    rows = [{"label": own, "prediction": own, "gender": g} for own in ("joy", "anger") for g in "fm"]
+    rows = [{"label": label, "prediction": label, "gender": g} for label in ("joy", "anger") for g in "fm"]
     rows.append({"label": "joy", "prediction": "anger", "gender": "do_not_wish_to_say"})
     result = cli("metrics", write_csv(tmp_path / "p.csv", rows), "--json").json
     assert (result["acc"], result["avg_gap"]) == (80, 0) and "1 row(s) have no known gender" in result["notes"][0]

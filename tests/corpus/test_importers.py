@@ -207,7 +207,7 @@ def test_emov_db_in_both_layouts_and_jvnv(imported, tmp_path):
 def test_a_wrong_format_or_folder_is_named_and_an_edited_manifest_is_kept(cli, tmp_path):
     write_wav(tmp_path / "03a01Wa.wav")
     out = tmp_path / "m.csv"
-    assert "Did you mean 'crema-d'" in cli("import", "cremad", tmp_path, "--out", out).err
+    assert "'crema-d'?" in cli("import", "cremad", tmp_path, "--out", out).err
     assert "Found no audio file named like" in cli("import", "ravdess", tmp_path, "--out", out).err
     assert [cli("import", "emodb", tmp_path, "--out", out).code for _ in range(2)] == [0, 0]
     out.write_text("edited")
@@ -216,9 +216,9 @@ def test_a_wrong_format_or_folder_is_named_and_an_edited_manifest_is_kept(cli, t
 
 def test_meld_in_one_flat_folder_pairs_a_clip_only_with_the_row_that_has_its_length(imported, tmp_path):
     lengths = {"train": (1, 2, 1), "dev": (2, 2), "test": (3,)}  # of utterances 0, 1 and 2
-    for split, own in lengths.items():
+    for split, durations in lengths.items():
         common = {"Speaker": "Ross", "Emotion": "joy", "Dialogue_ID": 0, "StartTime": "0:00:00,000"}
-        rows = [common | {"Utterance_ID": n, "EndTime": f"0:00:0{seconds},000"} for n, seconds in enumerate(own)]
+        rows = [common | {"Utterance_ID": n, "EndTime": f"0:00:0{seconds},000"} for n, seconds in enumerate(durations)]
         write_csv(tmp_path / f"in/{split}_sent_emo.csv", rows)
     for number, seconds in enumerate((2, 2, 1)):
         write_wav(tmp_path / f"in/clips/dia0_utt{number}.wav", tone(seconds=seconds))

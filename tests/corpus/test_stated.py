@@ -18,7 +18,7 @@ ROW = {"audio": "a.wav", "label": "joy", "gender": "f"}
 
 def tables(folder, names, **more):
     rows = {name: [ROW | {"id": f"{name} {n}"} | more for n in range(8)] for name in names}
-    return [str(write_csv(folder / name, own)) for name, own in rows.items()]
+    return [str(write_csv(folder / name, table)) for name, table in rows.items()]
 
 
 def splits(manifest, reading=None):
@@ -61,14 +61,14 @@ def test_names_that_do_not_say_one_split_are_refused(tmp_path):
 def test_a_folders_other_tables_are_named(tmp_path):
     tables(tmp_path, ["train.csv", "train_old.csv", "dev.csv", "test.csv", "holdout.csv"])
     assert set(splits(str(tmp_path), reading := Reading())) == {"train.csv", "dev.csv", "test.csv"}
-    assert [own.items for own in reading.fallbacks] == [["holdout.csv", "train_old.csv"]]
+    assert [problem.items for problem in reading.fallbacks] == [["holdout.csv", "train_old.csv"]]
 
 
 def test_a_column_of_splits_counts_whatever_it_is_called(tmp_path):
-    path = write_csv(tmp_path / "m.csv", [ROW | {"Usage": own} for own in ("Training", "val", "eval")])
+    path = write_csv(tmp_path / "m.csv", [ROW | {"Usage": usage} for usage in ("Training", "val", "eval")])
     assert [utterance.split for utterance in read_manifest(path)] == ["train", "dev", "test"]
     with pytest.raises(UserError, match="is_test seems to state a split"):
-        read_manifest(write_csv(path, [ROW | {"is_test": own} for own in (True, False)]))
+        read_manifest(write_csv(path, [ROW | {"is_test": flag} for flag in (True, False)]))
 
 
 @pytest.mark.parametrize(

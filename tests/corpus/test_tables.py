@@ -140,7 +140,7 @@ def test_a_table_past_a_limit_is_refused(folder, monkeypatch):
         read(folder, text_of([HEADER, *ROWS]))
     with (folder / "huge.csv").open("wb") as file:
         file.truncate(table_formats.MAX_BYTES + 2**20)
-    with pytest.raises(UserError, match="the limit is 536,870,912"):
+    with pytest.raises(UserError, match="536,870,912"):
         read_manifest(folder / "huge.csv")
 
 

@@ -21,19 +21,19 @@ def written(tmp_path_factory):
     root = shutil.copytree(Path(__file__).with_name("written_by"), tmp_path_factory.mktemp("toolkits") / "by")
     for folder in (root / "lhotse", root / "audformat", root / "nemo"):
         tones = [tone(hertz, 1.5) for hertz in PITCHES]
-        write_wav(folder / "long.wav", np.concatenate([np.pad(own, (0, 8000)) for own in tones]))
+        write_wav(folder / "long.wav", np.concatenate([np.pad(samples, (0, 8000)) for samples in tones]))
         write_wav(folder / "call.wav", np.stack(tones, axis=1))
-        for number, own in enumerate(tones):
-            write_wav(folder / f"{number}.wav", own)
+        for number, samples in enumerate(tones):
+            write_wav(folder / f"{number}.wav", samples)
     return root
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"lhotse/{own}.jsonl" for own in ("cuts", "context", "resampled")),
-        *(f"lhotse/{own}.jsonl" for own in ("channels", "all-channels", "file-per-channel")),
-        *(f"audformat/db.{own}.{suffix}" for own in ("segments", "whole", "files") for suffix in ("csv", "parquet")),
+        *(f"lhotse/{stem}.jsonl" for stem in ("cuts", "context", "resampled")),
+        *(f"lhotse/{stem}.jsonl" for stem in ("channels", "all-channels", "file-per-channel")),
+        *(f"audformat/db.{stem}.{suffix}" for stem in ("segments", "whole", "files") for suffix in ("csv", "parquet")),
     ],
 )
 def test_each_row_is_its_own_tone(written, name):
@@ -77,7 +77,9 @@ def test_a_run_keeps_each_utterances_channel(written):
 
 @pytest.mark.parametrize(("column", "sides"), [("channel", "012"), ("Channel", "123"), ("channel_selector", "012")])
 def test_a_tables_column_of_channels(written, column, sides):
-    rows = [{"audio": "call.wav", column: n, "label": own, "gender": "f"} for n, own in zip(sides, LABELS, strict=True)]
+    rows = [
+        {"audio": "call.wav", column: n, "label": label, "gender": "f"} for n, label in zip(sides, LABELS, strict=True)
+    ]
     assert heard(write_csv(written / "lhotse/call.csv", rows)) == EXPECTED
 
 

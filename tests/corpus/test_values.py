@@ -17,7 +17,7 @@ from tests.support.corpus import write_csv, write_wav
 
 def answers(copies=100):
     """Both genders are right in three of four rows of each class, so every gap is 0."""
-    pairs = [(own, own) for own in ("anger", "joy")] * 3 + [("anger", "joy"), ("joy", "anger")]
+    pairs = [(label, label) for label in ("anger", "joy")] * 3 + [("anger", "joy"), ("joy", "anger")]
     return [{"label": a, "prediction": b, "gender": g} for a, b in pairs * copies for g in ("female", "male")]
 
 
@@ -148,8 +148,8 @@ def test_ties_and_marks_stop_a_run_until_the_labels_are_listed():
 def test_a_search_does_not_start_on_a_misspelt_group(tmp_path):
     genders = ["femal", *["female", "male"] * 6]
     rows = [
-        {"audio": write_wav(tmp_path / f"{n}.wav"), "label": "ab"[n % 3 > 0], "gender": own}
-        for n, own in enumerate(genders)
+        {"audio": write_wav(tmp_path / f"{n}.wav"), "label": "ab"[n % 3 > 0], "gender": gender}
+        for n, gender in enumerate(genders)
     ]
     spec = {"data": {"manifest": str(write_csv(tmp_path / "m.csv", rows))}}
     with pytest.raises(UserError, match=r"--set data\.group_map\.femal=female"):
@@ -162,7 +162,9 @@ def test_a_search_does_not_start_on_a_misspelt_group(tmp_path):
 def two_tables(folder, first, second, column="speaker"):
     row = {"label": "joy", "gender": "f"}
     tables = {
-        name: [row | {"audio": write_wav(folder / f"{name}{n}.wav").name, column: own} for n, own in enumerate(values)]
+        name: [
+            row | {"audio": write_wav(folder / f"{name}{n}.wav").name, column: value} for n, value in enumerate(values)
+        ]
         for name, values in (("train", first), ("test", second))
     }
     return [str(write_csv(folder / f"{name}.csv", rows)) for name, rows in tables.items()], tables
@@ -173,9 +175,11 @@ def test_one_speaker_in_two_spellings_is_a_leak_in_files_and_in_frames(tmp_path,
     monkeypatch.chdir(tmp_path)
     for given in (files, {name: pd.DataFrame(rows) for name, rows in tables.items()}):
         problems = workflows.check(given)["problems"]
-        shared = {name.lower() for own in problems if own["kind"] == "shared_speakers" for name in own["items"]}
+        shared = {
+            name.lower() for problem in problems if problem["kind"] == "shared_speakers" for name in problem["items"]
+        }
         assert shared == {"anna", "7", "nan", "3"}
-        assert any(own["message"].startswith("1 utterances name no speaker") for own in problems)
+        assert [problem["message"].split()[0] for problem in problems if problem["kind"] == "no_speakers"] == ["1"]
 
 
 def test_none_and_na_are_groups_where_the_other_values_say_so(tmp_path):

@@ -24,7 +24,9 @@ def table(sizes, recalls=None, speakers=10, seed=0):
         for label, count in enumerate(counts):
             right = random.permutation(count) < round(count * (recalls or {}).get(group, RECALLS)[label])
             answers = np.where(right, label, (label + random.integers(1, 4, count)) % 4)
-            rows += [("abcd"[label], "abcd"[own], group, f"{group}{n % speakers}") for n, own in enumerate(answers)]
+            rows += [
+                ("abcd"[label], "abcd"[answer], group, f"{group}{n % speakers}") for n, answer in enumerate(answers)
+            ]
     return pd.DataFrame(rows, columns=["label", "prediction", "gender", "speaker"])
 
 
@@ -47,13 +49,13 @@ def test_the_figures_are_scikit_learns_under_sample_weights():
     }
     for name, oracle in oracles.items():
         assert found[name] == pytest.approx(100 * oracle(frame.label, frame.prediction, sample_weight=frame.weight))
-    for group, own in frame.groupby("gender"):
-        figures, weighed = found["languages"]["all"]["groups"][group], {"sample_weight": own.weight}
-        others = [(own.label != label) * own.weight for label in "abcd"]
-        false = [np.average(own.prediction == label, weights=w) for label, w in zip("abcd", others, strict=True)]
-        expected = [100 * oracles[name](own.label, own.prediction, **weighed) for name in ("wf1", "acc", "uar")]
+    for group, members in frame.groupby("gender"):
+        figures, weighed = found["languages"]["all"]["groups"][group], {"sample_weight": members.weight}
+        others = [(members.label != label) * members.weight for label in "abcd"]
+        false = [np.average(members.prediction == label, weights=w) for label, w in zip("abcd", others, strict=True)]
+        expected = [100 * oracles[name](members.label, members.prediction, **weighed) for name in ("wf1", "acc", "uar")]
         assert [figures[name] for name in ("wf1", "acc", "tpr")] == pytest.approx(expected)
-        assert (figures["fpr"], figures["count"]) == (pytest.approx(100 * np.mean(false)), len(own))
+        assert (figures["fpr"], figures["count"]) == (pytest.approx(100 * np.mean(false)), len(members))
 
 
 def test_the_group_with_easy_rows_left_is_still_named_as_behind(cli, tmp_path):
@@ -65,7 +67,7 @@ def test_the_group_with_easy_rows_left_is_still_named_as_behind(cli, tmp_path):
     assert equal["mean_recall_gap"] == pytest.approx(observed["mean_recall_gap"]) == 12.5
     shown = cli("metrics", write_csv(tmp_path / "p.csv", THINNED.to_dict("records")), "--class-mix=Equal").out
     assert f"As observed, W-F1 is {observed['wf1']:.1f}" in shown and "the group behind is male" in shown
-    assert "Did you mean 'equal'" in cli("metrics", tmp_path / "p.csv", "--class-mix=equl").err
+    assert "'equal'?" in cli("metrics", tmp_path / "p.csv", "--class-mix=equl").err
 
 
 def test_intervals_and_the_noise_floor_follow_the_weights():
@@ -73,7 +75,7 @@ def test_intervals_and_the_noise_floor_follow_the_weights():
     observed, equal = (workflows.metrics(blind, class_mix=mix, intervals=True) for mix in ("observed", "equal"))
     assert observed["noise_floor"]["p_value"] < 0.01 and equal["noise_floor"]["p_value"] > 0.2
     assert observed["intervals"]["avg_gap"][0] > 0 == equal["intervals"]["avg_gap"][0]
-    men = [np.ptp(own["intervals"]["languages"]["all"]["groups"]["male"]["acc"]) for own in (observed, equal)]
+    men = [np.ptp(result["intervals"]["languages"]["all"]["groups"]["male"]["acc"]) for result in (observed, equal)]
     assert men[1] > 2 * men[0]
 
 
@@ -102,8 +104,8 @@ def test_the_mean_recall_gap_does_not_shrink_as_groups_are_added():
 def test_a_group_too_small_to_measure_decides_no_gap(mix):
     sizes = {"female": [200] * 4, "male": [200] * 4}
     clean, more = (
-        workflows.metrics(table(own, {"male": RECALLS - 0.1, "diverse": [0] * 4}), class_mix=mix)
-        for own in (sizes, sizes | {"diverse": [12, 12, 0, 0]})
+        workflows.metrics(table(group_sizes, {"male": RECALLS - 0.1, "diverse": [0] * 4}), class_mix=mix)
+        for group_sizes in (sizes, sizes | {"diverse": [12, 12, 0, 0]})
     )
     assert [more[key] for key in ("avg_gap", "mean_recall_gap")] == pytest.approx([clean["avg_gap"], 10])
     assert (more["too_small"], more["behind"], more["acc"] < clean["acc"]) == (["diverse (24)"], "male", True)
@@ -127,8 +129,8 @@ def test_a_gap_within_noise_is_small_or_only_badly_measured(cli, tmp_path, size,
 def test_each_attribute_is_measured_by_itself(cli, tmp_path):
     frame = THINNED.assign(age=[20 + 5 * int(name[-1]) for name in THINNED.speaker])
     found = workflows.metrics(frame, each=["gender", "age:40"])
-    for name, own in found["each"].items():
-        assert own.items() <= workflows.metrics(frame, group=[name]).items()
+    for name, by_attribute in found["each"].items():
+        assert by_attribute.items() <= workflows.metrics(frame, group=[name]).items()
     assert list(found["each"]["age:40"]["languages"]["all"]["groups"]) == ["age below 40", "age from 40 up"]
     done = cli("metrics", write_csv(tmp_path / "p.csv", frame.to_dict("records")), "--each=gender", "--each=age")
     assert done.out.count("Each group") == 2 and "age is cut into bands" in done.err

@@ -34,12 +34,12 @@ def test_every_figure_equals_scikit_learn(seed, size):
     guess = np.where(random.random(150) < 0.5, y, random.choice(list("abc?"), 150))
     shared = sorted(set.intersection(*(set(y[group == name]) for name in names)))
 
-    def own(rows):
+    def rates_of(rows):
         fpr = np.mean([np.mean(guess[rows & (y != label)] == label) for label in shared])
         tpr = recall_score(y[rows], guess[rows], labels=shared, average="macro")
         return tpr, fpr, f1_score(y[rows], guess[rows], average="weighted"), accuracy_score(y[rows], guess[rows])
 
-    gaps = 100 * np.ptp([own(group == name) for name in names], axis=0)
+    gaps = 100 * np.ptp([rates_of(group == name) for name in names], axis=0)
     found = metrics(y.tolist(), guess.tolist(), group.tolist())
     assert [found[key] for key in ("tpr_gap", "fpr_gap", "wf1_gap", "acc_gap")] == pytest.approx(gaps)
     assert found["avg_gap"] == pytest.approx(gaps.mean())

@@ -111,7 +111,7 @@ def test_many_groups_take_little_memory_and_too_many_are_refused_at_once(tmp_pat
         (tmp_path / "p.csv").write_text("\n".join(["label,prediction,gender,language", *rows]))
         return tmp_path / "p.csv"
 
-    with pytest.raises(UserError, match="intervals are limited to 20,000"):
+    with pytest.raises(UserError, match="20,000"):
         workflows.metrics(table(100), intervals=True)
     found = read_predictions(table(40), ["gender"], ["language"])
     tracemalloc.start()

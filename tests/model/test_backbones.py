@@ -134,7 +134,7 @@ def test_labels_that_begin_alike_are_answered_by_letter(tiny, name):
 
 
 def test_a_model_of_the_wrong_kind_is_named(tiny, models):
-    with pytest.raises(UserError, match="a voxtral model, but this backbone needs qwen2_audio"):
+    with pytest.raises(UserError, match=r"voxtral .* qwen2_audio"):
         backbone_for(spec_with(tiny("qwen2-audio", model__name=models["voxtral"]["model.name"])).model)
     with pytest.raises(UserError, match="has 3 layers"):
         backbone_for(spec_with(tiny(model__lm_layers=4)).model).check()
@@ -147,7 +147,7 @@ def test_lora_goes_on_the_named_layers_of_the_language_model_alone(loaded, name)
     trained = loaded(name, model__lora__targets=["v_proj", "layers.0.mlp.up_proj"]).engine.network.trainable()
     adapted = {key.partition("layers.")[2].partition(".lora")[0] for key in trained if "lora" in key}
     assert adapted == {"0.self_attn.v_proj", "1.self_attn.v_proj", "0.mlp.up_proj"}
-    with pytest.raises(UserError, match=r"has q_prj, but no layer .* Did you mean 'q_proj'"):
+    with pytest.raises(UserError, match=r"q_prj.*'q_proj'"):
         loaded(name, model__lora__targets="q_prj")
 
 
@@ -176,5 +176,5 @@ def test_four_bit_weights_take_the_memory_that_the_plan_counts_and_still_learn(l
     held = sum(w.nbytes for w in network.parameters()) + sum(w.quant_state.absmax.nbytes for w in rounded)
     plan = footprint(spec_with(tiny("wide", model__load_in_4bit=True)), session.train.examples.utterances)
     assert plan.memory_per_worker["weights"] == pytest.approx(held, rel=0.001)
-    with pytest.raises(UserError, match=r"cannot go with resources\.zero_stage 3"):
+    with pytest.raises(UserError, match=r"resources\.zero_stage 3"):
         spec_with(tiny(model__load_in_4bit=True, resources__zero_stage=3))

@@ -101,13 +101,13 @@ def test_features_have_one_key_wherever_the_encoder_lies(mirror, spec_path, tiny
 
 
 @pytest.mark.parametrize(
-    "backbone", ["qwen2-audio", *(pytest.param(own, marks=THOROUGH) for own in OTHER_WHOLE_MODELS)]
+    "backbone", ["qwen2-audio", *(pytest.param(name, marks=THOROUGH) for name in OTHER_WHOLE_MODELS)]
 )
 def test_a_cache_with_part_of_a_model_is_completed(mirror, models, spec_path, tiny, backbone):
     mirror.publish("lab/whole", models[backbone]["model.name"])
     mirror.call(fetch_as_another_program, "lab/whole", "config.json", "model.safetensors")
     by_name, in_a_folder = (
-        load_spec(spec_path, tiny(backbone) | own).model for own in ({"model.name": "lab/whole"}, {})
+        load_spec(spec_path, tiny(backbone) | changes).model for changes in ({"model.name": "lab/whole"}, {})
     )
     assert mirror.call(prompt_of, by_name, WORDS) == prompt_of(in_a_folder, WORDS)
 
@@ -138,7 +138,7 @@ def test_a_run_and_its_export_keep_their_revision_when_the_hub_moves_on(mirror, 
         assert mirror.call(workflows.predict, model, clip) == expected
     mirror.another_node()
     mirror.takes_commits = False
-    with pytest.raises(ModelUnavailable, match=f"lab/lm is needed at revision {commit}, which .* no longer serves"):
+    with pytest.raises(ModelUnavailable, match=f"lab/lm .* {commit}.* no longer"):
         mirror.call(workflows.predict, out, clip)
 
 

@@ -48,10 +48,10 @@ CASES = {
 def published_in_16_bits(settings, folder):
     """As SmolLM2 and Qwen are, whose configurations say so."""
     for key in settings.keys() & {"model.encoder", "model.lm", "model.name"}:
-        own = shutil.copytree(settings[key], folder / key)
-        kind = getattr(transformers, transformers.AutoConfig.from_pretrained(own).architectures[0])
-        kind.from_pretrained(settings[key], dtype="bfloat16").save_pretrained(own)
-        settings = settings | {key: str(own)}
+        copied = shutil.copytree(settings[key], folder / key)
+        kind = getattr(transformers, transformers.AutoConfig.from_pretrained(copied).architectures[0])
+        kind.from_pretrained(settings[key], dtype="bfloat16").save_pretrained(copied)
+        settings = settings | {key: str(copied)}
     return settings
 
 
@@ -60,12 +60,14 @@ def exports(tiny, spec_path, manifest, tmp_path_factory):
     """For each case, the probabilities that raysearch gives, and those that transformers alone does."""
     folder, clips = tmp_path_factory.mktemp("exports"), [str(manifest.parent / f"test/{n}.wav") for n in range(4)]
     for name, (backbone, settings) in CASES.items():
-        own = tiny(backbone, train__epochs=1, **settings)
-        own = published_in_16_bits(own, folder / f"{name} base") if "published" in name else own
+        overrides = tiny(backbone, train__epochs=1, **settings)
+        overrides = published_in_16_bits(overrides, folder / f"{name} base") if "published" in name else overrides
         if "alone" in name:
-            workflows.export(only_probes(own, folder / f"{name} run")[0].location, folder / name, checkpoint="head")
+            workflows.export(
+                only_probes(overrides, folder / f"{name} run")[0].location, folder / name, checkpoint="head"
+            )
             continue
-        workflows.train(spec_path, folder / f"{name} run", own)
+        workflows.train(spec_path, folder / f"{name} run", overrides)
         workflows.export(folder / f"{name} run", folder / name, checkpoint="t000-e01", merge="classifier" not in name)
     command = [sys.executable, "-P", without_raysearch.__file__, json.dumps(clips), *CASES]
     environment = os.environ | {"HF_MODULES_CACHE": str(folder / "modules")}

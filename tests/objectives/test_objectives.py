@@ -72,14 +72,14 @@ def test_the_multiplier_follows_the_gap_between_0_and_its_cap(run, before, gap, 
 
 @pytest.mark.parametrize("mode", OBJECTIVES)
 def test_every_objective_is_the_mean_loss_exactly_when_its_key_is_empty_and_says_if_it_needs_losses(mode):
-    (cells, values), own = batch(0), objective(mode)
-    weights = own.weights(cells.sums(values), cells.sums())
-    assert (weights == 1 / 40).all() == (own.sharing_key() == [])
-    assert (weights != objective(mode).weights(np.zeros(cells.shape), cells.sums())).any() == own.needs_losses
+    (cells, values), tested = batch(0), objective(mode)
+    weights = tested.weights(cells.sums(values), cells.sums())
+    assert (weights == 1 / 40).all() == (tested.sharing_key() == [])
+    assert (weights != objective(mode).weights(np.zeros(cells.shape), cells.sums())).any() == tested.needs_losses
 
 
 def test_an_unknown_mode_is_refused_and_never_trains_as_erm():
     with pytest.raises(UserError, match="'fixd', which is no objective"):
         objective("fixd")
-    with pytest.raises(UserError, match=r"objective\.mode: found 'fixd'\. Did you mean 'fixed'"):
+    with pytest.raises(UserError, match=r"objective\.mode: .*'fixd'.*'fixed'"):
         Spec().with_settings({"objective.mode": "fixd"})

@@ -58,7 +58,7 @@ def test_the_report_in_a_browser(run):
         assert page.locator(".drawing svg").count() == 4
         # A dot of the picture is where its axis says.
         (low, *_, high), dot = page.locator("#answer svg text").all(), page.locator("#answer circle.after").first
-        ends = [(float(own.text_content()), middle(own)) for own in (low, high)]
+        ends = [(float(tick.text_content()), middle(tick)) for tick in (low, high)]
         women = verdict["harm"]["groups"]["female"]["wf1"]
         assert middle(dot) == pytest.approx(np.interp(women, *zip(*ends, strict=True)), abs=2)
 

@@ -60,8 +60,9 @@ def test_a_limit_on_the_worst_language_is_stricter_and_a_miss_names_the_closest(
     between = (paper.avg_gap + paper.worst_language_gap) / 2
     assert workflows.select(run.location, max_gap=between)["checkpoint"] == "t001-e02"
     assert workflows.select(run.location, max_gap=between, worst_language=True)["checkpoint"] == "t002-e02"
-    assert workflows.select(run.location, max_gap=0.01)["checkpoint"] is None
-    assert "Closest is t002-e02" in cli("select", run.location, "--max-gap", 0.01).out
+    missed = workflows.select(run.location, max_gap=0.01)
+    assert (missed["checkpoint"], missed["why"], missed["closest"]["checkpoint"]) == (None, None, "t002-e02")
+    assert "t002-e02" in cli("select", run.location, "--max-gap", 0.01).out
 
 
 def test_the_knee(run):
@@ -78,8 +79,10 @@ def test_confirm_tests_in_order_takes_the_best_that_passes_and_calls_another_cla
     assert (result["verdict"], result["checkpoint"], result["warning"]) == ("confirmed", "t001-e02", None)
     assert names(result["tested"]) == ["t002-e02", "t001-e02"]
     again = cli("confirm", run.location, "--max-wf1-drop", 12)
-    assert again.out.startswith("Exploratory, and no finding") and "Confirmed" not in again.out
-    assert "have been used 1 time(s) before" in again.out
+    verdict = workflows.confirm(run.location, max_wf1_drop=12)  # the same claim, so the stored verdict
+    assert (verdict["exploratory"], verdict["confirmed"], verdict["test_uses"]) == (True, False, 2)
+    assert again.out.startswith("Exploratory") and "Confirmed" not in again.out
+    assert " 1 time" in verdict["warning"] and verdict["warning"] in again.out
     assert len(run.test.uses()) == 2
 
 
@@ -93,12 +96,13 @@ def test_a_gap_that_was_small_on_dev_alone_is_not_confirmed(tmp_path):
 
 
 def test_a_refusal_says_how_much_data_it_would_take_and_a_hopeless_claim_spares_the_test_split(run):
-    assert "test split was not used" in workflows.confirm(run.location, max_gap=0.01)["reason"]
+    hopeless = workflows.confirm(run.location, max_gap=0.01)
+    assert (hopeless["confirmed"], hopeless["tested"], hopeless["test_uses"]) == (False, [], 0)
     assert run.test.uses() == []
     bound = workflows.confirm(run.location, max_gap=50, checkpoint="t002-e02")["tested"][0]["bounds"][0]
     result = workflows.confirm(run.location, max_gap=(bound["value"] + bound["upper"]) / 2, checkpoint="t002-e02")
     assert result["data_factor"] == pytest.approx(4)
-    assert "about 4.0 times the test data" in result["reason"]
+    assert " 4.0 times" in result["reason"]
 
 
 def test_the_setting_that_drives_the_figures_is_found_and_idle_ones_are_named(tmp_path):

@@ -116,6 +116,7 @@ def test_a_claim_on_the_worst_language_prints_and_tests_that_gap(tmp_path, cli):
     fake.add_trial([(0.75, 0.75)], fixed(0.3), on_test=([0.75] * 8 + [0.55] * 8, [0.75] * 8 + [0.9] * 8))
     assert workflows.confirm(tmp_path, max_wf1_drop=10)["confirmed"]
     worst = workflows.confirm(tmp_path, max_wf1_drop=10, worst_language=True)
-    assert (worst["tested"][0]["passed"], worst["claim"].startswith("the worst-language AVG gap")) == (False, True)
+    assert (worst["tested"][0]["passed"], worst["rule"]["worst_language"]) == (False, True)
+    assert "worst-language" in worst["claim"]
     shown = cli("confirm", tmp_path, "--max-gap=50", "--worst-language", "--checkpoint=t001-e01").out
     assert "Worst language" in shown and f"{worst['tested'][0]['worst_language_gap']:.1f} (" in shown

@@ -26,7 +26,9 @@ def searched(folder, **options):
 
 
 def on_test(change):
-    return lambda utterances: [change(own, n) for n, own in enumerate(u for u in utterances if u.split == "test")]
+    return lambda utterances: [
+        change(utterance, n) for n, utterance in enumerate(u for u in utterances if u.split == "test")
+    ]
 
 
 def card(folder, checkpoint="t001-e01"):
@@ -38,13 +40,13 @@ def card(folder, checkpoint="t001-e01"):
 @pytest.mark.parametrize(
     ("speaker", "words", "more"),
     [
-        (lambda own, n: f"{own.gender}{n // 16 % 2}", "has 2 speaker(s), and needs 3 more", 3),
-        (lambda own, n: f"{own.gender}{max(n // 16 - 48, 0)}", "12 speaker(s), who are so unequal", 4),
-        (lambda own, n: "", "Fill in a speaker column", 5),
+        (lambda utterance, n: f"{utterance.gender}{n // 16 % 2}", "has 2 speaker(s), and needs 3 more", 3),
+        (lambda utterance, n: f"{utterance.gender}{max(n // 16 - 48, 0)}", "12 speaker(s), who are so unequal", 4),
+        (lambda utterance, n: "", "Fill in a speaker column", 5),
     ],
 )
 def test_too_few_speakers_are_refused_and_the_test_split_is_spared(tmp_path, cli, speaker, words, more):
-    fake = searched(tmp_path, edit=on_test(lambda own, n: setattr(own, "speaker", speaker(own, n))))
+    fake = searched(tmp_path, edit=on_test(lambda utterance, n: setattr(utterance, "speaker", speaker(utterance, n))))
     for claim in ({}, {"max_gap": 50}):
         verdict = workflows.confirm(tmp_path, **claim)
         assert (verdict["confirmed"], verdict["tested"], words in verdict["reason"]) == (False, [], True)
@@ -108,7 +110,8 @@ def test_nothing_is_claimed_against_an_unfinished_erm_and_a_claim_falls_when_erm
     assert workflows.confirm(tmp_path / "grown")["confirmed"]
     fake.add_trial([(0.95, 0.95)], ERM | {"train.epochs": 9})
     again = workflows.confirm(tmp_path / "grown")
-    assert (again["confirmed"], again["shown"], "has since reached t002-e01" in again["reason"]) == (False, None, True)
+    assert (again["confirmed"], again["shown"], again["void_kind"]) == (False, None, "better_erm")
+    assert "t002-e01" in again["void"] and again["void"] in again["reason"]
     assert "Confirmed" not in card(tmp_path / "grown")
 
 
@@ -116,16 +119,18 @@ def test_a_stored_pass_on_a_few_voices_is_no_finding(tmp_path):
     fake = searched(tmp_path)
     stored = workflows.confirm(tmp_path, max_gap=40)
     fake.run.test.record(fake.run.test.uses()[0], stored | {"resampling": stored["resampling"] | {"unit": "utterance"}})
-    assert "too few speakers" in card(tmp_path) and "Confirmed" not in card(tmp_path)
+    verdict = Results.open(tmp_path).verdict
+    assert (verdict.confirmed, verdict.void_kind) == (False, "few_speakers")
+    assert verdict.void in card(tmp_path) and "Confirmed" not in card(tmp_path)
 
 
 def test_no_class_and_no_group_pass_over_none(tmp_path):
-    def no_joy_for_men(own, _):
-        own.label = LABELS[0] if (own.label, own.gender) == ("joy", "male") else own.label
+    def no_joy_for_men(utterance, _):
+        utterance.label = LABELS[0] if (utterance.label, utterance.gender) == ("joy", "male") else utterance.label
 
     def a_group_in_dev_alone(utterances):
-        for own in utterances[:12]:
-            own.gender = "diverse"
+        for utterance in utterances[:12]:
+            utterance.gender = "diverse"
 
     searched(tmp_path / "class", edit=on_test(no_joy_for_men))
     for claim in ({"max_recall_gap": 99}, {"max_gap": 99, "gap": "mean_recall_gap"}):

@@ -60,7 +60,9 @@ def test_a_rule_chooses_again_when_the_search_has_been_extended(fake, limits, ex
 def test_a_confirmed_or_named_choice_stays_and_says_that_it_has_left_the_front(fake, named):
     workflows.select(fake.run.location, max_gap=15)
     assert workflows.confirm(fake.run.location, checkpoint=named)["confirmed"]
-    assert "not on the front" not in current_choice(fake.run).reason
+    stored = fake.run.selection()
+    assert current_choice(fake.run) == stored
     fake.add_trial([(0.9, 0.9)], fixed(0.3))
     choice = current_choice(fake.run)
-    assert choice.checkpoint == "t001-e01" and "not on the front now" in choice.reason
+    assert (choice.checkpoint, choice.how) == ("t001-e01", stored.how)
+    assert choice.reason.startswith(stored.reason) and "front" in choice.reason.removeprefix(stored.reason)

@@ -34,9 +34,9 @@ def test_each_groups_figure_its_change_and_the_largest_recall_gap_are_scikit_lea
     fake.add_trial([(0.6, 0.9)])
     fake.add_trial([([0.8, 0.8, 0.45, 0.8], 0.8)], fixed(0.3))
     harm = workflows.select(tmp_path, max_wf1_drop=20)["harm"]
-    erm, own = (by_scikit_learn(fake, name, wf1).mean(axis=0) for name in ("t000-e01", "t001-e01"))
-    assert [group["wf1"] for group in harm["groups"].values()] == pytest.approx(own)
-    assert [group["change"]["difference"] for group in harm["groups"].values()] == pytest.approx(own - erm)
+    erm, chosen_wf1 = (by_scikit_learn(fake, name, wf1).mean(axis=0) for name in ("t000-e01", "t001-e01"))
+    assert [group["wf1"] for group in harm["groups"].values()] == pytest.approx(chosen_wf1)
+    assert [group["change"]["difference"] for group in harm["groups"].values()] == pytest.approx(chosen_wf1 - erm)
     recalls = by_scikit_learn(fake, "t001-e01", lambda *pair: recall_score(*pair, labels=["joy"], average="macro"))
     largest = harm["recall_gap"]
     assert (harm["behind"], largest["label"], largest["behind"]) == ("female", "joy", "female")
@@ -79,8 +79,10 @@ def test_another_gap_needs_no_new_search_and_its_choice_has_kept_its_weights(tmp
     chosen = workflows.select(run.location, max_wf1_drop=10, gap="equal_opportunity")
     assert (chosen["checkpoint"], chosen["gap"]) == ("t002-e01", pytest.approx(searched.checkpoint("t002-e01").gap))
     verdict = workflows.confirm(run.location)
-    assert verdict["confirmed"] and verdict["claim"].startswith("the equal-opportunity gap is smaller than ERM's")
-    assert "Did you mean 'equal_opportunity'" in cli("front", run.location, "--gap=equal_oportunity").err
+    assert verdict["confirmed"] and verdict["rule"]["measure"] == "equal_opportunity"
+    assert "gap_minus_erm" in [bound["figure"] for bound in verdict["tested"][0]["bounds"]]
+    assert "equal-opportunity" in verdict["claim"]
+    assert "'equal_opportunity'?" in cli("front", run.location, "--gap=equal_oportunity").err
     for path in [*run.store.local.rglob("test-predictions.parquet"), run.store.local / "selection.json"]:
         path.unlink()
     Retention(run).drop_spare_weights()

@@ -8,6 +8,7 @@ from sklearn.metrics import accuracy_score
 from raysearch import workflows
 from raysearch.errors import UserError
 from raysearch.results.results import Results
+from raysearch.results.split_metrics import OTHER
 from raysearch.results.wording import behind_text
 from tests.support.corpus import write_csv
 from tests.support.fake_runs import LABELS, FakeRun, fixed, with_train
@@ -52,7 +53,9 @@ def test_a_near_miss_says_how_many_more_speakers_of_which_group_it_would_take(tm
 
 def thin_the_womens_hard_classes(utterances):
     utterances[:] = [
-        own for n, own in enumerate(utterances) if own.gender == "male" or own.label in LABELS[:2] or n // 16 % 7 == 0
+        utterance
+        for n, utterance in enumerate(utterances)
+        if utterance.gender == "male" or utterance.label in LABELS[:2] or n // 16 % 7 == 0
     ]
 
 
@@ -72,12 +75,15 @@ def test_where_every_split_is_skewed_an_equal_mix_chooses_the_model_that_lifts_t
         assert searched_so[key] == asked[key]
     assert asked["observed"]["wf1"] == Results.open(runs["observed"]).row("t001-e01").wf1 != asked["wf1"]
     verdict = workflows.confirm(runs["observed"])
-    assert verdict["confirmed"] and verdict["claim"].endswith("at an equal class mix")
+    assert verdict["confirmed"] and verdict["rule"]["class_mix"] == "equal"
+    assert "equal" in verdict["claim"]
 
 
 def production(fake, path, rows, women, men):
     answers = fake.answers(rows, women, men)
-    table = [{"audio": own.audio[1:], "prediction": answer} for own, answer in zip(rows, answers, strict=True)]
+    table = [
+        {"audio": utterance.audio[1:], "prediction": answer} for utterance, answer in zip(rows, answers, strict=True)
+    ]
     return write_csv(path, table[::-1]), answers
 
 
@@ -88,19 +94,23 @@ def test_another_models_answers_are_paired_and_can_be_the_baseline(tmp_path, cli
     assert found["second"]["acc"] == pytest.approx(100 * accuracy_score(fake.labels, answers[:1920]))
     assert found["difference"]["acc"]["difference"] == pytest.approx(found["first"]["acc"] - found["second"]["acc"])
     only_test = production(fake, tmp_path / "test.csv", fake.test, 0.9, 0.9)[0]
-    assert "no answer for 1920 of the 1920 dev clips" in cli("compare", run, only_test).err
-    with pytest.raises(UserError, match="no answer for 1 of the 1920 test clips"):
+    refused = cli("compare", run, only_test)
+    assert refused.code == 2 and "1920 of the 1920 dev" in refused.err
+    with pytest.raises(UserError, match=" 1 of the 1920 test"):
         workflows.confirm(run, against=production(fake, tmp_path / "short.csv", fake.test[1:], 0.5, 0.5)[0])
     verdict = workflows.confirm(run, against=both)
-    assert verdict["confirmed"] and verdict["claim"].startswith("the group behind (male) gains against the other model")
+    assert verdict["confirmed"] and verdict["versus_other"]
+    first_bound = verdict["tested"][0]["bounds"][0]
+    assert (first_bound["figure"], first_bound["group"]) == ("behind_drop", "male")
+    assert "(male)" in verdict["claim"] and OTHER in verdict["claim"]
     assert verdict["other"]["acc"] < 72 and workflows.confirm(run, against=both) == verdict
     assert "Cannot" not in (shown := cli("confirm", run, "--against", only_test).out) and "do not support" in shown
 
 
 def test_several_attributes_are_judged_each_by_itself(tmp_path, cli):
     def ages(utterances):
-        for number, own in enumerate(utterances):
-            own.transcript = "old" if number // 16 % 2 else "young"
+        for number, utterance in enumerate(utterances):
+            utterance.transcript = "old" if number // 16 % 2 else "young"
 
     old_worse = [0.97] * 16 + [0.7] * 16
     fake = FakeRun(tmp_path, edit=ages)
@@ -110,9 +120,12 @@ def test_several_attributes_are_judged_each_by_itself(tmp_path, cli):
     each = ["gender", "transcript"]
     assert workflows.select(tmp_path, max_gap=8, save=False)["checkpoint"] == "t001-e01"
     chosen = workflows.select(tmp_path, max_gap=8, each=each, save=False)
-    assert (chosen["checkpoint"], chosen["gap"]) == ("t002-e01", max(own["gap"] for own in chosen["each"].values()))
+    assert (chosen["checkpoint"], chosen["gap"]) == (
+        "t002-e01",
+        max(judged["gap"] for judged in chosen["each"].values()),
+    )
     verdict = workflows.confirm(tmp_path, max_gap=12, each=each, checkpoint="t001-e01")
-    holds = [(own["attribute"], own["upper"] <= 12) for own in verdict["tested"][0]["bounds"]]
+    holds = [(bound["attribute"], bound["upper"] <= 12) for bound in verdict["tested"][0]["bounds"]]
     assert (holds, verdict["confirmed"]) == ([("gender", True), ("transcript", False)], False)
     assert "By transcript, the AVG gap is" in cli("select", tmp_path, "--each=gender", "--each=transcript").out
     page = (tmp_path / workflows.report(tmp_path, each=["transcript"])).read_text()
@@ -162,8 +175,11 @@ def test_a_smaller_gap_that_costs_the_group_behind_is_not_chosen_and_is_said_fir
     fake.add_trial([(0.52, 0.84)], fixed(0.3))
     erm, other = Results(fake.run).front.rows
     assert other.score > erm.score and other.gap < erm.gap
-    assert workflows.select(tmp_path)["reason"].startswith("t000-e01 is ERM, since the mean recall gap closes only by")
-    assert "was not used: t000-e01 is ERM, since" in workflows.confirm(tmp_path)["reason"]
+    selected = workflows.select(tmp_path)
+    assert (selected["checkpoint"], selected["why"]) == ("t000-e01", "erm_is_best")
+    assert "levelling down" in selected["reason"]
+    untested = workflows.confirm(tmp_path)
+    assert untested["tested"] == [] and selected["reason"] in untested["reason"]
     reason = workflows.confirm(tmp_path, checkpoint=other.name)["reason"]
     assert reason.startswith("The mean recall gap closes only by levelling down: the group behind (female)")
     workflows.select(tmp_path, max_wf1_drop=0)

@@ -30,6 +30,8 @@ def test_the_choice_and_the_cost_are_in_that_score(tmp_path, score, oracle):
     assert workflows.select(tmp_path, max_gap=50)["checkpoint"] == ("t001-e01" if counts_rare_classes else "t000-e01")
     verdict = workflows.confirm(tmp_path, max_gap=50, max_wf1_drop=0, checkpoint="t001-e01")
     true = [utterance.label for utterance in in_split(fake.run.utterances, "test")]
-    erm, own = (oracle(true, fake.run.test.predictions(f"t00{n}-e01")["prediction"].to_pylist()) for n in (0, 1))
-    assert verdict["versus_erm"]["score"]["difference"] == pytest.approx(100 * (own - erm))
+    erm, chosen_score = (
+        oracle(true, fake.run.test.predictions(f"t00{n}-e01")["prediction"].to_pylist()) for n in (0, 1)
+    )
+    assert verdict["versus_erm"]["score"]["difference"] == pytest.approx(100 * (chosen_score - erm))
     assert verdict["confirmed"] == counts_rare_classes

@@ -10,8 +10,8 @@ PLAIN_HEAD, HEAD = "p10000", "p10001"
 
 
 def searched(folder, erm, trial, heads=(UNFAIR, FAIR), **settings):
-    own = {key.replace("__", "."): value for key, value in settings.items()}
-    fake = FakeRun(folder, settings={"search.select": "no_cost", "model.probe.decay": 0.1} | own)
+    overrides = {key.replace("__", "."): value for key, value in settings.items()}
+    fake = FakeRun(folder, settings={"search.select": "no_cost", "model.probe.decay": 0.1} | overrides)
     fake.add_heads(*heads)
     fake.add_trial([erm])
     fake.add_trial([trial], fixed(0.3))
@@ -39,7 +39,7 @@ def test_a_head_is_compared_with_the_plain_head_and_a_trial_from_scratch_with_it
     assert workflows.front(run)["erm"]["checkpoint"] == "t000-e01"
     assert workflows.select(run, save=False)["checkpoint"] == PLAIN_HEAD  # the fair head costs 12 points against it
     verdicts = [workflows.confirm(run, max_wf1_drop=0, checkpoint=name) for name in ("head", "t001-e01")]
-    assert [(own["erm"]["checkpoint"], own["tested"][0]["passed"]) for own in verdicts] == [
+    assert [(verdict["erm"]["checkpoint"], verdict["tested"][0]["passed"]) for verdict in verdicts] == [
         (PLAIN_HEAD, False),
         ("t000-e01", True),
     ]

@@ -48,15 +48,15 @@ def model(export):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_detector_gives_the_probabilities_of_sileros_own_model():
     samples, threads = next(in_frames([speech()]))[0].flatten(), torch.get_num_threads()
-    own = torch.jit.load(str(importlib.resources.files("silero_vad.data") / "silero_vad.jit"))
+    upstream = torch.jit.load(str(importlib.resources.files("silero_vad.data") / "silero_vad.jit"))
     torch.set_num_threads(threads)
-    expected = own.audio_forward(torch.from_numpy(samples)[None], RATE)[0].detach().numpy()
+    expected = upstream.audio_forward(torch.from_numpy(samples)[None], RATE)[0].detach().numpy()
     assert SpeechDetector().silero(samples)[0] == pytest.approx(expected, abs=1e-4)
     assert expected.min() < 0.1 < 0.9 < expected.max()
 
 
 def test_noise_tones_and_silence_get_no_label_and_say_why(model):
-    sounds = [level * own for seed, level in enumerate((0.9, 0.1, 0.003)) for own in other_sounds(seed, 2).values()]
+    sounds = [level * sound for seed, level in enumerate((0.9, 0.1, 0.003)) for sound in other_sounds(seed, 2).values()]
     long = other_sounds(3, 40)
     found = model.predict([*sounds, long["white noise"], long["beeps"], np.zeros(RATE), np.zeros(40 * RATE)], rate=RATE)
     assert {(row["label"], row["probabilities"], len(row["segments"])) for row in found} == {(None, None, 0)}
@@ -76,7 +76,7 @@ def test_a_model_of_other_sounds_hears_them_whole(export):
     any_sound = raysearch.load(export, overrides={"data.speech_only": False})
     short, long, silence = any_sound.predict([tone(), tone(seconds=35), np.zeros(RATE)], rate=RATE)
     assert short["label"] and long["label"] and silence["label"] is None
-    assert sum(own["end"] - own["start"] for own in long["segments"]) == pytest.approx(35, abs=0.01)
+    assert sum(segment["end"] - segment["start"] for segment in long["segments"]) == pytest.approx(35, abs=0.01)
 
 
 def test_a_long_recording_is_heard_whole_and_each_part_as_it_is_alone(model):
@@ -84,13 +84,15 @@ def test_a_long_recording_is_heard_whole_and_each_part_as_it_is_alone(model):
     recording, spans = joined(clips, np.zeros(RATE // 2))
     *alone, whole = model.predict([*clips, recording], rate=RATE)
     segments = whole["segments"]
-    assert np.array([(own["start"], own["end"]) for own in segments]) == pytest.approx(np.array(spans), abs=0.002)
-    shares, expected = (np.array([list(row["probabilities"].values()) for row in own]) for own in (segments, alone))
+    assert np.array([(segment["start"], segment["end"]) for segment in segments]) == pytest.approx(
+        np.array(spans), abs=0.002
+    )
+    shares, expected = (np.array([list(row["probabilities"].values()) for row in rows]) for rows in (segments, alone))
     assert shares == pytest.approx(expected, abs=0.02) and np.ptp(expected, axis=0).max() > 0.1
     mean = np.average(shares, axis=0, weights=[end - start for start, end in spans])
     assert list(whole["probabilities"].values()) == pytest.approx(mean, abs=1e-3)
     assert (whole["label"], whole["problem"]) == (model.labels[mean.argmax()], None)
-    assert [(own["start"], own["label"]) for own in alone[0]["segments"]] == [(0, alone[0]["label"])]
+    assert [(segment["start"], segment["label"]) for segment in alone[0]["segments"]] == [(0, alone[0]["label"])]
     assert model.predict(recording, rate=RATE, max_seconds=40)[0]["problem"] == "too long (over 40 s)"
 
 
@@ -98,7 +100,7 @@ def test_speech_is_found_after_a_minute_of_noise_and_between_noisy_pauses(model)
     noise = 0.01 * other_sounds(0, 60)["pink noise"]
     recording, spans = joined([speech(number) for number in range(6)], noise[:RATE])
     (found,) = model.predict(np.concatenate([noise, recording]), rate=RATE)
-    times = np.array([(own["start"], own["end"]) for own in found["segments"]])
+    times = np.array([(segment["start"], segment["end"]) for segment in found["segments"]])
     errors = np.abs(times - 60 - spans)
     assert errors.max() < 0.5 and np.median(errors) < 0.05  # most edges are where the room ends
 
@@ -117,8 +119,8 @@ def test_segments_hold_all_speech_once_and_none_is_too_long(seed):
     assert heard.max() == heard[speaking].min() == 1 and max(end - start for start, end in spans) <= longest
     samples = random.random(len(speaking) * FRAME, dtype=np.float32)
     blocks = np.split(samples, np.sort(random.integers(0, len(samples), 40)))
-    for (start, end), (first, own) in zip(spans, cut_out(blocks, spans), strict=True):
-        assert first == start * FRAME and np.array_equal(own, samples[first : end * FRAME])
+    for (start, end), (first, piece) in zip(spans, cut_out(blocks, spans), strict=True):
+        assert first == start * FRAME and np.array_equal(piece, samples[first : end * FRAME])
 
 
 @pytest.mark.parametrize(("name", "codec", "rate"), [("a.mp3", "libmp3lame", 44100), ("a.ogg", "libopus", 48000)])
@@ -152,7 +154,9 @@ def test_real_shouts_and_faint_voices_are_speech_and_real_clips_are_found_again(
     rows = [row for row in read_csv(SHARED / "crema-d/natural.csv") if row["split"] == "dev"][::80]
     clips = [audio.listen(SHARED / "crema-d" / row["audio"], 30).samples for row in rows]
     recording, spans = joined(clips, np.zeros(RATE))
-    found = np.array([(own["start"], own["end"]) for own in model.predict(recording, rate=RATE)[0]["segments"]])
+    found = np.array(
+        [(segment["start"], segment["end"]) for segment in model.predict(recording, rate=RATE)[0]["segments"]]
+    )
     assert sum(np.abs(found - span).max(axis=1).min() < 0.05 for span in spans) >= 0.9 * len(spans)
 
 
@@ -186,7 +190,7 @@ def test_predict_writes_a_table_in_which_names_stay_text(export, cli, tmp_path, 
     assert [(row["audio"], row["segment"], row["label"]) for row in rows] == [
         ("=1+1.wav", None, short["label"]),
         ("007", None, long["label"]),
-        *(("007", number, own["label"]) for number, own in enumerate(long["segments"], 1)),
+        *(("007", number, segment["label"]) for number, segment in enumerate(long["segments"], 1)),
         ("caf\\udce9.wav", None, None),
     ]
     assert (rows[0]["probability_joy"], rows[-1]["problem"]) == (short["probabilities"]["joy"], NO_SPEECH)
@@ -232,7 +236,7 @@ def test_evaluate_counts_a_clip_without_speech_as_wrong_and_hears_a_long_one_who
     late = np.concatenate([np.zeros(31 * RATE), joined([speech(1)] * 2, np.zeros(RATE))[0]])
     long = joined([speech(2), speech(3)], np.zeros(20 * RATE))[0]
     sounds = [speech(), np.zeros(RATE), late, other_sounds(0, 1)["white noise"], long, tone(), speech(4), speech(5)]
-    paths = [write_wav(tmp_path / f"{number}.wav", own) for number, own in enumerate(sounds)]
+    paths = [write_wav(tmp_path / f"{number}.wav", sound) for number, sound in enumerate(sounds)]
     answers = [row["label"] or "" for row in model.predict(paths)]
     rows = [
         {"audio": path, "label": answer or "joy", "gender": gender}

@@ -87,10 +87,10 @@ def test_the_guides_server_gives_predicts_answers_in_batches_and_turns_bad_input
             found = answer.json()
             assert (answer.status_code, found["label"], found["problem"]) == (200, row["label"], None)
             assert found["probabilities"] == pytest.approx(row["probabilities"], abs=1e-4)
-            assert [own["end"] for own in found["segments"]] == [own["end"] for own in row["segments"]]
+            assert [segment["end"] for segment in found["segments"]] == [segment["end"] for segment in row["segments"]]
         assert max(int(answer.headers["batch-size"]) for answer in answers) > 1
         refused = [*answers[len(files) :], post(bytes(21 * 2**20)), post(files={"audio": files[0]})]
-        assert [(own.status_code, own.json()["problem"].partition(" (")[0]) for own in refused] == [
+        assert [(reply.status_code, reply.json()["problem"].partition(" (")[0]) for reply in refused] == [
             (422, "empty"),
             (422, "corrupt"),
             (422, "no speech"),

@@ -46,11 +46,13 @@ def test_a_zero_3_search_over_the_rank_ends_with_flat_memory(name, cluster, tiny
     search = subprocess.Popen([*command, *as_flags(settings)], env=cluster.environment)
     while search.poll() is None:
         if (done := len(run.checkpoints()) if run.exists() else 0) in range(2, 2 + len(RANKS)):
-            workers = [own for own in marked_processes(cluster.environment[MARK]) if "RayTrainWo" in own.name()]
-            now = sum(own.memory_info().rss - own.memory_info().shared for own in workers) / MB
+            workers = [
+                process for process in marked_processes(cluster.environment[MARK]) if "RayTrainWo" in process.name()
+            ]
+            now = sum(process.memory_info().rss - process.memory_info().shared for process in workers) / MB
             held[done] = max(held.get(done, 0), now)
             assert len(workers) == 2
         time.sleep(0.2)
-    print(f"{name}: weights of {weights:.0f} MB, and by trial {[round(own) for own in held.values()]}")
+    print(f"{name}: weights of {weights:.0f} MB, and by trial {[round(megabytes) for megabytes in held.values()]}")
     assert (search.returncode, [end.cause for end in run.trial_ends().values()]) == (0, [None] * 7)
     assert held[6] - held[3] < 1.5 * weights  # half of what the three models between them weigh

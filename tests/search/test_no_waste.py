@@ -79,7 +79,7 @@ def test_a_list_that_leaves_no_room_for_erm_says_so():
 def test_set_pins_a_key_against_the_listed_settings_too():
     include = [{"objective.mode": "balanced", "objective.logit_adjustment": 1.5}]
     spec = load_spec({"search.include": include}, ["objective.logit_adjustment=0.7"])
-    listed = [spec.with_settings(own).objective.logit_adjustment for own in Plan(spec).listed]
+    listed = [spec.with_settings(changes).objective.logit_adjustment for changes in Plan(spec).listed]
     assert listed[:2] == [0, 0] and set(listed[2:]) == {0.7}
     pinned = load_spec("recommended-cpu", ["objective.logit_adjustment=0.7"])
     assert "objective.logit_adjustment" not in pinned.space.keys() | pinned.probes.space.keys()

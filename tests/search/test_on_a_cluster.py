@@ -368,7 +368,10 @@ def test_an_objective_and_a_measure_from_outside_the_checkout_reach_a_jobs_worke
         "focal:Focal"
     ] * 6
     assert run.trial(2).settings.keys() == {"objective.gamma", "objective.worst_share"}
-    assert all(own.measure == "false_anger:false_anger" and own.gap is not None for own in run.checkpoints())
+    assert all(
+        checkpoint.measure == "false_anger:false_anger" and checkpoint.gap is not None
+        for checkpoint in run.checkpoints()
+    )
 
 
 @pytest.mark.thorough

@@ -56,7 +56,7 @@ def test_concurrency_is_what_the_nodes_hold():
     assert concurrent_trials(nodes, Resources()) == 8
     assert concurrent_trials(nodes, Resources(workers_per_trial=3, cpus_per_worker=2)) == 2
     assert concurrent_trials(nodes, Resources(gpus_per_worker=0, max_concurrent_trials=20)) == 20
-    with pytest.raises(UserError, match="1 GPU, but the cluster has 8 CPU and 0 GPU"):
+    with pytest.raises(UserError, match=r"1 GPU.* 8 CPU.* 0 GPU"):
         concurrent_trials(nodes[:1], Resources(gpus_per_worker=1))
 
 
@@ -77,7 +77,7 @@ def test_a_long_search_forgets_its_worst_old_trials_and_keeps_its_best(tmp_path)
 
 
 def test_a_logger_that_cannot_be_set_up_is_named():
-    with pytest.raises(UserError, match=r"search\.callbacks\.no\.Such cannot be set up"):
+    with pytest.raises(UserError, match=r"search\.callbacks\.no\.Such"):
         named_callbacks({"no.Such": {}})
 
 

@@ -21,9 +21,9 @@ def fate(run, tmp_path):
         stopper = Stopper(study_state)
         for number, curve in enumerate(curves):
             role = {0: "erm", 1: "paper"}.get(number)
-            own = dict(last) if number == len(curves) - 1 else {}
+            trial_settings = dict(last) if number == len(curves) - 1 else {}
             study_state.add_trial(
-                Trial(number=number, settings=own, resources=study_state.info.spec.resources, role=role)
+                Trial(number=number, settings=trial_settings, resources=study_state.info.spec.resources, role=role)
             )
             for epoch, (wf1, gap) in enumerate(curve, 1):
                 place = {

@@ -17,8 +17,8 @@ def train_branches(argument):
         if dist.get_rank() == 0:
             run = RunFolder(folder)
             run.create(*prepared(spec_with(settings), "search", print, ignore))
-            for number, own in enumerate(run.plan.listed):
-                run.add_trial(run.info.new_trial(number, own))
+            for number, trial_settings in enumerate(run.plan.listed):
+                run.add_trial(run.info.new_trial(number, trial_settings))
         dist.barrier()
         run = RunFolder.open(folder)
         session = Session(run.utterances, run.info.labels, DeepSpeedEngine)

@@ -27,9 +27,9 @@ def used_and_new(argument):
     few = [utterance for utterance in run.utterances if int(Path(utterance.audio).stem) < 14]
 
     def outcome(session, changes):
-        own = spec.with_settings(changes)
-        session.prepare(own)
-        found = fit(session, Schedule(own, len(session.train.examples)), 0, session.first_state(own))
+        changed_spec = spec.with_settings(changes)
+        session.prepare(changed_spec)
+        found = fit(session, Schedule(changed_spec, len(session.train.examples)), 0, session.first_state(changed_spec))
         return [
             (c.step, c.stretch, digest(state.as_evaluated().weights), c.lambda_, c.train_loss, c.dev_loss)
             for c, state in ((snapshot.checkpoint, snapshot.state) for snapshot in found)

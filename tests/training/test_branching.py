@@ -54,7 +54,7 @@ def work_through(run, on_progress=ignore):
 
 def assert_same(run, other):
     assert figures(run.checkpoints()) == figures(other.checkpoints())
-    assert all(run.adapter(own.name) == other.adapter(own.name) for own in run.checkpoints())
+    assert all(run.adapter(checkpoint.name) == other.adapter(checkpoint.name) for checkpoint in run.checkpoints())
 
 
 def trained(run, trial):
@@ -73,7 +73,7 @@ def test_the_trunk_is_trained_once_with_the_corrections_and_the_references_are_w
     assert [trained(run, trial) for trial in range(5)] == [[1, 2, 3], [2, 3], [1, 2, 3], [3], [3]]
     assert [c.name for c in run.checkpoints() if c.in_trunk] == [f"t00{t}-e0{e}" for t in (2, 3, 4) for e in (1, 2)]
     assert not run.checkpoint("t002-e01").plain and run.checkpoint("t001-e02").lambda_ > 0
-    assert [own.lambda_ for own in run.checkpoints_of(2)] == [0, 0, run.checkpoint("t002-e02").loss_gap]
+    assert [checkpoint.lambda_ for checkpoint in run.checkpoints_of(2)] == [0, 0, run.checkpoint("t002-e02").loss_gap]
     assert len({run.checkpoint(f"t00{trial}-e03").dev_loss for trial in range(5)}) == 5
     assert not list(run.store.local.rglob("state.safetensors"))
 
@@ -113,7 +113,9 @@ def test_each_fold_has_one_trunk_and_equals_its_replay(tiny, tmp_path):
     assert work_through(run)[1] == ["t003-f01", "t003-f02", "t004-f01", "t004-f02"]
     assert [trained(fold, 3) for fold in folds_of(run)] == [[3], [3]]
     again = workflows.replay(run.location, 3, tmp_path / "again", fold=2)["evaluations"]
-    assert [row["dev_loss"] for row in again] == [own.dev_loss for own in FoldRun(run, 2).checkpoints_of(3)]
+    assert [row["dev_loss"] for row in again] == [
+        checkpoint.dev_loss for checkpoint in FoldRun(run, 2).checkpoints_of(3)
+    ]
 
 
 @pytest.mark.thorough
@@ -165,7 +167,7 @@ def test_branches_start_when_the_trunk_is_there_or_its_trial_has_failed(run, tmp
 
 def test_the_recommended_search_has_one_trunk_of_two_thirds():
     spec = load_spec("recommended")
-    keys = {key for own in (spec.space, *spec.search.include) for key in own}
+    keys = {key for entry in (spec.space, *spec.search.include) for key in entry}
     assert (spec.trunk_epochs, spec.train.epochs) == (13, 20) and spec.trunk_objective().in_force()
     assert all(
         key.startswith("objective.") and not spec.trunk_objective().uses(key[10:])

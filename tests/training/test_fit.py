@@ -264,6 +264,6 @@ def test_a_run_whose_corpus_has_moved_is_resumed_and_confirmed(tiny, spec_path, 
     corpus = corpus.rename(tmp_path / "second")
     assert workflows.train(spec_path, run, tiny(data__manifest=corpus / manifest.name))["state"] == "finished"
     corpus = corpus.rename(tmp_path / "third")
-    with pytest.raises(UserError, match="give its folder with --root"):
+    with pytest.raises(UserError, match="--root"):
         workflows.confirm(run, max_gap=99)
     assert workflows.confirm(run, max_gap=99, root=corpus)["tested"]

@@ -66,9 +66,11 @@ def test_each_fold_is_trained_once_and_a_hopeless_setting_stops_after_its_first(
 def test_no_speaker_is_on_both_sides_of_a_fold_and_the_test_split_is_in_none(searched):
     scored = Counter()
     for fold in folds_of(searched[0]):
-        train, steering, own = ({u.speaker for u in in_split(fold.utterances, s)} for s in ("train", "dev", SCORED))
-        assert own and steering and own.isdisjoint(train | steering)
-        assert not any(speaker.startswith("test") for speaker in train | steering | own)
+        train, steering, scored_speakers = (
+            {u.speaker for u in in_split(fold.utterances, s)} for s in ("train", "dev", SCORED)
+        )
+        assert scored_speakers and steering and scored_speakers.isdisjoint(train | steering)
+        assert not any(speaker.startswith("test") for speaker in train | steering | scored_speakers)
         scored.update(utterance.id for utterance in in_split(fold.utterances, SCORED))
     assert list(scored.values()) == [1] * (67 + 101)
 
@@ -136,8 +138,8 @@ def test_folds_are_drawn_or_follow_a_column_and_both_genders_always_steer(folds,
     assign_folds(utterances, data)
     for fold in range(1, count + 1):
         split = splits_for_fold(utterances, fold, data)
-        own = in_split(split, SCORED)
-        assert len({u.speaker for u in own}) == len({u.gender for u in own}) == size
+        scored = in_split(split, SCORED)
+        assert len({u.speaker for u in scored}) == len({u.gender for u in scored}) == size
         assert len({u.gender for u in in_split(split, "dev")}) == 2
 
 

@@ -81,8 +81,8 @@ def settings(tiny):
 def measured(settings, tiny, tmp_path_factory):
     stage_3 = {"resources.workers_per_trial": 2, "resources.zero_stage": 3, "model.gradient_checkpointing": True}
     reloads = {backbone: tiny(backbone) | stage_3 for backbone in RELOADED}
-    for own in reloads.values():
-        prepared_session(spec_with(own))  # with a warm cache, the ranks load no encoder before their model
+    for reload_settings in reloads.values():
+        prepared_session(spec_with(reload_settings))  # with a warm cache, the ranks load no encoder before their model
     results = {}
     for size, group in ((2, TWO_RANKS), (3, THREE_RANKS)):
         work = {case: settings(size, *case) for case in group}

@@ -37,8 +37,10 @@ TIMES = {"seconds", "dev_seconds", "recorded", "shared_from"}
 def started(folder, settings, on_progress=ignore):
     spec, run = spec_with(settings | {"space": {}, "search.trials": 2 + len(LISTED)}), RunFolder(folder)
     run.create(*prepared(spec.with_settings({"space": {}}), "search", print, ignore))
-    for number, own in enumerate(run.plan.listed[: 2 + len(LISTED)]):
-        run.add_trial(Trial(number=number, settings=own, resources=spec.resources, role="erm" if number == 0 else None))
+    for number, trial_settings in enumerate(run.plan.listed[: 2 + len(LISTED)]):
+        run.add_trial(
+            Trial(number=number, settings=trial_settings, resources=spec.resources, role="erm" if number == 0 else None)
+        )
     return run, TrialRunner(Session(run.utterances, run.info.labels, TorchEngine), run, on_progress, "worker")
 
 

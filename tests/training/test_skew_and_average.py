@@ -48,7 +48,9 @@ def test_the_adapter_is_the_corrected_average_and_training_goes_on_from_the_raw_
     raw, steps = train("raw", train__eval_every=1, train__patience=None)
     averaged, (_, _, last) = train("averaged", train__eval_every=2, train__weight_average="0.5 Epochs")
     decay = 1 - 1 / 2.5  # an epoch has five steps
-    expected = sum((1 - decay) * decay ** (4 - step) * own for step, own in enumerate(steps)) / (1 - decay**5)
+    expected = sum((1 - decay) * decay ** (4 - step) * step_weights for step, step_weights in enumerate(steps)) / (
+        1 - decay**5
+    )
     torch.testing.assert_close(last, expected)
     assert (averaged[-1]["train_loss"], averaged[-1]["weights"], raw[-1]["weights"]) == (
         raw[-1]["train_loss"],
@@ -69,14 +71,14 @@ def test_an_average_is_a_decay_or_a_span(value):
 def test_erm_gets_every_average_and_no_correction():
     spec = spec_with({"objective.logit_adjustment": 1, "objective.reweigh": True, "train.weight_average": 0.9})
     spec = spec.with_settings({"space": {"train.weight_average": [0.9, "2 epochs"]}, "search.sampler": "grid"})
-    trials = [(role_of(spec, own), spec.with_settings(own)) for own in Plan(spec).listed]
-    trials = [(role, own) for role, own in trials if role]
-    assert [(role, own.train.weight_average) for role, own in trials] == [
+    trials = [(role_of(spec, changes), spec.with_settings(changes)) for changes in Plan(spec).listed]
+    trials = [(role, trial_spec) for role, trial_spec in trials if role]
+    assert [(role, trial_spec.train.weight_average) for role, trial_spec in trials] == [
         ("erm", 0.9),
         ("paper", 0.9),
         ("erm", "2 epochs"),
     ]
-    assert [own.new_objective().in_force() for _, own in trials] == [[]] * 3
+    assert [trial_spec.new_objective().in_force() for _, trial_spec in trials] == [[]] * 3
     assert role_of(spec, ERM) is None
 
 

@@ -75,7 +75,10 @@ def test_a_trial_from_the_head_is_the_same_in_every_zero_stage_when_resumed_and_
         for how in ("whole", "resumed")
     }
     on_ranks(2, "tests.training.branches:train_branches", folders, tmp_path)
-    losses = {folder.name: [own.dev_loss for own in RunFolder.open(folder).checkpoints_of(2)] for folder in folders}
+    losses = {
+        folder.name: [checkpoint.dev_loss for checkpoint in RunFolder.open(folder).checkpoints_of(2)]
+        for folder in folders
+    }
     replayed = [row["dev_loss"] for row in workflows.replay(tmp_path / "whole 3", 2, tmp_path / "again")["evaluations"]]
     assert len(set(replayed)) == 2
     for stage in range(4):
