@@ -176,7 +176,7 @@ def verify_tensors(file: bytes) -> None:
     try:
         metadata, tensors, data_start = _tensor_parts(file)
         stated_length = data_start + max((tensor["data_offsets"][1] for tensor in tensors.values()), default=0)
-    except (ValueError, AttributeError, KeyError, TypeError):
+    except (ValueError, AttributeError, LookupError, TypeError):
         raise ValueError("it has no header") from None
     if stated_length != len(file):
         raise ValueError(f"it has {len(file):,} of {stated_length:,} bytes")

@@ -1,4 +1,4 @@
-"""Which columns of its manifests a run keeps, and how the others are completed again when a command asks for them."""
+"""Which columns of its manifests a run keeps, and how the others are found again when a command asks for them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
