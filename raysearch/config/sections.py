@@ -267,7 +267,7 @@ class Model(Section):
 
     @property
     def starts_from_head(self) -> bool:
-        """Whether trials start from a probe. A published speech-LLM never does, so its checkpoints stay plain adapters."""
+        """Whether trials start from a probe. A published speech-LLM never does, to keep its adapters plain."""
         return self.linear_head == "start" and (self.backbone in ON_ANY_ENCODER or self.backbone not in BACKBONES)
 
     @property
