@@ -112,7 +112,7 @@ def test_such_a_column_is_read_from_the_manifest_when_it_is_asked_for(trained, t
     with pytest.raises(UserError, match="'age'"):
         with_columns(test, ["agee"], data)
     write_csv(tmp_path / "m.csv", [*rows[:-2], rows[-2] | {"label": rows[-3]["label"]}, rows[-1]])
-    with pytest.raises(UserError, match=re.escape(test[-1].id)):
+    with pytest.raises(UserError, match=re.escape(test[-2].id)):
         with_columns(test, ["age"], data)
 
 
