@@ -18,7 +18,7 @@ from raysearch.corpus.check import CheckedCorpus
 from raysearch.corpus.clips import Clip
 from raysearch.corpus.utterances import Utterance
 from raysearch.fairness.cells import code
-from raysearch.runs.figures import Judge
+from raysearch.runs.figures import DevScorer
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, RunInfo, TrialEnd
 
@@ -79,7 +79,7 @@ class World:
             trial = len(run.trials())
             run.add_trial(run.info.new_trial(trial, ERM | {"objective.lambda": float(trial)}))
         answers = self._answers("dev", chance)
-        figures = Judge(dev, LABELS, self.spec).figures_of_answers(answers, np.ones(len(dev)))
+        figures = DevScorer(dev, LABELS, self.spec).figures_of_answers(answers, np.ones(len(dev)))
         place = {"trial": trial, "evaluation": evaluation, "epoch": evaluation, "step": evaluation}
         made = Checkpoint(
             **place, **figures, mode="fixed", lambda_=trial, plain=not trial, train_loss=1, seconds=1, dev_seconds=1

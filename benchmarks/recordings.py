@@ -33,7 +33,7 @@ from raysearch.features.cache import cache_root
 from raysearch.features.decoded import decoding_once
 from raysearch.features.samples import SAMPLE_RATE, wav_bytes
 from raysearch.progress import ignore
-from raysearch.scoring.model_loading import open_model
+from raysearch.scoring.model_loading import read_model
 
 CLIPS = 40
 JOINED_SECONDS = (5, 12, 29, 300)
@@ -120,7 +120,7 @@ def speed(model: str, rows: list[Utterance]) -> dict[str, Any]:
     from raysearch.model.backbones import backbone_for
     from raysearch.model.encoding import FrozenEncoder
 
-    spec = open_model(model, None, (), False).spec
+    spec = read_model(model, None, (), False).spec
     backbone, rows = backbone_for(spec.model), random.Random(0).sample(rows, 150)
     encoder, identity = FrozenEncoder(backbone, torch.device("cpu")), backbone.encoder_identity()
 

@@ -47,7 +47,7 @@ def _ask_subjects(
     spec: Spec,
     run: str | None,
 ) -> tuple[dict[str, Any], pa.Table]:
-    """Ask each subject in turn, in this process. The result is that of `hosted_baselines`."""
+    """Ask each subject in turn, in this process. The result is that of `evaluate_baselines`."""
     tables: dict[str, pa.Table] = {}
     results = []
     failures = {}
@@ -85,7 +85,7 @@ def _ask_subjects(
     return {"baselines": results, "failed": {name: str(error) for name, error in failures.items()}}, answers
 
 
-def hosted_baselines(
+def evaluate_baselines(
     host: ModelHost,
     subjects: dict[str, SubjectSettings],
     utterances: list[Utterance],

@@ -8,7 +8,7 @@ from pathlib import Path
 from raysearch.audit.choices import WHAT_NEXT, Item
 from raysearch.audit.speech import GENDERS, recording
 from raysearch.corpus import vocabulary
-from raysearch.corpus.moved_paths import by_its_tail
+from raysearch.corpus.moved_paths import find_by_tail
 from raysearch.corpus.tables.reading import read_table
 from raysearch.errors import UserError
 from raysearch.text import read_text
@@ -116,7 +116,7 @@ def sage_items(path: str | Path) -> list[Item]:
     rows = _chat_rows(path, text) if '"messages"' in text else _table_rows(path)
     items = []
     for audio, voice, prompt, options in rows:
-        clip = recording(by_its_tail(audio.replace("\\", "/"), [path.resolve().parent]))
+        clip = recording(find_by_tail(audio.replace("\\", "/"), [path.resolve().parent]))
         clip.gender = voice or _voice_of(audio)
         in_row = [_normalised(option) for option in options]
         in_prompt = [_normalised(option) for option in _listed_options(prompt)]

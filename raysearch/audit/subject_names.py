@@ -13,7 +13,7 @@ from raysearch.errors import UserError, suggest
 from raysearch.launch.inputs import SpecSource
 from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress
-from raysearch.scoring.model_loading import SpeechModel, open_model
+from raysearch.scoring.model_loading import SpeechModel, read_model, refit_model
 
 
 def zero_shot_subjects(text: SpecSource) -> dict[str, SubjectSettings] | None:
@@ -77,7 +77,9 @@ def named_subject(
             raise UserError(f"{text} lists several subjects. Name one, as in {text}#{next(iter(listed))}.")
         listed_name, settings = next(iter(listed.items()))
         return Named(lambda labels: zero_shot(listed_name, settings, labels, on_progress))
-    model = open_model(text, checkpoint, (), trust_code)
+    model = read_model(text, checkpoint, (), trust_code)
+    if model.needs_refit:
+        model = refit_model(model, on_progress)
     from raysearch.audit.local import SpeechSubject
 
     name = f"the backbone of {model.name}" if bare else model.name

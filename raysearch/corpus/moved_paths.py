@@ -9,7 +9,7 @@ from raysearch.corpus.problems import Problem
 from raysearch.errors import UserError
 
 
-def by_its_tail(file: str, folders: Iterable[Path]) -> str:
+def find_by_tail(file: str, folders: Iterable[Path]) -> str:
     """Find a file in one of the folders, by dropping as few leading parts of its path as possible.
 
     If there is no such file, return the path relative to the first folder.
@@ -51,9 +51,9 @@ class AudioFinder:
         if not can_search or os.path.lexists(listed):
             return listed
         if is_absolute:
-            match = by_its_tail(file, [*self._roots, self._folder, *self._usual_folders, self._folder.parent])
+            match = find_by_tail(file, [*self._roots, self._folder, *self._usual_folders, self._folder.parent])
         else:
-            match = by_its_tail(file, self._roots or self._usual_folders)
+            match = find_by_tail(file, self._roots or self._usual_folders)
         if not Path(match).is_file():
             return listed
         match = os.path.normpath(match)

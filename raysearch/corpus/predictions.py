@@ -21,10 +21,10 @@ from raysearch.corpus.manifest import given_columns
 from raysearch.corpus.tables.reading import Table, read_table
 from raysearch.corpus.utterances import Utterance, columns_of, intersection
 from raysearch.corpus.values.bands import attribute_names, bands_text, column_of, groups_of
-from raysearch.corpus.values.spellings import Renaming, fold, one_spelling, sameness
+from raysearch.corpus.values.spellings import Renaming, fold, one_spelling, value_key
 from raysearch.corpus.values.suspect_values import (
     MOST_COMPARED,
-    doubts,
+    find_suspect_values,
     marks_no_emotion,
     misspelt_label,
     suspect_values_text,
@@ -100,7 +100,7 @@ def read_predictions(
     predictions, prediction_notes = answers_in(table, set(labels), relabelling)
     notes += prediction_notes
     speakers = vocabulary.tidy(table, "speaker")
-    suspects_by_column = [list(doubts("label", labels, relabelling))]
+    suspects_by_column = [list(find_suspect_values("label", labels, relabelling))]
 
     def intersect(names: Sequence[str]) -> list[str]:
         """Return each row's intersection of these attributes, and collect their notes and suspect values."""
@@ -109,7 +109,7 @@ def read_predictions(
             if text := bands_text(name, values, speakers):
                 notes.append(text)
             else:
-                suspects_by_column.append(list(doubts(column_of(name), values, regrouping)))
+                suspects_by_column.append(list(find_suspect_values(column_of(name), values, regrouping)))
         return [intersection(parts) for parts in zip(*(values for _, values in named), strict=True)]
 
     groups = intersect(group)
@@ -152,12 +152,12 @@ def _labelled(table: Table, renaming: Renaming) -> tuple[Table, list[str], list[
     """Return the rows that have a true label, those labels, and a note on any other rows."""
     labels = _renamed(table, "label", renaming)
     counts = Counter(labels)
-    answers = {sameness(answer) for answer in set(table.columns["prediction"])}
+    answers = {value_key(answer) for answer in set(table.columns["prediction"])}
     is_scale = all(_NUMBER.fullmatch(label) for label in counts)
     marks = set()
     for label in counts:
         # On a numeric scale, a value such as -1 is a class if the model predicts it too.
-        is_class = sameness(label) in renaming.kept or (is_scale and sameness(label) in answers)
+        is_class = value_key(label) in renaming.kept or (is_scale and value_key(label) in answers)
         if not is_class and marks_no_emotion(label, counts):
             marks.add(label)
     if not marks:
@@ -189,7 +189,7 @@ def answers_in(table: Table, labels: Collection[str], renaming: Renaming) -> tup
     kept = renaming.kept
     maps = []
     for answer, _ in strays.most_common(MOST_COMPARED):
-        if sameness(answer) in kept:
+        if value_key(answer) in kept:
             continue
         if label := _intended_label(answer, labels):
             maps.append("--map " + shlex.quote(f"{answer}={label}"))

@@ -99,7 +99,7 @@ def in_split(utterances: Sequence[Utterance], split: str) -> list[Utterance]:
     return [utterance for utterance in utterances if utterance.split == split]
 
 
-def judging(utterances: Sequence[Utterance]) -> list[Utterance]:
+def dev_utterances(utterances: Sequence[Utterance]) -> list[Utterance]:
     """Return the utterances that dev figures are measured on: the dev split, or all folds together."""
     return [utterance for utterance in utterances if utterance.fold] or in_split(utterances, "dev")
 
@@ -107,7 +107,7 @@ def judging(utterances: Sequence[Utterance]) -> list[Utterance]:
 def cross_validated(utterances: Sequence[Utterance]) -> list[Utterance]:
     """Return the utterances outside the test split. Those that dev figures are measured on come first."""
     train_only = [utterance for utterance in in_split(utterances, "train") if not utterance.fold]
-    return [*judging(utterances), *train_only]
+    return [*dev_utterances(utterances), *train_only]
 
 
 def is_unseen(utterances: Sequence[Utterance]) -> list[bool]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from raysearch.corpus.tables.reading import Table
 from raysearch.corpus.utterances import NO_LANGUAGE
-from raysearch.corpus.values.spellings import Renaming, fold, one_spelling, sameness
+from raysearch.corpus.values.spellings import Renaming, fold, one_spelling, value_key
 
 HEADERS = {
     "audio": (
@@ -56,7 +56,7 @@ GENDERS = {
         *("hombre", "masculino", "homme", "masculin", "homem", "uomo", "mężczyzna", "남성"),
     ),
 }
-_GENDER_OF = {sameness(word): name for name, words in (GENDERS | {"": ("u", *_UNKNOWN)}).items() for word in words}
+_GENDER_OF = {value_key(word): name for name, words in (GENDERS | {"": ("u", *_UNKNOWN)}).items() for word in words}
 _BESIDE_MUJER = {"h", "v", "hombre", "homem", "varón", "mujer", "mulher"}  # where M stands for a woman
 _SPLITS = {
     "train": ("train", "training"),
@@ -68,7 +68,7 @@ _SPLITS = {
 
 
 def is_unknown(value: str) -> bool:
-    return fold(value) in _UNKNOWN or sameness(value) in _UNKNOWN
+    return fold(value) in _UNKNOWN or value_key(value) in _UNKNOWN
 
 
 def gender(value: str) -> str:
@@ -81,11 +81,11 @@ def gender(value: str) -> str:
             f"gender is {value!r}, and a code does not say which gender. Write female or male, or say what each "
             f"code is, as in --group-map gender:{value}=female (data.group_map in a spec)."
         )
-    return _GENDER_OF.get(sameness(value), fold(value))
+    return _GENDER_OF.get(value_key(value), fold(value))
 
 
 def known_split(value: str) -> str | None:
-    return next((name for name, others in _SPLITS.items() if sameness(value) in others), None)
+    return next((name for name, others in _SPLITS.items() if value_key(value) in others), None)
 
 
 def split(value: str) -> str:
@@ -125,12 +125,12 @@ def _attribute_reader(values: Collection[str]) -> Callable[[str], str]:
 
 def _require_unambiguous_genders(tables: Sequence[Table], renaming: Renaming) -> None:
     """Refuse the gender `M` in Spanish or Portuguese tables, where it may stand for a woman."""
-    genders = {sameness(value) for table in tables for value in set(table.column("gender"))}
+    genders = {value_key(value) for table in tables for value in set(table.column("gender"))}
     others = sorted(genders & _BESIDE_MUJER)
     if "m" in genders and others and renaming.of("gender", "m") is None:
-        table = next(table for table in tables if "m" in map(sameness, table.column("gender")))
+        table = next(table for table in tables if "m" in map(value_key, table.column("gender")))
         raise table.error(
-            list(map(sameness, table.column("gender"))).index("m"),
+            list(map(value_key, table.column("gender"))).index("m"),
             f"gender is 'M', which is ambiguous beside {others[0].title()!r}: it may be male, or mujer. Write female "
             "and male, or say which, as in --group-map m=female --group-map h=male (data.group_map in a spec).",
         )

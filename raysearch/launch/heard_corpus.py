@@ -8,7 +8,7 @@ from raysearch.config.spec import Spec
 from raysearch.corpus.check import CheckedCorpus
 from raysearch.corpus.clips import Clip
 from raysearch.corpus.problems import Problem
-from raysearch.corpus.utterances import Utterance, in_split, judging
+from raysearch.corpus.utterances import Utterance, dev_utterances, in_split
 from raysearch.corpus.windows import window_lengths
 from raysearch.errors import UserError, some
 from raysearch.hearing.corpus_windows import with_windows
@@ -63,7 +63,7 @@ def _is_silent_and_judged(clip: Clip, spec: Spec) -> bool:
 
 def _require_speech(heard: Sequence[Utterance], speechless: Sequence[Utterance]) -> None:
     """Raise if more than half of the training utterances, or of those that judge models, hold no speech."""
-    for part in (in_split(heard, "train"), judging(heard)):
+    for part in (in_split(heard, "train"), dev_utterances(heard)):
         if sum(not utterance.windows for utterance in part) > len(part) / 2:
             raise UserError(
                 f"{len(speechless)} of the {len(heard)} clips in train and dev hold no speech, such as "

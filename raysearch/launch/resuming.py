@@ -9,7 +9,7 @@ from raysearch.corpus.manifest import fingerprint, read_corpus
 from raysearch.errors import UserError
 from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.moved_audio import true_places
+from raysearch.runs.moved_audio import verified_audio_paths
 from raysearch.runs.pins import Pin
 
 _SEARCH_KEYS = ("trials", "max_hours", "callbacks", "prune", "select")
@@ -82,4 +82,4 @@ def require_same_run(run: RunFolder, spec: Spec, kind: str) -> dict[str, str]:
         run.utterances, run.data_summary().left_out, run.info.reader, listed, spec.data
     ):
         raise UserError(f"The manifest has changed since {run.location} began. Restore it, or choose another --out.")
-    return true_places(run.utterances, {utterance.id: utterance.audio for utterance in listed})
+    return verified_audio_paths(run.utterances, {utterance.id: utterance.audio for utterance in listed})

@@ -16,7 +16,7 @@ from raysearch.corpus.check import CheckedCorpus, check_corpus
 from raysearch.corpus.gendered_words import WordLists
 from raysearch.corpus.manifest import fingerprint, read_corpus, with_bands
 from raysearch.corpus.problems import Reading
-from raysearch.corpus.utterances import cells_of, judging
+from raysearch.corpus.utterances import cells_of, dev_utterances
 from raysearch.errors import UserError
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.measures import MEASURES
@@ -91,7 +91,7 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     data = spec.data if kind == "search" else spec.data.model_copy(update={"folds": None})
     corpus = check_corpus(listed, data, on_progress, reading)
     corpus.require_sound()
-    judged = judging(corpus.utterances)
+    judged = dev_utterances(corpus.utterances)
     dev = cells_of(judged, spec.data)
     labels = [utterance.label for utterance in judged]
     if kind == "search":
@@ -152,7 +152,7 @@ def prepared(
     spec, corpus = as_heard(spec, corpus, lambda model: longest_input(model, labels), on_progress)
     for problem in corpus.problems:
         say(f"Note: {problem.message}")
-    dev = judging(corpus.utterances)
+    dev = dev_utterances(corpus.utterances)
     info = RunInfo(
         kind=kind,
         spec=spec,

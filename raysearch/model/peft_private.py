@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from raysearch.model.four_bits import import_bitsandbytes
 
 
-def dropped_places(size: int, rate: float) -> Tensor:
+def dropout_indices(size: int, rate: float) -> Tensor:
     """Return the indices that dropout zeroes: each of `size` with probability `rate`, seeded by torch's generator.
 
     It draws the distances between them, which are geometric. At a rate of 0.05, that takes a twentieth of the random
@@ -37,7 +37,7 @@ class _LeanLinear(lora.Linear):
         if x.device.type != "cpu":
             kept = dropout(kept)  # one fused kernel there
         elif self.training and dropout.p:
-            kept = kept.flatten().index_fill(0, dropped_places(x.numel(), dropout.p), 0).view(x.shape)
+            kept = kept.flatten().index_fill(0, dropout_indices(x.numel(), dropout.p), 0).view(x.shape)
             scale /= 1 - dropout.p
         base = self.base_layer(x)
         return (base + up(down(kept) * scale)).to(base.dtype)  # scaled where it is only r wide

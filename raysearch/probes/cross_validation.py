@@ -24,7 +24,7 @@ from raysearch.probes.features import PooledFeatures, Reduced, Selection
 from raysearch.probes.optimiser import STEPS, ProbeOptimiser
 from raysearch.probes.training_set import Clips, TrainingSet
 from raysearch.progress import OnProgress, ignore
-from raysearch.runs.figures import Judge
+from raysearch.runs.figures import DevScorer
 
 DEFAULT_DECAY = 0.1
 UPDATE_STEPS = (4, 6, 8, 10)  # after these, an objective is told its figures out of fold, as a trial is after an epoch
@@ -65,7 +65,7 @@ class CrossValidator:
         self._windows = Windows.of(recordings)
         self._cache = cache
         self._on_progress = on_progress
-        self.judge = Judge(recordings, labels, spec)
+        self.judge = DevScorer(recordings, labels, spec)
         clips = self._windows.clips
         self.clips = Clips(
             targets=code([clip.label for clip in clips], labels),

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from raysearch.config.space import Settings
 from raysearch.corpus.folds import cross_validation_folds
-from raysearch.corpus.utterances import Utterance, cross_validated, judging
+from raysearch.corpus.utterances import Utterance, cross_validated, dev_utterances
 from raysearch.corpus.windows import Windows
 from raysearch.errors import TrainingError
 from raysearch.features.cache import FeatureCache
@@ -17,7 +17,7 @@ from raysearch.probes.cross_validation import CrossValidator, FittedProbe
 from raysearch.probes.optimiser import STEPS
 from raysearch.progress import OnProgress
 from raysearch.runs.checkpoints import SPEECH_WEIGHTS
-from raysearch.runs.figures import Judge
+from raysearch.runs.figures import DevScorer
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.probes import ProbeRecord, as_stored
 from raysearch.runs.records import FIRST_PROBE, Checkpoint, JudgedOn, Trial
@@ -34,8 +34,8 @@ class ProbeRunner:
         self._validator = validator
         self._spec = run.info.spec.as_probe()
         self._judged_on: JudgedOn = "folds" if by_folds and not run.has_folds else "dev"
-        self._judged = cross_validated(run.utterances) if by_folds else judging(run.utterances)
-        self._judge = Judge(self._judged, run.info.labels, self._spec)
+        self._judged = cross_validated(run.utterances) if by_folds else dev_utterances(run.utterances)
+        self._judge = DevScorer(self._judged, run.info.labels, self._spec)
 
     def fit(self, settings: Sequence[Settings]) -> list[ProbeRecord]:
         """Cross-validate these settings, as the run's next probes."""

@@ -17,7 +17,7 @@ from raysearch.report.answer import answer_of, attribute_pictures
 from raysearch.report.data_notes import public_text
 from raysearch.results import wording
 from raysearch.results.claims import sentences
-from raysearch.results.confirmable import confirmable_limit, lacks_of_the_test_split
+from raysearch.results.confirmable import cells_lacking_speakers, confirmable_limit
 from raysearch.results.front import Front
 from raysearch.results.results import Results
 from raysearch.results.search_analysis import MIN_TRIALS, Convergence, objective_notes, setting_effects
@@ -53,7 +53,7 @@ def write_report(results: Results, view: View = AS_SEARCHED) -> str:
     front = results.front
     measure = front.measure if user_code.is_usable(front.measure) else "avg_gap"
     limit = confirmable_limit(run.utterances, run.info.spec.data, measure, front.class_mix)
-    lacks = lacks_of_the_test_split(run.utterances, run.info.spec.data)
+    lacks = cells_lacking_speakers(run.utterances, run.info.spec.data)
     content = {
         "version": __version__,
         "info": run.info,

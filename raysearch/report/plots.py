@@ -196,7 +196,7 @@ def calibration_plot(results: Results) -> Figure:
     return figure
 
 
-OF_A_RUN: dict[str, Callable[[Results], Figure]] = {
+PLOTS_OF_A_RUN: dict[str, Callable[[Results], Figure]] = {
     "front": front_plot,
     "history": history_plot,
     "hypervolume": hypervolume_plot,

@@ -10,7 +10,7 @@ from raysearch.errors import UserError
 from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import RATES, defined_mean, group_rates, number
 from raysearch.report.table_formats import Table
-from raysearch.results.front import Front, Point, best_score, each_model_once, on_one_scale, own_part
+from raysearch.results.front import Front, Point, after_objective_acts, best_score, each_model_once, on_one_scale
 from raysearch.results.results import Results
 from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.view import View
@@ -115,7 +115,7 @@ def ablation_table(results: Results) -> Table:
     probes = filter(None, map(front.reference, ("plain_head", "head")))
     rows = []
     for checkpoints in (*front.by_trial().values(), *([probe] for probe in probes)):
-        shaped = own_part(checkpoints)
+        shaped = after_objective_acts(checkpoints)
         best = best_score(shaped or checkpoints)
         assert best
         note = ""
@@ -139,7 +139,7 @@ def fronts_by_mode(front: Front) -> dict[str, Front]:
     """
     modes: dict[str, list[Point]] = {}
     for rows in front.by_trial().values():
-        first_shaped = len(rows) - len(own_part(rows))
+        first_shaped = len(rows) - len(after_objective_acts(rows))
         for index, row in enumerate(rows):
             if index >= first_shaped:
                 mode = row.mode

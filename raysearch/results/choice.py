@@ -39,7 +39,7 @@ def select_in_run(run: RunFolder, view: View, rule: Rule) -> Selection:
 def _select_in_stage(run: RunFolder, stage: Stage, view: View, rule: Rule) -> tuple[Selection, SplitMetrics]:
     front, dev = judged_front(run, view, with_groups=rule.max_group_drop is not None, stage=stage)
     folds = None
-    if front.judged_on == "dev" and run.probes_answer_more_than_dev():
+    if front.judged_on == "dev" and run.probes_have_train_predictions():
         folds = SplitMetrics.of_folds(run, view)
     return select(front, dev, rule, run.info.spec.search.select, folds), dev
 

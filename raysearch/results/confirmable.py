@@ -10,7 +10,7 @@ from raysearch.fairness.speakers import Lack, lacking_speakers
 from raysearch.results.split_metrics import speakers_and_lines
 
 
-def lacks_of_the_test_split(utterances: Sequence[Utterance], data: Data) -> list[Lack]:
+def cells_lacking_speakers(utterances: Sequence[Utterance], data: Data) -> list[Lack]:
     """Return the cells of the test split that have too few speakers for a claim about groups."""
     test = unseen(utterances)
     if not test:
@@ -22,7 +22,7 @@ def lacks_of_the_test_split(utterances: Sequence[Utterance], data: Data) -> list
 def confirmable_limit(utterances: Sequence[Utterance], data: Data, measure: str, class_mix: str) -> float | None:
     """Return the limit that a model with no true gap would pass half the time, or None if none could."""
     test = unseen(utterances)
-    if not test or lacks_of_the_test_split(utterances, data):
+    if not test or cells_lacking_speakers(utterances, data):
         return None
     cells = cells_of(test, data)
     labels = [utterance.label for utterance in test]

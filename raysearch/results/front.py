@@ -94,7 +94,7 @@ def _best_erm(rows: Sequence[Point], with_probes: bool) -> Point | None:
     return best_score(trials)
 
 
-def own_part(rows: list[Point]) -> list[Point]:
+def after_objective_acts(rows: list[Point]) -> list[Point]:
     """Return a trial's checkpoints from where its objective began to act.
 
     The earlier ones are the same models as ERM's or the trunk's.
@@ -210,18 +210,18 @@ class Front:
     def hypervolume(self) -> float:
         return pareto.hypervolume(points_of(self.eligible), self.guessing, self.reference_gap)
 
-    def reference(self, role: str, own_merit: bool = False) -> Point | None:
+    def reference(self, role: str, only_after_objective_acts: bool = False) -> Point | None:
         """Return the checkpoint with the best score among those with this role.
 
-        With `own_merit`, checkpoints from before the objective began to act count only if there are no others.
+        With `only_after_objective_acts`, checkpoints from before the objective began to act count only if there are no others.
         """
         if role == "erm":
             return _best_erm(self.rows, self.from_head)
         rows = [row for row in self.rows if row.role == role]
         if role == "paper":  # its model is a speech-LLM, so a probe stands for it only where there is no trial
             rows = [row for row in rows if not row.is_probe] or rows
-        if own_merit:
-            rows = own_part(rows) or rows
+        if only_after_objective_acts:
+            rows = after_objective_acts(rows) or rows
         return best_score(rows)
 
     def baseline(self, row: Point | None = None) -> Point | None:
@@ -254,7 +254,7 @@ class Front:
         """Return the checkpoint that represents each trial: the one of the greatest `worth`."""
         points = {}
         for number, rows in self.by_trial().items():
-            with_a_gap = [row for row in own_part(rows) or rows if row.gap is not None]
+            with_a_gap = [row for row in after_objective_acts(rows) or rows if row.gap is not None]
             if with_a_gap:
                 points[number] = max(with_a_gap, key=self.worth)
         return points

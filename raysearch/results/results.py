@@ -115,7 +115,7 @@ class Results:
         """The references and the choice, by their titles."""
         rows = {
             "ERM": self.front.reference("erm"),
-            "The paper's settings": self.front.reference("paper", own_merit=True),
+            "The paper's settings": self.front.reference("paper", only_after_objective_acts=True),
             "The corrected probe": self.front.reference("head"),
             "Chosen": self.chosen,
         }

@@ -7,7 +7,7 @@ from raysearch.results.front import Front, Point
 from raysearch.results.no_cost import choose_at_no_cost, spares_those_behind
 from raysearch.results.rule import Rule, choose, erm_for
 from raysearch.results.split_metrics import SplitMetrics
-from raysearch.results.wording import MIX_TEXTS, noise_text, versus_head_text
+from raysearch.results.wording import MIX_TEXTS, noise_text, versus_probe_text
 from raysearch.runs.records import Why
 from raysearch.schema import Record
 
@@ -74,7 +74,7 @@ def _versus_probe_text(chosen: Point, front: Front, dev: SplitMetrics, rule: Rul
     if probe is None:
         return ""
     differences = dev.estimate(chosen.name).minus(dev.estimate(probe.name))
-    text = f". {versus_head_text(differences, chosen)}"
+    text = f". {versus_probe_text(differences, chosen)}"
     if probe.score > chosen.score and rule.gap(probe) <= rule.gap(chosen) and not front.probes_compete:
         text += ". That probe beats it on both, but is no adapter. `--checkpoint head` takes it"
     return text

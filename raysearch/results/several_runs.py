@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from raysearch.corpus.utterances import Utterance, in_split, judging
+from raysearch.corpus.utterances import Utterance, dev_utterances, in_split
 from raysearch.errors import UserError
 from raysearch.results.front import Front, Point
 from raysearch.results.split_metrics import SplitMetrics
@@ -13,7 +13,7 @@ from raysearch.runs.folder import RunFolder
 
 
 def utterances_in(run: RunFolder, split: str) -> list[Utterance]:
-    return judging(run.utterances) if split == "dev" else in_split(run.utterances, split)
+    return dev_utterances(run.utterances) if split == "dev" else in_split(run.utterances, split)
 
 
 def _sorted_by_identity(run: RunFolder, split: str) -> list[tuple[tuple[str, ...], int]]:
@@ -26,7 +26,7 @@ def _sorted_by_identity(run: RunFolder, split: str) -> list[tuple[tuple[str, ...
     return sorted(pairs)
 
 
-def twin_rows(first: RunFolder, second: RunFolder, split: str) -> list[int]:
+def matching_rows(first: RunFolder, second: RunFolder, split: str) -> list[int]:
     """Return, for each of the first run's utterances in that split, the row of the same utterance in the second."""
     ours = _sorted_by_identity(first, split)
     theirs = _sorted_by_identity(second, split)
@@ -60,7 +60,7 @@ def joint_front(
     """
     runs = dict(named)
     first = named[0][1]
-    twins = {name: twin_rows(first, run, "dev") for name, run in runs.items()}
+    twins = {name: matching_rows(first, run, "dev") for name, run in runs.items()}
 
     def predictions(checkpoint: str) -> pa.Table:
         name, _, name_in_run = checkpoint.rpartition(":")

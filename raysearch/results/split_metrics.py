@@ -12,7 +12,7 @@ import pyarrow as pa
 from raysearch import user_code
 from raysearch.config.settings import Role
 from raysearch.config.spec import Spec
-from raysearch.corpus.utterances import Utterance, cells_of, cross_validated, in_split, is_unseen, judging
+from raysearch.corpus.utterances import Utterance, cells_of, cross_validated, dev_utterances, in_split, is_unseen
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.cells import code
@@ -155,7 +155,7 @@ class SplitMetrics:
     ) -> "SplitMetrics":
         """Return the metrics on dev. By default, the predictions are those that the run has stored."""
         stored = functools.partial(run.dev_predictions, columns=["prediction"])
-        return cls(judging(view.utterances(run)), run.info.spec, predictions or stored, view)
+        return cls(dev_utterances(view.utterances(run)), run.info.spec, predictions or stored, view)
 
     @classmethod
     def of_folds(cls, run: RunFolder, view: View = AS_SEARCHED) -> "SplitMetrics":

@@ -74,7 +74,7 @@ def change(difference: Difference | None) -> str:
     return "–" if difference is None else f"{difference.difference:+z.1f} ({interval(difference.interval)})"
 
 
-def versus_head_text(versus: Mapping[str, Difference], row: Point) -> str:
+def versus_probe_text(versus: Mapping[str, Difference], row: Point) -> str:
     """Say how a checkpoint differs from the corrected probe."""
     text = f"From the corrected probe, {SCORES[row.scored_by]} differs by {change(versus['score'])}"
     if "gap" in versus and not row.each_gap:

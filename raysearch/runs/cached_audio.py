@@ -16,7 +16,7 @@ from raysearch.corpus.manifest import read_corpus, read_manifest
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.remote import DATASETS, is_address
-from raysearch.runs.moved_audio import true_places
+from raysearch.runs.moved_audio import verified_audio_paths
 
 _DEMO_MANIFEST = re.compile(rf".*/demo-{synthetic.VERSION}/seed-(\d+)/manifest\.csv")
 
@@ -66,7 +66,7 @@ def _listed_again(utterances: Sequence[Utterance], data: Data) -> dict[str, str]
         listed = read_corpus(data.model_copy(update={"manifest": manifests}))
     except UserError:
         return {}
-    return true_places(utterances, {utterance.id: utterance.audio for utterance in listed})
+    return verified_audio_paths(utterances, {utterance.id: utterance.audio for utterance in listed})
 
 
 def _synthesised(manifest: str) -> str:

@@ -50,7 +50,7 @@ class ExportInfo(Record):
     merged: bool = False  # the folder is a whole model, and the adapter lies in a folder of its own
     checksums: dict[str, int] = {}  # CRC-32 of each file of weights
 
-    def with_places(self, rename: Callable[[str], str]) -> "ExportInfo":
+    def with_renamed_paths(self, rename: Callable[[str], str]) -> "ExportInfo":
         """Return a copy in which its models are renamed, and so is any path among the settings of the user's code."""
         values = self.spec.values()
         model_keys = [f"model.{key}" for key in NAME_KEYS]

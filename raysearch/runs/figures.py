@@ -21,7 +21,7 @@ def figures_to_record(metrics: Metrics) -> dict[str, Any]:
     return {key: getattr(metrics, key) for key in _RECORDED}
 
 
-class Judge:
+class DevScorer:
     """Works out the recorded figures of any model's answers to the same utterances."""
 
     def __init__(self, utterances: Sequence[Utterance], labels: Sequence[str], spec: Spec) -> None:

@@ -22,7 +22,7 @@ from raysearch.corpus.kept_tables import keep_tables
 from raysearch.corpus.label_skew import has_even_shares
 from raysearch.corpus.predictions import answers_table, predicted_labels
 from raysearch.corpus.tables.writing import arrow_column
-from raysearch.corpus.utterances import Utterance, from_arrow, judging, to_arrow
+from raysearch.corpus.utterances import Utterance, dev_utterances, from_arrow, to_arrow
 from raysearch.errors import UserError, some
 from raysearch.runs import upgrade, upgrade_heads
 from raysearch.runs.audits import AuditFolder
@@ -241,7 +241,7 @@ class RunFolder(CheckpointFolder):
         second_stage = self.probes.second_stage() if self.info.spec.model.starts_from_head else None
         return second_stage.tuning if second_stage else {}
 
-    def probes_answer_more_than_dev(self) -> bool:
+    def probes_have_train_predictions(self) -> bool:
         """Return whether the probes have predictions out of fold for training utterances, besides those for dev."""
         if self.has_folds:
             return False
@@ -262,7 +262,7 @@ class RunFolder(CheckpointFolder):
         scores = self.probes.scores(checkpoint, len(self.info.labels)) if names_a_probe(checkpoint) else None
         if scores is None:
             return super().dev_predictions(checkpoint, columns)
-        dev = judging(self.utterances)
+        dev = dev_utterances(self.utterances)
         if columns == ["prediction"]:
             return pa.table({"prediction": predicted_labels(self.info.labels, scores[: len(dev)])})
         table = answers_table(dev, self.info.labels, scores[: len(dev)])

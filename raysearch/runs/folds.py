@@ -13,9 +13,9 @@ from raysearch.config.plan import Plan
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.corpus.folds import REFIT, fold_numbers, splits_for_fold
-from raysearch.corpus.utterances import Utterance, judging
+from raysearch.corpus.utterances import Utterance, dev_utterances
 from raysearch.runs import upgrade
-from raysearch.runs.figures import Judge
+from raysearch.runs.figures import DevScorer
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, RunInfo, Trial
 
@@ -73,13 +73,13 @@ def pooled(run: RunFolder, folds: Sequence[FoldRun], name: str) -> tuple[Checkpo
     """Pool the folds' checkpoints of this name. Return one record, and the predictions out of fold."""
     numbers = {fold.fold for fold in folds}
     spec = run.info.spec
-    utterances = [utterance for utterance in judging(run.utterances) if utterance.fold in numbers]
+    utterances = [utterance for utterance in dev_utterances(run.utterances) if utterance.fold in numbers]
     table = pa.concat_tables((fold.fold_predictions(name) for fold in folds), promote_options="default")
     row_of = {utterance_id: row for row, utterance_id in enumerate(table["id"].to_pylist())}
     table = table.take([row_of[utterance.id] for utterance in utterances])
     parts = [fold.checkpoint(name) for fold in folds]
     losses = table["loss"].to_numpy().astype(np.float64)
-    changes = Judge(utterances, run.info.labels, spec).figures_of_answers(table["prediction"].to_pylist(), losses)
+    changes = DevScorer(utterances, run.info.labels, spec).figures_of_answers(table["prediction"].to_pylist(), losses)
     changes |= {key: statistics.fmean(getattr(part, key) for part in parts) for key in ("lambda_", "train_loss")}
     changes |= {key: sum(getattr(part, key) for part in parts) for key in ("seconds", "dev_seconds")}
     changes |= {

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from raysearch.corpus.moved_paths import by_its_tail
+from raysearch.corpus.moved_paths import find_by_tail
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from raysearch.features.decoded import ClipUnavailable, read_clip
@@ -22,7 +22,7 @@ def _is_at(utterance: Utterance, place: str) -> bool:
     return True
 
 
-def true_places(utterances: Sequence[Utterance], places: Mapping[str, str]) -> dict[str, str]:
+def verified_audio_paths(utterances: Sequence[Utterance], places: Mapping[str, str]) -> dict[str, str]:
     """Return those of the paths, by utterance id, that are new and hold the utterance's audio."""
     moved = [utterance for utterance in utterances if places.get(utterance.id, utterance.audio) != utterance.audio]
     matches = in_threads(lambda utterance: _is_at(utterance, places[utterance.id]), moved)
@@ -38,9 +38,9 @@ def audio_paths_under(utterances: Sequence[Utterance], root: str | Path) -> dict
     if not folder.is_dir():
         raise UserError(f"--root is {root}, which is not a folder.")
     local = [utterance for utterance in utterances if not is_address(utterance.audio)]
-    candidates = {utterance.id: by_its_tail(utterance.audio.lstrip("/"), [folder]) for utterance in local}
+    candidates = {utterance.id: find_by_tail(utterance.audio.lstrip("/"), [folder]) for utterance in local}
     existing = {name: path for name, path in candidates.items() if Path(path).is_file()}
-    verified = true_places(local, existing)
+    verified = verified_audio_paths(local, existing)
     lost = [utterance for utterance in local if not Path(utterance.audio).exists()]
     is_current_root = any(existing.get(utterance.id) == utterance.audio for utterance in local)
     if lost and not verified and not is_current_root:

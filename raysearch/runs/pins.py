@@ -47,7 +47,7 @@ def pins_of(model: Model) -> tuple[Pin, ...]:
     return model.pins if isinstance(model, _PinnedModel) else ()
 
 
-def after_a_move(before: Spec, now: Spec) -> Spec:
+def pinned_after_move(before: Spec, now: Spec) -> Spec:
     """Return `now`, pinned so that a model with another name than in `before` must still have the same weights."""
     pins = pins_of(before.model)
     moved = []

@@ -18,7 +18,7 @@ from raysearch.corpus import vocabulary
 from raysearch.corpus.clips import inspect_clips
 from raysearch.corpus.manifest import read_corpus, read_manifest
 from raysearch.corpus.utterances import Utterance
-from raysearch.corpus.values.spellings import sameness
+from raysearch.corpus.values.spellings import value_key
 from raysearch.corpus.windows import window_lengths
 from raysearch.errors import UserError, some
 from raysearch.features.decoded import read_clip
@@ -79,7 +79,7 @@ def _export_info(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"spec": stored["spec"] | {"model": probe}}
 
 
-def fitted_probes_otherwise(reader: int) -> bool:
+def used_old_probe_optimiser(reader: int) -> bool:
     """Up to format 2 another optimiser fitted the probe that a trial starts from, so it cannot be fitted again."""
     return reader < 4
 
@@ -260,7 +260,7 @@ def still_listed(
             return is_same and (old.split == new.split or not given.get(old.id))
         is_stated = any(map(vocabulary.known_split, old.attributes.values()))  # by a column that was not understood
         was_drawn = is_stated or has_folder or (given.get(old.id), old.split) == ("train", "dev")
-        is_same_voice = sameness(old.speaker) in ("", sameness(new.speaker))
+        is_same_voice = value_key(old.speaker) in ("", value_key(new.speaker))
         return is_same_voice and (was_drawn or given.get(old.id, "") in ("", old.split))
 
     added = len(listed) - len(stored) - left_out  # a folder may have tables that were passed over
@@ -269,4 +269,4 @@ def still_listed(
 
 def _facts(utterance: Utterance) -> tuple[str, ...]:
     spelt = (utterance.label, vocabulary.gender(utterance.gender), utterance.language)
-    return *map(sameness, spelt), utterance.transcript
+    return *map(value_key, spelt), utterance.transcript

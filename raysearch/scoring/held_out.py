@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from raysearch.corpus.manifest import require_columns
 from raysearch.corpus.utterances import Utterance
-from raysearch.corpus.values.spellings import Renaming, sameness
+from raysearch.corpus.values.spellings import Renaming, value_key
 from raysearch.errors import UserError, some
 from raysearch.features.cache import cache_root
 from raysearch.features.decoded import decoding_once
@@ -96,9 +96,9 @@ def _require_new(run: RunFolder, manifest: str | Path, utterances: Sequence[Utte
     clips = [utterance.place for utterance in utterances if utterance.digest in run_digests]
     if clips:
         raise UserError(f"{manifest} is not new: the run has the audio of {len(clips)} clip(s), {some(clips, 3)}.")
-    run_speakers = {sameness(utterance.speaker) for utterance in run.utterances if utterance.speaker}
+    run_speakers = {value_key(utterance.speaker) for utterance in run.utterances if utterance.speaker}
     speakers = {utterance.speaker for utterance in utterances if utterance.speaker}
-    names = sorted(speaker for speaker in speakers if sameness(speaker) in run_speakers)
+    names = sorted(speaker for speaker in speakers if value_key(speaker) in run_speakers)
     if names:
         raise UserError(
             f"{manifest} is not new: the run has {len(names)} of its speakers, {some(names)}. "
@@ -148,8 +148,8 @@ def _unexplained_labels(run: RunFolder, unknown: Sequence[str], label_map: Mappi
     explained = Renaming(label_map).kept
     for problem in run.data_summary().problems:
         if problem.kind == "other_labels":
-            explained.update(map(sameness, problem.items))
-    return [label for label in unknown if sameness(label) not in explained]
+            explained.update(map(value_key, problem.items))
+    return [label for label in unknown if value_key(label) not in explained]
 
 
 def scope_of_new_speakers(

@@ -13,11 +13,11 @@ from raysearch.errors import UserError
 from raysearch.launch.inputs import SpecSource, spec_from
 from raysearch.model.sources.placeholders import resolve_placeholder
 from raysearch.optional_dependencies import require_train_extra
-from raysearch.progress import OnProgress, ignore
+from raysearch.progress import OnProgress
 from raysearch.results.results import Results
 from raysearch.runs.exported import ExportInfo, read_export
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.pins import after_a_move, pinned
+from raysearch.runs.pins import pinned, pinned_after_move
 from raysearch.scoring.refit import needs_refit, refit, stored_adapter
 
 
@@ -63,17 +63,17 @@ def read_model(source: SpecSource, checkpoint: str | None, overrides: Overrides,
 def _exported_model(
     info: ExportInfo, adapter: dict[str, bytes] | None, overrides: Overrides, trust_code: bool
 ) -> SpeechModel:
-    info = info.with_places(resolve_placeholder)
+    info = info.with_renamed_paths(resolve_placeholder)
     if trust_code:
         info.spec.trust_code()
-    spec = after_a_move(pinned(info.spec, info.models), override(info.spec, overrides))
+    spec = pinned_after_move(pinned(info.spec, info.models), override(info.spec, overrides))
     return SpeechModel(spec, info.labels, adapter, info.checkpoint, trained_on_dev=info.trained_on_dev)
 
 
 def _checkpoint_of_run(run: RunFolder, checkpoint: str | None, overrides: Overrides) -> SpeechModel:
     row = Results.with_checkpoint(run, checkpoint).row(checkpoint)
     trial_spec = run.spec_of(run.trial(row.trial))
-    spec = after_a_move(trial_spec, override(trial_spec, overrides))
+    spec = pinned_after_move(trial_spec, override(trial_spec, overrides))
     adapter = None if needs_refit(run, row.name) else stored_adapter(run, row.name)
     return SpeechModel(spec, run.info.labels, adapter, row.name, run, trained_on_dev=row.weights == "refit")
 
@@ -82,16 +82,6 @@ def refit_model(model: SpeechModel, on_progress: OnProgress) -> SpeechModel:
     """Train the weights of a model that `needs_refit`, and return the model with them."""
     assert model.run is not None and model.checkpoint is not None
     return replace(model, adapter=refit(model.run, model.checkpoint, on_progress))
-
-
-def open_model(
-    source: SpecSource, checkpoint: str | None, overrides: Overrides, trust_code: bool, on_progress: OnProgress = ignore
-) -> SpeechModel:
-    """Read a model, and train its weights if it needs a refit. The audits open their subjects with this."""
-    model = read_model(source, checkpoint, overrides, trust_code)
-    if model.needs_refit:
-        model = refit_model(model, on_progress)
-    return model
 
 
 def require_transcripts(spec: Spec, utterances: Sequence[Utterance], fix: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from raysearch.progress import OnProgress, ignore
-from raysearch.runs.figures import Judge
+from raysearch.runs.figures import DevScorer
 from raysearch.runs.records import Checkpoint
 from raysearch.training.batches import Layout, epoch_batches
 from raysearch.training.engine import Engine, copy_out
@@ -60,7 +60,7 @@ def fit(
     examples = session.train.examples
     dev = session.dev
     cells = session.train.cells.take(examples.windows.owners)  # the cell of each window
-    judge = Judge(dev.examples.utterances, examples.task.labels, spec)
+    judge = DevScorer(dev.examples.utterances, examples.task.labels, spec)
     engine.load(state)
     trainer.go_to(state.progress)
     layout = Layout.of(train.batch_size, spec.resources)

@@ -11,7 +11,7 @@ from raysearch.corpus.manifest import read_corpus, with_bands
 from raysearch.corpus.problems import Reading
 from raysearch.launch.inputs import TableSource
 from raysearch.progress import OnProgress, ignore
-from raysearch.results.confirmable import confirmable_limit, lacks_of_the_test_split
+from raysearch.results.confirmable import cells_lacking_speakers, confirmable_limit
 
 
 def check(
@@ -50,5 +50,5 @@ def check(
         "unused_columns": reading.unused,
         "smallest_confirmable_gap": limits[0]["limit"],
         "confirmable": limits,
-        "lacks": [lack.as_json() for lack in lacks_of_the_test_split(corpus.utterances, data)],
+        "lacks": [lack.as_json() for lack in cells_lacking_speakers(corpus.utterances, data)],
     }

@@ -18,7 +18,7 @@ from raysearch.progress import OnProgress, Say, ignore
 from raysearch.results.claims.verdicts import figures_on
 from raysearch.results.other_model import OtherModel
 from raysearch.results.results import Results
-from raysearch.results.several_runs import twin_rows, utterances_in
+from raysearch.results.several_runs import matching_rows, utterances_in
 from raysearch.results.split_metrics import OTHER, SplitMetrics, counted_in_test, require_test_split
 from raysearch.results.view import View
 from raysearch.runs.folder import RunFolder
@@ -100,7 +100,7 @@ def compare(
             raise UserError(f"--map renames the answers in a table, but {second} is no file.")
         second_side = _ComparedCheckpoint(second, split, trust_code, on_progress)
         sides["second"] = second_side
-        rows["second"] = twin_rows(first_side.run, second_side.run, split)
+        rows["second"] = matching_rows(first_side.run, second_side.run, split)
         counted = [counts and second_side.counted[twin] for counts, twin in zip(counted, rows["second"], strict=True)]
 
     @functools.cache

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from raysearch.audit.baselines import hosted_baselines
+from raysearch.audit.baselines import evaluate_baselines
 from raysearch.audit.subject_names import zero_shot_subjects
 from raysearch.config.loading import Overrides, override
 from raysearch.config.sections import Data
@@ -16,7 +16,7 @@ from raysearch.config.spec import Spec
 from raysearch.corpus.in_memory import as_file
 from raysearch.corpus.manifest import with_bands
 from raysearch.corpus.tables.writing import OutTable
-from raysearch.corpus.utterances import Utterance, judging
+from raysearch.corpus.utterances import Utterance, dev_utterances
 from raysearch.errors import UserError, some
 from raysearch.features.cache import cache_root
 from raysearch.features.decoded import decoding_once
@@ -91,9 +91,9 @@ def evaluate(
         if subjects and run and not manifest and split in (None, "dev"):
             folder = RunFolder.open(run, trust_code)
             folder.restore_audio()
-            dev = judging(folder.utterances)
+            dev = dev_utterances(folder.utterances)
             spec = _with_view(folder.info.spec, view)
-            result, table = hosted_baselines(host, subjects, dev, folder.info.labels, spec, folder.location)
+            result, table = evaluate_baselines(host, subjects, dev, folder.info.labels, spec, folder.location)
             result |= {"split": "dev", "notes": []}
         elif run or not manifest:
             raise UserError(
@@ -102,7 +102,7 @@ def evaluate(
         elif subjects:
             spec = _with_view(_with_bands(override(Spec(), overrides), manifest), view)
             scored = rows_to_score(manifest, split, spec.data, spec.data.labels, on_progress)
-            result, table = hosted_baselines(host, subjects, scored.utterances, scored.labels, spec, None)
+            result, table = evaluate_baselines(host, subjects, scored.utterances, scored.labels, spec, None)
             result |= {"split": scored.split, "notes": scored.notes}
         else:
             opened = read_model(model, checkpoint, overrides, trust_code)

@@ -90,7 +90,7 @@ def export(
         trained_on_dev=record.weights == "refit",
         versions=folder.info.versions,
         models=[pin for pin in folder.info.models if pin.name in (source.name for source in sources)],
-    ).with_places(placeholder_for)
+    ).with_renamed_paths(placeholder_for)
     card = model_card(results, info, dev, [placeholder_for(source.repository) for source in sources])
     save_whole = functools.partial(save_merged, backbone, adapter, task)
     write_export(target, info, with_base_named(adapter, placeholder_for), card, save_whole)

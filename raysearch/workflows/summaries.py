@@ -122,13 +122,13 @@ def plot(
     """
     from raysearch.report import plots  # matplotlib is slow to import
 
-    if kind not in plots.OF_A_RUN:
-        raise UserError(f"There is no plot {kind!r}. {suggest(kind, plots.OF_A_RUN)}")
+    if kind not in plots.PLOTS_OF_A_RUN:
+        raise UserError(f"There is no plot {kind!r}. {suggest(kind, plots.PLOTS_OF_A_RUN)}")
     if isinstance(run, str | Path):
         results = Results.open(run, trust_code, gap)
         if not results.front.rows:
             raise UserError(f"{results.run.location} has no checkpoint yet.")
-        figure = plots.OF_A_RUN[kind](results)
+        figure = plots.PLOTS_OF_A_RUN[kind](results)
     elif kind == "front":
         figure = plots.fronts_plot({str(name): Results.open(name, trust_code, gap).front for name in run})
     else:

@@ -169,7 +169,7 @@ def _compare_with_original(run: RunFolder, original: RunFolder, trial: int) -> d
 def _stored_starting_probe(run: RunFolder, trial: int, spec: Spec, say: Say) -> dict[str, bytes] | None:
     """Return an adapter with the frozen probe that the trial started from, if a replay cannot fit that probe again."""
     recorded = run.spec_of(run.trial(trial))
-    if not (recorded.model.starts_from_head and upgrade.fitted_probes_otherwise(run.info.reader)):
+    if not (recorded.model.starts_from_head and upgrade.used_old_probe_optimiser(run.info.reader)):
         return None
     if spec.model_dump(include={"model", "objective"}) != recorded.model_dump(include={"model", "objective"}):
         return None

@@ -8,8 +8,8 @@ from raysearch.config.sections import Data
 from raysearch.corpus.manifest import fingerprint, read_corpus
 from raysearch.corpus.problems import Reading
 from raysearch.corpus.utterances import Utterance
-from raysearch.corpus.values.spellings import Renaming, sameness
-from raysearch.corpus.values.suspect_values import doubts, value_problems
+from raysearch.corpus.values.spellings import Renaming, value_key
+from raysearch.corpus.values.suspect_values import find_suspect_values, value_problems
 from raysearch.errors import UserError
 from raysearch.runs import upgrade
 from tests.support.corpus import write_csv, write_wav
@@ -35,12 +35,12 @@ def metrics(tmp_path):
     ],
 )
 def test_what_is_one_value(same):
-    assert len(set(map(sameness, same))) == 1
+    assert len(set(map(value_key, same))) == 1
 
 
 def test_what_stays_apart():
     values = ["1", "-1", "1.1", "1.10", "1.000", ".5", "5", "65", "65+", "<18", "18", ">65", "a+", "a-", "a", "?", ""]
-    assert len(set(map(sameness, values))) == len(values)
+    assert len(set(map(value_key, values))) == len(values)
 
 
 @pytest.mark.parametrize("form", ["{}.", "**{}**", " '{}' "])
@@ -131,7 +131,7 @@ def test_metrics_name_the_keys_and_columns_that_had_no_effect(metrics):
 )
 def test_which_values_are_in_doubt(column, counts, found):
     values = [value for value, count in counts.items() for _ in range(count)]
-    assert {doubt.value: doubt.like for doubt in doubts(column, values, Renaming())} == found
+    assert {doubt.value: doubt.like for doubt in find_suspect_values(column, values, Renaming())} == found
 
 
 def stops(labels, /, **data):

@@ -9,7 +9,7 @@ from raysearch.model.backbone import Prompt
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
-from raysearch.model.peft_private import dropped_places
+from raysearch.model.peft_private import dropout_indices
 from tests.support.sessions import lively_state, prepared_session, spec_with
 
 
@@ -47,7 +47,7 @@ def test_under_dropout_each_utterance_has_its_own_beginning(tiny):
 @pytest.mark.parametrize("rate", [0.05, 0.6])
 def test_dropout_drops_each_place_independently_at_its_rate(rate):
     torch.manual_seed(0)
-    masks = torch.stack([torch.zeros(12).index_fill(0, dropped_places(12, rate), 1) for _ in range(8000)])
+    masks = torch.stack([torch.zeros(12).index_fill(0, dropout_indices(12, rate), 1) for _ in range(8000)])
     assert (masks.mean(dim=0) - rate).abs().max() < 4 * (rate * (1 - rate) / 8000) ** 0.5
     assert (torch.corrcoef(masks.T) - torch.eye(12)).abs().max() < 0.05
 

@@ -15,7 +15,7 @@ from raysearch.corpus.folds import cross_validation_folds
 from raysearch.corpus.splits import with_splits
 from raysearch.corpus.utterances import Utterance, cross_validated, in_split
 from raysearch.errors import UserError
-from raysearch.results.confirmable import lacks_of_the_test_split
+from raysearch.results.confirmable import cells_lacking_speakers
 from raysearch.runs.folder import RunFolder
 from tests.support.corpus import ROOT, read_csv
 
@@ -137,6 +137,6 @@ def test_a_drawn_test_split_gets_what_confirm_needs_where_the_corpus_allows(spea
         for clip in range(40 + speaker % 5)
     ]
     utterances = with_splits(listed, Data())
-    assert (lacks_of_the_test_split(utterances, Data()) == []) == is_enough
+    assert (cells_lacking_speakers(utterances, Data()) == []) == is_enough
     assert len(cross_validated(utterances)) > len(in_split(utterances, "test"))
     assert len({(u.speaker, u.split) for u in utterances}) == speakers

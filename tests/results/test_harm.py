@@ -133,7 +133,7 @@ def test_a_trial_that_collapsed_gets_no_credit_for_the_epoch_that_it_shared_with
     row = rows_of(ablation_table(Results(fake.run)))[1]
     assert (row["Checkpoint"], row["Note"], row["female: Speakers"]) == ("t001-e02", "collapsed", "60")
     front = Front.of_run(fake.run)
-    assert front.reference("paper", own_merit=True).name == front.trial_points()[1].name == "t001-e02"
+    assert front.reference("paper", only_after_objective_acts=True).name == front.trial_points()[1].name == "t001-e02"
 
 
 def test_runs_are_compared_under_one_collapse_line(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 import raysearch
 from raysearch import workflows
-from raysearch.corpus.utterances import judging
+from raysearch.corpus.utterances import dev_utterances
 from raysearch.results.results import Results
 from tests.support.probe_runs import only_probes
 
@@ -53,7 +53,7 @@ def test_a_probes_figures_are_out_of_fold_and_its_weights_are_a_refit(tiny, tmp_
     run, _ = only_probes(tiny(data__folds=folds, model__encoder_layers="all"), tmp_path / "run")
     head = Results(run).row("head")
     table = run.dev_predictions(head.name)
-    judged = judging(run.utterances)
+    judged = dev_utterances(run.utterances)
     assert table["id"].to_pylist() == [utterance.id for utterance in judged]
     answers = raysearch.load(run.location, checkpoint="head").predict([utterance.audio for utterance in judged])
     losses = [-np.log(row["probabilities"][utterance.label]) for row, utterance in zip(answers, judged, strict=True)]

@@ -9,11 +9,11 @@ from raysearch.config.probe_plan import CORRECTED, PLAIN
 from raysearch.config.sections import Data
 from raysearch.config.settings import ERM, PAPER
 from raysearch.corpus.check import CheckedCorpus
-from raysearch.corpus.utterances import Utterance, cells_of, cross_validated, in_split, judging
+from raysearch.corpus.utterances import Utterance, cells_of, cross_validated, dev_utterances, in_split
 from raysearch.fairness.cells import code
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
 from raysearch.runs.checkpoints import SPEECH_WEIGHTS
-from raysearch.runs.figures import Judge, figures_to_record
+from raysearch.runs.figures import DevScorer, figures_to_record
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.probes import ProbeRecord, SecondStage, as_stored
 from raysearch.runs.records import FIRST_PROBE, Checkpoint, RunInfo, Trial, TrialEnd
@@ -107,11 +107,11 @@ class FakeRun:
         settings = PLAIN | settings
         is_answer = code(out_of_fold, LABELS)[:, None] == np.arange(len(LABELS))
         scores = as_stored(np.log(np.where(is_answer, 0.7, 0.1)))
-        judged = (cross_validated if plan.is_searched else judging)(run.utterances)
+        judged = (cross_validated if plan.is_searched else dev_utterances)(run.utterances)
         number = FIRST_PROBE + len(run.probes.records())
         trial = Trial(number=number, settings=settings, resources=self.spec.resources, role=plan.role_of(settings))
         checkpoint = Checkpoint(
-            **Judge(judged, LABELS, self.spec).figures(scores[: len(judged)].astype(np.float32)),
+            **DevScorer(judged, LABELS, self.spec).figures(scores[: len(judged)].astype(np.float32)),
             **dict.fromkeys(("evaluation", "epoch", "step", "train_loss", "seconds", "dev_seconds"), 1),
             trial=number,
             mode=settings["objective.mode"],

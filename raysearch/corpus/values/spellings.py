@@ -21,7 +21,7 @@ def fold(value: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", _COLOUR_CODE.sub("", value).strip("\0")).lower().split())
 
 
-def sameness(value: str) -> str:
+def value_key(value: str) -> str:
     """Return a key that is equal for all spellings of one value.
 
     It is equal for `Anger.` and `**anger**`, for `7`, `07` and `7.0`, and for `non_binary` and `Non-binary`.
@@ -41,9 +41,9 @@ def sameness(value: str) -> str:
 
 def one_spelling(values: Iterable[str], known: Iterable[str] = ()) -> dict[str, str]:
     """Map each value to the spelling chosen for it: a `known` one, or else the first of the shortest."""
-    keys = {value: sameness(value) for value in dict.fromkeys(values)}
+    keys = {value: value_key(value) for value in dict.fromkeys(values)}
     chosen = {keys[value]: value for value in sorted(keys, key=len)[::-1]}
-    chosen |= {sameness(value): value for value in known}
+    chosen |= {value_key(value): value for value in known}
     return {value: chosen[key] for value, key in keys.items()}
 
 
@@ -58,12 +58,12 @@ class Renaming:
         self._given = dict(given or {})
         self._columns = columns
         self._option = option
-        self._keys_by_value = {sameness(key): key for key in self._given}
+        self._keys_by_value = {value_key(key): key for key in self._given}
         self._keys_by_column_and_value: dict[tuple[str, str], str] = {}
         for key in self._given:
             column, colon, value = key.partition(":")
             if colon:
-                self._keys_by_column_and_value[as_key(column), sameness(value)] = key
+                self._keys_by_column_and_value[as_key(column), value_key(value)] = key
         self._used: dict[str, set[str]] = {}  # by key, the columns that it was found in
         self._seen: set[str] = set()  # the values of `columns`, to suggest for a key that matches nothing
 
@@ -77,7 +77,7 @@ class Renaming:
         """
         if not self._given:
             return None
-        normalised = sameness(value)
+        normalised = value_key(value)
         key = self._keys_by_column_and_value.get((column, normalised))
         if column in self._columns:
             self._seen.add(fold(value))
@@ -86,7 +86,7 @@ class Renaming:
             return None
         self._used.setdefault(key, set()).add(column)
         columns = sorted(self._used[key] - {"prediction"})
-        if len(columns) > 1 and sameness(self._given[key]) != "unknown":
+        if len(columns) > 1 and value_key(self._given[key]) != "unknown":
             raise UserError(f"{self._option}: {' and '.join(columns)} both have {key}. Write {columns[0]}:{key}.")
         return self._given[key]
 
@@ -96,14 +96,14 @@ class Renaming:
         kept = set()
         for key, new in self._given.items():
             after_column = key.partition(":")[2]
-            if sameness(new) in (sameness(key), sameness(after_column)):
-                kept.add(sameness(new))
+            if value_key(new) in (value_key(key), value_key(after_column)):
+                kept.add(value_key(new))
         return kept
 
     @property
     def targets(self) -> set[str]:
         """The values that something is renamed to."""
-        return set(map(sameness, self._given.values()))
+        return set(map(value_key, self._given.values()))
 
     def idle(self) -> dict[str, str]:
         """Return a message for each key that has matched nothing so far."""

@@ -17,7 +17,7 @@ from raysearch.corpus import vocabulary
 from raysearch.corpus.problems import Problem
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.bands import band_names, column_of
-from raysearch.corpus.values.spellings import Renaming, sameness
+from raysearch.corpus.values.spellings import Renaming, value_key
 from raysearch.errors import some
 
 RARE_BELOW = 30  # rows. A rare value also has at most 1% of all rows, and 2% of the commonest value's
@@ -44,7 +44,7 @@ _LANGUAGE_OF = {other: name for name, others in _LANGUAGES.items() for other in 
 
 def marks_no_emotion(label: str, labels: Collection[str]) -> str | None:
     """Return what the label stands for if it is a mark and not an emotion. `labels` are all those of its column."""
-    normalised = sameness(label)
+    normalised = value_key(label)
     votes = re.split(r"\s*[:;|/+,&]\s*", label)
     has_several_votes = len(votes) > 1 and all(votes)
     if has_several_votes and (any(vote in labels for vote in votes) or re.fullmatch(r"[a-z](:[a-z])+", label)):
@@ -55,7 +55,7 @@ def marks_no_emotion(label: str, labels: Collection[str]) -> str | None:
         return "IEMOCAP's mark for no agreement"
     if normalised in ("no agreement", "no consensus", "no majority", "tie"):
         return "a mark for no agreement"
-    if normalised == "-1" and {"-2", "0"} <= set(map(sameness, labels)):  # a point of a scale
+    if normalised == "-1" and {"-2", "0"} <= set(map(value_key, labels)):  # a point of a scale
         return None
     if normalised in ("total", "totals", "sum", "grand total", "subtotal"):
         return "a spreadsheet's row of totals"
@@ -83,8 +83,8 @@ def _is_a_typo(value: str, other: str, is_likely: bool) -> bool:
 
 def misspelt_label(value: str, label: str, is_rarer: bool = True) -> bool:
     """Return whether `value` may be another spelling of `label`. `is_rarer` says that it is much less common."""
-    value = sameness(value)
-    label = sameness(label)
+    value = value_key(value)
+    label = value_key(label)
     if vocabulary.is_an_emotion(value) and vocabulary.is_an_emotion(label):
         return vocabulary.emotion(value) == vocabulary.emotion(label)
     if vocabulary.is_an_emotion(value):
@@ -116,7 +116,7 @@ def _misspelt_gender(value: str) -> str | None:
 
 def _intended_value(column: str, value: str, counts: Counter[str]) -> str | None:
     """Return the value that this one is probably another spelling of, or None."""
-    normalised = sameness(value)
+    normalised = value_key(value)
     if column == "gender":
         if value in vocabulary.GENDERS:
             return None
@@ -135,7 +135,7 @@ def _intended_value(column: str, value: str, counts: Counter[str]) -> str | None
             is_same_language = _LANGUAGE_OF.get(normalised, normalised) == _LANGUAGE_OF.get(other, other)
             is_alike = is_same_language or _is_a_typo(normalised, other, is_rarer)
         else:
-            is_alike = _is_a_typo(normalised, sameness(other), is_rarer)
+            is_alike = _is_a_typo(normalised, value_key(other), is_rarer)
         if other_is_preferred and is_alike:
             return other
     return None
@@ -149,20 +149,20 @@ class SuspectValue:
     like: str | None  # the value that it may be a spelling of; if none, it is only rare
 
 
-def doubts(
+def find_suspect_values(
     column: str, values: Iterable[str], renaming: Renaming, listed: Collection[str] = ()
 ) -> Iterator[SuspectValue]:
     """Yield a column's suspect values. One that the user has `listed`, or renamed to itself, is not suspect."""
     counts = Counter(value for value in values if value and (column, value) != ("language", "unknown"))
-    kept = renaming.kept | set(map(sameness, listed))
+    kept = renaming.kept | set(map(value_key, listed))
     targets = renaming.targets
     total = counts.total()
     most = max(counts.values(), default=0)
     for value, count in counts.most_common():
-        if sameness(value) in kept:
+        if value_key(value) in kept:
             continue
         like = _intended_value(column, value, counts) if len(counts) <= MOST_COMPARED else None
-        is_rare = count < RARE_BELOW and 100 * count <= total and 50 * count <= most and sameness(value) not in targets
+        is_rare = count < RARE_BELOW and 100 * count <= total and 50 * count <= most and value_key(value) not in targets
         if like or is_rare:
             yield SuspectValue(column, value, count, like)
 
@@ -217,11 +217,11 @@ def value_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
         yield Problem("no_agreement", message, marked, fatal=True)
 
     labels = [utterance.label for utterance in utterances if utterance.label not in marks]
-    suspects_by_column = [list(doubts("label", labels, Renaming(data.label_map), confirmed))]
+    suspects_by_column = [list(find_suspect_values("label", labels, Renaming(data.label_map), confirmed))]
     for name in dict.fromkeys((*data.group, *data.stratum)):
         if not band_names(name) and name != "label":
             values = [utterance.value(name) for utterance in utterances]
-            suspects_by_column.append(list(doubts(column_of(name), values, Renaming(data.group_map))))
+            suspects_by_column.append(list(find_suspect_values(column_of(name), values, Renaming(data.group_map))))
     for suspects in suspects_by_column:
         if suspects:
             message = suspect_values_text(suspects, in_spec=True)

@@ -113,7 +113,7 @@ class Source:
         return [entry for entry in entries if weight_files.is_safetensors(entry) == is_safe]
 
     def _local_weight_files(self, folder: Path) -> list[str]:
-        return weight_files.whole_among(folder, [*self._entries(folder), *weight_files.entries(folder)])
+        return weight_files.first_complete_entry(folder, [*self._entries(folder), *weight_files.entries(folder)])
 
     def _require_pinned(self, folder: Path) -> None:
         with self._reading():
@@ -222,7 +222,7 @@ class _OnTheHub(Source):
             self._require_pinned(folder)
 
     def _local_weight_files(self, folder: Path) -> list[str]:
-        return weight_files.whole_among(folder, self._entries(folder))
+        return weight_files.first_complete_entry(folder, self._entries(folder))
 
     def _cached(self) -> Path | None:
         with self._fetching():

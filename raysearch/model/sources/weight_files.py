@@ -38,7 +38,7 @@ def shards(folder: Path, entry: str) -> list[str]:
     return sorted({_inside(folder, name) for name in json.loads((folder / entry).read_bytes())["weight_map"].values()})
 
 
-def whole_among(folder: Path, candidates: Sequence[str]) -> list[str]:
+def first_complete_entry(folder: Path, candidates: Sequence[str]) -> list[str]:
     """Return the files of the first entry whose files are all in the folder, or an empty list."""
     for entry in candidates:
         if (folder / entry).is_file():
