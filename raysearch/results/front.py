@@ -213,7 +213,8 @@ class Front:
     def reference(self, role: str, only_after_objective_acts: bool = False) -> Point | None:
         """Return the checkpoint with the best score among those with this role.
 
-        With `only_after_objective_acts`, checkpoints from before the objective began to act count only if there are no others.
+        With `only_after_objective_acts`, checkpoints from before the objective began to act count only if there are
+        no others.
         """
         if role == "erm":
             return _best_erm(self.rows, self.from_head)
