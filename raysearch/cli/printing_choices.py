@@ -236,7 +236,7 @@ def print_selection(result: dict[str, Any]) -> None:
     if not result["each"]:
         say(harm_text(Harm(**result["harm"])))
     print_attributes(result)
-    say("Dev figures are optimistic. `raysearch confirm` tests this choice on unseen data.")
+    say("These figures are optimistic. `raysearch confirm` tests this choice on unseen data.")
 
 
 def print_comparison(result: dict[str, Any]) -> None:

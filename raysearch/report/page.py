@@ -48,7 +48,7 @@ _TEMPLATES.filters.update(
 
 
 def write_report(results: Results, view: View = AS_SEARCHED) -> str:
-    """Write the run's report, and return its address. Each of the view's attributes gets a section, on dev."""
+    """Write the run's report, and return its address. Each of the view's attributes gets a section."""
     run = results.run
     front = results.front
     measure = front.measure if user_code.is_usable(front.measure) else "avg_gap"

@@ -99,10 +99,11 @@ class Rule:
         )
         return float(sum(max((value or 0) - limit, 0) for value, limit in pairs if limit is not None))
 
-    def limits_text(self) -> str:
+    def limits_text(self, source: str = "dev") -> str:
+        """Put the limits in words. `source` stands before a figure's name, and says where it was measured."""
         limits = (
-            (self.max_gap, f"a dev {self.gap_name} of at most {{:g}}"),
-            (self.max_wf1_drop, f"a dev {self.score_name} at most {{:g}} below ERM's"),
+            (self.max_gap, f"a {source} {self.gap_name} of at most {{:g}}"),
+            (self.max_wf1_drop, f"a {source} {self.score_name} at most {{:g}} below ERM's"),
             (self.max_recall_gap, "no per-class recall gap above {:g}"),
             (self.max_group_drop, "no group's W-F1 more than {:g} below its own under ERM"),
         )
@@ -144,14 +145,16 @@ def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | No
     if not rows:
         return None, "No checkpoint is above the collapse line"
     members = rule.undominated([row for row in rows if rule.excess(row, erm) == 0])
+    source = "cross-validated" if rows[0].judged_on == "folds" else "dev"
+    limits = rule.limits_text(source)
     if not members:
-        return None, f"No checkpoint has {rule.limits_text()}"
-    among = f" among those with {rule.limits_text()}" if rule.limits_text() else ""
+        return None, f"No checkpoint has {limits}"
+    among = f" among those with {limits}" if limits else ""
     if rule.max_gap is not None:
-        return members[-1], f"has the best dev {rule.score_name}{among}"
+        return members[-1], f"has the best {source} {rule.score_name}{among}"
     if rule.needs_erm:
-        return members[0], f"has the smallest dev {rule.gap_name}{among}"
+        return members[0], f"has the smallest {source} {rule.gap_name}{among}"
     if len(members) == 1:
-        return members[0], f"has both the best dev {rule.score_name} and the smallest {rule.gap_name}{among}"
+        return members[0], f"has both the best {source} {rule.score_name} and the smallest {rule.gap_name}{among}"
     reason = f"is the knee of the front{among}, where a smaller gap starts to cost most {rule.score_name}"
     return _knee(members, rule), reason
