@@ -68,7 +68,7 @@ def _inspect(utterance: Utterance, data: Data, cache: CheckCache) -> Clip:
         return _decode_and_check(utterance, utterance.audio, data)
     listed = Path(utterance.audio)
     try:
-        file = _in_any_case(listed)
+        file = in_any_case(listed)
     except OSError as error:
         return Clip(utterance, "missing", str(error.strerror))
     if file is None or file.is_dir() or not file.exists():
@@ -163,11 +163,11 @@ def _other_extension_hint(path: Path) -> str:
     return f"there is {' and '.join(others)}, with another extension" if others else ""
 
 
-def _in_any_case(path: Path) -> Path | None:
+def in_any_case(path: Path) -> Path | None:
     """Find a path regardless of case, since manifests written on Windows or macOS may spell it differently."""
     if path.exists():
         return path
-    folder = _in_any_case(path.parent) if path.parent != path else None
+    folder = in_any_case(path.parent) if path.parent != path else None
     if folder is None or not folder.is_dir():
         return None
     matches = _names_in(folder, folder.stat().st_mtime_ns).get(fold(path.name), [])

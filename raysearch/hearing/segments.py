@@ -2,6 +2,8 @@
 
 Such a clip is one utterance, with a little background before and after it. `segments_of` chooses the segments, and
 `cut_out` reads their samples. All lengths and positions here are in frames, unless they are called samples.
+
+`Listener.hear` gives each segment to the model as a window, and `predict` lists it among a recording's `segments`.
 """
 
 from collections.abc import Iterable, Iterator

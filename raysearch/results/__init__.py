@@ -7,6 +7,8 @@ Where is a checkpoint chosen? Start at `current_choice` in `choice.py`. Each fil
 - `no_cost.py` is the rule `search.select: no_cost` (`choose_at_no_cost`).
 - `rule.py` has the user's limits, such as `--max-gap`, and picks within them or at the front's knee (`choose`).
 
+`confirm` can replace the choice with the checkpoint that it has tested. See `run_test` in `claims/testing.py`.
+
 The other files answer these questions.
 
 - Where do commands and the report read a run's results? `results.py`

@@ -85,6 +85,7 @@ def current_choice(run: RunFolder) -> Choice:
     )
     rule = Rule(**(stored.rule or {}))
     was_made_by_a_rule = stored.rule is not None and stored.how in ("default", "rule")
+    # `among` is None for a choice that `confirm` stored. Any other value differs from the count by now.
     is_stale = stored.among is not None or not is_on_front
     if was_made_by_a_rule and is_stale and (rule.measure == search.gap or user_code.is_usable(rule.measure)):
         if stored.how == "default":

@@ -35,14 +35,16 @@ def select(
     erm = erm_for(rule, front)
     rows = front.eligible
 
-    chosen, reason = choose(rows, erm, rule)
+    chosen: Point | None
     why: Why | None = None
-    if chosen is not None:
-        why = "limits" if rule.has_limits else "knee"
     if default == "no_cost" and not rule.has_limits and erm and erm in rows:
         chosen, why = choose_at_no_cost(front, erm, dev, folds or dev, rule)
         reason = _no_cost_text(why, chosen, front, dev, rule)
         rule = replace(rule, max_wf1_drop=0)
+    else:
+        chosen, reason = choose(rows, erm, rule)
+        if chosen is not None:
+            why = "limits" if rule.has_limits else "knee"
 
     closest = None
     if chosen:

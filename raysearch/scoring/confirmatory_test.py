@@ -115,7 +115,7 @@ class ConfirmatoryTest:
         if isinstance(candidates, str):  # it says why there are none
             return self._refusal(candidates, len(earlier_uses)), None
         front = self._question.results.front
-        outcome = testing.tested(self._asked, self._claim, candidates, front, self._dev, self._test)
+        outcome = testing.run_test(self._asked, self._claim, candidates, front, self._dev, self._test)
         use = self._use()
         if self._every_row:
             fails = testing.fails_on_every_row(outcome, self._claim, self._dev, self._every_row)

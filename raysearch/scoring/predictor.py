@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import softmax
 
+from raysearch.corpus.clips import in_any_case
 from raysearch.corpus.predictions import PROBABILITY
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError, some
@@ -62,7 +63,8 @@ class Predictor:
                 list of any of these.
             transcripts: One transcript for each recording, if the model is multimodal.
             rate: The sample rate of any bare array in `audio`.
-            max_seconds: A longer recording gets no label, and is not decoded to its end.
+            max_seconds: A longer recording gets no label, and is not decoded to its end. This is not the spec's
+                `data.max_seconds`, which limits a window.
             each_channel: Whether every channel of a recording gets a result of its own. If not, the channels are
                 mixed. The default is what `load` was given.
 
@@ -129,7 +131,8 @@ def _require_usable_audio(recordings: Sequence[Utterance], answers: Sequence["An
 
 
 def _channels_of(recording: Utterance) -> list[Utterance]:
-    return [replace(recording, mix=channel) for channel in range(channel_count(recording.audio))]
+    file = in_any_case(Path(recording.audio)) or recording.audio
+    return [replace(recording, mix=channel) for channel in range(channel_count(str(file)))]
 
 
 def as_columns(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> dict[str, list[Any]]:

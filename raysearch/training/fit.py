@@ -113,9 +113,9 @@ def fit(
             stretch=schedule.key(trainer, checkpoints),
         )
 
-        # Update lambda. `take` calls the objective's `update`, and `Adaptive.update` in objectives/minmaxgap.py sets
+        # Update lambda. This calls the objective's `update`, and `Adaptive.update` in objectives/minmaxgap.py sets
         #     lambda <- clip(lambda + step_size * (dev gap - epsilon), 0, lambda_max)
-        trainer.take(checkpoint)
+        trainer.record_evaluation(checkpoint)
 
         checkpoint = checkpoint.model_copy(update={"stop": trainer.stop(schedule.total_steps)})
         checkpoints.append(checkpoint)

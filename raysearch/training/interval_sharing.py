@@ -60,7 +60,7 @@ class Sharing:
             if source is None:
                 return
             was_in_trunk = trainer.in_trunk
-            trainer.take(source)
+            trainer.record_evaluation(source)
             checkpoint = source.model_copy(
                 update={
                     "trial": trial,

@@ -58,5 +58,5 @@ class Schedule:
                 return False
             if self.key(trainer, checkpoints[:count]) != checkpoint.stretch:
                 return False
-            trainer.take(checkpoint)
+            trainer.record_evaluation(checkpoint)
         return True

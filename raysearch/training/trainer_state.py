@@ -46,7 +46,7 @@ class TrainerState:
         self.points: list[tuple[float, float]] = []  # (score, gap) of each evaluation
         self._stale_evaluations = 0  # since the trial last added a point to its own front
         for evaluation in evaluations:
-            self.take(evaluation)
+            self.record_evaluation(evaluation)
 
     @property
     def in_trunk(self) -> bool:
@@ -56,7 +56,7 @@ class TrainerState:
     def _is_out_of_patience(self) -> bool:
         return self._patience is not None and self._stale_evaluations >= self._patience
 
-    def take(self, evaluation: Evaluation) -> None:
+    def record_evaluation(self, evaluation: Evaluation) -> None:
         """Record an evaluation: count it towards patience, end the trunk if that is due, and update the objective."""
         new_score = evaluation.score
         new_gap = evaluation.gap or 0.0  # with no gap to measure, the score alone decides

@@ -97,6 +97,8 @@ def confirm(
     against = as_file(against)
     limits = Rule(max_gap, max_wf1_drop, max_recall_gap, worst_language, max_group_drop=max_group_drop)
     question = Question.of(folder, limits, View.of(gap, class_mix, each), checkpoint, against is not None)
+    if seeds < 0:
+        raise UserError(f"seeds must be 0 or more, and is {seeds}.")
     if seeds and (data or against or question.rule.each):
         raise UserError(
             "--seeds compares with ERM on the test split, so it does not go with --data, --against or --each."

@@ -87,7 +87,7 @@ def predict(
         One result for each recording, as `Predictor.predict` describes it.
 
     Raises:
-        UserError: The model cannot be predictor, none of the audio can be read, the transcripts do not match it, or
+        UserError: The model cannot be loaded, none of the audio can be read, the transcripts do not match it, or
             `out` may not be replaced.
         TrainingError: The refit diverged.
     """

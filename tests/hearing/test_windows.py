@@ -200,6 +200,8 @@ def test_the_sides_of_a_call_are_told_apart_and_can_be_labelled_by_themselves(tr
     sides = raysearch.load(trained[2], each_channel=True).predict(paths[0])
     assert [(row["channel"], row["problem"]) for row in sides] == [(0, None), (1, None)]
     assert [row["probabilities"] for row in sides] == [pytest.approx(row["probabilities"]) for row in alone]
+    in_another_case = model.predict(tmp_path / "CALL.wav", each_channel=True)
+    assert [row["channel"] for row in in_another_case] == [0, 1]
     printed = cli("predict", trained[2], paths[0], "--each-channel", "--out", tmp_path / "sides.csv").out
     assert "channel 1" in printed
     assert [row["channel"] for row in read_csv(tmp_path / "sides.csv")] == ["0", "1"]

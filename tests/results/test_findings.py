@@ -8,6 +8,7 @@ from raysearch import workflows
 from raysearch.config.settings import ERM
 from raysearch.corpus.clips import Clip
 from raysearch.corpus.utterances import Utterance
+from raysearch.errors import UserError
 from raysearch.report.model_card import model_card
 from raysearch.results.results import Results
 from raysearch.results.split_metrics import with_intervals
@@ -147,3 +148,10 @@ def test_lost_test_clips_are_in_the_verdict_and_the_card_and_too_many_stop_it(tm
     searched(tmp_path, lost=lost)
     verdict, words = workflows.confirm(tmp_path), f"{count} of {480 + count} for male"
     assert (verdict["confirmed"], words in verdict["reason"], words in card(tmp_path)) == (confirmed, True, True)
+
+
+def test_a_negative_number_of_seeds_is_refused_and_the_test_split_is_spared(tmp_path):
+    fake = searched(tmp_path)
+    with pytest.raises(UserError, match="-1"):
+        workflows.confirm(tmp_path, seeds=-1)
+    assert not fake.run.test.uses()

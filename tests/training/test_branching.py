@@ -140,7 +140,7 @@ def test_a_trunk_that_runs_out_of_patience_branches_there_and_the_branch_gets_it
             epoch = len(found) + 1
             found.append(position.in_trunk)
             place = {"epoch": epoch, "step": epoch, "wf1": scores[epoch - 1]}
-            position.take(run.checkpoint("t000-e01").model_copy(update=place))
+            position.record_evaluation(run.checkpoint("t000-e01").model_copy(update=place))
         return found.count(True), found.count(False), position.stop(12)
 
     assert course(range(12)) == (8, 4, "epochs")

@@ -31,6 +31,8 @@ class Question:
     def of(cls, run: RunFolder, limits: Rule, view: View, checkpoint: str | None, is_against_other: bool) -> "Question":
         """Resolve a request. One with no limits is about the run's choice, with the limits that `select` had."""
         choice = current_choice(run)
+
+        # Take over the limits and the view of the stored choice.
         rule = limits
         if not limits.has_limits and choice.rule:
             stored = Rule(**choice.rule)
@@ -40,10 +42,14 @@ class Question:
             rule = replace(rule, worst_language=limits.worst_language or stored.worst_language)
         if not limits.has_limits or is_against_other:
             checkpoint = checkpoint or choice.checkpoint
-        named = checkpoint or choice.checkpoint
+
+        # Find the front that the claim is about: that of the probes, or that of the fine-tuned trials.
+        on_that_front = checkpoint or choice.checkpoint
         if not checkpoint and stage_of(run) == "probes":  # the limits may be met in either stage
-            named = name_of(select_in_run(run, view.with_bands(run), rule).chosen) or named
-        results = Results.with_checkpoint(run, named, view, with_groups=rule.max_group_drop is not None)
+            on_that_front = name_of(select_in_run(run, view.with_bands(run), rule).chosen) or on_that_front
+        results = Results.with_checkpoint(run, on_that_front, view, with_groups=rule.max_group_drop is not None)
+
+        # Fix the checkpoint, unless any that meets the limits will do.
         row = None
         if checkpoint or is_against_other or not rule.has_limits:
             row = results.row(checkpoint or None)

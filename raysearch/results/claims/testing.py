@@ -86,7 +86,7 @@ def _ladder(claim: Claim, reached: list[list[Bound]]) -> list[Rung]:
     ]
 
 
-def tested(
+def run_test(
     asked: Verdict, claim: Claim, candidates: list[Point], front: Front, dev: SplitMetrics, test: SplitMetrics
 ) -> Verdict:
     """Test the candidates in order until one fails, and return `asked` with the figures and bounds filled in.
