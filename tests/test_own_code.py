@@ -27,7 +27,8 @@ def forget(monkeypatch):
         for name in MODULES:
             sys.modules.pop(name, None)
 
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    # An earlier test may have loaded the examples' own spec, whose folder would hide the project's copies.
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder != str(ROOT / "examples")])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     run()
     yield run
