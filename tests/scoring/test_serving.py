@@ -18,7 +18,7 @@ from raysearch import workflows
 from raysearch.features.samples import wav_bytes
 from tests.support.cluster import MARK, free_port, marked_environment, marked_processes, wait_until
 from tests.support.corpus import ROOT
-from tests.support.sounds import RATE, joined, other_sounds, speech
+from tests.support.sounds import RATE, joined, other_sounds, speech, write_spoken_corpus
 
 EXAMPLE = ROOT / "examples/serve.py"
 # By the source of vLLM 0.36.0: the architecture in its registry, and the beginnings of the keys that its loader takes.
@@ -60,7 +60,8 @@ def is_loopback(host):
 @pytest.mark.thorough
 @pytest.mark.xdist_group("ray")
 def test_the_guides_server_gives_predicts_answers_in_batches_and_turns_bad_input_away(tiny, spec_path, tmp_path):
-    workflows.train(spec_path, tmp_path / "run", tiny(train__epochs=1, data__speech_only=True))
+    manifest = str(write_spoken_corpus(tmp_path / "corpus"))
+    workflows.train(spec_path, tmp_path / "run", tiny(data__manifest=manifest, train__epochs=1, data__speech_only=True))
     workflows.export(tmp_path / "run", tmp_path / "model", checkpoint="t000-e01")
     files = [wav_bytes(speech(number)) for number in range(7)] + [wav_bytes(joined([speech()] * 3, [0] * 160_000)[0])]
     expected, port, log = workflows.predict(tmp_path / "model", files), free_port(), tmp_path / "log"
