@@ -14,7 +14,6 @@ from tensorboardX.proto.event_pb2 import Event
 
 from raysearch import workflows
 from raysearch.config.settings import ERM, PAPER
-from raysearch.results.choice import default_probe
 from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
 from tests.search import troubled
@@ -94,9 +93,9 @@ def test_a_worker_searches_the_probes_and_the_trials_start_from_the_best(cluster
     assert probes.judged_on == "folds"
     assert max(probe.recorded for probe in probes.rows) < run.trial(0).started
     assert [trial.role for trial in run.trials()[:2]] == ["erm", "paper"]
-    from_probes = run.spec_of(run.trial(2)).new_objective().settings
-    best = [default_probe(run), *probes.members]
-    assert from_probes in [run.spec_of(run.trial(probe.trial)).new_objective().settings for probe in best]
+    handed_over = run.probes.second_stage().settings[0]
+    assert handed_over.items() <= run.trial(2).settings.items()
+    assert any(handed_over.items() <= probe.settings.items() for probe in probes.rows if probe.role != "paper")
     decays = {run.spec_of(trial).model.probe.decay for trial in run.trials()}
     assert decays == {probes.reference("head").settings["model.probe.decay"]}
 

@@ -35,7 +35,7 @@ LISTED = BRANCHING | {"search.include": BRANCHES, "search.trials": 5, "search.pr
 def created(folder, settings):
     run = RunFolder(folder)
     run.create(*prepared(spec_with(settings), "search", print, ignore))
-    run.probes.write_second_stage(SecondStage())  # or the trial_queue would order probes first
+    run.probes.write_second_stage(SecondStage())  # or the queue would order probes first
     return run
 
 

@@ -15,6 +15,7 @@ from raysearch.runs.probes import SecondStage
 
 BATCH = 36  # settings that are drawn from one state of the study
 SECOND_STAGE_SETTINGS = 4
+_WITH_A_TRIAL = ("plain_head", "paper")  # the roles of ERM and of the paper's settings
 
 
 def search_probes(
@@ -68,7 +69,8 @@ def _second_stage(run: RunFolder) -> SecondStage:
     """Return what the fine-tuned trials take over from the probes.
 
     That is the tuning of the corrected probe, and the objectives of the default probe and of the best probes on the
-    front.
+    front. ERM and the paper's settings are left out, since each has a trial already. If the front has no others, the
+    best of the remaining probes is taken.
     """
     front = Front.of_probes(run)
     head = front.reference("head")
@@ -76,12 +78,16 @@ def _second_stage(run: RunFolder) -> SecondStage:
     if not run.probe_plan.is_searched:
         return SecondStage(tuning=tuning)
     best = [*_default_probe_if_any(run), *sorted(front.members, key=merit, reverse=True)]
+    best = [row for row in best if row.role not in _WITH_A_TRIAL]
+    if not best:
+        others = [row for row in front.eligible if row.role not in _WITH_A_TRIAL]
+        best = sorted(others, key=merit, reverse=True)[:1]
     # A key that is not searched stays as the spec, or `--set`, has it.
     searched = [key for key in run.probe_plan.spec.space if key.startswith("objective.")]
     objectives: list[Settings] = []
     for row in best:
         objective = {key: value for key, value in row.settings.items() if key in searched}
-        if row.role != "plain_head" and objective not in objectives:
+        if objective not in objectives:
             objectives.append(objective)
     is_exhausted = len(run.probes.records()) < run.probe_plan.budget
     return SecondStage(tuning=tuning, settings=objectives[:SECOND_STAGE_SETTINGS], is_exhausted=is_exhausted)
