@@ -41,7 +41,7 @@ def with_train(utterances):
 
 class FakeRun:
     def __init__(self, folder, size=2400, settings=(), edit=lambda utterances: None, lost=(), has_second_stage=True):
-        """Without a second stage, the run counts as lacking its probes, and an trial_queue orders them first."""
+        """Without a second stage, the run counts as lacking its probes, and a trial queue orders them first."""
         self.run, self.random, self.spec = RunFolder(folder), np.random.default_rng(0), spec_with(dict(settings))
         utterances = [
             Utterance(

@@ -40,7 +40,7 @@ def created(folder, settings):
 
 
 def work_through(run, on_progress=ignore):
-    """As if there were slots for all: every order that the trial_queue gives is taken before any is trained."""
+    """As if there were slots for all: every order that the trial queue gives is taken before any is trained."""
     trial_queue = (CrossValidation if run.has_folds else TrialQueue)(run, run.unfinished_trials())
     session, rounds = Session(run.utterances, run.info.labels, TorchEngine), []
     while orders := list(iter(trial_queue.next_order, None)):

@@ -1,4 +1,4 @@
-"""Cross-validation, with the real trial_queue and real training, in one process."""
+"""Cross-validation, with the real trial queue and real training, in one process."""
 
 from collections import Counter
 

@@ -70,7 +70,7 @@ def _second_stage(run: RunFolder) -> SecondStage:
 
     That is the tuning of the corrected probe, and the objectives of the default probe and of the best probes on the
     front. ERM and the paper's settings are left out, since each has a trial already. If the front has no others, the
-    best of the remaining probes is taken.
+    best of the probes that Optuna drew is taken.
     """
     front = Front.of_probes(run)
     head = front.reference("head")
@@ -80,8 +80,8 @@ def _second_stage(run: RunFolder) -> SecondStage:
     best = [*_default_probe_if_any(run), *sorted(front.members, key=merit, reverse=True)]
     best = [row for row in best if row.role not in _WITH_A_TRIAL]
     if not best:
-        others = [row for row in front.eligible if row.role not in _WITH_A_TRIAL]
-        best = sorted(others, key=merit, reverse=True)[:1]
+        drawn = [row for row in front.eligible if row.role is None]
+        best = sorted(drawn, key=merit, reverse=True)[:1]
     # A key that is not searched stays as the spec, or `--set`, has it.
     searched = [key for key in run.probe_plan.spec.space if key.startswith("objective.")]
     objectives: list[Settings] = []
