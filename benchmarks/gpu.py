@@ -69,6 +69,7 @@ def search(ranks: int = 1) -> dict[str, Any] | None:
     with new_job("scaled", 4, 7, "bfloat16") as job:
         settings = {"model.name": job.folder, "data.manifest": job.folder / "manifest.csv", "search.trials": 2}
         settings |= {
+            "data.speech_only": False,  # the clips are noise
             "model.modality": "unimodal",
             "train.epochs": 1,
             "resources.gpus_per_worker": int(DEVICE == "cuda"),

@@ -1,8 +1,10 @@
-"""Local files that a reader finds whole or not at all, even while several processes write them."""
+"""Local files that a reader finds whole or not at all, even while several processes write them, and their names."""
 
 import contextlib
+import re
 import shutil
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -45,3 +47,9 @@ def replace_whole(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
 
     write_atomically(target, make)
+
+
+def file_name(text: str) -> str:
+    """Return a file name for the text that is readable, safe in any store, and different for different texts."""
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:60]
+    return f"{readable}-{zlib.crc32(text.encode()):08x}"

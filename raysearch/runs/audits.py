@@ -6,8 +6,9 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field
 
+from raysearch.atomic_files import file_name
 from raysearch.runs.records import read_record
-from raysearch.runs.store import Store, file_name
+from raysearch.runs.store import Store
 from raysearch.schema import Record
 
 

@@ -12,6 +12,7 @@ from typing import Any, get_args
 import pyarrow as pa
 
 from raysearch import user_code
+from raysearch.atomic_files import file_name
 from raysearch.config.named_code import needing_trust
 from raysearch.config.plan import Plan
 from raysearch.config.probe_plan import ProbePlan
@@ -46,7 +47,7 @@ from raysearch.runs.records import (
     names_a_probe,
     read_record,
 )
-from raysearch.runs.store import Store, file_name
+from raysearch.runs.store import Store
 from raysearch.text import csv_text
 
 # Marks a folder in which a run is being created. It is written before any file whose name could also be a user's own,

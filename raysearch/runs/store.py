@@ -218,9 +218,3 @@ class Store:
 
     def write_table(self, name: str, table: pa.Table) -> None:
         self.write(name, checksums.encode_table(table))
-
-
-def file_name(text: str) -> str:
-    """Return a file name for the text that is readable, safe in any store, and different for different texts."""
-    readable = re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:60]
-    return f"{readable}-{zlib.crc32(text.encode()):08x}"

@@ -9,10 +9,9 @@ import hashlib
 import os
 from pathlib import Path
 
-from raysearch.atomic_files import replace_whole
+from raysearch.atomic_files import file_name, replace_whole
 from raysearch.data_folder import data_root
 from raysearch.model.sources.metadata_cache import recall
-from raysearch.runs.store import file_name
 
 _PREFIX = "./local-model-"  # every reader takes this for a folder, so none asks the hub for it
 
