@@ -229,8 +229,7 @@ def test_what_tells_the_training_speakers_apart_is_discounted(monkeypatch):
 
 def test_every_clip_is_used_while_memory_holds_only_a_chunk_of_the_features(monkeypatch):
     utterances, folds, cache = made_corpus(size=3000, width=3000)
-    monkeypatch.setattr(features, "COMPONENTS", 16)
-    monkeypatch.setattr(features, "SKETCHED_DIRECTIONS", 32)
+    monkeypatch.setattr(features, "COMPONENTS", 32)
     monkeypatch.setattr(features, "CHUNK_BYTES", 2**20)
     tracemalloc.start()
     with validating(utterances, folds, cache) as validator:
