@@ -320,6 +320,7 @@ def test_the_papers_spec_passes_its_preflight_and_runs(cluster, models, manifest
     settings = {
         "model.name": models["qwen2-audio"]["model.name"],
         "data.manifest": str(manifest),
+        "data.speech_only": False,
         "search.trials": 3,
         "train.epochs": 1,
     }
