@@ -59,7 +59,7 @@ def save_narrow_model(folder: Path) -> None:
     tokenizer.save_pretrained(folder)
 
 
-def placeholder_for(name: str, changes: Mapping[str, Any]) -> Spec:
+def small_spec(name: str, changes: Mapping[str, Any]) -> Spec:
     return load_spec(name, STAND_IN | (SHORT if load_spec(name).model.name else {}) | dict(changes))
 
 
@@ -74,7 +74,7 @@ def record(name: str, manifest: str, folder: Path, count: int, dev_only: bool, o
     torch.set_num_threads(1)
     if not (run := RunFolder(folder)).exists():
         save_narrow_model(folder / "lm")
-        spec = override(placeholder_for(name, {"data.manifest": manifest, "model.lm": folder / "lm"}), overrides)
+        spec = override(small_spec(name, {"data.manifest": manifest, "model.lm": folder / "lm"}), overrides)
         run.create(*prepared(spec, "search", ignore, ignore))
     run.utterances = [replace(u, split=SCORED) if u.split == "test" and not dev_only else u for u in run.utterances]
     runner, spec = TrialRunner(Session(run.utterances, run.info.labels, TorchEngine), run), run.info.spec

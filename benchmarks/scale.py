@@ -81,6 +81,7 @@ def memory(folder: Path) -> dict[str, float]:
     for name, size in (("small", 60), ("large", 600)):
         settings = model | {
             "data.manifest": write_csv(folder / f"{name}.csv", rows[:size]),
+            "data.speech_only": False,
             "train.epochs": 1,
             "train.batch_size": 8,
         }

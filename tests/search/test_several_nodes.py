@@ -145,7 +145,8 @@ def test_a_job_confirms_on_a_node_that_has_the_model_with_the_users_own_code(clu
 
 
 def test_evaluate_tries_each_node_and_names_their_faults(cluster, models, manifest, tmp_path):
-    flags, deaf = as_flags(models["qwen2-audio"]), {"without": [manifest.parent], "RAYSEARCH_CACHE": str(tmp_path)}
+    flags = as_flags(models["qwen2-audio"] | {"data.speech_only": False})
+    deaf = {"without": [manifest.parent], "RAYSEARCH_CACHE": str(tmp_path)}
     with cluster.node(2, **deaf), cluster.node(3, without=[models["qwen2-audio"]["model.name"]]):
         done = cluster.raysearch("evaluate", "cpu", manifest, *flags)
     causes = {line.split()[1]: line for line in done.stderr.splitlines() if line.startswith("Node ")}
