@@ -1,4 +1,4 @@
-"""Print one row per trial, at its best dev W-F1, with intervals and each group's figures.
+"""Print one row per setting, with its mean and spread over the seeds. The CSV adds intervals and each group's figures.
 
 python analysis/ablation.py RUN [--format markdown|csv|latex]
 """

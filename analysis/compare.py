@@ -1,4 +1,4 @@
-"""Compare the fronts of several runs, such as a unimodal and a multimodal one.
+"""Compare the fronts of several runs, such as a unimodal and a multimodal one. Probes have rows of their own.
 
 python analysis/compare.py RUN RUN... [--plot fronts.png]
 """

@@ -2,8 +2,8 @@
 
 python analysis/paper_table.py RUN --out FOLDER [--split test]
 
-It compares ERM, the paper's settings, the linear head and the choice. With `--split test` it takes those of them
-whose test predictions `raysearch confirm` has stored.
+It compares ERM, the paper's settings and the choice, for probes and for fine-tuned models apart. With `--split test`
+it takes those of them whose test predictions `raysearch confirm` has stored.
 """
 
 import argparse

@@ -4,7 +4,7 @@ import importlib.util
 
 from raysearch.errors import UserError
 
-SEARCH_MODULES = ("ray", "optuna", "deepspeed")
+SEARCH_MODULES = ("ray", "deepspeed")
 
 
 def require_train_extra(*modules: str) -> None:

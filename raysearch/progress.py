@@ -5,6 +5,7 @@ from typing import Any
 
 Say = Callable[[str], None]
 OnProgress = Callable[[str, int, int], None]  # what is being done, how many are done, of how many
+Activity = tuple[str, int, int]  # the same three, as one value
 OnResult = Callable[[dict[str, Any]], None]  # a status or a checkpoint, as `--json` would print it
 
 

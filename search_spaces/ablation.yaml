@@ -25,6 +25,7 @@ space:
 
 search:
   sampler: grid
+  seeds: 3  # one seed cannot tell a setting's effect from the luck of its training
 
 resources:
   workers_per_trial: 1

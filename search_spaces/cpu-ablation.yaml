@@ -1,4 +1,4 @@
-# cpu.yaml's model under ERM, adaptive lambda, fixed lambda 1, 5 and 10, and the two rivals.
+# cpu.yaml's model under ERM, adaptive lambda, fixed lambda 1, 5 and 10, p 1 and 2, and the two rivals.
 #   raysearch search cpu-ablation --set data.manifest=MANIFEST --out RUN
 version: 1
 
@@ -18,6 +18,8 @@ train:
 space:
   objective.mode: [fixed, adaptive, balanced, group_dro]
   objective.lambda: [0, 1, 5, 10]
+  objective.power: [1, 2]
 
 search:
   sampler: grid
+  seeds: 3  # one seed cannot tell a setting's effect from the luck of its training

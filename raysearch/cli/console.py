@@ -44,8 +44,13 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=1, allow_nan=False))
 
 
+def _succeeded(status: dict[str, Any]) -> int:
+    """Count the trials that are done for good. A failed one is tried again when the run resumes."""
+    return status["done"] - len(status["failed"])
+
+
 def _status_line(status: dict[str, Any]) -> str:
-    parts = [f"{status['done']}/{status['trials']} trials done"]
+    parts = [f"{_succeeded(status)}/{status['trials']} trials done"]
     if status["failed"]:
         parts.append(f"{len(status['failed'])} failed")
     if status["seconds_left"] is not None:
@@ -108,7 +113,7 @@ class Display:
 
     def status(self, status: dict[str, Any]) -> None:
         if self._live:
-            self._bar("trials", _status_line(status).partition(" ")[2], status["done"], status["trials"])
+            self._bar("trials", _status_line(status).partition(" ")[2], _succeeded(status), status["trials"])
         elif self._is_due("trials", status["done"], on_change=True):
             self.say(_status_line(status))
 

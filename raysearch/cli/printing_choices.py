@@ -121,7 +121,7 @@ def _run_of(row: dict[str, Any]) -> str | None:
 def print_front(result: dict[str, Any]) -> None:
     """Print the front with its references, its noise floor and each group's figures."""
     was_resampled = "front_shares" in result
-    members = result["front"]
+    members = [row for row in result["front"] if row.get("offered", True)]
     on_front = {row["checkpoint"] for row in members}
     by_checkpoint = {result[role]["checkpoint"]: result[role] for role in ROLES if result[role]}
     references = [row for name, row in by_checkpoint.items() if name not in on_front]
@@ -136,12 +136,15 @@ def print_front(result: dict[str, Any]) -> None:
     cells = [[cell_of(row) for cell_of in columns.values()] for row in rows]
     print_table(_front_title(result, len(members)), list(columns), cells)
 
+    if poor_trades := [row["checkpoint"] for row in result["front"] if not row.get("offered", True)]:
+        cost = SCORES[result["scored_by"]]
+        say(f"Not offered, since they give up {cost} for a gap that is smaller only within noise: {some(poor_trades)}.")
     if left_out := result.get("left_out"):
         say(f"Left out, since a figure is blank: {some(left_out, 20)}.")
     if result["needs_trust"] and was_resampled:
         say(NEEDS_TRUST)
     if references:
-        say("* For reference; not on the front.")
+        say("* For reference only.")
     if was_resampled:
         say("Brackets are approximate 95% intervals. 'On front' is the share of resamples in which it is.")
     say(
@@ -153,6 +156,8 @@ def print_front(result: dict[str, Any]) -> None:
     print_groups([(row["checkpoint"], row) for row in rows])
     if fine_tuned := result.get("fine_tuned"):
         _print_fine_tuned(fine_tuned)
+    if result.get("findings"):
+        say("\n".join(["", "Which settings matter", *result["findings"]]))
 
 
 def _front_columns(

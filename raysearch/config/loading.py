@@ -10,6 +10,7 @@ from raysearch.config.model_names import MODEL_KEYS, SHIPPED, located_model, wit
 from raysearch.config.named_code import import_paths, spec_with_code
 from raysearch.config.probe_plan import require_probe_key
 from raysearch.config.sections import Code
+from raysearch.config.settings import SEED
 from raysearch.config.space import Range, Settings
 from raysearch.config.spec import KEYS, Spec, check_key, validated
 from raysearch.config.unused_keys import idle_keys
@@ -158,6 +159,8 @@ def _with_checked_spaces(spec: Spec, space: Settings) -> Spec:
     varies_eval_every = any("train.eval_every" in settings for settings in (dimensions, *include))
     if spec.data.folds and (spec.train.eval_every or varies_eval_every):
         raise UserError("With data.folds, the folds are pooled after each epoch. Remove train.eval_every.")
+    if spec.search.seeds > 1 and any(SEED in settings for settings in (dimensions, *include)):
+        raise UserError(f"search.seeds repeats every setting with other seeds, so {SEED} cannot be searched as well.")
     probe_space = _probe_space(spec, spec.probes.space, "probes.space")
     if spec.model.backbone == "probe" and not probe_space:
         _probe_space(spec, space, "space")  # the probes will search `space`, so it must suit them

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from raysearch.config.settings import CORRECTIONS, counterpart, identity, references, uncorrected
+from raysearch.config.settings import CORRECTIONS, SEED, counterpart, identity, references, uncorrected
 from raysearch.config.space import Settings, draw, is_used
 from raysearch.config.spec import Spec
 
@@ -42,7 +42,7 @@ class Plan:
         return list(by_identity.values())
 
     @property
-    def _is_grid(self) -> bool:
+    def is_grid(self) -> bool:
         return self.spec.search.sampler == "grid" or not self.spec.space
 
     def _grid(self) -> Iterator[Settings]:
@@ -64,7 +64,7 @@ class Plan:
         if self.kind != "search":
             return include
         listed = [*references(spec).values(), *include]
-        if self._is_grid:
+        if self.is_grid:
             listed += [counterpart(spec, settings) for settings in include]
             listed += self._grid()
         else:
@@ -105,14 +105,39 @@ class Plan:
             by_identity.setdefault(self.identity(point), self.plainest(point))
         return by_identity
 
-    @functools.cached_property
+    @property
     def budget(self) -> int:
-        """The number of trials. No setting is trained twice, so a small space gives fewer than `search.trials`."""
+        """The number of trials, with the repeats over seeds."""
+        return self.distinct_settings * self._seeds
+
+    @property
+    def _seeds(self) -> int:
+        return self.spec.search.seeds if self.kind == "search" else 1
+
+    def is_repeat(self, settings: Settings) -> bool:
+        return self._seeds > 1 and SEED in settings
+
+    def repeats(self, all_settings: Sequence[Settings]) -> list[Settings]:
+        """Return all of these settings with the second seed, then all with the third, and so on."""
+        first = self.spec.train.seed
+        return [settings | {SEED: seed} for seed in range(first + 1, first + self._seeds) for settings in all_settings]
+
+    @property
+    def known_trials(self) -> list[Settings]:
+        """The settings of the trials from number 0 on, as far as they are known before any is sampled."""
+        listed = self.listed[: self.distinct_settings]
+        if len(listed) < self.distinct_settings:
+            return listed
+        return listed + self.repeats(listed)
+
+    @functools.cached_property
+    def distinct_settings(self) -> int:
+        """The number of settings. None is drawn twice, so a small space gives fewer than `search.trials`."""
         if self.spec.model.backbone == "probe":
             return 0
         if self.kind != "search":
             return 1 if self.kind == "train" else len(self.listed)
-        if self._is_grid:
+        if self.is_grid:
             return len(self.listed[: self.spec.search.trials])
         if self.small_space is None:
             return self._wanted
@@ -131,8 +156,8 @@ class Plan:
                 "All groups have the same class shares in the training split, so the corrections for skew would "
                 "change nothing, and are left out."
             )
-        needed = len(self._with_counterparts(self.listed[: self.budget]))
-        if needed > self.budget:
+        needed = len(self._with_counterparts(self.listed[: self.distinct_settings]))
+        if needed > self.distinct_settings:
             notes.append(
                 "search.include changes keys of train or model, and the budget has no room to train ERM with the "
                 f"same. For a like-for-like comparison, raise search.trials to {max(needed, len(self.listed))}."

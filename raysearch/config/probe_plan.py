@@ -1,4 +1,4 @@
-"""Which probes a search fits: the references under every tuning, and how many settings Optuna draws after them."""
+"""Which probes a search fits: the references under every tuning, the sweeps, and how many that Optuna draws."""
 
 import functools
 import itertools
@@ -8,6 +8,7 @@ from typing import Any
 from raysearch.config.settings import ERM, PAPER, Role, identity
 from raysearch.config.space import Range, Settings
 from raysearch.config.spec import Spec
+from raysearch.config.sweeps import Sweep, sweeps_of
 from raysearch.errors import UserError
 
 TUNING_KEYS = ("model.probe.layers", "model.probe.pooling", "model.probe.decay")
@@ -86,6 +87,11 @@ class ProbePlan:
         if self._is_the_whole_search:
             listed += [AS_PROBE | settings for settings in [*self.run_spec.search.include, *self._grid()]]
         return list({self.identity(settings): settings for settings in listed}.values())
+
+    @functools.cached_property
+    def sweeps(self) -> list[Sweep]:
+        """A sweep of each searched key. All but the swept key have the usual tuning."""
+        return sweeps_of(self.spec, self.identity, AS_PROBE | self._usual_tuning())
 
     def _usual_tuning(self) -> Settings:
         """The first layers and pooling, with the middle one of their decays."""

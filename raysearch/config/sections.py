@@ -341,7 +341,7 @@ class Train(Section):
     patience: Annotated[int | None, Field(ge=1), Off] = 5
     """A trial stops after this many evaluations that add nothing to its own front."""
     seed: int = Field(0, ge=0)
-    """The seed of the training, which all trials share."""
+    """The seed of the training, which all trials share. With `search.seeds`, repeats take the next ones."""
     weight_average: Annotated[float | str | None, Off] = None
     """Makes checkpoints hold a running average of the weights. It is a decay per step, or a span such as `1 epoch`."""
 
@@ -407,6 +407,8 @@ class Search(Section):
     """How settings are drawn from the space. `grid` takes lists only."""
     seed: int = Field(0, ge=0)
     """The sampler's seed."""
+    seeds: int = Field(1, ge=1, le=20)
+    """With how many seeds each fine-tuned setting is trained. The repeats come on top of `search.trials`."""
     score: Annotated[str, _one_of(SCORES, SCORE_ALIASES)] = "wf1"
     """The score to maximise."""
     gap: Annotated[str, _one_of(MEASURES, MEASURE_ALIASES, imports="function")] = "avg_gap"

@@ -18,6 +18,7 @@ PAPER: Settings = {
     "objective.dev_gap": "loss",
 }
 _NO_CORRECTIONS: Settings = {"objective.logit_adjustment": 0.0, "objective.reweigh": False}
+SEED = "train.seed"
 CORRECTIONS = {*_NO_CORRECTIONS, "objective.target_shares"}
 
 
@@ -51,6 +52,10 @@ def training_of(settings: Settings) -> Settings:
 def counterpart(spec: Spec, settings: Settings) -> Settings:
     """Return ERM with the same model and training, so that a gain from those cannot pass for the objective's."""
     return references(spec)["erm"] | training_of(settings)
+
+
+def without_seed(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key != SEED}
 
 
 def role_of(spec: Spec, settings: Settings) -> Role | None:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, TypeVar, get_args
 from pydantic import BaseModel, ValidationError, model_validator
 
 from raysearch import user_code
-from raysearch.config.sections import Code, Data, Model, ObjectiveSection, Probes, Resources, Search, Train
+from raysearch.config.sections import MAX_TRIALS, Code, Data, Model, ObjectiveSection, Probes, Resources, Search, Train
 from raysearch.config.space import Range, Settings, is_used
 from raysearch.config.upgrade import current_spec
 from raysearch.errors import UserError, suggest
@@ -54,6 +54,12 @@ class Spec(Section):
                 "model.load_in_4bit cannot go with resources.zero_stage 3, which cannot shard 4-bit weights. "
                 "Use stage 2 or below, or turn 4 bits off"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _trials_can_be_numbered(self) -> Self:
+        if (self.search.trials or 0) * self.search.seeds > MAX_TRIALS:
+            raise ValueError(f"search.trials times search.seeds is above the limit of {MAX_TRIALS:,} trials")
         return self
 
     @property

@@ -1,5 +1,6 @@
 """YAML 1.2, in which `5e-5` is a number, `no` is text and a repeated key is an error."""
 
+import io
 import re
 from typing import Any
 
@@ -45,6 +46,16 @@ def parse_yaml(text: str) -> Any:
         raise UserError(f"line {line}: not valid YAML ({cause}).{hint}") from None
     except (yaml.YAMLError, ValueError, TypeError, AssertionError) as error:
         raise UserError(f"not valid YAML ({error}).") from None
+
+
+def yaml_text(tree: Any) -> str:
+    """Return YAML that `parse_yaml` reads as this tree, with its keys in their order."""
+    writer: Any = yaml.YAML(typ="safe", pure=True)
+    writer.sort_base_mapping_type_on_output = False
+    writer.width = 120
+    text = io.StringIO()
+    writer.dump(tree, text)
+    return text.getvalue()
 
 
 def _check_size(text: str) -> None:

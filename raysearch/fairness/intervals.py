@@ -39,6 +39,19 @@ class Difference(Record):
     difference: float
     interval: list[float]
 
+    def sign_beyond_noise(self, among: int = 1) -> int:
+        """Return 1 or -1 if the difference is above or below 0 beyond noise, and otherwise 0.
+
+        If it is one of `among` differences that were looked at, the interval is widened by Bonferroni's correction.
+        """
+        widening = special.ndtri(1 - (1 - _EACH_SIDE) / among) / special.ndtri(_EACH_SIDE)
+        low, high = self.interval
+        if self.difference > widening * (self.difference - low):
+            return 1
+        if -self.difference > widening * (high - self.difference):
+            return -1
+        return 0
+
 
 class NoiseFloor(Record):
     """The gap when groups are shuffled: its mean, its 95th percentile, and the observed gap's p-value."""
@@ -172,6 +185,21 @@ class Estimate:
             differences["gap"] = Difference(difference=gap.value - other_gap.value, interval=bounds)
             differences[self.measure] = differences["gap"]
         return differences
+
+    def scores_below(self, other: "Estimate") -> bool:
+        """Return whether the score is below that of `other` beyond noise."""
+        interval = self.around(self.draws("score") - other.draws("score"), self._sizes.sum(), low=-100.0)
+        return interval is not None and interval[1] < 0
+
+    def has_smaller_gap(self, other: "Estimate", worst_language: bool = False) -> bool | None:
+        """Return whether the gap is smaller than that of `other` beyond noise, or None if either is undefined."""
+        gap = self.gap()
+        other_gap = other.gap()
+        if gap is None or other_gap is None:
+            return None
+        if worst_language:
+            return Widest(self.language_gaps()).upper_minus(Widest(other.language_gaps()), self._z) < 0
+        return self.minus(other)["gap"].sign_beyond_noise() < 0
 
     @functools.cached_property
     def _shuffled(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.moved_audio import verified_audio_paths
 from raysearch.runs.pins import Pin
 
-_SEARCH_KEYS = ("trials", "max_hours", "callbacks", "prune", "select")
+_SEARCH_KEYS = ("trials", "seeds", "max_hours", "callbacks", "prune", "select")
 _CHANGEABLE_KEYS = ("resources.", "probes.trials", *(f"search.{key}" for key in _SEARCH_KEYS))
 _DATA_LOCATION_KEYS = ("data.manifest", "data.root", "data.columns")  # the data that they lead to is compared instead
 
@@ -54,6 +54,8 @@ def _require_same_settings(run: RunFolder, spec: Spec) -> None:
     for key, value in now.items():
         if not key.startswith(ignored_prefixes):
             changes.extend(_differences(key, before.get(key, value), value))
+    if spec.search.seeds < run.info.spec.search.seeds:
+        raise UserError(f"{run.location} has search.seeds={run.info.spec.search.seeds}. That can only be raised.")
     if changes:
         changeable = ", ".join(key.rstrip(".") for key in _CHANGEABLE_KEYS)
         raise UserError(

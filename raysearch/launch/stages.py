@@ -11,11 +11,13 @@ from raysearch.progress import OnProgress, OnResult, Say
 from raysearch.results.results import missing_refits
 from raysearch.results.status import is_out_of_time
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.lease import publishing
 from raysearch.search.runtime.address import cluster_address
 
 
 def run_stages(run: RunFolder, address: str | None, say: Say, on_progress: OnProgress, on_status: OnResult) -> None:
     """Take a started run through the steps of `workflows.search`. The demo, a preflight and `confirm` use this."""
+    on_progress = publishing(run.store, on_progress)
     say_plan_notes(run, say)
     fit_probes(run, address, say, on_progress)
     run_fine_tuned_trials(run, address, say, on_progress, on_status)

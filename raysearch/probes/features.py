@@ -12,7 +12,10 @@ from raysearch.corpus.utterances import Utterance
 from raysearch.features.cache import FeatureCache, cache_root
 from raysearch.progress import OnProgress
 
-COMPONENTS = 384  # on CREMA-D's folds, 1,024 gain about 0.7 W-F1, and take several times as long to fit
+# On CREMA-D's folds, keeping all of the sketched directions gains 0.1 W-F1, and sketching only those that are kept
+# loses 0.7, because the weaker components are then found badly.
+COMPONENTS = 384
+SKETCHED_DIRECTIONS = 1024
 CHUNK_BYTES = 64 * 2**20  # of features that are held at a time
 _NEGLIGIBLE = 1e-10  # of the largest eigenvalue. Fewer clips than components leave directions with none
 
@@ -87,16 +90,25 @@ class PooledFeatures:
         self._file.close()
 
     def reduced(self, selection: Selection) -> Reduced:
-        """Return the selection's principal components, by randomised subspace iteration with one power step."""
+        """Return the selection's principal components.
+
+        Randomised subspace iteration, with one power step, finds a wider sketch. Its strongest directions are kept.
+        """
         columns = self._selected(np.arange(self.width)[None], selection)[0]
-        if len(columns) <= COMPONENTS:
+        if len(columns) <= SKETCHED_DIRECTIONS:
             basis = np.eye(len(columns), dtype=np.float32)
         else:
             random = np.random.default_rng(0)
-            basis = self._span(selection, lambda chunk: random.standard_normal((len(chunk), COMPONENTS), np.float32))
+            basis = self._span(
+                selection, lambda chunk: random.standard_normal((len(chunk), SKETCHED_DIRECTIONS), np.float32)
+            )
             basis = self._span(selection, lambda chunk: chunk @ basis)
-        components = [self._selected(chunk, selection) @ basis for chunk in self._chunks()]
-        return Reduced(np.concatenate(components), basis, columns)
+        sketch = np.concatenate([self._selected(chunk, selection) @ basis for chunk in self._chunks()])
+        if basis.shape[1] <= COMPONENTS:
+            return Reduced(sketch, basis, columns)
+        _, by_rising_variance = np.linalg.eigh(sketch.T @ sketch)
+        strongest = by_rising_variance[:, -COMPONENTS:]
+        return Reduced(sketch @ strongest, basis @ strongest, columns)
 
     def _span(self, selection: Selection, mixtures: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Return a basis for some weighted sums of the clips' features. `mixtures` gives a chunk's weights."""
@@ -127,7 +139,7 @@ class PooledFeatures:
 def memory_for_probes(clips: int, width: int, selections: int, folds: int, labels: int) -> int:
     """Estimate the bytes that fitting holds at its peak. The features themselves stay on disk."""
     reduced = 4 * COMPONENTS * selections * (clips + width)
-    reducing = 2 * min(CHUNK_BYTES, 4 * clips * width) + 16 * COMPONENTS * width
+    reducing = 2 * min(CHUNK_BYTES, 4 * clips * width) + SKETCHED_DIRECTIONS * (16 * width + 8 * clips)
     fitting = 4 * clips * (2 * (folds + 1) * COMPONENTS + 200 * labels)
     return reduced + max(reducing, fitting)
 

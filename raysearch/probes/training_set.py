@@ -24,7 +24,7 @@ class Clips:
 
 
 class TrainingSet:
-    """Some rows of the corpus. They are sorted into **runs** of one language, class and group each."""
+    """Some rows of the corpus. They are sorted into **blocks** of one language, class and group each."""
 
     def __init__(self, clips: Clips, rows: np.ndarray, reduced: Reduced) -> None:
         by_class = clips.cells.within_classes(clips.targets, clips.labels)
@@ -34,10 +34,10 @@ class TrainingSet:
         languages, groups = clips.cells.shape
         self.counts = by_class.take(self.rows).sums(clips.shares[self.rows]).reshape(languages, clips.labels, groups)
 
-        places, self.run_starts, self.run_sizes = np.unique(
+        places, self.block_starts, self.block_sizes = np.unique(
             by_class.index[self.rows], return_index=True, return_counts=True
         )
-        self.run_language, self.run_label, self.run_group = np.unravel_index(places, self.counts.shape)
+        self.block_language, self.block_label, self.block_group = np.unravel_index(places, self.counts.shape)
 
         self.reduced = reduced
         components = reduced.components[self.rows]

@@ -12,6 +12,7 @@ from raysearch.results.front import Front, Point, name_of
 from raysearch.results.results import Results
 from raysearch.results.split_metrics import OTHER, Judged
 from raysearch.results.wording import GAP_NAMES, JUDGED_TEXTS
+from raysearch.runs.records import names_a_probe
 
 
 @dataclass(frozen=True)
@@ -138,4 +139,6 @@ def _pictures(group: str, before: SplitFigures | None, after: SplitFigures) -> l
 
 def _by_title(by_role: Mapping[str, SplitFigures | None]) -> dict[str, SplitFigures]:
     titles = {"other": OTHER.capitalize(), "erm": "Plain training (ERM)", "head": "The corrected probe"}
+    if erm := by_role.get("erm"):
+        titles["erm"] += ", as a probe" if names_a_probe(erm.checkpoint) else ", fine-tuned"
     return {titles.get(role, f"The {role}"): figures for role, figures in by_role.items() if figures}

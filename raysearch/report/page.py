@@ -9,19 +9,23 @@ from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from raysearch import __version__, user_code
+from raysearch.config.yaml_text import yaml_text
 from raysearch.corpus.values.bands import column_of
 from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import Outcomes, class_recalls, number
-from raysearch.report import audits, plots, tables
+from raysearch.report import audits, front_tables, plots
 from raysearch.report.answer import answer_of, attribute_pictures
 from raysearch.report.data_notes import public_text
 from raysearch.results import wording
 from raysearch.results.claims import sentences
 from raysearch.results.confirmable import cells_lacking_speakers, confirmable_limit
+from raysearch.results.convergence import Convergence
 from raysearch.results.front import Front
 from raysearch.results.results import Results
-from raysearch.results.search_analysis import MIN_TRIALS, Convergence, objective_notes, setting_effects
 from raysearch.results.split_metrics import SplitMetrics, with_intervals
+from raysearch.results.study.next_spec import narrowed_spaces, next_spec_text
+from raysearch.results.study.outcomes import finished_trials, result_of
+from raysearch.results.study.sentences import objective_notes, value_text
 from raysearch.results.view import AS_SEARCHED, View
 
 _TEMPLATES = jinja2.Environment(
@@ -35,6 +39,8 @@ _TEMPLATES.filters.update(
     figure=wording.figure,
     interval=wording.interval,
     settings=wording.settings_text,
+    named=wording.named,
+    value_text=value_text,
     savings=wording.savings,
     noise=wording.noise_text,
     behind=wording.behind_text,
@@ -48,7 +54,10 @@ _TEMPLATES.filters.update(
 
 
 def write_report(results: Results, view: View = AS_SEARCHED) -> str:
-    """Write the run's report, and return its address. Each of the view's attributes gets a section."""
+    """Write the run's report and its narrower spec, and return the report's address.
+
+    Each of the view's attributes gets a section.
+    """
     run = results.run
     front = results.front
     measure = front.measure if user_code.is_usable(front.measure) else "avg_gap"
@@ -66,6 +75,7 @@ def write_report(results: Results, view: View = AS_SEARCHED) -> str:
         "judged": wording.JUDGED_TEXTS[front.judged_on],
         "mix_texts": wording.MIX_TEXTS,
         "gap_names": wording.GAP_NAMES,
+        "kind_names": wording.KIND_NAMES,
         "sides": wording.SIDES,
         "folds": wording.FOLDS if run.has_folds or front.judged_on == "folds" else None,
         "gap_name": wording.GAP_NAMES[front.measure],
@@ -79,6 +89,8 @@ def write_report(results: Results, view: View = AS_SEARCHED) -> str:
     }
     if front.rows:
         content |= _findings(results) | _by_group(results, view)
+    if results.study.effects:
+        run.derived.write_next_spec(next_spec_text(run, results.study.effects))
     return run.derived.write_report(_TEMPLATES.get_template("report.html").render(content))
 
 
@@ -91,8 +103,11 @@ def _figures(results: Results, baselines: list[audits.Baseline], modes: dict[str
     }
     if results.summary.fine_tuned:
         figures["fine_tuned"] = plots.front_plot(trials, baselines)
-    if modes:
+    if results.study.effects:
+        figures["effects"] = plots.effects_plot(results)
+    if trials.front.by_trial():
         figures["history"] = plots.history_plot(results)
+    if modes:
         figures["modes"] = plots.fronts_plot(modes)
     if results.calibrations:
         figures["calibration"] = plots.calibration_plot(results)
@@ -107,7 +122,7 @@ def _findings(results: Results) -> dict[str, Any]:
     summary = results.summary
     trials = results.trials
     baselines = audits.baseline_rows(trials)
-    modes = tables.fronts_by_mode(trials.front)
+    modes = front_tables.fronts_by_mode(trials)
     figures = _figures(results, baselines, modes)
     drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
     ends = results.run.trial_ends()
@@ -127,7 +142,8 @@ def _findings(results: Results) -> dict[str, Any]:
         "verdicts": results.claims,
         "languages": dev.languages,
         "left_out_of_gaps": wording.left_out_of_gaps(dev.truth.too_small, dev.truth.unweighed(), dev.class_mix),
-        "trials": [(row, ends.get(trial)) for trial, row in trials.front.trial_points().items()],
+        "trials": [(result_of(rows), ends.get(trial)) for trial, rows in trials.front.by_trial().items()],
+        "finished_trials": finished_trials(results.run, trials.front),
         "plots": drawn,
         "points": list(zip(shown, plots.places(figures["front"], shown), strict=True)),
         "models": {
@@ -137,10 +153,10 @@ def _findings(results: Results) -> dict[str, Any]:
         },
         "figure_names": wording.figure_names(front.scored_by),
         "calibrations": results.calibrations,
-        "modes": tables.comparison_table(modes, "Mode"),
-        "effects": setting_effects(trials.front, results.spec),
+        "modes": front_tables.comparison_table(modes, "Mode"),
+        "study": results.study,
+        "next_spaces": yaml_text(narrowed_spaces(results.run, results.study.effects)),
         "convergence": Convergence.of(trials.front if trials.front.by_trial() else front),
-        "min_trials": MIN_TRIALS,
         "objective_notes": objective_notes(trials.front, results.spec),
     }
 

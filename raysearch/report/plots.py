@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,45 +14,19 @@ from matplotlib.ticker import MaxNLocator
 
 from raysearch.atomic_files import replace_whole
 from raysearch.errors import UserError
+from raysearch.fairness.intervals import LEVEL
 from raysearch.fairness.measures import SCORES
 from raysearch.report.audits import Baseline
-from raysearch.results.front import Front, Point, on_one_scale, points_of
+from raysearch.report.effects_plot import effects_plot
+from raysearch.report.plot_style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SERIES, Plot, styled
+from raysearch.results.convergence import Convergence
+from raysearch.results.front import Front, Point, best_score, on_one_scale, points_of
 from raysearch.results.results import Results
-from raysearch.results.search_analysis import Convergence
-from raysearch.results.wording import GAP_NAMES, JUDGED_TEXTS
-
-# Okabe and Ito's palette, which stays distinct under colour blindness.
-BLUE = "#0072B2"
-ORANGE = "#E69F00"
-GREEN = "#009E73"
-RED = "#D55E00"
-PURPLE = "#CC79A7"
-SKY = "#56B4E9"
-GREY = "#8a8a8a"
-_SERIES = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)
-_STYLE: Any = {
-    "text.parse_math": False,  # a label with a dollar sign stays text
-    "svg.fonttype": "none",  # the browser draws the text, so any script shows
-    "svg.hashsalt": "raysearch",
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
-_styled = matplotlib.rc_context(_STYLE)
-
-
-class _Plot(Figure):
-    def _repr_png_(self) -> bytes:
-        """Let a notebook show the figure. Otherwise it does so only once pyplot has been used."""
-        buffer = io.BytesIO()
-        with matplotlib.rc_context(_STYLE):
-            self.savefig(buffer, format="png", dpi=100)
-        return buffer.getvalue()
+from raysearch.results.wording import GAP_NAMES, JUDGED_TEXTS, KIND_NAMES
 
 
 def _figure(columns: int = 1, height: float = 3.4) -> tuple[Figure, list[Axes]]:
-    figure = _Plot(figsize=(9, height), dpi=72, layout="constrained")
+    figure = Plot(figsize=(9, height), dpi=72, layout="constrained")
     return figure, list(figure.subplots(1, columns, squeeze=False)[0])
 
 
@@ -67,9 +40,10 @@ def _steps(axes: Axes, rows: Sequence[Point], **style: Any) -> None:
     axes.step(points[:, 1], points[:, 0], where="post", **style)
 
 
-def _front_axes(figure: Figure, axes: Axes, front: Front) -> None:
-    axes.set_xlabel(f"{GAP_NAMES[front.measure]} {JUDGED_TEXTS[front.judged_on]} (points; less is fairer)")
-    axes.set_ylabel(f"{SCORES[front.scored_by]} {JUDGED_TEXTS[front.judged_on]} (points)")
+def _front_axes(figure: Figure, axes: Axes, front: Front, names_the_clips: bool = True) -> None:
+    where = f" {JUDGED_TEXTS[front.judged_on]}" if names_the_clips else ""
+    axes.set_xlabel(f"{GAP_NAMES[front.measure]}{where} (points; less is fairer)")
+    axes.set_ylabel(f"{SCORES[front.scored_by]}{where} (points)")
     axes.set_xlim(left=0)
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside right upper")
@@ -85,29 +59,34 @@ def _interval_bars(axes: Axes, row: Any, colour: str) -> None:
         axes.plot([row.gap] * 2, [row.score, bound], color=colour, lw=0.8, alpha=0.4)
 
 
-@_styled
+@styled
 def front_plot(results: Results, baselines: Sequence[Baseline] = ()) -> Figure:
     """Plot every checkpoint's score against its gap, and mark the front, the references and the choice."""
     front = results.front
     summary = results.summary
     chosen = results.chosen
     figure, (axes,) = _figure(height=5)
-    if floor := summary.noise_floor:
-        axes.axvspan(0, floor.upper, color=GREY, alpha=0.15, lw=0, label="Noise floor (95% of\nshuffled gaps)")
     _scatter(axes, front.eligible, s=16, color=GREY, alpha=0.6, lw=0, label="Checkpoints")
     if front.collapsed:
         _scatter(axes, front.collapsed, s=22, color=RED, marker="x", lw=1, label="Collapsed")
         axes.axhline(front.min_wf1, color=RED, lw=0.7, ls=":")
-    for member in summary.front:
+    offered = [member for member in summary.front if member.offered]
+    for member in offered:
         _interval_bars(axes, member, BLUE)
-    _interval_bars(axes, summary.erm, "black")
-    if summary.front:
-        _steps(axes, summary.front, color=BLUE, marker="o", lw=1.5, label="Front, with 95%\nintervals")
+    erm = front.baseline(chosen) if chosen else front.reference("erm")
+    _interval_bars(axes, erm and results.assessed(erm), "black")
+    _steps(axes, offered, color=BLUE, lw=1.5, label="Front, with 95%\nintervals" if offered else None)
+    # Each has a noise floor of its own, so no single band could agree with the report's table.
+    within_noise = [row for row in offered if row.noise_floor and row.noise_floor.p_value >= 1 - LEVEL]
+    beyond_noise = [row for row in offered if row not in within_noise]
+    _scatter(axes, beyond_noise, s=36, color=BLUE, zorder=3, label="On it, with a gap\nbeyond noise")
+    _scatter(axes, within_noise, s=36, fc="white", ec=BLUE, zorder=3, label="On it, with a gap\nwithin noise")
+    paper = front.reference("paper", only_after_objective_acts=True)
     for label, row, marker, colour in (
-        ("ERM", summary.erm, "s", "black"),
-        ("The paper's settings", summary.paper, "D", ORANGE),
-        ("Probe, corrected", summary.head, "p", RED),
-        ("Probe, ERM", None if results.stage == "probes" else summary.plain_head, "p", GREY),
+        ("ERM, fine-tuned", best_score([row for row in front.rows if row.role == "erm"]), "s", "black"),
+        ("ERM, probe", summary.plain_head, "p", "black"),
+        (f"The paper's settings,\n{KIND_NAMES[paper.model_kind]}" if paper else "", paper, "D", ORANGE),
+        ("The corrected probe", summary.head, "p", RED),
     ):
         if row:
             size = 130 if marker == "p" else 90
@@ -124,24 +103,33 @@ def front_plot(results: Results, baselines: Sequence[Baseline] = ()) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def fronts_plot(fronts: Mapping[str, Front]) -> Figure:
     """Plot several fronts together: those of several runs, or of the modes of one run."""
     figure, (axes,) = _figure(height=4)
     for index, (name, front) in enumerate(on_one_scale(fronts).items()):
-        colour = "black" if name == "ERM" else _SERIES[index % len(_SERIES)]
+        colour = "black" if name == "ERM" else SERIES[index % len(SERIES)]
         _scatter(axes, front.eligible, s=14, color=colour, alpha=0.35, lw=0)
         _steps(axes, front.members, color=colour, marker="o", label=f" {name}")  # a leading _ would hide it
-    _front_axes(figure, axes, front)
+        if erm := front.reference("erm"):
+            _scatter(axes, [erm], s=90, marker="s", fc="none", ec=colour, lw=1.6, zorder=4)
+    axes.scatter([], [], s=90, marker="s", fc="none", ec=GREY, lw=1.6, label="ERM")
+    first, *others = fronts.values()
+    _front_axes(figure, axes, first, names_the_clips=all(front.judged_on == first.judged_on for front in others))
     return figure
 
 
-@_styled
+@styled
 def history_plot(results: Results) -> Figure:
     """Plot the score, both gaps and lambda by epoch, with the references and the choice picked out."""
     results = results.trials
     trials = results.front.by_trial()
-    marked = {row.trial: title for title, row in results.compared.items()}
+    notable = {
+        "ERM": best_score([row for row in results.front.rows if row.role == "erm"]),
+        "The paper's settings": results.front.reference("paper"),
+        "Chosen": results.chosen,
+    }
+    marked = {row.trial: title for title, row in notable.items() if row}
     figure, panels = _figure(4, height=3.1)
     titles = {
         "score": f"Dev {SCORES[results.front.scored_by]}",
@@ -164,7 +152,7 @@ def history_plot(results: Results) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def hypervolume_plot(results: Results) -> Figure:
     """Plot the front's hypervolume against training time, with a line where it settled."""
     convergence = Convergence.of(results.trials.front if results.trials.front.by_trial() else results.front)
@@ -176,7 +164,7 @@ def hypervolume_plot(results: Results) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def calibration_plot(results: Results) -> Figure:
     """Plot accuracy against confidence, with a panel for each model and a line for each group.
 
@@ -189,7 +177,7 @@ def calibration_plot(results: Results) -> Figure:
     for axes, (name, groups) in zip(panels, models.items(), strict=True):
         axes.plot([0, 100], [0, 100], color=GREY, lw=0.8, ls=":")
         for index, (group, calibration) in enumerate(groups.items()):
-            colour = _SERIES[index % len(_SERIES)]
+            colour = SERIES[index % len(SERIES)]
             axes.plot(*zip(*calibration.bins, strict=True), color=colour, marker="o", ms=4, label=f" {group}")
         axes.set(title=name, xlabel="Confidence (%)", ylabel="Right (%)", xlim=(0, 100), ylim=(0, 100))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
@@ -198,13 +186,14 @@ def calibration_plot(results: Results) -> Figure:
 
 PLOTS_OF_A_RUN: dict[str, Callable[[Results], Figure]] = {
     "front": front_plot,
+    "effects": effects_plot,
     "history": history_plot,
     "hypervolume": hypervolume_plot,
     "calibration": calibration_plot,
 }
 
 
-@_styled
+@styled
 def save(figure: Figure, path: Path) -> None:
     """Write the figure in the format that the suffix names. Raise `UserError` unless that is PNG, SVG or PDF."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -214,7 +203,7 @@ def save(figure: Figure, path: Path) -> None:
     replace_whole(path, content.getvalue())
 
 
-@_styled
+@styled
 def as_svg(figure: Figure) -> str:
     """Return the figure as an `<svg>` element without a fixed size, to be put into a page."""
     buffer = io.StringIO()

@@ -7,13 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from raysearch.errors import UserError
+from raysearch.report.latex import tabular
 from raysearch.results.wording import figure
 from raysearch.text import csv_text
-
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--"}
-_LATEX |= {sign: f"{{{sign}}}" for sign in "[]*"}
-_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
 
 
 def markdown_text(text: str) -> str:
@@ -33,36 +29,28 @@ class Table:
 
     header: list[str]
     rows: list[list[Any]]  # text, numbers, and None for what is undefined
+    printed: "Table | None" = None  # a narrower table for a page, which Markdown and LaTeX then show
+    block_columns: int = 0  # in LaTeX, so many first columns become headings over the rows that agree in them
 
     def _cells(self) -> list[list[str]]:
-        """Return the header and then the rows, as text."""
-        return [self.header, *([_cell_text(value) for value in row] for row in self.rows)]
+        return [[_cell_text(value) for value in row] for row in self.rows]
 
     def csv(self) -> str:
-        """Return the table as CSV, with its numbers unrounded."""
+        """Return the table as CSV, with all of its columns and its numbers unrounded."""
         return csv_text([self.header, *self.rows])
 
     def markdown(self) -> str:
-        """Return the table as Markdown, with its numbers rounded to two decimals."""
-        head, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in self._cells())
+        """Return the table as Markdown, with its numbers rounded."""
+        if self.printed:
+            return self.printed.markdown()
+        head, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in (self.header, *self._cells()))
         return "\n".join([head, "|" + "---|" * len(self.header), *body]) + "\n"
 
     def latex(self) -> str:
-        """Return the table as a LaTeX `tabular`, which needs the booktabs package."""
-        escapes = str.maketrans(_LATEX)
-        head, *body = (" & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in self._cells())
-        first_row = self.rows[0] if self.rows else self.header
-        columns = "".join("l" if isinstance(cell, str) else "r" for cell in first_row)
-        lines = [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            head,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
-        return "\n".join(lines) + "\n"
+        """Return the table as a LaTeX `tabular` that fits the line. It needs the booktabs package."""
+        if self.printed:
+            return self.printed.latex()
+        return tabular(self.header, self._cells(), self.block_columns)
 
 
 def frame_of(rows: Sequence[dict[str, Any]]) -> Any:

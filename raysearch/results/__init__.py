@@ -19,7 +19,9 @@ The other files answer these questions.
 - What could the test split confirm at all? `confirmable.py`
 - How much does the choice vary with the training seed? `seeds.py`
 - How far has the run come? `status.py`
-- Which settings mattered, and when did the front stop growing? `search_analysis.py`
+- Which settings mattered? `study/`
+- How are probes kept apart from fine-tuned models? `by_model.py`
+- When did the front stop growing? `convergence.py`
 - How are several runs compared? `several_runs.py`
 - How is a model compared that is known only by its answers? `other_model.py`
 - How are figures and settings put into words? `wording.py`

@@ -24,6 +24,7 @@ from raysearch.runs.records import Checkpoint, JudgedOn, RunInfo, Trial, checkpo
 from raysearch.schema import Record
 
 Stage = Literal["probes", "trials"]
+ModelKind = Literal["probe", "fine_tuned"]
 
 
 class Point(Checkpoint):
@@ -43,6 +44,10 @@ class Point(Checkpoint):
     def name(self) -> str:
         name = self.stored_name or checkpoint_name(self.trial, self.evaluation)
         return f"{self.source}:{name}" if self.source else name
+
+    @property
+    def model_kind(self) -> ModelKind:
+        return "probe" if self.is_probe else "fine_tuned"
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, trial: Trial) -> "Point":

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from scipy import special
-
 from raysearch import user_code
 from raysearch.fairness.intervals import LEVEL
 from raysearch.fairness.metrics import group_behind, group_rates, group_wf1s
@@ -61,9 +59,8 @@ def beats(row: Point, other: Point, split: SplitMetrics, among: int) -> bool:
     gain = split.estimate(row.name).minus(split.estimate(other.name))["score"]
     changes = (part.estimate(row.name).minus(part.estimate(other.name)).get("gap") for part in split.parts.values())
     gaps = [change for change in changes if change]
-    widening = special.ndtri(1 - (1 - LEVEL) / 2 / among) / special.ndtri(1 - (1 - LEVEL) / 2)
-    is_more_accurate = gain.difference > widening * (gain.difference - gain.interval[0])
-    is_fairer = any(-gap.difference > widening * (gap.interval[1] - gap.difference) for gap in gaps)
+    is_more_accurate = gain.sign_beyond_noise(among) > 0
+    is_fairer = any(gap.sign_beyond_noise(among) < 0 for gap in gaps)
     if is_more_accurate:
         return not any(gap.interval[0] > 0 for gap in gaps)
     return is_fairer and gain.difference >= 0

@@ -13,6 +13,7 @@ from raysearch.results.claims.verdicts import Tested, Verdict
 from raysearch.results.front import Point, Stage, stage_of
 from raysearch.results.split_metrics import Assessed, AssessedFront, SplitMetrics, judged_front
 from raysearch.results.status import Status, run_status
+from raysearch.results.study.study import Study, study_of
 from raysearch.results.view import AS_SEARCHED, View
 from raysearch.results.wording import first_answer_text
 from raysearch.runs.folder import RunFolder
@@ -84,6 +85,10 @@ class Results:
         return summary.model_copy(update={"fine_tuned": self.trials.summary})
 
     @functools.cached_property
+    def study(self) -> Study:
+        return study_of(self.run, self._view)
+
+    @functools.cached_property
     def choice(self) -> Choice:
         """The run's choice, whatever the view here. Its `checkpoint` is empty if there is none to choose."""
         return current_choice(self.run)
@@ -112,10 +117,12 @@ class Results:
 
     @property
     def compared(self) -> dict[str, Point]:
-        """The references and the choice, by their titles."""
+        """The choice and its references, by their titles. ERM and the paper's settings are of the choice's kind."""
+        erm = self.front.baseline(self.chosen) if self.chosen else self.front.reference("erm")
+        paper = self.front.reference("paper", only_after_objective_acts=True)
         rows = {
-            "ERM": self.front.reference("erm"),
-            "The paper's settings": self.front.reference("paper", only_after_objective_acts=True),
+            "ERM": erm,
+            "The paper's settings": paper if paper and erm and paper.is_probe == erm.is_probe else None,
             "The corrected probe": self.front.reference("head"),
             "Chosen": self.chosen,
         }

@@ -136,11 +136,14 @@ def _knee(members: list[Point], rule: Rule) -> Point:
     return members[int(bulge.argmax())]
 
 
-def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | None, str]:
+def choose(
+    rows: list[Point], erm: Point | None, rule: Rule, dev: SplitMetrics | None = None
+) -> tuple[Point | None, str]:
     """Return the best of `rows` within the rule's limits, or None, and the reason in words.
 
     `rows` must not hold collapsed checkpoints. A limit on the gap picks the best score, and a limit on a drop picks
-    the smallest gap. Otherwise the knee of the front is chosen.
+    the smallest gap. Otherwise the knee of the front is chosen. With `dev`, on which the rows were judged, neither
+    of those two gives up score for a gap that is smaller only within noise.
     """
     if not rows:
         return None, "No checkpoint is above the collapse line"
@@ -152,6 +155,9 @@ def choose(rows: list[Point], erm: Point | None, rule: Rule) -> tuple[Point | No
     among = f" among those with {limits}" if limits else ""
     if rule.max_gap is not None:
         return members[-1], f"has the best {source} {rule.score_name}{among}"
+    if dev and len(offered := dev.worth_offering(members, rule.worst_language)) < len(members):
+        members = offered[::-1]
+        among += f", leaving out those that give up {rule.score_name} for no gap beyond noise"
     if rule.needs_erm:
         return members[0], f"has the smallest {source} {rule.gap_name}{among}"
     if len(members) == 1:

@@ -42,7 +42,7 @@ def select(
         reason = _no_cost_text(why, chosen, front, dev, rule)
         rule = replace(rule, max_wf1_drop=0)
     else:
-        chosen, reason = choose(rows, erm, rule)
+        chosen, reason = choose(rows, erm, rule, dev)
         if chosen is not None:
             why = "limits" if rule.has_limits else "knee"
 

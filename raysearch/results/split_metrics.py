@@ -63,6 +63,7 @@ class Assessed(Point):
     harm: Harm
     each: dict[str, Judged] = {}
     front_share: float | None = None
+    offered: bool = True  # false for a member of the front that costs score and buys no gap
 
 
 class AssessedFront(FrontSummary):
@@ -318,6 +319,25 @@ class SplitMetrics:
             front_share=front_share,
         )
 
+    def worth_offering(self, members: Sequence[Point], worst_language: bool = False) -> list[Point]:
+        """Return a front's members, from the best score down, without those that are a poor trade.
+
+        A poor trade has a lower score than another member beyond noise, and no smaller gap beyond noise.
+        """
+        offered: list[Point] = []
+        for row in sorted(members, key=lambda row: -row.score):
+            estimate = self.estimate(row.name)
+            more_accurate = (other for other in offered[::-1] if estimate.scores_below(self.estimate(other.name)))
+            rival = next(more_accurate, None)  # the fairest of them
+            if rival is None or self._buys_gap(row, rival, worst_language):
+                offered.append(row)
+        return offered
+
+    def _buys_gap(self, row: Point, rival: Point, worst_language: bool) -> bool:
+        """Return whether `row` has a smaller gap beyond noise. One that cannot be resampled is taken as it stands."""
+        pairs = ((part.estimate(row.name), part.estimate(rival.name)) for part in self.parts.values())
+        return any(estimate.has_smaller_gap(other, worst_language) is not False for estimate, other in pairs)
+
     def front_shares(self, front: Front) -> dict[str, float]:
         """Return, for each checkpoint near the front, the share of resamples in which it is on the front."""
         ranks = pareto.ranks(points_of(front.eligible))
@@ -344,7 +364,8 @@ class SplitMetrics:
         for role in get_args(Role):
             reference = getattr(summary, role)
             references[role] = assess(reference) if reference else None
-        members = [assess(row) for row in summary.front]
+        offered = self.worth_offering(summary.front)
+        members = [assess(row).model_copy(update={"offered": row in offered}) for row in summary.front]
         fields = dict(summary) | {"front": members} | references
         return AssessedFront(
             **fields,

@@ -2,9 +2,10 @@
 
 from typing import get_args
 
+from raysearch.progress import Activity
 from raysearch.results.front import Front, FrontSummary, stage_of
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.lease import is_live
+from raysearch.runs.lease import current_activity, is_live
 from raysearch.runs.records import EarlyStop, TrialEnd
 from raysearch.schema import Record
 
@@ -28,6 +29,7 @@ class Status(FrontSummary):
     epochs: dict[str, float]
     fine_tuned: FrontSummary | None  # the second stage, on dev, where this is the probes' front
     seconds_left: float | None
+    activity: Activity | None  # while it runs: its current task, how much of that is done, and the total
 
 
 def is_out_of_time(run: RunFolder) -> bool:
@@ -98,5 +100,6 @@ def run_status(run: RunFolder) -> Status:
         epochs=epochs,
         fine_tuned=front.summary() if stage_of(run) == "probes" and front.by_trial() else None,
         seconds_left=seconds_left,
+        activity=current_activity(run.store) if live else None,
         **dict(Front.of_run(run).summary()),
     )

@@ -20,6 +20,8 @@ ROLES = {
     "head": "probe, corrected",
     "plain_head": "probe, ERM",
 }
+MODEL_NAMES = {"probe": "probes", "fine_tuned": "fine-tuned trials"}
+KIND_NAMES = {"probe": "probe", "fine_tuned": "fine-tuned"}
 FIGURE_NAMES = {
     "wf1": "W-F1",
     "acc": "Accuracy",
@@ -172,7 +174,7 @@ def settings_text(row: Point) -> str:
     """Say what sets a checkpoint's trial apart from the others."""
     if row.role:
         title = "probe, the paper's settings" if row.is_probe and row.role == "paper" else ROLES[row.role]
-        return ", ".join([title, *_named(training_of(row.settings))])
+        return ", ".join([title, *named(training_of(row.settings))])
     if row.in_trunk:
         return "the trunk, with no penalty"
     has_erm_settings = ERM.items() <= row.settings.items()
@@ -185,10 +187,10 @@ def settings_text(row: Point) -> str:
         shown = {key: value for key, value in shown.items() if key not in ERM}
     else:
         name = row.mode
-    return ", ".join([f"probe, {name}" if row.is_probe else name, *_named(shown)])
+    return ", ".join([f"probe, {name}" if row.is_probe else name, *named(shown)])
 
 
-def _named(settings: Mapping[str, Any]) -> list[str]:
+def named(settings: Mapping[str, Any]) -> list[str]:
     """Return each setting as "key value", without its section. The caller has already said if it is a probe."""
     shown = {key: value for key, value in settings.items() if (key, value) != ("model.backbone", "probe")}
     return [f"{key.partition('.')[2].removeprefix('probe.')} {setting(value)}" for key, value in shown.items()]

@@ -28,6 +28,9 @@ class DerivedFiles:
         self._store.write("report.html", html.encode())
         return self._store.address("report.html")
 
+    def write_next_spec(self, text: str) -> None:
+        self._store.write("next.yaml", text.encode())
+
     def write_study(self, journal: bytes) -> None:
         self._store.write("optuna.journal", journal)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import Field
 
 from raysearch.errors import UserError
+from raysearch.progress import Activity, OnProgress
 from raysearch.runs.records import read_record
 from raysearch.runs.store import Store
 from raysearch.schema import Record
@@ -28,6 +29,7 @@ class Lease(Record):
     machine: str
     pid: int = Field(gt=0, lt=2**31)
     renewed: float
+    activity: Activity | None = None  # the holder's latest progress
 
 
 def _current(store: Store) -> Lease | None:
@@ -62,6 +64,28 @@ def is_live(store: Store) -> bool:
     return lease is not None and not _is_known_dead(lease) and time.time() - lease.renewed < EXPIRY_SECONDS
 
 
+def current_activity(store: Store) -> Activity | None:
+    """Return what the folder's writer last said that it was doing."""
+    lease = _current(store)
+    return lease.activity if lease else None
+
+
+def publishing(store: Store, on_progress: OnProgress) -> OnProgress:
+    """Return a callback that also puts the progress into the lease, where `status` reads it.
+
+    Several workers report on one task, and each has come a different way. Only the furthest is passed on.
+    """
+    furthest: dict[tuple[str, int], int] = {}
+
+    def report(task: str, done: int, total: int) -> None:
+        done = max(done, furthest.get((task, total), 0))
+        furthest[task, total] = done
+        store.activity = (task, done, total)
+        on_progress(task, done, total)
+
+    return report
+
+
 def _wait_until_free(store: Store) -> None:
     """Wait out a lease that is not being renewed. Raises UserError if it is renewed."""
     lease = _current(store)
@@ -92,7 +116,7 @@ def _renew_until(done: threading.Event, store: Store, mine: Lease) -> None:
             if latest and latest.holder != mine.holder:
                 store.refusal = f"{store.location} was out of reach, and another process has taken it over."
                 return
-            store.write_json(_NAME, mine.as_json() | {"renewed": time.time()})
+            store.write_json(_NAME, mine.as_json() | {"renewed": time.time(), "activity": store.activity})
 
 
 @contextlib.contextmanager

@@ -78,6 +78,11 @@ class ProbeFolder:
             raise self._store.damaged(f"probes/p{missing}.json")
         return [self._by_number[number] for number in numbers]
 
+    @property
+    def count(self) -> int:
+        """How many probes have been read or written so far. Asking reads nothing."""
+        return len(self._by_number)
+
     def record(self, number: int) -> ProbeRecord | None:
         if number not in self._by_number:
             self.records()

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field, ValidationError, computed_field
 
 from raysearch.config.sections import MAX_TRIALS, Resources
-from raysearch.config.settings import Role, role_of
+from raysearch.config.settings import Role, role_of, without_seed
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.errors import UserError
@@ -43,10 +43,7 @@ class RunInfo(Record):
     created: float = Field(default_factory=time.time)
 
     def new_trial(self, number: int, settings: Settings) -> "Trial":
-        role_settings = dict(settings)
-        if self.kind == "seeds":  # a reference keeps its role when it is trained with another seed
-            role_settings.pop("train.seed", None)
-        role = role_of(self.spec, role_settings)
+        role = role_of(self.spec, without_seed(settings))  # a reference keeps its role with another seed
         return Trial(number=number, settings=settings, resources=self.spec.resources, role=role)
 
 

@@ -17,6 +17,7 @@ import pyarrow.fs as pafs
 
 from raysearch.atomic_files import write_atomically
 from raysearch.errors import StorageError, UserError
+from raysearch.progress import Activity
 from raysearch.remote import open_address, read_whole, with_retries
 from raysearch.runs import checksums
 
@@ -38,6 +39,7 @@ class Store:
         self.local = Path(self.root) if isinstance(self.fs, pafs.LocalFileSystem) else None
         self.location = self.root if self.local else str(location)
         self.refusal: str | None = None  # why this process may write no more
+        self.activity: Activity | None = None  # what this process is doing, for its lease
 
     def _do(self, action: Callable[[], Result]) -> Result:
         """Run the action. On an object store, try it again if it fails."""

@@ -30,7 +30,7 @@ class Sharing:
 
     @functools.cached_property
     def _planned(self) -> list[Schedule]:
-        return self._schedules(self._run.plan.listed[: self._run.plan.budget])
+        return self._schedules(self._run.plan.known_trials)
 
     @functools.cached_property
     def _likely(self) -> list[Schedule]:

@@ -19,7 +19,7 @@ from raysearch.workflows.preflight import preflight
 from raysearch.workflows.search import search
 from raysearch.workflows.select import select
 from raysearch.workflows.status import status
-from raysearch.workflows.summaries import checkpoints, plot, report, table
+from raysearch.workflows.summaries import checkpoints, plot, report, study, table
 from raysearch.workflows.train import replay, train
 
 __all__ = [
@@ -47,6 +47,7 @@ __all__ = [
     "search",
     "select",
     "status",
+    "study",
     "table",
     "train",
 ]

@@ -45,6 +45,7 @@ def front(
 
     Returns:
         The `front`, its `hypervolume`, the references such as `erm` and `paper`, and the `collapsed` checkpoints.
+            For one run, also the `effects` of its settings, and the `findings` about them in words.
 
     Raises:
         UserError: A source cannot be read, the runs have different data, `min_wf1` is out of range, or a table is
@@ -73,7 +74,8 @@ def _front(sources: list[str | Path], min_wf1: float | None, view: View, trust_c
         return _front_of_table(read_checkpoint_table(path), min_wf1 or 0.0)
     elif "://" not in str(source) and not path.exists():
         raise UserError(f"{path} does not exist. Give a run folder, or a table of checkpoints.")
-    return Results(RunFolder.open(source, trust_code), view, min_wf1).summary.as_json()
+    results = Results(RunFolder.open(source, trust_code), view, min_wf1)
+    return results.summary.as_json() | results.study.as_json()
 
 
 def _front_of_table(rows: list[TablePoint], min_wf1: float) -> dict[str, Any]:

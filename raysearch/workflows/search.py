@@ -11,6 +11,7 @@ from raysearch.launch.stages import fit_probes, run_fine_tuned_trials, say_plan_
 from raysearch.optional_dependencies import SEARCH_MODULES, require_train_extra
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.results import Results
+from raysearch.runs.lease import publishing
 
 
 def search(
@@ -49,6 +50,7 @@ def search(
         require_acting(loaded_spec)
 
     with started_run(out, loaded_spec, "search", say, on_progress) as run:  # a new run, or a resumed one
+        on_progress = publishing(run.store, on_progress)
         say_plan_notes(run, say)
         fit_probes(run, address, say, on_progress)
         run_fine_tuned_trials(run, address, say, on_progress, on_status)
@@ -56,7 +58,7 @@ def search(
     from raysearch.report.page import write_report  # matplotlib is slow to import
 
     results = Results(run)
-    outcome = results.status.as_json() | results.summary.as_json()
+    outcome = results.status.as_json() | results.summary.as_json() | results.study.as_json()
     outcome["choice"] = results.choice.as_json()
     outcome["report"] = write_report(results)
     return outcome

@@ -1,15 +1,18 @@
-"""`table`, `checkpoints`, `report` and `plot`: a run's results, for a paper, a notebook or a browser."""
+"""`table`, `checkpoints`, `study`, `report` and `plot`: a run's results, for a paper, a notebook or a browser."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from raysearch.atomic_files import replace_whole
 from raysearch.errors import UserError, suggest
 from raysearch.progress import Say, ignore
-from raysearch.report import tables
+from raysearch.report.front_tables import comparison_table, front_table, fronts_of_runs
+from raysearch.report.setting_tables import ablation_table, paper_table
 from raysearch.report.table_formats import Table, frame_of
 from raysearch.results.results import Results
-from raysearch.results.view import View
+from raysearch.results.study.next_spec import next_spec_text
+from raysearch.results.view import View, view_of
 from raysearch.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -30,7 +33,7 @@ def table(
 
     Args:
         run: A run folder, or a list of them, which gives their fronts side by side.
-        kind: `front`, `ablation` for the figures by trial, or `paper` for the paper's table by language.
+        kind: `front`, `ablation` for the figures by setting, or `paper` for the paper's table by language.
         split: `dev`, or for the paper's table alone, `test`.
         trust_code: Whether to import the user's own code that a stored run or export names.
         say: Called with each note or warning for the user.
@@ -48,17 +51,42 @@ def table(
     if isinstance(run, str | Path):
         results = Results.open(run, trust_code)
         if kind == "paper":
-            return tables.paper_table(results, split)
-        return tables.front_table(results.front) if kind == "front" else tables.ablation_table(results)
+            return paper_table(results, split)
+        return front_table(results) if kind == "front" else ablation_table(results)
     if kind != "front":
         raise UserError(f"The {kind} table is of one run, and not of a list.")
-    by_name = {str(name): Results.open(name, trust_code) for name in run}
-    bases = {
-        (results.run.info.data_fingerprint, results.dev.view, results.front.judged_on) for results in by_name.values()
-    }
-    if len(bases) > 1:
+    runs = {str(name): RunFolder.open(name, trust_code) for name in run}
+    if len({(folder.info.data_fingerprint, view_of(folder.info.spec.search)) for folder in runs.values()}) > 1:
         say("Warning: these runs have different data or measure different gaps, so their figures do not compare.")
-    return tables.comparison_table({name: results.front for name, results in by_name.items()})
+    return comparison_table(fronts_of_runs(runs, View()))
+
+
+def study(
+    run: str | Path, *, gap: str | None = None, out: str | Path | None = None, trust_code: bool = False
+) -> dict[str, Any]:
+    """Say which settings of a search mattered, and narrow its spec by that.
+
+    Args:
+        run: The run folder, as a path or an address.
+        gap: The measure of the gap, such as `avg_gap`. The default is the spec's `search.gap`.
+        out: A file to write the narrower spec to.
+        trust_code: Whether to import the user's own code that a stored run or export names.
+
+    Returns:
+        The `effects` and the `findings`, as `front` gives them, and the `next_spec` as YAML. That is None while no
+            setting has an effect.
+
+    Raises:
+        UserError: The run cannot be read, or `out` is given and there is no spec to write.
+    """
+    results = Results.open(run, trust_code, gap)
+    effects = results.study.effects
+    next_spec = next_spec_text(results.run, effects) if effects else None
+    if out:
+        if next_spec is None:
+            raise UserError(f"{run} gives no narrower spec. {' '.join(results.study.findings)}".strip())
+        replace_whole(Path(out), next_spec.encode())
+    return results.study.as_json() | {"next_spec": next_spec}
 
 
 def checkpoints(run: str | Path, *, as_frame: bool = False) -> Any:
@@ -109,7 +137,7 @@ def plot(
 
     Args:
         run: A run folder, or a list of them, which gives their fronts side by side.
-        kind: `front`, `history`, `hypervolume` or `calibration`.
+        kind: `front`, `effects`, `history`, `hypervolume` or `calibration`.
         gap: The measure of the gap, such as `avg_gap`. The default is the spec's `search.gap`.
         out: A file to save the picture to.
         trust_code: Whether to import the user's own code that a stored run or export names.
@@ -130,7 +158,10 @@ def plot(
             raise UserError(f"{results.run.location} has no checkpoint yet.")
         figure = plots.PLOTS_OF_A_RUN[kind](results)
     elif kind == "front":
-        figure = plots.fronts_plot({str(name): Results.open(name, trust_code, gap).front for name in run})
+        fronts = fronts_of_runs({str(name): RunFolder.open(name, trust_code) for name in run}, View.of(gap))
+        if not fronts:
+            raise UserError("None of these runs has a checkpoint yet.")
+        figure = plots.fronts_plot(fronts)
     else:
         raise UserError(f"The {kind} plot is of one run, and not of a list.")
     if out:

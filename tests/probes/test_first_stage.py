@@ -60,7 +60,7 @@ def test_dev_is_the_first_fold_and_no_speaker_is_in_two(searched):
 
 def test_a_killed_search_goes_on_to_the_same_probes_and_can_be_extended(searched, settings, tmp_path):
     def interrupt(task, done, total):
-        if task == "Searching probes":
+        if task == "Fitting probes" and done > 60:
             raise KeyboardInterrupt
 
     def figures(run):

@@ -18,7 +18,7 @@ from importlib.machinery import PathFinder
 class Hiding(PathFinder):
     @classmethod
     def find_spec(cls, name, *arguments):
-        hidden = ("torch", "ray", "deepspeed", "optuna", "transformers", "peft")
+        hidden = ("torch", "ray", "deepspeed", "transformers", "peft")
         return None if name in hidden else super().find_spec(name, *arguments)
 
 sys.meta_path[sys.meta_path.index(PathFinder)] = Hiding
@@ -92,8 +92,8 @@ def test_the_papers_table_keeps_text_as_text_in_every_format(run, tmp_path):
     rows = list(csv.DictReader((tmp_path / "out/table-dev.csv").read_text().splitlines()))
     assert [row["Language"] for row in rows[::3]] == ["<i>de", "'=en", "Mean"]
     assert float(rows[-1]["AVG gap"]) == run.checkpoint("t002-e02").avg_gap
-    assert r"| \<i\>de | ERM |" in (tmp_path / "out/table-dev.md").read_text()
-    assert r"\textless{}i\textgreater{}de & ERM &" in (tmp_path / "out/table-dev.tex").read_text()
+    assert r"| \<i\>de | fine-tuned | ERM |" in (tmp_path / "out/table-dev.md").read_text()
+    assert r"{\textless{}i\textgreater{}de, fine-tuned}" in (tmp_path / "out/table-dev.tex").read_text()
     assert [path.read_bytes()[:4] for path in (tmp_path / "out").glob("*.pdf")] == [b"%PDF"] * 2
 
 
@@ -103,6 +103,7 @@ def test_the_papers_table_keeps_text_as_text_in_every_format(run, tmp_path):
     [
         ("analysis/front.py", ["--plot", "{run}/front.png"], "| t002-e02 |"),
         ("analysis/report.py", [], "report.html"),
+        ("analysis/study.py", [], "too few have finished"),
         ("analysis/compare.py", ["{run}/.", "--plot", "{run}/fronts.svg"], "Hypervolume"),
         ("analysis/ablation.py", ["--format", "latex"], "collapsed"),
     ],

@@ -1,12 +1,11 @@
-import numpy as np
 import pytest
 
 from raysearch import workflows
 from raysearch.config.settings import ERM
 from raysearch.results.front import Front
 from raysearch.results.rule import Rule, choose
-from raysearch.results.search_analysis import objective_notes, setting_effects
 from raysearch.results.split_metrics import SplitMetrics
+from raysearch.results.study.sentences import objective_notes
 from raysearch.results.wording import GAP_NAMES
 from raysearch.search.policy.sampler import build_study
 from raysearch.search.policy.study_state import StudyState
@@ -105,16 +104,11 @@ def test_a_refusal_says_how_much_data_it_would_take_and_a_hopeless_claim_spares_
     assert " 4.0 times" in result["reason"]
 
 
-def test_the_setting_that_drives_the_figures_is_found_and_idle_ones_are_named(tmp_path):
-    fake = FakeRun(tmp_path, size=800)
+def test_an_epsilon_and_a_lambda_max_that_never_acted_are_named(tmp_path):
+    fake = FakeRun(tmp_path, size=160)
     fake.add_trial([(0.6, 0.9)])
     fake.add_trial([(0.6, 0.9)] * 2)
-    for index, value in enumerate(np.linspace(0.1, 1, 12).tolist()):
-        fake.add_trial([(0.6, 0.9 - 0.3 * value)], fixed(value) | {"objective.power": 1.0 + index % 2})
     front = Front.of_run(fake.run)
-    effects = {entry.key: entry.gap for entry in setting_effects(front, fake.spec)}
-    assert (effects["objective.lambda"].direction, effects["objective.epsilon"]) == ("falls with it", None)
-    assert effects["objective.lambda"].p_value < 0.01 < 0.05 < effects["objective.power"].p_value
     assert ["never" in note for note in objective_notes(front, fake.spec)] == [True, True]
 
 

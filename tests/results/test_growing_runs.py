@@ -3,9 +3,10 @@
 import pytest
 
 from raysearch import workflows
-from raysearch.report.tables import front_table
+from raysearch.report.front_tables import front_table
 from raysearch.results.choice import current_choice
 from raysearch.results.front import Front
+from raysearch.results.results import Results
 from tests.support.fake_runs import FakeRun, fixed
 
 
@@ -41,7 +42,7 @@ def test_a_model_that_two_trials_hold_is_printed_once(fake, cli):
         run.add_shared_checkpoint(run.checkpoint("t001-e01").model_copy(update=copy))
     printed = cli("front", run.location).out
     assert "t002-e01" in printed and "t003-e01" not in printed
-    assert [row[0] for row in front_table(Front.of_run(run)).rows if row[-1] == "yes"] == ["t002-e01"]
+    assert [row[0] for row in front_table(Results(run)).rows if row[-1] == "yes"] == ["t002-e01"]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from sklearn.metrics import f1_score, recall_score
 
 from raysearch import workflows
 from raysearch.config.settings import PAPER
-from raysearch.report.tables import ablation_table, comparison_table, paper_table
+from raysearch.report.front_tables import comparison_table
+from raysearch.report.setting_tables import ablation_table, paper_table
 from raysearch.results.front import Front
 from raysearch.results.results import Results
 from raysearch.search.policy.retention import Retention
@@ -117,7 +118,7 @@ def rows_of(table):
 def test_the_papers_table_has_counts_intervals_groups_and_signed_gaps(tmp_path):
     fake = FakeRun(tmp_path)
     fake.add_trial([(0.6, 0.9)])
-    first, _, mean = (row for row in rows_of(paper_table(Results(fake.run))) if row["Model"] == "ERM")
+    first, _, mean = (row for row in rows_of(paper_table(Results(fake.run))) if row["Model"].startswith("ERM"))
     groups = by_scikit_learn(fake, "t000-e01", wf1)
     assert [mean[key] for key in ("Utterances", "Speakers", "female: Utterances")] == ["2400", "120", "1200"]
     assert (first["Utterances"], float(first["male: W-F1"])) == ("1200", pytest.approx(groups[0, 1]))

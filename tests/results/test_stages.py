@@ -144,7 +144,7 @@ def test_the_tables_the_plots_and_the_report_show_both_stages(two_stages):
     assert chosen in workflows.table(run, "paper").csv()
     ablation = workflows.table(run, "ablation").csv()
     assert HEAD in ablation and TRIAL in ablation
-    for kind in plots.PLOTS_OF_A_RUN:
+    for kind in plots.PLOTS_OF_A_RUN.keys() - {"effects"}:
         assert workflows.plot(run, kind).axes
     page = (run / workflows.report(run)).read_text()
     assert HEAD in page and TRIAL in page

@@ -24,7 +24,7 @@ def is_erm_unfinished(run: RunFolder, erm: Point | None) -> bool:
             return False
     ended = {number for number, end in run.trial_ends().items() if end.reason != "failed"}
     trials = [trial.number for trial in run.trials() if trial.role == "erm"]
-    planned = run.plan.listed[: run.plan.budget] if run.info.kind == "search" else []
+    planned = run.plan.known_trials if run.info.kind == "search" else []
     is_begun = bool(trials) or not any(role_of(run.info.spec, settings) == "erm" for settings in planned)
     return not (is_begun and ended.issuperset(trials))
 

@@ -23,14 +23,21 @@ def search_probes(
 ) -> None:
     """Fit the probes that the run lacks. Each batch is stored whole, so a search that was killed goes on from there."""
     plan = run.probe_plan
-    with probe_runner(run, cache, plan.is_searched, on_progress) as runner:
+
+    def count_probes(*_: object) -> None:
+        """Show one count for the whole stage. The counts within it begin anew with every batch."""
+        on_progress("Fitting probes", run.probes.count, plan.budget)
+
+    with probe_runner(run, cache, plan.is_searched, count_probes) as runner:
         if not run.probes.records():
             runner.fit(plan.listed[: plan.first_answer])
             runner.keep_weights(_references(run))
             on_first_answer()
         _fit_listed(run, runner)
-        _fit_sampled(run, runner, on_progress)
+        _fit_sweeps(run, runner)
+        _fit_sampled(run, runner)
         runner.keep_weights([*_references(run), *Front.of_probes(run).members, *_default_probe_if_any(run)])
+    on_progress("Fitting probes", plan.budget, plan.budget)
     if run.probes.second_stage() is None:
         run.probes.write_second_stage(_second_stage(run))
     run.write_index()
@@ -42,7 +49,18 @@ def _fit_listed(run: RunFolder, runner: ProbeRunner) -> None:
         runner.fit(unfitted[: 2 * BATCH])
 
 
-def _fit_sampled(run: RunFolder, runner: ProbeRunner, on_progress: OnProgress) -> None:
+def _fit_sweeps(run: RunFolder, runner: ProbeRunner) -> None:
+    """Fit the sweeps' probes that the run lacks, if the budget holds all of them."""
+    plan = run.probe_plan
+    records = run.probes.records()
+    fitted = {plan.identity(record.trial.settings) for record in records}
+    swept = {plan.identity(point.settings): point.settings for sweep in plan.sweeps for point in sweep.points}
+    unfitted = [settings for identity, settings in swept.items() if identity not in fitted]
+    if 0 < len(unfitted) <= plan.budget - len(records):
+        runner.fit(unfitted)
+
+
+def _fit_sampled(run: RunFolder, runner: ProbeRunner) -> None:
     plan = run.probe_plan
     while (left := plan.budget - len(run.probes.records())) > 0:
         from raysearch.search.policy.sampler import sample_probes  # the first answer does not wait for Optuna's import
@@ -51,7 +69,6 @@ def _fit_sampled(run: RunFolder, runner: ProbeRunner, on_progress: OnProgress) -
         if not settings:  # the space is used up
             return
         runner.fit(settings)
-        on_progress("Searching probes", len(run.probes.records()), plan.budget)
 
 
 def _references(run: RunFolder) -> list[Point]:

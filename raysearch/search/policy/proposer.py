@@ -1,4 +1,4 @@
-"""Choose the next trial's settings: first those that the spec lists, and then sampled ones.
+"""Choose the next trial's settings: first those that the spec lists, then sampled ones, and last the repeats.
 
 A trial is compared with its counterpart, which is the same training with plain ERM. So the budget must also hold a
 counterpart for every trial.
@@ -6,7 +6,7 @@ counterpart for every trial.
 
 from typing import NamedTuple
 
-from raysearch.config.settings import counterpart, training_of
+from raysearch.config.settings import counterpart, training_of, without_seed
 from raysearch.config.space import Settings
 from raysearch.search.policy.sampler import Sampler
 from raysearch.search.policy.study_state import StudyState
@@ -26,6 +26,7 @@ class Proposer:
         self._tried: set[str] = set()
         self._owed: dict[int, _Counterpart] = {}  # by trial, its counterpart, while that has not been tried
         self._trials_seen = 0
+        self._first_seed: list[Settings] = []  # the settings of the trials that are no repeats
 
     def next_settings(self) -> Settings:
         study_state = self._study_state
@@ -35,6 +36,10 @@ class Proposer:
             return plan.listed[number]
 
         self._catch_up()
+        if len(self._first_seed) >= plan.distinct_settings:
+            repeats = plan.repeats(self._first_seed)
+            return next(settings for settings in repeats if plan.identity(settings) not in self._tried)
+
         for identity, settings in self._listed.items():
             if identity not in self._tried:
                 return settings
@@ -47,7 +52,7 @@ class Proposer:
                 return owed.settings
             if trial not in study_state.ended:
                 reserved[owed.identity] = owed.settings
-        free_trials = plan.budget - number - len(reserved)
+        free_trials = plan.distinct_settings - len(self._first_seed) - len(reserved)
         if free_trials <= 0:
             return next(iter(reserved.values()))
         if plan.small_space is not None and plan.small_space.keys() <= self._tried:
@@ -66,6 +71,9 @@ class Proposer:
         trials = self._study_state.trials
         for number in range(self._trials_seen, len(trials)):
             self._tried.add(self._plan.identity(trials[number].settings))
+            if self._plan.is_repeat(trials[number].settings):
+                continue
+            self._first_seed.append(trials[number].settings)
             plain = counterpart(self._plan.spec, trials[number].settings)
             self._owed[number] = _Counterpart(self._plan.identity(plain), plain)
         self._owed = {number: owed for number, owed in self._owed.items() if owed.identity not in self._tried}
@@ -75,4 +83,5 @@ class Proposer:
         erm = self._study_state.front(()).reference("erm")
         sampled_training = training_of(settings)
         rest = {key: value for key, value in settings.items() if key not in sampled_training}
-        return rest | training_of(erm.settings if erm else {})
+        training = training_of(erm.settings if erm else {})
+        return rest | (without_seed(training) if self._plan.is_repeat(training) else training)

@@ -101,8 +101,10 @@ def sample_probes(run: RunFolder, count: int) -> list[Settings]:
     spec = plan.spec
     front = Front.of_probes(run)
     seed = int(np.random.SeedSequence([spec.search.seed, len(records)]).generate_state(1)[0])
-    # The references have no penalty, so they say nothing of its settings. The first batch is therefore random.
-    is_random = spec.search.sampler == "random" or len(records) <= len(plan.listed)
+    # The references and the sweeps vary one key at a time, and say little of the rest. So the first batch is random.
+    tried = {plan.identity(record.trial.settings) for record in records}
+    planned = [*plan.listed, *(point.settings for sweep in plan.sweeps for point in sweep.points)]
+    is_random = spec.search.sampler == "random" or tried <= set(map(plan.identity, planned))
     at_random = optuna.samplers.RandomSampler(seed)
     tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, group=True, constant_liar=True)
     study = optuna.create_study(directions=["maximize", "minimize"], sampler=at_random if is_random else tpe)
@@ -111,7 +113,6 @@ def sample_probes(run: RunFolder, count: int) -> list[Settings]:
         if row.gap is not None and row.role is None:
             outcome = {"values": [row.score, row.gap], "constraints": {"collapse": front.min_wf1 - row.score}}
             study.add_trial(frozen_trial(spec, base | row.settings, **outcome))
-    tried = {plan.identity(record.trial.settings) for record in records}
     drawn: list[Settings] = []
     for _ in range(MAX_DRAWS * count):
         settings = AS_PROBE | ask(study, spec)
@@ -158,7 +159,7 @@ class Sampler:
         seed = int(np.random.SeedSequence([spec.search.seed, number]).generate_state(1)[0])
         at_random = optuna.samplers.RandomSampler(seed)
         # Optuna's ten random first trials would be most of a small budget.
-        startup = min(10, max(4, plan.budget // 4))
+        startup = min(10, max(4, plan.distinct_settings // 4))
         tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
         sampler = tpe if spec.search.sampler == "tpe" else at_random
         study = build_study(self._study_state, self._history, sampler=sampler)

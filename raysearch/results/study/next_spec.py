@@ -1,0 +1,86 @@
+"""A narrower spec to run next: the same one, with each searched key cut down to the values that did well."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from raysearch.config.settings import SEED
+from raysearch.config.space import Range
+from raysearch.config.spec import Spec
+from raysearch.config.sweeps import OFF
+from raysearch.config.unused_keys import idle_keys
+from raysearch.config.yaml_text import yaml_text
+from raysearch.results.study.effects import SMALL_EFFECT, Effect, Level
+from raysearch.runs.folder import RunFolder
+
+Dimension = Range | list[Any]
+_HEADER = """\
+# The spec of a finished search, with its space narrowed. A setting that mattered keeps the values that did best.
+# One that did not matter keeps a single value. One that the data could not judge is searched as before.
+"""
+
+
+def narrowed_spaces(run: RunFolder, effects: Sequence[Effect]) -> dict[str, dict[str, Any]]:
+    """Return each space that the effects speak of, narrowed by those of its own kind of model, by its key."""
+    spec = run.info.spec
+    spaces = {}
+    if of_probes := [effect for effect in effects if effect.model == "probe"]:
+        spaces["probes.space" if spec.probes.space else "space"] = _narrowed(run.probe_plan.spec, of_probes)
+    if of_trials := [effect for effect in effects if effect.model == "fine_tuned"]:
+        spaces["space"] = _narrowed(spec, of_trials)
+    return spaces
+
+
+def next_spec_text(run: RunFolder, effects: Sequence[Effect]) -> str:
+    """Return the whole narrower spec as YAML. It has only the keys that differ from their defaults."""
+    changes: dict[str, Any] = dict(narrowed_spaces(run, effects))
+    if any(effect.lacks_seeds for effect in effects) and SEED not in run.info.spec.space:
+        changes["search.seeds"] = 3
+    spec = run.info.spec.with_settings(changes)
+    tree = spec.model_dump(exclude_defaults=True, exclude={"code": True, "data": {"window"}})
+    tree["space"] = {key: _plain(dimension) for key, dimension in spec.space.items()}
+    return _HEADER + yaml_text({"version": spec.version} | tree)
+
+
+def _narrowed(spec: Spec, effects: Sequence[Effect]) -> dict[str, Any]:
+    space = dict(spec.space)
+    for effect in effects:
+        space[effect.setting] = _narrowed_dimension(space[effect.setting], effect)
+    idle = idle_keys(spec.with_settings({"space": space}))  # such as epsilon, once no adaptive mode is left
+    return {key: _plain(dimension) for key, dimension in space.items() if key not in idle}
+
+
+def _plain(dimension: Dimension) -> Any:
+    return dimension.model_dump(exclude_defaults=True) if isinstance(dimension, Range) else dimension
+
+
+def _merit(level: Level) -> float:
+    return level.score - level.gap
+
+
+def _narrowed_dimension(dimension: Dimension, effect: Effect) -> Dimension:
+    """Return the part of a dimension that is worth searching again. ERM needs no place in it, being a reference."""
+    levels = [level for level in effect.curve if _value_in(dimension, level) is not None]
+    if effect.verdict == "cannot_tell" or not levels:
+        return dimension
+    best = max(levels, key=_merit)
+    if effect.verdict == "does_not_matter":
+        return [_value_in(dimension, best)]
+    good = [level for level in levels if _merit(level) >= _merit(best) - SMALL_EFFECT]
+    if isinstance(dimension, list):
+        return [_value_in(dimension, level) for level in good]
+    # The best value may lie anywhere between the good levels' neighbours.
+    first = levels.index(good[0])
+    last = levels.index(good[-1])
+    low = _value_in(dimension, levels[first - 1]) if first else dimension.low
+    high = _value_in(dimension, levels[last + 1]) if last + 1 < len(levels) else dimension.high
+    return Range(low=low, high=high, log=dimension.log) if low < high else dimension
+
+
+def _value_in(dimension: Dimension, level: Level) -> Any:
+    """Return the level's value as the dimension has it, or None if the dimension has no such value."""
+    value = 0 if level.value == OFF else level.value
+    if isinstance(dimension, list):
+        return next((listed for listed in dimension if listed == value), None)
+    if level.covers:
+        value = float(f"{value:.2g}") if value % 1 else int(value)
+    return value if value is not None and dimension.low <= value <= dimension.high else None
