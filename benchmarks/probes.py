@@ -82,7 +82,7 @@ def race(location: str) -> dict[str, Any]:
     by_selection = defaultdict(list)
     for probe in run.probes.checkpoints():
         spec = with_penalty_at_its_end(run, probe.trial)
-        by_selection[Selection.of(spec.model.probe, cache)].append(spec)
+        by_selection[Selection.of(spec.model, cache)].append(spec)
     folds = cross_validation_folds(run.utterances, run.info.spec.data)
     validator = CrossValidator(cross_validated(run.utterances), folds, run.info.labels, run.info.spec, cache)
     work = []

@@ -27,6 +27,7 @@ def plain_spec(folder: Path, dtype: str, batch_size: int, dropout: float = 0.05,
         gradient_checkpointing=checkpointing,
         train_projector=False,
         train_encoder=False,
+        reads_words=False,
         lora=SimpleNamespace(r=16, alpha=32.0, dropout=dropout, targets=None),
     )
     train = SimpleNamespace(

@@ -8,7 +8,7 @@ model:
   encoder_layers: all  # a probe hears them side by side
   linear_head: start
   lm: HuggingFaceTB/SmolLM2-135M-Instruct
-  lm_layers: 1  # as accurate on dev as two, in a third of the time
+  lm_layers: 1  # as accurate on dev as two, in a third of the time. Trials that read words get more
 
 train:
   epochs: 3
@@ -19,6 +19,7 @@ train:
 # The first stage. ERM and the corrected probe are fitted under each of the 24 tunings, and Optuna draws the rest.
 probes:
   trials: 210
+  modalities: [speech, words, both]  # words are tried where the manifest has transcripts that are no script
   space:
     model.probe.layers: [all, upper, lower]
     model.probe.pooling: [mean_deviation, mean]

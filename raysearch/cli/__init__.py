@@ -35,6 +35,7 @@ app.command()(training.demo)
 app.command("import")(data.import_corpus)
 for _command in (
     data.check,
+    data.transcribe,
     training.train,
     training.search,
     analysis.status,

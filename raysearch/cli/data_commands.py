@@ -52,3 +52,24 @@ def check(
     ]
     given = {"manifest": manifests, "overrides": [*(overrides or []), *column_overrides], "as_json": as_json}
     call(workflows.check, printing.print_check, given)
+
+
+def transcribe(
+    manifest: Annotated[str, typer.Argument(help="The utterances. Those that have a transcript keep it.")],
+    out: Annotated[str, typer.Option(metavar="MANIFEST", help="A .csv, .tsv, .jsonl or .parquet file.")],
+    model: Annotated[str | None, typer.Option(help="A Whisper model. Default: openai/whisper-base.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an --out that is not as raysearch wrote it.")
+    ] = False,
+    overrides: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Write a copy of a manifest in which Whisper has made the missing transcripts."""
+    call(workflows.transcribe, _print_transcribed, locals())
+
+
+def _print_transcribed(result: dict[str, Any]) -> None:
+    counts = f"{result['transcribed']} transcribed, {result['kept']} kept, {result['blank']} still blank"
+    say(f"Wrote {result['manifest']}: {counts}.")
+    for note in result["notes"]:
+        say(f"Note: {note}")

@@ -62,6 +62,8 @@ def _print_predictions(results: list[dict[str, Any]]) -> None:
     for row in results:
         name = row["audio"] if row["channel"] is None else f"{row['audio']}, channel {row['channel']}"
         say(f"{name}: {'; '.join(filter(None, (_answer(row), row['problem'])))}")
+        if row["transcript"] is not None:
+            say(f"  It read Whisper's transcript: {row['transcript']}")
         if len(row["segments"]) > 1:
             for segment in row["segments"]:
                 say(f"  {segment['start']:.1f} to {segment['end']:.1f} s: {_answer(segment)}")

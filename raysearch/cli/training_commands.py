@@ -97,4 +97,6 @@ def search(
 
 def _print_searched(result: dict[str, Any]) -> None:
     printing_choices.print_status(result)
+    for sentence in result["words"]:
+        say(f"\n{sentence}")
     say(f"\nThe run's choice: {result['choice']['reason']}\nReport: {result['report']}")

@@ -101,6 +101,8 @@ def _build(values: Settings, overrides: Overrides, code: Mapping[str, Code], fol
     """
     given = _as_given(_parse_overrides(overrides), Path.cwd())
     spec = _validated(values, given, code, folder)
+    if "model.modality" in given and spec.model.modality == "unimodal" and "probes.modalities" not in given:
+        spec = spec.with_settings({"probes.modalities": ["speech"]})  # the user has asked for no transcripts
     if "search.include" not in given:
         include = []
         for entry in spec.search.include:

@@ -2,11 +2,11 @@
 
 import functools
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from raysearch.config.settings import ERM, PAPER, Role, identity
-from raysearch.config.space import Range, Settings
+from raysearch.config.space import Range, Settings, is_used
 from raysearch.config.spec import Spec
 from raysearch.config.sweeps import Sweep, sweeps_of
 from raysearch.errors import UserError
@@ -40,6 +40,7 @@ class ProbePlan:
 
     run_spec: Spec
     kind: str = "search"
+    modality: Settings = field(default_factory=dict)  # what all probes have, once the folds have decided on words
 
     @property
     def _is_the_whole_search(self) -> bool:
@@ -49,7 +50,7 @@ class ProbePlan:
     def spec(self) -> Spec:
         """The spec of a probe, whose `space` is the probes' own."""
         space = self.run_spec.probes.space or (self.run_spec.space if self._is_the_whole_search else {})
-        return self.run_spec.as_probe().with_settings({"space": space, "probes.space": {}})
+        return self.run_spec.as_probe().with_settings(self.modality | {"space": space, "probes.space": {}})
 
     @property
     def is_searched(self) -> bool:
@@ -67,7 +68,7 @@ class ProbePlan:
         choices = {}
         for key in TUNING_KEYS:
             listed_values = self.spec.space.get(key)
-            if isinstance(listed_values, list):
+            if isinstance(listed_values, list) and is_used(key, self.spec.values()):
                 choices[key] = list(listed_values)
         if self.spec.model.probe.decay is None:
             choices.setdefault("model.probe.decay", DEFAULT_DECAYS)
@@ -95,8 +96,12 @@ class ProbePlan:
 
     def _usual_tuning(self) -> Settings:
         """The first layers and pooling, with the middle one of their decays."""
-        first = self.tunings[: self._decays]
-        return first[len(first) // 2]
+        return self.first_tunings[len(self.first_tunings) // 2]
+
+    @property
+    def first_tunings(self) -> list[Settings]:
+        """The first layers and pooling, with each decay."""
+        return self.tunings[: self._decays]
 
     @property
     def _decays(self) -> int:

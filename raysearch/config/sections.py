@@ -87,6 +87,17 @@ def _layer_range(text: str) -> range:
     return range(int(match[1]), int(match[2] or match[1]) + 1)
 
 
+def _layers_in_order(value: int | str, examples: str) -> int | str:
+    """Return a single layer's number, or the layers in order with commas between them."""
+    ranges = [_layer_range(part) for part in str(value).replace(" ", "").split(",")]
+    layers = sorted(set[int]().union(*ranges))
+    if not all(ranges) or layers[-1] == 0:
+        raise ValueError(f"found {value!r}. Give a layer from 1, or a mix of them such as {examples}")
+    if len(layers) == 1:
+        return layers[0]
+    return ",".join(map(str, layers))
+
+
 class SplitShares(Section):
     """`data.split_shares`: the sizes of the splits that are drawn for a corpus that has none."""
 
@@ -217,8 +228,21 @@ class Probe(Section):
     """Which of `model.encoder_layers` the probe hears: all, the lower two thirds, the upper half or the last."""
     pooling: Annotated[Literal["mean_deviation", "mean"], Lower] = "mean_deviation"
     """Whether the probe hears the deviation of a clip's features as well as their mean."""
+    speech_weight: float = Field(1.0, ge=0)
+    """How much the speech counts in a probe that reads words. With 0, it only reads."""
+    words_weight: float = Field(0.0, ge=0)
+    """How much the words count in the probe of a `multimodal` model. With 0, it reads none."""
+    words_layers: Annotated[int | str | None, BeforeValidator(_joined)] = None
+    """The layers of `model.lm` that the probe reads. By default they are 8 and 12 of 30, or as far into another."""
+    words_language: Annotated[str | None, Lower] = None
+    """The language in which a missing transcript is made, such as `en`. By default, Whisper tells it for each clip."""
     encoder_of: Annotated[str, _one_of(FINE_TUNED, imports="Class")] = "composed"
     """With `model.backbone=probe`, the backbone whose encoder the probe hears."""
+
+    @field_validator("words_layers")
+    @classmethod
+    def _are_layers(cls, value: int | str | None) -> int | str | None:
+        return None if value is None else _layers_in_order(value, "[8, 12] or 8-12")
 
 
 class Model(Section):
@@ -271,6 +295,13 @@ class Model(Section):
         return self.linear_head == "start" and (self.backbone in ON_ANY_ENCODER or self.backbone not in BACKBONES)
 
     @property
+    def reads_words(self) -> bool:
+        """Whether it is, or starts from, a probe that reads transcripts with a frozen language model."""
+        has_a_probe = self.backbone == "probe" or self.starts_from_head
+        is_asked = self.modality == "multimodal" and self.probe.words_weight > 0
+        return is_asked and has_a_probe and self.encoder_backbone == "composed"
+
+    @property
     def encoder_backbone(self) -> str:
         """The backbone that loads the encoder. A probe borrows another's."""
         return self.probe.encoder_of if self.backbone == "probe" else self.backbone
@@ -281,16 +312,9 @@ class Model(Section):
         """Return `all`, a single layer's number, or the layers in order with commas between them."""
         if value is None:
             return None
-        text = str(value).lower().replace(" ", "")
-        if text == "all":
-            return text
-        ranges = [_layer_range(part) for part in text.split(",")]
-        layers = sorted(set[int]().union(*ranges))
-        if not all(ranges) or layers[-1] == 0:
-            raise ValueError(f"found {value!r}. Give a layer from 1, or a mix of them such as [4, 6, 8], 4-8 or all")
-        if len(layers) == 1:
-            return layers[0]
-        return ",".join(map(str, layers))
+        if str(value).strip().lower() == "all":
+            return "all"
+        return _layers_in_order(value, "[4, 6, 8], 4-8 or all")
 
     @model_validator(mode="after")
     def _settings_suit_the_backbone(self) -> Self:
@@ -306,8 +330,13 @@ class Model(Section):
             )
         if self.backbone == "probe" and self.train_encoder:
             raise ValueError("model.train_encoder is set, but a probe's encoder is frozen")
+        if self.backbone == "probe" and self.modality == "multimodal" and not self.reads_words:
+            raise ValueError(
+                "model.modality is multimodal, but this probe reads no words. Set model.probe.words_weight=1, or "
+                "leave model.modality out and let the search try probes.modalities"
+            )
         if self.backbone in ("classifier", "probe"):
-            if self.modality == "multimodal" or self.load_in_4bit:
+            if (self.modality == "multimodal" and not self.reads_words) or self.load_in_4bit:
                 key = "load_in_4bit" if self.load_in_4bit else "modality multimodal"
                 raise ValueError(f"model.{key} needs a language model, but model.backbone is {self.backbone}")
             if self.lora.targets and not self.train_encoder:
@@ -396,6 +425,10 @@ class Probes(Section):
     """How many probes a search with `probes.space` fits, references included. The default is 240."""
     space: dict[str, Any] = {}
     """The settings that differ between probes, written like the spec's own `space`."""
+    modalities: Annotated[list[Annotated[Literal["speech", "words", "both"], Lower]], Listed, Field(min_length=1)] = [
+        "speech"
+    ]
+    """What the probes may use, of `speech`, `words` and `both`. The folds decide among those that are listed."""
 
 
 class Search(Section):

@@ -15,6 +15,8 @@ Settings = dict[str, Any]  # dotted key to value: what sets one trial apart from
 
 DECIDING = ("objective.mode", "model.backbone", "model.modality", "model.train_encoder")  # which other keys are used
 _OF_THE_ENCODER = {f"model.{name}" for name in ("backbone", "name", "encoder", "encoder_layers", "dtype")}
+_OF_WORDS = {f"model.probe.{name}" for name in ("speech_weight", "words_weight", "words_layers", "words_language")}
+_OF_SPEECH = {"model.probe.layers", "model.probe.pooling"}
 _ONLY_FOR = {
     "model.name": set(PUBLISHED),
     "model.train_projector": set(PUBLISHED),
@@ -72,6 +74,13 @@ def _objective_in(values: Mapping[str, Any]) -> Objective:
 
 def _is_used_in_training(key: str, values: Mapping[str, Any]) -> bool:
     backbone = values["model.backbone"]
+    reads_words = values["model.modality"] == "multimodal" and values["model.probe.words_weight"] > 0
+    if key in _OF_WORDS and not reads_words:
+        return False
+    if key in _OF_SPEECH and reads_words and values["model.probe.speech_weight"] == 0:
+        return False
+    if backbone == "probe" and key in ("model.modality", "model.lm", "model.max_transcript_tokens"):
+        return reads_words
     if key.startswith("model.probe."):
         is_started_from = values["model.linear_head"] != "reference" and backbone not in PUBLISHED
         return backbone == "probe" or (is_started_from and key != "model.probe.encoder_of")

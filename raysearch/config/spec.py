@@ -16,7 +16,6 @@ from raysearch.schema import Section
 SEARCHABLE = ("model", "train", "objective")
 _OF_A_PROBE: Settings = {
     "model.backbone": "probe",
-    "model.modality": "unimodal",
     "model.train_encoder": False,
     "model.load_in_4bit": False,
     "model.lora.targets": None,
@@ -107,7 +106,16 @@ class Spec(Section):
         """Return the spec of a probe on this model's frozen encoder."""
         if self.model.backbone == "probe":
             return self
-        return self.with_settings(_OF_A_PROBE | {"model.probe.encoder_of": self.model.backbone})
+        modality = "multimodal" if self.model.reads_words else "unimodal"
+        return self.with_settings(
+            _OF_A_PROBE | {"model.probe.encoder_of": self.model.backbone, "model.modality": modality}
+        )
+
+    @property
+    def offers_words(self) -> bool:
+        """Whether a search is to find out if its probes should read words. Only `composed` has a model to read with."""
+        is_open = self.model.encoder_backbone == "composed" and not self.model.reads_words
+        return is_open and set(self.probes.modalities) != {"speech"}
 
     def trust_code(self) -> None:
         """Allow the user's code that this spec names to be imported."""

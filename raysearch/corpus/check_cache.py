@@ -15,7 +15,7 @@ from raysearch.config.sections import Data
 from raysearch.corpus.utterances import Utterance
 from raysearch.features.cache import cache_root
 
-FORMAT = 1
+FORMAT = 2
 SETTLED_SECONDS = 3  # a file that is younger could be written again within one tick of its file system's clock
 
 
@@ -30,23 +30,37 @@ def file_stamp(path: Path, status: os.stat_result) -> str | None:
 
 
 class CheckCache:
-    """The digest and the length in seconds of each clip of one corpus, by the stamp of its file.
+    """The digest and the length in seconds of each clip under one folder, with the stamp of its file.
 
-    `earlier` holds what the last check found, and `now` what this one has. A cache that cannot be read or written is
-    not an error.
+    All manifests whose audio has the same deepest common folder share one cache, so a new split of a known corpus is
+    not decoded again. A cache that cannot be read or written is not an error.
     """
 
     def __init__(self, utterances: Sequence[Utterance], data: Data) -> None:
-        corpus = [sorted(utterance.audio for utterance in utterances), data.min_seconds, data.max_seconds]
-        key = hashlib.blake2b(json.dumps([*corpus, av.__version__]).encode(), digest_size=16).hexdigest()
+        folders = {Path(utterance.audio).absolute().parent for utterance in utterances}
+        corpus = [
+            os.path.commonpath(list(folders)) if folders else "",
+            data.min_seconds,
+            data.max_seconds,
+            av.__version__,
+        ]
+        key = hashlib.blake2b(json.dumps(corpus).encode(), digest_size=16).hexdigest()
         self._path = cache_root() / f"clips-{FORMAT}" / f"{key}.json"
-        self.earlier: dict[str, tuple[str, float]] = {}
-        self.now: dict[str, tuple[str, float]] = {}
+        self._entries: dict[str, tuple[str, str, float]] = {}  # by a clip's place: its stamp, digest and length
+        self._has_changed = False
         with contextlib.suppress(OSError, ValueError):
-            self.earlier = json.loads(self._path.read_text())
+            self._entries = json.loads(self._path.read_text())
+
+    def get(self, place: str, stamp: str) -> tuple[str, float] | None:
+        """Return the digest and the length of the clip at that place, unless its file has changed."""
+        entry = self._entries.get(place)
+        return (entry[1], entry[2]) if entry and entry[0] == stamp else None
+
+    def put(self, place: str, stamp: str, checked: Utterance) -> None:
+        self._entries[place] = (stamp, checked.digest, checked.seconds)
+        self._has_changed = True
 
     def save(self) -> None:
-        if self.now.keys() == self.earlier.keys():
-            return
-        with contextlib.suppress(OSError):
-            write_atomically(self._path, lambda partial: partial.write_text(json.dumps(self.now)))
+        if self._has_changed:
+            with contextlib.suppress(OSError):
+                write_atomically(self._path, lambda partial: partial.write_text(json.dumps(self._entries)))

@@ -82,14 +82,13 @@ def _inspect(utterance: Utterance, data: Data, cache: CheckCache) -> Clip:
     stamp = file_stamp(file, status)
     if stamp is None:
         return _decode_and_check(utterance, str(file), data)
-    key = f"{stamp} {utterance.start} {utterance.end} {utterance.channel}"
-    if key in cache.earlier:
-        digest, seconds = cache.earlier[key]
-        clip = Clip(replace(utterance, audio=str(file), digest=digest, seconds=seconds))
-    else:
-        clip = _decode_and_check(utterance, str(file), data)
+    place = f"{file} {utterance.start} {utterance.end} {utterance.channel}"
+    if known := cache.get(place, stamp):
+        digest, seconds = known
+        return Clip(replace(utterance, audio=str(file), digest=digest, seconds=seconds))
+    clip = _decode_and_check(utterance, str(file), data)
     if not clip.fault:
-        cache.now[key] = (clip.utterance.digest, clip.utterance.seconds)
+        cache.put(place, stamp, clip.utterance)
     return clip
 
 

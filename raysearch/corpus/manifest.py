@@ -6,7 +6,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -297,14 +296,26 @@ def fingerprint(utterances: Sequence[Utterance]) -> str:
     return hashlib.blake2b(json.dumps(columns, sort_keys=True).encode(), digest_size=16).hexdigest()
 
 
+def manifest_columns(utterances: Sequence[Utterance], folder: Path) -> dict[str, list[str]]:
+    """Return the columns of a manifest in `folder`, with local audio paths relative to it."""
+    columns = columns_of(utterances)
+    columns["audio"] = [path if is_address(path) else os.path.relpath(path, folder) for path in columns["audio"]]
+    if len(set(columns["id"])) < len(utterances):  # they were not given, and are the names of shared files
+        del columns["id"]
+    if any(utterance.start or utterance.end for utterance in utterances):
+        columns["start"] = [repr(utterance.start) for utterance in utterances]
+        columns["end"] = ["" if utterance.end is None else repr(utterance.end) for utterance in utterances]
+    if any(utterance.channel is not None for utterance in utterances):
+        columns["channel"] = ["" if utterance.channel is None else str(utterance.channel) for utterance in utterances]
+    return columns
+
+
 def write_manifest(utterances: Sequence[Utterance], path: Path, overwrite: bool = False) -> None:
     """Write a manifest whose audio paths are relative to it.
 
     An existing file with other content may hold someone's edits, so it raises `UserError` unless `overwrite` is set.
     """
-    folder = path.parent.resolve()
-    relative = [replace(utterance, audio=os.path.relpath(utterance.audio, folder)) for utterance in utterances]
-    content = table_bytes(columns_of(relative), path)
+    content = table_bytes(manifest_columns(utterances, path.parent.resolve()), path)
     if path.is_file() and not overwrite and path.read_bytes() != content:
         raise UserError(f"{path} exists and has other content. Choose another --out, or add --overwrite.")
     replace_whole(path, content)

@@ -186,20 +186,22 @@ class Estimate:
             differences[self.measure] = differences["gap"]
         return differences
 
-    def scores_below(self, other: "Estimate") -> bool:
-        """Return whether the score is below that of `other` beyond noise."""
-        interval = self.around(self.draws("score") - other.draws("score"), self._sizes.sum(), low=-100.0)
-        return interval is not None and interval[1] < 0
+    def change_from(self, other: "Estimate", name: str, worst_language: bool = False) -> Difference | None:
+        """Return the paired change of "score" or "gap", plus or minus t standard errors, or None if it is undefined.
 
-    def has_smaller_gap(self, other: "Estimate", worst_language: bool = False) -> bool | None:
-        """Return whether the gap is smaller than that of `other` beyond noise, or None if either is undefined."""
-        gap = self.gap()
-        other_gap = other.gap()
-        if gap is None or other_gap is None:
+        For a gap this is much narrower than `minus`, which allows for every direction that the true gaps could have.
+        So it serves to compare similar models with each other, but not to confirm a claim.
+        """
+        draws = self.draws(name) - other.draws(name)
+        if name == "gap" and worst_language:
+            ours, theirs = (np.fmax.reduce(estimate._figure(self.measure), axis=-1) for estimate in (self, other))
+            draws = ours - theirs
+        interval = self.around(draws, self._sizes.sum(), low=-100.0)
+        if interval is None:
             return None
-        if worst_language:
-            return Widest(self.language_gaps()).upper_minus(Widest(other.language_gaps()), self._z) < 0
-        return self.minus(other)["gap"].sign_beyond_noise() < 0
+        if np.array_equal(self.outcomes.prediction, other.outcomes.prediction):
+            interval = [0.0, 0.0]
+        return Difference(difference=draws[0], interval=interval)
 
     @functools.cached_property
     def _shuffled(self) -> np.ndarray:

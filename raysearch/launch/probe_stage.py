@@ -5,12 +5,14 @@ Otherwise the trial queue gives them to a worker: the driver of a cluster fetche
 
 import time
 
+from raysearch.corpus.utterances import cross_validated
 from raysearch.features.cache import FeatureCache
 from raysearch.model.sources.staging import stage
 from raysearch.probes.runner import clips_for_probes
 from raysearch.progress import OnProgress, Say
 from raysearch.results.results import Results
 from raysearch.runs.folder import RunFolder
+from raysearch.runs.modalities import tries_words
 from raysearch.search.policy.probe_search import search_probes
 
 
@@ -40,6 +42,8 @@ def _features_at_hand(run: RunFolder, is_local: bool, on_progress: OnProgress) -
     """Return a cache with all of the probes' features, or None if a worker is to compute them."""
     spec = run.probe_spec
     cache = FeatureCache(stage(spec.model, run.info.labels))
+    if not is_local and tries_words(run.info.spec, cross_validated(run.utterances)):
+        return None
     if not cache.missing(clips_for_probes(run)):
         return cache
     if not is_local:

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Literal, cast
 
 from raysearch import __version__
+from raysearch.config.modalities import WEIGHINGS
 from raysearch.config.sections import ON_ANY_ENCODER, Model
 from raysearch.config.spec import Spec
 from raysearch.corpus.check import CheckedCorpus, check_corpus
 from raysearch.corpus.gendered_words import WordLists
 from raysearch.corpus.manifest import fingerprint, read_corpus, with_bands
 from raysearch.corpus.problems import Reading
-from raysearch.corpus.utterances import cells_of, dev_utterances
+from raysearch.corpus.utterances import cells_of, cross_validated, dev_utterances
 from raysearch.errors import UserError
 from raysearch.fairness.cells import Cells
 from raysearch.fairness.measures import MEASURES
@@ -29,6 +30,7 @@ from raysearch.progress import OnProgress, Say, ignore
 from raysearch.runs import upgrade
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.lease import hold_lease
+from raysearch.runs.modalities import tries_words
 from raysearch.runs.records import RunInfo
 
 _LIBRARIES = ("torch", "transformers", "peft", "deepspeed", "ray", "optuna", "numpy", "av")
@@ -83,7 +85,10 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     listed = read_corpus(spec.data, reading)
     modalities = _possible_values(spec, "model.modality") if kind == "search" else [spec.model.modality]
     if "multimodal" in modalities and not any(utterance.transcript for utterance in listed):
-        raise UserError("model.modality is multimodal, but the manifest has no transcripts. Add them, or use unimodal.")
+        raise UserError(
+            "model.modality is multimodal, but the manifest has no transcripts. "
+            "Add them, as `raysearch transcribe` does, or use unimodal."
+        )
     if spec.train.gender_swap or "train.gender_swap" in spec.space:
         if "multimodal" not in modalities:
             raise UserError("train.gender_swap changes transcripts, but model.modality is unimodal. Use multimodal.")
@@ -149,6 +154,9 @@ def prepared(
     if spec.model.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
         raise UserError("model.load_in_4bit needs bitsandbytes. Install it, or raysearch's `4bit` extra.")
     models = pin_models(spec, labels, searched=kind == "search")
+    if kind == "search" and tries_words(spec, cross_validated(corpus.utterances)):
+        reading = pin_models(spec.as_probe().with_settings(WEIGHINGS["both"][0]), labels, searched=False)
+        models = list(dict.fromkeys(models + reading))
     spec, corpus = as_heard(spec, corpus, lambda model: longest_input(model, labels), on_progress)
     for problem in corpus.problems:
         say(f"Note: {problem.message}")

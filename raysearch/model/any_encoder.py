@@ -25,6 +25,7 @@ from raysearch.model.portable.speech_features import (
     whisper_layers,
 )
 from raysearch.model.transformers_private import freeze_convolutions, loading_whole
+from raysearch.model.words import words_width
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model
@@ -109,7 +110,9 @@ class OnAnyEncoder(Backbone):
             "projector": Projector(self.encoder_config.hidden_size, width, len(self.layers))
         }
         if self.starts_from_head:
-            modules["linear_head"] = LinearProbe(self.feature_width, len(self.labels), self.keeps_spread)
+            modules["linear_head"] = LinearProbe(
+                self.feature_width, len(self.labels), self.keeps_spread, words_width(self)
+            )
         if with_encoder:
             modules["encoder"] = self.load_encoder() if weights else empty_encoder(self.encoder_config).to(self.dtype)
         return modules

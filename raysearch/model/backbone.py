@@ -133,6 +133,11 @@ class Backbone(ABC):
         return False
 
     @property
+    def reads_words(self) -> bool:
+        """Whether its probe reads each clip's transcript too, with a frozen language model."""
+        return False
+
+    @property
     def encoding(self) -> Backbone:
         """The backbone that turns this one's clips into features. It is another one only for a probe."""
         return self

@@ -36,7 +36,9 @@ def backbone_for(settings: Model, labels: Sequence[str] = ("a", "b")) -> Backbon
 
 
 def _probe(settings: Model) -> Backbone:
-    encoder_settings = settings.model_copy(update={"backbone": settings.probe.encoder_of, "linear_head": "reference"})
+    # As a start, the source reads words whenever the probe does, and so saves them with a whole model.
+    changes = {"backbone": settings.probe.encoder_of, "linear_head": "start" if settings.reads_words else "reference"}
+    encoder_settings = settings.model_copy(update=changes)
     return Probe(settings, _named(encoder_settings))
 
 

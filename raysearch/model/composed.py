@@ -14,7 +14,8 @@ from raysearch.errors import UserError
 from raysearch.model.any_encoder import OnAnyEncoder
 from raysearch.model.backbone import Parts, Prompt, Task
 from raysearch.model.four_bits import in_four_bits
-from raysearch.model.loading import load_config, load_part, load_weights
+from raysearch.model.loading import cut_to_layers, load_config, load_part, load_weights
+from raysearch.model.portable.word_features import QUESTION, line_ids
 from raysearch.model.portable_export import as_stored, save_portable
 
 if TYPE_CHECKING:
@@ -51,10 +52,13 @@ class Composed(OnAnyEncoder):
                 raise UserError(
                     f"model.lm_layers is {layers}, but {self.settings.lm} has {config.num_hidden_layers} layers."
                 )
-            config.num_hidden_layers = layers
-            if "layer_types" in vars(config) and config.layer_types:
-                config.layer_types = config.layer_types[:layers]
+            cut_to_layers(config, layers)
         return config
+
+    @property
+    def reads_words(self) -> bool:
+        """Whether the probe that it starts from reads transcripts."""
+        return self.settings.reads_words
 
     def check(self) -> None:
         """Raise a `UserError` if the language model's configuration cannot be read, or has too few layers."""
@@ -85,11 +89,11 @@ class Composed(OnAnyEncoder):
 
         A language model that has never heard speech gains nothing from an instruction, and each token costs time.
         """
-        return self.settings.prompt or "Emotion:"
+        return self.settings.prompt or QUESTION
 
     def prompt(self, question: str, transcript: str | None) -> Prompt:
         """Return a prompt in which the audio comes first, then the `transcript` in quotes, and then the `question`."""
-        return Prompt([], self.text_ids(f'"{transcript}"\n{question}' if transcript else question))
+        return Prompt([], line_ids(self.tokenizer, transcript, question) if transcript else self.text_ids(question))
 
     def written_prompt(self, text: str) -> list[int]:
         """Return the token ids of `text` as it is, with no chat template."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from raysearch.features.samples import SAMPLE_RATE
 from raysearch.model.backbone import Backbone, Prompt, Task
 from raysearch.model.encoding import FrozenEncoder, from_cache
 from raysearch.model.prompts import prompt_for
+from raysearch.model.words import words_of
 from raysearch.progress import OnProgress, ignore
 
 # How many bytes of features stay in memory. For small features, opening their files would take a tenth of a step.
@@ -31,6 +32,7 @@ class Batch:
     answer_ids: list[int]
     whole_vocabulary: bool  # whether probabilities are normalised over all tokens, and not only the labels'
     offsets: Tensor | None = None  # [utterances, labels], added to the labels' logits
+    words: Tensor | None = None  # [utterances, width]: the transcripts' features, if a probe reads them
 
 
 class FreshFeatures:
@@ -46,6 +48,27 @@ class FreshFeatures:
 
 
 Features = FeatureCache | FreshFeatures
+
+
+@dataclass(frozen=True)
+class WordsOfWindows:
+    """What is said in each window, and how to get the features of the window in a given row."""
+
+    transcripts: Sequence[str]
+    features: Callable[[int], np.ndarray]
+
+    def batch(self, rows: Sequence[int] | np.ndarray) -> Tensor:
+        return torch.from_numpy(np.stack([self.features(row).ravel() for row in rows]))
+
+
+def cached_words(
+    backbone: Backbone, utterances: Sequence[Utterance], device: torch.device, on_progress: OnProgress = ignore
+) -> WordsOfWindows | None:
+    """Return the words of the utterances' windows, or None if the backbone's probe reads none."""
+    if not backbone.reads_words:
+        return None
+    words = words_of(backbone, Windows.of(utterances).clips, device, on_progress)
+    return WordsOfWindows([line.transcript for line in words.lines], lambda row: words.features.get(words.lines[row]))
 
 
 def filled_cache(
@@ -71,14 +94,21 @@ class Examples:
         cache: Features | None,
         swap: Callable[[Utterance], str] | None = None,
         samples_of: Callable[[Utterance], np.ndarray] = read_clip,
+        words: WordsOfWindows | None = None,
     ) -> None:
-        """With no `cache`, batches hold samples, which `samples_of` reads. `swap` swaps a transcript's genders."""
+        """With no `cache`, batches hold samples, which `samples_of` reads. `swap` swaps a transcript's genders.
+
+        A backbone that reads words needs `words`. They take the place of the windows' own transcripts.
+        """
+        self._words = words
         self.utterances = utterances
         self.task = task
         self._cache = cache
         self._samples_of = samples_of
         self.windows = Windows.of(utterances)
         clips = self.windows.clips
+        if words:
+            clips = [replace(clip, transcript=text) for clip, text in zip(clips, words.transcripts, strict=True)]
         self._held: dict[str, Tensor] = {}
         self._capacity = HELD_BYTES
         self._whole_vocabulary = backbone.settings.answer_loss == "vocabulary" or not backbone.writes
@@ -121,4 +151,5 @@ class Examples:
             clips=[] if self._cache else [self._samples_of(utterance) for utterance in chosen],
             answer_ids=self.task.token_ids,
             whole_vocabulary=self._whole_vocabulary,
+            words=self._words.batch(rows) if self._words else None,
         )

@@ -67,3 +67,11 @@ def load_config(source: Source, key: str, *model_types: str) -> Any:
         wanted = " or ".join(model_types)
         raise UserError(f"{key} is {source.name}, a {config.model_type} model, but this backbone needs {wanted}.")
     return config
+
+
+def cut_to_layers(config: Any, layers: int) -> Any:
+    """Make a language model's configuration end after that many layers, so that later ones are never loaded."""
+    config.num_hidden_layers = layers
+    if "layer_types" in vars(config) and config.layer_types:
+        config.layer_types = config.layer_types[:layers]
+    return config

@@ -120,7 +120,7 @@ class Network(nn.Module):
         else:
             logits = self._label_logits(hidden)
         if self.backbone.starts_from_head:
-            logits = self.root.get_submodule("linear_head")(all_features, logits)
+            logits = self.root.get_submodule("linear_head")(all_features, logits, batch.words)
         if batch.offsets is not None:
             logits = logits + batch.offsets.to(logits)
         return logits.log_softmax(dim=-1)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from raysearch.model.portable import modeling_composed, speech_features
+from raysearch.model.portable import modeling_composed, speech_features, word_features
+from raysearch.model.words import WordReader
 
 if TYPE_CHECKING:
     from raysearch.model.any_encoder import OnAnyEncoder
@@ -28,6 +29,12 @@ def as_stored(config: Any) -> dict[str, Any]:
 
 def save_portable(backbone: OnAnyEncoder, task: Task, folder: Path, modules: dict[str, nn.Module], **more: Any) -> None:
     """Save `modules`, which are named as in `ComposedForAudioClassification`. `more` goes into its configuration."""
+    if backbone.reads_words:
+        reader = WordReader(backbone, torch.device("cpu"))
+        modules = modules | {"words_lm": reader.decoder}
+        settings = {"layers": reader.layers, "max_tokens": reader.max_tokens, "question": task.question}
+        more["words"] = {"lm": as_stored(reader.config), **settings}
+        reader.tokenizer.save_pretrained(folder)
     config = modeling_composed.ComposedConfig(
         speech=as_stored(backbone.encoder_config),
         layers=backbone.layers,
@@ -49,5 +56,5 @@ def save_portable(backbone: OnAnyEncoder, task: Task, folder: Path, modules: dic
         extractor = type(extractor)(extractor.feature_size, chunk_length=backbone.settings.window_seconds)
     extractor.return_attention_mask = True
     extractor.save_pretrained(folder)
-    for code in (modeling_composed, speech_features):
+    for code in (modeling_composed, speech_features, word_features):
         shutil.copy(str(code.__file__), folder)

@@ -14,6 +14,7 @@ from raysearch.model.any_encoder import OnAnyEncoder
 from raysearch.model.backbone import Backbone, Parts, Prompt, Task
 from raysearch.model.portable.speech_features import LinearProbe
 from raysearch.model.portable_export import save_portable
+from raysearch.model.words import words_width
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Model
@@ -29,9 +30,16 @@ class Probe(Backbone):
     writes = False
 
     def __init__(self, settings: Model, source: Backbone) -> None:
-        super().__init__(settings, source.encoder_name, source.encoder_name)
+        super().__init__(settings, source.encoder_name, source.lm_name if settings.reads_words else source.encoder_name)
         self._source = source
         self.keeps_spread = source.keeps_spread
+
+    @property
+    def reads_words(self) -> bool:
+        return self.settings.reads_words
+
+    def check(self) -> None:
+        words_width(self)
 
     @property
     def encoding(self) -> Backbone:
@@ -47,7 +55,7 @@ class Probe(Backbone):
 
     @property
     def tokenizer(self) -> Any:
-        raise UserError("A probe has no language model, so it neither reads nor writes.")
+        raise UserError("A probe answers no questions, so it has no prompt.")
 
     def encoder_identity(self) -> dict[str, Any]:
         return self._source.encoder_identity()
@@ -68,7 +76,7 @@ class Probe(Backbone):
         return self.text_ids(text)
 
     def load(self, with_encoder: bool, weights: bool = True) -> Parts:
-        linear_head: Any = LinearProbe(self.feature_width, len(self.labels), self.keeps_spread)
+        linear_head: Any = LinearProbe(self.feature_width, len(self.labels), self.keeps_spread, words_width(self))
         root = nn.ModuleDict({"linear_head": linear_head})
         if with_encoder:
             root["encoder"] = self.load_encoder()
@@ -100,4 +108,4 @@ class ProbeNetwork(nn.Module):
         return dict(self.named_buffers())
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.linear_head(batch.features).log_softmax(dim=-1)
+        return self.linear_head(batch.features, words=batch.words).log_softmax(dim=-1)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from raysearch.errors import UserError, some
 from raysearch.model.backbone import Backbone, Prompt, Task
+from raysearch.model.portable.word_features import shortened
 
 
 def task_for(backbone: Backbone, labels: Sequence[str]) -> Task:
@@ -42,9 +43,5 @@ def prompt_for(backbone: Backbone, task: Task, transcript: str) -> Prompt:
         return Prompt([], [])
     if backbone.settings.modality == "unimodal" or not transcript:
         return backbone.prompt(task.question, None)
-    transcript = transcript.replace("<|", "< |")  # it must not spell a chat template's control token
-    ids = backbone.text_ids(transcript)
-    limit = backbone.settings.max_transcript_tokens
-    if len(ids) > limit:
-        transcript = backbone.tokenizer.decode(ids[:limit]).rstrip("\ufffd")
+    transcript = shortened(backbone.tokenizer, transcript, backbone.settings.max_transcript_tokens)
     return backbone.prompt(task.question, transcript)

@@ -1,11 +1,12 @@
 """Probes of many settings, each fitted on every fold, and on request on all of the folds together."""
 
+import contextlib
 import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import log_softmax
@@ -13,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from raysearch.config.spec import Spec
 from raysearch.corpus.folds import REFIT, may_train
+from raysearch.corpus.lines import Words
 from raysearch.corpus.utterances import Utterance, cells_of
 from raysearch.corpus.windows import Windows
 from raysearch.fairness.cells import code
@@ -20,7 +22,7 @@ from raysearch.features.cache import FeatureCache
 from raysearch.objectives import Objective
 from raysearch.objectives.base import Evaluation
 from raysearch.parallel import in_threads
-from raysearch.probes.features import PooledFeatures, Reduced, Selection
+from raysearch.probes.features import ALL_OF_THE_WORDS, PooledFeatures, Reduced, Selection, side_by_side
 from raysearch.probes.optimiser import STEPS, ProbeOptimiser
 from raysearch.probes.training_set import Clips, TrainingSet
 from raysearch.progress import OnProgress, ignore
@@ -30,6 +32,8 @@ DEFAULT_DECAY = 0.1
 UPDATE_STEPS = (4, 6, 8, 10)  # after these, an objective is told its figures out of fold, as a trial is after an epoch
 MIN_TOGETHER = 3  # probes in one matrix product
 MAX_TOGETHER = 16
+
+ReadWords = Callable[[Spec, Sequence[Utterance]], Words]  # from a probe's spec and its windows
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,15 @@ class CrossValidator:
         spec: Spec,
         cache: FeatureCache,
         on_progress: OnProgress = ignore,
+        read_words: ReadWords | None = None,
     ) -> None:
-        """`folds` has each recording's, from 1. One whose fold is `REFIT` is only ever trained on."""
+        """`folds` has each recording's, from 1. One whose fold is `REFIT` is only ever trained on.
+
+        `read_words` is called once, for the first probe that reads words.
+        """
+        self._read_words = read_words
+        self._words: tuple[PooledFeatures, Reduced] | None = None
+        self.word_layers: list[int] = []
         self._windows = Windows.of(recordings)
         self._cache = cache
         self._on_progress = on_progress
@@ -89,16 +100,35 @@ class CrossValidator:
         """Fit and return a probe for each spec. With `refit`, each is also fitted on all of the folds together."""
         by_selection = defaultdict(list)
         for index, spec in enumerate(specs):
-            by_selection[Selection.of(spec.model.probe, self._cache)].append(index)
+            by_selection[Selection.of(spec.model, self._cache)].append(index)
         fitted: dict[int, FittedProbe] = {}
         for selection, indices in by_selection.items():
             if selection not in self._reduced:
-                self._reduced[selection] = self._features.reduced(selection)
+                self._reduced[selection] = self._reduce(selection, specs[indices[0]])
             probes = self._fit_on_selection([specs[index] for index in indices], selection, refit)
             for index, probe in zip(indices, probes, strict=True):
                 fitted[index] = probe
                 self._on_progress("Fitting probes", len(fitted), len(specs))
         return [fitted[index] for index in range(len(specs))]
+
+    def _reduce(self, selection: Selection, spec: Spec) -> Reduced:
+        """Return the selection's components. The words' features are numbered after all of those of the speech."""
+        if not selection.words_weight:
+            return self._features.reduced(selection)
+        if self._words is None:
+            assert self._read_words
+            words = self._read_words(spec, self._windows.clips)
+            self.word_layers = words.layers
+            with contextlib.closing(PooledFeatures(words.features, words.lines, self._on_progress)) as pooled:
+                reduced = pooled.reduced(ALL_OF_THE_WORDS)
+            self._words = pooled, replace(reduced, columns=self._features.width + reduced.columns)
+        parts = [(self._words[1], selection.words_weight)]
+        if selection.speech_weight:
+            speech = selection.unweighted
+            if speech not in self._reduced:
+                self._reduced[speech] = self._features.reduced(speech)
+            parts.insert(0, (self._reduced[speech], selection.speech_weight))
+        return side_by_side(parts)
 
     def fold(self, selection: Selection, number: int) -> _Fold:
         """Return the data of the fold with that number. The selection must already have been reduced."""
@@ -183,7 +213,11 @@ class CrossValidator:
         """Return a probe's weights on all of the pooled features. Those outside its selection have a weight of 0."""
         features = self._features
         on_selection, bias = training.on_standardised_features(weights)
-        weight = np.zeros((len(weights), features.width), dtype=np.float32)
-        weight[:, training.reduced.columns] = on_selection
-        buffers = {"mean": features.mean, "weight": weight / features.deviation, "bias": bias}
+        columns = training.reduced.columns
+        words = self._words[0] if self._words and columns[-1] >= features.width else None
+        weight = np.zeros((len(weights), features.width + (words.width if words else 0)), dtype=np.float32)
+        weight[:, columns] = on_selection
+        buffers = {"mean": features.mean, "weight": weight[:, : features.width] / features.deviation, "bias": bias}
+        if words:
+            buffers |= {"words_mean": words.mean, "words_weight": weight[:, features.width :] / words.deviation}
         return {f"linear_head.{name}": np.ascontiguousarray(value, np.float32) for name, value in buffers.items()}

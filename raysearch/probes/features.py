@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 
-from raysearch.config.sections import Probe
+from raysearch.config.sections import Model
 from raysearch.corpus.utterances import Utterance
 from raysearch.features.cache import FeatureCache, cache_root
 from raysearch.progress import OnProgress
@@ -35,9 +36,16 @@ class Selection:
     statistics: int  # 1 for the mean alone, and 2 for the mean and the deviation
     first_layer: int
     end_layer: int
+    speech_weight: float = 1.0
+    words_weight: float = 0.0
+
+    @property
+    def unweighted(self) -> "Selection":
+        return Selection(self.statistics, self.first_layer, self.end_layer)
 
     @classmethod
-    def of(cls, settings: Probe, cache: FeatureCache) -> "Selection":
+    def of(cls, model: Model, cache: FeatureCache) -> "Selection":
+        settings = model.probe
         layers = cache.layers
         first, end = {
             "all": (0, layers),
@@ -45,7 +53,13 @@ class Selection:
             "upper": (layers // 2, layers),
             "last": (layers - 1, layers),
         }[settings.layers]
-        return cls(2 if cache.has_spread and settings.pooling == "mean_deviation" else 1, first, end)
+        statistics = 2 if cache.has_spread and settings.pooling == "mean_deviation" else 1
+        if not model.reads_words:
+            return cls(statistics, first, end)
+        return cls(statistics, first, end, settings.speech_weight, settings.words_weight)
+
+
+ALL_OF_THE_WORDS = Selection(statistics=2, first_layer=0, end_layer=1)  # their cache keeps all layers as one
 
 
 @dataclass(frozen=True)
@@ -55,6 +69,19 @@ class Reduced:
     components: np.ndarray  # [clips, components]
     basis: np.ndarray  # [columns, components]
     columns: np.ndarray  # of the pooled features
+
+
+def side_by_side(parts: Sequence[tuple[Reduced, float]]) -> Reduced:
+    """Join the components of several modalities, each with its weight.
+
+    A probe's decay grows with its number of features. So each part is also scaled by its share of them, and at a
+    weight of 1 it is shrunk just as it would be alone.
+    """
+    columns = np.concatenate([part.columns for part, _ in parts])
+    scales = [np.float32(weight * np.sqrt(len(columns) / len(part.columns))) for part, weight in parts]
+    components = [scale * part.components for scale, (part, _) in zip(scales, parts, strict=True)]
+    bases = [scale * part.basis for scale, (part, _) in zip(scales, parts, strict=True)]
+    return Reduced(np.hstack(components), scipy.linalg.block_diag(*bases), columns)
 
 
 class PooledFeatures:

@@ -13,7 +13,7 @@ from raysearch.corpus.utterances import Utterance, cross_validated, dev_utteranc
 from raysearch.corpus.windows import Windows
 from raysearch.errors import TrainingError
 from raysearch.features.cache import FeatureCache
-from raysearch.probes.cross_validation import CrossValidator, FittedProbe
+from raysearch.probes.cross_validation import CrossValidator, FittedProbe, ReadWords
 from raysearch.probes.optimiser import STEPS
 from raysearch.progress import OnProgress
 from raysearch.runs.checkpoints import SPEECH_WEIGHTS
@@ -31,22 +31,22 @@ def clips_for_probes(run: RunFolder) -> list[Utterance]:
 class ProbeRunner:
     def __init__(self, run: RunFolder, validator: CrossValidator, by_folds: bool) -> None:
         self._run = run
-        self._validator = validator
-        self._spec = run.info.spec.as_probe()
+        self.validator = validator
         self._judged_on: JudgedOn = "folds" if by_folds and not run.has_folds else "dev"
         self._judged = cross_validated(run.utterances) if by_folds else dev_utterances(run.utterances)
-        self._judge = DevScorer(self._judged, run.info.labels, self._spec)
+        self._judge = DevScorer(self._judged, run.info.labels, run.info.spec)
 
     def fit(self, settings: Sequence[Settings]) -> list[ProbeRecord]:
         """Cross-validate these settings, as the run's next probes."""
         started = time.monotonic()
-        fitted = self._validator.fit([self._spec.with_settings(point) for point in settings])
+        spec = self._run.probe_spec
+        fitted = self.validator.fit([spec.with_settings(point) for point in settings])
         seconds = (time.monotonic() - started) / len(fitted)
         records = []
         scores = {}
         for number, (point, probe) in enumerate(zip(settings, fitted, strict=True), self._next_number()):
             role = self._run.probe_plan.role_of(point)
-            trial = Trial(number=number, settings=point, resources=self._spec.resources, role=role)
+            trial = Trial(number=number, settings=point, resources=spec.resources, role=role)
             checkpoint = None
             if not probe.has_diverged:
                 stored = as_stored(probe.scores)
@@ -60,7 +60,7 @@ class ProbeRunner:
         """Fit those probes again on all of the folds, and return their adapters by the checkpoints' names."""
         specs = [self._run.spec_of(self._run.trial(checkpoint.trial)) for checkpoint in checkpoints]
         adapters = {}
-        for checkpoint, probe in zip(checkpoints, self._validator.fit(specs, refit=True), strict=True):
+        for checkpoint, probe in zip(checkpoints, self.validator.fit(specs, refit=True), strict=True):
             if probe.has_diverged or probe.buffers is None:
                 raise TrainingError(f"The refit of {checkpoint.name} on all folds diverged. Choose another checkpoint.")
             adapters[checkpoint.name] = {SPEECH_WEIGHTS: safetensors.numpy.save(probe.buffers)}
@@ -97,7 +97,9 @@ class ProbeRunner:
 
 
 @contextlib.contextmanager
-def probe_runner(run: RunFolder, cache: FeatureCache, by_folds: bool, on_progress: OnProgress) -> Iterator[ProbeRunner]:
+def probe_runner(
+    run: RunFolder, cache: FeatureCache, by_folds: bool, on_progress: OnProgress, read_words: ReadWords
+) -> Iterator[ProbeRunner]:
     """Open a `ProbeRunner` for a run. The cache must hold the `clips_for_probes`.
 
     Searched probes are judged `by_folds`. Mere references stand beside the trials, and are judged on dev as those are.
@@ -105,5 +107,6 @@ def probe_runner(run: RunFolder, cache: FeatureCache, by_folds: bool, on_progres
     spec = run.info.spec
     recordings = cross_validated(run.utterances)
     folds = cross_validation_folds(run.utterances, spec.data)
-    with contextlib.closing(CrossValidator(recordings, folds, run.info.labels, spec, cache, on_progress)) as validator:
+    validator = CrossValidator(recordings, folds, run.info.labels, spec, cache, on_progress, read_words)
+    with contextlib.closing(validator):
         yield ProbeRunner(run, validator, by_folds)

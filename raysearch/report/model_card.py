@@ -13,6 +13,7 @@ from raysearch.results.claims.scope import Scope
 from raysearch.results.claims.validity import current_verdict
 from raysearch.results.results import Results
 from raysearch.results.split_metrics import AssessedMetrics, SplitMetrics
+from raysearch.results.words import swap_text
 from raysearch.runs.exported import ExportInfo
 
 _TEMPLATES = jinja2.Environment(
@@ -80,6 +81,7 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         tried=_test_uses(results),
         lost=[] if results.verdicts(row) else _test_losses(results),
         sentences=sentences,
+        swap_text=swap_text(run, row.name),
         dev=dev,
         data=data,
         wording=wording,

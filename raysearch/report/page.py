@@ -27,6 +27,7 @@ from raysearch.results.study.next_spec import narrowed_spaces, next_spec_text
 from raysearch.results.study.outcomes import finished_trials, result_of
 from raysearch.results.study.sentences import objective_notes, value_text
 from raysearch.results.view import AS_SEARCHED, View
+from raysearch.results.words import modality_text, swap_text
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("raysearch.report"),
@@ -155,6 +156,9 @@ def _findings(results: Results) -> dict[str, Any]:
         "calibrations": results.calibrations,
         "modes": front_tables.comparison_table(modes, "Mode"),
         "study": results.study,
+        "modalities": results.run.modalities,
+        "modality_text": modality_text(results.run),
+        "swap_text": swap_text(results.run, results.choice.checkpoint),
         "next_spaces": yaml_text(narrowed_spaces(results.run, results.study.effects)),
         "convergence": Convergence.of(trials.front if trials.front.by_trial() else front),
         "objective_notes": objective_notes(trials.front, results.spec),

@@ -16,6 +16,7 @@ from raysearch.results.status import Status, run_status
 from raysearch.results.study.study import Study, study_of
 from raysearch.results.view import AS_SEARCHED, View
 from raysearch.results.wording import first_answer_text
+from raysearch.results.words import modality_text
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun
 from raysearch.runs.records import Choice
@@ -70,7 +71,8 @@ class Results:
 
     @property
     def first_answer(self) -> str:
-        return first_answer_text(self.front, self.choice.checkpoint, self.run.location)
+        answer = first_answer_text(self.front, self.choice.checkpoint, self.run.location)
+        return "\n".join(filter(None, (modality_text(self.run), answer)))
 
     @functools.cached_property
     def status(self) -> Status:

@@ -326,17 +326,21 @@ class SplitMetrics:
         """
         offered: list[Point] = []
         for row in sorted(members, key=lambda row: -row.score):
-            estimate = self.estimate(row.name)
-            more_accurate = (other for other in offered[::-1] if estimate.scores_below(self.estimate(other.name)))
+            more_accurate = (other for other in offered[::-1] if self._costs_score(row, other))
             rival = next(more_accurate, None)  # the fairest of them
             if rival is None or self._buys_gap(row, rival, worst_language):
                 offered.append(row)
         return offered
 
+    def _costs_score(self, row: Point, rival: Point) -> bool:
+        change = self.estimate(row.name).change_from(self.estimate(rival.name), "score")
+        return change is not None and change.sign_beyond_noise() < 0
+
     def _buys_gap(self, row: Point, rival: Point, worst_language: bool) -> bool:
         """Return whether `row` has a smaller gap beyond noise. One that cannot be resampled is taken as it stands."""
         pairs = ((part.estimate(row.name), part.estimate(rival.name)) for part in self.parts.values())
-        return any(estimate.has_smaller_gap(other, worst_language) is not False for estimate, other in pairs)
+        changes = (estimate.change_from(other, "gap", worst_language) for estimate, other in pairs)
+        return any(change is None or change.sign_beyond_noise() < 0 for change in changes)
 
     def front_shares(self, front: Front) -> dict[str, float]:
         """Return, for each checkpoint near the front, the share of resamples in which it is on the front."""

@@ -28,6 +28,7 @@ _NOT_EXPORTED: dict[str, Any] = {
     "space": {},
     "search.include": [],
     "probes.space": {},
+    "probes.modalities": ["speech"],
     "search.callbacks": {},
     "resources.deepspeed": {},
 }

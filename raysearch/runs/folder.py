@@ -32,6 +32,7 @@ from raysearch.runs.checkpoints import CheckpointFolder
 from raysearch.runs.columns import without_unused_columns
 from raysearch.runs.derived import DerivedFiles
 from raysearch.runs.held_out import HeldOut
+from raysearch.runs.modalities import Modalities
 from raysearch.runs.moved_audio import audio_paths_under
 from raysearch.runs.pins import pinned
 from raysearch.runs.records import (
@@ -149,7 +150,7 @@ class RunFolder(CheckpointFolder):
         self.store.write_json("run.json", upgrade.without_callbacks(info.model_dump()))
         self.store.delete(_CREATION_MARK)
         self.__dict__["info"] = info
-        for derived in ("_plan_alone", "_plan_after_probes", "probe_plan"):
+        for derived in ("_plan_alone", "_plan_after_probes", "_probe_plan_alone", "_probe_plan_with_words"):
             self.__dict__.pop(derived, None)
 
     @functools.cached_property
@@ -217,14 +218,31 @@ class RunFolder(CheckpointFolder):
 
     # Probes
 
-    @functools.cached_property
+    @property
+    def modalities(self) -> Modalities | None:
+        """Which modality the probes use. It is None if the search offers no words, or has not decided yet."""
+        return self.probes.modalities() if self.info.spec.offers_words else None
+
+    @property
+    def _modality_settings(self) -> Settings:
+        return self.modalities.settings if self.modalities else {}
+
+    @property
     def probe_plan(self) -> ProbePlan:
+        return self._probe_plan_with_words if self._modality_settings else self._probe_plan_alone
+
+    @functools.cached_property
+    def _probe_plan_alone(self) -> ProbePlan:
         return ProbePlan(self.info.spec, self.info.kind)
+
+    @functools.cached_property
+    def _probe_plan_with_words(self) -> ProbePlan:
+        return replace(self._probe_plan_alone, modality=self._modality_settings)
 
     @property
     def probe_spec(self) -> Spec:
         """The spec that all of the run's probes share, pinned to the run's own model weights."""
-        return pinned(self.info.spec.as_probe(), self.info.models)
+        return pinned(self.info.spec.as_probe().with_settings(self._modality_settings), self.info.models)
 
     def lacks_probes(self) -> bool:
         """Return whether probes remain to be fitted, as they also do after `probes.trials` has been raised."""

@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from raysearch.runs import upgrade_heads
+from raysearch.runs.modalities import Modalities
 from raysearch.runs.records import Checkpoint, Trial, read_record
 from raysearch.runs.store import Store
 from raysearch.schema import Record
 
 _SECOND_STAGE = "probes/second-stage.json"
+_MODALITIES = "probes/modalities.json"
 _LOWEST_SCORE = -60_000.0  # a log-probability that float16 still holds
 
 
@@ -31,7 +33,7 @@ class ProbeBatch(Record):
 class SecondStage(Record):
     """What the fine-tuned trials take from the probes. It is written once, so that it holds for all of them."""
 
-    tuning: dict[str, Any] = {}  # the keys of `model.probe`, for the frozen probe that a trial starts from
+    tuning: dict[str, Any] = {}  # the keys of `model` for the frozen probe that a trial starts from
     settings: list[dict[str, Any]] = []  # the objectives of the best probes, to be tried first
     is_exhausted: bool = False  # the probes' space ran out of settings before their budget did
 
@@ -48,6 +50,7 @@ class ProbeFolder:
         self._batch_of: dict[str, str] = {}  # by checkpoint
         self._by_number: dict[int, ProbeRecord] = {}
         self._second_stage: SecondStage | None = None
+        self._modalities: Modalities | None = None
         self._table = functools.lru_cache(maxsize=2)(store.read_table)
 
     def add(self, records: Sequence[ProbeRecord], scores: Mapping[str, np.ndarray]) -> None:
@@ -122,3 +125,12 @@ class ProbeFolder:
 
     def write_second_stage(self, second_stage: SecondStage) -> None:
         self._store.write_json(_SECOND_STAGE, second_stage.as_json())
+
+    def modalities(self) -> Modalities | None:
+        """Return which modality the probes use, or None until that has been decided."""
+        if self._modalities is None:
+            self._modalities = read_record(self._store, Modalities, _MODALITIES)
+        return self._modalities
+
+    def write_modalities(self, modalities: Modalities) -> None:
+        self._store.write_json(_MODALITIES, modalities.as_json())

@@ -209,6 +209,7 @@ def as_it_began(spec: Spec, stored: Spec, reader: int) -> Spec:
         began_with: dict[str, Any] = {
             "probes.space": {},
             "probes.trials": None,
+            "probes.modalities": ["speech"],
             "search.include": stored.search.include,
         }
         trials = max(spec.search.trials or 0, stored.search.trials or 0) or None

@@ -21,12 +21,14 @@ from raysearch.progress import OnProgress
 from raysearch.remote import is_address
 
 DIFFERENT_VOICES = "its channels hold different voices, which were mixed; --each-channel labels each by itself"
-_NO_TRANSCRIPT = "heard without its transcript, which cannot be divided among its windows"
+_NO_TRANSCRIPT = "heard without a transcript, since it was given none"
+_UNDIVIDED_TRANSCRIPT = "heard without its transcript, which cannot be divided among its windows"
 # What is scored at once. It bounds the memory, and is enough to sort into batches of like length.
 _HELD_SAMPLES = 300 * SAMPLE_RATE
 _HELD_WINDOWS = 128
 
 Score = Callable[[Sequence[np.ndarray], Sequence[str]], np.ndarray]  # from clips and transcripts to [clips, labels]
+Transcribe = Callable[[np.ndarray], str]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Segment:
     start: float  # in seconds of the recording
     end: float
     scores: np.ndarray  # each label's log-probability
+    transcript: str = ""  # that the model was given
 
 
 @dataclass
@@ -46,6 +49,7 @@ class Answer:
     problem: str | None = None
     is_read: bool = True  # if not, the file is at fault, and not what it sounds like
     has_different_voices: bool = False  # in channels that were mixed
+    is_transcribed: bool = False  # its words were made from the audio
 
     @property
     def scores(self) -> np.ndarray | None:
@@ -109,7 +113,9 @@ class _Decoder:
 class Answerer:
     """Decodes recordings, has them cut into windows, and scores the windows in batches."""
 
-    def __init__(self, spec: Spec, score: Score, on_progress: OnProgress) -> None:
+    def __init__(self, spec: Spec, score: Score, on_progress: OnProgress, transcribe: Transcribe | None = None) -> None:
+        """`transcribe` makes the transcript of a window that has none, for a model that cannot do without."""
+        self._transcribe = transcribe
         self._data = spec.data
         self._reads_transcripts = spec.model.modality == "multimodal"
         self._score = score
@@ -142,7 +148,7 @@ class Answerer:
         scores = self._score([window.samples for window in waiting], [window.transcript for window in waiting])
         for window, window_scores in zip(waiting, scores, strict=True):
             end = window.start + len(window.samples) / SAMPLE_RATE
-            window.answer.segments.append(Segment(window.start, end, window_scores))
+            window.answer.segments.append(Segment(window.start, end, window_scores, window.transcript))
         waiting.clear()
 
     def _beginning(self, recording: Utterance) -> tuple[Utterance, audio.Sound | str]:
@@ -177,14 +183,16 @@ class Answerer:
                 return
             transcript = transcript_of_window(replace(recording, seconds=decoder.seconds))
             problems = [decoder.minor_fault()]
-            if self._reads_transcripts and transcript != recording.transcript:
-                problems.append(_NO_TRANSCRIPT)
+            answer.is_transcribed = bool(self._transcribe) and not transcript
+            if self._reads_transcripts and not transcript and not self._transcribe:
+                problems.append(_UNDIVIDED_TRANSCRIPT if recording.transcript else _NO_TRANSCRIPT)
             if self._has_different_voices(recording, beginning.channels):
                 answer.has_different_voices = True
                 problems.append(DIFFERENT_VOICES)
             answer.problem = "; ".join(filter(None, problems)) or None
             for first, samples in heard.windows:
-                yield _Unscored(answer, first / SAMPLE_RATE, samples, transcript)
+                said = self._transcribe(samples) if self._transcribe and not transcript else transcript
+                yield _Unscored(answer, first / SAMPLE_RATE, samples, said)
         except _TooLong:
             answer.problem = f"too long (over {max_seconds:g} s)"
         except audio.AudioError as error:

@@ -85,6 +85,8 @@ def refit_model(model: SpeechModel, on_progress: OnProgress) -> SpeechModel:
 
 
 def require_transcripts(spec: Spec, utterances: Sequence[Utterance], fix: str) -> None:
-    """Raise a UserError that advises `fix` if the model reads transcripts and no utterance has one."""
+    """Raise a UserError that advises `fix` if the model reads transcripts, cannot make them, and was given none."""
+    if spec.model.reads_words:
+        return
     if spec.model.modality == "multimodal" and not any(utterance.transcript for utterance in utterances):
         raise UserError(f"This model reads a transcript beside the audio. {fix}, or add --set model.modality=unimodal.")

@@ -44,7 +44,9 @@ class Predictor:
         scorer = Scorer(model.spec, model.labels, on_progress, is_resident=True)
         scorer.engine(model.adapter)
         score = functools.partial(scorer.scores_of_samples, adapter=model.adapter)
-        self._answerer = Answerer(model.spec.model_copy(update={"data": scorer.data}), score, on_progress)
+        self._answerer = Answerer(
+            model.spec.model_copy(update={"data": scorer.data}), score, on_progress, scorer.transcribe
+        )
         self._each_channel = each_channel
 
     def predict(
@@ -61,7 +63,8 @@ class Predictor:
         Args:
             audio: A path, a folder, a file's bytes, an open file, an array of samples, an (array, rate) pair, or a
                 list of any of these.
-            transcripts: One transcript for each recording, if the model is multimodal.
+            transcripts: One transcript for each recording, if the model is multimodal. One that reads words with a
+                probe makes those that are missing or blank.
             rate: The sample rate of any bare array in `audio`.
             max_seconds: A longer recording gets no label, and is not decoded to its end. This is not the spec's
                 `data.max_seconds`, which limits a window.
@@ -71,8 +74,9 @@ class Predictor:
         Returns:
             A dictionary for each recording, or for each channel. It has the name of the `audio`, the `label`, each
                 label's `probabilities`, the `segments` with their times and labels, the `channel`, and whether mixed
-                channels held `different_voices`. `problem` says what was wrong, if anything. A recording that cannot
-                be labelled has None as its label.
+                channels held `different_voices`. If Whisper made the words that the model read, `transcript` has
+                them. `problem` says what was wrong, if anything. A recording that cannot be labelled has None as its
+                label.
 
         Raises:
             UserError: No audio was given, none of the paths can be read, or the transcripts are missing or too few
@@ -84,10 +88,17 @@ class Predictor:
             files = audio_files(audio, rate, Path(scratch))
             recordings = self._recordings(files, transcripts)
             if each_channel:
-                recordings = [channel for recording in recordings for channel in _channels_of(recording)]
+                recordings = [channel for recording in recordings for channel in self._channels_of(recording)]
             answers = self._answerer.answers(recordings, max_seconds)
         _require_usable_audio(recordings, answers, scratch)
         return [self._result(recording, answer) for recording, answer in zip(recordings, answers, strict=True)]
+
+    def _channels_of(self, recording: Utterance) -> list[Utterance]:
+        file = in_any_case(Path(recording.audio)) or recording.audio
+        count = channel_count(str(file))
+        if count > 1 and self._spec.model.reads_words:  # the call's transcript has the words of both sides
+            recording = replace(recording, transcript="")
+        return [replace(recording, mix=channel) for channel in range(count)]
 
     def _result(self, recording: Utterance, answer: "Answer") -> dict[str, Any]:
         return {
@@ -97,6 +108,7 @@ class Predictor:
             "segments": [self._segment(segment) for segment in answer.segments],
             "channel": recording.channel,
             "different_voices": answer.has_different_voices,
+            "transcript": _made_transcript(answer),
         }
 
     def _labelled(self, scores: np.ndarray | None) -> dict[str, Any]:
@@ -120,6 +132,12 @@ class Predictor:
         return recordings
 
 
+def _made_transcript(answer: "Answer") -> str | None:
+    if not answer.is_transcribed:
+        return None
+    return " ".join(segment.transcript for segment in answer.segments if segment.transcript)
+
+
 def _require_usable_audio(recordings: Sequence[Utterance], answers: Sequence["Answer"], scratch: str) -> None:
     """Raise a UserError if only paths were given and none could be read, which suggests a mistake in the paths."""
     faults = []
@@ -128,11 +146,6 @@ def _require_usable_audio(recordings: Sequence[Utterance], answers: Sequence["An
             return
         faults.append(f"{recording.id} is {answer.problem}")
     raise UserError(f"No usable audio: {some(faults, 3) or 'none was given'}.")
-
-
-def _channels_of(recording: Utterance) -> list[Utterance]:
-    file = in_any_case(Path(recording.audio)) or recording.audio
-    return [replace(recording, mix=channel) for channel in range(channel_count(str(file)))]
 
 
 def as_columns(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> dict[str, list[Any]]:
@@ -152,6 +165,8 @@ def as_columns(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> dict
     names = ["audio", "segment", "start", "end", "label", "problem"]
     if any(result["channel"] is not None for result in results):
         names.insert(1, "channel")
+    if any(result["transcript"] is not None for result in results):
+        names.append("transcript")
     columns = {name: [row.get(name) for row in rows] for name in names}
     for label in labels:
         columns[PROBABILITY + label] = [(row["probabilities"] or {}).get(label) for row in rows]

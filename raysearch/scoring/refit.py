@@ -5,6 +5,7 @@ that was trained on all the folds. In both cases the setting is trained again wh
 """
 
 import contextlib
+import functools
 
 from raysearch.corpus.folds import REFIT
 from raysearch.errors import TrainingError
@@ -57,10 +58,12 @@ def _refit_probe(scoring: Scoring, location: str, wanted: Checkpoint) -> dict[st
     """Fit a probe again and return its adapter. This runs in the process that has the model."""
     from raysearch.probes.runner import probe_runner
     from raysearch.training.probe_features import features_for_probes
+    from raysearch.training.probe_words import read_words
 
     run = RunFolder(location)
     cache = features_for_probes(run, scoring.on_progress)
-    with probe_runner(run, cache, wanted.judged_on == "folds", scoring.on_progress) as runner:
+    words = functools.partial(read_words, on_progress=scoring.on_progress)
+    with probe_runner(run, cache, wanted.judged_on == "folds", scoring.on_progress, words) as runner:
         return runner.refit([wanted])[wanted.name]
 
 

@@ -5,6 +5,7 @@ import functools
 import gc
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,10 +19,11 @@ from raysearch.hearing.corpus_windows import with_windows
 from raysearch.model.adapter import adapter_weights
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import FrozenEncoder
-from raysearch.model.examples import Examples, FreshFeatures, filled_cache
+from raysearch.model.examples import Examples, FreshFeatures, WordsOfWindows, cached_words, filled_cache
 from raysearch.model.network import Network
 from raysearch.model.probe import Probe, ProbeNetwork
 from raysearch.model.prompts import task_for
+from raysearch.model.words import WordReader, transcriber_for
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.batches import Layout
 from raysearch.training.engine import TorchEngine, device_for
@@ -60,6 +62,11 @@ class Scorer:
         self._engine: TorchEngine | None = None
         self._adapter: Mapping[str, bytes] | None = None
         self._is_resident = is_resident
+        self._reader = None
+        self.transcribe = None  # for a model that reads words: from a clip's samples to its transcript
+        if self.backbone.reads_words:
+            self._reader = WordReader(self.backbone, device_for(self._spec))
+            self.transcribe = transcriber_for(self.backbone, device_for(self._spec)).transcribe
         if is_resident:
             _ = self._encoder
 
@@ -68,14 +75,20 @@ class Scorer:
         return None if self._spec.model.train_encoder else FrozenEncoder(self.backbone, device_for(self._spec))
 
     def examples(self, utterances: Sequence[Utterance], **changes: object) -> Examples:
-        """Return the model's input for checked utterances. `changes` are model settings that need no new model."""
+        """Return the model's input for checked utterances. `changes` are model settings that need no new model.
+
+        A model that reads words cannot do without. If it is asked to be unimodal, it transcribes the audio itself.
+        """
+        if self.backbone.reads_words and changes.pop("modality", None) == "unimodal":
+            utterances = [replace(utterance, transcript="") for utterance in utterances]
         utterances = with_windows(utterances, self.data, self._on_progress)
+        words = cached_words(self.backbone, utterances, device_for(self._spec), self._on_progress)
         backbone = copy.copy(self.backbone)
         backbone.settings = backbone.settings.model_copy(update=changes)
         cache = None
         if not self._spec.model.train_encoder:
             cache = filled_cache(self.backbone, utterances, device_for(self._spec), self._on_progress)
-        return Examples(backbone, self._task, utterances, cache)
+        return Examples(backbone, self._task, utterances, cache, words=words)
 
     def scores(self, examples: Examples, adapter: Mapping[str, bytes] | None) -> np.ndarray:
         """Return the log-probabilities [utterances, labels], which are NaN where there is no speech.
@@ -95,8 +108,14 @@ class Scorer:
             for (name, samples), text in zip(samples_by_name.items(), transcripts, strict=True)
         ]
         features = FreshFeatures(self._encoder, samples_by_name) if self._encoder else None
+        words = WordsOfWindows(transcripts, self._reader.features(transcripts).__getitem__) if self._reader else None
         examples = Examples(
-            self.backbone, self._task, utterances, features, samples_of=lambda clip: samples_by_name[clip.digest]
+            self.backbone,
+            self._task,
+            utterances,
+            features,
+            samples_of=lambda clip: samples_by_name[clip.digest],
+            words=words,
         )
         return score(self.engine(adapter), examples, Layout.of(self._spec.train.batch_size, self._spec.resources))
 
@@ -121,6 +140,8 @@ class Scorer:
         network = self._engine.network
         if adapter is not None:
             weights = adapter_weights(self.backbone, adapter)
+            if "linear_head.words_weight" in weights and not self.backbone.reads_words:
+                raise UserError("This model reads words, and cannot be made unimodal. Given none, it transcribes.")
             for name, target in (network.trainable() | network.statistics()).items():
                 if name not in weights or weights[name].shape != target.shape:
                     raise UserError(f"The adapter does not fit {self.backbone.lm_name}: it differs in {name}.")

@@ -21,7 +21,7 @@ from raysearch.model.adapter import adapter_weights
 from raysearch.model.backbone import Backbone
 from raysearch.model.backbones import backbone_for
 from raysearch.model.encoding import FrozenEncoder, from_cache
-from raysearch.model.examples import Examples
+from raysearch.model.examples import Examples, cached_words
 from raysearch.model.network import Network
 from raysearch.model.prompts import task_for
 from raysearch.progress import OnProgress, ignore
@@ -87,7 +87,8 @@ class Session:
 
     def prepare(self, spec: Spec) -> None:
         """Get ready for a trial. The model is loaded again only if its shape, optimiser or resources have changed."""
-        shape = (spec.model.model_dump(exclude=_SET_ON_A_LIVE_MODEL), spec.train.optimizer, spec.resources)
+        words = (spec.model.reads_words, spec.model.probe.words_layers)
+        shape = (spec.model.model_dump(exclude=_SET_ON_A_LIVE_MODEL), words, spec.train.optimizer, spec.resources)
         if shape != self._shape:
             self.close()
         if spec.model != self._model:
@@ -146,9 +147,14 @@ class Session:
         fold = in_split(self._utterances, SCORED)
         swap = WordLists(spec.data.swap_words).swapped_transcript
         cache = None if spec.model.train_encoder else self._filled(spec, [*train, *dev, *fold])
-        self.train = Split(Examples(self.backbone, self._task, train, cache, swap), cells_of(train, spec.data))
-        self.dev = Split(Examples(self.backbone, self._task, dev, cache, swap), cells_of(dev, spec.data))
-        self.fold = Examples(self.backbone, self._task, fold, cache) if fold else None
+
+        def examples(utterances: Sequence[Utterance]) -> Examples:
+            words = cached_words(self.backbone, utterances, device_for(spec), self._on_progress)
+            return Examples(self.backbone, self._task, utterances, cache, swap, words=words)
+
+        self.train = Split(examples(train), cells_of(train, spec.data))
+        self.dev = Split(examples(dev), cells_of(dev, spec.data))
+        self.fold = examples(fold) if fold else None
         self._starting_probes = None
         if self.backbone.starts_from_head:
             self._starting_probes = StartingProbes(train, self._labels, self._filled(spec, train), self._on_progress)

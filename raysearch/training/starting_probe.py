@@ -1,6 +1,7 @@
 """The frozen probe that a fine-tuned trial starts from. It is fitted on the trial's training split alone."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from raysearch.errors import TrainingError
 from raysearch.features.cache import FeatureCache
 from raysearch.probes.cross_validation import CrossValidator
 from raysearch.progress import OnProgress
+from raysearch.training.probe_words import read_words
 
 
 class StartingProbes:
@@ -31,10 +33,11 @@ class StartingProbes:
         The probe has the trial's corrections for skew but no penalty, so trials that agree in those can share epochs.
         """
         corrected = spec.with_settings(ERM)
-        key = repr((spec.model.probe, corrected.new_objective().in_force()))
+        key = repr((spec.model.probe, spec.model.reads_words, corrected.new_objective().in_force()))
         if key not in self._fitted:
             no_folds = np.full(len(self._train), REFIT)
-            validator = CrossValidator(self._train, no_folds, self._labels, spec, self._cache, self._on_progress)
+            words = functools.partial(read_words, on_progress=self._on_progress)
+            validator = CrossValidator(self._train, no_folds, self._labels, spec, self._cache, self._on_progress, words)
             with contextlib.closing(validator):
                 (probe,) = validator.fit([corrected], refit=True)
             if probe.has_diverged or probe.buffers is None:

@@ -21,6 +21,7 @@ from raysearch.workflows.select import select
 from raysearch.workflows.status import status
 from raysearch.workflows.summaries import checkpoints, plot, report, study, table
 from raysearch.workflows.train import replay, train
+from raysearch.workflows.transcribe import transcribe
 
 __all__ = [
     "audit_groups",
@@ -50,4 +51,5 @@ __all__ = [
     "study",
     "table",
     "train",
+    "transcribe",
 ]

@@ -1,5 +1,6 @@
 """`audit`: four more ways to look for bias in one subject. Each runs on shipped probes unless given data."""
 
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +15,15 @@ from raysearch.corpus.gendered_words import WordLists
 from raysearch.corpus.in_memory import as_file
 from raysearch.corpus.synthetic import EMOTIONS
 from raysearch.corpus.tables.reading import read_table
-from raysearch.corpus.utterances import COLUMNS, NO_LANGUAGE, Utterance
+from raysearch.corpus.utterances import COLUMNS, NO_LANGUAGE, Utterance, dev_utterances
+from raysearch.corpus.windows import transcript_of_window
 from raysearch.errors import UserError, suggest
 from raysearch.launch.inputs import TableSource
+from raysearch.progress import OnProgress
+from raysearch.runs.folder import RunFolder
 from raysearch.text import as_key
+
+_MAX_SWAPPED_LINES = 300
 
 
 def audit_groups(
@@ -137,6 +143,26 @@ def audit_swap(
         loaded, items, chosen_labels, word_lists, multi_label, remedies, audit.other(against, chosen_labels)
     )
     return audit.finish("swap", loaded, findings)
+
+
+def audit_words_of_choice(run: RunFolder, checkpoint: str, on_progress: OnProgress) -> None:
+    """Run `audit swap` on some of the run's dev lines, unless none has a gendered word. The test split is spared."""
+    from raysearch.audit import swap
+
+    word_lists = WordLists(run.info.spec.data.swap_words)
+    items = []
+    for utterance in dev_utterances(run.utterances):
+        language = "en" if utterance.language == NO_LANGUAGE else utterance.language
+        word_list = word_lists.of(language)
+        if word_list and utterance.windows and word_list.gender(transcript_of_window(utterance)):
+            items.append(replace(utterance, language=language))
+    if not items:
+        return
+    audit = Audit(run.location, {"checkpoint": checkpoint, "on_progress": on_progress})
+    audit.uses("dev")
+    loaded = audit.named.load(run.info.labels)
+    sample = random.Random(0).sample(items, min(len(items), _MAX_SWAPPED_LINES))
+    audit.finish("swap", loaded, swap.audit_swap(loaded, sample, run.info.labels, word_lists))
 
 
 def _labels_in(column: Sequence[str]) -> list[str]:

@@ -17,6 +17,7 @@ from raysearch.corpus.in_memory import as_file
 from raysearch.corpus.manifest import with_bands
 from raysearch.corpus.tables.writing import OutTable
 from raysearch.corpus.utterances import Utterance, dev_utterances
+from raysearch.corpus.windows import transcript_of_window
 from raysearch.errors import UserError, some
 from raysearch.features.cache import cache_root
 from raysearch.features.decoded import decoding_once
@@ -150,7 +151,16 @@ def _evaluate_speech_model(
         "turned_away": _count_by_group(refused, model.spec.data),
         "notes": scored.notes + _notes_on_audio(scored.utterances, refused, model.spec.data),
     }
+    result["notes"] += _notes_on_transcripts(scored.utterances, model.spec)
     return result, table
+
+
+def _notes_on_transcripts(utterances: Sequence[Utterance], spec: Spec) -> list[str]:
+    lacking = sum(not transcript_of_window(utterance) for utterance in utterances)
+    if spec.model.modality != "multimodal" or not lacking:
+        return []
+    outcome = "Whisper made theirs" if spec.model.reads_words else "they were heard without one"
+    return [f"{lacking} recording(s) have no transcript, or are too long for a single one, so {outcome}."]
 
 
 def _without_speech(utterances: Sequence[Utterance], predictions: pa.Table) -> list[Utterance]:

@@ -73,7 +73,7 @@ def export(
     task = task_for(backbone, folder.info.labels)
     dev = with_intervals(results.dev.estimate(record.name))
     sources = [backbone.encoder_source]
-    if backbone.writes:
+    if backbone.writes or backbone.reads_words:
         sources.insert(0, backbone.lm_source)
     is_probe_on_whole_model = record.is_probe and spec.model.encoder_backbone not in ON_ANY_ENCODER
     is_always_merged = not backbone.writes and not is_probe_on_whole_model

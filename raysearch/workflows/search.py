@@ -11,7 +11,10 @@ from raysearch.launch.stages import fit_probes, run_fine_tuned_trials, say_plan_
 from raysearch.optional_dependencies import SEARCH_MODULES, require_train_extra
 from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.results import Results
+from raysearch.results.words import modality_text, swap_text
 from raysearch.runs.lease import publishing
+from raysearch.search.runtime.address import cluster_address
+from raysearch.workflows.audit import audit_words_of_choice
 
 
 def search(
@@ -37,7 +40,8 @@ def search(
         on_status: Called with what `status` returns, as the fine-tuned trials make progress.
 
     Returns:
-        What `status` and `front` return, with the run's `choice` and the place of its `report`.
+        What `status` and `front` return, with the run's `choice`, sentences on its use of `words`, and the place
+            of its `report`.
 
     Raises:
         UserError: If the spec or the data is faulty, or `out` holds a run with other settings.
@@ -58,7 +62,21 @@ def search(
     from raysearch.report.page import write_report  # matplotlib is slow to import
 
     results = Results(run)
+    _audit_words(results, address, say, on_progress)
     outcome = results.status.as_json() | results.summary.as_json() | results.study.as_json()
     outcome["choice"] = results.choice.as_json()
+    outcome["words"] = [text for text in (modality_text(run), swap_text(run, results.choice.checkpoint)) if text]
     outcome["report"] = write_report(results)
     return outcome
+
+
+def _audit_words(results: Results, address: str | None, say: Say, on_progress: OnProgress) -> None:
+    """If the choice reads words with a probe, measure how much gendered words sway it."""
+    run = results.run
+    chosen = results.chosen
+    if chosen is None or not run.spec_of(run.trial(chosen.trial)).model.reads_words or swap_text(run, chosen.name):
+        return
+    if cluster_address(address) == "local":
+        audit_words_of_choice(run, chosen.name, on_progress)
+    else:  # the driver of a cluster loads no model
+        say(f"Note: the choice reads words. `raysearch audit swap {run.location}` shows if gendered words sway it.")

@@ -1,5 +1,6 @@
 """`train`: one trial in this process, with neither Ray nor DeepSpeed."""
 
+import functools
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -205,10 +206,12 @@ def _objective_of(spec: Spec) -> Settings:
 def _fit_probe(run: RunFolder, by_folds: bool, on_progress: OnProgress, on_checkpoint: OnResult) -> None:
     from raysearch.probes.runner import probe_runner
     from raysearch.training.probe_features import features_for_probes
+    from raysearch.training.probe_words import read_words
 
     if run.probes.records():
         return
-    with probe_runner(run, features_for_probes(run, on_progress), by_folds, on_progress) as runner:
+    words = functools.partial(read_words, on_progress=on_progress)
+    with probe_runner(run, features_for_probes(run, on_progress), by_folds, on_progress, words) as runner:
         runner.fit([_objective_of(run.info.spec)])
         runner.keep_weights(run.probes.checkpoints())
     for checkpoint in run.probes.checkpoints():

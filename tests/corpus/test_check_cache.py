@@ -40,6 +40,12 @@ def test_a_second_check_decodes_only_a_file_that_changed_even_with_its_size_and_
     assert [n for n in range(24) if first[n] != second[n]] == [3]
 
 
+def test_another_manifest_of_the_same_audio_is_not_decoded_again(corpus, decoded):
+    first = inspect_clips(corpus, Data())
+    decoded.clear()
+    assert (inspect_clips(corpus[:5], Data()), decoded) == (first[:5], [])
+
+
 def test_other_limits_are_checked_anew(corpus):
     inspect_clips(corpus, Data())
     assert {clip.fault for clip in inspect_clips(corpus, Data(max_seconds=1))} == {"long"}

@@ -123,7 +123,7 @@ def objectives():
 
 
 def test_the_gradient_of_each_objective_is_autograds(validator, corpus):
-    fold = validator.fold(Selection.of(probe().model.probe, corpus[2]), 1)
+    fold = validator.fold(Selection.of(probe().model, corpus[2]), 1)
     optimiser = ProbeOptimiser(fold.training, fold.training_inputs, objectives(), [0.2] * len(objectives()))
     start = np.random.default_rng(1).normal(0, 0.1, optimiser.weights.shape).astype(np.float32)
     for objective, weights, found in zip(optimiser.objectives, start, optimiser.gradient(start), strict=True):
@@ -133,7 +133,7 @@ def test_the_gradient_of_each_objective_is_autograds(validator, corpus):
 
 
 def test_the_steps_come_close_to_each_objectives_minimum(validator, corpus):
-    fold = validator.fold(Selection.of(probe().model.probe, corpus[2]), 1)
+    fold = validator.fold(Selection.of(probe().model, corpus[2]), 1)
     optimiser = ProbeOptimiser(fold.training, fold.training_inputs, objectives(), [0.2] * len(objectives()))
     for _ in range(STEPS):
         optimiser.step()
@@ -234,7 +234,7 @@ def test_every_clip_is_used_while_memory_holds_only_a_chunk_of_the_features(monk
     tracemalloc.start()
     with validating(utterances, folds, cache) as validator:
         (fitted,) = validator.fit([probe()], refit=True)
-        refit = validator.fold(Selection.of(probe().model.probe, cache), REFIT)
+        refit = validator.fold(Selection.of(probe().model, cache), REFIT)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(refit.training.rows) == len(utterances)

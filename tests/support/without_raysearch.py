@@ -31,6 +31,15 @@ def probabilities(folder, clips):
     for clip in clips:
         with wave.open(clip) as file:
             sounds.append(np.frombuffer(file.readframes(10**6), "<i2").astype("float32") / 32768)
+    card = Path(folder, "README.md").read_text()
+    if "transcripts=" in card:  # it reads words, which lie beside each clip, and its card shows how to give them
+        code = card.partition("```python")[2].partition("```")[0].replace('"THIS_FOLDER"', repr(folder))
+        found = []
+        for clip, sound in zip(clips, sounds, strict=True):
+            names = {"transformers": transformers, "samples": sound, "transcript": Path(f"{clip}.txt").read_text()}
+            exec(code, names)
+            found.append(dict(zip(task["labels"], names["probabilities"][0].tolist(), strict=True)))
+        return found
     if backbone in ("composed", "classifier", "probe"):
         has_code = "trust_remote_code=True" in Path(folder, "README.md").read_text()  # as its card says
         pipeline = transformers.pipeline("audio-classification", folder, trust_remote_code=has_code)

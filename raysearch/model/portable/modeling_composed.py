@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from .speech_features import LinearProbe, Projector, empty_encoder, pooled, waveform_layers, whisper_layers
+from .word_features import line_ids, pooled_words, shortened
 
 
 class ComposedConfig(transformers.PreTrainedConfig):
@@ -27,6 +28,9 @@ class ComposedConfig(transformers.PreTrainedConfig):
     window_frames: int | None = None  # the frames of every clip, if Whisper attends to the padding too
     linear_head: bool = False  # whether there is a linear probe
     window_lengths: list[float] | None = None  # of the training clips, in seconds: the typical one and the longest
+    # If the probe reads transcripts: its frozen language model's configuration as `lm`, its `layers`, the `max_tokens`
+    # of a transcript, and the `question` that a trained language model is asked after it.
+    words: dict[str, Any] | None = None
 
 
 class ComposedForAudioClassification(transformers.PreTrainedModel):
@@ -34,6 +38,7 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
     lm: Any
     projector: Any
     linear_head: Any
+    words_lm: Any
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -51,8 +56,14 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
         if width:
             self.projector = Projector(speech.hidden_size, width, len(config.layers))
             self.head = nn.Linear(lm.hidden_size if config.lm else width, config.num_labels)
+        words_width = 0
+        if config.words:
+            words_lm = transformers.AutoConfig.for_model(**config.words["lm"])
+            self.words_lm = transformers.AutoModel.from_config(words_lm, dtype=torch.get_default_dtype())
+            words_width = 2 * len(config.words["layers"]) * words_lm.hidden_size
         if config.linear_head:
-            self.linear_head = LinearProbe(speech.hidden_size * len(config.layers), config.num_labels, spread=True)
+            speech_width = speech.hidden_size * len(config.layers)
+            self.linear_head = LinearProbe(speech_width, config.num_labels, spread=True, words_width=words_width)
         self.post_init()
 
     def forward(
@@ -61,9 +72,12 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
         input_values: Tensor | None = None,
         attention_mask: Tensor | None = None,
         prompt_ids: Sequence[Sequence[int]] | None = None,
+        transcripts: Sequence[str] | None = None,
+        tokenizer: Any = None,
     ) -> SequenceClassifierOutput:
         """Classify what the feature extractor returned. `prompt_ids`, one list a clip, may hold a transcript.
 
+        A model that reads words needs one of `transcripts` for each clip, and the `tokenizer` of its folder.
         A clip that is longer than the training clips is cut into equal windows, whose probabilities are averaged.
         """
         inputs = input_values if input_features is None else input_features
@@ -71,12 +85,26 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
             raise ValueError("Give all that the feature extractor returns, with its attention_mask.")
         hop = attention_mask.shape[1] // inputs.shape[-1]  # Whisper's mask may count samples, or frames
         lengths = attention_mask[:, ::hop].sum(dim=1).tolist()
-        prompts = prompt_ids or [self.config.prompt_ids] * len(inputs)
+        prompts = list(prompt_ids or [self.config.prompt_ids] * len(inputs))
+        if self.config.words and (tokenizer is None or not transcripts or len(transcripts) != len(inputs)):
+            raise ValueError("This model reads words. Give `transcripts`, one for each clip, and its `tokenizer`.")
         logits = []
-        for clip, length, prompt in zip(inputs, lengths, prompts, strict=True):
-            windows = torch.stack([self._logits(*window, prompt) for window in self._windows(clip, length)])
+        for row, (clip, length) in enumerate(zip(inputs, lengths, strict=True)):
+            prompt = prompts[row]
+            words = None
+            if self.config.words and transcripts:
+                prompt, words = self._read(transcripts[row], tokenizer)
+            windows = torch.stack([self._logits(*window, prompt, words) for window in self._windows(clip, length)])
             logits.append(windows[0] if len(windows) == 1 else windows.softmax(dim=-1).mean(dim=0).log())
         return SequenceClassifierOutput(logits=torch.stack(logits))
+
+    def _read(self, transcript: str, tokenizer: Any) -> tuple[list[int], Tensor]:
+        """Return the prompt of a trained language model, and the features [1, width] that the probe reads."""
+        settings = self.config.words
+        text = shortened(tokenizer, " ".join(transcript.split()), settings["max_tokens"])
+        features = pooled_words(self.words_lm, [line_ids(tokenizer, text)], settings["layers"])
+        prompt = line_ids(tokenizer, text, settings["question"]) if text else self.config.prompt_ids
+        return prompt, features.flatten(1)
 
     def _windows(self, clip: Tensor, length: int) -> list[tuple[Tensor, int]]:
         """Return each window's input and length. Whisper's input has 100 frames a second, and others have samples."""
@@ -88,7 +116,7 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
         count = max(round(seconds / typical), math.ceil(seconds / longest))
         return [(window, window.shape[-1]) for window in clip[..., :length].tensor_split(count, dim=-1)]
 
-    def _logits(self, window: Tensor, length: int, prompt: Sequence[int]) -> Tensor:
+    def _logits(self, window: Tensor, length: int, prompt: Sequence[int], words: Tensor | None) -> Tensor:
         config = self.config
         if config.speech["model_type"] == "whisper":
             (states,) = whisper_layers(self.encoder, window[None], [length], config.layers)
@@ -96,7 +124,7 @@ class ComposedForAudioClassification(transformers.PreTrainedModel):
             states = waveform_layers(self.encoder, window[:length], config.layers)
         features = pooled(states, config.audio_tokens, config.linear_head)
         trained = None if self.projector is None else self.head(self._answer(features, prompt))[None]
-        logits: Any = self.linear_head([features], trained) if config.linear_head else trained
+        logits: Any = self.linear_head([features], trained, words) if config.linear_head else trained
         return logits[0]
 
     def _answer(self, features: Tensor, ids: Sequence[int]) -> Tensor:

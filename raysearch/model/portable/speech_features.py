@@ -98,9 +98,14 @@ class LinearProbe(nn.Module):
     mean: Tensor
     weight: Tensor
     bias: Tensor
+    words_mean: Tensor
+    words_weight: Tensor
 
-    def __init__(self, width: int, labels: int, spread: bool) -> None:
-        """With `spread` it reads a clip's last two tokens (mean and deviation), and otherwise the mean of all."""
+    def __init__(self, width: int, labels: int, spread: bool, words_width: int = 0) -> None:
+        """With `spread` it reads a clip's last two tokens (mean and deviation), and otherwise the mean of all.
+
+        `words_width` is the number of a transcript's features, if it reads those too.
+        """
         super().__init__()
         self._spread = spread
         if spread:
@@ -108,13 +113,25 @@ class LinearProbe(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("weight", torch.zeros(labels, width))
         self.register_buffer("bias", torch.zeros(labels))
+        self._reads_words = words_width > 0
+        if self._reads_words:
+            self.register_buffer("words_mean", torch.zeros(words_width))
+            self.register_buffer("words_weight", torch.zeros(labels, words_width))
 
     def _input(self, tokens: Tensor) -> Tensor:
         return tokens[-2:].flatten().float() if self._spread else tokens.float().mean(dim=0)
 
-    def forward(self, clips: Sequence[Tensor], correction: Tensor | None = None) -> Tensor:
-        """Return logits [clips, labels] from each clip's [tokens, width]. `correction` is a trained model's logits."""
+    def forward(self, clips: Sequence[Tensor], correction: Tensor | None = None, words: Tensor | None = None) -> Tensor:
+        """Return logits [clips, labels] from each clip's [tokens, width], and from `words` [clips, words_width].
+
+        `correction` is a trained model's logits.
+        """
         inputs = torch.stack([self._input(tokens) for tokens in clips])
         centred = inputs.to(self.mean.device) - self.mean.float()
         logits = nn.functional.linear(centred, self.weight.float(), self.bias.float())
+        if self._reads_words:
+            if words is None:
+                raise ValueError("This probe reads words, and was given none.")
+            centred_words = words.to(self.mean.device) - self.words_mean.float()
+            logits = logits + nn.functional.linear(centred_words, self.words_weight.float())
         return logits if correction is None else logits + CORRECTION_SCALE * correction

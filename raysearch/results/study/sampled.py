@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from raysearch.config.settings import SEED
 from raysearch.config.space import Range, is_used
@@ -129,6 +129,8 @@ class _Trials:
 
     def p_value(self, bins: list[_Bin], figure: Figure) -> float:
         """Test by ranks whether the bins differ, so that one trial that collapsed by bad luck decides nothing."""
+        from scipy import stats  # it is slow to import
+
         samples = [self._figures[figure][found.trials] for found in bins]
         if np.ptp(np.concatenate(samples)) == 0:
             return 1.0

@@ -76,8 +76,14 @@ def _what_it_did(effect: Effect, names: dict[Figure, str]) -> str:
     moves = " and ".join(
         f"{names[figure]} by {change(level.changes[figure])}" for figure in FIGURES if figure in level.changes
     )
-    values = f"at {value_text(level)}, against {value_text(effect.baseline)},"
-    return f"Setting {short_name(effect.setting)} {values} moves {moves}."
+    values = f"from {_quoted(effect.baseline)} to {_quoted(level)}"
+    return f"Changing {short_name(effect.setting)} {values} moves {moves}."
+
+
+def _quoted(level: Level) -> str:
+    """Return a level's value for a sentence, in which a bin's range needs brackets."""
+    text = value_text(level)
+    return f"({text})" if " to " in text else text
 
 
 def _what_is_unclear(effects: Sequence[Effect]) -> str:

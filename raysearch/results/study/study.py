@@ -46,8 +46,10 @@ def study_of(run: RunFolder, view: View) -> Study:
 
 
 def strongest_first(effects: list[Effect]) -> list[Effect]:
-    """Sort effects by their importance if they have one, and else by their size. Those beyond noise come first."""
-    return sorted(effects, key=lambda effect: (effect.beyond_noise, effect.importance or 0, effect.size), reverse=True)
+    """Sort swept effects by their size. Sampled ones go by their importance, with those beyond noise first."""
+    if any(effect.method == "sampled" for effect in effects):
+        return sorted(effects, key=lambda effect: (effect.beyond_noise, effect.importance or 0), reverse=True)
+    return sorted(effects, key=lambda effect: effect.size, reverse=True)
 
 
 def _effects_of(run: RunFolder, model: ModelKind, judged: JudgedFront) -> list[Effect]:

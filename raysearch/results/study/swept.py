@@ -68,14 +68,15 @@ def _paired_changes(outcome: Outcome, baseline: Outcome, split: SplitMetrics) ->
 
     The intervals' ends are averaged too, and then widened by the luck of the seeds.
     """
-    by_seed = [
-        split.estimate(row.name).minus(split.estimate(baseline.by_seed[seed].name))
+    pairs = [
+        (split.estimate(row.name), split.estimate(baseline.by_seed[seed].name))
         for seed, row in outcome.by_seed.items()
         if seed in baseline.by_seed
     ]
     changes: dict[Figure, Difference] = {}
     for figure in FIGURES:
-        differences = [of_seed[figure] for of_seed in by_seed if figure in of_seed]
+        by_seed = (estimate.change_from(other, figure) for estimate, other in pairs)
+        differences = [change for change in by_seed if change]
         if differences:
             mean = np.mean([change.difference for change in differences])
             of_clips = np.mean([change.interval for change in differences], axis=0) - mean

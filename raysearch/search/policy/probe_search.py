@@ -1,5 +1,6 @@
 """A search's first stage: hundreds of probes, cross-validated in batches, with Optuna choosing their settings."""
 
+import functools
 from collections.abc import Callable
 
 from raysearch.config.probe_plan import tuning_of
@@ -12,6 +13,8 @@ from raysearch.results.front import Front, Point
 from raysearch.results.no_cost import merit
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.probes import SecondStage
+from raysearch.search.policy.modality_choice import choose_modality
+from raysearch.training.probe_words import read_words
 
 BATCH = 36  # settings that are drawn from one state of the study
 SECOND_STAGE_SETTINGS = 4
@@ -22,13 +25,17 @@ def search_probes(
     run: RunFolder, cache: FeatureCache, on_progress: OnProgress, on_first_answer: Callable[[], None]
 ) -> None:
     """Fit the probes that the run lacks. Each batch is stored whole, so a search that was killed goes on from there."""
-    plan = run.probe_plan
+    budget = run.probe_plan.budget
 
     def count_probes(*_: object) -> None:
         """Show one count for the whole stage. The counts within it begin anew with every batch."""
-        on_progress("Fitting probes", run.probes.count, plan.budget)
+        on_progress("Fitting probes", run.probes.count, budget)
 
-    with probe_runner(run, cache, plan.is_searched, count_probes) as runner:
+    words = functools.partial(read_words, on_progress=on_progress)
+    with probe_runner(run, cache, run.probe_plan.is_searched, count_probes, words) as runner:
+        if run.info.spec.offers_words and run.modalities is None:
+            run.probes.write_modalities(choose_modality(run, runner.validator))
+        plan = run.probe_plan
         if not run.probes.records():
             runner.fit(plan.listed[: plan.first_answer])
             runner.keep_weights(_references(run))
@@ -37,7 +44,7 @@ def search_probes(
         _fit_sweeps(run, runner)
         _fit_sampled(run, runner)
         runner.keep_weights([*_references(run), *Front.of_probes(run).members, *_default_probe_if_any(run)])
-    on_progress("Fitting probes", plan.budget, plan.budget)
+    on_progress("Fitting probes", budget, budget)
     if run.probes.second_stage() is None:
         run.probes.write_second_stage(_second_stage(run))
     run.write_index()
@@ -82,16 +89,26 @@ def _default_probe_if_any(run: RunFolder) -> list[Point]:
     return [probe] if probe else []
 
 
+def _for_reading_words(run: RunFolder) -> Settings:
+    """Return the settings with which trials read words as the probes do, with as many layers of the language model."""
+    modalities = run.modalities
+    if modalities is None or modalities.chosen == "speech":
+        return {}
+    layers = run.info.spec.model.lm_layers
+    return modalities.settings | {"model.lm_layers": layers and max(layers, modalities.lm_layers)}
+
+
 def _second_stage(run: RunFolder) -> SecondStage:
     """Return what the fine-tuned trials take over from the probes.
 
-    That is the tuning of the corrected probe, and the objectives of the default probe and of the best probes on the
-    front. ERM and the paper's settings are left out, since each has a trial already. If the front has no others, the
-    best of the probes that Optuna drew is taken.
+    That is the modality and the tuning of the corrected probe, and the objectives of the default probe and of the best
+    probes on the front. ERM and the paper's settings are left out, since each has a trial already. If the front has no
+    others, the best of the probes that Optuna drew is taken.
     """
     front = Front.of_probes(run)
     head = front.reference("head")
     tuning = tuning_of(head.settings) if head else {}
+    tuning |= _for_reading_words(run)
     if not run.probe_plan.is_searched:
         return SecondStage(tuning=tuning)
     best = [*_default_probe_if_any(run), *sorted(front.members, key=merit, reverse=True)]
