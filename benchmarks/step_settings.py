@@ -31,6 +31,7 @@ def plain_spec(folder: Path, dtype: str, batch_size: int, dropout: float = 0.05,
         lora=SimpleNamespace(r=16, alpha=32.0, dropout=dropout, targets=None),
     )
     train = SimpleNamespace(
+        copies=None,
         batch_size=batch_size,
         optimizer="adamw",
         weight_decay=0.01,

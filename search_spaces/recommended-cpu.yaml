@@ -15,6 +15,7 @@ train:
   batch_size: 64
   learning_rate: 1e-3
   weight_average: 1 epoch  # for every trial, ERM included
+  copies: 1  # of each clip, as if from a real call. Probes and ERM learn from them too
 
 # The first stage. ERM and the corrected probe are fitted under each of the 24 tunings, and Optuna draws the rest.
 probes:

@@ -17,6 +17,7 @@ train:
   weight_decay: 0.01
   patience: 5
   weight_average: 1 epoch
+  copies: 1  # of each clip, as if from a real call. Probes and ERM learn from them too
 
 # One trunk is trained with these corrections for 13 epochs, and every setting goes on from it for the last 7.
 # ERM and the paper's settings are trained whole, without them. Searching a correction would cost a trunk for each value.

@@ -12,6 +12,7 @@ from tests.support.fake_runs import typical_run
 
 # Set before torch is imported. On models this small, a second thread only waits for the first.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # in case a library imports ONNX Runtime before raysearch does
 
 
 @pytest.hookimpl(tryfirst=True)

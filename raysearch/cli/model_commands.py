@@ -5,13 +5,16 @@ from typing import Annotated, Any
 import typer
 
 from raysearch import workflows
-from raysearch.cli import printing
+from raysearch.cli import printing, printing_models
 from raysearch.cli.analysis_commands import ClassMix
 from raysearch.cli.console import say
 from raysearch.cli.options import Checkpoint, Gap, Intervals, Json, ModelAddress, Root, Run, Set, Split, TrustCode, call
 
 Model = Annotated[str, typer.Argument(help="An exported folder, a run folder, or a spec for its bare backbone.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an --out that is not as raysearch wrote it.")]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", help="Choose only among these labels of the model; repeat it for each.")
+]
 
 
 def export(
@@ -47,6 +50,7 @@ def predict(
     each_channel: Annotated[
         bool, typer.Option("--each-channel", help="Label each channel by itself, as the sides of a call need.")
     ] = False,
+    labels: Labels = None,
     out: Annotated[str | None, typer.Option(metavar="TABLE", help="Write the labels here.")] = None,
     overwrite: Overwrite = False,
     checkpoint: Checkpoint = None,
@@ -89,6 +93,11 @@ def evaluate(
     gap: Gap = None,
     class_mix: ClassMix = None,
     intervals: Intervals = False,
+    conditions: Annotated[
+        bool,
+        typer.Option("--conditions", help="Also score it on a telephone line, in noise, among voices and in a room."),
+    ] = False,
+    labels: Labels = None,
     out: Annotated[str | None, typer.Option(metavar="TABLE", help="Write each utterance's prediction here.")] = None,
     overwrite: Overwrite = False,
     overrides: Set = None,
@@ -106,5 +115,6 @@ def _print_evaluation(result: dict[str, Any]) -> None:
     else:
         say(f"{result['checkpoint'] or 'The bare backbone'}, on split: {result['split']}")
         printing.print_metrics(result)
+        printing_models.print_reliability(result)
     for note in result["notes"]:
         say(f"Note: {note}")

@@ -14,6 +14,6 @@ def weighing(speech: float, words: float) -> Settings:
 # A modality that says little costs little at a low weight, since its weights are then shrunk that much more.
 WEIGHINGS: dict[Modality, list[Settings]] = {
     "speech": [{}],
-    "words": [weighing(speech=0.0, words=1.0)],
+    "words": [weighing(speech=0.0, words=1.0) | {"train.copies": None}],
     "both": [weighing(speech=1.0, words=1.0), weighing(speech=0.3, words=1.0), weighing(speech=1.0, words=0.3)],
 }

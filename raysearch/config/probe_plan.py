@@ -18,6 +18,7 @@ AS_PROBE: Settings = {"model.backbone": "probe"}
 _UNCORRECTED: Settings = {"objective.logit_adjustment": 0.0, "objective.reweigh": False}
 PLAIN: Settings = AS_PROBE | ERM | _UNCORRECTED
 _PAPER: Settings = AS_PROBE | PAPER | _UNCORRECTED | {"objective.gap_within": "language"}
+WITHOUT_COPIES: Settings = {"train.copies": None}
 CORRECTED: Settings = PLAIN | {"objective.logit_adjustment": 1.0, "objective.target_shares": "fullest"}
 
 
@@ -78,11 +79,14 @@ class ProbePlan:
     def listed(self) -> list[Settings]:
         """The probes that are always fitted.
 
-        ERM and the corrected probe come first, under every tuning, so that tuning cannot pass for fairness.
+        ERM and the corrected probe come first, under every tuning, so that tuning cannot pass for fairness. The first
+        answer does not wait for the altered copies, so its probes are fitted once more before those, without them.
         """
         if self.kind != "search" or (self.run_spec.model.linear_head is None and not self.is_searched):
             return []
         listed = [reference | tuning for tuning in self.tunings for reference in (PLAIN, CORRECTED)]
+        if self.spec.train.copies:
+            listed[:0] = [settings | WITHOUT_COPIES for settings in listed[: 2 * self._decays]]
         if self.is_searched:
             listed.append(_PAPER | self._usual_tuning())
         if self._is_the_whole_search:
@@ -140,7 +144,7 @@ class ProbePlan:
         objective = self.spec.with_settings(settings).new_objective()
         if not objective.has_term and not objective.in_force():
             return "plain_head"
-        untuned = {key: value for key, value in settings.items() if key not in TUNING_KEYS}
+        untuned = {key: value for key, value in settings.items() if key not in (*TUNING_KEYS, *WITHOUT_COPIES)}
         if untuned == CORRECTED:
             return "head"
         if untuned == _PAPER:

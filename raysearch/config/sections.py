@@ -365,6 +365,8 @@ class Train(Section):
     """The number of steps over which the learning rate rises at first."""
     gender_swap: float = Field(0.0, ge=0, le=1)
     """The chance that the gendered words of a transcript are swapped."""
+    copies: Annotated[int | None, Field(ge=1, le=8), _unset_by("off", "none", "no", "0")] = None
+    """How many altered copies of each training clip are made, with noise, other voices, echo and codecs."""
     eval_every: int | None = Field(None, ge=1)
     """The steps between checkpoints. By default there is one checkpoint an epoch."""
     patience: Annotated[int | None, Field(ge=1), Off] = 5

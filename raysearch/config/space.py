@@ -84,6 +84,8 @@ def _is_used_in_training(key: str, values: Mapping[str, Any]) -> bool:
     if key.startswith("model.probe."):
         is_started_from = values["model.linear_head"] != "reference" and backbone not in PUBLISHED
         return backbone == "probe" or (is_started_from and key != "model.probe.encoder_of")
+    if key == "train.copies":
+        return True
     if backbone == "probe":
         return key in _OF_THE_ENCODER and _is_used_in_training(
             key, {**values, "model.backbone": values["model.probe.encoder_of"]}

@@ -16,6 +16,7 @@ _TURNED_OFF: dict[str, Settings] = {
     "objective.lambda": {"objective.lambda": 0.0},
     "objective.logit_adjustment": {"objective.logit_adjustment": 0.0},
     "objective.reweigh": {"objective.reweigh": False},
+    "train.copies": {"train.copies": None},
     "train.gender_swap": {"train.gender_swap": 0.0},
     "train.weight_average": {"train.weight_average": None},
 }

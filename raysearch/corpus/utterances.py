@@ -16,6 +16,7 @@ from raysearch.features.samples import Mix
 
 if TYPE_CHECKING:
     from raysearch.config.sections import Data
+    from raysearch.features.decoded import Alteration
 
 
 SPLITS = ("train", "dev", "test")
@@ -53,6 +54,7 @@ class Utterance:
         None  # empty if it has no speech; None until they are found, and it is used whole
     )
     cut_from: tuple[Utterance, int] | None = None  # if it is itself a window: the recording, and the first sample
+    alteration: Alteration | None = None  # if it is another utterance under a recording condition
 
     @property
     def place(self) -> str:

@@ -66,6 +66,7 @@ def _window_as_clip(recording: Utterance, window: Window) -> Utterance:
         transcript=transcript_of_window(recording),
         windows=None,
         cut_from=(recording, window.first),
+        alteration=None,
     )
 
 

@@ -74,6 +74,7 @@ def _chunks(utterances: list[Checked], size: int) -> list[list[Checked]]:
 
 def _encoding_order(clip: Checked) -> tuple[float, str, float]:
     """Sort by length, which saves padding. A recording's windows stay together, so that it is decoded once."""
+    clip = clip.alteration.original if clip.alteration else clip
     recording = clip.cut_from[0] if clip.cut_from else clip
     return recording.seconds, recording.digest, clip.seconds
 
@@ -109,6 +110,10 @@ class FeatureCache:
                 self._verified.add(utterance.digest)
         return utterance.digest in self._verified
 
+    def seems_to_hold(self, utterances: Sequence[Checked]) -> bool:
+        """Return whether each clip has a file. This is quick, since it does not read them to find damage."""
+        return all(self._path(utterance).exists() for utterance in utterances)
+
     def missing(self, utterances: Sequence[Checked]) -> list[Checked]:
         """Return one utterance for each clip that is not in the cache, in the order of their lengths."""
         lacking = {utterance.digest: utterance for utterance in utterances if not self._has(utterance)}
@@ -132,10 +137,11 @@ class FeatureCache:
         clips = {utterance.digest: utterance for utterance in utterances}
         missing = {utterance.digest for utterance in lacking}
         encoder = functools.cache(load_encoder)
+        task = "Encoding altered copies" if all(clip.alteration for clip in lacking) else "Encoding audio"
 
         def arrived(utterance: Checked) -> None:
             missing.discard(utterance.digest)
-            on_progress("Encoding audio", len(clips) - len(missing), len(clips))
+            on_progress(task, len(clips) - len(missing), len(clips))
 
         def encode(to_encode: Iterable[Checked]) -> None:
             begun = deque[Checked]()
@@ -170,7 +176,7 @@ class FeatureCache:
                     for utterance in shard:
                         arrived(utterance)
             if missing:  # others are encoding the rest
-                on_progress("Encoding audio", len(clips) - len(missing), len(clips))
+                on_progress(task, len(clips) - len(missing), len(clips))
                 time.sleep(0.5)
 
     def _exchanged(self, shard: list[Checked], exchange: Exchange, encode: Callable[[list[Checked]], None]) -> bool:

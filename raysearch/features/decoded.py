@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
 import numpy as np
 
@@ -36,6 +36,18 @@ class Checked(Protocol):
     @property
     def cut_from(self) -> "tuple[Checked, int] | None":
         """If it is a window: its recording, and its first sample there."""
+
+    @property
+    def alteration(self) -> "Alteration | None":
+        """If its audio is made from another's: how."""
+
+
+class Alteration(NamedTuple):
+    """How to make the audio of a clip under another recording condition."""
+
+    original: Checked
+    condition: str  # a name in `features.conditions`
+    voices: tuple[Checked, ...]  # that speak behind it
 
 
 class _DecodedClips:
@@ -107,6 +119,11 @@ def read_clip(utterance: Checked) -> np.ndarray:
     samples = clips.find(utterance.digest) if clips else None
     if samples is not None:
         return samples
+    if utterance.alteration:
+        from raysearch.features.conditions import under_condition  # SciPy's filters are slow to import
+
+        original, condition, voices = utterance.alteration
+        return under_condition(condition, read_clip(original), list(map(read_clip, voices)), utterance.digest)
     if utterance.cut_from is None:
         return np.concatenate(list(_checked_blocks(utterance)))
     recording, first = utterance.cut_from
@@ -115,8 +132,8 @@ def read_clip(utterance: Checked) -> np.ndarray:
 
 
 def block_reader(recording: Checked) -> Callable[[], Iterable[np.ndarray]]:
-    """A function that gives the checked samples from their start. A long recording is never held whole."""
-    if recording.seconds > MAX_CLIP_SECONDS:
+    """A function that gives the checked samples from their start. A long recording is held whole only to alter it."""
+    if recording.seconds > MAX_CLIP_SECONDS and not recording.alteration:
         return lambda: _checked_blocks(recording)
     samples = read_clip(recording)
     return lambda: [samples]
@@ -150,7 +167,7 @@ class _LastRecording:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # an altered recording reads its original
         self._digest = ""
         self._samples = np.zeros(0, dtype=np.float32)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from scipy.io import wavfile
 
 from raysearch.atomic_files import writing_to
 from raysearch.errors import UserError
@@ -99,6 +98,8 @@ def audio_files(audio: Any, rate: int | None, scratch: Path) -> list[tuple[str, 
     files = []
     for number, clip in enumerate(_clips(audio, rate)):
         if isinstance(clip, tuple):
+            from scipy.io import wavfile  # it is slow to import, and a file does not need it
+
             path = scratch / f"{number}.wav"
             wavfile.write(path, *clip)
             files.append((f"array {number}", str(path)))

@@ -7,7 +7,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from raysearch.atomic_files import write_atomically
 from raysearch.config.sections import Data
@@ -16,25 +15,21 @@ from raysearch.corpus.windows import as_one_window
 from raysearch.features import decoded
 from raysearch.features.cache import cache_root
 from raysearch.features.samples import SAMPLE_RATE, digest
-from raysearch.gc_control import gc_paused
+from raysearch.hearing.listener import Listener
 from raysearch.parallel import in_threads
 from raysearch.progress import OnProgress, ignore
-
-if TYPE_CHECKING:
-    from raysearch.hearing.listener import Listener
 
 FORMAT = 1  # raise it with any change to where windows lie
 
 
-def with_windows(recordings: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore) -> list[Utterance]:
+def with_windows(
+    recordings: Sequence[Utterance], data: Data, on_progress: OnProgress = ignore, detector: Path | None = None
+) -> list[Utterance]:
     """Return the same recordings, each with its `windows`. Those that have theirs already keep them."""
     known = [_known_windows(recording, data) for recording in recordings]
     unknown = [row for row, windows in enumerate(known) if windows is None]
     if unknown:
-        with gc_paused():
-            from raysearch.hearing.listener import Listener  # it imports torch
-
-        find = functools.partial(_find_windows, Listener(data, on_progress), data)
+        find = functools.partial(_find_windows, Listener(data, on_progress, detector), data)
         new_windows = in_threads(find, (recordings[row] for row in unknown))
         for done, (row, windows) in enumerate(zip(unknown, new_windows, strict=True), 1):
             known[row] = windows
@@ -67,7 +62,7 @@ def _known_windows(recording: Utterance, data: Data) -> tuple[Window, ...] | Non
         return None
 
 
-def _find_windows(listener: "Listener", data: Data, recording: Utterance) -> tuple[Window, ...]:
+def _find_windows(listener: Listener, data: Data, recording: Utterance) -> tuple[Window, ...]:
     windows = []
     for first, samples in listener.hear(decoded.block_reader(recording)).windows:
         windows.append(Window(first, len(samples), digest(samples)))

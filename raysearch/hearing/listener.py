@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -34,10 +35,11 @@ class Heard:
 
 
 class Listener:
-    def __init__(self, data: Data, on_progress: OnProgress = ignore) -> None:
+    def __init__(self, data: Data, on_progress: OnProgress = ignore, detector: Path | None = None) -> None:
+        """`detector` is an export's copy of the speech detector, for where its package is not installed."""
         self._data = data
         self._on_progress = on_progress
-        self._detector = SpeechDetector() if data.speech_only else None
+        self._detector = SpeechDetector(detector) if data.speech_only else None
 
     def hear(self, read_blocks: ReadBlocks) -> Heard:
         """Cut a recording into windows. A short clip is one window, and a recording without speech has none.

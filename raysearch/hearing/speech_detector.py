@@ -1,21 +1,19 @@
 """Finds speech with Silero VAD: https://github.com/snakers4/silero-vad (MIT).
 
-Its package ships the weights, which are run here on all frames at once; a test holds the result to the package's own.
-The package's model takes a call for each frame, which is six times as slow, and its import sets torch to one thread
-for the whole process. Its faster form needs onnxruntime, which sends telemetry.
+Its package ships an ONNX model that takes all frames at once, and an export with an ONNX model has a copy of it. The
+package itself is never imported, since that would set torch to one thread for the whole process.
 """
 
-import importlib.util
+import importlib.metadata
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
-import torch
-from torch import Tensor, nn
 
 from raysearch.hearing.segments import FRAME
+from raysearch.onnx_runtime import onnx_session
 from raysearch.optional_dependencies import require_train_extra
 
+_STATE_SHAPE = (1, 1, 128)
 _CONTEXT = 64  # samples of the frame before
 # Silero takes some tones and melodies for speech. A voice is never this pure, nor this steady.
 _PURE = 0.999  # the share of a frame's power that lies in its `_PEAK_BINS` strongest bins
@@ -24,7 +22,7 @@ _STEADY = 0.995  # the cosine between the spectra of two frames that are `_APART
 _APART = 2
 _RUMBLE_BINS = 4  # an offset or a hum below 125 Hz may be far louder than the speech over it
 
-State = tuple[Tensor, Tensor] | None
+State = tuple[np.ndarray, np.ndarray] | None
 
 
 def _is_tone(frames: np.ndarray) -> np.ndarray:
@@ -37,40 +35,33 @@ def _is_tone(frames: np.ndarray) -> np.ndarray:
     return is_tone
 
 
-class SpeechDetector:
-    def __init__(self) -> None:
-        require_train_extra("silero_vad")
-        package = importlib.util.find_spec("silero_vad")
-        assert package and package.origin
-        self._weights = safetensors.torch.load_file(Path(package.origin).parent / "data/silero_vad_16k.safetensors")
-        self._lstm = nn.LSTM(128, 128, device="meta")  # so that it draws nothing from torch's generator
-        lstm_weights = {
-            name: self._weights[f"lstm_cell.{name.removesuffix('_l0')}"] for name in self._lstm.state_dict()
-        }
-        self._lstm.load_state_dict(lstm_weights, assign=True)
+def shipped_detector() -> Path:
+    """Return the model's file in Silero's package."""
+    require_train_extra("silero_vad")
+    package = importlib.metadata.distribution("silero-vad")
+    return Path(str(package.locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")))
 
-    @torch.inference_mode()
+
+def detector_licence() -> str:
+    """Return the text that must go with every copy of the model."""
+    return importlib.metadata.distribution("silero-vad").read_text("licenses/LICENSE") or ""
+
+
+class SpeechDetector:
+    def __init__(self, model: Path | None = None) -> None:
+        self._session = onnx_session(model or shipped_detector())
+
     def silero(self, samples: np.ndarray, state: State = None) -> tuple[np.ndarray, State]:
         """Return each frame's probability of speech, and the state to go on from. `samples` must be whole frames."""
-        weights = self._weights
-        pad = nn.functional.pad
-        frames = pad(torch.from_numpy(samples), (_CONTEXT, 0)).unfold(0, _CONTEXT + FRAME, FRAME)[:, None]
-        spectra = torch.conv1d(pad(frames, (0, _CONTEXT), "reflect"), weights["stft_conv.weight"], stride=128)
-        hidden = torch.hypot(*spectra.chunk(2, dim=1))
-        for layer, stride in {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}.items():
-            hidden = torch.conv1d(hidden, weights[f"{layer}.weight"], weights[f"{layer}.bias"], stride, 1).relu()
-        hidden, state = self._lstm(hidden[..., 0], state)
-        logits = hidden.relu() @ weights["final_conv.weight"].flatten() + weights["final_conv.bias"]
-        return logits.sigmoid().numpy(), state
+        hidden, cell = state or (np.zeros(_STATE_SHAPE, np.float32), np.zeros(_STATE_SHAPE, np.float32))
+        padded = np.pad(samples.astype(np.float32), (_CONTEXT, 0))
+        frames = np.lib.stride_tricks.sliding_window_view(padded, _CONTEXT + FRAME)[::FRAME]
+        speech, hidden, cell = self._session.run(None, {"input": np.ascontiguousarray(frames), "h": hidden, "c": cell})
+        return speech, (hidden, cell)
 
     def __call__(self, frames: np.ndarray, state: State = None) -> tuple[np.ndarray, State]:
         """Return the same as `silero`, for [frames, samples] at any volume. A tone gets a probability of 0."""
         frames = frames - frames.mean()
         gain = 1 / max(float(np.abs(frames).max()), 1e-4)  # at full scale it misses the fewest whispers and shouts
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # on products this small, more would only wait for each other
-        try:
-            speech, state = self.silero(frames.flatten() * np.float32(gain), state)
-        finally:
-            torch.set_num_threads(threads)
+        speech, state = self.silero(frames.flatten() * np.float32(gain), state)
         return np.where(_is_tone(frames), 0, speech), state

@@ -8,12 +8,13 @@ import time
 from raysearch.corpus.utterances import cross_validated
 from raysearch.features.cache import FeatureCache
 from raysearch.model.sources.staging import stage
-from raysearch.probes.runner import clips_for_probes
+from raysearch.probes.runner import clips_for_probes, copies_for_probes
 from raysearch.progress import OnProgress, Say
 from raysearch.results.results import Results
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.modalities import tries_words
 from raysearch.search.policy.probe_search import search_probes
+from raysearch.training.probe_inputs import inputs_of_probes
 
 
 class _OutOfTime(Exception):
@@ -31,27 +32,25 @@ def fit_probes_in_the_driver(run: RunFolder, is_local: bool, say: Say, on_progre
         on_progress(task, done, total)
 
     try:
-        if cache := _features_at_hand(run, is_local, progress):
-            search_probes(run, cache, progress, lambda: say(Results(run).first_answer))
+        if _is_for_the_driver(run, is_local):
+            search_probes(run, inputs_of_probes(run, progress), progress, lambda: say(Results(run).first_answer))
     except _OutOfTime:
         pass
     run.write_seconds_spent(time.monotonic() - began)
 
 
-def _features_at_hand(run: RunFolder, is_local: bool, on_progress: OnProgress) -> FeatureCache | None:
-    """Return a cache with all of the probes' features, or None if a worker is to compute them."""
+def _is_for_the_driver(run: RunFolder, is_local: bool) -> bool:
+    """Return whether this process has all of the probes' features, or is the one to compute them."""
     spec = run.probe_spec
-    cache = FeatureCache(stage(spec.model, run.info.labels))
+    if is_local and spec.resources.gpus_per_worker == 0:
+        return True
     if not is_local and tries_words(run.info.spec, cross_validated(run.utterances)):
-        return None
-    if not cache.missing(clips_for_probes(run)):
-        return cache
+        return False
+    cache = FeatureCache(stage(spec.model, run.info.labels))
+    if cache.seems_to_hold([*clips_for_probes(run), *copies_for_probes(run)]):
+        return True
     if not is_local:
-        return None
+        return False
     import torch
 
-    from raysearch.training.probe_features import features_for_probes
-
-    if spec.resources.gpus_per_worker != 0 and torch.cuda.device_count():
-        return None
-    return features_for_probes(run, on_progress)
+    return not torch.cuda.device_count()

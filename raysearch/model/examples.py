@@ -95,10 +95,12 @@ class Examples:
         swap: Callable[[Utterance], str] | None = None,
         samples_of: Callable[[Utterance], np.ndarray] = read_clip,
         words: WordsOfWindows | None = None,
+        copies: Sequence[Utterance] = (),
     ) -> None:
         """With no `cache`, batches hold samples, which `samples_of` reads. `swap` swaps a transcript's genders.
 
         A backbone that reads words needs `words`. They take the place of the windows' own transcripts.
+        `copies` are the windows' `training_copies`.
         """
         self._words = words
         self.utterances = utterances
@@ -107,6 +109,7 @@ class Examples:
         self._samples_of = samples_of
         self.windows = Windows.of(utterances)
         clips = self.windows.clips
+        self._versions = [*clips, *copies]
         if words:
             clips = [replace(clip, transcript=text) for clip, text in zip(clips, words.transcripts, strict=True)]
         self._held: dict[str, Tensor] = {}
@@ -142,9 +145,14 @@ class Examples:
                 self._capacity -= features.nbytes
         return features
 
-    def batch(self, rows: Sequence[int] | np.ndarray, swapped: Container[int] = ()) -> Batch:
-        """Return those rows as a batch. The rows in `swapped` get their transcript with its genders swapped."""
-        chosen = [self.windows.clips[row] for row in rows]
+    def batch(
+        self, rows: Sequence[int] | np.ndarray, swapped: Container[int] = (), versions: Mapping[int, int] | None = None
+    ) -> Batch:
+        """Return those rows as a batch. The rows in `swapped` get their transcript with its genders swapped.
+
+        `versions` says, by row, which altered copy is heard, counted from 1. Version 0 is the window as recorded.
+        """
+        chosen = [self._versions[row + len(self) * (versions[row] if versions else 0)] for row in rows]
         return Batch(
             prompts=[self._swapped(row) if row in swapped else self._prompts[row] for row in rows],
             features=[self._features(self._cache, utterance) for utterance in chosen] if self._cache else [],

@@ -13,10 +13,12 @@ from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
 from raysearch.config.spec import Spec
+from raysearch.corpus.altered import training_copies
 from raysearch.corpus.folds import REFIT, may_train
 from raysearch.corpus.lines import Words
 from raysearch.corpus.utterances import Utterance, cells_of
 from raysearch.corpus.windows import Windows
+from raysearch.fairness.calibration import fitted_temperature
 from raysearch.fairness.cells import code
 from raysearch.features.cache import FeatureCache
 from raysearch.objectives import Objective
@@ -43,6 +45,8 @@ class FittedProbe:
     train_loss: float
     has_diverged: bool
     buffers: dict[str, np.ndarray] | None  # the refit's weights, as a network names them
+    first_fold_buffers: dict[str, np.ndarray] | None = None  # with a refit: the same, of the fit without fold 1
+    temperature: float = 1.0  # by which the logits of `scores` and of the buffers are divided, to calibrate them
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,8 @@ class CrossValidator:
     ) -> None:
         """`folds` has each recording's, from 1. One whose fold is `REFIT` is only ever trained on.
 
-        `read_words` is called once, for the first probe that reads words.
+        The cache must also hold the spec's altered copies. `read_words` is called once, for the first probe that
+        reads words.
         """
         self._read_words = read_words
         self._words: tuple[PooledFeatures, Reduced] | None = None
@@ -77,17 +82,22 @@ class CrossValidator:
         self._cache = cache
         self._on_progress = on_progress
         self.judge = DevScorer(recordings, labels, spec)
-        clips = self._windows.clips
+        # The rows are the windows, and then their copies. A window and its copies share its weight equally.
+        copies = spec.train.copies or 0
+        clips = self._windows.clips + training_copies(self._windows.clips, copies)
+        self._versions = 1 + copies
+        owners = np.tile(self._windows.owners, self._versions)
         self.clips = Clips(
             targets=code([clip.label for clip in clips], labels),
             labels=len(labels),
-            cells=cells_of(recordings, spec.data).take(self._windows.owners),
-            shares=self._windows.shares,
+            cells=cells_of(recordings, spec.data).take(owners),
+            shares=np.tile(self._windows.shares, self._versions) / self._versions,
             speakers=np.array([clip.speaker for clip in clips], dtype=object),
         )
-        self._fold_of_clip = folds[self._windows.owners]
+        self._fold_of_clip = folds[owners]
         self._may_train = np.array([may_train(clip, spec.data) for clip in clips])
-        self._digests = np.unique([clip.digest for clip in clips], return_inverse=True)[1]
+        digests = np.unique([clip.digest for clip in self._windows.clips], return_inverse=True)[1]
+        self._digests = np.tile(digests, self._versions)
         self.fold_numbers = sorted(set(self._fold_of_clip.tolist()) - {REFIT})
         self._features = PooledFeatures(cache, clips, on_progress)
         self._reduced: dict[Selection, Reduced] = {}
@@ -121,6 +131,7 @@ class CrossValidator:
             self.word_layers = words.layers
             with contextlib.closing(PooledFeatures(words.features, words.lines, self._on_progress)) as pooled:
                 reduced = pooled.reduced(ALL_OF_THE_WORDS)
+            reduced = replace(reduced, components=np.tile(reduced.components, (self._versions, 1)))
             self._words = pooled, replace(reduced, columns=self._features.width + reduced.columns)
         parts = [(self._words[1], selection.words_weight)]
         if selection.speech_weight:
@@ -169,13 +180,30 @@ class CrossValidator:
                         optimiser.step()
                 if last < STEPS and self.fold_numbers:
                     self._update_objectives(folds, optimisers, evaluation, last)
-            probes = []
-            for probe, scores in enumerate(self._scores(folds, optimisers, list(range(len(specs))))):
-                train_loss = float(np.mean([optimiser.mean_losses[probe] for optimiser in optimisers]))
-                has_diverged = not all(np.isfinite(optimiser.weights[probe]).all() for optimiser in optimisers)
-                buffers = self._buffers(folds[-1].training, optimisers[-1].weights[probe]) if refit else None
-                probes.append(FittedProbe(scores, optimisers[0].objectives[probe], train_loss, has_diverged, buffers))
-        return probes
+            logits = self._held_out_logits(folds, optimisers, list(range(len(specs))))
+            return [self._fitted(probe, logits[probe], folds, optimisers, refit) for probe in range(len(specs))]
+
+    def _fitted(
+        self, probe: int, logits: np.ndarray, folds: list[_Fold], optimisers: list[ProbeOptimiser], refit: bool
+    ) -> FittedProbe:
+        """Return one of the probes. It is calibrated on all that it answered out of fold, the altered copies too."""
+        has_diverged = not all(np.isfinite(optimiser.weights[probe]).all() for optimiser in optimisers)
+        temperature = 1.0
+        if self.fold_numbers and not has_diverged:
+            temperature = fitted_temperature(logits, self.clips.targets, self.clips.shares)
+
+        def buffers(fold: int) -> dict[str, np.ndarray]:
+            return self._buffers(folds[fold].training, optimisers[fold].weights[probe] / temperature)
+
+        return FittedProbe(
+            scores=self._scores(logits / temperature),
+            objective=optimisers[0].objectives[probe],
+            train_loss=float(np.mean([optimiser.mean_losses[probe] for optimiser in optimisers])),
+            has_diverged=has_diverged,
+            buffers=buffers(-1) if refit else None,
+            first_fold_buffers=buffers(0) if refit and self.fold_numbers else None,
+            temperature=temperature,
+        )
 
     def _update_objectives(self, folds: list[_Fold], optimisers: list[ProbeOptimiser], number: int, step: int) -> None:
         """Give each objective that has an `update` its figures out of fold. An adaptive lambda changes here."""
@@ -183,7 +211,8 @@ class CrossValidator:
         updated = [
             probe for probe, objective in enumerate(objectives) if type(objective).update is not Objective.update
         ]
-        for probe, scores in zip(updated, self._scores(folds, optimisers, updated), strict=True):
+        for probe, logits in zip(updated, self._held_out_logits(folds, optimisers, updated), strict=True):
+            scores = self._scores(logits)
             if not np.isfinite(scores[self._windows.owners]).all():
                 continue
             evaluation = Evaluation(
@@ -200,14 +229,18 @@ class CrossValidator:
             for optimiser in optimisers:
                 optimiser.objectives[probe].update(evaluation)
 
-    def _scores(self, folds: list[_Fold], optimisers: list[ProbeOptimiser], probes: list[int]) -> list[np.ndarray]:
-        """Return each probe's log-probabilities [recordings, labels], from the fold that held each recording out."""
-        logits = np.zeros((len(probes), self.clips.labels, len(self._windows.clips)), dtype=np.float32)
+    def _held_out_logits(self, folds: list[_Fold], optimisers: list[ProbeOptimiser], probes: list[int]) -> np.ndarray:
+        """Return logits [probes, labels, rows], each from the fold that held its row out."""
+        logits = np.zeros((len(probes), self.clips.labels, len(self.clips.targets)), dtype=np.float32)
         for fold, optimiser in zip(folds, optimisers, strict=True):
             weights = optimiser.weights[probes]
             fold_logits = weights.reshape(-1, weights.shape[-1]) @ fold.held_out_inputs.T
             logits[:, :, fold.held_out] = fold_logits.reshape(*weights.shape[:2], len(fold.held_out))
-        return [self._windows.joined(log_softmax(probe_logits, axis=0).T) for probe_logits in logits]
+        return logits
+
+    def _scores(self, logits: np.ndarray) -> np.ndarray:
+        """Turn logits [labels, rows] into log-probabilities [recordings, labels]. The altered copies do not count."""
+        return self._windows.joined(log_softmax(logits[:, : len(self._windows.clips)], axis=0).T)
 
     def _buffers(self, training: TrainingSet, weights: np.ndarray) -> dict[str, np.ndarray]:
         """Return a probe's weights on all of the pooled features. Those outside its selection have a weight of 0."""

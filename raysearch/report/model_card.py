@@ -6,6 +6,7 @@ from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.corpus.utterances import in_split
 from raysearch.fairness.measures import SCORES
 from raysearch.report.data_notes import cells_name_people, public_text
+from raysearch.report.reliability_tables import abstention_table, conditions_table
 from raysearch.report.table_formats import Table, markdown_text
 from raysearch.results import wording
 from raysearch.results.claims import sentences
@@ -62,11 +63,12 @@ def _group_table(dev: AssessedMetrics) -> Table:
     return Table(["Language", "Group", *_GROUP_FIGURES.values()], rows)
 
 
-def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_models: list[str]) -> str:
+def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_models: list[str], has_onnx: bool) -> str:
     """Return the card, as Markdown, of the export that `info` describes. `dev` holds its checkpoint's dev figures."""
     run = results.run
     row = results.row(info.checkpoint)
     data = run.data_summary()
+    conditions = run.conditions(row.name)
     counts = [
         [cell.split, cell.language, cell.group or "unknown", cell.count, cell.speakers or None] for cell in data.cells
     ]
@@ -81,6 +83,10 @@ def model_card(results: Results, info: ExportInfo, dev: AssessedMetrics, base_mo
         tried=_test_uses(results),
         lost=[] if results.verdicts(row) else _test_losses(results),
         sentences=sentences,
+        has_onnx=has_onnx,
+        conditions=conditions,
+        conditions_table=conditions and conditions_table(conditions, not cells_name_people(results.spec.data)),
+        abstention=abstention_table(run, row.name),
         swap_text=swap_text(run, row.name),
         dev=dev,
         data=data,

@@ -11,11 +11,13 @@ from matplotlib.figure import Figure
 from raysearch import __version__, user_code
 from raysearch.config.yaml_text import yaml_text
 from raysearch.corpus.values.bands import column_of
+from raysearch.fairness.confusion import group_confusions
 from raysearch.fairness.measures import SCORES
 from raysearch.fairness.metrics import Outcomes, class_recalls, number
 from raysearch.report import audits, front_tables, plots
 from raysearch.report.answer import answer_of, attribute_pictures
 from raysearch.report.data_notes import public_text
+from raysearch.report.reliability_tables import conditions_table
 from raysearch.results import wording
 from raysearch.results.claims import sentences
 from raysearch.results.confirmable import cells_lacking_speakers, confirmable_limit
@@ -127,6 +129,7 @@ def _findings(results: Results) -> dict[str, Any]:
     figures = _figures(results, baselines, modes)
     drawn = {name: Markup(plots.as_svg(figure)) for name, figure in figures.items()}  # matplotlib escapes its text
     ends = results.run.trial_ends()
+    conditions = results.run.conditions(chosen.name) if chosen else None
     # Later points lie on top, so the notable ones come last, where the pointer finds them.
     notable = {row.name for row in (*results.compared.values(), *summary.front)}
     shown = sorted((row for row in front.rows if row.gap is not None), key=lambda row: row.name in notable)
@@ -149,13 +152,15 @@ def _findings(results: Results) -> dict[str, Any]:
         "points": list(zip(shown, plots.places(figures["front"], shown), strict=True)),
         "models": {
             title: dict(with_intervals(dev.estimate(row.name)))
-            | {"checkpoint": row.name, "confusion": _confusion(dev.outcomes(row.name))}
+            | {"checkpoint": row.name, "confusion": group_confusions(dev.outcomes(row.name))}
             for title, row in results.compared.items()
         },
         "figure_names": wording.figure_names(front.scored_by),
         "calibrations": results.calibrations,
         "modes": front_tables.comparison_table(modes, "Mode"),
         "study": results.study,
+        "conditions": conditions,
+        "conditions_table": conditions and conditions_table(conditions),
         "modalities": results.run.modalities,
         "modality_text": modality_text(results.run),
         "swap_text": swap_text(results.run, results.choice.checkpoint),
@@ -194,18 +199,3 @@ def _recalls(outcomes: Outcomes) -> dict[str, dict[str, dict[str, float | None]]
         by_class = dict(zip(outcomes.classes, map(number, recalls[row, column]), strict=True))
         by_language.setdefault(cells.languages[row], {})[cells.groups[column]] = by_class
     return by_language
-
-
-def _confusion(outcomes: Outcomes) -> dict[str, dict[str, list[float | None]]]:
-    """Return, by group and true class, the per cent of utterances that were given each class, over all languages."""
-    size = len(outcomes.classes)
-    cells = outcomes.cells
-    counts = np.zeros((len(cells.groups) + 1, size, size + 1))
-    np.add.at(counts, (cells.group, outcomes.label, outcomes.prediction), 1)
-    return {
-        group: {
-            label: [100 * count / row.sum() if row.any() else None for count in row[:size]]
-            for label, row in zip(outcomes.classes, counts[index], strict=True)
-        }
-        for index, group in enumerate(cells.groups)
-    }

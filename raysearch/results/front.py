@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import Field, computed_field
 
 from raysearch import user_code
+from raysearch.config.probe_plan import WITHOUT_COPIES
 from raysearch.config.sections import ON_ANY_ENCODER
 from raysearch.config.settings import Role
 from raysearch.errors import UserError
@@ -145,15 +146,15 @@ class Front:
 
     @classmethod
     def of_probes(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
-        rows = [Point.of(probe, run.trial(probe.trial)) for probe in run.probes.checkpoints()]
+        rows = _probe_rows(run)
         front = cls.of_rows(rows, run.info, min_wf1)
         return replace(front, probes_compete=True, judged_on=rows[0].judged_on if rows else "dev")
 
     @classmethod
     def of_trials(cls, run: RunFolder, min_wf1: float | None = None) -> "Front":
         """Return the front of the fine-tuned checkpoints, and of the probes judged on the same utterances."""
-        probes = [probe for probe in run.probes.checkpoints() if probe.judged_on == "dev"]
-        rows = [Point.of(checkpoint, run.trial(checkpoint.trial)) for checkpoint in (*probes, *run.checkpoints())]
+        rows = [row for row in _probe_rows(run) if row.judged_on == "dev"]
+        rows += [Point.of(checkpoint, run.trial(checkpoint.trial)) for checkpoint in run.checkpoints()]
         return cls.of_rows(rows, run.info, min_wf1)
 
     @classmethod
@@ -283,6 +284,15 @@ class Front:
             min_wf1=self.min_wf1,
             guessing_wf1=self.guessing,
         )
+
+
+def _probe_rows(run: RunFolder) -> list[Point]:
+    """Return the run's probes. Those of the first answer lack the altered copies, and count until others have them.
+
+    On clean clips they would often seem the best, though they fail on a real call.
+    """
+    rows = [Point.of(probe, run.trial(probe.trial)) for probe in run.probes.checkpoints()]
+    return [row for row in rows if not WITHOUT_COPIES.items() <= row.settings.items()] or rows
 
 
 def _probes_compete(info: RunInfo) -> bool:

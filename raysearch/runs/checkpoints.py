@@ -11,7 +11,7 @@ import pyarrow as pa
 from raysearch.errors import UserError, suggest
 from raysearch.runs.checksums import checksums_of, encode_table, encode_tensors
 from raysearch.runs.probes import ProbeFolder
-from raysearch.runs.records import FIRST_PROBE, Checkpoint, checkpoint_name, names_a_probe, read_record
+from raysearch.runs.records import FIRST_PROBE, SPEECH_WEIGHTS, Checkpoint, checkpoint_name, names_a_probe, read_record
 from raysearch.runs.store import Store
 
 _STATE = "state.safetensors"
@@ -19,7 +19,6 @@ _FOLD_PREDICTIONS = "fold-predictions.parquet"
 _CHECKSUMS = "checksums.json"
 ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
-SPEECH_WEIGHTS = "speech.safetensors"  # holds a checkpoint's weights that are not LoRA's
 ADAPTER_FILES = {ADAPTER_CONFIG, _ADAPTER_WEIGHTS, SPEECH_WEIGHTS}  # any other file beside them is ignored
 
 

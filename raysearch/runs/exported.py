@@ -4,6 +4,7 @@ It is made to be shared, so it holds no path of this machine.
 """
 
 import json
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ from raysearch.runs.store import Store
 from raysearch.schema import Record
 
 _INFO = "raysearch.json"
+ONNX_FOLDER = "onnx"
+ONNX_MODEL = f"{ONNX_FOLDER}/model.onnx"
+ONNX_DETECTOR = f"{ONNX_FOLDER}/silero_vad.onnx"
 _NOT_EXPORTED: dict[str, Any] = {
     "data.manifest": [],
     "data.root": None,
@@ -50,6 +54,7 @@ class ExportInfo(Record):
     trained_on_dev: bool = False  # it was refitted on train and dev, and `dev` has its setting's figures out of fold
     merged: bool = False  # the folder is a whole model, and the adapter lies in a folder of its own
     checksums: dict[str, int] = {}  # CRC-32 of each file of weights
+    onnx_checksums: dict[str, int] = {}  # the same for the files in `ONNX_FOLDER`, which only a speech probe has
 
     def with_renamed_paths(self, rename: Callable[[str], str]) -> "ExportInfo":
         """Return a copy in which its models are renamed, and so is any path among the settings of the user's code."""
@@ -121,7 +126,27 @@ def write_export(
             (folder / _adapter_folder(info) / name).write_bytes(content)
         (folder / "README.md").write_bytes(card.encode())
         weights = {name: content for name, content in adapter.items() if name.endswith(".safetensors")}
-        (folder / _INFO).write_bytes(encode_json(info.model_dump() | {"checksums": checksums_of(weights)}))
+        onnx = {path.name: _checksum_of(path) for path in sorted(folder.glob(f"{ONNX_FOLDER}/*"))}
+        checksums = {"checksums": checksums_of(weights), "onnx_checksums": onnx}
+        (folder / _INFO).write_bytes(encode_json(info.model_dump() | checksums))
+
+
+def _checksum_of(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def require_whole_onnx(folder: Path, checksums: Mapping[str, int]) -> None:
+    """Raise a UserError if one of the export's ONNX files is missing or has changed."""
+    for name in (ONNX_MODEL, ONNX_DETECTOR, *(f"{ONNX_FOLDER}/{Path(listed).name}" for listed in checksums)):
+        if not (folder / name).is_file():
+            raise Store(folder).damaged(name)
+    for name, checksum in checksums.items():
+        if _checksum_of(folder / ONNX_FOLDER / Path(name).name) != checksum:
+            raise Store(folder).damaged(f"{ONNX_FOLDER}/{name}", "its content has changed")
 
 
 def read_export(folder: str | Path) -> tuple[ExportInfo, dict[str, bytes]] | None:

@@ -30,6 +30,7 @@ from raysearch.runs.audits import AuditFolder
 from raysearch.runs.cached_audio import restored_audio_paths
 from raysearch.runs.checkpoints import CheckpointFolder
 from raysearch.runs.columns import without_unused_columns
+from raysearch.runs.conditions import ConditionTable
 from raysearch.runs.derived import DerivedFiles
 from raysearch.runs.held_out import HeldOut
 from raysearch.runs.modalities import Modalities
@@ -421,7 +422,14 @@ class RunFolder(CheckpointFolder):
         """Where nodes hand encoder features to each other."""
         return self._inner("features").store
 
-    # Baselines and audits
+    # Conditions, baselines and audits
+
+    def conditions(self, checkpoint: str) -> ConditionTable | None:
+        """Return the checkpoint's figures under the standard recording conditions, if they have been measured."""
+        return read_record(self.store, ConditionTable, f"conditions/{checkpoint}.json")
+
+    def write_conditions(self, checkpoint: str, table: ConditionTable) -> None:
+        self.store.write_json(f"conditions/{checkpoint}.json", table.as_json())
 
     def baselines(self) -> dict[str, pa.Table]:
         """Each zero-shot subject's dev predictions, by its name."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from raysearch.runs import upgrade_heads
 from raysearch.runs.modalities import Modalities
-from raysearch.runs.records import Checkpoint, Trial, read_record
+from raysearch.runs.records import SPEECH_WEIGHTS, Checkpoint, Trial, read_record
 from raysearch.runs.store import Store
 from raysearch.schema import Record
 
@@ -134,3 +134,15 @@ class ProbeFolder:
 
     def write_modalities(self, modalities: Modalities) -> None:
         self._store.write_json(_MODALITIES, modalities.as_json())
+
+    def add_first_fold_weights(self, checkpoint: str, adapter: Mapping[str, bytes]) -> None:
+        self._store.write_tensors(_first_fold_file(checkpoint), adapter[SPEECH_WEIGHTS])
+
+    def first_fold_weights(self, checkpoint: str) -> dict[str, bytes] | None:
+        """Return the adapter of the probe's fit without the first fold. Only the probes' own choice has one."""
+        name = _first_fold_file(checkpoint)
+        return {SPEECH_WEIGHTS: self._store.read_tensors(name)} if self._store.exists(name) else None
+
+
+def _first_fold_file(checkpoint: str) -> str:
+    return f"probes/first-fold-{checkpoint}.safetensors"

@@ -21,6 +21,7 @@ EarlyStop = Literal["dominated", "collapsed"]
 JudgedOn = Literal["dev", "folds"]
 # Why a rule chose a checkpoint: as the knee, within limits, or by one of the steps of `no_cost`.
 Why = Literal["knee", "limits", "within_noise", "erm_is_best", "simplest", "no_cost", "beyond_noise"]
+SPEECH_WEIGHTS = "speech.safetensors"  # holds a checkpoint's weights that are not LoRA's
 FIRST_PROBE = MAX_TRIALS  # the number of a run's first probe. Fine-tuned trials are numbered from 0
 
 

@@ -203,7 +203,8 @@ def as_it_began(spec: Spec, stored: Spec, reader: int) -> Spec:
     """Return the spec with the differences undone that only a newer release causes, so that the run can resume.
 
     A run of format 1 has no probes. It keeps pinned keys in its `search.include`, and idle keys in its space.
-    Up to format 2 no probes were searched, and the shipped spec listed the first settings itself.
+    Up to format 2 no probes were searched, and the shipped spec listed the first settings itself. Nor were
+    there altered copies.
     """
     if spec.probes.space and not stored.probes.space and reader < 4:
         began_with: dict[str, Any] = {
@@ -214,6 +215,8 @@ def as_it_began(spec: Spec, stored: Spec, reader: int) -> Spec:
         }
         trials = max(spec.search.trials or 0, stored.search.trials or 0) or None
         spec = spec.with_settings(began_with | {"search.trials": trials})
+    if reader < 4 and stored.train.copies is None:
+        spec = spec.with_settings({"train.copies": None})
     if (spec.model.linear_head, stored.model.linear_head) == ("reference", None):
         spec = spec.with_settings({"model.linear_head": None})
     pinned = set().union(*stored.search.include) - set().union(spec.space, *spec.search.include)

@@ -11,7 +11,7 @@ import numpy as np
 from raysearch.config.sections import MAX_CLIP_SECONDS, ON_ANY_ENCODER
 from raysearch.config.spec import Spec
 from raysearch.optional_dependencies import require_train_extra
-from raysearch.runs.checkpoints import SPEECH_WEIGHTS
+from raysearch.runs.records import SPEECH_WEIGHTS
 
 ASSUMED_SECONDS = 3.0  # the typical length in most corpora of emotional speech
 LONGEST_FACTOR = 1.75  # of the typical length

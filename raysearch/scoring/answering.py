@@ -113,14 +113,21 @@ class _Decoder:
 class Answerer:
     """Decodes recordings, has them cut into windows, and scores the windows in batches."""
 
-    def __init__(self, spec: Spec, score: Score, on_progress: OnProgress, transcribe: Transcribe | None = None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        score: Score,
+        on_progress: OnProgress,
+        transcribe: Transcribe | None = None,
+        detector: Path | None = None,
+    ) -> None:
         """`transcribe` makes the transcript of a window that has none, for a model that cannot do without."""
         self._transcribe = transcribe
         self._data = spec.data
         self._reads_transcripts = spec.model.modality == "multimodal"
         self._score = score
         self._on_progress = on_progress
-        self._listener = Listener(spec.data, on_progress)
+        self._listener = Listener(spec.data, on_progress, detector)
 
     def answers(self, recordings: Sequence[Utterance], max_seconds: float = math.inf) -> list[Answer]:
         """Return an answer for each recording, which is a whole file or one of its channels.

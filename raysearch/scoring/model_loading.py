@@ -1,10 +1,13 @@
 """Reading the model that a user names: an export, a run's checkpoint, or a spec's bare backbone.
 
-`read_model` only reads. If the checkpoint has no weights yet, the caller trains them with `refit_model`.
+`read_model` only reads. If the checkpoint has no weights yet, the caller trains them with `refit_model`. What only
+a run folder needs is imported late, so that an export gives its first answer soon.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from raysearch.config.loading import Overrides, is_spec, override
 from raysearch.config.spec import Spec
@@ -14,11 +17,14 @@ from raysearch.launch.inputs import SpecSource, spec_from
 from raysearch.model.sources.placeholders import resolve_placeholder
 from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress
-from raysearch.results.results import Results
-from raysearch.runs.exported import ExportInfo, read_export
-from raysearch.runs.folder import RunFolder
+from raysearch.runs.exported import ExportInfo, read_export, require_whole_onnx
 from raysearch.runs.pins import pinned, pinned_after_move
-from raysearch.scoring.refit import needs_refit, refit, stored_adapter
+from raysearch.runs.store import Store
+
+if TYPE_CHECKING:
+    from raysearch.runs.folder import RunFolder
+
+Runtime = Literal["onnx", "torch"]
 
 
 @dataclass(frozen=True)
@@ -29,8 +35,9 @@ class SpeechModel:
     labels: list[str] | None  # a bare backbone takes them from the spec or the manifest
     adapter: dict[str, bytes] | None  # None for a bare backbone, and for a checkpoint that needs a refit
     checkpoint: str | None = None
-    run: RunFolder | None = None
+    run: "RunFolder | None" = None
     trained_on_dev: bool = False
+    onnx_export: Path | None = None  # its folder, if it is an export that is to run on ONNX Runtime
 
     @property
     def name(self) -> str:
@@ -42,27 +49,48 @@ class SpeechModel:
         return self.run is not None and self.adapter is None
 
 
-def read_model(source: SpecSource, checkpoint: str | None, overrides: Overrides, trust_code: bool) -> SpeechModel:
-    """Read an exported folder, a run folder, or a spec, which stands for its bare backbone. This never trains."""
+def read_model(
+    source: SpecSource, checkpoint: str | None, overrides: Overrides, trust_code: bool, runtime: Runtime = "torch"
+) -> SpeechModel:
+    """Read an exported folder, a run folder, or a spec, which stands for its bare backbone. This never trains.
+
+    With the `runtime` "onnx", an export is to run on ONNX Runtime if it can.
+    """
     if isinstance(source, Mapping) or is_spec(source):
         spec = spec_from(source, overrides)
         model = SpeechModel(spec, spec.data.labels, None)
     elif exported := read_export(source):
         info, adapter = exported
-        model = _exported_model(info, adapter, overrides, trust_code)
-    elif RunFolder(source).exists():
-        model = _checkpoint_of_run(RunFolder.open(source, trust_code), checkpoint, overrides)
+        model = _exported_model(
+            info, adapter, overrides, trust_code, Store(source).local if runtime == "onnx" else None
+        )
     else:
-        raise UserError(f"{source} is neither an exported folder, a run folder nor a spec.")
+        model = _checkpoint_of_run(source, checkpoint, overrides, trust_code)
     if not model.run and checkpoint not in (None, model.checkpoint):
         raise UserError(f"--checkpoint goes with a run folder, and {source} is not one.")
-    require_train_extra()
+    if not model.onnx_export:
+        _require_torch(model)
     return model
 
 
+def _require_torch(model: SpeechModel) -> None:
+    try:
+        require_train_extra()
+    except UserError as error:
+        raise UserError(
+            f"{model.name} does not run on ONNX Runtime. Only a local export of a speech probe does, if it was written "
+            f"with its onnx folder and no key of `model` is changed. {error}"
+        ) from None
+
+
 def _exported_model(
-    info: ExportInfo, adapter: dict[str, bytes] | None, overrides: Overrides, trust_code: bool
+    info: ExportInfo, adapter: dict[str, bytes] | None, overrides: Overrides, trust_code: bool, onnx_in: Path | None
 ) -> SpeechModel:
+    if onnx_in and info.onnx_checksums:
+        spec = override(info.spec, overrides) if overrides else info.spec
+        if spec.model == info.spec.model:
+            require_whole_onnx(onnx_in, info.onnx_checksums)
+            return SpeechModel(spec, info.labels, adapter, info.checkpoint, None, info.trained_on_dev, onnx_in)
     info = info.with_renamed_paths(resolve_placeholder)
     if trust_code:
         info.spec.trust_code()
@@ -70,7 +98,16 @@ def _exported_model(
     return SpeechModel(spec, info.labels, adapter, info.checkpoint, trained_on_dev=info.trained_on_dev)
 
 
-def _checkpoint_of_run(run: RunFolder, checkpoint: str | None, overrides: Overrides) -> SpeechModel:
+def _checkpoint_of_run(
+    source: str | Path, checkpoint: str | None, overrides: Overrides, trust_code: bool
+) -> SpeechModel:
+    from raysearch.results.results import Results
+    from raysearch.runs.folder import RunFolder
+    from raysearch.scoring.refit import needs_refit, stored_adapter
+
+    if not RunFolder(source).exists():
+        raise UserError(f"{source} is neither an exported folder, a run folder nor a spec.")
+    run = RunFolder.open(source, trust_code)
     row = Results.with_checkpoint(run, checkpoint).row(checkpoint)
     trial_spec = run.spec_of(run.trial(row.trial))
     spec = pinned_after_move(trial_spec, override(trial_spec, overrides))
@@ -80,6 +117,8 @@ def _checkpoint_of_run(run: RunFolder, checkpoint: str | None, overrides: Overri
 
 def refit_model(model: SpeechModel, on_progress: OnProgress) -> SpeechModel:
     """Train the weights of a model that `needs_refit`, and return the model with them."""
+    from raysearch.scoring.refit import refit
+
     assert model.run is not None and model.checkpoint is not None
     return replace(model, adapter=refit(model.run, model.checkpoint, on_progress))
 

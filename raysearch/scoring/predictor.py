@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -18,10 +18,10 @@ from raysearch.errors import UserError, some
 from raysearch.features.audio import channel_count
 from raysearch.features.given_audio import audio_files
 from raysearch.progress import OnProgress, ignore
+from raysearch.scoring.answering import Answer, Answerer, Segment
+from raysearch.scoring.label_subset import LabelSubset
 from raysearch.scoring.model_loading import SpeechModel, require_transcripts
-
-if TYPE_CHECKING:
-    from raysearch.scoring.answering import Answer, Segment
+from raysearch.scoring.onnx_probe import OnnxProbe
 
 
 class Predictor:
@@ -32,21 +32,20 @@ class Predictor:
         checkpoint: The name of its checkpoint, or None for a bare backbone.
     """
 
-    def __init__(self, model: SpeechModel, on_progress: OnProgress = ignore, each_channel: bool = False) -> None:
+    def __init__(
+        self,
+        model: SpeechModel,
+        on_progress: OnProgress = ignore,
+        each_channel: bool = False,
+        labels: Sequence[str] = (),
+    ) -> None:
         if model.labels is None:
             raise UserError("A bare backbone needs labels to choose from. Add --set 'data.labels=[anger, joy]'.")
-        from raysearch.scoring.answering import Answerer
-        from raysearch.training.inference import Scorer
-
-        self.labels = model.labels
+        self._subset = LabelSubset(model.labels, labels)
+        self.labels = self._subset.labels
         self.checkpoint = model.checkpoint
         self._spec = model.spec
-        scorer = Scorer(model.spec, model.labels, on_progress, is_resident=True)
-        scorer.engine(model.adapter)
-        score = functools.partial(scorer.scores_of_samples, adapter=model.adapter)
-        self._answerer = Answerer(
-            model.spec.model_copy(update={"data": scorer.data}), score, on_progress, scorer.transcribe
-        )
+        self._answerer = _answerer_for(model, model.labels, on_progress)
         self._each_channel = each_channel
 
     def predict(
@@ -100,7 +99,7 @@ class Predictor:
             recording = replace(recording, transcript="")
         return [replace(recording, mix=channel) for channel in range(count)]
 
-    def _result(self, recording: Utterance, answer: "Answer") -> dict[str, Any]:
+    def _result(self, recording: Utterance, answer: Answer) -> dict[str, Any]:
         return {
             "audio": recording.id,
             **self._labelled(answer.scores),
@@ -114,10 +113,11 @@ class Predictor:
     def _labelled(self, scores: np.ndarray | None) -> dict[str, Any]:
         if scores is None:
             return {"label": None, "probabilities": None}
+        scores = self._subset.scores(scores)
         probabilities = dict(zip(self.labels, softmax(scores).tolist(), strict=True))
         return {"label": self.labels[scores.argmax()], "probabilities": probabilities}
 
-    def _segment(self, segment: "Segment") -> dict[str, Any]:
+    def _segment(self, segment: Segment) -> dict[str, Any]:
         return {"start": round(segment.start, 3), "end": round(segment.end, 3)} | self._labelled(segment.scores)
 
     def _recordings(self, files: list[tuple[str, str]], transcripts: str | Sequence[str]) -> list[Utterance]:
@@ -132,13 +132,26 @@ class Predictor:
         return recordings
 
 
-def _made_transcript(answer: "Answer") -> str | None:
+def _answerer_for(model: SpeechModel, labels: Sequence[str], on_progress: OnProgress) -> Answerer:
+    """Load the model on its runtime. Both runtimes are given their windows by the same `Answerer`."""
+    if model.onnx_export:
+        probe = OnnxProbe(model.onnx_export)
+        return Answerer(model.spec, probe.scores_of_samples, on_progress, detector=probe.detector)
+    from raysearch.training.inference import Scorer
+
+    scorer = Scorer(model.spec, labels, on_progress, is_resident=True)
+    scorer.engine(model.adapter)
+    score = functools.partial(scorer.scores_of_samples, adapter=model.adapter)
+    return Answerer(model.spec.model_copy(update={"data": scorer.data}), score, on_progress, scorer.transcribe)
+
+
+def _made_transcript(answer: Answer) -> str | None:
     if not answer.is_transcribed:
         return None
     return " ".join(segment.transcript for segment in answer.segments if segment.transcript)
 
 
-def _require_usable_audio(recordings: Sequence[Utterance], answers: Sequence["Answer"], scratch: str) -> None:
+def _require_usable_audio(recordings: Sequence[Utterance], answers: Sequence[Answer], scratch: str) -> None:
     """Raise a UserError if only paths were given and none could be read, which suggests a mistake in the paths."""
     faults = []
     for recording, answer in zip(recordings, answers, strict=True):

@@ -5,7 +5,6 @@ that was trained on all the folds. In both cases the setting is trained again wh
 """
 
 import contextlib
-import functools
 
 from raysearch.corpus.folds import REFIT
 from raysearch.errors import TrainingError
@@ -56,15 +55,13 @@ def refit(run: RunFolder, checkpoint: str, on_progress: OnProgress) -> dict[str,
 
 def _refit_probe(scoring: Scoring, location: str, wanted: Checkpoint) -> dict[str, bytes]:
     """Fit a probe again and return its adapter. This runs in the process that has the model."""
-    from raysearch.probes.runner import probe_runner
-    from raysearch.training.probe_features import features_for_probes
-    from raysearch.training.probe_words import read_words
+    from raysearch.probes.runner import ProbeRunner
+    from raysearch.training.probe_inputs import inputs_of_probes
 
     run = RunFolder(location)
-    cache = features_for_probes(run, scoring.on_progress)
-    words = functools.partial(read_words, on_progress=scoring.on_progress)
-    with probe_runner(run, cache, wanted.judged_on == "folds", scoring.on_progress, words) as runner:
-        return runner.refit([wanted])[wanted.name]
+    inputs = inputs_of_probes(run, scoring.on_progress)
+    with contextlib.closing(ProbeRunner(run, inputs, wanted.judged_on == "folds", scoring.on_progress)) as runner:
+        return runner.refit(wanted)
 
 
 def _refit_on_all_folds(scoring: Scoring, location: str, wanted: Checkpoint) -> None:

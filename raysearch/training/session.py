@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from raysearch.config.spec import Spec
+from raysearch.corpus.altered import training_copies
 from raysearch.corpus.folds import SCORED
 from raysearch.corpus.gendered_words import WordLists
 from raysearch.corpus.utterances import Utterance, cells_of, in_split
@@ -70,6 +71,7 @@ class Session:
     ) -> None:
         self._utterances = utterances
         self._is_split = False
+        self._copies: int | None = None  # that the training split has
         self._labels = labels
         self._make_engine = make_engine
         self._on_progress = on_progress
@@ -98,7 +100,7 @@ class Session:
             self._task = task_for(self.backbone, self._labels)
             self._features = FeatureCache(self.backbone.encoder_identity())
             self._model = spec.model
-        if not self._is_split:
+        if not self._is_split or spec.train.copies != self._copies:
             self._split(spec)
         if shape != self._shape:
             self.engine = self._make_engine(spec, lambda: Network(self.backbone), self.train.examples.batch([0]))
@@ -148,18 +150,24 @@ class Session:
         swap = WordLists(spec.data.swap_words).swapped_transcript
         cache = None if spec.model.train_encoder else self._filled(spec, [*train, *dev, *fold])
 
-        def examples(utterances: Sequence[Utterance]) -> Examples:
-            words = cached_words(self.backbone, utterances, device_for(spec), self._on_progress)
-            return Examples(self.backbone, self._task, utterances, cache, swap, words=words)
+        copies = training_copies(Windows.of(train).clips, spec.train.copies or 0)
+        if cache:
+            self._filled(spec, copies)
 
-        self.train = Split(examples(train), cells_of(train, spec.data))
+        def examples(utterances: Sequence[Utterance], copies: Sequence[Utterance] = ()) -> Examples:
+            words = cached_words(self.backbone, utterances, device_for(spec), self._on_progress)
+            return Examples(self.backbone, self._task, utterances, cache, swap, words=words, copies=copies)
+
+        self.train = Split(examples(train, copies), cells_of(train, spec.data))
         self.dev = Split(examples(dev), cells_of(dev, spec.data))
         self.fold = examples(fold) if fold else None
         self._starting_probes = None
         if self.backbone.starts_from_head:
-            self._starting_probes = StartingProbes(train, self._labels, self._filled(spec, train), self._on_progress)
+            features = self._filled(spec, [*train, *copies])
+            self._starting_probes = StartingProbes(train, self._labels, features, self._on_progress)
         self._statistics = self._feature_statistics(spec, train)
         self._is_split = True
+        self._copies = spec.train.copies
 
     def _filled(self, spec: Spec, utterances: Sequence[Utterance]) -> FeatureCache:
         return self._fill(self._features, self.backbone, spec, utterances)

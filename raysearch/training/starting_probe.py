@@ -14,7 +14,7 @@ from raysearch.errors import TrainingError
 from raysearch.features.cache import FeatureCache
 from raysearch.probes.cross_validation import CrossValidator
 from raysearch.progress import OnProgress
-from raysearch.training.probe_words import read_words
+from raysearch.training.probe_inputs import read_words
 
 
 class StartingProbes:

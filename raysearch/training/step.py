@@ -67,6 +67,11 @@ def train_step(
 
     swap_draws = np.random.default_rng([spec.train.seed, trainer.step, 1]).random(len(rows))
     swapped_rows = set(rows[swap_draws < spec.train.gender_swap])
+    # In each step a window is heard once, as recorded or as one of its altered copies.
+    drawn = np.random.default_rng([spec.train.seed, trainer.step, 2]).integers(
+        1 + (spec.train.copies or 0), size=len(rows)
+    )
+    versions = dict(zip(rows.tolist(), drawn.tolist(), strict=True))
 
     # The corrections for skew come from the whole training split, and not from this batch.
     label_counts = cells.label_counts(examples.targets, label_count, shares)
@@ -82,7 +87,7 @@ def train_step(
         input_rows = micro_batch if len(micro_batch) else rows[:1]
         cell = (cells.language[input_rows], cells.group[input_rows])
         targets = examples.targets[input_rows]
-        batch = replace(examples.batch(input_rows, swapped_rows), offsets=torch.from_numpy(offsets[cell]))
+        batch = replace(examples.batch(input_rows, swapped_rows, versions), offsets=torch.from_numpy(offsets[cell]))
         scores = engine.forward(batch)
         losses = objective.losses(scores, torch.from_numpy(targets).to(scores.device, torch.int64))
         if losses.shape != (len(input_rows),):

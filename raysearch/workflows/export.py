@@ -1,10 +1,11 @@
 """`export`: a checkpoint as a PEFT folder or a whole model, with a model card."""
 
-import functools
+import shutil
 from pathlib import Path
 from typing import Any
 
 from raysearch.config.sections import ON_ANY_ENCODER
+from raysearch.hearing.speech_detector import detector_licence, shipped_detector
 from raysearch.model.sources.placeholders import placeholder_for
 from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress, ignore
@@ -12,7 +13,16 @@ from raysearch.report.data_notes import cells_name_people
 from raysearch.report.model_card import model_card
 from raysearch.results.results import Results
 from raysearch.results.split_metrics import with_intervals
-from raysearch.runs.exported import ExportInfo, spec_to_export, with_base_named, without_cells, write_export
+from raysearch.runs.exported import (
+    ONNX_DETECTOR,
+    ONNX_FOLDER,
+    ONNX_MODEL,
+    ExportInfo,
+    spec_to_export,
+    with_base_named,
+    without_cells,
+    write_export,
+)
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.partial_folders import require_free
 from raysearch.runs.store import Store
@@ -65,6 +75,7 @@ def export(
     require_train_extra()
     from raysearch.model.adapter import save_merged
     from raysearch.model.backbones import backbone_for
+    from raysearch.model.onnx_export import has_onnx_form, save_onnx
     from raysearch.model.prompts import task_for
 
     spec = folder.spec_of(folder.trial(record.trial))
@@ -91,8 +102,17 @@ def export(
         versions=folder.info.versions,
         models=[pin for pin in folder.info.models if pin.name in (source.name for source in sources)],
     ).with_renamed_paths(placeholder_for)
-    card = model_card(results, info, dev, [placeholder_for(source.repository) for source in sources])
-    save_whole = functools.partial(save_merged, backbone, adapter, task)
+    with_onnx = has_onnx_form(backbone)
+    card = model_card(results, info, dev, [placeholder_for(source.repository) for source in sources], with_onnx)
+
+    def save_whole(place: Path) -> None:
+        save_merged(backbone, adapter, task, place)
+        if with_onnx:
+            (place / ONNX_FOLDER).mkdir()
+            save_onnx(backbone, adapter, place / ONNX_MODEL)
+            shutil.copyfile(shipped_detector(), place / ONNX_DETECTOR)
+            (place / ONNX_DETECTOR).with_suffix(".LICENSE").write_text(detector_licence())
+
     write_export(target, info, with_base_named(adapter, placeholder_for), card, save_whole)
     return {
         "folder": target.location,

@@ -8,6 +8,7 @@ from raysearch.config.loading import Overrides
 from raysearch.corpus.tables.writing import OutTable
 from raysearch.gc_control import gc_paused
 from raysearch.launch.inputs import SpecSource
+from raysearch.optional_dependencies import has_torch_and_a_gpu
 from raysearch.progress import OnProgress, ignore
 from raysearch.scoring.model_loading import read_model, refit_model
 from raysearch.scoring.predictor import Predictor, as_columns
@@ -17,6 +18,7 @@ def load(
     model: SpecSource,
     *,
     each_channel: bool = False,
+    labels: Sequence[str] = (),
     checkpoint: str | None = None,
     overrides: Overrides = (),
     trust_code: bool = False,
@@ -30,6 +32,7 @@ def load(
     Args:
         model: An exported folder, a run folder, or a spec, which stands for its bare backbone.
         each_channel: Whether to label every channel of a recording by itself, as the two sides of a call need.
+        labels: Some of the model's labels, among which alone it then chooses. The default is all of them.
         checkpoint: A checkpoint of the run, such as `t003-e05`. The default is the run's choice.
         overrides: Changes to the spec, as `KEY=VALUE` strings or a mapping of dotted keys to values.
         trust_code: Whether to import the user's own code that a stored run or export names.
@@ -44,11 +47,11 @@ def load(
         ModelUnavailable: The backbone cannot be fetched or read.
         TrainingError: The refit diverged.
     """
-    speech_model = read_model(model, checkpoint, overrides, trust_code)
+    speech_model = read_model(model, checkpoint, overrides, trust_code, "torch" if has_torch_and_a_gpu() else "onnx")
     if speech_model.needs_refit:
         speech_model = refit_model(speech_model, on_progress)
     with gc_paused():  # most of the time goes on imports
-        return Predictor(speech_model, on_progress, each_channel)
+        return Predictor(speech_model, on_progress, each_channel, labels)
 
 
 def predict(
@@ -60,6 +63,7 @@ def predict(
     out: str | Path | None = None,
     overwrite: bool = False,
     each_channel: bool = False,
+    labels: Sequence[str] = (),
     checkpoint: str | None = None,
     overrides: Overrides = (),
     trust_code: bool = False,
@@ -78,6 +82,7 @@ def predict(
         out: A file to write the results to, as a table.
         overwrite: Whether to replace an `out` that is not as raysearch wrote it.
         each_channel: Whether to label every channel of a recording by itself.
+        labels: Some of the model's labels, among which alone it then chooses. The default is all of them.
         checkpoint: A checkpoint of the run, such as `t003-e05`. The default is the run's choice.
         overrides: Changes to the spec, as `KEY=VALUE` strings or a mapping of dotted keys to values.
         trust_code: Whether to import the user's own code that a stored run or export names.
@@ -92,7 +97,9 @@ def predict(
         TrainingError: The refit diverged.
     """
     table = None if out is None else OutTable(out, overwrite)
-    predictor = load(model, checkpoint=checkpoint, overrides=overrides, trust_code=trust_code, on_progress=on_progress)
+    predictor = load(
+        model, labels=labels, checkpoint=checkpoint, overrides=overrides, trust_code=trust_code, on_progress=on_progress
+    )
     results = predictor.predict(audio, transcripts, rate=rate, each_channel=each_channel)
     if table:
         table.write(as_columns(results, predictor.labels))

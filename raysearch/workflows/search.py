@@ -13,6 +13,7 @@ from raysearch.progress import OnProgress, OnResult, Say, ignore
 from raysearch.results.results import Results
 from raysearch.results.words import modality_text, swap_text
 from raysearch.runs.lease import publishing
+from raysearch.scoring.conditions import record_conditions
 from raysearch.search.runtime.address import cluster_address
 from raysearch.workflows.audit import audit_words_of_choice
 
@@ -62,6 +63,8 @@ def search(
     from raysearch.report.page import write_report  # matplotlib is slow to import
 
     results = Results(run)
+    if results.chosen and run.spec_of(run.trial(results.chosen.trial)).train.copies:
+        record_conditions(run, results.chosen.name, address, on_progress)
     _audit_words(results, address, say, on_progress)
     outcome = results.status.as_json() | results.summary.as_json() | results.study.as_json()
     outcome["choice"] = results.choice.as_json()

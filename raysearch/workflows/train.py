@@ -1,6 +1,6 @@
 """`train`: one trial in this process, with neither Ray nor DeepSpeed."""
 
-import functools
+import contextlib
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -204,14 +204,12 @@ def _objective_of(spec: Spec) -> Settings:
 
 
 def _fit_probe(run: RunFolder, by_folds: bool, on_progress: OnProgress, on_checkpoint: OnResult) -> None:
-    from raysearch.probes.runner import probe_runner
-    from raysearch.training.probe_features import features_for_probes
-    from raysearch.training.probe_words import read_words
+    from raysearch.probes.runner import ProbeRunner
+    from raysearch.training.probe_inputs import inputs_of_probes
 
     if run.probes.records():
         return
-    words = functools.partial(read_words, on_progress=on_progress)
-    with probe_runner(run, features_for_probes(run, on_progress), by_folds, on_progress, words) as runner:
+    with contextlib.closing(ProbeRunner(run, inputs_of_probes(run, on_progress), by_folds, on_progress)) as runner:
         runner.fit([_objective_of(run.info.spec)])
         runner.keep_weights(run.probes.checkpoints())
     for checkpoint in run.probes.checkpoints():

@@ -34,7 +34,7 @@ def searched(settings, tmp_path_factory):
 def test_the_recommended_spec_has_over_200_settings_and_erm_under_every_tuning():
     plan = ProbePlan(load_spec("recommended-cpu"))
     roles = Counter(map(plan.role_of, plan.listed))
-    assert plan.budget >= 200 and roles == {"plain_head": 24, "head": 24, "paper": 1}
+    assert plan.budget >= 200 and roles == {"plain_head": 28, "head": 28, "paper": 1}  # 4 without copies
 
 
 def test_optuna_explores_the_objective_and_the_tuning(searched):

@@ -60,6 +60,7 @@ def search(tiny, tmp_path_factory):
         folder = tmp_path_factory.mktemp("words")
         settings = tiny() | {"data.manifest": str(write_csv(folder / "manifest.csv", rows)), "probes.trials": 1}
         settings |= {"model.backbone": "probe", "model.probe.layers": "all", "model.probe.pooling": "mean"}
+        settings["train.copies"] = None
         workflows.search("recommended-cpu", folder / "run", settings | changes)
         return RunFolder.open(folder / "run")
 

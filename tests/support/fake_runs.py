@@ -12,11 +12,10 @@ from raysearch.corpus.check import CheckedCorpus
 from raysearch.corpus.utterances import Utterance, cells_of, cross_validated, dev_utterances, in_split
 from raysearch.fairness.cells import code
 from raysearch.fairness.metrics import Outcomes, guessing_wf1, summarise
-from raysearch.runs.checkpoints import SPEECH_WEIGHTS
 from raysearch.runs.figures import DevScorer, figures_to_record
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.probes import ProbeRecord, SecondStage, as_stored
-from raysearch.runs.records import FIRST_PROBE, Checkpoint, RunInfo, Trial, TrialEnd
+from raysearch.runs.records import FIRST_PROBE, SPEECH_WEIGHTS, Checkpoint, RunInfo, Trial, TrialEnd
 from tests.support.sessions import spec_with
 
 LABELS = ["<b>=1+1", "=cmd|$x_1$", "joy", "悲しみ"]

@@ -3,24 +3,24 @@
 import pyarrow as pa
 
 from raysearch.config.modalities import WEIGHINGS, Modality
-from raysearch.config.probe_plan import PLAIN
+from raysearch.config.probe_plan import PLAIN, WITHOUT_COPIES
 from raysearch.config.space import Settings
 from raysearch.corpus.lines import says_a_line_of_its_own
 from raysearch.corpus.predictions import predicted_labels
 from raysearch.corpus.utterances import cross_validated
-from raysearch.probes.cross_validation import CrossValidator
+from raysearch.probes.runner import ProbeRunner
 from raysearch.results.split_metrics import SplitMetrics
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.modalities import Added, Modalities, ModalityFigures, reason_to_skip_words
 
 
-def choose_modality(run: RunFolder, validator: CrossValidator) -> Modalities:
+def choose_modality(run: RunFolder, runner: ProbeRunner) -> Modalities:
     """Cross-validate each modality that the spec lists, and return the one to use.
 
     Words need transcripts in use, so they must beat speech beyond noise. Only clips whose line no other speaker says
     are counted, so that remembering a script gains nothing.
     """
-    spec = run.probe_spec
+    spec = run.probe_spec.with_settings(WITHOUT_COPIES)  # the first answer follows, and does not wait for them
     utterances = cross_validated(run.utterances)
     if reason := reason_to_skip_words(run.info.spec, utterances):
         return Modalities(chosen="speech", why=reason)
@@ -35,6 +35,7 @@ def choose_modality(run: RunFolder, validator: CrossValidator) -> Modalities:
             for tuning in run.probe_plan.first_tunings:
                 candidates[str(len(specs))] = modality, settings
                 specs.append(spec.with_settings(PLAIN | tuning | settings))
+    validator = runner.validator(spec)
     answers = [predicted_labels(run.info.labels, probe.scores) for probe in validator.fit(specs)]
 
     is_own_line = says_a_line_of_its_own(utterances)

@@ -1,12 +1,11 @@
 """A search's first stage: hundreds of probes, cross-validated in batches, with Optuna choosing their settings."""
 
-import functools
+import contextlib
 from collections.abc import Callable
 
 from raysearch.config.probe_plan import tuning_of
 from raysearch.config.space import Settings
-from raysearch.features.cache import FeatureCache
-from raysearch.probes.runner import ProbeRunner, probe_runner
+from raysearch.probes.runner import ProbeInputs, ProbeRunner
 from raysearch.progress import OnProgress
 from raysearch.results.choice import default_probe
 from raysearch.results.front import Front, Point
@@ -14,7 +13,6 @@ from raysearch.results.no_cost import merit
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.probes import SecondStage
 from raysearch.search.policy.modality_choice import choose_modality
-from raysearch.training.probe_words import read_words
 
 BATCH = 36  # settings that are drawn from one state of the study
 SECOND_STAGE_SETTINGS = 4
@@ -22,7 +20,7 @@ _WITH_A_TRIAL = ("plain_head", "paper")  # the roles of ERM and of the paper's s
 
 
 def search_probes(
-    run: RunFolder, cache: FeatureCache, on_progress: OnProgress, on_first_answer: Callable[[], None]
+    run: RunFolder, inputs: ProbeInputs, on_progress: OnProgress, on_first_answer: Callable[[], None]
 ) -> None:
     """Fit the probes that the run lacks. Each batch is stored whole, so a search that was killed goes on from there."""
     budget = run.probe_plan.budget
@@ -31,10 +29,9 @@ def search_probes(
         """Show one count for the whole stage. The counts within it begin anew with every batch."""
         on_progress("Fitting probes", run.probes.count, budget)
 
-    words = functools.partial(read_words, on_progress=on_progress)
-    with probe_runner(run, cache, run.probe_plan.is_searched, count_probes, words) as runner:
+    with contextlib.closing(ProbeRunner(run, inputs, run.probe_plan.is_searched, count_probes)) as runner:
         if run.info.spec.offers_words and run.modalities is None:
-            run.probes.write_modalities(choose_modality(run, runner.validator))
+            run.probes.write_modalities(choose_modality(run, runner))
         plan = run.probe_plan
         if not run.probes.records():
             runner.fit(plan.listed[: plan.first_answer])
@@ -43,7 +40,10 @@ def search_probes(
         _fit_listed(run, runner)
         _fit_sweeps(run, runner)
         _fit_sampled(run, runner)
-        runner.keep_weights([*_references(run), *Front.of_probes(run).members, *_default_probe_if_any(run)])
+        default = _default_probe_if_any(run)
+        runner.keep_weights([*_references(run), *Front.of_probes(run).members, *default])
+        if default and plan.spec.train.copies:
+            runner.keep_first_fold_weights(default[0])
     on_progress("Fitting probes", budget, budget)
     if run.probes.second_stage() is None:
         run.probes.write_second_stage(_second_stage(run))

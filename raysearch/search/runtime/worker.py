@@ -104,14 +104,20 @@ class Link:
 
 
 def _work_on_probes(run: RunFolder, order: Order, session: "Session", link: Link) -> None:
-    """Every rank helps to encode the audio. The first then fits the probes, if that is the order."""
-    from raysearch.probes.runner import clips_for_probes
+    """Every rank helps to encode the audio and its altered copies. The first fits the probes, if that is the order."""
+    from raysearch.probes.runner import ProbeInputs, clips_for_probes, copies_for_probes
     from raysearch.search.policy.probe_search import search_probes
+    from raysearch.training.probe_inputs import read_words
 
-    cache = session.features_of(run.probe_spec, clips_for_probes(run))
-    if ray.train.get_context().get_world_rank() == 0:
-        if order.task == "probes":
-            search_probes(run, cache, link.on_progress, ignore)
+    features_of = functools.partial(session.features_of, run.probe_spec)
+    is_first = ray.train.get_context().get_world_rank() == 0
+    if is_first and order.task == "probes":
+        inputs = ProbeInputs(features_of, functools.partial(read_words, on_progress=link.on_progress))
+        search_probes(run, inputs, link.on_progress, ignore)
+    else:
+        features_of(clips_for_probes(run))
+        features_of(copies_for_probes(run))
+    if is_first:
         link.send(Answer(order.name, TrialEnd(reason="epochs")))
 
 
