@@ -8,7 +8,10 @@ def main() -> None:
     """Run the command line. Ctrl-C and SIGTERM both end it with exit code 130."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from raysearch import cli
+        from raysearch.gc_control import gc_paused
+
+        with gc_paused(freeze=True):
+            from raysearch import cli
 
         cli.main()
     except KeyboardInterrupt:

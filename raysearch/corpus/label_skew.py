@@ -6,7 +6,7 @@ A model learns that shortcut as readily as it learns from the audio.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+import scipy
 
 from raysearch.config.sections import Data
 from raysearch.corpus.folds import REFIT, fold_numbers, splits_for_fold
@@ -70,7 +70,7 @@ def label_skew(utterances: Sequence[Utterance], data: Data) -> LabelSkew | None:
             LabelSkew(
                 language=language,
                 cramers_v=np.sqrt(chi_square / table.sum() / (shorter_side - 1)),
-                p_value=special.chdtrc((len(rows) - 1) * (len(columns) - 1), chi_square),
+                p_value=scipy.special.chdtrc((len(rows) - 1) * (len(columns) - 1), chi_square),
                 label=labels[columns[widest]],
                 shares={cells.groups[row]: 100 * share for row, share in zip(rows, shares[:, widest], strict=True)},
             )

@@ -306,7 +306,8 @@ def manifest_columns(utterances: Sequence[Utterance], folder: Path) -> dict[str,
         columns["start"] = [repr(utterance.start) for utterance in utterances]
         columns["end"] = ["" if utterance.end is None else repr(utterance.end) for utterance in utterances]
     if any(utterance.channel is not None for utterance in utterances):
-        columns["channel_index"] = ["" if utterance.channel is None else str(utterance.channel) for utterance in utterances]
+        channels = [utterance.channel for utterance in utterances]
+        columns["channel_index"] = ["" if channel is None else str(channel) for channel in channels]
     return columns
 
 

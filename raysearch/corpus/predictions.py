@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import softmax
+import scipy
 
 from raysearch.corpus import vocabulary
 from raysearch.corpus.manifest import given_columns
@@ -266,7 +266,7 @@ def answers_table(utterances: Sequence[Utterance], labels: Sequence[str], scores
     """
     losses = utterance_losses(utterances, labels, scores).astype(np.float32)
     names = [PROBABILITY + label for label in labels]
-    probabilities = dict(zip(names, softmax(scores, axis=1).astype(np.float32).T, strict=True))
+    probabilities = dict(zip(names, scipy.special.softmax(scores, axis=1).astype(np.float32).T, strict=True))
     outputs = {"prediction": predicted_labels(labels, scores), "loss": losses} | probabilities
     left_out = {"audio", "split", "transcript", *outputs}
     manifest_columns = {name: column for name, column in columns_of(utterances).items() if name not in left_out}

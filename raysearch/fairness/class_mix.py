@@ -7,7 +7,7 @@ language, a row of group g and class y weighs target(y) / P(y | g), with one tar
 import math
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from raysearch.errors import UserError, suggest
 from raysearch.fairness.cells import Cells
@@ -64,7 +64,9 @@ class ConfusionEntries:
 
     def _summed(self, tally: np.ndarray, places: np.ndarray) -> np.ndarray:
         entries = np.arange(len(self))
-        adding = sparse.csr_array((np.ones(len(self)), (places, entries)), shape=(math.prod(self._shape), len(self)))
+        adding = scipy.sparse.csr_array(
+            (np.ones(len(self)), (places, entries)), shape=(math.prod(self._shape), len(self))
+        )
         rows = tally.reshape(math.prod(tally.shape[:-1]), len(self))
         sums = (adding @ rows.T).T.reshape(*tally.shape[:-1], *self._shape)
         return np.swapaxes(sums, -3, -2)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from raysearch.fairness.bounds import Gap, Widest
 from raysearch.fairness.cells import Cells
@@ -44,7 +44,7 @@ class Difference(Record):
 
         If it is one of `among` differences that were looked at, the interval is widened by Bonferroni's correction.
         """
-        widening = special.ndtri(1 - (1 - _EACH_SIDE) / among) / special.ndtri(_EACH_SIDE)
+        widening = scipy.special.ndtri(1 - (1 - _EACH_SIDE) / among) / scipy.special.ndtri(_EACH_SIDE)
         low, high = self.interval
         if self.difference > widening * (self.difference - low):
             return 1
@@ -131,7 +131,7 @@ class Estimate:
     def gap_interval(self, gap: Gap | Widest | None) -> Interval:
         if gap is None:
             return None
-        return [gap.lower(_EACH_SIDE, self._z / special.ndtri(_EACH_SIDE)), gap.upper(self._z)]
+        return [gap.lower(_EACH_SIDE, self._z / scipy.special.ndtri(_EACH_SIDE)), gap.upper(self._z)]
 
     def interval(self, name: str, languages: slice = _EVERY_LANGUAGE) -> Interval:
         if name in (*SCORES, "score"):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import sparse, special
+import scipy
 
 from raysearch.errors import UserError
 from raysearch.fairness.cells import Cells
@@ -97,11 +97,11 @@ class Resampler:
 
     def quantile(self, level: float) -> float:
         """Return the number of standard errors between an estimate and its one-sided bound."""
-        return float(special.stdtrit(self._freedom, level))
+        return float(scipy.special.stdtrit(self._freedom, level))
 
     def group_quantile(self, level: float) -> float:
         """Return `quantile` for one group's figure, which rests on that group's units alone."""
-        return float(special.stdtrit(max(self._freedom / 2, 1), level))
+        return float(scipy.special.stdtrit(max(self._freedom / 2, 1), level))
 
     def describe(self) -> Resampling:
         note = None
@@ -140,11 +140,11 @@ class Resampler:
     def _kept_weights(self) -> list[np.ndarray] | None:
         return list(self._draw_weights()) if len(self._group) * self.resamples <= _BLOCK else None
 
-    def _unit_counts(self, outcomes: Outcomes) -> sparse.csr_array:
+    def _unit_counts(self, outcomes: Outcomes) -> "scipy.sparse.csr_array":
         """Return what each unit adds to the tally: [flattened tally, units]."""
         rows, positions = outcomes.entries()
         shape = (int(np.prod(outcomes.shape)), len(self._group))
-        return sparse.csr_array((np.ones(len(rows)), (positions, self._unit[rows])), shape=shape)
+        return scipy.sparse.csr_array((np.ones(len(rows)), (positions, self._unit[rows])), shape=shape)
 
     def bootstrap(self, outcomes: Outcomes) -> np.ndarray:
         """Return the counts of each resample, weighed by that resample's class shares."""
@@ -162,7 +162,8 @@ class Resampler:
         entries = self._unit_counts(outcomes).tocoo()
         place, unit = entries.coords
         ungrouped = (place // (groups * classes) * classes + place % classes, unit)
-        per_unit = sparse.csr_array((entries.data, ungrouped), shape=(kinds * languages * classes, len(self._group)))
+        shape = (kinds * languages * classes, len(self._group))
+        per_unit = scipy.sparse.csr_array((entries.data, ungrouped), shape=shape)
         strata = self._strata(self._languages, self._class, self._group == self._unknown_group)
         blocks = []
         for size, random in self._blocks():

@@ -9,8 +9,8 @@ Such a clip is one utterance, with a little background before and after it. `seg
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import uniform_filter1d
 
 FRAME = 512  # samples, or 32 ms
 # Chosen on the train and dev splits of real corpora. The threshold is low, since shouts and whispers score low.
@@ -149,7 +149,7 @@ def _divided(span: Span, speech: np.ndarray, typical: int, longest: int) -> Iter
     while end - start > longest:
         first = start + shortest
         last = min(start + furthest, end - shortest)
-        cut = first + int(uniform_filter1d(speech[first : last + 1], 3).argmin())
+        cut = first + int(scipy.ndimage.uniform_filter1d(speech[first : last + 1], 3).argmin())
         yield start, cut
         start = cut
     yield start, end

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy
 
 from raysearch.corpus.values.spellings import value_key
 from raysearch.errors import UserError, suggest
@@ -26,4 +26,4 @@ class LabelSubset:
 
     def scores(self, scores: np.ndarray) -> np.ndarray:
         """Turn log-probabilities [..., all labels] into those among the labels that are kept."""
-        return scores if self.is_whole else log_softmax(scores[..., self._columns], axis=-1)
+        return scores if self.is_whole else scipy.special.log_softmax(scores[..., self._columns], axis=-1)

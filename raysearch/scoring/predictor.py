@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from raysearch.corpus.clips import in_any_case
 from raysearch.corpus.predictions import PROBABILITY
@@ -114,7 +113,8 @@ class Predictor:
         if scores is None:
             return {"label": None, "probabilities": None}
         scores = self._subset.scores(scores)
-        probabilities = dict(zip(self.labels, softmax(scores).tolist(), strict=True))
+        shares = np.exp(scores - np.logaddexp.reduce(scores))  # importing SciPy's softmax would delay the first answer
+        probabilities = dict(zip(self.labels, shares.tolist(), strict=True))
         return {"label": self.labels[scores.argmax()], "probabilities": probabilities}
 
     def _segment(self, segment: Segment) -> dict[str, Any]:

@@ -170,9 +170,12 @@ def _evaluate_speech_model(
         "checkpoint": model.checkpoint if adapter else None,
         "split": scored.split,
         "turned_away": _count_by_group(refused, model.spec.data),
-        "notes": scored.notes + _notes_on_audio(scored.utterances, refused, model.spec.data),
+        "notes": [
+            *scored.notes,
+            *_notes_on_audio(scored.utterances, refused, model.spec.data),
+            *_notes_on_transcripts(scored.utterances, model.spec),
+        ],
     }
-    result["notes"] += _notes_on_transcripts(scored.utterances, model.spec)
     result |= _by_class(metrics.outcomes(""), probabilities_in(table))
     result["conditions"] = (
         condition_table(predict, scored.utterances, model.spec, view).as_json() if conditions else None

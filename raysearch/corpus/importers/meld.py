@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from ftfy.fixes import fix_c1_controls
-
 from raysearch.corpus import vocabulary
 from raysearch.corpus.importers.source import Source
 from raysearch.corpus.tables.reading import read_table
@@ -30,6 +28,8 @@ _SHORT_NAMES = {"dia_id": ("dialogue_id",), "utt_id": ("utterance_id",)}
 def _utterance(
     source: Source, row: dict[str, str], name: str, path: Path, language: str, split: str, text: str
 ) -> Utterance:
+    from ftfy.fixes import fix_c1_controls  # every command would wait for this import
+
     character = fix_c1_controls(row["speaker"])  # older tables hold control characters where cp1252 has punctuation
     speaker = f"meld-{character}"
     gender = source.gender(speaker, _MAIN_CAST.get(character.lower(), ""))

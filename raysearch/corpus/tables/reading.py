@@ -19,7 +19,7 @@ Aliases = Mapping[str, Sequence[str]]  # a column's name, and what else people c
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of text, with what is min_cells to point a user to a cell."""
+    """Columns of text, with what is needed to point a user to a cell."""
 
     path: Path
     columns: dict[str, list[str]]

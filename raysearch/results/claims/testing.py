@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict
-
-from scipy import special
+from statistics import NormalDist
 
 from raysearch.fairness import claims
 from raysearch.fairness.claims import Bound
@@ -16,7 +15,7 @@ from raysearch.results.rule import Rule
 from raysearch.results.split_metrics import OTHER, SplitMetrics
 
 # The data that passes four times in five, over the data that passes half of the time.
-_FOR_POWER = float(1 + special.ndtri(0.8) / special.ndtri(LEVEL)) ** 2
+_FOR_POWER = (1 + NormalDist().inv_cdf(0.8) / NormalDist().inv_cdf(LEVEL)) ** 2
 HOPELESS = 100  # times the test data
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from raysearch.config.settings import SEED
 from raysearch.config.space import Range, is_used
@@ -129,12 +129,10 @@ class _Trials:
 
     def p_value(self, bins: list[_Bin], figure: Figure) -> float:
         """Test by ranks whether the bins differ, so that one trial that collapsed by bad luck decides nothing."""
-        from scipy import stats  # it is slow to import
-
         samples = [self._figures[figure][found.trials] for found in bins]
         if np.ptp(np.concatenate(samples)) == 0:
             return 1.0
-        return float(stats.kruskal(*samples).pvalue)
+        return float(scipy.stats.kruskal(*samples).pvalue)
 
     def _change(self, found: _Bin, baseline: _Bin, bins: list[_Bin], figure: Figure) -> Difference:
         """Return the difference of two bins' means. Its interval covers the luck of the trials and of the clips."""
@@ -145,7 +143,7 @@ class _Trials:
         if freedom == 0:  # every bin has a single trial
             return Difference(difference=difference, interval=[-100, 100])
         variance = residuals @ residuals / freedom * (1 / len(found.trials) + 1 / len(baseline.trials))
-        of_trials = special.stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance)
+        of_trials = scipy.special.stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance)
         paired = self._mean_draws(found, figure) - self._mean_draws(baseline, figure)
         of_clips = self._split.resampler.quantile((1 + LEVEL) / 2) * np.nan_to_num(paired).std()
         width = np.hypot(of_trials, of_clips)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from scipy import special
+import scipy
 
 from raysearch.config.space import Settings
 from raysearch.config.sweeps import OFF, Sweep
@@ -91,4 +91,4 @@ def _luck_of_seeds(ours: list[float], theirs: list[float]) -> float:
     if min(len(ours), len(theirs)) < 2:
         return 0.0
     error = np.sqrt(np.var(ours, ddof=1) / len(ours) + np.var(theirs, ddof=1) / len(theirs))
-    return float(special.stdtrit(len(ours) + len(theirs) - 2, (1 + LEVEL) / 2) * error)
+    return float(scipy.special.stdtrit(len(ours) + len(theirs) - 2, (1 + LEVEL) / 2) * error)

@@ -5,6 +5,7 @@ import pyarrow as pa
 from raysearch.config.modalities import WEIGHINGS, Modality
 from raysearch.config.probe_plan import PLAIN, WITHOUT_COPIES
 from raysearch.config.space import Settings
+from raysearch.config.spec import Spec
 from raysearch.corpus.lines import says_a_line_of_its_own
 from raysearch.corpus.predictions import predicted_labels
 from raysearch.corpus.utterances import cross_validated
@@ -28,7 +29,7 @@ def choose_modality(run: RunFolder, runner: ProbeRunner) -> Modalities:
     languages = {utterance.language for utterance in utterances}
     spoken = {"model.probe.words_language": languages.pop()} if len(languages) == 1 else {}
     candidates: dict[str, tuple[Modality, Settings]] = {}
-    specs = []
+    specs: list[Spec] = []
     for modality in spec.probes.modalities:
         for weighing in WEIGHINGS[modality]:
             settings = weighing | spoken if weighing else {}
