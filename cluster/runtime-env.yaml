@@ -14,6 +14,8 @@ pip:
   - mistral-common[audio]>=1.11.5
   - moocore>=0.3
   - numpy>=2.2
+  - onnx>=1.17
+  - onnxruntime>=1.32,<2
   - openai>=1.98
   - openpyxl>=3.1
   - optuna>=5.1,<6

@@ -114,7 +114,7 @@ def test_the_ablation_holds_each_distinct_trial_once():
     found = [(t["model.modality"], t.get("objective.lambda", "adaptive"), t.get("objective.power")) for t in trials]
     objectives = [(0, None)] + [(value, power) for value in (1, 5, 10, "adaptive") for power in (1, 2)]
     assert set(found) == {(modality, *pair) for modality in ("unimodal", "multimodal") for pair in objectives}
-    assert len(found) == Plan(spec).budget == 18
+    assert len(found) == 18 and Plan(spec).budget == 18 * spec.search.seeds == 54
 
 
 VALUES = st.sampled_from(

@@ -150,6 +150,11 @@ def test_the_steps_come_close_to_each_objectives_minimum(validator, corpus):
         assert values[0] - min(values) < 0.1 * (at_zero - min(values))
 
 
+def uncalibrated(fitted):
+    """The probabilities before the one temperature, which all folds share and which changes no answer."""
+    return torch.tensor(fitted.scores * fitted.temperature).softmax(dim=1).numpy()
+
+
 @pytest.mark.parametrize("decay", [0.1, 0.4])
 def test_erm_is_scikit_learns_regression_out_of_fold_and_refitted(validator, corpus, decay):
     utterances, folds, cache = corpus
@@ -161,9 +166,9 @@ def test_erm_is_scikit_learns_regression_out_of_fold_and_refitted(validator, cor
 
     for fold in (1, 2, 3):
         expected = oracle(folds != fold).predict_proba(standard[folds == fold])
-        np.testing.assert_allclose(np.exp(fitted.scores[folds == fold]), expected, atol=0.03)
+        np.testing.assert_allclose(uncalibrated(fitted)[folds == fold], expected, atol=0.03)
     mean, weight, bias = (fitted.buffers[f"linear_head.{name}"] for name in ("mean", "weight", "bias"))
-    refitted = torch.from_numpy((cache.rows - mean) @ weight.T + bias).softmax(dim=1)
+    refitted = torch.from_numpy(((cache.rows - mean) @ weight.T + bias) * fitted.temperature).softmax(dim=1)
     np.testing.assert_allclose(refitted, oracle(folds > 0).predict_proba(standard), atol=0.03)
 
 
@@ -172,8 +177,8 @@ def test_a_folds_labels_do_not_reach_its_own_answers(validator, corpus):
     changed = [replace(u, label="joy") if fold == 1 else u for u, fold in zip(utterances, folds, strict=True)]
     specs = [probe(objective__lambda=0.5, objective__logit_adjustment=1)]
     with validating(changed, folds, cache) as other:
-        before, after = (source.fit(specs)[0].scores for source in (validator, other))
-    np.testing.assert_array_equal(before[folds == 1], after[folds == 1])
+        before, after = (uncalibrated(source.fit(specs)[0]) for source in (validator, other))
+    np.testing.assert_allclose(before[folds == 1], after[folds == 1], atol=1e-5)
     assert not np.allclose(before[folds == 2], after[folds == 2], atol=0.05)
 
 
@@ -230,6 +235,7 @@ def test_what_tells_the_training_speakers_apart_is_discounted(monkeypatch):
 def test_every_clip_is_used_while_memory_holds_only_a_chunk_of_the_features(monkeypatch):
     utterances, folds, cache = made_corpus(size=3000, width=3000)
     monkeypatch.setattr(features, "COMPONENTS", 32)
+    monkeypatch.setattr(features, "SKETCHED_DIRECTIONS", 48)
     monkeypatch.setattr(features, "CHUNK_BYTES", 2**20)
     tracemalloc.start()
     with validating(utterances, folds, cache) as validator:

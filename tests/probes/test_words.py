@@ -202,9 +202,10 @@ def test_transcribing_keeps_every_column_and_the_transcripts_that_are_there(mode
     before[0].transcript = CUES[1]
     assert (result["transcribed"], result["kept"], whisper_hears) == (1, 1, [24000])
     after = read_manifest(tmp_path / "new.csv")
-    assert [replace(row, id="", audio=Path(row.audio).resolve()) for row in after] == [
-        replace(row, id="", audio=call) for row in before
-    ]
+    for old, new in zip(before, after, strict=True):
+        assert replace(new, id=old.id, audio=old.audio, attributes=old.attributes) == old
+        assert Path(new.audio).resolve() == call
+        assert (new.attributes["age"], new.attributes["channel"]) == (old.attributes["age"], old.attributes["channel"])
 
 
 @pytest.mark.thorough

@@ -35,7 +35,7 @@ def on_test(change):
 def card(folder, checkpoint="t001-e01"):
     results = Results.open(folder)
     info = ExportInfo.model_construct(checkpoint=checkpoint, spec=results.spec, labels=LABELS, merged=False, models=[])
-    return model_card(results, info, with_intervals(results.dev.estimate(checkpoint)), []).replace("\\", "")
+    return model_card(results, info, with_intervals(results.dev.estimate(checkpoint)), [], False).replace("\\", "")
 
 
 @pytest.mark.parametrize(

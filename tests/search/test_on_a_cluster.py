@@ -102,7 +102,7 @@ def test_a_worker_searches_the_probes_and_the_trials_start_from_the_best(cluster
 
 def test_a_job_prints_plain_progress_and_keeps_the_chatter_in_a_log(job):
     run, output = job
-    assert "8/8 trials done, 2 failed. Front" in output
+    assert "6/8 trials done, 2 failed. Front" in output
     assert f"Run folder: {run.location}" in output
     assert "TrainController" not in output
     assert "TrainController" in (run.store.local / "logs/search.log").read_text()
