@@ -1,9 +1,11 @@
 """Tables, metrics and the data check, as the terminal shows them."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.table import Table
 
 from raysearch.cli.console import console, say
@@ -24,15 +26,28 @@ from raysearch.results.wording import (
 )
 from raysearch.text import as_key
 
+_MOST_LABEL_COLUMNS = 12
+_MOST_COLUMNS = 8  # a table with more is split if it is too wide, since its cells would be folded to a few letters
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(header))
-    for name in header:
-        table.add_column(name, overflow="fold")
-    for row in rows:
-        table.add_row(*map(str, row))
-    say(f"\n{title}")
-    console().print(table)
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], keys: int = 1) -> None:
+    """Print a table. One that has many columns is printed in parts that fit, each with the first `keys` columns."""
+    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(cell_len(line[column]) for line in lines if column < len(line)) + 3 for column in range(len(header))]
+    parts = [list(range(keys))]
+    for column in range(keys, len(header)):
+        is_too_wide = sum(widths[index] for index in (*parts[-1], column)) > console().width + 3
+        if is_too_wide and len(header) > _MOST_COLUMNS and len(parts[-1]) > keys:
+            parts.append(list(range(keys)))
+        parts[-1].append(column)
+    for number, part in enumerate(parts):
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(header))
+        for column in part:
+            table.add_column(header[column], overflow="fold")
+        for line in lines[1:]:
+            table.add_row(*(line[column] for column in part if column < len(line)))
+        say(f"\n{title}, continued" if number else f"\n{title}")
+        console().print(table)
 
 
 def with_interval(row: dict[str, Any], name: str, intervals: dict[str, Any] | None = None) -> str:
@@ -144,7 +159,7 @@ def print_check(result: dict[str, Any]) -> None:
         if unused := result["unused_columns"][file]:
             line += f" Not used: {', '.join(unused)}."
         say(line)
-    labels = list(result["labels"])
+    labels = list(result["labels"]) if len(result["labels"]) <= _MOST_LABEL_COLUMNS else []
     rows = [
         (
             cell["split"],
@@ -157,7 +172,9 @@ def print_check(result: dict[str, Any]) -> None:
         for cell in result["cells"]
     ]
     title = f"{result['utterances']} usable utterances ({duration(result['seconds'])}), {result['left_out']} left out"
-    print_table(title, ("Split", "Language", "Group", "Utterances", "Speakers", *labels), rows)
+    print_table(title, ("Split", "Language", "Group", "Utterances", "Speakers", *labels), rows, keys=3)
+    if not labels and result["labels"]:
+        _print_label_counts(result)
     for problem in result["problems"]:
         say(f"{'Error' if problem['fatal'] else 'Note'}: {problem['message']}")
     say("--json lists every file and speaker concerned." if result["problems"] else "No problems found.")
@@ -169,3 +186,11 @@ def print_check(result: dict[str, Any]) -> None:
     if not result["lacks"]:
         for confirmable in result["confirmable"]:
             say(confirmable_text(confirmable["limit"], GAP_NAMES[confirmable["measure"]]))
+
+
+def _print_label_counts(result: dict[str, Any]) -> None:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for cell in result["cells"]:
+        counts[cell["split"]].update(cell["labels"])
+    rows = [(label, *(of_split[label] for of_split in counts.values())) for label in result["labels"]]
+    print_table("Utterances of each label. --json has them for each group", ("Label", *counts), rows)

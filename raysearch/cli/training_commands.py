@@ -86,7 +86,7 @@ def search(
         raise UserError("Give --dry-run or --preflight, not both.")
     given = {"spec": spec, "overrides": overrides, "address": address, "as_json": as_json}
     if dry_run:
-        call(workflows.plan, print_plan, given)
+        call(workflows.plan, print_plan, given | {"out": out})
     elif out is None:
         raise UserError("Give a run folder with --out RUN.")
     elif preflight:

@@ -1,12 +1,13 @@
 """The data check: what is in a corpus and what is wrong with it, found before any training starts."""
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from raysearch.config.sections import Data
-from raysearch.corpus.clips import Clip, inspect_clips
+from raysearch.corpus.clips import END_SLACK, Clip, inspect_clips
 from raysearch.corpus.folds import assign_folds
 from raysearch.corpus.label_skew import LabelSkew, label_skew
 from raysearch.corpus.problems import Problem, Reading
@@ -17,13 +18,16 @@ from raysearch.errors import UserError, some
 from raysearch.fairness.metrics import COMPARABLE, languages_with_a_gap
 from raysearch.fairness.resampling import too_many_counts
 from raysearch.fairness.speakers import lacking_speakers, lacking_text
+from raysearch.features import audio
 from raysearch.progress import OnProgress, ignore
 from raysearch.schema import Record
 
 MIN_CELL_UTTERANCES = 30  # below this, a cell's accuracy is uncertain by more than 18 points
 MIN_CELL_SPEAKERS = 5
+MIN_KNOWN_SHARE = 0.8  # of the training utterances, whose group is known
 _PATH_ADVICE = "Paths count from the manifest's folder, or from data.root."
 _TIME_ADVICE = "Times are seconds within the audio file. If they are not, add --set data.columns.COLUMN=null for each."
+_CHANNEL_ADVICE = "If each file holds one channel already, add --set data.columns.COLUMN=null for the channel's column."
 _LANGUAGE_NAMES = {"de": "German", "en": "English", "ja": "Japanese", "pl": "Polish"}  # those of the importers
 
 
@@ -162,6 +166,7 @@ def _clip_problems(clips: Sequence[Clip], data: Data) -> Iterator[Problem]:
         "cut_short": "shorter than the file's header states, as after a broken copy, and used as far as it goes",
         "damaged": "damaged in places, and used without them",
         "rescaled": "stored as floats at the scale of whole numbers, and scaled down",
+        "tracks": "stored with several audio tracks, which are mixed as channels are unless channel_index picks one",
     }
     for fault, description in descriptions.items():
         if faulty := [clip for clip in clips if clip.fault == fault]:
@@ -190,7 +195,26 @@ def _advice(unusable: Sequence[Clip]) -> str:
         return f"Each is {detail}."
     if fault == "missing":
         return f"As to the first: {detail}. {_PATH_ADVICE}" if detail else _PATH_ADVICE
-    return _TIME_ADVICE if fault == "outside" else "The notes of `raysearch check` give each cause."
+    if fault == "outside":
+        return _likely_cause_of_times([clip.utterance for clip in unusable if clip.fault == "outside"])
+    if "no channel" in detail:
+        return f"As to the first: {detail}. {_CHANNEL_ADVICE}"
+    return "The notes of `raysearch check` give each cause."
+
+
+def _likely_cause_of_times(outside: Sequence[Utterance]) -> str:
+    """Say why segments lie outside their recordings, by how far the last one in one recording does."""
+    path = outside[0].audio
+    last = max(utterance.end or utterance.start for utterance in outside if utterance.audio == path)
+    ratio = last / (audio.duration(path) or math.inf)
+    wanted = (outside[0].end or math.inf) - outside[0].start
+    if abs(wanted - (audio.duration(path) or 0)) < END_SLACK:
+        return f"The files seem to be cut already, so the times are those of a longer recording. {_TIME_ADVICE}"
+    if 50 < ratio < 1100:
+        return "The times seem to be milliseconds. If so, rename their columns to start_ms and end_ms."
+    if ratio >= 1100:
+        return "The times seem to count samples. If so, divide them by the sampling rate."
+    return _TIME_ADVICE
 
 
 def _label_problems(utterances: Sequence[Utterance]) -> Iterator[Problem]:
@@ -266,6 +290,7 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
     if unknown := sum(len(members) for (_, _, group), members in cells.items() if not group):
         message = f"{unknown} utterances have no {group_name}. They count in accuracy, not in gaps."
         yield Problem("unknown_group", message)
+    yield from _partly_known_groups(in_split(utterances, "train"), data)
 
     evaluated = {}  # the cells of dev and test whose group is known
     group_counts: dict[tuple[str, str], int] = {}  # by split and language
@@ -303,6 +328,19 @@ def _cell_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
 
     speaker_counts = {cell: len(_speakers(members)) for cell, members in evaluated.items()}
     yield from _few_speaker_problems(speaker_counts, group_name)
+
+
+def _partly_known_groups(train: Sequence[Utterance], data: Data) -> Iterator[Problem]:
+    known = [utterance for utterance in train if utterance.key(data.group)]
+    if 0 < len(known) < MIN_KNOWN_SHARE * len(train):
+        count = f"{len(known)} of the {len(train)} training utterances"
+        if all(utterance.speaker for utterance in train):
+            count = f"{len(_speakers(known))} of the {len(_speakers(train))} training speakers"
+        message = (
+            f"Only {count} have a known {' & '.join(data.group)}. The corrections for skew and the gap penalty act on "
+            "those alone, and are much weaker for it. Fill in what the speakers have stated; it is never guessed."
+        )
+        yield Problem("partly_known_groups", message)
 
 
 def _few_speaker_problems(speaker_counts: dict[tuple[str, str, str], int], group_name: str) -> Iterator[Problem]:

@@ -15,7 +15,7 @@ from raysearch.config.sections import Data
 from raysearch.corpus.utterances import Utterance
 from raysearch.features.cache import cache_root
 
-FORMAT = 2
+FORMAT = 3
 SETTLED_SECONDS = 3  # a file that is younger could be written again within one tick of its file system's clock
 
 

@@ -1,6 +1,5 @@
 """Decoding every clip once, to find which can be used and what is wrong with the others."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ import numpy as np
 
 from raysearch.config.sections import Data
 from raysearch.corpus.check_cache import CheckCache, file_stamp
+from raysearch.corpus.moved_paths import in_any_case, names_in
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.spellings import fold
 from raysearch.features import audio, decoded
@@ -28,7 +28,7 @@ class Clip:
     """What the check found out about one utterance's audio. A clip with a minor fault is still usable."""
 
     utterance: Utterance  # with its digest and length, if it is usable
-    fault: str = ""  # missing, pointer, corrupt, empty, silent, short, long, outside, cut_short, damaged or rescaled
+    fault: str = ""  # one of the kinds that `check` describes, such as `missing` or `cut_short`
     detail: str = ""
 
     @property
@@ -44,6 +44,7 @@ class Clip:
             "outside": "outside its recording",
             "pointer": "not fetched",
             "cut_short": "cut short",
+            "tracks": "its audio tracks were mixed",
         }
         text = words.get(self.fault, self.fault)
         if self.detail:
@@ -148,38 +149,17 @@ def _decode_and_check(utterance: Utterance, path: str, data: Data) -> Clip:
         return Clip(usable, "damaged", f"{measured.last_block.bad_packets} packet(s)")
     if measured.last_block.is_rescaled:
         return Clip(usable, "rescaled")
+    if measured.last_block.tracks > 1 and utterance.channel is None:
+        return Clip(usable, "tracks", f"{measured.last_block.tracks} tracks")
     return Clip(usable, "long", f"{seconds:.0f} s") if seconds > data.max_seconds else Clip(usable)
 
 
 def _other_extension_hint(path: Path) -> str:
     """Name the files that differ from a missing one only in their extension. Empty if there are none."""
     try:
-        names = _names_in(path.parent, path.parent.stat().st_mtime_ns)
+        names = names_in(path.parent, path.parent.stat().st_mtime_ns)
     except OSError:
         return ""
     stems = dict.fromkeys((fold(path.stem), fold(path.name)))
     others = [name for stem in stems for suffix in audio.EXTENSIONS for name in names.get(stem + suffix, ())]
     return f"there is {' and '.join(others)}, with another extension" if others else ""
-
-
-def in_any_case(path: Path) -> Path | None:
-    """Find a path regardless of case, since manifests written on Windows or macOS may spell it differently."""
-    if path.exists():
-        return path
-    folder = in_any_case(path.parent) if path.parent != path else None
-    if folder is None or not folder.is_dir():
-        return None
-    matches = _names_in(folder, folder.stat().st_mtime_ns).get(fold(path.name), [])
-    return folder / matches[0] if len(matches) == 1 else None
-
-
-@functools.lru_cache(maxsize=64)
-def _names_in(folder: Path, modified_ns: int) -> dict[str, list[str]]:
-    """List a folder's entries by their lower-case name.
-
-    One wrong folder may be asked for by every row, so the result is cached. `modified_ns` only keys that cache.
-    """
-    names: dict[str, list[str]] = {}
-    for entry in folder.iterdir():
-        names.setdefault(fold(entry.name), []).append(entry.name)
-    return names

@@ -1,6 +1,7 @@
 """Turns what `predict` is given into files: paths, folders, bytes, open files, and arrays with their rate."""
 
 import io
+import logging
 import numbers
 import shutil
 from collections.abc import Iterator, Mapping
@@ -10,8 +11,9 @@ from typing import IO, Any
 import numpy as np
 
 from raysearch.atomic_files import writing_to
+from raysearch.corpus.unused import unused_files
 from raysearch.errors import UserError
-from raysearch.features.audio import EXTENSIONS
+from raysearch.features.audio import EXTENSIONS, channel_count
 from raysearch.remote import is_address
 
 _MOST_CHANNELS = 8
@@ -19,14 +21,19 @@ _Bytes = bytes | bytearray | memoryview
 
 
 def _files_in(folder: Path) -> list[Path]:
-    files = []
-    for path in folder.rglob("*"):
+    """Return the audio files in a folder, known by their names or their content, and say which others there are."""
+    files: list[Path] = []
+    others: list[Path] = []
+    for path in sorted(folder.rglob("*")):
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if path.suffix.lower() in EXTENSIONS and path.is_file() and not is_hidden:
-            files.append(path)
+        if path.is_file() and not is_hidden:
+            is_audio = path.suffix.lower() in EXTENSIONS or channel_count(path)
+            (files if is_audio else others).append(path)
     if not files:
-        raise UserError(f"{folder} holds no audio file. Their names end in {', '.join(EXTENSIONS)}.")
-    return sorted(files)
+        raise UserError(f"{folder} holds no audio file.")
+    if others:
+        logging.getLogger(__name__).warning(f"Note: {unused_files(folder, others, 'are no audio').message}")
+    return files
 
 
 def _samples(array: Any, rate: Any) -> tuple[int, np.ndarray]:

@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 from raysearch.atomic_files import replace_whole
 from raysearch.config.sections import Data
-from raysearch.corpus import hub_datasets, vocabulary
+from raysearch.corpus import hub_datasets, sense, unused, vocabulary
 from raysearch.corpus.in_memory import home_of
 from raysearch.corpus.kept_tables import present_place
-from raysearch.corpus.moved_paths import AudioFinder
+from raysearch.corpus.moved_paths import AudioFinder, in_any_case
 from raysearch.corpus.problems import Problem, Reading
 from raysearch.corpus.splits import with_splits
+from raysearch.corpus.tables.channels import channels
 from raysearch.corpus.tables.folders import kaldi_table, tables_in
-from raysearch.corpus.tables.reading import Table, read_table
-from raysearch.corpus.tables.segments import channels, segments, time_columns
+from raysearch.corpus.tables.reading import Table, read_tables
+from raysearch.corpus.tables.segments import segments, time_columns
 from raysearch.corpus.tables.stated_splits import state_splits
 from raysearch.corpus.tables.writing import table_bytes
 from raysearch.corpus.utterances import COLUMNS, SPLITS, Utterance, columns_of
@@ -52,13 +53,22 @@ def given_columns(columns: Mapping[str, str | None], roles: Collection[str]) -> 
     return headers
 
 
-def _table(path: str | Path, data: Data) -> Table:
+def _tables_of_file(path: str | Path, data: Data) -> list[Table]:
+    """Read a file's table, or those of its sheets. Raises `UserError` if sheets seem to be versions of one table."""
     if Path(path).name == "wav.scp":
-        return kaldi_table(Path(path))
+        return [kaldi_table(Path(path))]
     required = ["audio", "label"]
     if "gender" in data.group:
         required.append("gender")
-    return read_table(path, required, _HEADERS, vocabulary.LAST_RESORTS, given_columns(data.columns, _ROLES))
+    tables = read_tables(path, required, _HEADERS, vocabulary.LAST_RESORTS, given_columns(data.columns, _ROLES))
+    sheet_of: dict[object, str] = {}
+    for table in tables if len(tables) > 1 else ():
+        for row, clip in enumerate(zip(table.columns["audio"], segments(table, time_columns(table)), strict=True)):
+            if sheet_of.setdefault(clip, table.sheet) != table.sheet:
+                raise table.error(
+                    row, f"{clip[0]} is on the sheet {sheet_of[clip]} too. Save the sheets you mean by themselves."
+                )
+    return tables
 
 
 def read_manifest(path: str | Path, data: Data | None = None, reading: Reading | None = None) -> list[Utterance]:
@@ -80,6 +90,11 @@ def read_manifests(paths: Sequence[str | Path], data: Data, reading: Reading) ->
         if any(table.column("split")):
             table.require_filled("split")
         table.require_unique("id")
+        sense.require_filled_down(table)
+        if not data.labels and not data.label_map:
+            sense.require_classes(table.columns["label"], table.headers["label"], "--set 'data.columns.label={}'")
+    for table in {table.path: table for table in tables}.values():  # one of each workbook
+        reading.fallbacks += unused.unused_sheets(table)
 
     renaming = Renaming(data.group_map, [column_of(name) for name in (*data.group, *data.stratum)], "data.group_map")
     names = {name for table in tables for name in table.columns}.union(COLUMNS) - {"id", "audio", "transcript"}
@@ -98,18 +113,17 @@ def _tables(path: str | Path, data: Data, reading: Reading) -> list[_ManifestTab
     if str(path).startswith(DATASETS):
         path = hub_datasets.downloaded(str(path))
     if is_address(path):
-        return [_ManifestTable(_table(path, data), address=str(path))]
+        return [_ManifestTable(table, address=str(path)) for table in _tables_of_file(path, data)]
     path = present_place(Path(path).expanduser().absolute())
     if not os.path.lexists(path) and not path.suffix:
         raise UserError(f"{path} does not exist. For a dataset on the hub, write {DATASETS}OWNER/NAME.")
     if not path.is_dir():
         is_shard = re.fullmatch(r"\w+-\d+-of-\d+.*\.parquet", path.name)
-        return [_ManifestTable(_table(path, data), dataset_folder=path.parent if is_shard else None)]
+        return [_ManifestTable(table, path.parent if is_shard else None) for table in _tables_of_file(path, data)]
     files, others = tables_in(path)
-    if unread := [str(file.relative_to(path)) for file in others]:
-        message = f"{path} holds tables that were not read: {some(unread)}. To use one, name each file."
-        reading.fallbacks.append(Problem("unread_files", message, unread))
-    return [_ManifestTable(_table(file, data), dataset_folder=path) for file in files]
+    if others:
+        reading.fallbacks.append(unused.unused_files(path, others, "are tables, and are read only if you name each"))
+    return [_ManifestTable(table, path) for file in files for table in _tables_of_file(file, data)]
 
 
 def _local_audio(finder: AudioFinder, file: str, extensions: tuple[str, ...]) -> str:
@@ -118,7 +132,7 @@ def _local_audio(finder: AudioFinder, file: str, extensions: tuple[str, ...]) ->
     if file.lower().endswith(extensions) or os.path.lexists(listed):
         return listed
     candidates = [finder.find(file + extension) for extension in extensions]
-    existing = [path for path in candidates if os.path.lexists(path)]
+    existing = [path for path in candidates if os.path.lexists(path) or in_any_case(Path(path))]
     return existing[0] if len(existing) == 1 else listed
 
 
@@ -135,6 +149,13 @@ def _audio_paths(files: Sequence[str], finder: AudioFinder, address: str | None)
         else:
             paths.append(_local_audio(finder, file, EXTENSIONS))
     return paths
+
+
+def _has_channels(paths: Sequence[str]) -> bool:
+    """Return whether any of a sample of the recordings has several channels."""
+    from raysearch.features.audio import channel_count
+
+    return any(channel_count(path) > 1 for path in paths[:: max(len(paths) // 20, 1)])
 
 
 def _used_headers(
@@ -156,19 +177,19 @@ def _utterances(
     """Make an utterance of each row. `columns` has the tidied columns, which are all but id, audio and transcript."""
     files = [name.replace("\\", "/") for name in table.columns["audio"]]
     times = time_columns(table)
-    channel_column, row_channels = channels(table)
     embedded_folder = f"{cache_root()}/embedded"
     default_ids = [Path(file).name if file.startswith(embedded_folder) else file for file in files]
     finder = AudioFinder(home_of(table.path, files), data.root)
     columns["id"] = [given or default for given, default in zip(table.column("id"), default_ids, strict=True)]
     columns["audio"] = _audio_paths(files, finder, address)
+    channel_column, row_channels = channels(table, lambda: _has_channels(columns["audio"]))
     columns["transcript"] = [" ".join(text.split()) for text in table.column("transcript")]
     attribute_columns = {name: columns[name] for name in table.columns if name not in COLUMNS}
 
     used = _used_headers(table, times, channel_column, data)
-    headers = dict.fromkeys(table.headers.values())
-    reading.columns[str(table.path)] = used
-    reading.unused[str(table.path)] = [header for header in headers if header not in used.values()]
+    reading.columns[table.name] = used
+    reading.unused[table.name] = unused.unused_headers(table, used.values())
+    reading.fallbacks += unused.unused_columns(table, used.values())
     reading.fallbacks += finder.fallbacks()
 
     row_values = zip(*(columns[name] for name in COLUMNS), strict=True)

@@ -1,12 +1,39 @@
 """Finding audio whose paths were written on another machine, or before the corpus was moved."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from raysearch.corpus.problems import Problem
+from raysearch.corpus.values.spellings import fold
 from raysearch.errors import UserError
+
+_UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")  # which Label Studio puts before a file's name
+
+
+def in_any_case(path: Path) -> Path | None:
+    """Find a path in any case and in either Unicode form, since Windows and macOS may spell it differently."""
+    if os.access(path, os.F_OK):  # unlike `exists`, this accepts a name that is too long
+        return path
+    folder = in_any_case(path.parent) if path.parent != path else None
+    if folder is None or not folder.is_dir() or not os.access(folder, os.R_OK):
+        return None
+    matches = names_in(folder, folder.stat().st_mtime_ns).get(fold(path.name), [])
+    return folder / matches[0] if len(matches) == 1 else None
+
+
+@functools.lru_cache(maxsize=64)
+def names_in(folder: Path, modified_ns: int) -> dict[str, list[str]]:
+    """List a folder's entries by their lower-case name.
+
+    One wrong folder may be asked for by every row, so the result is cached. `modified_ns` only keys that cache.
+    """
+    names: dict[str, list[str]] = {}
+    for entry in folder.iterdir():
+        names.setdefault(fold(entry.name), []).append(entry.name)
+    return names
 
 
 def find_by_tail(file: str, folders: Iterable[Path]) -> str:
@@ -18,12 +45,13 @@ def find_by_tail(file: str, folders: Iterable[Path]) -> str:
     as_listed = folders[0] / file
     if as_listed.is_file():
         return str(as_listed)
-    parts = file.split("/")
-    for start in range(len(parts)):
-        for folder in folders:
-            candidate = folder.joinpath(*parts[start:])
-            if candidate.is_file():
-                return str(candidate)
+    for spelling in dict.fromkeys((file, _UPLOAD_PREFIX.sub("", file))):
+        parts = spelling.split("/")
+        for start in range(len(parts)):
+            for folder in folders:
+                candidate = in_any_case(folder.joinpath(*parts[start:]))
+                if candidate and candidate.is_file():
+                    return str(candidate)
     return str(as_listed)
 
 
@@ -48,7 +76,7 @@ class AudioFinder:
         is_absolute = bool(re.match(r"/|[A-Za-z]:/|\{|\$", file))
         listed = os.path.normpath(file if is_absolute else f"{self._folder}/{file}")
         can_search = is_absolute or self._roots or self._usual_folders
-        if not can_search or os.path.lexists(listed):
+        if not can_search or os.path.lexists(listed) or in_any_case(Path(listed)):
             return listed
         if is_absolute:
             match = find_by_tail(file, [*self._roots, self._folder, *self._usual_folders, self._folder.parent])

@@ -10,8 +10,9 @@ from raysearch.corpus.manifest import given_columns
 from raysearch.corpus.predictions import answers_in
 from raysearch.corpus.tables.reading import Table, read_table
 from raysearch.corpus.tables.segments import segments, time_columns
+from raysearch.corpus.unused import unused_sheets
 from raysearch.corpus.utterances import Utterance
-from raysearch.corpus.values.spellings import Renaming
+from raysearch.corpus.values.spellings import Renaming, fold
 from raysearch.errors import UserError
 
 _SAME_START = 0.02  # seconds
@@ -41,6 +42,7 @@ def read_other_answers(
     table = read_table(path, list(headers), headers, last_resorts, given_columns(columns or {}, headers))
     table.require_filled("audio")
     answers, notes = answers_in(table, labels, Renaming(label_map, ["prediction"], "--map"))
+    notes += [problem.message for problem in unused_sheets(table)]
     rows: dict[int, int] = {}  # for each utterance's index, its first row
     paired = _paired(table, utterances)
     for row, index in paired.items():
@@ -57,7 +59,7 @@ def read_other_answers(
 
 
 def _parts(path: str) -> tuple[str, ...]:
-    return tuple(part for part in path.replace("\\", "/").lower().split("/") if part not in ("", ".", ".."))
+    return tuple(part for part in fold(path).replace("\\", "/").split("/") if part not in ("", ".", ".."))
 
 
 def _paired(table: Table, utterances: Sequence[Utterance]) -> dict[int, int]:

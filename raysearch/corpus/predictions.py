@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import scipy
 
-from raysearch.corpus import vocabulary
+from raysearch.corpus import sense, unused, vocabulary
 from raysearch.corpus.manifest import given_columns
 from raysearch.corpus.tables.reading import Table, read_table
 from raysearch.corpus.utterances import Utterance, columns_of, intersection
@@ -50,7 +50,7 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
 class Predictions:
     outcomes: Outcomes
     speakers: list[str]
-    lines: list[str]  # translations of one line share a value
+    lines: list[str]  # translations of one line share a value, and so do the rows of one clip
     notes: list[str]
 
 
@@ -96,7 +96,11 @@ def read_predictions(
 
     relabelling = Renaming(label_map, ("label", "prediction"), "--map")
     regrouping = Renaming(group_map, attributes, "--group-map")
+    sense.require_filled_down(table)
     table, labels, notes = _labelled(table, relabelling)
+    sense.require_classes(labels, table.headers["label"], "--column 'label={}'")
+    if not any(key.startswith("prediction:") for key in label_map or ()):  # the user has said how they are numbered
+        sense.require_same_numbering(table, table.columns["label"], table.columns["prediction"])
     predictions, prediction_notes = answers_in(table, set(labels), relabelling)
     notes += prediction_notes
     speakers = vocabulary.tidy(table, "speaker")
@@ -125,21 +129,34 @@ def read_predictions(
         ]
         raise UserError("\n".join(messages + unmatched_keys))
 
+    if "gender" in attributes:
+        mixed, message = sense.speakers_with_two_genders(speakers, vocabulary.tidy(table, "gender", regrouping))
+        if mixed:
+            raise UserError(f"{table.path}: {message}")
+
     if unknown := groups.count(""):
         notes.append(f"{unknown} row(s) have no known {' or '.join(group)}. They count for accuracy, and for no gap.")
     notes += unmatched_keys
-    if unused := _unused_headers(table, [*required, *attributes]):
-        notes.append(f"Columns that were not used: {some(unused, 10)}.")
-    cells = Cells.of([key or "unknown" for key in strata], groups)
+    notes += _notes_on_unused(table, [*required, *attributes])
     lines = vocabulary.tidy(table, "line")
+    if clips := sense.clips_of_rows(table, attributes):
+        lines = [line or clip for line, clip in zip(lines, clips, strict=True)]
+        notes.append(
+            f"The {len(clips)} rows are of only {len(set(clips))} clips, as when runs are stacked. The figures pool "
+            "all rows, and the intervals resample the rows of a clip together."
+        )
+    cells = Cells.of([key or "unknown" for key in strata], groups)
     return Predictions(Outcomes.of(cells, labels, predictions), speakers, lines, notes)
 
 
-def _unused_headers(table: Table, used_columns: Sequence[str]) -> list[str]:
+def _notes_on_unused(table: Table, used_columns: Sequence[str]) -> list[str]:
+    notes = [problem.message for problem in unused.unused_sheets(table)]
     if any(name.startswith(PROBABILITY) for name in table.columns):
-        return []  # raysearch wrote this table, and repeated the whole manifest in it
+        return notes  # raysearch wrote this table, and repeated the whole manifest in it
     used = {table.headers.get(name) for name in (*used_columns, "language", "speaker", "line", *_IGNORED_COLUMNS)}
-    return [header for header in table.headers.values() if header not in used]
+    if headers := unused.unused_headers(table, used):
+        notes.append(f"Columns that were not used: {some(headers, 10)}.")
+    return notes
 
 
 def _renamed(table: Table, name: str, renaming: Renaming, known: Collection[str] = ()) -> list[str]:

@@ -81,6 +81,8 @@ def _require_a_gap(dev: Cells, labels: list[str], spec: Spec) -> None:
 
 def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[CheckedCorpus, str]:
     """Check the data, and return the corpus that a run would train on and the fingerprint of its manifests."""
+    if spec.model.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
+        raise UserError("model.load_in_4bit needs bitsandbytes. Install it, or raysearch's `4bit` extra.")
     reading = Reading()
     listed = read_corpus(spec.data, reading)
     modalities = _possible_values(spec, "model.modality") if kind == "search" else [spec.model.modality]
@@ -151,8 +153,6 @@ def prepared(
     from raysearch.model.sources.staging import longest_input, pin_models
 
     labels = list(dict.fromkeys(spec.data.labels or sorted({utterance.label for utterance in corpus.utterances})))
-    if spec.model.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
-        raise UserError("model.load_in_4bit needs bitsandbytes. Install it, or raysearch's `4bit` extra.")
     models = pin_models(spec, labels, searched=kind == "search")
     if kind == "search" and tries_words(spec, cross_validated(corpus.utterances)):
         reading = pin_models(spec.as_probe().with_settings(WEIGHINGS["both"][0]), labels, searched=False)
@@ -175,6 +175,12 @@ def prepared(
     return info, corpus
 
 
+def resumed(run: RunFolder, spec: Spec, kind: str) -> tuple[Spec, dict[str, str]]:
+    """Return the spec with which a run goes on, and where its audio has moved. Raises `UserError` if it may not."""
+    spec = upgrade.as_it_began(with_run_defaults(spec, run.info.spec), run.info.spec, run.info.reader)
+    return spec, require_same_run(run, spec, kind)
+
+
 @contextlib.contextmanager
 def started_run(
     out: str | Path,
@@ -187,8 +193,7 @@ def started_run(
     """Yield the run folder, new or resumed, and hold it against other writers. A refused start writes nothing."""
     run = run_folder_at(out)
     if run.exists():
-        spec = upgrade.as_it_began(with_run_defaults(spec, run.info.spec), run.info.spec, run.info.reader)
-        places = require_same_run(run, spec, kind)
+        spec, places = resumed(run, spec, kind)
         with hold_lease(run.store):
             say(f"Resuming {run.location}")
             for name in changed_code(run, spec):

@@ -107,6 +107,8 @@ class _Decoder:
                 return Clip(recording, "cut_short", f"{self.seconds:.1f} of {stated_seconds:.1f} s").problem
         if self._last.bad_packets:
             return Clip(recording, "damaged", f"{self._last.bad_packets} packet(s)").problem
+        if self._last.tracks > 1 and recording.channel is None:
+            return Clip(recording, "tracks", f"{self._last.tracks} tracks").problem
         return Clip(recording, "rescaled").problem if self._last.is_rescaled else None
 
 

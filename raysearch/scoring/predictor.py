@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.corpus.clips import in_any_case
+from raysearch.corpus.given_audio import audio_files
+from raysearch.corpus.moved_paths import in_any_case
 from raysearch.corpus.predictions import PROBABILITY
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError, some
 from raysearch.features.audio import channel_count
-from raysearch.features.given_audio import audio_files
 from raysearch.progress import OnProgress, ignore
 from raysearch.scoring.answering import Answer, Answerer, Segment
 from raysearch.scoring.label_subset import LabelSubset
@@ -93,7 +93,7 @@ class Predictor:
 
     def _channels_of(self, recording: Utterance) -> list[Utterance]:
         file = in_any_case(Path(recording.audio)) or recording.audio
-        count = channel_count(str(file))
+        count = max(channel_count(str(file)), 1)
         if count > 1 and self._spec.model.reads_words:  # the call's transcript has the words of both sides
             recording = replace(recording, transcript="")
         return [replace(recording, mix=channel) for channel in range(count)]

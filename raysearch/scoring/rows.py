@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from raysearch.config.sections import Data
-from raysearch.corpus import vocabulary
+from raysearch.corpus import unused, vocabulary
 from raysearch.corpus.check import CheckedCorpus, check_clips
 from raysearch.corpus.clips import Clip
 from raysearch.corpus.manifest import read_manifest, relabel, require_columns
+from raysearch.corpus.problems import Reading
 from raysearch.corpus.utterances import SPLITS, Utterance, in_split
 from raysearch.corpus.values.suspect_values import value_problems
 from raysearch.errors import DiskFull, UserError, some
@@ -50,7 +51,8 @@ def rows_to_score(
     learnt from. With `as_predict`, silent clips stay, with no digest, and the caller is to hear long ones whole.
     `map_option` names the option with which the caller's user renames labels, for an error message.
     """
-    listed = read_manifest(manifest, data)
+    reading = Reading()
+    listed = read_manifest(manifest, data, reading)
     require_columns(listed, data)
     relabel(listed, data, labels)  # a key of the map that matches nothing here may be for the model's utterance corpus
 
@@ -80,6 +82,7 @@ def rows_to_score(
         corpus = _with_silent_clips(corpus, known, on_progress)
     corpus.require_sound()
     notes += [problem.message for problem in corpus.problems]
+    notes += [problem.message for problem in reading.fallbacks if problem.kind in unused.KINDS]
     scored = Scored(corpus.utterances, labels, chosen_split, notes, corpus.left_out, dict(unknown.most_common()))
     if run:
         return _narrowed_by_run(scored, run, asked_split, has_splits)

@@ -1,6 +1,7 @@
 """`search --dry-run`: what a search will take, before it is paid for."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from raysearch.config.loading import Overrides
@@ -12,7 +13,7 @@ from raysearch.corpus.label_skew import has_even_shares
 from raysearch.errors import UserError
 from raysearch.launch.costs import nodes_at, steps_and_evaluations
 from raysearch.launch.inputs import SpecSource, spec_from
-from raysearch.launch.run_setup import as_heard, checked_corpus, with_run_defaults
+from raysearch.launch.run_setup import as_heard, checked_corpus, resumed, run_folder_at, with_run_defaults
 from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.confirmable import confirmable_limit
@@ -24,6 +25,7 @@ def plan(
     spec: SpecSource,
     overrides: Overrides = (),
     *,
+    out: str | Path | None = None,
     address: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> dict[str, Any]:
@@ -32,6 +34,7 @@ def plan(
     Args:
         spec: A YAML file, the name of a shipped spec, or a dictionary.
         overrides: Changes to the spec, as `KEY=VALUE` strings or a mapping of dotted keys to values.
+        out: The run folder that the search would write or resume. It is checked, and not changed.
         address: The Ray cluster to plan for. The default is the job's cluster, or else this machine.
         on_progress: Called with a task's name, the count done and the total.
 
@@ -41,11 +44,19 @@ def plan(
             spec's own settings, and searched keys may change them.
 
     Raises:
-        UserError: The spec or its corpus cannot be used, or the `train` extra is not installed.
+        UserError: The spec or its corpus cannot be used, the search could not write or resume `out`, or the `train`
+            extra is not installed.
     """
-    loaded = with_run_defaults(spec_from(spec, overrides))
-    require_acting(loaded)
+    loaded = spec_from(spec, overrides)
     require_train_extra()
+    run = None if out is None else run_folder_at(out)
+    if run and run.exists():
+        loaded, _ = resumed(run, loaded, "search")
+    else:
+        loaded = with_run_defaults(loaded)
+        require_acting(loaded)
+        if run:
+            run.require_unused()
     corpus, _ = checked_corpus(loaded, "search", on_progress)
     from raysearch.model.backbones import backbone_for
     from raysearch.training.footprint import footprint

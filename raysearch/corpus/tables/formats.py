@@ -10,7 +10,8 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -44,28 +45,29 @@ def check_rows(path: Path, count: int) -> None:
         raise UserError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
 
 
-def readings(path: Path) -> Iterator[Rows]:
-    """Yield the file's rows once for each way in which it could be a table: for each delimiter, or for each sheet."""
+def sheets(path: Path) -> dict[str, Iterable[Rows]]:
+    """Return each sheet's rows, once for each way in which it could be a table, such as for each delimiter.
+
+    A file that is no workbook has one sheet, whose name is empty.
+    """
     if remedy := unfetched(path):
         raise UserError(f"{path} is {remedy}.")
     require_file(path, math.inf if path.suffix.lower() == ".parquet" else MAX_BYTES)  # Parquet may hold the audio
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
-        yield _parquet_rows(path)
-    elif magic == b"PK\x03\x04":
-        yield from _sheets(path)
-    elif magic == b"\xd0\xcf\x11\xe0":
+        return {"": [_parquet_rows(path)]}
+    if magic == b"PK\x03\x04":
+        return {sheet.title: [_sheet_rows(sheet)] for sheet in _worksheets(path)}
+    if magic == b"\xd0\xcf\x11\xe0":
         raise UserError(f"{path} is an old Excel file, or has a password. Save it as xlsx or CSV.")
-    elif other := _UNSUPPORTED_FORMATS.get(path.suffix.lower()):
+    if other := _UNSUPPORTED_FORMATS.get(path.suffix.lower()):
         raise UserError(f"{path} is {other}. Save it as CSV or Parquet.")
-    else:
-        text = read_text(path, _unzipped(path) if magic.startswith(b"\x1f\x8b") else None)
-        if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith('{"'):
-            yield _json_rows(path, text)
-        else:
-            check_rows(path, text.count("\n") // 2)  # blank lines may double the count
-            yield from (_delimited_rows(path, text, delimiter) for delimiter in _DELIMITERS)
+    text = read_text(path, _unzipped(path) if magic.startswith(b"\x1f\x8b") else None)
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith('{"'):
+        return {"": [_json_rows(path, text)]}
+    check_rows(path, text.count("\n") // 2)  # blank lines may double the count
+    return {"": [_delimited_rows(path, text, delimiter) for delimiter in _DELIMITERS]}
 
 
 def _unzipped(path: Path) -> bytes:
@@ -151,9 +153,15 @@ def _json_rows(path: Path, text: str) -> Rows:
 
 
 def _flattened(entry: dict[str, Any]) -> dict[str, Any]:
-    """Make columns of the keys of inner objects too, unless the row already has those keys."""
-    inner = {key: value for part in entry.values() if isinstance(part, dict) for key, value in part.items()}
+    """Make columns of the keys of inner objects too. A key that stands twice is prefixed with its object's name."""
     outer = {key: value for key, value in entry.items() if not isinstance(value, dict)}
+    objects = {name: part for name, part in entry.items() if isinstance(part, dict)}
+    uses = Counter(key for part in (outer, *objects.values()) for key in part)
+    inner = {
+        key if uses[key] == 1 else f"{name}_{key}": value
+        for name, part in objects.items()
+        for key, value in part.items()
+    }
     return {as_key(key): value for key, value in (inner | outer).items()}
 
 
@@ -187,26 +195,36 @@ def _parquet_rows(path: Path) -> Rows:
         raise UserError(f"{path} is not a whole Parquet file: {error}") from None
 
 
-def _sheets(path: Path) -> Iterator[Rows]:
+def _worksheets(path: Path) -> list[Any]:
     import openpyxl  # slow to import, and seldom needed
 
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
                 raise UserError(f"{path} unpacks to more than {MAX_BYTES // 2**20} MiB. Save it as CSV.")
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+            parts = [name for name in archive.namelist() if "worksheets/" in name]
+            has_merged_cells = any(b"mergeCell " in archive.read(name) for name in parts)
+        # The read-only mode is faster, but does not tell which cells are merged.
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=not has_merged_cells, data_only=True)
     except (zipfile.BadZipFile, KeyError, OSError, ValueError, SyntaxError) as error:
         raise UserError(f"{path} is not an xlsx workbook ({error}). Save it as xlsx or CSV.") from None
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some writers state a smaller range than they fill
-        yield _sheet_rows(sheet)
+    return list(book.worksheets)
 
 
 def _sheet_rows(sheet: Any) -> Rows:
+    """Yield a sheet's rows. A cell that is merged down several rows stands in each of them."""
+    merged_down = {}  # by row and column
+    if sheet.parent.read_only:
+        sheet.reset_dimensions()  # some writers state a smaller range than they fill
+    else:
+        for merged in sheet.merged_cells.ranges:
+            for number in range(merged.min_row, merged.max_row + 1):
+                merged_down[number, merged.min_col] = merged.start_cell
     width = 0
     for number, row in enumerate(sheet.iter_rows(), 1):
         width = max(width, len(row))  # a sheet does not store the empty cells that end a row
-        yield number, [_shown(cell) for cell in row] + [""] * (width - len(row))
+        cells = [merged_down.get((number, column), cell) for column, cell in enumerate(row, 1)]
+        yield number, [_shown(cell) for cell in cells] + [""] * (width - len(row))
 
 
 def _shown(cell: Any) -> str:

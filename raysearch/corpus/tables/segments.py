@@ -1,16 +1,24 @@
-"""Which segment and which channel of its recording each row of a table means."""
+"""Which segment of its recording each row of a table means."""
 
 import re
 
-from raysearch.corpus.tables.reading import Table
+from raysearch.corpus.tables.reading import Table, plain_name
 from raysearch.errors import UserError
 
 # What may follow a time column's name, and how many of that unit make a second.
-_UNITS = {"": 1, "_s": 1, "_sec": 1, "_secs": 1, "_seconds": 1, "_time": 1, "time": 1, "_ms": 1000}
+_UNITS = {
+    kind + unit: per_second
+    for kind in ("", "_time", "time")
+    for per_second, units in (
+        (1, ("", "_s", "_sec", "_secs", "_seconds", "_ss_msec", "_hh_mm_ss_ms")),  # the last two are ELAN's
+        (1000, ("_ms", "_msec", "_milliseconds")),
+    )
+    for unit in units
+}
+_SAME_TIME = 0.011  # seconds by which two columns may differ, if one is rounded
 _NAMES = {"start": ("start", "begin", "onset", "offset"), "end": ("end",), "duration": ("duration", "dur")}
 _LIKE_A_TIME = re.compile(r"(^|_)(t?start|t?beg|begin|onset|offset|t?end|stop|[tx]min|[tx]max|t0|t1)(time|stamp)?(_|$)")
 _LIKE_A_LENGTH = re.compile(r"(^|_)(len|length|dur|duration|to|until|finish|frames|samples)(_|$)")
-_SIDES = {"left": 0, "right": 1, "l": 0, "r": 1, "a": 0, "b": 1}
 _TIME = re.compile(  # pandas writes `0 days` for a time of nought
     r"(?=.)(?:(\d+) days?(?:,? |$))?(?:(?:(?:(\d+):)?(\d+):)?\+?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d\d?)?|[.,]\d+))?",
     re.ASCII,
@@ -39,12 +47,22 @@ def _seconds(table: Table, column: str, per_second: int) -> list[float | None]:
 
 def _columns_named(table: Table, *names: str) -> list[tuple[str, int]]:
     """Return the columns that have one of these names, with or without a unit, each with its units per second."""
+    by_plain_name = {plain_name(column): column for column in table.columns}
     return [
-        (name + unit, per_second)
+        (by_plain_name[name + unit], per_second)
         for name in names
         for unit, per_second in _UNITS.items()
-        if name + unit in table.columns
+        if name + unit in by_plain_name
     ]
+
+
+def _agree(table: Table, columns: list[tuple[str, int]]) -> bool:
+    """Return whether these columns give the same times, each in its own unit."""
+    try:
+        times = [[seconds or 0.0 for seconds in _seconds(table, *column)] for column in columns]
+    except UserError:
+        return False
+    return all(max(row) - min(row) < _SAME_TIME for row in zip(*times, strict=True))
 
 
 def _names_by_role(table: Table) -> dict[str, tuple[str, ...]]:
@@ -73,7 +91,8 @@ def time_columns(table: Table) -> dict[str, tuple[str, int]]:
     columns: dict[str, tuple[str, int]] = {}
     for role, names in names_by_role.items():
         candidates = _columns_named(table, *names)
-        if len(candidates) > 1 and role not in table.columns and role != "duration":
+        compete = len(candidates) > 1 and role not in table.columns and role != "duration"
+        if compete and not _agree(table, candidates):
             raise UserError(
                 f"{table.path}: {candidates[0][0]} and {candidates[1][0]} could each be the {role}. "
                 f"Rename one to {role}."
@@ -86,14 +105,16 @@ def time_columns(table: Table) -> dict[str, tuple[str, int]]:
 
     has_both_ends = has_start and len(columns) > 1
     known = {name + unit for names in (*_NAMES.values(), *names_by_role.values()) for name in names for unit in _UNITS}
-    for name, cells in table.columns.items():
+    for column, cells in table.columns.items():
+        name = plain_name(column)
         may_be_needed = not has_both_ends and name not in known and not name.endswith("_unused")
         is_stop = name == "stop" and "end" not in columns  # SpeechBrain's, which is in samples as its start is
         named_like_a_time = _LIKE_A_TIME.search(name) or (has_start and _LIKE_A_LENGTH.search(name))
         if (may_be_needed or is_stop) and named_like_a_time and any(map(_TIME.fullmatch, cells)):
             raise UserError(
-                f"{table.path}: {table.headers[name]} looks like a place in the recording, and its unit is not known. "
-                f"Give start and end in seconds. If it is no such place, add --set data.columns.{name}=null."
+                f"{table.path}: {table.headers[column]} looks like a place in the recording, and its unit is not "
+                "known. Give start and end in seconds. "
+                f"If it is no such place, add --set data.columns.{name}=null."
             )
     return columns
 
@@ -113,31 +134,3 @@ def segments(table: Table, columns: dict[str, tuple[str, int]]) -> list[Segment]
             raise table.error(row, f"it ends at {end:g} s, which is not after its start at {start or 0:g} s.")
         row_segments.append((start or 0.0, end))
     return row_segments
-
-
-def channels(table: Table) -> tuple[str | None, list[int | None]]:
-    """Return the column that selects each row's channel, and those channels, counted from 0.
-
-    A column called `channel` may instead count the channels, or say `phone` or `studio`. It selects a channel only if
-    it says left or right, or if it differs between the rows of one file.
-    """
-    no_channels: list[int | None] = [None] * len(table)
-    filled = [name for name in ("channel_index", "channel_selector", "channel") if any(table.column(name))]
-    if not filled:
-        return None, no_channels
-    name = filled[0]
-    cells = [cell.lower().removesuffix(".0") for cell in table.column(name)]
-    values = set(cells) - {"", "average"}  # `average` is NeMo's word for all channels
-    names_channels = values <= _SIDES.keys() or all(re.fullmatch("[0-9]{1,3}", value) for value in values)
-    if name == "channel":
-        files = table.columns["audio"]
-        varies_within_a_file = len(set(zip(files, cells, strict=True))) > len(set(files))
-        selects = names_channels and (varies_within_a_file or values <= {"left", "right"})
-        if not selects:
-            return None, no_channels
-    if not names_channels:
-        row = next(row for row, cell in enumerate(cells) if cell in values and not re.fullmatch("[0-9]{1,3}", cell))
-        raise table.error(row, f"{name} is {cells[row]!r}. Give one channel, counted from 0.")
-    first_number = 1 if name == "channel" and "0" not in values else 0
-    indices = {value: int(value) - first_number if value.isdigit() else _SIDES[value] for value in values}
-    return name, [indices.get(cell) for cell in cells]

@@ -1,4 +1,4 @@
-"""The splits that a user's tables state, by a column or by the names of their files."""
+"""The splits that a user's tables state, by a column or by the names of their files or sheets."""
 
 import os
 import re
@@ -85,14 +85,14 @@ def state_splits(tables: Sequence[Table], folders: Sequence[Path | None], is_giv
         unshared_folders = path.parts[shared_depth:-1]
         if unshared_folders and (folder or vocabulary.known_split(unshared_folders[-1])):
             parts.insert(0, unshared_folders[-1])
-        named[index] = _named_split(path, parts, common)
+        named[index] = _named_split(path, [*parts, table.sheet], common)
 
     # Separate files that are all named for the same split are a whole corpus, whose splits are still to be drawn.
     is_one_corpus = len(named) == len(tables) and len(set(named.values())) == 1 and not any(folders)
     for index, split in named.items():
         if split and not is_one_corpus:
             tables[index].columns["split"] = [split] * len(tables[index])
-            tables[index].headers["split"] = "the file's name"
+            tables[index].headers["split"] = "the sheet's name" if tables[index].sheet else "the file's name"
     _read_eval_as_dev(tables)
 
 

@@ -54,7 +54,7 @@ def column_of(name: str) -> str:
     return _parts(name)[0]
 
 
-def _number(value: str) -> float | None:
+def as_number(value: str) -> float | None:
     text = value if value.isascii() else unicodedata.normalize("NFKC", value).replace("−", "-")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
@@ -90,7 +90,7 @@ def group_of(name: str, value: str) -> str:
     column, cuts = _parts(name)
     if not cuts or not value:
         return value
-    number = _number(value)
+    number = as_number(value)
     if number is None:
         raise UserError(
             f"{column} is cut into bands, and {value!r} is no number. Write one, or say what it is, as in "
@@ -107,7 +107,7 @@ def with_cuts(name: str, values: Sequence[str], speakers: Sequence[str] = ()) ->
     column, cuts = _parts(name)
     numbers = {}
     for value in set(values):
-        number = _number(value)
+        number = as_number(value)
         if number is not None:
             numbers[value] = number
     distinct = sorted(set(numbers.values()))

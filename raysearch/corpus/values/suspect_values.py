@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from rapidfuzz.distance import OSA
 
 from raysearch.config.sections import Data
-from raysearch.corpus import vocabulary
+from raysearch.corpus import sense, vocabulary
 from raysearch.corpus.problems import Problem
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.bands import band_names, column_of
@@ -198,6 +198,12 @@ def suspect_values_text(suspects: list[SuspectValue], in_spec: bool) -> str:
 
 def value_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Problem]:
     """Yield a corpus' suspect labels and groups, as fatal problems of the data check."""
+    if "gender" in data.group:
+        speakers = [utterance.speaker for utterance in utterances]
+        mixed, message = sense.speakers_with_two_genders(speakers, [utterance.gender for utterance in utterances])
+        if mixed:
+            yield Problem("two_genders", message, mixed, fatal=True)
+
     counts = Counter(sorted(utterance.label for utterance in utterances))
     confirmed = {*(data.labels or ()), *(new for old, new in data.label_map.items() if old == new)}
     marks = {}  # what each label that is not an emotion stands for
