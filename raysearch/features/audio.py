@@ -26,7 +26,7 @@ EXTENSIONS = (
 _BLOCK_SECONDS = 10
 _RUN_UP = 1.0  # seconds before a segment at which decoding starts, since a codec needs what came before
 # Containers that store when each packet is played, so that a pause may have no packets. In others, time is counted.
-_TIMED = {"matroska", "mov", "ogg", "mpegts", "flv", "nut", "asf"}
+_TIMED = {"matroska", "mov", "ogg", "mpegts", "flv", "nut"}
 # Containers in which a seek is exact, as it is in plain samples. Others go by a byte rate, which may be wrong.
 _SEEKABLE = {"matroska", "mov", "ogg", "flac", "mp3"}
 _LEAST_PAUSE = 0.03  # seconds. A smaller step in the timestamps is their rounding
