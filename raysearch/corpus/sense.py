@@ -110,7 +110,7 @@ def clips_of_rows(table: Table, other_columns: Collection[str]) -> list[str] | N
 def _places_within_repeats(table: Table) -> list[str] | None:
     """Where every run lists the same labels in the same order, return each row's place within its run."""
     runs = list(zip(*(table.column(name) for name in _REPEATS), strict=True))
-    labels_by_run = defaultdict(list)
+    labels_by_run: dict[tuple[str, ...], list[str]] = defaultdict(list)
     places = []
     for run, label in zip(runs, table.columns["label"], strict=True):
         places.append(str(len(labels_by_run[run])))

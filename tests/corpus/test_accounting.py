@@ -176,6 +176,20 @@ def test_times_outside_the_recording_name_their_likely_unit(tmp_path, rows, scal
         assert workflows.check(path)["seconds"] == 18
 
 
+def test_files_that_are_cut_already_or_hold_one_channel_already(tmp_path, rows):
+    for row in rows:
+        write_wav(tmp_path / row["audio"], tone(300 + 20 * rows.index(row), 1))
+    cut = write_csv(tmp_path / "cut.csv", [row | {"start": 60 + n, "end": 61 + n} for n, row in enumerate(rows)])
+    message = problems(workflows.check(cut))["too_many_unusable"]["message"]
+    assert "cut already" in message
+    (advice,) = re.findall(r"data\.columns\.\w+=null", message)
+    assert workflows.check(cut, [advice.replace("COLUMN", name) for name in ("start", "end")])["seconds"] == 18
+
+    mono = write_csv(tmp_path / "mono.csv", [row | {"channel": "right"} for row in rows])
+    (advice,) = re.findall(r"data\.columns\.\w+=null", problems(workflows.check(mono))["too_many_unusable"]["message"])
+    assert workflows.check(mono, [advice.replace("COLUMN", "channel")])["seconds"] == 18
+
+
 def test_elans_export_and_a_time_whose_header_has_punctuation(tmp_path, rows, cli):
     write_wav(tmp_path / "call.wav", tone(300, 18))
     times = [

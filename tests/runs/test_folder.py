@@ -147,3 +147,14 @@ def test_a_writer_whose_lease_was_taken_over_writes_no_more(run, monkeypatch):
             time.sleep(0.05)
             run.write_selection(Choice(checkpoint="t000-e01", reason="", how="named"))
     assert other.read_json("lease.json") == theirs
+
+
+def test_a_dry_run_refuses_what_resuming_would(cli, tiny, spec_path, manifest, tmp_path):
+    rows = [row | {"audio": manifest.parent / row["audio"]} for row in read_csv(manifest)]
+    settings = tiny(model__backbone="probe", data__manifest=str(write_csv(tmp_path / "m.csv", rows)))
+    command = ["search", spec_path, "--out", tmp_path / "run", *as_flags(settings | {"probes.trials": 6})]
+    assert cli(*command).code == 0
+    assert cli(*command, "--dry-run").code == 0
+    assert_refused(cli(*command, "--dry-run", "--set=train.seed=1"), naming="train.seed")
+    write_csv(tmp_path / "m.csv", rows[1:])
+    assert_refused(cli(*command, "--dry-run"), naming="manifest")
