@@ -23,6 +23,8 @@ RUN pip install --no-cache-dir --constraint constraints.txt --index-url "$TORCH_
     && pip install --no-cache-dir --constraint constraints.txt '.[train]'
 
 USER 1000
+# Ray's launcher reads HOME from the image, to know where to mount the token. Without it, that would be under /root.
+ENV HOME=/home/ray
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 # Without these, NVIDIA's container runtime hands over no GPU, and GKE's driver is not found.
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility \

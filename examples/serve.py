@@ -8,6 +8,7 @@ import asyncio
 import signal
 from pathlib import Path
 
+import ray
 from ray import serve
 from starlette.requests import Request
 from starlette.responses import JSONResponse
@@ -50,6 +51,8 @@ if __name__ == "__main__":
     parser.add_argument("--host", default="127.0.0.1", help="where HTTP listens; it has no authentication")
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` stops it as Ctrl-C does
-    with raysearch.local_cluster():  # on a cluster of your own, `serve.run` alone will do
+    with raysearch.local_cluster():  # on a cluster of your own, the last three lines will do
         serve.start(http_options={"host": arguments.host, "port": arguments.port})
-        serve.run(Labeller.bind(str(arguments.model.absolute())), blocking=True)
+        gpus = min(ray.cluster_resources().get("GPU", 0), 1)  # Ray must know of the GPU that the model takes
+        labeller = Labeller.options(ray_actor_options={"num_gpus": gpus})
+        serve.run(labeller.bind(str(arguments.model.absolute())), blocking=True)

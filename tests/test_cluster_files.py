@@ -54,3 +54,9 @@ def test_every_library_that_the_package_imports_is_declared():
     libraries = imported - sys.stdlib_module_names - {"raysearch"}
     assert {"numpy", "tensorboardX", "huggingface_hub"} <= libraries
     assert [name for name in libraries if declared.isdisjoint(map(canonicalize_name, providers[name]))] == []
+
+
+def test_the_image_tells_rays_launcher_its_users_home():
+    dockerfile = (ROOT / "cluster/Dockerfile").read_text()
+    (user,) = re.findall(r"useradd --create-home --uid 1000 (\w+)", dockerfile)
+    assert re.findall(r"^ENV HOME=(\S+)", dockerfile, re.MULTILINE) == [f"/home/{user}"]

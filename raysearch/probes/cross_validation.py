@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -153,15 +153,15 @@ class CrossValidator:
         held_out = np.flatnonzero(is_held_out)
         return _Fold(training, training.inputs(training.rows), held_out, training.inputs(held_out))
 
-    def _fit_on_selection(self, specs: list[Spec], selection: Selection, refit: bool) -> list[FittedProbe]:
-        """Fit probes that use the same features. Each core takes some, as small products gain little from more."""
+    def _fit_on_selection(self, specs: list[Spec], selection: Selection, refit: bool) -> Iterator[FittedProbe]:
+        """Yield probes that use the same features. Each core takes some, as small products gain little from more."""
         numbers = [*self.fold_numbers, REFIT] if refit else self.fold_numbers
         size = min(max(math.ceil(len(specs) / 2), MIN_TOGETHER), MAX_TOGETHER)
         chunks = [specs[first : first + size] for first in range(0, len(specs), size)]
         with threadpool_limits(1, "blas"):
             folds = list(in_threads(functools.partial(self.fold, selection), numbers))
-            fitted = in_threads(functools.partial(self._fit_together, folds=folds, refit=refit), chunks)
-            return list(itertools.chain.from_iterable(fitted))
+            for probes in in_threads(functools.partial(self._fit_together, folds=folds, refit=refit), chunks):
+                yield from probes
 
     def _fit_together(self, specs: list[Spec], folds: list[_Fold], refit: bool) -> list[FittedProbe]:
         """Fit these probes on every fold. With `refit`, the last fold is the refit.

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,10 +11,19 @@ import pytest
 from raysearch import workflows
 from raysearch.config.loading import load_spec
 from raysearch.errors import ModelUnavailable
+from raysearch.model.sources.downloads import watching_downloads
 from raysearch.model.sources.staging import pin_models, stage
 from raysearch.runs.folder import RunFolder
 from tests.support.corpus import WORDS
-from tests.support.mirror import Mirror, fetch_as_another_program, pin_from, prompt_of, with_other_weights
+from tests.support.mirror import (
+    Mirror,
+    fetch_as_another_program,
+    load_tokenizer,
+    pin_from,
+    prompt_of,
+    use_configuration,
+    with_other_weights,
+)
 
 NAMES = {"model.encoder": "lab/ears", "model.lm": "lab/lm"}
 THOROUGH, OTHER_WHOLE_MODELS = pytest.mark.thorough, ("qwen2.5-omni", "voxtral")
@@ -187,3 +197,25 @@ def test_a_hub_name_still_works_beside_a_folder_of_its_owners_name(mirror, model
     for name in ("lab/ears@main", "lab/ears"):  # the second is in the hub's cache by then
         mirror.call(pin_from, tmp_path, models["composed"] | {"model.encoder": name}, WORDS)
     assert "config.json" in mirror.sent()
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_hub_is_asked_again(mirror, status):
+    mirror.call(use_configuration, "lab/lm")
+    mirror.busy_answers = [status]
+    assert mirror.call(load_tokenizer, "lab/lm") > 10 and not mirror.busy_answers
+
+
+def test_a_download_is_a_sign_of_life_only_while_it_grows(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    (tmp_path / "blobs").mkdir()
+    download = tmp_path / "blobs/0a.incomplete"
+    download.touch()
+    has_grown = threading.Event()
+    with watching_downloads(has_grown.set, 0.02):
+        assert not has_grown.wait(0.2)
+        for _ in range(500):
+            download.write_bytes(b"more")
+            if has_grown.wait(0.01):
+                break
+    assert has_grown.is_set()

@@ -152,3 +152,11 @@ def test_evaluate_tries_each_node_and_names_their_faults(cluster, models, manife
     causes = {line.split()[1]: line for line in done.stderr.splitlines() if line.startswith("Node ")}
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
     assert "can no longer be read" in causes["127.0.0.2"] and "is not a model folder" in causes["127.0.0.3"]
+
+
+def test_a_node_whose_gpu_keeps_failing_is_left_out_and_costs_no_trial(cluster, search, tmp_path):
+    with cluster.node(2, GPU_IS_OCCUPIED="1"):
+        done = search(model__backbone="tests.search.occupied:OnAnOccupiedGpu")
+    (cause,) = (line for line in done.stderr.splitlines() if line.startswith("Node "))
+    assert done.returncode == 1 and "3 times in a row" in cause and "OutOfMemoryError" in cause, done.stderr
+    assert not workflows.status(tmp_path / "run")["failed"]

@@ -16,6 +16,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         mirror, match = self.server, re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", self.path)
         mirror.requests.append((self.command, self.path))
+        if mirror.busy_answers:
+            return self._send(mirror.busy_answers.pop())
         if not match:
             return self._send(404)
         name, revision, file = match.groups()
@@ -60,6 +62,7 @@ class Mirror(ThreadingHTTPServer):
 
     def reset(self):
         self.commits, self.branches, self.token, self.takes_commits, self.tags = {}, {}, None, True, "sha256"
+        self.busy_answers = []  # the statuses that the next requests get
         self.another_node()
 
     def another_node(self):
@@ -121,3 +124,18 @@ def pin_from(folder, overrides, labels):
 
     with contextlib.chdir(folder):
         pin_models(load_spec({}, overrides), labels, searched=True)
+
+
+def load_tokenizer(name):
+    import transformers
+
+    from raysearch.model.loading import load_part
+    from raysearch.model.sources.hub import source_of
+
+    return len(load_part(transformers.AutoTokenizer, source_of(name)))
+
+
+def use_configuration(name):
+    from raysearch.model.sources.hub import source_of
+
+    return source_of(name).folder

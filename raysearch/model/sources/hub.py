@@ -41,6 +41,20 @@ def _advice_for_missing(folder: Path) -> str:
     return f"{suggest(folder.name, neighbours)} {on_the_hub}" if neighbours else on_the_hub
 
 
+def _asked_for_metadata(url: str, wait_for_network: bool) -> hub.HfFileMetadata:
+    """Ask the hub about a file. A hub that answers that it is busy is always asked again, as its client sees fit.
+
+    One that cannot be reached is not, unless `wait_for_network` is set, so that a cached model loads at once offline.
+    """
+    try:
+        return hub.get_hf_file_metadata(url, retry_on_errors=wait_for_network)
+    except HfHubHTTPError as error:
+        is_busy = error.response.status_code == 429 or error.response.status_code >= 500
+        if wait_for_network or not is_busy:
+            raise
+    return hub.get_hf_file_metadata(url, retry_on_errors=True)
+
+
 class Source:
     """A model in a local folder. `_OnTheHub` overrides what differs for a model on the hub."""
 
@@ -165,7 +179,7 @@ class _OnTheHub(Source):
             # Another program cached it. It stays in use, unless the hub has moved on and could not complete it.
             if cached:
                 with contextlib.suppress(Exception):
-                    if self._served(cached.name, retry=False) is None:
+                    if self._served(cached.name, wait_for_network=False) is None:
                         cached = None
             revision = self._revision_for(self.revision) if is_pinned and self.revision else self._asked
             folder = cached or self._download(_CONFIG, revision).parent
@@ -180,7 +194,7 @@ class _OnTheHub(Source):
             return self.folder
         try:
             with self._fetching():
-                revision = self._revision_for(self.folder.name, retry=False)
+                revision = self._revision_for(self.folder.name, wait_for_network=False)
         except ModelUnavailable as error:
             self._unreached = error
             return self.folder  # it may have all of the files anyway, which its loader will find out
@@ -252,26 +266,25 @@ class _OnTheHub(Source):
             self._download(entry, revision)
         return weight_files.shards(self.folder, entry)
 
-    def _served(self, commit: str, retry: bool) -> str | None:
+    def _served(self, commit: str, wait_for_network: bool) -> str | None:
         """Return the name under which the hub serves that commit, if any. A mirror may know it only by its branch."""
-        if self._metadata(_CONFIG, commit, retry):
+        if self._metadata(_CONFIG, commit, wait_for_network):
             return commit
-        answer = hub.get_hf_file_metadata(hub.hf_hub_url(self.repository, _CONFIG, revision=self._asked))
+        answer = _asked_for_metadata(hub.hf_hub_url(self.repository, _CONFIG, revision=self._asked), wait_for_network)
         return self._asked if answer.commit_hash == commit else None
 
-    def _revision_for(self, commit: str, retry: bool = True) -> str:
-        if not (revision := self._served(commit, retry)):
+    def _revision_for(self, commit: str, wait_for_network: bool = True) -> str:
+        if not (revision := self._served(commit, wait_for_network)):
             raise ModelUnavailable(
                 f"{self.name} is needed at revision {commit}, which {hub.constants.ENDPOINT} no longer serves. "
                 "Set HF_ENDPOINT to a hub that has it, or copy it from another machine's HF_HOME."
             )
         return revision
 
-    def _metadata(self, file: str, revision: str, retry: bool = True) -> hub.HfFileMetadata | None:
+    def _metadata(self, file: str, revision: str, wait_for_network: bool = True) -> hub.HfFileMetadata | None:
         """Return a file's metadata, or None if the hub has no such file."""
         try:
-            url = hub.hf_hub_url(self.repository, file, revision=revision)
-            return hub.get_hf_file_metadata(url, retry_on_errors=retry)
+            return _asked_for_metadata(hub.hf_hub_url(self.repository, file, revision=revision), wait_for_network)
         except HfHubHTTPError as error:
             if error.response.status_code in (400, 403, 404) and not isinstance(error, GatedRepoError):
                 return None

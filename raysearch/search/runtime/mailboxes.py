@@ -1,6 +1,6 @@
 """The one actor through which trials and their workers talk, since neither can be called while it works.
 
-It passes messages on, remembers the nodes that cannot work, and knows nothing of trials.
+It passes messages on, and remembers the errors of GPUs and the nodes that cannot work.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ from typing import Any
 
 from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.runs.shards import signing_key
+from raysearch.search.runtime.device_errors import DeviceError, DeviceErrors
 from raysearch.search.runtime.node_faults import NodeFault
 
 CLAIM_SECONDS = 60  # after which another worker may encode the same shard, in case the first is lost
@@ -32,6 +33,7 @@ class Heartbeat:
 
     node: str
     activity: tuple[str, int, int] | None = None
+    device: str = ""  # the node and the worker's GPU on it
 
 
 class Mailboxes:
@@ -40,13 +42,19 @@ class Mailboxes:
         self._claims: dict[str, float] = {}
         self._activities: dict[str, tuple[str, int, int]] = {}
         self._unfit: dict[str, NodeFault] = {}
+        self._device_errors = DeviceErrors()
+        self._devices: dict[str, set[str]] = defaultdict(set)  # by the box that their workers write to
         self._closed = False
         self._key = b""
 
     async def send(self, box: str, message: Any) -> None:
         self._boxes[box].put_nowait(message)
-        if isinstance(message, Heartbeat) and message.activity:
-            self._activities[message.activity[0]] = message.activity
+        if isinstance(message, Heartbeat):
+            self._devices[box].add(message.device)
+            if message.activity:
+                self._activities[message.activity[0]] = message.activity
+        elif isinstance(message, Answer) and isinstance(message.content, Checkpoint):
+            self._device_errors.note_checkpoint(self._devices[box])
 
     async def receive(self, box: str, seconds: float | None = None) -> tuple[Any, bool]:
         """Return the next message (None if none came in time), and whether the search has been halted."""
@@ -72,6 +80,13 @@ class Mailboxes:
         latest = list(self._activities.values())
         self._activities = {}
         return latest
+
+    async def blame(self, error: DeviceError) -> str | None:
+        self._claims.clear()  # others would wait for the shard that its worker had begun
+        return self._device_errors.blame(error)
+
+    async def device_errors_of(self, order: str) -> int:
+        return self._device_errors.by_order[order]
 
     async def exclude(self, fault: NodeFault) -> None:
         self._unfit.setdefault(fault.node, fault)

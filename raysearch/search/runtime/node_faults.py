@@ -63,6 +63,17 @@ def require_usable_gpu() -> None:
         raise UserError(f"Ray gave a worker a GPU, but torch cannot compute on it. {remedy} {error}") from None
 
 
+def is_device_error(error: BaseException) -> bool:
+    """Whether a GPU has run out of memory or failed. An assertion on the device is a fault of the code that ran."""
+    import torch
+
+    if "device-side assert" in str(error):
+        return False
+    # cuBLAS and cuDNN allocate for themselves, and torch reports their failures as plain errors.
+    is_from_library = isinstance(error, RuntimeError) and "_STATUS_ALLOC_FAILED" in str(error)
+    return is_from_library or isinstance(error, torch.OutOfMemoryError | torch.AcceleratorError)
+
+
 def is_cache_fault(error: BaseException) -> bool:
     """Whether the error means that this node's cache cannot be written.
 
@@ -91,7 +102,7 @@ def _is_always_node_fault(error: BaseException) -> bool:
 
 def is_node_fault_for_run_model(error: BaseException) -> bool:
     """Whether the node is at fault for an error of a lone worker, which has only one model that it must load."""
-    return isinstance(error, ImportError | ModelUnavailable) or _is_always_node_fault(error)
+    return isinstance(error, ImportError | ModelUnavailable) or _is_always_node_fault(error) or is_device_error(error)
 
 
 def is_node_fault(

@@ -13,6 +13,7 @@ from raysearch.errors import StorageError, TrainingError
 from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.capacity import settled
+from raysearch.search.runtime.device_errors import MAX_IN_A_ROW, DeviceError
 from raysearch.search.runtime.mailboxes import Answer
 from raysearch.search.runtime.node_faults import NodeFault
 from raysearch.search.runtime.ray_private import found_no_capacity
@@ -69,8 +70,21 @@ class ResidentTrial(tune.Trainable):
             return self._without_workers(HALTED)
         except NodeFault as fault:
             return self._elsewhere([fault])
+        except DeviceError as error:
+            return self._after_device_error(error)
         except StorageError as error:
             return self._without_workers("storage failed", str(error))
+
+    def _after_device_error(self, error: DeviceError) -> dict[str, Any]:
+        blamed = ray.get(self._job.mailboxes.blame.remote(error))
+        cause = error.fault.cause
+        if blamed == "trial":
+            return self._without_workers("failed", cause)
+        if blamed == "node":
+            advice = "It may be occupied, broken or too small for the model."
+            cause = f"One of its GPUs failed {MAX_IN_A_ROW} times in a row. {advice} {cause}"
+            return self._elsewhere([replace(error.fault, cause=cause)])
+        return self._without_workers(POSTPONED)
 
     def _elsewhere(self, faults: list[NodeFault]) -> dict[str, Any]:
         """Exclude these nodes from the search, and put the trial back into the queue."""

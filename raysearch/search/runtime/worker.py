@@ -22,8 +22,9 @@ from raysearch.runs.records import Checkpoint, TrialEnd
 from raysearch.runs.shards import Shards
 from raysearch.search.policy.orders import Order
 from raysearch.search.runtime.connection import live_node_ids
+from raysearch.search.runtime.device_errors import DeviceError, may_need_more_memory
 from raysearch.search.runtime.mailboxes import Answer, Heartbeat
-from raysearch.search.runtime.node_faults import NodeFault, describe, is_node_fault, require_usable_gpu
+from raysearch.search.runtime.node_faults import NodeFault, describe, is_device_error, is_node_fault, require_usable_gpu
 
 if TYPE_CHECKING:
     from raysearch.training.session import Session
@@ -63,8 +64,22 @@ class Link:
         self._order = Order(0, 0)
         self.folder = functools.cache(lambda fold: run if fold is None else FoldRun(run, fold))
         self._node = ray.get_runtime_context().get_node_id()
+        self._device = f"{self._node}/{ray.get_gpu_ids()}"
         self._progress_sent_at = 0.0
-        self.send(Heartbeat(self._node))
+        self.send_heartbeat()
+
+    def send_heartbeat(self) -> None:
+        self.send(Heartbeat(self._node, device=self._device))
+
+    def send_device_error(self, error: BaseException) -> None:
+        order = self._order
+        spec = self._run.info.spec
+        is_large = order.task == "train" and may_need_more_memory(self._run.spec_of(self._run.trial(order.trial)), spec)
+        self.send(DeviceError(NodeFault.here(error), self._device, order.name, is_large))
+
+    def earlier_device_errors(self) -> int:
+        """Return how often a GPU has failed on the present order."""
+        return int(ray.get(self._mailboxes.device_errors_of.remote(self._order.name)))
 
     def send(self, message: object) -> None:
         ray.get(self._mailboxes.send.remote(self._group, message))
@@ -84,7 +99,7 @@ class Link:
     def on_progress(self, task: str, done: int, total: int) -> None:
         if done == total or time.monotonic() - self._progress_sent_at > 1:
             named = f"{task} {self._order.name}" if task == "Training" else task
-            self._mailboxes.send.remote(self._group, Heartbeat(self._node, (named, done, total)))
+            self._mailboxes.send.remote(self._group, Heartbeat(self._node, (named, done, total), self._device))
             self._progress_sent_at = time.monotonic()
 
     # The feature cache's exchange between nodes
@@ -129,11 +144,10 @@ def serve(config: dict[str, Any]) -> None:
     run = RunFolder(config["run"])
     context = ray.train.get_context()
     link = Link(config["mailboxes"], config["group"], context.get_world_rank(), run)
-    alone = context.get_world_size() == 1
     try:
         with gc_paused(freeze=True):
+            from raysearch.model.sources.downloads import watching_downloads
             from raysearch.training.deepspeed_engine import DeepSpeedEngine
-            from raysearch.training.runner import PreflightRunner, TrialRunner
             from raysearch.training.session import Session
 
         if config["gpus"]:
@@ -147,7 +161,15 @@ def serve(config: dict[str, Any]) -> None:
         session = Session(run.utterances, run.info.labels, DeepSpeedEngine, link.on_progress, exchange)
     except (ImportError, UserError, OSError) as error:  # no trial's settings have been read yet
         return link.send(NodeFault.here(error))
-    worker_name = f"{ray.util.get_node_ip_address()}/{config['group']}"
+    seconds_until_hung = 60 * run.info.spec.resources.hang_minutes
+    with watching_downloads(link.send_heartbeat, seconds_until_hung / 4):
+        return _take_orders(run, session, link, f"{ray.util.get_node_ip_address()}/{config['group']}")
+
+
+def _take_orders(run: RunFolder, session: "Session", link: Link, worker_name: str) -> None:
+    from raysearch.training.runner import PreflightRunner, TrialRunner
+
+    alone = ray.train.get_context().get_world_size() == 1
     runner_class = PreflightRunner if run.info.kind == "preflight" else TrialRunner
     runner = functools.cache(lambda fold: runner_class(session, link.folder(fold), link.on_progress, worker_name))
 
@@ -157,10 +179,15 @@ def serve(config: dict[str, Any]) -> None:
             if order.task != "train":
                 _work_on_probes(run, order, session, link)
             else:
+                if not alone:  # ranks cannot fall back together in the middle of a step, so new workers do it
+                    session.times_out_of_memory = max(session.times_out_of_memory, link.earlier_device_errors())
                 diverged = runner(order.fold).train(order.trial, order.after, link.report)
                 if diverged:
                     link.send(Answer(order.name, diverged))
         except Exception as error:
+            if is_device_error(error):
+                traceback.print_exc()
+                return link.send_device_error(error)
             if is_node_fault(error, run, order.trial if order.task == "train" else None, link.unfit_nodes):
                 traceback.print_exc()
                 return link.send(NodeFault.here(error))

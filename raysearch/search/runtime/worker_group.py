@@ -121,7 +121,7 @@ class WorkerGroup:
                 self.nodes.add(message.node)
             elif message is None and not is_alive:
                 if self.nodes:
-                    raise Lost("died. If memory ran out, lower resources.micro_batch_size.")
+                    raise Lost("died. If memory ran out, set a low resources.micro_batch_size.")
                 raise Lost(f"did not start. {describe(self.error or Exception())}")
             elif self.nodes and time.monotonic() - heard > 60 * self._job.resources.hang_minutes:
                 raise Lost("hung. If they were only slow, raise resources.hang_minutes.")
