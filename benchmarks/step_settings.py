@@ -14,7 +14,9 @@ from raysearch.fairness.loss_gap import penalised_weights
 LAMBDA = 0.1
 
 
-def plain_spec(folder: Path, dtype: str, batch_size: int, dropout: float = 0.05, checkpointing: bool = False) -> Any:
+def plain_spec(
+    folder: Path, dtype: str, batch_size: int, dropout: float = 0.05, checkpointing: bool | None = None
+) -> Any:
     model = SimpleNamespace(
         backbone="qwen2-audio",
         name=str(folder),
@@ -22,6 +24,7 @@ def plain_spec(folder: Path, dtype: str, batch_size: int, dropout: float = 0.05,
         modality="unimodal",
         prompt=None,
         answer_loss="vocabulary",
+        answer_spelling=None,
         load_in_4bit=False,
         linear_head=None,
         gradient_checkpointing=checkpointing,

@@ -7,7 +7,6 @@ model:
   name: Qwen/Qwen2-Audio-7B-Instruct
   modality: multimodal
   dtype: bfloat16
-  gradient_checkpointing: true
   lora: {r: 16, alpha: 32, dropout: 0.05}
 
 train:
@@ -30,4 +29,3 @@ search:
 resources:
   workers_per_trial: 1
   zero_stage: 2
-  micro_batch_size: 8

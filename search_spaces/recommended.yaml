@@ -7,7 +7,6 @@ model:
   name: Qwen/Qwen2-Audio-7B-Instruct
   modality: unimodal  # multimodal also reads the manifest's transcripts
   dtype: bfloat16
-  gradient_checkpointing: true
   lora: {r: 16, alpha: 32, dropout: 0.05}
 
 train:
@@ -47,4 +46,3 @@ search:
 resources:
   workers_per_trial: 1
   zero_stage: 2
-  micro_batch_size: 8

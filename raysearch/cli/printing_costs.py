@@ -34,6 +34,7 @@ def print_plan(plan: dict[str, Any]) -> None:
         ),
         ("Parameters", f"{plan['parameters']:,}, and {plan['trainable_parameters']:,} trainable"),
         ("Memory per worker", f"about {size(memory['total'])}: {parts}{offloaded}"),
+        ("On another machine", f"at least {size(plan['least_memory_per_worker'])}, since steps adapt to the memory"),
         ("Feature cache", size(plan["cache_bytes"])),
         (
             "Checkpoints",

@@ -276,12 +276,14 @@ class Model(Section):
     """Longer transcripts are cut to this many tokens."""
     answer_loss: Annotated[Literal["vocabulary", "labels"], Lower] = "vocabulary"
     """A loss over the whole `vocabulary` suits `generate`, and one over the `labels` is cheaper."""
+    answer_spelling: Annotated[Literal["shortest"] | None, Lower] = None
+    """By default the labels are spelt as a reply would begin. `shortest` takes any spelling that has single tokens."""
     dtype: Annotated[Literal["float32", "bfloat16"], Lower] = "float32"
     """The precision of the frozen weights."""
     load_in_4bit: bool = False
     """Whether the frozen weights are quantised to 4 bits, as in QLoRA."""
-    gradient_checkpointing: bool = False
-    """Whether activations are computed again in the backward pass, to save memory."""
+    gradient_checkpointing: bool | None = None
+    """Whether activations are computed again in the backward pass. By default, in as few layers as memory allows."""
     train_projector: bool = False
     """Whether a published model's projector is trained too."""
     train_encoder: bool = False
@@ -493,11 +495,11 @@ class Resources(Section):
     offload_optimizer: bool = False
     """Whether Adam's state is kept on the CPU."""
     micro_batch_size: int | None = Field(None, ge=1)
-    """The most utterances in one forward pass."""
+    """The most utterances in one forward pass. By default, as many as memory allows."""
     checkpoint_minutes: float = Field(10.0, gt=0)
     """The time between saves of the training state within an epoch."""
     hang_minutes: float = Field(30.0, gt=0)
-    """How long a worker may be silent, loading included, before it counts as hung."""
+    """How long a worker may make no progress, loading included, before it counts as hung."""
     deepspeed: dict[str, Any] = {}
     """Further DeepSpeed settings, except those that other keys decide."""
 

@@ -123,12 +123,15 @@ def as_heard(
 def with_run_defaults(spec: Spec, stored: Spec | None = None) -> Spec:
     """Fill in the settings that a run fixes when it begins: `model.linear_head`, and a numeric group's bands.
 
-    `stored` is the spec of a run that resumes. That run keeps what it began with, including its window lengths.
+    `stored` is the spec of a run that resumes. That run keeps what it began with, where the spec leaves it open.
     """
     spec = spec.model_copy(update={"data": with_bands(spec.data, stored.data if stored else None)})
     if stored:
         lengths = stored.data.window.model_dump() | spec.data.window.model_dump(exclude_none=True)
         spec = spec.with_settings({"data.window." + key: seconds for key, seconds in lengths.items()})
+        for name in ("answer_spelling", "gradient_checkpointing"):
+            if getattr(spec.model, name) is None:
+                spec = spec.with_settings({f"model.{name}": getattr(stored.model, name)})
     return spec.with_settings({"model.linear_head": _use_of_the_probe(spec, stored)})
 
 

@@ -1,16 +1,12 @@
-"""An adapter: the trained weights as a standard PEFT folder. It is written, read and merged into its model here."""
+"""An adapter: the trained weights as a standard PEFT folder. It is written and read here."""
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
 import safetensors.torch
-import torch
 from torch import Tensor
-from transformers.pytorch_utils import Conv1D
 
-from raysearch.model.backbone import Backbone, Task
+from raysearch.model.backbone import Backbone
 
 _CONFIG = "adapter_config.json"
 _WEIGHTS = "adapter_model.safetensors"
@@ -72,26 +68,3 @@ def adapter_weights(backbone: Backbone, files: Mapping[str, bytes]) -> dict[str,
             name = name.replace(".weight", ".default.weight")
         weights[prefix + name] = weight
     return weights
-
-
-@torch.no_grad()
-def save_merged(backbone: Backbone, adapter: Mapping[str, bytes], task: Task, folder: Path) -> None:
-    """Merge an adapter into its base model, and save the result as one model."""
-    parts = backbone.load_whole()
-    weights = adapter_weights(backbone, adapter)
-    lora = backbone.settings.lora
-    if backbone.settings.load_in_4bit:  # the adapter was trained on the quantised weights, so it is added to those
-        quantised: Any = parts.root.get_submodule(backbone.adapted_module)
-        quantised.dequantize(backbone.dtype)
-    model_weights = parts.root.cpu().state_dict()
-    for name, value in weights.items():
-        if ".lora_A" in name:
-            layer = name.partition(".lora_A")[0]
-            change = lora.alpha / lora.r * weights[name.replace("lora_A", "lora_B")] @ value
-            if isinstance(parts.root.get_submodule(layer), Conv1D):  # it stores its weight transposed
-                change = change.T
-            base_weight = model_weights[f"{layer}.weight"]
-            base_weight.copy_(base_weight.float() + change)
-        elif ".lora_B" not in name:
-            model_weights[name].copy_(value)
-    backbone.save_whole(parts, task, folder)

@@ -4,6 +4,7 @@ The prompts are packed into one row with no padding, the prefix that they share 
 runs only at the answer positions.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +18,8 @@ from torch import Tensor, nn
 from raysearch.model.transformers_private import attention_of, call_as, set_attention
 
 _PACKED = "raysearch_packed"
-_UNPACKED = "raysearch_unpacked"
-_WIDTH_STEP = 32  # cuDNN compiles its attention again for every new shape
+_VARLEN = "raysearch_varlen"
+_CAUSAL = (-1, 0)  # as a window: all of the tokens to the left, and none to the right
 # Families in which only attention mixes positions, and does so by plain causal softmax.
 _PLAIN_FAMILIES = ("llama", "mistral", "qwen2", "qwen2_5_omni_text", "qwen3")
 
@@ -63,46 +64,56 @@ def _packed_attention(
 
 
 @dataclass(frozen=True)
-class _Unpacking:
-    """The indices that turn the packed row into whole prompts, padded on the right, and those that turn them back."""
+class _Boundaries:
+    """Prompts laid end to end in one row, each of them whole."""
 
-    places: Tensor  # [prompts, width]: the index of each token in the packed row
-    back: Tensor  # [tokens]: the index of each packed token in the flattened prompts
+    offsets: Tensor  # [prompts + 1]: where each begins, and where the last one ends
+    longest: int
 
     @classmethod
-    def of(cls, lengths: np.ndarray, shared: int, device: torch.device) -> "_Unpacking":
-        width = -(-(shared + lengths.max()) // _WIDTH_STEP) * _WIDTH_STEP
-        position = np.arange(width)
-        starts = lengths.cumsum() - lengths
-        is_in_rest = (position >= shared) & (position < shared + lengths[:, None])
-        prefix_or_padding = np.where(position < shared, position, 0)
-        places = np.where(is_in_rest, starts[:, None] + position, prefix_or_padding)
-        back = np.concatenate([np.arange(shared), np.flatnonzero(is_in_rest)])
-        return cls(torch.from_numpy(places).to(device), torch.from_numpy(back).to(device))
+    def of(cls, lengths: np.ndarray, device: torch.device) -> "_Boundaries":
+        return cls(torch.tensor([0, *lengths.cumsum()], dtype=torch.int32).to(device), int(lengths.max()))
 
 
-def _unpacked_attention(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, *, packing: _Unpacking, **options: Any
+def _varlen_attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, *, packing: _Boundaries, **options: Any
 ) -> tuple[Tensor, None]:
-    """Compute the same as `_packed_attention` in one call.
+    """Let each prompt attend to itself, in one call. A GPU would wait on Python if there were one for each length."""
+    from torch.nn.attention.varlen import varlen_attn  # older releases of torch lack it
 
-    A GPU would wait on Python if there were a call for each length, and padding costs it little.
-    """
-
-    def unpacked(states: Tensor) -> Tensor:  # [prompts, heads, tokens, width]
-        return states[0].transpose(0, 1)[packing.places].transpose(1, 2)
-
-    queries = unpacked(query)
-    keys = unpacked(key)
-    values = unpacked(value)
-    states = nn.functional.scaled_dot_product_attention(
-        queries, keys, values, is_causal=True, scale=options["scaling"], enable_gqa=keys.shape[1] != queries.shape[1]
+    queries, keys, values = (states[0].transpose(0, 1) for states in (query, key, value))
+    states: Any = varlen_attn(
+        queries,
+        keys,
+        values,
+        cu_seq_q=packing.offsets,
+        cu_seq_k=packing.offsets,
+        max_q=packing.longest,
+        max_k=packing.longest,
+        scale=options["scaling"],
+        window_size=_CAUSAL,
+        enable_gqa=keys.shape[1] != queries.shape[1],
     )
-    return states.transpose(1, 2).flatten(0, 1).index_select(0, packing.back)[None], None
+    return states[None], None
+
+
+def _has_varlen_kernel(weight: Tensor, head_width: int) -> bool:
+    """Whether FlashAttention can run a model with such weights. The meta device stands in for a GPU that can."""
+    if torch.__version__ < "2.13":
+        return False
+    if not weight.is_cuda:
+        return weight.is_meta
+    is_suited = weight.dtype == torch.bfloat16 and head_width % 8 == 0 and head_width <= 128
+    return is_suited and torch.cuda.get_device_capability(weight.device) >= (8, 0)
+
+
+def _fused_norm(norm: Any, states: Tensor) -> Tensor:
+    """Compute a decoder's RMSNorm in what a GPU runs as one kernel. transformers' own takes eight."""
+    return nn.functional.rms_norm(states, states.shape[-1:], norm.weight, norm.variance_epsilon)
 
 
 transformers.AttentionInterface.register(_PACKED, _packed_attention)
-transformers.AttentionInterface.register(_UNPACKED, _unpacked_attention)
+transformers.AttentionInterface.register(_VARLEN, _varlen_attention)
 
 
 class AnswerDecoder:
@@ -117,7 +128,6 @@ class AnswerDecoder:
             and not getattr(config, "sliding_window", None)
             and not config.attention_dropout
         )
-        self.one_call: bool | None = None  # whether attention is one call a layer; None means so except on a CPU
         self._answers: Tensor | None = None  # the answer positions in the packed row
         self._tokens = 0
         if self.packs:
@@ -126,6 +136,15 @@ class AnswerDecoder:
             last.self_attn.q_proj.register_forward_pre_hook(self._narrow)
             last.self_attn.q_proj.register_forward_hook(self._widen)
             last.self_attn.o_proj.register_forward_pre_hook(self._narrow)
+            for layer in decoder.layers:
+                for norm in (layer.input_layernorm, layer.post_attention_layernorm):
+                    norm.forward = functools.partial(_fused_norm, norm)
+
+    @property
+    def one_call(self) -> bool:
+        """Whether a layer's attention is one call for all of the packed prompts. They then share no prefix."""
+        attention = self._decoder.layers[0].self_attn
+        return _has_varlen_kernel(self._decoder.norm.weight, attention.head_dim)
 
     def _last_layer(self, hidden_states: Tensor, **options: Any) -> Tensor:
         """Run the last layer at the answer positions alone.
@@ -176,11 +195,11 @@ class AnswerDecoder:
         # These stay in place for the backward pass, in which gradient checkpointing runs the layers again.
         self._answers = torch.from_numpy(shared + lengths.cumsum() - 1).to(device)
         self._tokens = len(embedded)
-        one_call = device.type != "cpu" if self.one_call is None else self.one_call
-        set_attention(self._decoder.config, _UNPACKED if one_call else _PACKED)
+        one_call = self.one_call
+        set_attention(self._decoder.config, _VARLEN if one_call else _PACKED)
         return self._decoder(
             inputs_embeds=embedded[None],
             position_ids=torch.from_numpy(positions).to(device)[None],
             use_cache=False,
-            packing=_Unpacking.of(lengths, shared, device) if one_call else _Packing(shared, runs),
+            packing=_Boundaries.of(lengths, device) if one_call else _Packing(shared, runs),
         ).last_hidden_state[0]

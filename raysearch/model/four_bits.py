@@ -44,3 +44,11 @@ def in_four_bits(wanted: bool, dtype: torch.dtype, *kept: str) -> dict[str, Any]
         llm_int8_skip_modules=list(kept) or None,  # by default, the head
     )
     return {"quantization_config": config}
+
+
+def rounded_to_four_bits(weight: torch.Tensor) -> torch.Tensor:
+    """Return the values that a layer computes with when it is loaded with `in_four_bits`."""
+    import_bitsandbytes()
+    from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+
+    return dequantize_4bit(*quantize_4bit(weight, compress_statistics=True, quant_type="nf4"))

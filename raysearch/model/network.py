@@ -44,8 +44,19 @@ class Network(nn.Module):
         if backbone.writes:
             self._decoder = AnswerDecoder(self.parts.decoder)
         self.parts.head.register_forward_hook(self._with_exact_labels)
-        if settings.gradient_checkpointing:
-            checkpoint_gradients(self)
+        self._recomputed_share = 0.0
+        self.recompute(1.0 if settings.gradient_checkpointing else 0.0)
+
+    @property
+    def packs(self) -> bool:
+        """Whether a micro-batch's prompts are packed, with no padding."""
+        return self.backbone.writes and self._decoder.packs
+
+    def recompute(self, share: float) -> None:
+        """Have that share of the layers compute their activations again in the backward pass, and not keep them."""
+        if share != self._recomputed_share:
+            checkpoint_gradients(self, share)
+            self._recomputed_share = share
 
     def _add_adapters(self, lora: Lora) -> None:
         """Add LoRA. `lora.targets` names layers of the language model, or of the encoder if there is no such model."""
@@ -154,7 +165,7 @@ class Network(nn.Module):
 
     def _shared_tokens(self, batch: Batch) -> int:
         """Return the length of the prompts' common prefix, if it can be computed once for all of them, or else 0."""
-        if not self._decoder.packs:
+        if not self._decoder.packs or self._decoder.one_call:
             return 0
         if self.training and self._dropout:  # each utterance has its own dropout masks
             return 0

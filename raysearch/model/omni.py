@@ -69,11 +69,6 @@ class Omni(Qwen2Audio):
         encoder = _before_its_projector(tower) if with_encoder else None
         return Parts(model, encoder, tower.proj, inner.language_model, model.lm_head)
 
-    def load_whole(self) -> Parts:
-        model = self.built(self.config, weights=True)
-        inner = model.model
-        return Parts(model, inner.audio_tower, inner.audio_tower.proj, inner.language_model, model.lm_head)
-
     def encode(self, encoder: Any, clips: Sequence[np.ndarray]) -> list[Tensor]:
         mels, frames = self.mels(encoder, clips)
         joined = torch.cat([mel[:, :count] for mel, count in zip(mels, frames, strict=True)], dim=1)

@@ -32,7 +32,9 @@ class _LeanLinear(lora.Linear):
         down = self.lora_A["default"]
         up = self.lora_B["default"]
         dropout = self.lora_dropout["default"]
-        kept = x.to(down.weight.dtype)
+        # Training multiplies in the model's precision, as under autocast. Predicting keeps the adapter's, as PEFT does.
+        is_mixed = self.training and (x.dtype, down.weight.dtype) == (torch.bfloat16, torch.float32)
+        kept = x if is_mixed else x.to(down.weight.dtype)
         scale = self.scaling["default"]
         if x.device.type != "cpu":
             kept = dropout(kept)  # one fused kernel there
@@ -40,6 +42,9 @@ class _LeanLinear(lora.Linear):
             kept = kept.flatten().index_fill(0, dropout_indices(x.numel(), dropout.p), 0).view(x.shape)
             scale /= 1 - dropout.p
         base = self.base_layer(x)
+        if is_mixed:
+            narrow = nn.functional.linear(kept, down.weight.to(x.dtype)).flatten(0, -2)
+            return torch.addmm(base.flatten(0, -2), narrow * scale, up.weight.to(x.dtype).T).view_as(base)
         return (base + up(down(kept) * scale)).to(base.dtype)  # scaled where it is only r wide
 
 

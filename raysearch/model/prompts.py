@@ -1,5 +1,6 @@
 """How a backbone is asked for a label."""
 
+import itertools
 import string
 from collections.abc import Sequence
 
@@ -8,19 +9,37 @@ from raysearch.model.backbone import Backbone, Prompt, Task
 from raysearch.model.portable.word_features import shortened
 
 
+def _spellings(backbone: Backbone, labels: Sequence[str]) -> list[list[str]]:
+    """Return the ways to spell the labels, from the likeliest to follow the prompt.
+
+    The prefix matters most: a word with a leading space is far in the tail where a reply begins. Within a prefix,
+    labels that are single tokens come first, and a reply's first word is capitalised.
+    """
+
+    def has_long_answers(answers: list[str]) -> bool:
+        return any(len(backbone.text_ids(answer)) > 1 for answer in answers)
+
+    by_prefix = {
+        prefix: [[prefix + label for label in labels], [prefix + label.capitalize() for label in labels]]
+        for prefix in backbone.label_prefixes
+    }
+    if backbone.settings.answer_spelling == "shortest":
+        return sorted(itertools.chain(*by_prefix.values()), key=has_long_answers)
+    spellings = []
+    for prefix, (as_given, capitalised) in by_prefix.items():
+        spellings += sorted([as_given, capitalised] if prefix else [capitalised, as_given], key=has_long_answers)
+    return spellings
+
+
 def task_for(backbone: Backbone, labels: Sequence[str]) -> Task:
     """Choose how the model spells each label, so that each has an answer token of its own.
 
-    The best spelling makes every label a single token. The next best gives the labels distinct first tokens. Failing
-    that, the model answers with a letter. Raises `UserError` if not even the letters have distinct tokens.
+    It takes the likeliest spelling that gives the labels distinct first tokens. Failing that, the model answers with a
+    letter. Raises `UserError` if not even the letters have distinct tokens.
     """
     if not backbone.writes:
         return Task(list(labels), list(labels), list(range(len(labels))), "")
-    spellings = []
-    for prefix in backbone.label_prefixes:
-        spellings.append([prefix + label for label in labels])
-        spellings.append([prefix + label.capitalize() for label in labels])
-    spellings.sort(key=lambda answers: any(len(backbone.text_ids(answer)) > 1 for answer in answers))
+    spellings = _spellings(backbone, labels)
     alphabet = (string.ascii_uppercase + string.ascii_lowercase)[: len(labels)]
     lettered = [[prefix + letter for letter in alphabet] for prefix in backbone.label_prefixes]
     for answers in spellings + lettered:

@@ -17,7 +17,7 @@ import transformers
 from torch import Tensor, nn
 
 from raysearch.features.samples import SAMPLE_RATE, wav_bytes
-from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt, Task
+from raysearch.model.backbone import WINDOW_FRAMES, Backbone, Parts, Prompt
 from raysearch.model.four_bits import in_four_bits
 from raysearch.model.loading import load_config, load_part, load_weights
 from raysearch.model.portable.speech_features import whisper_states
@@ -79,15 +79,19 @@ class PretrainedSpeechLLM(Backbone):
         options = in_four_bits(self.settings.load_in_4bit, self.dtype, *kept)
         return load_weights(self.model_class, self.lm_source, config=config, dtype=self.dtype, **options)
 
-    def save_whole(self, parts: Parts, task: Task, folder: Path) -> None:
-        model: Any = parts.root
+    def save_configuration(self, folder: Path) -> None:
+        """Write every file of a merged model but its weights."""
         # Loading these two fetches their files.
         _ = self.processor
         _ = self.feature_extractor
         for file in self.lm_source.folder.iterdir():  # copy the processor's files as they were published
             if file.suffix in (".json", ".txt", ".jinja", ".model") and not file.name.endswith(".index.json"):
                 shutil.copyfile(file, folder / file.name)
-        model.save_pretrained(folder, max_shard_size="4GB")
+        config = copy.deepcopy(self.config)
+        config.architectures = [self.model_class.__name__]
+        for part in (config, *(getattr(config, name) for name in config.sub_configs)):
+            part.dtype = self.dtype
+        config.save_pretrained(folder)
 
     def load(self, with_encoder: bool, weights: bool = True) -> Parts:
         config = copy.deepcopy(self.config)

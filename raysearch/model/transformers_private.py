@@ -21,15 +21,16 @@ def set_attention(config: Any, name: str) -> None:
     config._attn_implementation = name
 
 
-def checkpoint_gradients(root: nn.Module) -> None:
-    """Turn gradient checkpointing on in every layer.
+def checkpoint_gradients(root: nn.Module, share: float = 1.0) -> None:
+    """Turn gradient checkpointing on in that share of each stack of layers, from its first, and off in the others.
 
     The public `gradient_checkpointing_enable` needs one whole model, and `root` may join parts of several.
     """
     recompute = functools.partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
-    for layer in root.modules():
-        if isinstance(layer, GradientCheckpointingLayer):
-            layer.gradient_checkpointing = True
+    for module in root.modules():
+        layers = [layer for layer in module.children() if isinstance(layer, GradientCheckpointingLayer)]
+        for number, layer in enumerate(layers):
+            layer.gradient_checkpointing = number < share * len(layers)
             layer._gradient_checkpointing_func = recompute
 
 

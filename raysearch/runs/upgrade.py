@@ -36,9 +36,9 @@ READER = 4
 def record(store: Store, name: str, content: dict[str, Any]) -> dict[str, Any] | None:
     """Return that file's JSON as this release would have written it, or None if it would have written none."""
     if name == "run.json":
-        return _with_window_lengths(store, _run_info(content))
+        return _with_answer_spelling(_with_window_lengths(store, _run_info(content)))
     if name == "raysearch.json":
-        return _export_info(content)
+        return _with_answer_spelling(_export_info(content))
     if name.endswith("/record.json"):
         is_plain = content.get("lambda") == 0 and content.get("mode") in ("fixed", "adaptive")
         return {"plain": is_plain, "observed": {key: content.get(key) for key in ("wf1", "avg_gap")}} | content
@@ -68,6 +68,12 @@ def _with_window_lengths(store: Store, info: dict[str, Any]) -> dict[str, Any]:
     typical, longest = window_lengths(train_seconds, data.get("max_seconds", MAX_CLIP_SECONDS))
     window = {"typical_seconds": typical, "longest_seconds": longest}
     return info | {"spec": info["spec"] | {"data": data | {"window": window}}}
+
+
+def _with_answer_spelling(info: dict[str, Any]) -> dict[str, Any]:
+    """Before the spelling was a setting, labels were spelt in the shortest way, and adapters learnt those tokens."""
+    model = {"answer_spelling": "shortest"} | info["spec"].get("model", {})
+    return info | {"spec": info["spec"] | {"model": model}}
 
 
 def _export_info(stored: dict[str, Any]) -> dict[str, Any]:
@@ -195,7 +201,8 @@ def model_in_a_sharing_key(model: Model) -> dict[str, Any]:
     later: Any = {"encoder_layers": True, "window_seconds": True, "load_in_4bit": True, "lora": {"targets"}}
     later["probe"] = True
     changed = model.model_dump(include=later, exclude_defaults=True) | {"linear_head": model.starts_from_head}
-    first = model.model_dump(exclude=later | {"linear_head": True})
+    changed["likeliest_spelling"] = model.answer_spelling is None
+    first = model.model_dump(exclude=later | {"linear_head": True, "answer_spelling": True})
     return first | {f"later {key}": value for key, value in changed.items() if value}
 
 

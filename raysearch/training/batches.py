@@ -26,7 +26,7 @@ def epoch_batches(cell: np.ndarray, batch_size: int, seed: int, epoch: int) -> l
 
 @dataclass(frozen=True)
 class Layout:
-    """How a batch is cut. It depends on the spec alone, so one process can repeat what many did."""
+    """How a batch is cut. `of` depends on the spec alone, and `StepPlanner` cuts finer where memory is short."""
 
     workers: int
     micro_batch_size: int

@@ -72,6 +72,8 @@ def _warn_of_the_cpu() -> None:
 def device_for(spec: Spec) -> torch.device:
     wanted = spec.resources.gpus_per_worker
     if wanted != 0 and torch.cuda.is_available():
+        # On an H100 torch prefers cuDNN's attention, which plans anew for every shape, and clips have many lengths.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         return torch.device("cuda")
     if wanted or (wanted is None and Path("/dev/nvidiactl").exists()):
         _warn_of_the_cpu()

@@ -1,5 +1,7 @@
 """Scores a set of utterances, each exactly once, on any number of ranks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -10,6 +12,8 @@ from raysearch.progress import OnProgress, ignore
 from raysearch.training.batches import Layout
 from raysearch.training.engine import Engine
 
+_MAX_TOKENS = 16_384  # in one forward pass, for which a 7B model needs about 2 GB
+
 
 def score(
     engine: Engine, examples: Examples, layout: Layout, on_progress: OnProgress = ignore, task: str = "Predicting"
@@ -17,6 +21,8 @@ def score(
     """Return the log-probabilities [utterances, labels] on every rank. They are NaN where there is no speech."""
     engine.network.eval()
     scores = np.zeros((len(examples), len(examples.task.labels)))
+    most_rows = max(_MAX_TOKENS // examples.lengths.max(initial=1), 1)
+    layout = replace(layout, micro_batch_size=min(layout.micro_batch_size, most_rows))
     micro_batches = layout.cut(np.arange(len(examples)), examples.lengths) if len(examples) else []
     rank_batches = micro_batches[engine.rank :: engine.world_size]
     with torch.no_grad():

@@ -16,6 +16,7 @@ from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
 from raysearch.training.state import State, Tensors
 from raysearch.training.step import Diverged, learning_rate, train_step
+from raysearch.training.step_memory import planner_for
 from raysearch.training.trainer_state import TrainerState
 
 
@@ -64,6 +65,7 @@ def fit(
     engine.load(state)
     trainer.go_to(state.progress)
     layout = Layout.of(train.batch_size, spec.resources)
+    planner = planner_for(engine, spec, session.times_out_of_memory)
     average = WeightAverage(train.average_decay(schedule.epoch_steps), state.average)
 
     def current_state() -> State:
@@ -80,7 +82,8 @@ def fit(
             if index == 0 or not batches:
                 batches = epoch_batches(cells.index, train.batch_size, train.seed, epoch)
             rate = learning_rate(train, step, schedule.total_steps)
-            loss = train_step(engine, spec, examples, cells, batches[index], trainer, rate)
+            plan = planner.plan_for(examples, batches[index])
+            loss = train_step(engine, spec, examples, cells, batches[index], trainer, rate, plan)
             trainer.losses.append(loss)
             average.add(engine, trainer.step)
             on_progress("Training", trainer.step, schedule.total_steps)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -17,6 +18,7 @@ from raysearch.model.backbones import backbone_for
 from raysearch.model.four_bits import FOUR_BIT_BYTES
 from raysearch.model.network import Network
 from raysearch.training.batches import Layout
+from raysearch.training.step_memory import MEMORY_SHARES, StepPlan, StepPlanner, device_memory
 
 if TYPE_CHECKING:
     from raysearch.config.probe_plan import ProbePlan
@@ -24,9 +26,6 @@ if TYPE_CHECKING:
 
 
 _PROMPT_TOKENS = 64  # a chat template, the question and the options
-# How many activations of each width a layer keeps per token for the backward pass, LoRA's included.
-_HIDDEN_COPIES = 20
-_FEED_FORWARD_COPIES = 5
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,8 @@ class Footprint:
     memory_per_worker: dict[str, int]  # in bytes, by what holds them
     cache_bytes: int
     checkpoint_bytes: int
+    layout: Layout  # of the largest step. It and the activations are those on this machine's GPU, or in its memory
+    least_memory_per_worker: int  # with the smallest micro-batch and the most gradient checkpointing
     probe_memory: int = 0  # in the one process that fits the probes
     probe_scratch_bytes: int = 0  # of the temporary file that is kept beside the cache while probes are fitted
 
@@ -44,34 +45,13 @@ def _parameter_count(module: nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
 
 
-def _layer_activations(layers: int, hidden: int, feed_forward: int, checkpointing: bool) -> int:
-    """Return how many numbers a stack of layers keeps for each token."""
-    per_layer = _HIDDEN_COPIES * hidden + _FEED_FORWARD_COPIES * feed_forward
-    return layers * hidden + per_layer if checkpointing else layers * per_layer
-
-
-def _activations(spec: Spec, network: Network, samples: int) -> int:
-    """Return how many numbers are kept for a micro-batch in which every clip has that many samples."""
-    model = spec.model
-    backbone = network.backbone
-    numbers = 0
-    if backbone.writes:
-        text = network.parts.decoder.config
-        transcript = model.max_transcript_tokens if model.modality == "multimodal" else 0
-        feed_forward = getattr(text, "intermediate_size", None) or 4 * text.hidden_size
-        per_token = _layer_activations(
-            text.num_hidden_layers, text.hidden_size, feed_forward, model.gradient_checkpointing
-        )
-        numbers += (backbone.audio_tokens(samples) + _PROMPT_TOKENS + transcript) * per_token + 6 * text.vocab_size
-    encoder: Any = network.parts.encoder
-    if encoder is not None:
-        audio = encoder.config
-        feed_forward = getattr(audio, "encoder_ffn_dim", None) or audio.intermediate_size
-        per_frame = _layer_activations(
-            audio.num_hidden_layers, audio.hidden_size, feed_forward, model.gradient_checkpointing
-        )
-        numbers += backbone.mel_frames(samples) // 2 * per_frame
-    return int(numbers * Layout.of(spec.train.batch_size, spec.resources).micro_batch_size)
+def _worst_step(spec: Spec, network: Network, seconds: float, budget: float) -> StepPlan:
+    """Return the plan for a batch in which every clip is that long, and every transcript as long as it may be."""
+    tokens = network.backbone.audio_tokens(round(seconds * SAMPLE_RATE)) + _PROMPT_TOKENS
+    if spec.model.modality == "multimodal":
+        tokens += spec.model.max_transcript_tokens
+    size = spec.train.batch_size
+    return StepPlanner(spec, network, budget).plan(np.full(size, tokens), np.full(size, seconds))
 
 
 def _weight_bytes(network: Network) -> int:
@@ -115,6 +95,8 @@ def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | N
             memory_per_worker=memory,
             cache_bytes=_cache_bytes(backbone, clips),
             checkpoint_bytes=4 * weights,
+            layout=Layout.of(spec.train.batch_size, resources),
+            least_memory_per_worker=probe_memory,
             probe_memory=probe_memory,
             probe_scratch_bytes=probe_scratch,
         )
@@ -127,15 +109,17 @@ def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | N
         """Return the number of parts of something that ZeRO shards from that stage on."""
         return resources.workers_per_trial if resources.zero_stage >= from_stage else 1
 
-    longest = round(max(clip.seconds for clip in clips if clip.split != "test") * SAMPLE_RATE)
+    longest = max(clip.seconds for clip in clips if clip.split != "test")
     optimiser = 12 * trainable // shards(1)  # master weights and two moments, in float32
     memory = {
         "weights": _weight_bytes(network) // shards(3),
         "gradients": 4 * trainable // shards(2),
         "optimiser": 0 if resources.offload_optimizer else optimiser,
         "average": 4 * trainable if spec.train.weight_average else 0,
-        "activations": backbone.dtype.itemsize * _activations(spec, network, longest),
     }
+    held = sum(memory.values())
+    step = _worst_step(spec, network, longest, MEMORY_SHARES[0] * (device_memory(spec) - held))
+    memory["activations"] = step.activation_bytes
     if backbone.starts_from_head:
         memory["probes"] = probe_memory
     return Footprint(
@@ -144,6 +128,8 @@ def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | N
         memory_per_worker=memory | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
         cache_bytes=_cache_bytes(backbone, clips),
         checkpoint_bytes=4 * trainable,
+        layout=step.layout,
+        least_memory_per_worker=held + _worst_step(spec, network, longest, 0).activation_bytes,
         probe_memory=probe_memory,
         probe_scratch_bytes=probe_scratch,
     )

@@ -2,10 +2,13 @@
 
 import contextlib
 import itertools
+import logging
 from collections.abc import Mapping
 
 import numpy as np
+import torch
 
+from raysearch.config.spec import Spec
 from raysearch.errors import TrainingError
 from raysearch.progress import OnProgress, ignore
 from raysearch.runs.folder import RunFolder
@@ -19,6 +22,7 @@ from raysearch.training.schedule import Schedule
 from raysearch.training.session import Session
 from raysearch.training.state import State
 from raysearch.training.step import Diverged
+from raysearch.training.step_memory import MEMORY_SHARES
 
 
 class TrialRunner:
@@ -51,19 +55,39 @@ class TrialRunner:
         session = self._session
         spec = self._run.spec_of(self._run.trial(trial))
         try:
-            session.use(self._run.utterances)
-            session.prepare(spec)
-            if self._probe_from:
-                session.keep_frozen_probe(self._probe_from)
+            self._prepare(spec)
             schedule = Schedule(spec, len(session.train.examples))
             if self._catch_up(trial, schedule, after, report):
-                self._fit(trial, schedule, report)
+                while not self._fits_in_memory(trial, schedule, report):
+                    session.close()
+                    self._prepare(spec)
         except Stopped:
             pass
         except Diverged as error:
             session.close()
             return TrialEnd(reason="diverged", cause=str(error))
         return None
+
+    def _prepare(self, spec: Spec) -> None:
+        self._session.use(self._run.utterances)
+        self._session.prepare(spec)
+        if self._probe_from:
+            self._session.keep_frozen_probe(self._probe_from)
+
+    def _fits_in_memory(self, trial: int, schedule: Schedule, report: Report) -> bool:
+        """Train the trial from its last save. Return False if memory ran out, and its steps can plan for less."""
+        session = self._session
+        try:
+            self._fit(trial, schedule, report)
+        except torch.OutOfMemoryError:
+            if session.engine.world_size > 1 or session.times_out_of_memory + 1 >= len(MEMORY_SHARES):
+                raise
+            session.times_out_of_memory += 1
+            logging.getLogger(__name__).warning(
+                "Memory ran out. The trial goes on from its last save, in smaller steps."
+            )
+            return False
+        return True
 
     def _catch_up(self, trial: int, schedule: Schedule, after: int, report: Report) -> bool:
         """Report the checkpoints that were recorded earlier or can be shared, and return whether training is needed."""
@@ -97,8 +121,13 @@ class TrialRunner:
             session.keep_frozen_probe(self._run.adapter(before[-1].name))
         saver = Saver(session, self._run, self._sharing, trial, report, background=self._worker is not None)
         with contextlib.closing(saver):
-            for snapshot in fit(session, schedule, trial, state, before, saver.before_step, self._on_progress):
-                saver.save(snapshot, self._worker)
+            try:
+                for snapshot in fit(session, schedule, trial, state, before, saver.before_step, self._on_progress):
+                    saver.save(snapshot, self._worker)
+            except torch.OutOfMemoryError:
+                if session.engine.world_size == 1:
+                    saver.wait()  # a trial that its last report has stopped must not go on
+                raise
             saver.wait()
 
 

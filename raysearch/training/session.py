@@ -36,6 +36,7 @@ STATISTICS_CLIPS = 1024  # the most clips that a new projector's statistics are 
 _SET_ON_A_LIVE_MODEL: Any = {
     "modality": True,
     "prompt": True,
+    "answer_spelling": True,
     "max_transcript_tokens": True,
     "answer_loss": True,
     "probe": True,
@@ -80,6 +81,7 @@ class Session:
         self._shape: Any = None  # the settings that `engine` was loaded with
         self._pretrained: Tensors = {}
         self._starting_probes: StartingProbes | None = None
+        self.times_out_of_memory = 0  # each one makes the steps plan for less memory
 
     def use(self, utterances: Sequence[Utterance]) -> None:
         """Use these utterances and their splits from the next `prepare` on."""

@@ -15,6 +15,7 @@ from raysearch.fairness.cells import Cells
 from raysearch.model.examples import Examples
 from raysearch.training.batches import Layout
 from raysearch.training.engine import Engine
+from raysearch.training.step_memory import StepPlan
 from raysearch.training.trainer_state import TrainerState
 
 if TYPE_CHECKING:
@@ -43,16 +44,21 @@ def train_step(
     rows: np.ndarray,
     trainer: TrainerState,
     rate: float,
+    plan: StepPlan | None = None,
 ) -> float:
     """Take one optimiser step on the windows `rows`, and return their mean loss.
 
     Every rank is given all of the rows, and runs its share of the micro-batches. The objective gives each cell a
     weight, and the gradient is that of the weighted sum of the windows' losses. A window counts for its share of its
-    recording, both in the loss and in the size of its cell.
+    recording, both in the loss and in the size of its cell. With no `plan`, the batch is cut as the spec says.
     """
     objective = trainer.objective
     shares = examples.windows.shares
-    micro_batches = Layout.of(spec.train.batch_size, spec.resources).cut(rows, examples.lengths)
+    layout = Layout.of(spec.train.batch_size, spec.resources)
+    if plan:
+        layout = plan.layout
+        engine.network.recompute(plan.recomputed_share)
+    micro_batches = layout.cut(rows, examples.lengths)
     rank_indices = range(engine.rank, len(micro_batches), engine.world_size)  # the micro-batches that this rank runs
 
     label_count = len(examples.task.labels)

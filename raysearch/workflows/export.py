@@ -73,8 +73,8 @@ def export(
         else:
             adapter = stored_adapter(folder, record.name)
     require_train_extra()
-    from raysearch.model.adapter import save_merged
     from raysearch.model.backbones import backbone_for
+    from raysearch.model.merging import save_merged
     from raysearch.model.onnx_export import has_onnx_form, save_onnx
     from raysearch.model.prompts import task_for
 

@@ -18,7 +18,6 @@ from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.confirmable import confirmable_limit
 from raysearch.search.policy.capacity import concurrent_trials, worker_needs
-from raysearch.training.batches import Layout
 
 
 def plan(
@@ -41,7 +40,8 @@ def plan(
     Returns:
         The numbers of `trials` and `probes`, the `trials_at_once`, each trial's steps and evaluations, the memory
             and disk needed, the `smallest_confirmable_gap`, and `notes`. Sizes are in bytes. They are those of the
-            spec's own settings, and searched keys may change them.
+            spec's own settings, and searched keys may change them. A step is planned for this machine's memory, and
+            `least_memory_per_worker` is what a smaller machine needs.
 
     Raises:
         UserError: The spec or its corpus cannot be used, the search could not write or resume `out`, or the `train`
@@ -81,12 +81,14 @@ def plan(
     # trial's adapter, and the training states of ERM and of a trunk. Each running trial keeps two more states.
     adapters_kept = (trials + (7 if loaded.trunk_epochs else 3)) * evaluations
     adapters_kept += (8 if loaded.train.weight_average else 6) * max(at_once, 1)
-    return asdict(needs) | {
+    sizes = asdict(needs)
+    layout = sizes.pop("layout")
+    return sizes | {
         "trials": trials,
         "probes": probes.budget,
         "trials_at_once": at_once,
         "gpus_per_worker": worker_needs(nodes, loaded.resources)["GPU"],
-        **asdict(Layout.of(loaded.train.batch_size, loaded.resources)),
+        **layout,
         "steps_per_trial": steps,
         "evaluations_per_trial": evaluations,
         "run_folder_bytes": needs.checkpoint_bytes * adapters_kept,

@@ -109,7 +109,8 @@ def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp
     command = ["search", ROOT / "search_spaces/paper.yaml", *flags, "--dry-run", "--out", tmp_path / "run"]
     plan = cli(*command, "--json").json
     assert (plan["parameters"], plan["trainable_parameters"]) == (8_397_094_912, 39_976_960)
-    assert (plan["steps_per_trial"], plan["micro_batch_size"], plan["accumulation"]) == (40, 8, 8)
+    assert plan["steps_per_trial"] == 40 and plan["micro_batch_size"] * plan["accumulation"] >= 64
+    assert 16e9 < plan["least_memory_per_worker"] < 18e9
     rounded = cli(*command, "--set=model.load_in_4bit=true", "--json").json["memory_per_worker"]
     assert [round(memory["weights"] / 1e9, 1) for memory in (plan["memory_per_worker"], rounded)] == [15.6, 6.0]
     assert "cannot shard 4-bit" in cli(*command, "--set=model.load_in_4bit=true", "--set=resources.zero_stage=3").err

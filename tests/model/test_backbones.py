@@ -133,6 +133,13 @@ def test_labels_that_begin_alike_are_answered_by_letter(tiny, name):
     assert len(set(task.token_ids)) == 3
 
 
+@pytest.mark.parametrize(("spelling", "answers"), [(None, ["Anger", "Sadness"]), ("shortest", [" anger", " sadness"])])
+def test_a_reply_begins_with_no_space_although_only_spaced_labels_are_single_tokens(tiny, spelling, answers):
+    backbone = backbone_for(spec_with(tiny("qwen2-audio", model__answer_spelling=spelling)).model)
+    backbone.text_ids = lambda text: [sum(text.encode())] if text.startswith(" ") else list(text.encode())  # as Qwen's
+    assert task_for(backbone, ["anger", "sadness"]).answers == answers
+
+
 def test_a_model_of_the_wrong_kind_is_named(tiny, models):
     with pytest.raises(UserError, match=r"voxtral .* qwen2_audio"):
         backbone_for(spec_with(tiny("qwen2-audio", model__name=models["voxtral"]["model.name"])).model)

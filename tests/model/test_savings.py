@@ -2,19 +2,36 @@
 
 import pytest
 import torch
+import torch.nn.attention.varlen
 from peft import LoraConfig, get_peft_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from raysearch.model.backbone import Prompt
 from raysearch.model.backbones import backbone_for
+from raysearch.model.decoding import AnswerDecoder
 from raysearch.model.examples import Batch
 from raysearch.model.network import Network
 from raysearch.model.peft_private import dropout_indices
+from raysearch.training.engine import device_for
 from tests.support.sessions import lively_state, prepared_session, spec_with
 
 
+def flash_attention_on_a_cpu(query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, is_causal, scale, *options):
+    """What the kernel under `varlen_attn` is documented to compute. It has none for a CPU."""
+    assert cu_seq_q.dtype == torch.int32 and cu_seq_q.equal(cu_seq_k) and max_q == max_k == cu_seq_q.diff().max()
+    prompts = zip(*(part.split(cu_seq_q.diff().tolist()) for part in (query, key, value)), strict=True)
+    attended = [
+        torch.nn.functional.scaled_dot_product_attention(
+            *(part.transpose(0, 1) for part in prompt), is_causal=is_causal, scale=scale, enable_gqa=True
+        ).transpose(0, 1)
+        for prompt in prompts
+    ]
+    return torch.cat(attended), None, None
+
+
 @pytest.mark.parametrize("name", ["composed", "qwen2-audio", "voxtral"])
-def test_a_packed_batch_has_the_gradient_of_a_padded_one_from_fewer_tokens(tiny, name):
+def test_a_packed_batch_has_the_gradient_of_a_padded_one_from_fewer_tokens(tiny, name, monkeypatch):
+    monkeypatch.setattr(torch.ops.torch_attn, "_varlen_attn", flash_attention_on_a_cpu)
     spec = spec_with(tiny(name, model__modality="multimodal", model__lora__dropout=0))
     session = prepared_session(spec)
     session.engine.load(lively_state(session, spec))
@@ -22,11 +39,12 @@ def test_a_packed_batch_has_the_gradient_of_a_padded_one_from_fewer_tokens(tiny,
     network.parts.decoder.layers[0].mlp.register_forward_hook(lambda _, x, y: tokens.append(y[..., 0].numel()))
     for packs, one_call in ((True, False), (True, True), (False, False)):
         network.release_decoder()
-        network._decoder.packs, network._decoder.one_call = packs, one_call
+        network._decoder.packs = packs
+        monkeypatch.setattr(AnswerDecoder, "one_call", one_call)
         gradients.append(torch.autograd.grad(network(examples.batch(range(8))).sum(), network.trainable().values()))
     torch.testing.assert_close(gradients[:2], [gradients[2]] * 2, atol=1e-4, rtol=1e-3)
     lengths, beginning = examples.lengths[:8], len(examples.batch([0]).prompts[0].before)
-    assert tokens == [*[lengths.sum() - 7 * beginning] * 2, 8 * lengths.max()]
+    assert tokens == [lengths.sum() - 7 * beginning, lengths.sum(), 8 * lengths.max()]
 
 
 def test_after_its_attention_the_last_layer_computes_the_answers_alone(tiny):
@@ -61,6 +79,37 @@ def test_dropout_keeps_the_adapters_mean(tiny):
         noisy, exact = (layer.train(mode)(x) - layer.base_layer(x) for mode in (True, False))
     assert noisy.std(dim=0).min() > 0.01
     assert (noisy.mean(dim=0) - exact[0]).norm() < 0.05 * exact[0].norm()
+
+
+def test_lora_trains_in_the_models_precision_and_predicts_in_its_own(tiny):
+    spec = spec_with(tiny(model__dtype="bfloat16", model__lora__dropout=0))
+    session = prepared_session(spec)
+    session.engine.load(lively_state(session, spec))
+    layer, x = session.engine.network.parts.decoder.layers[0].mlp.up_proj, torch.randn(2, 9, 28).bfloat16()
+    products, gradients = {True: set(), False: set()}, []
+
+    class Products(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            if function.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
+                products[layer.training].add(arguments[0].dtype)
+            return function(*arguments, **options or {})
+
+    for is_training in (True, False):
+        with Products():
+            loss = layer.train(is_training)(x).float().square().sum()
+            gradients.append(
+                torch.autograd.grad(loss, [weight for weight in layer.parameters() if weight.requires_grad])
+            )
+    assert products == {True: {torch.bfloat16}, False: {torch.bfloat16, torch.float32}}
+    for rounded, exact in zip(*gradients, strict=True):
+        assert rounded.dtype == torch.float32 and (rounded - exact).norm() < 0.02 * exact.norm()
+
+
+def test_a_gpu_is_kept_from_cudnns_attention(tiny, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    assert device_for(spec_with(tiny(resources__gpus_per_worker=1))).type == "cuda"
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def operations(run):

@@ -153,7 +153,7 @@ def test_the_tables_the_plots_and_the_report_show_both_stages(two_stages):
 @pytest.mark.parametrize(("checkpoint", "judged_on"), [(HEAD, "folds"), (TRIAL, "dev")])
 def test_an_export_has_the_figures_of_its_own_stage(tmp_path, models, monkeypatch, checkpoint, judged_on):
     monkeypatch.setitem(ADAPTER, "adapter_config.json", b'{"base_model_name_or_path": "a/model"}')
-    monkeypatch.setattr("raysearch.model.adapter.save_merged", lambda *arguments: None)  # the weights are empty
+    monkeypatch.setattr("raysearch.model.merging.save_merged", lambda *arguments: None)  # the weights are empty
     fake = new_run(tmp_path / "run", models["composed"])
     add_trials(fake, FAIR)
     assert fake.run.checkpoint(checkpoint).judged_on == judged_on

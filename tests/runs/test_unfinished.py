@@ -81,7 +81,7 @@ def test_an_export_that_is_interrupted_or_finds_no_space(trained, tmp_path, cli,
 
     command = ["export", trained, "--out", tmp_path / "model", "--checkpoint=t000-e01", "--merge"]
     with monkeypatch.context() as patch:
-        patch.setattr("raysearch.model.adapter.save_merged", interrupt)
+        patch.setattr("raysearch.model.merging.save_merged", interrupt)
         assert (cli(*command).code, list(tmp_path.iterdir())) == (130, [])
     # The system itself refuses the write, as on a full disk, so it is the library's own error that arrives.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -3,9 +3,13 @@
 import pytest
 
 from raysearch import workflows
+from raysearch.config.spec import Spec
 from raysearch.corpus.clips import Clip
 from raysearch.corpus.utterances import Utterance
+from raysearch.launch.run_setup import with_run_defaults
 from raysearch.results.results import Results
+from raysearch.runs import upgrade
+from raysearch.runs.folder import RunFolder
 from tests.support.fake_runs import FakeRun
 
 
@@ -58,3 +62,13 @@ def test_a_checkpoint_from_before_the_class_mix_has_its_figures_as_observed(tmp_
     fake.run.store.write_json(name, {key: stored[key] for key in stored.keys() - {"observed", "class_mix"}})
     assert workflows.checkpoints(tmp_path) == [today]
     assert today["observed"]["avg_gap"] > 0
+
+
+def test_a_run_from_before_the_spelling_was_a_setting_keeps_its_answer_tokens(tmp_path):
+    run = FakeRun(tmp_path, 96).run
+    today = run.info.spec
+    stored = run.store.read_json("run.json")
+    del stored["spec"]["model"]["answer_spelling"]
+    earlier = Spec.model_validate(upgrade.record(run.store, "run.json", stored)["spec"])
+    assert (RunFolder(tmp_path).info.spec.model.answer_spelling, earlier.model.answer_spelling) == (None, "shortest")
+    assert with_run_defaults(today, earlier).model.answer_spelling == "shortest"

@@ -192,6 +192,7 @@ def each_key_changed(tiny, models, tmp_path_factory):
         "model.prompt": ("Mood:", {}),
         "model.max_transcript_tokens": (1, multimodal),
         "model.answer_loss": ("vocabulary", {}),
+        "model.answer_spelling": ("shortest", {}),
         "model.dtype": ("bfloat16", {}),
         "model.gradient_checkpointing": (True, {}),
         "model.train_projector": (True, qwen),
@@ -238,7 +239,8 @@ def test_for_every_searchable_key_a_used_worker_equals_a_new_one(each_key_change
     for key, (before, used, new) in each_key_changed.items():
         assert used == new, key
         has_acted = [row[2:] for row in used] != [row[2:] for row in before]
-        assert has_acted == (key not in ("model.gradient_checkpointing", "model.probe.encoder_of")), key
+        idle = ("model.gradient_checkpointing", "model.probe.encoder_of", "model.answer_spelling")  # for this model
+        assert has_acted == (key not in idle), key
 
 
 def test_whichever_key_is_changed_other_weights_have_another_sharing_key(each_key_changed):
