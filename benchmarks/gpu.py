@@ -5,8 +5,9 @@
 On Qwen2-Audio at its full size, with random weights and in bfloat16, it compares raysearch's loss and gradient with
 plain transformers', times a step, and compares the peak memory with the estimate of `--dry-run`. That needs only
 torch, transformers, peft, pyarrow and SciPy, 20 GB of temporary disk, and about 60 GB on the GPU for the plain loop.
-Where raysearch is installed with Ray and DeepSpeed, a search of two trials follows, and with two GPUs another in which
-each trial has two ranks. With --scaled the model has 33 million parameters, and a CPU will do.
+Where DeepSpeed is installed, its engine takes two steps in stages 2 and 3, which must be those of plain torch.
+Where Ray is installed too, a search of two trials follows, and with two GPUs another in which each trial has two
+ranks. With --scaled the model has 33 million parameters, and a CPU will do.
 """
 
 import argparse
@@ -33,6 +34,7 @@ from raysearch.training.trainer_state import TrainerState
 
 MAX_LOSS_DIFFERENCE = 0.05  # nats
 MIN_GRADIENT_TOLERANCE = 0.05  # of its norm. Beyond that, twice what rounding does to the careful loop's
+MAX_ENGINE_DIFFERENCE = 0.05  # of the update's norm
 MEMORY_BOUNDS = (0.6, 1.2)  # times the estimate
 
 
@@ -49,7 +51,7 @@ def peak_of_tensors(work: Callable[[], object]) -> int:
 
 
 def memory(job: Job) -> dict[str, int]:
-    """Of the worst batch, in which every clip is the longest, with the gradient checkpointing of the shipped specs."""
+    """Of the worst batch, in which every clip is the longest, with gradient checkpointing in every layer."""
     spec = job.spec(checkpointing=True)
     with cached_examples(job, spec) as (backbone, examples, _):
         engine, cells = TorchEngine(spec, lambda: Network(backbone)), cells_of(examples.utterances, spec.data)
@@ -60,6 +62,16 @@ def memory(job: Job) -> dict[str, int]:
     weights = sum(weight.nbytes for weight in engine.network.parameters())
     estimate = footprint(spec, examples.utterances).memory_per_worker["total"]
     return {"measured": weights + peak, "estimate": estimate}
+
+
+def engine_differences() -> dict[int, float] | None:
+    """By ZeRO stage, how far the DeepSpeed engine's update is from plain torch's. It needs no Ray."""
+    if not all(map(importlib.util.find_spec, ("deepspeed", "pydantic"))):
+        return None
+    from benchmarks.gpu_engine import differences
+
+    with new_job("scaled", 4, 2) as job:
+        return apart(differences, job)
 
 
 def search(ranks: int = 1) -> dict[str, Any] | None:
@@ -98,7 +110,11 @@ def has_own_devices(searched: dict[str, Any]) -> bool:
 
 
 def verdicts(
-    step: dict[str, Any], held: dict[str, int], searched: dict[str, Any] | None, paired: dict[str, Any] | None
+    step: dict[str, Any],
+    held: dict[str, int],
+    engines: dict[int, float] | None,
+    searched: dict[str, Any] | None,
+    paired: dict[str, Any] | None,
 ) -> dict[str, bool]:
     loss, gradient, ratio = step["loss_difference"], step["gradient_difference"], held["measured"] / held["estimate"]
     tolerance = max(MIN_GRADIENT_TOLERANCE, 2 * step["careful_gradient_difference"])
@@ -108,6 +124,9 @@ def verdicts(
         f"The gradient differs from it by {gradient:.1%} of its norm.": gradient <= tolerance,
         f"The peak memory is {held['measured'] / 1e9:.2f} GB, {ratio:.0%} of the estimate.": low <= ratio <= high,
     }
+    for stage, difference in (engines or {}).items():
+        words = f"Under ZeRO stage {stage}, the update differs from plain torch's by {difference:.1%} of its norm."
+        found[words] = difference <= MAX_ENGINE_DIFFERENCE
     if searched:
         found["A search of two trials has run."] = has_run(searched)
     if paired:
@@ -125,7 +144,7 @@ def main() -> int:
     with new_job(*(("scaled", 2, 1) if arguments.scaled else ("full", 8, 4)), "bfloat16") as job:
         step, held = benchmark(job), apart(memory, job)
     searched, paired = search(), search(ranks=2) if torch.cuda.device_count() > 1 else None
-    passed = verdicts(step, held, searched, paired)
+    passed = verdicts(step, held, engine_differences(), searched, paired)
     if arguments.json:
         found = {"passed": passed, "step": step, "memory": held, "search": searched, "two_ranks": paired}
         print(json.dumps(found, indent=1))
@@ -136,6 +155,8 @@ def main() -> int:
             f"A step has {step['careful_speedup']:.1f} times the careful loop's speed, "
             f"and {step['speedup']:.1f} the plain one's."
         )
+        if DEVICE == "cuda":
+            print(f"Its matrix products come to {step['raysearch']['share_of_peak']:.0%} of the card's peak.")
         if searched is None:
             print("No search was tried: raysearch's `train` extra is not installed.")
         elif paired is None:

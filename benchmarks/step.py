@@ -63,7 +63,7 @@ class Job:
     def batches(self) -> list[np.ndarray]:
         return np.split(np.arange(self.steps * self.batch_size), self.steps)
 
-    def spec(self, dropout: float = 0.05, checkpointing: bool = False) -> Any:
+    def spec(self, dropout: float = 0.05, checkpointing: bool | None = None) -> Any:
         return plain_spec(self.folder, self.dtype, self.batch_size, dropout, checkpointing)
 
 
@@ -86,6 +86,16 @@ def peak_memory(figures: dict[str, Any]) -> Iterator[None]:
     before = torch.cuda.memory_allocated() if DEVICE == "cuda" else status("VmRSS")
     yield
     figures["peak_bytes"] = (torch.cuda.max_memory_allocated() if DEVICE == "cuda" else status("VmHWM")) - before
+
+
+def peak_operations(dtype: str) -> float:
+    """The operations a second that the device reaches on large square matrices."""
+    matrix = torch.randn(8192, 8192, device=DEVICE, dtype=getattr(torch, dtype))
+    torch.mm(matrix, matrix)  # to warm up
+    started = now()
+    for _ in range(20):
+        torch.mm(matrix, matrix)
+    return 20 * 2 * len(matrix) ** 3 / (now() - started)
 
 
 def measure(job: Job, model: torch.nn.Module, step: Callable[[int], object], loss: Callable[[], torch.Tensor]) -> Any:
@@ -211,6 +221,10 @@ def ours(job: Job, without: str = "") -> dict[str, Any]:
             return -engine.forward(examples.batch(first))[np.arange(len(first)), examples.targets[first]].mean()
 
         figures = measure(job, engine.network, step, loss)
+        if DEVICE == "cuda":  # each frozen weight is multiplied and added once forwards, and once backwards
+            weights = sum(weight.numel() for weight in engine.network.parts.decoder.layers[:-1].parameters())
+            operations = 4 * weights * int(examples.lengths.sum())
+            figures["share_of_peak"] = operations / figures["seconds"] / peak_operations(job.dtype)
     return figures | {"seconds": figures["seconds"] + fill / (1 if without == "no cache" else EPOCHS)}
 
 

@@ -2,6 +2,7 @@
 
 import csv
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.io import wavfile
@@ -24,9 +25,9 @@ _WORDS = [
 ]
 
 
-def save_model(folder: Path, size: str, device: str, dtype: str) -> None:
+def save_configuration(folder: Path, size: str) -> Any:
+    """Save all of a model's files but its weights, and return its configuration."""
     import tokenizers
-    import torch
     import transformers
 
     bpe = tokenizers.ByteLevelBPETokenizer()
@@ -43,11 +44,20 @@ def save_model(folder: Path, size: str, device: str, dtype: str) -> None:
         text_config=text | {"model_type": "qwen2", "vocab_size": shape["vocabulary"]},
         audio_token_index=tokenizer.convert_tokens_to_ids("<|AUDIO|>"),
     )
+    config.save_pretrained(folder)
+    extractor = transformers.WhisperFeatureExtractor(feature_size=128)
+    transformers.Qwen2AudioProcessor(extractor, tokenizer).save_pretrained(folder)
+    return config
+
+
+def save_model(folder: Path, size: str, device: str, dtype: str) -> None:
+    import torch
+    import transformers
+
+    config = save_configuration(folder, size)
     torch.manual_seed(0)
     with torch.device(device):
         transformers.Qwen2AudioForConditionalGeneration(config).to(getattr(torch, dtype)).save_pretrained(folder)
-    extractor = transformers.WhisperFeatureExtractor(feature_size=128)
-    transformers.Qwen2AudioProcessor(extractor, tokenizer).save_pretrained(folder)
 
 
 def clip_seconds(count: int) -> np.ndarray:

@@ -37,8 +37,8 @@ def test_its_plain_settings_are_the_real_ones(tmp_path):
 def test_each_check_can_fail():
     step = {"loss_difference": 0.2, "gradient_difference": 0.3, "careful_gradient_difference": 0.1}
     shared = {"checkpoints": 2, "failed": [], "devices": [["cuda:0", "cuda:1"], ["cuda:0", "cuda:0"]]}
-    found = gpu.verdicts(step, {"measured": 3, "estimate": 2}, {"checkpoints": 1, "failed": []}, shared)
-    assert list(found.values()) == [False] * 5
+    found = gpu.verdicts(step, {"measured": 3, "estimate": 2}, {3: 0.2}, {"checkpoints": 1, "failed": []}, shared)
+    assert list(found.values()) == [False] * 6
     assert gpu.has_own_devices({"devices": [["cuda:1", "cuda:0"]]}) and not gpu.has_own_devices({"devices": []})
 
 
@@ -57,6 +57,11 @@ def test_it_passes_without_the_products_other_libraries(tmp_path):
     done = subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(tmp_path)}, stdout=subprocess.PIPE)
     found = json.loads(done.stdout)
     assert (done.returncode, list(found["passed"].values()), found["search"]) == (0, [True] * 3, None), found
+
+
+@pytest.mark.thorough
+def test_its_deepspeed_engine_takes_plain_torchs_steps():
+    assert gpu.engine_differences() == pytest.approx({2: 0, 3: 0}, abs=1e-3)
 
 
 @pytest.mark.thorough
