@@ -60,8 +60,12 @@ def timed_search(source: Path, overrides: list[str], folder: Path) -> Figures:
     subprocess.run(
         [sys.executable, "-c", as_of(source, WARM_UP), *overrides], stdout=subprocess.DEVNULL, check=True, **options
     )
-    command = [sys.executable, "-m", "raysearch", "search", "recommended-cpu", "--out", str(folder / "run")]
+    command = [sys.executable, "-m", "raysearch", "search", "recommended-cpu"]
     command += [f"--set={override}" for override in overrides]
+    if source == ROOT:  # a search of probes alone encodes the altered copies
+        probes_only = ["--set=model.backbone=probe", f"--out={folder / 'warm-up'}"]
+        subprocess.run([*command, *probes_only], capture_output=True, check=True, **options)
+    command.append(f"--out={folder / 'run'}")
     started, first = time.monotonic(), None
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as search:
         lines = []

@@ -44,9 +44,9 @@ def test_the_upload_is_the_package_and_the_spec_whatever_else_lies_there(spec_pa
 
 def test_every_library_that_the_package_imports_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
     declared = {
-        canonicalize_name(Requirement(text).name)
-        for text in project["dependencies"] + project["optional-dependencies"]["train"]
+        canonicalize_name(Requirement(text).name) for text in project["dependencies"] + extras["train"] + extras["4bit"]
     }
     source = "".join(path.read_text() for path in (ROOT / "raysearch").rglob("*.py"))
     imported = set(re.findall(r"(?m)^ *(?:from (?=\S+ import )|import (?=\S+(?: as \w+)?(?:  #.*)?$))(\w+)", source))

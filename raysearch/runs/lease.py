@@ -86,7 +86,7 @@ def publishing(store: Store, on_progress: OnProgress) -> OnProgress:
     return report
 
 
-def _wait_until_free(store: Store) -> None:
+def wait_until_free(store: Store) -> None:
     """Wait out a lease that is not being renewed. Raises UserError if it is renewed."""
     lease = _current(store)
     # Clocks differ between machines, so this watches for a renewal and does not read the lease's time.
@@ -122,7 +122,7 @@ def _renew_until(done: threading.Event, store: Store, mine: Lease) -> None:
 @contextlib.contextmanager
 def hold_lease(store: Store) -> Iterator[None]:
     """Be the folder's only writer for the duration of the block. Raises UserError if another process is."""
-    _wait_until_free(store)
+    wait_until_free(store)
     mine = _acquire(store)
     done = threading.Event()
     thread = threading.Thread(target=_renew_until, args=(done, store, mine), daemon=True)

@@ -17,6 +17,7 @@ from raysearch.launch.run_setup import as_heard, checked_corpus, resumed, run_fo
 from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.confirmable import confirmable_limit
+from raysearch.runs.lease import wait_until_free
 from raysearch.search.policy.capacity import concurrent_trials, worker_needs
 
 
@@ -52,6 +53,7 @@ def plan(
     run = None if out is None else run_folder_at(out)
     if run and run.exists():
         loaded, _ = resumed(run, loaded, "search")
+        wait_until_free(run.store)
     else:
         loaded = with_run_defaults(loaded)
         require_acting(loaded)

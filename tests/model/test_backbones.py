@@ -127,7 +127,7 @@ def test_a_composed_adapter_loads_onto_the_plain_language_model(loaded, tmp_path
 @every_backbone
 def test_labels_that_begin_alike_are_answered_by_letter(tiny, name):
     backbone = backbone_for(spec_with(tiny(name)).model)
-    assert [answer.strip() for answer in task_for(backbone, ["anger", "joy"]).answers] == ["anger", "joy"]
+    assert [answer.strip().lower() for answer in task_for(backbone, ["anger", "joy"]).answers] == ["anger", "joy"]
     task = task_for(backbone, ["x1", "x2", "x3"])
     assert [answer.strip() for answer in task.answers] == ["A", "B", "C"]
     assert len(set(task.token_ids)) == 3

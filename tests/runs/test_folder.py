@@ -155,6 +155,8 @@ def test_a_dry_run_refuses_what_resuming_would(cli, tiny, spec_path, manifest, t
     command = ["search", spec_path, "--out", tmp_path / "run", *as_flags(settings | {"probes.trials": 6})]
     assert cli(*command).code == 0
     assert cli(*command, "--dry-run").code == 0
+    with lease.hold_lease(RunFolder(tmp_path / "run").store):
+        assert_refused(cli(*command, "--dry-run"), naming="in use")
     assert_refused(cli(*command, "--dry-run", "--set=train.seed=1"), naming="train.seed")
     write_csv(tmp_path / "m.csv", rows[1:])
     assert_refused(cli(*command, "--dry-run"), naming="manifest")
