@@ -3,7 +3,7 @@
 # Put no secret here. Ray shows a job's runtime environment in its dashboard and its logs.
 # So for a gated model, set HF_TOKEN on each node before `ray start`. HF_ENDPOINT, for a mirror, may go under env_vars.
 pip:
-  - av>=14
+  - av>=14,<19
   - charset-normalizer>=3.4
   - deepspeed>=0.20.3,<0.21
   - ftfy>=6
