@@ -125,6 +125,8 @@ class Estimate:
         """Return the interval of a figure that is no gap, from its `draws` on `size` utterances."""
         if np.isnan(draws[0]):
             return None
+        if np.isnan(draws[1:]).all():  # as for the false-positive rate of two clips, of which a resample draws one
+            return [low, 100.0]
         width = max(self._z * float(np.nanstd(draws[1:])), _RULE_OF_THREE / size)
         return [max(float(draws[0]) - width, low), min(float(draws[0]) + width, 100.0)]
 

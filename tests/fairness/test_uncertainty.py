@@ -1,4 +1,5 @@
 import itertools
+import json
 import tracemalloc
 
 import numpy as np
@@ -53,6 +54,15 @@ def test_a_blind_model_has_0_in_its_interval_and_a_biased_one_does_not(groups):
 def test_the_interval_of_accuracy_is_the_binomial_one():
     low, high = estimate(0).interval("acc")
     assert high - low == pytest.approx(2 * 196 * np.sqrt(0.6 * 0.4 / 2000), rel=0.1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rate_that_no_resample_defines_may_be_anything():
+    cells = Cells.of(["en"] * 4, list("ffmm"))
+    outcomes = Outcomes(cells, ["a", "b"], np.array([0, 1, 0, 1]), np.zeros(4, int))
+    intervals = Estimate(outcomes, Resampler(cells, outcomes.label, [""] * 4, [""] * 4)).language_intervals()
+    assert intervals["en"]["groups"]["f"]["fpr"] == [0, 100]
+    json.dumps(intervals, allow_nan=False)  # as an export stores them
 
 
 def test_speakers_are_resampled_only_when_each_cell_has_five_and_then_their_differences_count():

@@ -171,6 +171,7 @@ def each_key_changed(tiny, models, tmp_path_factory):
     other, qwen = save_composed(tmp_path / "other"), models["qwen2-audio"]
     multimodal, fixed = {"model.modality": "multimodal"}, {"objective.mode": "fixed"}
     from_probe = {"model.linear_head": "start", "model.encoder_layers": "all"}
+    reading = from_probe | multimodal | {"model.probe.words_weight": 1}
     # Each key: the value to try, and the settings under which it acts.
     changes = {
         "model.backbone": ("voxtral", qwen),
@@ -186,6 +187,10 @@ def each_key_changed(tiny, models, tmp_path_factory):
         "model.probe.layers": ("last", from_probe),
         "model.probe.pooling": ("mean", from_probe),
         "model.probe.encoder_of": ("classifier", {}),
+        "model.probe.words_weight": (1, from_probe | multimodal),
+        "model.probe.speech_weight": (0.3, reading),
+        "model.probe.words_layers": (3, reading),
+        "model.probe.words_language": ("en", reading),
         "model.lm_layers": (1, {}),
         "model.audio_tokens": (2, {}),
         "model.modality": ("multimodal", {}),
@@ -209,6 +214,7 @@ def each_key_changed(tiny, models, tmp_path_factory):
         "train.schedule": ("linear", {}),
         "train.warmup_steps": (2, {}),
         "train.gender_swap": (0.5, multimodal),
+        "train.copies": (1, {}),
         "train.eval_every": (1, {}),
         "train.patience": (1, {"train.learning_rate": 1e-12, "train.epochs": 3}),
         "train.seed": (1, {}),
@@ -236,10 +242,15 @@ def each_key_changed(tiny, models, tmp_path_factory):
 
 
 def test_for_every_searchable_key_a_used_worker_equals_a_new_one(each_key_changed):
+    idle = (  # for this model, on a corpus that has its transcripts
+        "model.gradient_checkpointing",
+        "model.probe.encoder_of",
+        "model.probe.words_language",
+        "model.answer_spelling",
+    )
     for key, (before, used, new) in each_key_changed.items():
         assert used == new, key
         has_acted = [row[2:] for row in used] != [row[2:] for row in before]
-        idle = ("model.gradient_checkpointing", "model.probe.encoder_of", "model.answer_spelling")  # for this model
         assert has_acted == (key not in idle), key
 
 
