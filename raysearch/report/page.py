@@ -25,7 +25,7 @@ from raysearch.results.convergence import Convergence
 from raysearch.results.front import Front
 from raysearch.results.results import Results
 from raysearch.results.split_metrics import SplitMetrics, with_intervals
-from raysearch.results.study.next_spec import narrowed_spaces, next_spec_text
+from raysearch.results.study.next_spec import narrowed_spaces, write_next_spec
 from raysearch.results.study.outcomes import finished_trials, result_of
 from raysearch.results.study.sentences import objective_notes, value_text
 from raysearch.results.view import AS_SEARCHED, View
@@ -93,7 +93,7 @@ def write_report(results: Results, view: View = AS_SEARCHED) -> str:
     if front.rows:
         content |= _findings(results) | _by_group(results, view)
     if results.study.effects:
-        run.derived.write_next_spec(next_spec_text(run, results.study.effects))
+        write_next_spec(run, results.study.effects)
     return run.derived.write_report(_TEMPLATES.get_template("report.html").render(content))
 
 

@@ -1,4 +1,4 @@
-"""What a run folder holds for people and for other tools. Nothing here is read back."""
+"""What a run folder holds for people and for other tools. No result is read from these files."""
 
 import contextlib
 import tempfile
@@ -10,6 +10,7 @@ from raysearch.runs.records import Checkpoint
 from raysearch.runs.store import Store
 
 _LOG = "logs/search.log"
+_NEXT_SPEC = "next.yaml"
 
 
 class DerivedFiles:
@@ -29,7 +30,10 @@ class DerivedFiles:
         return self._store.address("report.html")
 
     def write_next_spec(self, text: str) -> None:
-        self._store.write("next.yaml", text.encode())
+        self._store.write(_NEXT_SPEC, text.encode())
+
+    def next_spec(self) -> bytes | None:
+        return self._store.read(_NEXT_SPEC) if self._store.exists(_NEXT_SPEC) else None
 
     def write_study(self, journal: bytes) -> None:
         self._store.write("optuna.journal", journal)

@@ -11,7 +11,7 @@ from raysearch.report.front_tables import comparison_table, front_table, fronts_
 from raysearch.report.setting_tables import ablation_table, paper_table
 from raysearch.report.table_formats import Table, frame_of
 from raysearch.results.results import Results
-from raysearch.results.study.next_spec import next_spec_text
+from raysearch.results.study.next_spec import is_unedited, next_spec_text
 from raysearch.results.view import View, view_of
 from raysearch.runs.folder import RunFolder
 
@@ -77,7 +77,8 @@ def study(
             setting has an effect.
 
     Raises:
-        UserError: The run cannot be read, or `out` is given and there is no spec to write.
+        UserError: The run cannot be read, or `out` is given and there is no spec to write, or `out` is a file that
+            someone else has written or edited.
     """
     results = Results.open(run, trust_code, gap)
     effects = results.study.effects
@@ -85,7 +86,10 @@ def study(
     if out:
         if next_spec is None:
             raise UserError(f"{run} gives no narrower spec. {' '.join(results.study.findings)}".strip())
-        replace_whole(Path(out), next_spec.encode())
+        path = Path(out)
+        if path.is_file() and not is_unedited(path.read_bytes()):
+            raise UserError(f"{path} exists, and is not as raysearch wrote it. Name another file, or remove it.")
+        replace_whole(path, next_spec.encode())
     return results.study.as_json() | {"next_spec": next_spec}
 
 

@@ -92,6 +92,22 @@ def test_one_seed_tells_nothing_and_the_next_spec_has_three(tmp_path):
     assert load_spec(tmp_path / "next.yaml") == fake.spec.with_settings({"search.seeds": 3})
 
 
+def test_a_next_spec_is_replaced_only_while_nobody_has_edited_it(tmp_path):
+    run = grid_run(tmp_path / "run", [(0.8, 0.7, 0.6)]).run.location
+    path = tmp_path / "run/next.yaml"
+    workflows.study(grid_run(tmp_path / "other", [(0.8, 0.7, 0.6)] * 2).run.location, out=path)
+    of_the_other_run = path.read_text()
+    workflows.report(run)
+    assert of_the_other_run != path.read_text() == workflows.study(run, out=path)["next_spec"]
+
+    edited = path.read_text().replace("seeds: 3", "seeds: 5")
+    path.write_text(edited)
+    workflows.report(run)
+    with pytest.raises(UserError):
+        workflows.study(run, out=path)
+    assert path.read_text() == edited
+
+
 def test_sampled_trials_are_ranked_by_importance_and_a_stopped_one_is_no_result(tmp_path):
     fake = FakeRun(tmp_path, size=800)
     fake.add_trial([(0.6, 0.9)])

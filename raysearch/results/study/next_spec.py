@@ -1,5 +1,6 @@
 """A narrower spec to run next: the same one, with each searched key cut down to the values that did well."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ _HEADER = """\
 # The spec of a finished search, with its space narrowed. A setting that mattered keeps the values that did best.
 # One that did not matter keeps a single value. One that the data could not judge is searched as before.
 """
+_FOOTER = b"# raysearch replaces this file only while nobody has edited it, which it tells by this checksum: "
 
 
 def narrowed_spaces(run: RunFolder, effects: Sequence[Effect]) -> dict[str, dict[str, Any]]:
@@ -38,7 +40,24 @@ def next_spec_text(run: RunFolder, effects: Sequence[Effect]) -> str:
     spec = run.info.spec.with_settings(changes)
     tree = spec.model_dump(exclude_defaults=True, exclude={"code": True, "data": {"window"}})
     tree["space"] = {key: _plain(dimension) for key, dimension in spec.space.items()}
-    return _HEADER + yaml_text({"version": spec.version} | tree)
+    text = _HEADER + yaml_text({"version": spec.version} | tree)
+    return _with_checksum(text.encode()).decode()
+
+
+def _with_checksum(content: bytes) -> bytes:
+    return content + _FOOTER + b"%08x\n" % zlib.crc32(content)
+
+
+def is_unedited(content: bytes) -> bool:
+    """Return whether a file is exactly what `next_spec_text` once returned, so that replacing it loses nothing."""
+    return content == _with_checksum(content.rpartition(_FOOTER)[0])
+
+
+def write_next_spec(run: RunFolder, effects: Sequence[Effect]) -> None:
+    """Write the narrower spec into the run folder, unless someone has edited the one that is there."""
+    stored = run.derived.next_spec()
+    if stored is None or is_unedited(stored):
+        run.derived.write_next_spec(next_spec_text(run, effects))
 
 
 def _narrowed(spec: Spec, effects: Sequence[Effect]) -> dict[str, Any]:
