@@ -93,7 +93,7 @@ def write_report(results: Results, view: View = AS_SEARCHED) -> str:
     if front.rows:
         content |= _findings(results) | _by_group(results, view)
     if results.study.effects:
-        write_next_spec(run, results.study.effects)
+        write_next_spec(run, results.study)
     return run.derived.write_report(_TEMPLATES.get_template("report.html").render(content))
 
 
@@ -164,7 +164,7 @@ def _findings(results: Results) -> dict[str, Any]:
         "modalities": results.run.modalities,
         "modality_text": modality_text(results.run),
         "swap_text": swap_text(results.run, results.choice.checkpoint),
-        "next_spaces": yaml_text(narrowed_spaces(results.run, results.study.effects)),
+        "next_spaces": yaml_text(narrowed_spaces(results.run, results.study)),
         "convergence": Convergence.of(trials.front if trials.front.by_trial() else front),
         "objective_notes": objective_notes(trials.front, results.spec),
     }

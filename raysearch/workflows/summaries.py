@@ -81,8 +81,7 @@ def study(
             someone else has written or edited.
     """
     results = Results.open(run, trust_code, gap)
-    effects = results.study.effects
-    next_spec = next_spec_text(results.run, effects) if effects else None
+    next_spec = next_spec_text(results.run, results.study) if results.study.effects else None
     if out:
         if next_spec is None:
             raise UserError(f"{run} gives no narrower spec. {' '.join(results.study.findings)}".strip())

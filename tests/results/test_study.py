@@ -69,6 +69,26 @@ def test_sweeps_of_probes_count_off_as_off_and_narrow_the_spec(tmp_path):
     assert (tmp_path / "run/next.yaml").read_text() == (tmp_path / "next.yaml").read_text()
 
 
+def test_the_next_spec_keeps_values_that_did_best_only_together(tmp_path):
+    space = {"objective.logit_adjustment": {"low": 0.5, "high": 2.5}, "objective.reweigh": [False, True]}
+    space |= SEARCHED_PROBES["probes.space"]
+    fake = FakeRun(tmp_path / "run", 800, SEARCHED_PROBES | {"probes.space": space}, with_train)
+    plan = fake.run.probe_plan
+    for settings in {plan.identity(p.settings): p.settings for sweep in plan.sweeps for p in sweep.points}.values():
+        fake.random = np.random.default_rng(0)
+        harm = 0.25 * abs(settings["objective.logit_adjustment"] - 1) + 0.2 * settings["objective.reweigh"]
+        fake.add_probe((0.8, 0.8 - harm), settings)
+
+    def next_space():
+        workflows.study(fake.run.location, out=tmp_path / "next.yaml")
+        space = load_spec(tmp_path / "next.yaml").probes.space
+        return space["objective.logit_adjustment"]["high"], space["objective.reweigh"]
+
+    assert next_space() == (1.5, [False])
+    fake.add_probe((0.95, 0.95), ERM | {"objective.logit_adjustment": 2.2, "objective.reweigh": True})
+    assert next_space() == (2.2, [False, True])
+
+
 def test_a_difference_within_the_spread_of_the_seeds_is_not_beyond_noise(tmp_path):
     fake = grid_run(tmp_path, [(0.8, 0.81, 0.3), (0.5, 0.79, 0.3), (0.84, 0.8, 0.3)])
     _, small, large = effects_of(fake)["objective.lambda"]["curve"]

@@ -1,12 +1,13 @@
 """A run's study: the effect of each searched setting, for probes and for fine-tuned trials apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from raysearch import user_code
 from raysearch.config.sweeps import sweeps_of
 from raysearch.results.by_model import JudgedFront, fronts_by_model
-from raysearch.results.front import ModelKind
+from raysearch.results.front import ModelKind, Point
+from raysearch.results.no_cost import merit
 from raysearch.results.study.effects import Effect
 from raysearch.results.study.outcomes import probe_outcomes, trial_outcomes
 from raysearch.results.study.sampled import sampled_effects
@@ -20,6 +21,7 @@ from raysearch.runs.folder import RunFolder
 class Study:
     effects: list[Effect]  # the probes' and then the fine-tuned trials', each with the strongest first
     findings: list[str]  # a few sentences on them
+    best: dict[ModelKind, Point] = field(default_factory=dict)  # of each kind of model, by its score minus its gaps
 
     def as_json(self) -> dict[str, Any]:
         return {"effects": [effect.as_json() for effect in self.effects], "findings": self.findings}
@@ -33,6 +35,7 @@ def study_of(run: RunFolder, view: View) -> Study:
         return Study([], ["The settings are those of code that this run names. To study them, add --trust-code."])
     effects = []
     sentences = []
+    best = {}
     for model, judged in fronts_by_model(run, view).items():
         space = run.probe_plan.spec.space if model == "probe" else run.info.spec.space
         if not space:
@@ -42,7 +45,9 @@ def study_of(run: RunFolder, view: View) -> Study:
         effects += acting
         idle = [effect.setting for effect in measured if effect.size == 0]
         sentences += findings(acting, idle, judged.front, model)
-    return Study(effects, sentences)
+        if judged.front.members:
+            best[model] = max(judged.front.members, key=merit)
+    return Study(effects, sentences, best)
 
 
 def strongest_first(effects: list[Effect]) -> list[Effect]:
