@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from raysearch.config.loading import load_spec
 from raysearch.config.plan import Plan
+from raysearch.config.probe_plan import ProbePlan
 from raysearch.config.settings import ERM, PAPER
 from raysearch.config.space import Range
 from raysearch.config.spec import KEYS
@@ -95,7 +96,11 @@ def test_paths_count_from_the_spec_and_those_of_set_from_the_current_folder(load
     assert load("data:", "data.manifest=my b.csv").data.manifest == [str(tmp_path / "here" / "my b.csv")]
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "search_spaces").glob("[!b]*.yaml")), ids=lambda path: path.name)
+WITHOUT_TRIALS = ("baselines", "large-probe")
+WITH_TRIALS = [path for path in sorted((ROOT / "search_spaces").glob("*.yaml")) if path.stem not in WITHOUT_TRIALS]
+
+
+@pytest.mark.parametrize("path", WITH_TRIALS, ids=lambda path: path.name)
 def test_shipped_specs_begin_with_the_references_and_survive_being_saved(path, load):
     spec = load_spec(path, ["objective.epsilon=1e-7"])
     erm, paper = (spec.with_settings(listed) for listed in Plan(spec).listed[:2])
@@ -106,6 +111,14 @@ def test_shipped_specs_begin_with_the_references_and_survive_being_saved(path, l
             and not trial_spec.trunk_epochs
         )
     assert load(spec.model_dump_json(indent=1)) == spec
+
+
+@pytest.mark.parametrize("name", ["recommended-cpu", "large-probe"])
+def test_a_shipped_search_of_probes_has_room_for_its_references_its_sweeps_and_the_sampler(name):
+    plan = ProbePlan(load_spec(name))
+    assert {"plain_head", "head", "paper"} <= {plan.role_of(settings) for settings in plan.listed}
+    swept = [point.settings for sweep in plan.sweeps for point in sweep.points]
+    assert len({plan.identity(settings) for settings in [*plan.listed, *swept]}) <= plan.budget - 100
 
 
 def test_the_ablation_holds_each_distinct_trial_once():
