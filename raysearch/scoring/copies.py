@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raysearch.corpus.audio_fingerprints import fingerprint_of, matching_pairs
+from raysearch.corpus.fingerprint_cache import cache_fingerprints, cached_fingerprints
 from raysearch.corpus.utterances import Utterance, in_split
 from raysearch.errors import UserError
 from raysearch.features.decoded import block_reader
@@ -30,14 +31,21 @@ def _first_samples(utterance: Utterance) -> np.ndarray:
 
 
 def fingerprints_of(utterances: Sequence[Utterance], on_progress: OnProgress) -> Fingerprints:
-    """Compute the clips' fingerprints. A silent clip has no digest, and gets no fingerprint."""
+    """Return the clips' fingerprints, and compute those that are not cached. A silent clip has no digest, and none."""
     clips = {utterance.digest: utterance for utterance in utterances if utterance.digest}
-    computed = in_threads(lambda utterance: fingerprint_of(_first_samples(utterance)), clips.values())
-    fingerprints = {}
-    for digest, fingerprint in zip(clips, computed, strict=True):
-        fingerprints[digest] = fingerprint
-        on_progress("Looking for copies", len(fingerprints), len(clips))
-    return fingerprints
+    cached = cached_fingerprints()
+    lacking = [utterance for digest, utterance in clips.items() if digest not in cached]
+    results = in_threads(lambda utterance: fingerprint_of(_first_samples(utterance)), lacking)
+    computed = {}
+    for utterance, fingerprint in zip(lacking, results, strict=True):
+        computed[utterance.digest] = fingerprint
+        on_progress("Looking for copies", len(computed), len(lacking))
+    # Only the start of a long recording was read, so it is not known to have its digest still.
+    verified = {digest: computed[digest] for digest in computed if clips[digest].seconds <= MAX_CLIP_SECONDS}
+    if verified:
+        cache_fingerprints(verified)
+    known = cached | computed
+    return {digest: known[digest] for digest in clips}
 
 
 def run_fingerprints(run: RunFolder, on_progress: OnProgress) -> Fingerprints:

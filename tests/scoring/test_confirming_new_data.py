@@ -16,6 +16,7 @@ from raysearch.config.sections import Data
 from raysearch.corpus.check import check_clips
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
+from raysearch.features.cache import cache_root
 from raysearch.features.audio import listen
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
@@ -121,8 +122,17 @@ def test_the_runs_audio_is_needed_only_once_to_recognise_copies(trained, tmp_pat
     workflows.confirm(run, data=table, **CLAIM)
     folder = RunFolder.open(run)
     folder.move_audio({utterance.id: "/gone.wav" for utterance in folder.utterances})
-    assert workflows.confirm(run, data=table, **CLAIM)["confirmed"]
+    cache = cache_root() / "fingerprints-1.parquet"
+    cached = cache.read_bytes()
+    cache.unlink()
+    assert workflows.confirm(run, data=table, **CLAIM)["confirmed"]  # by the run's own fingerprints
+
     folder.store.delete("fingerprints.parquet")
+    cache.write_bytes(cached)
+    assert workflows.confirm(run, data=table, **CLAIM)["confirmed"]  # by the cache's
+
+    folder.store.delete("fingerprints.parquet")
+    cache.write_bytes(cached[:100] + bytes(50) + cached[150:])
     with pytest.raises(UserError, match="--root"):
         workflows.confirm(run, data=table, **CLAIM)
 
