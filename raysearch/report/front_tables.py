@@ -17,10 +17,10 @@ from raysearch.runs.folder import RunFolder
 def front_table(results: Results) -> Table:
     """Return the checkpoints that the front offers, and then the references that are not among them."""
     front = results.front
-    offered = each_model_once(results.dev.worth_offering(front.members))
+    offered = results.dev.worth_offering(front.members)
     references = {row.name: row for row in map(front.reference, ROLES) if row and row not in offered}
     rows = []
-    for row in (*offered, *references.values()):
+    for row in (*each_model_once(offered), *references.values()):
         is_member = "yes" if row in front.members else "no"
         rows.append([row.name, row.score, row.gap, row.lambda_, settings_text(row), is_member])
     header = ["Checkpoint", SCORES[front.scored_by], GAP_NAMES[front.measure], "Lambda", "Settings", "On the front"]

@@ -3,6 +3,7 @@
 import pytest
 
 from raysearch import workflows
+from raysearch.config.settings import ERM, PAPER
 from raysearch.report.front_tables import front_table
 from raysearch.results.choice import current_choice
 from raysearch.results.front import Front
@@ -43,6 +44,18 @@ def test_a_model_that_two_trials_hold_is_printed_once(fake, cli):
     printed = cli("front", run.location).out
     assert "t002-e01" in printed and "t003-e01" not in printed
     assert [row[0] for row in front_table(Results(run)).rows if row[-1] == "yes"] == ["t002-e01"]
+
+
+def test_a_reference_that_is_the_same_model_as_another_has_no_row_of_its_own(tmp_path):
+    fake = FakeRun(tmp_path)
+    fake.add_trial([(0.5, 0.9)])
+    run = fake.run
+    for trial, settings in ((1, ERM | {"train.seed": 1}), (2, PAPER)):
+        run.add_trial(run.info.new_trial(trial, settings))
+        copy = {"trial": trial, "stretch": "same", "shared_from": "t000-e01", "wf1": 99.0}
+        run.add_shared_checkpoint(run.checkpoint("t000-e01").model_copy(update=copy))
+    names = [row[0] for row in front_table(Results(run)).rows]
+    assert "t001-e01" in names and "t002-e01" not in names
 
 
 @pytest.mark.parametrize(
