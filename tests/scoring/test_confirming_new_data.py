@@ -16,8 +16,8 @@ from raysearch.config.sections import Data
 from raysearch.corpus.check import check_clips
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
-from raysearch.features.cache import cache_root
 from raysearch.features.audio import listen
+from raysearch.features.cache import cache_root
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.scoring.copies import copies_of, fingerprints_of
