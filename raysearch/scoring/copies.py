@@ -31,7 +31,10 @@ def _first_samples(utterance: Utterance) -> np.ndarray:
 
 
 def fingerprints_of(utterances: Sequence[Utterance], on_progress: OnProgress) -> Fingerprints:
-    """Return the clips' fingerprints, and compute those that are not cached. A silent clip has no digest, and none."""
+    """Return the clips' fingerprints, and compute those that are not cached.
+
+    A silent clip has no digest, and gets no fingerprint.
+    """
     clips = {utterance.digest: utterance for utterance in utterances if utterance.digest}
     cached = cached_fingerprints()
     lacking = [utterance for digest, utterance in clips.items() if digest not in cached]
@@ -40,7 +43,7 @@ def fingerprints_of(utterances: Sequence[Utterance], on_progress: OnProgress) ->
     for utterance, fingerprint in zip(lacking, results, strict=True):
         computed[utterance.digest] = fingerprint
         on_progress("Looking for copies", len(computed), len(lacking))
-    # Only the start of a long recording was read, so it is not known to have its digest still.
+    # A long recording is not cached. Only its start was read, so a change to its file would have gone unnoticed.
     verified = {digest: computed[digest] for digest in computed if clips[digest].seconds <= MAX_CLIP_SECONDS}
     if verified:
         cache_fingerprints(verified)

@@ -21,7 +21,7 @@ from raysearch.runs.folder import RunFolder
 class Study:
     effects: list[Effect]  # the probes' and then the fine-tuned trials', each with the strongest first
     findings: list[str]  # a few sentences on them
-    best: dict[ModelKind, Point] = field(default_factory=dict)  # of each kind of model, by its score minus its gaps
+    best: dict[ModelKind, Point] = field(default_factory=dict)  # each front's member with the highest `merit`
 
     def as_json(self) -> dict[str, Any]:
         return {"effects": [effect.as_json() for effect in self.effects], "findings": self.findings}
