@@ -82,6 +82,10 @@ def _varlen_attention(
     from torch.nn.attention.varlen import varlen_attn  # older releases of torch lack it
 
     queries, keys, values = (states[0].transpose(0, 1) for states in (query, key, value))
+    sharing = queries.shape[1] // keys.shape[1]  # how many query heads share a key head
+    if sharing > 1:  # not every release of `varlen_attn` has `enable_gqa`
+        keys = keys.repeat_interleave(sharing, dim=1)
+        values = values.repeat_interleave(sharing, dim=1)
     states: Any = varlen_attn(
         queries,
         keys,
@@ -92,14 +96,13 @@ def _varlen_attention(
         max_k=packing.longest,
         scale=options["scaling"],
         window_size=_CAUSAL,
-        enable_gqa=keys.shape[1] != queries.shape[1],
     )
     return states[None], None
 
 
 def _has_varlen_kernel(weight: Tensor, head_width: int) -> bool:
     """Whether FlashAttention can run a model with such weights. The meta device stands in for a GPU that can."""
-    if torch.__version__ < "2.13":
+    if torch.__version__ < "2.11":
         return False
     if not weight.is_cuda:
         return weight.is_meta

@@ -50,6 +50,8 @@ def load_part(kind: Any, source: Source, **options: Any) -> Any:
 def load_weights(kind: Any, source: Source, **options: Any) -> Any:
     """Load a model. A missing weight is an error here, where transformers would fill it at random and only warn."""
     options["use_safetensors"] = any(map(is_safetensors, source.weights()))
+    # By default transformers fetches compiled GPU kernels from the hub, which no run could pin, and swaps them in.
+    options["use_kernels"] = False
     model, loading_info = _loaded(kind, source.folder, output_loading_info=True, **options)
     if missing := sorted(loading_info["missing_keys"]):
         raise UserError(f"{source.name} lacks {len(missing)} weights of {kind.__name__}, such as {missing[0]}.")

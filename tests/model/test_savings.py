@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.attention.varlen
+import transformers
 from peft import LoraConfig, get_peft_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -151,3 +152,15 @@ def test_labels_whose_logits_would_tie_in_bfloat16_are_told_apart(tiny, loss):
     head[first, 0], head[second, 0] = 0, 1e-4
     scores = network(batch)
     assert (scores[:, 0] != scores[:, 1]).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("name", ["composed", "qwen2-audio"])
+def test_transformers_is_never_left_to_fetch_kernels_from_the_hub(tiny, name, monkeypatch):
+    """On a GPU it would, at each change between training and evaluating. They would replace the fused norms too."""
+    monkeypatch.setattr(transformers.modeling_utils, "kernelize", lambda *_, **__: pytest.fail("it asked for kernels"))
+    session = prepared_session(spec_with(tiny(name)))
+    network = session.engine.network.train().eval()
+    with torch.profiler.profile() as profile:
+        network(session.train.examples.batch([0]))
+    norms = [event for event in profile.events() if event.name == "aten::rms_norm"]
+    assert len(norms) == 2 * len(network.parts.decoder.layers)
