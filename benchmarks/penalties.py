@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysearch.config.probe_plan import PLAIN
-from raysearch.corpus.predictions import predicted_labels
+from raysearch.corpus.answers import predicted_labels
 from raysearch.corpus.utterances import cross_validated
 from raysearch.probes.runner import ProbeRunner
 from raysearch.progress import ignore

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from raysearch.audit.subject import GREEDY, Question, Sampling, Subject
 from raysearch.config.spec import Spec
-from raysearch.corpus.predictions import predicted_labels
+from raysearch.corpus.answers import predicted_labels
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.windows import as_one_window
 from raysearch.errors import UserError

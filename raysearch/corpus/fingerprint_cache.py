@@ -20,7 +20,7 @@ def _path() -> Path:
     return cache_root() / f"fingerprints-{FORMAT}.parquet"
 
 
-def cached_fingerprints() -> dict[str, bytes]:
+def read_fingerprint_cache() -> dict[str, bytes]:
     """Return the fingerprints by the digest of their clip's samples."""
     try:
         columns = pq.ParquetFile(_path(), page_checksum_verification=True).read().to_pydict()
@@ -29,9 +29,8 @@ def cached_fingerprints() -> dict[str, bytes]:
         return {}
 
 
-def cache_fingerprints(fingerprints: Mapping[str, bytes]) -> None:
-    """Add these to the cache."""
-    merged = cached_fingerprints() | dict(fingerprints)
-    table = pa.table({"digest": list(merged), "fingerprint": list(merged.values())})
+def write_fingerprint_cache(fingerprints: Mapping[str, bytes]) -> None:
+    """Replace the cache with these fingerprints."""
+    table = pa.table({"digest": list(fingerprints), "fingerprint": list(fingerprints.values())})
     with contextlib.suppress(OSError):
         write_atomically(_path(), lambda partial: pq.write_table(table, partial, write_page_checksum=True))

@@ -1,10 +1,5 @@
-"""Tables of predictions.
+"""Reads a table of predictions, from this project or any other."""
 
-The first part reads tables of predictions and of checkpoints, from this project or any other. The second part builds
-the table that a run stores for each checkpoint.
-"""
-
-import math
 import re
 import shlex
 from collections import Counter
@@ -12,14 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-import scipy
-
 from raysearch.corpus import sense, unused, vocabulary
+from raysearch.corpus.answers import PROBABILITY
 from raysearch.corpus.manifest import given_columns
 from raysearch.corpus.tables.reading import Table, read_table
-from raysearch.corpus.utterances import Utterance, columns_of, intersection
+from raysearch.corpus.utterances import intersection
 from raysearch.corpus.values.bands import attribute_names, bands_text, column_of, groups_of
 from raysearch.corpus.values.spellings import Renaming, fold, one_spelling, value_key
 from raysearch.corpus.values.suspect_values import (
@@ -30,20 +22,12 @@ from raysearch.corpus.values.suspect_values import (
     suspect_values_text,
 )
 from raysearch.errors import UserError, some
-from raysearch.fairness.cells import Cells, code
+from raysearch.fairness.cells import Cells
 from raysearch.fairness.metrics import Outcomes
-from raysearch.schema import Record
 from raysearch.text import as_key
 
-PROBABILITY = "probability_"  # before each label, in the names of columns
-_CHECKPOINT_HEADERS = {
-    "checkpoint": ("name", "ckpt", "checkpoint_id"),
-    "wf1": ("w_f1", "weighted_f1", "f1_weighted"),
-    "avg_gap": ("avggap", "average_gap"),
-}
 _IGNORED_COLUMNS = ("id", "audio", "transcript", "loss")  # no note says that these were not used
-_UNDEFINED = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—", "inf", "-inf"}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -52,16 +36,6 @@ class Predictions:
     speakers: list[str]
     lines: list[str]  # translations of one line share a value, and so do the rows of one clip
     notes: list[str]
-
-
-class TablePoint(Record):
-    """A checkpoint that is known only by its W-F1 and its AVG gap. A figure that the table lacks is None."""
-
-    checkpoint: str
-    wf1: float | None
-    score: float | None
-    avg_gap: float | None
-    gap: float | None
 
 
 def read_predictions(
@@ -170,7 +144,7 @@ def _labelled(table: Table, renaming: Renaming) -> tuple[Table, list[str], list[
     labels = _renamed(table, "label", renaming)
     counts = Counter(labels)
     answers = {value_key(answer) for answer in set(table.columns["prediction"])}
-    is_scale = all(_NUMBER.fullmatch(label) for label in counts)
+    is_scale = all(NUMBER.fullmatch(label) for label in counts)
     marks = set()
     for label in counts:
         # On a numeric scale, a value such as -1 is a class if the model predicts it too.
@@ -227,71 +201,3 @@ def _intended_label(answer: str, labels: Collection[str]) -> str | None:
         emotions = {vocabulary.emotion(word) for word in words}
         candidates = [label for label in labels if vocabulary.emotion(label) in emotions]
     return candidates[0] if len(candidates) == 1 else None
-
-
-def read_checkpoint_table(path: str | Path) -> list[TablePoint]:
-    """Read a table with the columns `checkpoint`, `wf1` and `avg_gap`, whose figures are in points from 0 to 100."""
-    table = read_table(path, list(_CHECKPOINT_HEADERS), _CHECKPOINT_HEADERS)
-    table.require_filled("checkpoint")
-    table.require_unique("checkpoint")
-    wf1 = _points(table, "wf1")
-    gaps = _points(table, "avg_gap")
-    if 0 < max((value for value in wf1 if value is not None), default=0) <= 1:
-        raise UserError(f"{table.path}: no wf1 is above 1, so these look like fractions. Give points, 0 to 100.")
-    return [
-        TablePoint(checkpoint=name, wf1=score, score=score, avg_gap=gap, gap=gap)
-        for name, score, gap in zip(table.columns["checkpoint"], wf1, gaps, strict=True)
-    ]
-
-
-def _points(table: Table, name: str) -> list[float | None]:
-    values: list[float | None] = []
-    for row, cell in enumerate(table.columns[name]):
-        text = fold(cell).replace("−", "-").removesuffix("%").strip()
-        # No figure reaches a thousand, so a comma can only be a decimal mark.
-        value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
-        if text not in _UNDEFINED and not 0 <= value <= 100:
-            raise table.error(row, f"{name} is {cell!r}. It must be a number of points from 0 to 100.")
-        values.append(None if text in _UNDEFINED else value)
-    return values
-
-
-def utterance_losses(utterances: Sequence[Utterance], labels: Sequence[str], scores: np.ndarray) -> np.ndarray:
-    """Return each utterance's cross-entropy, from log-probabilities [utterances, labels].
-
-    It is NaN where the true label is not one that the model can give.
-    """
-    padded = np.pad(scores, ((0, 0), (0, 1)), constant_values=np.nan)
-    return -padded[np.arange(len(utterances)), code([utterance.label for utterance in utterances], labels)]
-
-
-def predicted_labels(labels: Sequence[str], scores: np.ndarray) -> list[str]:
-    """Return the likeliest label of each row of `scores` [utterances, labels].
-
-    An utterance without speech has NaN scores. Its prediction is the empty string, which counts as wrong.
-    """
-    has_speech = ~np.isnan(scores).any(axis=1)
-    return [
-        labels[index] if is_speech else "" for index, is_speech in zip(scores.argmax(axis=1), has_speech, strict=True)
-    ]
-
-
-def answers_table(utterances: Sequence[Utterance], labels: Sequence[str], scores: np.ndarray) -> pa.Table:
-    """Build the table of a checkpoint's predictions, which `raysearch metrics` can read.
-
-    It has the manifest's columns, then `prediction`, `loss` and the probability of each label.
-    """
-    losses = utterance_losses(utterances, labels, scores).astype(np.float32)
-    names = [PROBABILITY + label for label in labels]
-    probabilities = dict(zip(names, scipy.special.softmax(scores, axis=1).astype(np.float32).T, strict=True))
-    outputs = {"prediction": predicted_labels(labels, scores), "loss": losses} | probabilities
-    left_out = {"audio", "split", "transcript", *outputs}
-    manifest_columns = {name: column for name, column in columns_of(utterances).items() if name not in left_out}
-    return pa.table(manifest_columns | outputs)
-
-
-def probabilities_in(table: pa.Table) -> np.ndarray:
-    """Return the probabilities [utterances, labels] in a table that `answers_table` built. Empty if it has none."""
-    names = table.column_names
-    after_loss = names[names.index("loss") + 1 :] if "loss" in names else []
-    return np.array([table[name].to_numpy() for name in after_loss if name.startswith(PROBABILITY)], dtype=float).T

@@ -1,6 +1,6 @@
 """Tables of how far a model can be relied on: under other recording conditions, and at each level of confidence."""
 
-from raysearch.corpus.predictions import probabilities_in
+from raysearch.corpus.answers import probabilities_in
 from raysearch.fairness.calibration import kept_at
 from raysearch.fairness.intervals import Difference
 from raysearch.fairness.measures import SCORES

@@ -3,8 +3,8 @@
 import functools
 from pathlib import Path
 
+from raysearch.corpus.answers import probabilities_in
 from raysearch.corpus.folds import REFIT
-from raysearch.corpus.predictions import probabilities_in
 from raysearch.errors import UserError
 from raysearch.fairness.calibration import Calibration, group_calibrations
 from raysearch.results.choice import current_choice

@@ -4,13 +4,15 @@ A checksum is the CRC-32 of a file's content: the text of a JSON record, the val
 safetensors file. It is stored in the file's own metadata under the name `checksum`. So the file and its checksum are
 replaced in one atomic write, and other programs read the file as usual. A file without a checksum is accepted.
 
-An adapter's files are PEFT's, and are stored unchanged. Their CRC-32s are listed beside them, see `checksums_of`.
+The files of an adapter and of an ONNX model are in other libraries' formats, and are stored unchanged. Their content is
+all of their bytes, and their checksums are listed beside them.
 """
 
 import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from raysearch.runs import upgrade_checksums
 
 KEY = "checksum"
 DIFFERS = "its checksum differs"
+_BLOCK_BYTES = 2**22
 _TENSOR_METADATA = "__metadata__"
 
 
@@ -41,9 +44,20 @@ def checksum(content: Iterable[bytes | memoryview]) -> str:
     return f"{crc:08x}/{size}"
 
 
-def checksums_of(files: Mapping[str, bytes]) -> dict[str, int]:
-    """Return the CRC-32 of each of an adapter's files, by name."""
-    return {name: zlib.crc32(content) for name, content in files.items()}
+def checksums_of(files: Mapping[str, bytes]) -> dict[str, str]:
+    """Return the checksum of each file, by name."""
+    return {name: checksum([content]) for name, content in files.items()}
+
+
+def checksum_of_file(path: Path) -> str:
+    """Return the checksum of a file that may be too large to read at once."""
+    with path.open("rb") as file:
+        return checksum(iter(lambda: file.read(_BLOCK_BYTES), b""))
+
+
+def is_as_listed(found: str, listed: str | int) -> bool:
+    """Return whether a file's checksum is the one that is listed for it."""
+    return found == listed or upgrade_checksums.is_bare_crc_of(listed, found)
 
 
 def _verify(stored: object, content: Iterable[bytes | memoryview]) -> None:

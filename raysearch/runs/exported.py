@@ -4,7 +4,6 @@ It is made to be shared, so it holds no path of this machine.
 """
 
 import json
-import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from raysearch.config.spec import Spec
 from raysearch.errors import UserError
 from raysearch.runs import upgrade_export
 from raysearch.runs.checkpoints import ADAPTER_CONFIG, ADAPTER_FILES, required_files
-from raysearch.runs.checksums import checksums_of, encode_json
+from raysearch.runs.checksums import checksum_of_file, checksums_of, encode_json, is_as_listed
 from raysearch.runs.partial_folders import whole_folder
 from raysearch.runs.pins import NAME_KEYS, Pin
 from raysearch.runs.records import read_record
@@ -53,8 +52,8 @@ class ExportInfo(Record):
     models: list[Pin] = []  # the base models that it was trained on
     trained_on_dev: bool = False  # it was refitted on train and dev, and `dev` has its setting's figures out of fold
     merged: bool = False  # the folder is a whole model, and the adapter lies in a folder of its own
-    checksums: dict[str, int] = {}  # CRC-32 of each file of weights
-    onnx_checksums: dict[str, int] = {}  # the same for the files in `ONNX_FOLDER`, which only a speech probe has
+    checksums: dict[str, str | int] = {}  # of each file of weights
+    onnx_checksums: dict[str, str | int] = {}  # of the files in `ONNX_FOLDER`, which only a speech probe has
 
     def with_renamed_paths(self, rename: Callable[[str], str]) -> "ExportInfo":
         """Return a copy in which its models are renamed, and so is any path among the settings of the user's code."""
@@ -126,26 +125,18 @@ def write_export(
             (folder / _adapter_folder(info) / name).write_bytes(content)
         (folder / "README.md").write_bytes(card.encode())
         weights = {name: content for name, content in adapter.items() if name.endswith(".safetensors")}
-        onnx = {path.name: _checksum_of(path) for path in sorted(folder.glob(f"{ONNX_FOLDER}/*"))}
+        onnx = {path.name: checksum_of_file(path) for path in sorted(folder.glob(f"{ONNX_FOLDER}/*"))}
         checksums = {"checksums": checksums_of(weights), "onnx_checksums": onnx}
         (folder / _INFO).write_bytes(encode_json(info.model_dump() | checksums))
 
 
-def _checksum_of(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(2**22):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
-
-
-def require_whole_onnx(folder: Path, checksums: Mapping[str, int]) -> None:
+def require_whole_onnx(folder: Path, checksums: Mapping[str, str | int]) -> None:
     """Raise a UserError if one of the export's ONNX files is missing or has changed."""
     for name in (ONNX_MODEL, ONNX_DETECTOR, *(f"{ONNX_FOLDER}/{Path(listed).name}" for listed in checksums)):
         if not (folder / name).is_file():
             raise Store(folder).damaged(name)
-    for name, checksum in checksums.items():
-        if _checksum_of(folder / ONNX_FOLDER / Path(name).name) != checksum:
+    for name, listed in checksums.items():
+        if not is_as_listed(checksum_of_file(folder / ONNX_FOLDER / Path(name).name), listed):
             raise Store(folder).damaged(f"{ONNX_FOLDER}/{name}", "its content has changed")
 
 

@@ -18,10 +18,10 @@ from raysearch.config.plan import Plan
 from raysearch.config.probe_plan import ProbePlan
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
+from raysearch.corpus.answers import answers_table, predicted_labels
 from raysearch.corpus.check import CheckedCorpus, DataSummary
 from raysearch.corpus.kept_tables import keep_tables
 from raysearch.corpus.label_skew import has_even_shares
-from raysearch.corpus.predictions import answers_table, predicted_labels
 from raysearch.corpus.tables.writing import arrow_column
 from raysearch.corpus.utterances import Utterance, dev_utterances, from_arrow, to_arrow
 from raysearch.errors import UserError, some

@@ -7,7 +7,6 @@ nothing is written through a link that does.
 import contextlib
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -136,13 +135,13 @@ class Store:
     def write_tensors(self, name: str, content: bytes) -> None:
         self.write(name, checksums.encode_tensors(content))
 
-    def read_checked(self, folder: str, names: Iterable[str], listed: Mapping[str, int]) -> dict[str, bytes]:
+    def read_checked(self, folder: str, names: Iterable[str], listed: Mapping[str, str | int]) -> dict[str, bytes]:
         """Return the named files of an adapter, and any other whose checksum is `listed`, each verified."""
         files = {}
         for name in sorted({*names, *listed}):
             path = folder + name
             content = self.read_tensors(path) if name.endswith(".safetensors") else self._read_required(path)
-            if name in listed and listed[name] != zlib.crc32(content):
+            if name in listed and not checksums.is_as_listed(checksums.checksum([content]), listed[name]):
                 raise self.damaged(path, checksums.DIFFERS)
             if name.endswith(".json"):
                 self.read_json(path)  # it raises if the file is no JSON

@@ -24,3 +24,9 @@ def is_damaged(file: bytes) -> bool:
     crc = zlib.crc32(view[: match.start()])
     crc = zlib.crc32(view[match.end() :], crc)
     return crc != int(match[1], 16)
+
+
+def is_bare_crc_of(listed: object, checksum: str) -> bool:
+    """Return whether `listed` is that checksum as earlier releases listed it beside a file: a number, with no size."""
+    crc = checksum.partition("/")[0]
+    return listed == int(crc, 16)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from raysearch.config.spec import Spec
 from raysearch.corpus.altered import STANDARD_CONDITIONS, under_standard_condition
-from raysearch.corpus.predictions import probabilities_in
+from raysearch.corpus.answers import probabilities_in
 from raysearch.corpus.utterances import Utterance, in_split
 from raysearch.fairness.calibration import overall_calibration
 from raysearch.progress import OnProgress

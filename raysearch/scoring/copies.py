@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raysearch.corpus.audio_fingerprints import fingerprint_of, matching_pairs
-from raysearch.corpus.fingerprint_cache import cache_fingerprints, cached_fingerprints
+from raysearch.corpus.fingerprint_cache import read_fingerprint_cache, write_fingerprint_cache
 from raysearch.corpus.utterances import Utterance, in_split
 from raysearch.errors import UserError
 from raysearch.features.decoded import block_reader
@@ -36,7 +36,7 @@ def fingerprints_of(utterances: Sequence[Utterance], on_progress: OnProgress) ->
     A silent clip has no digest, and gets no fingerprint.
     """
     clips = {utterance.digest: utterance for utterance in utterances if utterance.digest}
-    cached = cached_fingerprints()
+    cached = read_fingerprint_cache()
     lacking = [utterance for digest, utterance in clips.items() if digest not in cached]
     results = in_threads(lambda utterance: fingerprint_of(_first_samples(utterance)), lacking)
     computed = {}
@@ -46,7 +46,7 @@ def fingerprints_of(utterances: Sequence[Utterance], on_progress: OnProgress) ->
     # A long recording is not cached. Only its start was read, so a change to its file would have gone unnoticed.
     verified = {digest: computed[digest] for digest in computed if clips[digest].seconds <= MAX_CLIP_SECONDS}
     if verified:
-        cache_fingerprints(verified)
+        write_fingerprint_cache(cached | verified)
     known = cached | computed
     return {digest: known[digest] for digest in clips}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysearch.config.sections import Data
-from raysearch.corpus.predictions import answers_table
+from raysearch.corpus.answers import answers_table
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.windows import Windows
 from raysearch.features.decoded import read_clip

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from raysearch.corpus.answers import PROBABILITY
 from raysearch.corpus.given_audio import audio_files
 from raysearch.corpus.moved_paths import in_any_case
-from raysearch.corpus.predictions import PROBABILITY
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError, some
 from raysearch.features.audio import channel_count

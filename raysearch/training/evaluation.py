@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from raysearch.corpus import predictions
+from raysearch.corpus import answers
 from raysearch.model.examples import Examples
 from raysearch.progress import OnProgress, ignore
 from raysearch.training.batches import Layout
@@ -35,8 +35,8 @@ def score(
 
 
 def utterance_losses(examples: Examples, scores: np.ndarray) -> np.ndarray:
-    return predictions.utterance_losses(examples.utterances, examples.task.labels, scores)
+    return answers.utterance_losses(examples.utterances, examples.task.labels, scores)
 
 
 def predictions_table(examples: Examples, scores: np.ndarray) -> pa.Table:
-    return predictions.answers_table(examples.utterances, examples.task.labels, scores)
+    return answers.answers_table(examples.utterances, examples.task.labels, scores)

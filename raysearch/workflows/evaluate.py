@@ -15,9 +15,9 @@ from raysearch.audit.subject_names import zero_shot_subjects
 from raysearch.config.loading import Overrides, override
 from raysearch.config.sections import Data
 from raysearch.config.spec import Spec
+from raysearch.corpus.answers import answers_table, probabilities_in
 from raysearch.corpus.in_memory import as_file
 from raysearch.corpus.manifest import with_bands
-from raysearch.corpus.predictions import answers_table, probabilities_in
 from raysearch.corpus.tables.writing import OutTable
 from raysearch.corpus.utterances import Utterance, dev_utterances
 from raysearch.corpus.windows import transcript_of_window

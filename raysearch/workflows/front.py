@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from raysearch.corpus.checkpoint_table import TablePoint, read_checkpoint_table
 from raysearch.corpus.in_memory import as_files
-from raysearch.corpus.predictions import TablePoint, read_checkpoint_table
 from raysearch.errors import UserError
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import REFERENCE_GAP

@@ -12,8 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from raysearch.corpus.checkpoint_table import read_checkpoint_table
 from raysearch.corpus.manifest import read_manifest, write_manifest
-from raysearch.corpus.predictions import read_checkpoint_table, read_predictions
+from raysearch.corpus.predictions import read_predictions
 from raysearch.corpus.tables import formats as table_formats
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError

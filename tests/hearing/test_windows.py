@@ -10,7 +10,7 @@ from scipy import signal
 import raysearch
 from raysearch import workflows
 from raysearch.config.loading import load_spec
-from raysearch.corpus.predictions import probabilities_in
+from raysearch.corpus.answers import probabilities_in
 from raysearch.corpus.utterances import Utterance, Window, in_split
 from raysearch.corpus.windows import Windows, window_lengths
 from raysearch.errors import UserError

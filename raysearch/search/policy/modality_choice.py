@@ -6,8 +6,8 @@ from raysearch.config.modalities import WEIGHINGS, Modality
 from raysearch.config.probe_plan import PLAIN, WITHOUT_COPIES
 from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
+from raysearch.corpus.answers import predicted_labels
 from raysearch.corpus.lines import says_a_line_of_its_own
-from raysearch.corpus.predictions import predicted_labels
 from raysearch.corpus.utterances import cross_validated
 from raysearch.probes.runner import ProbeRunner
 from raysearch.results.split_metrics import SplitMetrics
