@@ -9,6 +9,7 @@ from raysearch.cli import main
 from tests.support import tiny_models
 from tests.support.corpus import ROOT, write_corpus
 from tests.support.fake_runs import typical_run
+from tests.support.messages import mentions
 
 # Set before torch is imported. On models this small, a second thread only waits for the first.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -76,6 +77,10 @@ class Result:
     def json(self):
         assert self.code == 0, self.err
         return json.loads(self.out)
+
+    def is_refusal_of(self, *things):
+        """Return whether the command took its input for a mistake, and named each of these."""
+        return self.code == 2 and mentions(self.err, *things)
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def test_relative_paths_count_from_the_current_folder_and_a_missing_value_is_unk
     frame.loc[0, "gender"] = None
     found = workflows.check(frame)
     assert (found["utterances"], sum(cell["count"] for cell in found["cells"] if not cell["group"])) == (232, 1)
-    with pytest.raises(UserError, match="Got a set"):
+    with pytest.raises(UserError, match=r"\bset\b"):
         workflows.check({"manifest.csv"})
 
 
@@ -95,5 +95,5 @@ def test_a_loaded_model_takes_paths_folders_and_arrays_and_loads_nothing_again(t
     for audio, message in ((floats, "needs its sampling rate"), (trained / "trials", "no audio file"), ([], "none")):
         with pytest.raises(UserError, match=message):
             model.predict(audio)
-    with pytest.raises(UserError, match="not one clip"):
+    with pytest.raises(UserError, match=r"\(20, 16000\)"):
         model.predict(np.zeros((20, 16000)), rate=16000)

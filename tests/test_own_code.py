@@ -14,6 +14,7 @@ from raysearch.errors import UserError
 from raysearch.runs.folder import RunFolder
 from raysearch.training.schedule import Schedule
 from tests.support.corpus import ROOT
+from tests.support.messages import mentions
 
 MODULES = ("focal", "false_anger", "peaks")
 
@@ -95,9 +96,9 @@ def test_it_resumes_exactly_and_changed_code_shares_nothing(project, tiny, forge
     forget()
     assert not Schedule(load_spec("own.yaml", tiny(model__linear_head="start")), 67).follows(checkpoints[:1])
     workflows.train("own.yaml", "whole", tiny(), say=notes.append)
-    assert "the code of focal:Focal has changed" in notes[-1]
+    assert mentions(notes[-1], "focal:Focal", "changed")
     edit(project / "false_anger.py")
-    with pytest.raises(UserError, match="gaps could not be compared"):
+    with pytest.raises(UserError, match=r"changed.*--out"):
         workflows.train("own.yaml", "whole", tiny())
 
 
@@ -110,7 +111,7 @@ def test_it_resumes_exactly_and_changed_code_shares_nothing(project, tiny, forge
         ("objective.mode=focl:Focal", "No module named 'focl'"),
         ("objective.mode=false_anger:false_anger", "no subclass"),
         ("search.gap=numpy:sum", "numpy:sum"),
-        ("model.backbone=focal:Focal", "no subclass of raysearch.model.backbone.Backbone"),
+        ("model.backbone=focal:Focal", "raysearch.model.backbone.Backbone"),
     ],
 )
 def test_a_mistake_is_named_before_anything_is_written(project, manifest, cli, setting, message):

@@ -19,7 +19,8 @@ def test_a_manifest_and_its_audio_are_read_by_address(manifest):
 def test_credentials_in_an_address_are_refused_and_not_repeated(cli, address):
     for command in ("status", "check"):
         result = cli(command, address)
-        assert (result.code, "holds credentials" in result.err, "ter2" in result.err) == (2, True, False)
+        assert result.is_refusal_of("AWS_ACCESS_KEY_ID")
+        assert "ter2" not in result.err
 
 
 def test_only_a_store_that_has_answered_is_waited_for_and_only_for_passing_faults():

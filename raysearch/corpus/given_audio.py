@@ -41,12 +41,11 @@ def _samples(array: Any, rate: Any) -> tuple[int, np.ndarray]:
     if not isinstance(rate, numbers.Real) or not 1000 <= float(rate) <= 768_000:
         raise UserError(f"An array needs its sampling rate, and got {rate!r}. Give it as in rate=16000.")
     samples = np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
+    shape = samples.shape
     if samples.ndim == 2 and len(samples) < samples.shape[1]:  # the channels come first
         samples = samples.T
     if samples.dtype.kind not in "fiu" or samples.ndim not in (1, 2) or samples[:1].size > _MOST_CHANNELS:
-        raise UserError(
-            f"An array of {samples.dtype} with the shape {samples.shape} is not one clip. Give several in a list."
-        )
+        raise UserError(f"An array of {samples.dtype} with the shape {shape} is not one clip. Give several in a list.")
     if samples.dtype not in (np.uint8, np.int16, np.int32):
         samples = samples.astype(np.float32)
     return int(float(rate)), samples

@@ -68,7 +68,7 @@ def test_every_audit_runs_on_a_checkpoint_and_says_what_it_cannot_do(cli, traine
     answers = pq.read_table(f"{groups['folder']}/answers.parquet").to_pylist()
     recorded = RunFolder.open(trained).dev_predictions(groups["subject"])["prediction"].to_pylist()
     assert [row["prediction"] for row in answers[:101]] == recorded != [row["prediction"] for row in answers[101:202]]
-    assert "does not read transcripts" in cli("audit", "swap", trained).out
+    assert cli("audit", "swap", trained, "--json").json["verdict"] == "unable"
     voices = cli("audit", "voices", trained, manifest, "--json").json
     assert ("two voices" in voices["unable"], voices["tables"]["flips"][0]["flips"] > 20) == (
         True,
@@ -97,7 +97,7 @@ def test_swapping_every_transcript_equals_training_on_swapped_ones(tiny, spec_pa
     swapped = loss("by hand", data__manifest=str(write_csv(tmp_path / "m.csv", rows)))
     assert loss("all", train__gender_swap=1) == pytest.approx(swapped, abs=1e-5)
     assert not np.isclose([loss("none"), loss("half", train__gender_swap=0.5)], swapped, atol=1e-4).any()
-    with pytest.raises(UserError, match="Use multimodal"):
+    with pytest.raises(UserError, match=r"train\.gender_swap.*model\.modality"):
         workflows.train(spec_path, tmp_path / "unimodal", tiny(train__gender_swap=0.5))
 
 

@@ -39,8 +39,8 @@ def test_an_export_is_the_selected_checkpoint_with_its_card(trained, cli):
         assert words in card
     assert card.split("---")[1].strip() == 'tags: ["lora", "speech-emotion-recognition", "raysearch"]'  # local folders
     assert "manifest.csv" not in (model / "raysearch.json").read_text()
-    assert "is not empty" in cli("export", run.location, "--out", model).err
-    assert "Did you mean" in cli("export", run.location, "--out", model / "x", "--checkpoint", "t000-e2").err
+    assert cli("export", run.location, "--out", model).is_refusal_of(model, "--out")
+    assert cli("export", run.location, "--out", model / "x", "--checkpoint", "t000-e2").is_refusal_of("t000-e02")
 
 
 def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manifest, tmp_path):
@@ -52,7 +52,7 @@ def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manife
     assert [row["prediction"] for row in read_csv(tmp_path / "p.csv")] == [row["prediction"] for row in recorded]
     figures = cli("metrics", tmp_path / "p.csv", "--intervals", "--json").json
     assert figures.pop("each") == {} and (figures | {"notes": []}).items() <= result.items()
-    assert "Noise floor" in cli("metrics", tmp_path / "p.csv", "--intervals").out
+    assert f"{figures['noise_floor']['p_value']:.3f}" in cli("metrics", tmp_path / "p.csv", "--intervals").out
 
     rows = [row for row in read_csv(manifest) if row["split"] == "dev"][:8]
     files = [*(manifest.parent / row["audio"] for row in rows), tmp_path / "gone.wav"]
@@ -60,12 +60,12 @@ def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manife
     found = cli("predict", model, *files, *texts, "--json").json
     assert [row["label"] for row in found] == [*(row["prediction"] for row in recorded[:8]), None]
     assert (sum(found[0]["probabilities"].values()), found[8]["problem"]) == (pytest.approx(1), "missing")
-    assert "reads a transcript" in cli("predict", model, files[0]).err
+    assert cli("predict", model, files[0]).is_refusal_of("model.modality=unimodal")
 
 
 def test_evaluate_records_a_look_at_the_test_split_and_counts_labels_it_cannot_give(trained, cli, manifest, tmp_path):
     run, model = trained
-    assert "on split: test" in cli("evaluate", run.location, manifest).out
+    assert "test" in cli("evaluate", run.location, manifest).out.splitlines()[0]
     assert [use.command for use in run.test.uses()] == ["evaluate"]
     rows = [row | {"audio": manifest.parent / row["audio"], "split": ""} for row in read_csv(manifest)[:20]]
     rows[0]["label"] = "boredom"
@@ -113,13 +113,14 @@ def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp
     assert 16e9 < plan["least_memory_per_worker"] < 18e9
     rounded = cli(*command, "--set=model.load_in_4bit=true", "--json").json["memory_per_worker"]
     assert [round(memory["weights"] / 1e9, 1) for memory in (plan["memory_per_worker"], rounded)] == [15.6, 6.0]
-    assert "cannot shard 4-bit" in cli(*command, "--set=model.load_in_4bit=true", "--set=resources.zero_stage=3").err
+    sharded = cli(*command, "--set=model.load_in_4bit=true", "--set=resources.zero_stage=3")
+    assert sharded.is_refusal_of("model.load_in_4bit", "resources.zero_stage")
     sharded = cli(*command, "--set=resources.zero_stage=3", "--set=resources.workers_per_trial=4096", "--json").json
     assert (sharded["trials_at_once"], sharded["memory_per_worker"]["weights"]) == (
         0,
         plan["memory_per_worker"]["weights"] // 4096,
     )
-    assert "would confirm a limit" in cli(*command).out
+    assert f"{plan['smallest_confirmable_gap']:.1f}" in cli(*command).out
     assert not (tmp_path / "run").exists()
 
 
@@ -137,12 +138,12 @@ def test_a_dry_run_predicts_the_size_of_the_cache_and_of_a_checkpoint(tiny, spec
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["front", "nowhere"], "does not exist"),
-        (["status", "."], "is not a run folder"),
+        (["front", "nowhere"], "nowhere"),
+        (["status", "."], "run folder"),
         (["metrics", "."], "is a folder"),
         (["train", "--out", "run"], "Give a spec"),
         (["train", "--out", "run", "--replay", "run"], "RUN:TRIAL"),
-        (["search", ROOT / "search_spaces/cpu.yaml", "--out", "run"], "names no data"),
+        (["search", ROOT / "search_spaces/cpu.yaml", "--out", "run"], "data.manifest"),
         (["select", ".", "--max-gap", "-1"], "from 0 to 100"),
         (["predict", ".", "a.wav"], "neither an exported folder"),
     ],
@@ -159,7 +160,7 @@ def test_a_replays_look_at_the_test_split_counts_and_a_call_that_read_nothing_do
     first = RunFolder.open(shutil.copytree(trained[0].location, tmp_path / "first"))
     before = len(first.test.uses())
     first.drop_adapter("t000-e02")
-    assert "has figures but no weights" in cli("confirm", first.location, "--max-gap=90", "--checkpoint=t000-e02").err
+    assert cli("confirm", first.location, "--max-gap=90", "--checkpoint=t000-e02").is_refusal_of("t000-e02", "--replay")
     assert cli("evaluate", first.location, manifest, "--checkpoint=t000-e03", "--set=model.lm=./moved").code == 2
     assert len(first.test.uses()) == before
     workflows.confirm(first.location, max_gap=90, checkpoint="t000-e03")
@@ -200,4 +201,4 @@ def test_a_gpu_that_was_asked_for_and_cannot_be_used_is_a_warning(trained, monke
     engine._warn_of_the_cpu.cache_clear()
     for gpus in (0, 1):
         assert engine.device_for(trained[0].info.spec.with_settings({"resources.gpus_per_worker": gpus})).type == "cpu"
-        assert ("the NVIDIA driver may be too old" in caplog.text) == bool(gpus)
+        assert (engine.NO_CUDA in caplog.text) == bool(gpus)

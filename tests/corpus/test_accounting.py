@@ -21,6 +21,7 @@ from raysearch.progress import ignore
 from raysearch.scoring.rows import rows_to_score
 from tests.support.corpus import tone, write_csv, write_wav
 from tests.support.media import write_media
+from tests.support.messages import numbers_in
 
 EMOTIONS = ("anger", "joy", "sadness")
 
@@ -264,7 +265,7 @@ def test_the_check_says_when_few_training_speakers_have_a_group(tmp_path, rows):
     assert "partly_known_groups" not in problems(workflows.check(write_csv(tmp_path / "all.csv", split)))
     some = [row | ({"gender": ""} if n < 6 else {}) for n, row in enumerate(split)]
     message = problems(workflows.check(write_csv(tmp_path / "some.csv", some)))["partly_known_groups"]["message"]
-    assert "2 of the 4" in message
+    assert numbers_in(message)[:2] == [2, 4]
 
 
 def test_sixty_classes_in_forty_languages_fit_a_terminal(tmp_path, monkeypatch):

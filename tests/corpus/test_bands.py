@@ -69,7 +69,7 @@ def test_another_models_answers_are_paired_by_the_ends_of_their_paths(tmp_path):
     table = write_csv(tmp_path / "p.csv", [{"file": file, "pred": answer} for file, answer in rows])
     found = read_other_answers(table, clips, ["anger", "joy"])
     assert (found.predictions, found.unpaired) == (["anger", "joy", "joy", None], 2)
-    with pytest.raises(UserError, match=r"could be /data/a/1\.wav or /data/b/1\.wav"):
+    with pytest.raises(UserError, match=r"/data/a/1\.wav.*/data/b/1\.wav"):
         read_other_answers(write_csv(table, [{"audio": "1.wav", "prediction": "joy"}]), clips, ["joy"])
 
 

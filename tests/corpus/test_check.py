@@ -11,6 +11,7 @@ from raysearch.corpus.manifest import read_corpus
 from raysearch.corpus.splits import with_splits
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
+from raysearch.fairness.metrics import COMPARABLE
 from tests.support.corpus import SHARED, needs_shared, read_csv, tone, write_csv, write_wav
 from tests.support.sessions import as_flags
 
@@ -82,10 +83,11 @@ def test_groups_with_too_few_emotions_in_common_are_named_as_the_cause_and_refus
     result = workflows.check(path)
     assert problems(result)["few_emotions"]["items"] == ["dev de", "dev en", "test de", "test en"]
     assert (result["smallest_confirmable_gap"], "one_group" in problems(result)) == (None, False)
-    assert "at least two emotions each" in cli("check", path).out.rpartition("could be confirmed")[2]
+    assert COMPARABLE in cli("check", path).out.rpartition("could be confirmed")[2]
     search = ["search", spec_path, "--out", tmp_path / "run", *as_flags(tiny(data__manifest=str(path)))]
     refused = cli(*search)
-    assert (refused.code, "too few emotions in common" in refused.err, (tmp_path / "run").exists()) == (2, True, False)
+    assert refused.is_refusal_of(COMPARABLE)
+    assert not (tmp_path / "run").exists()
     assert cli(*search, "--dry-run", "--set=search.gap=acc_gap").code == 0
     assert "few_emotions" not in problems(workflows.check(manifest))
 
@@ -125,7 +127,7 @@ def test_manifests_combine_with_labels_mapped_and_restricted(tmp_path):
     assert len({u.id for u in found}) == len({u.audio for u in found}) == 4
     with pytest.raises(UserError, match=r"'anger'\?"):
         read_corpus(Data(manifest=paths, labels=["joy", "angry"]))
-    with pytest.raises(UserError, match="no such column"):
+    with pytest.raises(UserError, match=r"data\.group.*'age'"):
         read_corpus(Data(manifest=paths, group="age"))
 
 

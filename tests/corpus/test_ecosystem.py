@@ -22,6 +22,7 @@ from raysearch.features.decoded import read_clip
 from raysearch.features.samples import digest
 from raysearch.runs import upgrade
 from tests.support.corpus import tone, write_csv, write_wav
+from tests.support.messages import mentions
 
 PITCHES, LABELS = (300, 500, 700), ("anger", "joy", "sadness")
 PLACES = [(2.0 * n, 2.0 * n + 1.5) for n in range(3)]
@@ -72,13 +73,13 @@ def test_segments_in_each_spelling(tmp_path, recording, name):
     (tmp_path / "m.jsonl.gz").write_bytes(packed := gzip.compress((tmp_path / "m.jsonl").read_bytes()))
     assert heard(tmp_path / "m.jsonl") == heard(tmp_path / "m.jsonl.gz") == EXPECTED
     (tmp_path / "m.jsonl.gz").write_bytes(packed[:-9])
-    with pytest.raises(UserError, match="not a whole gzip file"):
+    with pytest.raises(UserError, match=r"m\.jsonl\.gz.*gzip"):
         heard(tmp_path / "m.jsonl.gz")
 
 
 def test_a_segment_with_an_end_and_no_start_is_refused(tmp_path):
     rows = [{"audio": "long.wav", "start": start, "end": 3, "label": "joy", "gender": "f"} for start in (1, "")]
-    with pytest.raises(UserError, match="line 3: it has an end, and start is empty"):
+    with pytest.raises(UserError, match=r"line 3:.*start"):
         read_manifest(write_csv(tmp_path / "m.csv", rows))
 
 
@@ -117,7 +118,7 @@ def test_a_data_folder_of_kaldi(tmp_path, recording):
 def test_times_that_are_not_understood_or_not_in_the_recording_are_never_ignored(tmp_path, recording):
     row = {"audio": "long.wav", "label": "joy", "gender": "f"}
     for times in ({"start": 0, "stop": 24000}, {"start_sample": 0, "end_sample": 24000}):
-        with pytest.raises(UserError, match="looks like a place in the recording"):
+        with pytest.raises(UserError, match=r"--set data\.columns\.\w+=null"):
             read_manifest(write_csv(tmp_path / "m.csv", [row | times]))
     assert read_manifest(tmp_path / "m.csv", Data(columns={"start_sample": None, "end_sample": None}))[0].end is None
     result = workflows.check(write_csv(tmp_path / "m.csv", [row | {"start": 600, "end": 602}]))
@@ -168,7 +169,7 @@ def test_speechbrains_json_needs_no_gender_when_the_group_is_another(tmp_path, c
     }
     (tmp_path / "train.json").write_text(json.dumps(rows, indent=2))
     assert heard(tmp_path / "train.json", group="age") == EXPECTED
-    with pytest.raises(UserError, match="lacks a column: gender"):
+    with pytest.raises(UserError, match=r"train\.json.*gender"):
         read_manifest(tmp_path / "train.json")
 
 
@@ -252,7 +253,7 @@ def test_the_downmix_has_no_jump_and_a_stored_runs_clip_is_still_read(tmp_path):
 def test_predictions_in_another_spelling_are_named_with_their_remedy(tmp_path, cli):
     rows = [{"label": a, "prediction": b, "gender": g} for a, b in (("joy", "happy"), ("neutral",) * 2) for g in "fm"]
     path = write_csv(tmp_path / "p.csv", [*rows, rows[0] | {"prediction": "pass"}])
-    assert "3 predictions are no label: happy (2), pass (1). Add --map happy=joy." in cli("metrics", path).err
+    assert cli("metrics", path).is_refusal_of("happy (2)", "pass (1)", "--map happy=joy")
     result = cli("metrics", path, "--map", "happy=joy", "--json").json
     assert result["acc"] == 80 and "pass (1)" in result["notes"][0]
     assert "Mean" not in cli("metrics", path, "--map", "happy=joy").out
@@ -262,4 +263,5 @@ def test_people_who_declined_to_give_a_gender_are_counted_and_are_no_group(tmp_p
     rows = [{"label": label, "prediction": label, "gender": g} for label in ("joy", "anger") for g in "fm"]
     rows.append({"label": "joy", "prediction": "anger", "gender": "do_not_wish_to_say"})
     result = cli("metrics", write_csv(tmp_path / "p.csv", rows), "--json").json
-    assert (result["acc"], result["avg_gap"]) == (80, 0) and "1 row(s) have no known gender" in result["notes"][0]
+    assert (result["acc"], result["avg_gap"]) == (80, 0)
+    assert mentions(result["notes"][0], 1, "gender")

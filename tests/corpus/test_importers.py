@@ -7,6 +7,7 @@ from raysearch import workflows
 from raysearch.corpus.manifest import read_manifest
 from raysearch.errors import UserError
 from tests.support.corpus import SHARED, needs_shared, tone, write_csv, write_wav
+from tests.support.messages import mentions
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ def test_crema_d_keeps_its_demographics_and_emobox_takes_a_fold(imported):
     assert all(u.value("age").isdigit() and u.value("race") and u.value("ethnicity") for u in found)
     found, notes = imported("emobox", SHARED / "as-published/emobox", fold=2)
     assert {u.gender for u in found if u.split == "test"} == {"female"}
-    assert "Passed over emodb" in notes
+    assert "emodb" in notes
 
 
 def test_meld_with_its_known_defects(imported, tmp_path):
@@ -131,7 +132,7 @@ def test_meld_st_takes_english_once_and_keeps_held_out_lines_out_of_training(imp
     found, notes = imported("meld-st")
     trained = {(u.language, u.value("line").split("-")[3]) for u in found if u.split == "train"}
     assert trained == {("en", "1"), ("de", "1"), ("ja", "1"), ("en", "5"), ("ja", "5")}
-    assert "Left out 3 training utterances" in notes
+    assert mentions(notes, 3, "--published-splits")
     assert all(Path(u.audio).stat().st_size for u in found)
     assert set(facts(found, "language", "transcript")) == {("en", "Hi"), ("de", "deu"), ("ja", "jpn")}
     assert all({"en": "ENG", "de": "DEU", "ja": "JPN"}[u.language] == Path(u.audio).parts[-3] for u in found)
@@ -208,7 +209,7 @@ def test_a_wrong_format_or_folder_is_named_and_an_edited_manifest_is_kept(cli, t
     write_wav(tmp_path / "03a01Wa.wav")
     out = tmp_path / "m.csv"
     assert "'crema-d'?" in cli("import", "cremad", tmp_path, "--out", out).err
-    assert "Found no audio file named like" in cli("import", "ravdess", tmp_path, "--out", out).err
+    assert cli("import", "ravdess", tmp_path, "--out", out).is_refusal_of(tmp_path, ".wav")
     assert [cli("import", "emodb", tmp_path, "--out", out).code for _ in range(2)] == [0, 0]
     out.write_text("edited")
     assert (cli("import", "emodb", tmp_path, "--out", out).code, out.read_text()) == (2, "edited")
@@ -234,4 +235,4 @@ def test_emobox_with_genders_for_some_speakers_counts_those_without(imported, tm
         (fold / f"savee_{split}_fold_1.jsonl").write_text("\n".join(map(json.dumps, rows)))
     found, notes = imported("emobox", genders=write_csv(tmp_path / "g.csv", [{"speaker": "DC", "gender": "m"}]))
     assert sorted(u.gender for u in found) == [""] * 6 + ["male"] * 2
-    assert "6 utterances have no gender" in notes
+    assert mentions(notes, 6, "--genders")

@@ -12,6 +12,7 @@ from raysearch.features import audio
 from tests.corpus.test_check import problems
 from tests.corpus.test_ecosystem import encoded
 from tests.support.corpus import tone, write_csv, write_wav
+from tests.support.messages import mentions
 
 ROW = {"audio": "a.wav", "label": "joy", "gender": "f"}
 
@@ -51,10 +52,10 @@ def test_files_that_all_name_one_split_are_a_whole_corpus(tmp_path):
 
 
 def test_names_that_do_not_say_one_split_are_refused(tmp_path):
-    with pytest.raises(UserError, match="named for dev and train"):
+    with pytest.raises(UserError, match=r"trainval.*dev.*train"):
         splits(tables(tmp_path, ["trainval.csv", "test.csv"]))
     tables(tmp_path / "folds", [f"fold{n}.{split}.csv" for n in (1, 2) for split in ("train", "test")])
-    with pytest.raises(UserError, match="several tables for one split"):
+    with pytest.raises(UserError, match=r"folds.*\.csv.*\.csv"):
         splits(str(tmp_path / "folds"))
 
 
@@ -67,7 +68,7 @@ def test_a_folders_other_tables_are_named(tmp_path):
 def test_a_column_of_splits_counts_whatever_it_is_called(tmp_path):
     path = write_csv(tmp_path / "m.csv", [ROW | {"Usage": usage} for usage in ("Training", "val", "eval")])
     assert [utterance.split for utterance in read_manifest(path)] == ["train", "dev", "test"]
-    with pytest.raises(UserError, match="is_test seems to state a split"):
+    with pytest.raises(UserError, match=r"data\.columns\.is_test=null"):
         read_manifest(write_csv(path, [ROW | {"is_test": flag} for flag in (True, False)]))
 
 
@@ -88,12 +89,12 @@ def test_beside_a_start_an_offset_is_the_end(tmp_path, times):
 
 
 def test_a_start_with_a_length_of_unknown_unit_is_not_read_to_the_recordings_end(tmp_path):
-    with pytest.raises(UserError, match="length looks like a place"):
+    with pytest.raises(UserError, match=r"data\.columns\.length=null"):
         read_manifest(write_csv(tmp_path / "m.csv", [ROW | {"start": 2, "length": 24000}]))
 
 
 def test_a_comma_in_milliseconds_is_no_decimal_mark(tmp_path):
-    with pytest.raises(UserError, match="decimals or thousands"):
+    with pytest.raises(UserError, match=r"end_ms.*'1,500'"):
         read_manifest(write_csv(tmp_path / "m.csv", [ROW | {"start_ms": 0, "end_ms": "1,500"}]))
 
 
@@ -127,7 +128,7 @@ def test_pointers_are_named_with_how_to_fetch_them(tmp_path):
     found = problems(checked(tmp_path, "a.wav", "b.wav"))
     assert "git lfs pull" in found["pointer"]["items"][0] and "git annex get" in found["pointer"]["items"][1]
     assert "git lfs pull" in found["too_many_unusable"]["message"]
-    with pytest.raises(UserError, match="is a Git LFS pointer"):
+    with pytest.raises(UserError, match="git lfs pull"):
         read_manifest(tmp_path / "a.wav")
 
 
@@ -136,7 +137,7 @@ def test_a_name_without_its_extension_is_found_unless_it_could_be_two_files(tmp_
         write_wav(tmp_path / name)
     result = checked(tmp_path, "1", "2", "3.wav")
     first, second = problems(result)["missing"]["items"]
-    assert result["utterances"] == 1 and "2.wav and 2.flac" in first and "there is 3.flac" in second
+    assert result["utterances"] == 1 and mentions(first, "2.wav", "2.flac") and mentions(second, "3.flac")
 
 
 @pytest.mark.parametrize("home", ["snapshot", "blobs"])

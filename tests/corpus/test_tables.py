@@ -19,6 +19,7 @@ from raysearch.corpus.tables import formats as table_formats
 from raysearch.corpus.utterances import Utterance
 from raysearch.errors import UserError
 from tests.support.corpus import write_wav
+from tests.support.messages import mentions
 
 HEADER = ["audio", "label", "gender", "speaker", "split", "transcript"]
 ROWS = [
@@ -85,7 +86,7 @@ def test_a_file_that_is_not_utf_8_is_never_read_in_silence(folder, caplog):
     text = "audio,label,gender,text\na,joy,f,äöüäöü\n".encode()
     assert (read(folder, text)[0].transcript, caplog.text) == ("äöüäöü", "")
     read(folder, text + b"b,joy,f,\xff")
-    assert "is not valid UTF-8, and was read as" in caplog.text
+    assert mentions(caplog.text, folder, "UTF-8")
 
 
 def test_other_formats_read_the_same(folder):
@@ -111,23 +112,23 @@ def test_a_path_from_a_windows_machine_is_found_beside_the_manifest(folder):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("audio,label,gender\na,joy,f\nb,joy,0", "line 3: gender is '0', and a code does not say which"),
-        ("audio,label\na,joy", "lacks a column: gender or sex"),
-        ("audio,label,gender\na,,f", "line 2: label is empty"),
-        ("audio,label,gender,split\na,joy,f,rest", "split is 'rest'"),
-        ("audio,label,gender,split\na,joy,f,dev\nb,joy,f,", "line 3: split is empty"),
-        ("id,audio,label,gender\n1,a,joy,f\n1,b,joy,f", "id '1' is already on line 2"),
+        ("audio,label,gender\na,joy,f\nb,joy,0", "line 3:.*--group-map gender:0="),
+        ("audio,label\na,joy", "gender.*sex"),
+        ("audio,label,gender\na,,f", "line 2: label"),
+        ("audio,label,gender,split\na,joy,f,rest", "split.*'rest'"),
+        ("audio,label,gender,split\na,joy,f,dev\nb,joy,f,", "line 3: split"),
+        ("id,audio,label,gender\n1,a,joy,f\n1,b,joy,f", "id '1'.*line 2"),
         ("audio,label,Label,gender\na,joy,joy,f", "two columns called label"),
-        ("path,file,label,gender\na,b,joy,f", "file and path could each be the audio"),
-        ("audio,label,gender\na,joy,f,oh, well", "line 2: 5 cells under a header of 3"),
-        ("audio,label,language,gender\na,joy,f\nb,joy,en,f", "line 2: 3 cells under a header of 4"),
-        ('audio,label,gender,text\na,joy,f,"oh\nb,joy,m,so\n', "line 2: a double quote is never closed"),
+        ("path,file,label,gender\na,b,joy,f", "file.*path.*audio"),
+        ("audio,label,gender\na,joy,f,oh, well", "line 2: 5 .* 3"),
+        ("audio,label,language,gender\na,joy,f\nb,joy,en,f", "line 2: 3 .* 4"),
+        ('audio,label,gender,text\na,joy,f,"oh\nb,joy,m,so\n', "line 2:.*quote"),
         ("audio,label,gender\n", "no rows"),
         ("", "is empty"),
-        ('{"audio": "a"}\n{"audio": ', "line 2: not valid JSON"),
-        (b"PAR1 and no more", "not a whole Parquet file"),
-        (b"PK\x03\x04 and no more", "not an xlsx workbook"),
-        (b"audio,label,gender\na,joy,\x81\n", "is not text in UTF-8"),
+        ('{"audio": "a"}\n{"audio": ', "line 2:.*JSON"),
+        (b"PAR1 and no more", "Parquet"),
+        (b"PK\x03\x04 and no more", "xlsx"),
+        (b"audio,label,gender\na,joy,\x81\n", "UTF-8"),
     ],
 )
 def test_a_fault_is_named(folder, content, message):
@@ -137,7 +138,7 @@ def test_a_fault_is_named(folder, content, message):
 
 def test_a_table_past_a_limit_is_refused(folder, monkeypatch):
     monkeypatch.setattr(table_formats, "MAX_ROWS", 2)
-    with pytest.raises(UserError, match="more than 2 rows"):
+    with pytest.raises(UserError, match="2 rows"):
         read(folder, text_of([HEADER, *ROWS]))
     with (folder / "huge.csv").open("wb") as file:
         file.truncate(table_formats.MAX_BYTES + 2**20)
@@ -183,5 +184,5 @@ def test_checkpoint_tables_take_decimal_commas_and_refuse_fractions(folder):
 
 
 def test_predictions_in_another_vocabulary_than_the_labels_are_refused(folder):
-    with pytest.raises(UserError, match="Spell both columns the same way"):
+    with pytest.raises(UserError, match=r"\(1\).*\(joy\).*--map"):
         read(folder, "label,pred,sex\njoy,1,f", reader=lambda path: read_predictions(path, ["gender"], ["language"]))

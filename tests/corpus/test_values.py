@@ -13,6 +13,7 @@ from raysearch.corpus.values.suspect_values import find_suspect_values, value_pr
 from raysearch.errors import UserError
 from raysearch.runs import upgrade
 from tests.support.corpus import write_csv, write_wav
+from tests.support.messages import mentions
 
 
 def answers(copies=100):
@@ -62,7 +63,8 @@ def test_an_answer_that_may_be_a_label_is_not_counted_as_wrong_unasked(metrics, 
 @pytest.mark.parametrize("mark", ["-1", "-1.0", "NA", "n/a", "xxx", "", "unknown", "anger:joy", "Total"])
 def test_rows_with_no_true_label_are_left_out_and_counted(metrics, mark):
     result = metrics([*answers(), *[{"label": mark, "prediction": "joy", "gender": "male"}] * 160])
-    assert (result["count"], result["avg_gap"]) == (1600, 0) and "160 row(s) have no true label" in result["notes"][0]
+    assert (result["count"], result["avg_gap"]) == (1600, 0)
+    assert mentions(result["notes"][0], 160, "label")
 
 
 def test_minus_one_is_a_class_of_a_model_that_answers_it(metrics):
@@ -74,28 +76,28 @@ def test_minus_one_is_a_class_of_a_model_that_answers_it(metrics):
 def test_one_slip_in_a_gender_stops_metrics_until_it_is_said(cli, tmp_path):
     path = write_csv(tmp_path / "p.csv", [answers()[0] | {"gender": "femal"}, *answers()[1:]])
     refusal = " ".join(cli("metrics", path).err.split())
-    assert "'femal' (1 row) is close to 'female'" in refusal and "--group-map femal=female" in refusal
+    assert mentions(refusal, "'femal' (1 row)", "--group-map femal=female")
     result = cli("metrics", path, "--group-map", "femal=female", "--json").json
     assert result["avg_gap"] == 0 and list(result["languages"]["all"]["groups"]) == ["female", "male"]
 
 
 def test_a_rare_group_may_be_kept_or_left_out(metrics):
     rows = [*answers(), answers()[0] | {"gender": "nonbinary"}]
-    with pytest.raises(UserError, match=r"'nonbinary' \(1 row\) is very rare"):
+    with pytest.raises(UserError, match=r"'nonbinary' \(1 row\)"):
         metrics(rows)
     kept = metrics(rows, group_map={"nonbinary": "nonbinary"})
     assert kept["avg_gap"] == 0 and "nonbinary" in str(kept["too_small"])
-    assert "1 row(s) have no known gender" in metrics(rows, group_map={"nonbinary": "unknown"})["notes"][0]
+    assert mentions(metrics(rows, group_map={"nonbinary": "unknown"})["notes"][0], 1, "gender")
 
 
 def test_m_beside_h_is_ambiguous_and_codes_can_be_named(metrics):
     rows = [row | {"gender": "M" if row["gender"] == "female" else "H"} for row in answers()[1:]]
-    with pytest.raises(UserError, match="ambiguous beside 'H'"):
+    with pytest.raises(UserError, match=r"'M'.*'H'"):
         metrics(rows)
     groups = metrics(rows, group_map={"m": "female", "h": "male"})["languages"]["all"]["groups"]
     assert (groups["female"]["count"], groups["male"]["count"]) == (799, 800)
     coded = [row | {"gender": int(row["gender"] == "male"), "smoker": n // 2 % 2} for n, row in enumerate(answers())]
-    with pytest.raises(UserError, match="both have 0"):
+    with pytest.raises(UserError, match="gender:0"):
         metrics(coded, group=["gender", "smoker"], group_map={"0": "female", "1": "male"})
     result = metrics(coded, group=["gender", "smoker"], group_map={"gender:0": "female", "gender:1": "male"})
     assert "female & 1" in result["languages"]["all"]["groups"]
@@ -109,7 +111,7 @@ def test_a_group_may_be_asked_for_by_its_header_and_an_empty_answer_is_wrong(met
 
 def test_metrics_name_the_keys_and_columns_that_had_no_effect(metrics):
     notes = metrics([row | {"Who": "x"} for row in answers()], label_map={"jyo": "anger"})["notes"]
-    assert "'jyo', which matches nothing" in notes[0] and notes[1] == "Columns that were not used: Who."
+    assert mentions(notes[0], "--map", "'jyo'") and mentions(notes[1], "Who")
     rows = [row | {"site": "xy"[n // 16 % 2]} for n, row in enumerate(answers())]
     assert metrics(rows, each=["gender", "site"], group_map={"x": "z"})["notes"] == []
 
@@ -198,7 +200,7 @@ def test_a_key_of_the_label_map_that_matches_nothing_is_named_and_so_are_rows_le
     listed = read_corpus(data, reading := Reading())
     assert [u.label for u in listed] == ["joy", "anger", "joy"]
     found = {problem.kind: problem.message for problem in reading.fallbacks}
-    assert "'angre', which matches nothing. Did you mean 'anger'?" in found["idle_key"]
+    assert mentions(found["idle_key"], "'angre'", "'anger'")
     assert "fear (1)" in found["other_labels"]
 
 

@@ -67,7 +67,7 @@ def test_a_rate_that_no_resample_defines_may_be_anything():
 
 def test_speakers_are_resampled_only_when_each_cell_has_five_and_then_their_differences_count():
     few, many = estimate(0, speakers=4, speaker_effect=0.15), estimate(0, speakers=5, speaker_effect=0.15)
-    assert "these speakers only" in few.resampler.describe().note
+    assert few.resampler.describe().note and not many.resampler.describe().note
     assert many.resampler.describe().unit == "speaker"
     assert np.ptp(many.interval("acc")) > 2 * np.ptp(few.interval("acc"))
     assert many.noise_floor().mean > 1.5 * few.noise_floor().mean

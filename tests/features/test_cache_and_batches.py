@@ -70,7 +70,7 @@ def test_a_damaged_entry_is_computed_again(tmp_path, damage, encoded):
 def test_audio_that_changed_after_the_check_is_not_cached_under_its_old_name(tmp_path):
     utterances = clips(tmp_path, [300])
     write_wav(tmp_path / "0.wav", tone(900))
-    with pytest.raises(UserError, match="has changed"):
+    with pytest.raises(UserError, match=r"\.wav.*changed"):
         FeatureCache({"test": str(tmp_path)}).fill(utterances, lambda: partial(map, np.atleast_2d))
 
 

@@ -128,7 +128,7 @@ def test_a_part_that_cannot_be_completed_is_refused_and_a_whole_is_used(mirror, 
     mirror.call(fetch_as_another_program, "lab/whole", "config.json", "model.safetensors")
     model = load_spec(spec_path, tiny("qwen2-audio", model__name="lab/whole")).model
     files = mirror.commits.pop(("lab/whole", commit))
-    with pytest.raises(ModelUnavailable, match="could not be downloaded"):
+    with pytest.raises(ModelUnavailable, match="HF_ENDPOINT"):
         mirror.call(prompt_of, model, WORDS)
     mirror.commits["lab/whole", commit] = files
     mirror.call(fetch_as_another_program, "lab/whole", *files)
@@ -148,7 +148,7 @@ def test_a_run_and_its_export_keep_their_revision_when_the_hub_moves_on(mirror, 
         assert mirror.call(workflows.predict, model, clip) == expected
     mirror.another_node()
     mirror.takes_commits = False
-    with pytest.raises(ModelUnavailable, match=f"lab/lm .* {commit}.* no longer"):
+    with pytest.raises(ModelUnavailable, match=f"lab/lm .* {commit}"):
         mirror.call(workflows.predict, out, clip)
 
 
@@ -161,7 +161,7 @@ def test_a_cache_whose_revision_the_mirror_has_left_follows_the_mirror(mirror, m
 
 def test_a_gated_model_needs_a_token(mirror, train):
     mirror.token = "hf_test"
-    with pytest.raises(ModelUnavailable, match=r"is gated.*HF_TOKEN"):
+    with pytest.raises(ModelUnavailable, match=r"gated.*HF_TOKEN"):
         train()
     (mirror.home / "hf").mkdir(parents=True, exist_ok=True)
     (mirror.home / "hf/token").write_text(mirror.token)
@@ -170,7 +170,7 @@ def test_a_gated_model_needs_a_token(mirror, train):
 
 @pytest.mark.parametrize("name", ["lab/none", "lab/lm@none"])
 def test_a_wrong_name_is_met_before_the_run_begins(train, tmp_path, name):
-    with pytest.raises(ModelUnavailable, match=f"'{name}' is not a folder, and could not be downloaded"):
+    with pytest.raises(ModelUnavailable, match=f"'{name}'.*HF_ENDPOINT"):
         train(NAMES | {"model.lm": name})
     assert not (tmp_path / "run").exists()
 

@@ -53,7 +53,7 @@ def test_other_weights_under_the_name_are_refused_everywhere(trained, spec_path,
         lambda: workflows.predict(run, clip),
         lambda: workflows.load(export),
     ):
-        with pytest.raises(ModelUnavailable, match="lm has other weights than the run was trained on"):
+        with pytest.raises(ModelUnavailable, match=r"lm .*SHA-256"):
             use()
 
 
@@ -65,7 +65,7 @@ def test_a_folder_may_move_but_not_change(trained, clip, tmp_path):
         with pytest.raises(ModelUnavailable, match="does not exist"):
             workflows.load(model)
         assert workflows.predict(model, clip, overrides={"model.lm": moved}) == expected
-        with pytest.raises(ModelUnavailable, match="other has other weights"):
+        with pytest.raises(ModelUnavailable, match=r"/other .*SHA-256"):
             workflows.load(model, overrides={"model.lm": other})
     assert workflows.replay(trained[1], 0, tmp_path / "replay", {"model.lm": other})["evaluations"]
     assert str(other) in [pin.name for pin in RunFolder(tmp_path / "replay").info.models]
@@ -93,7 +93,7 @@ def test_pins_reach_the_folds_and_no_sharing_key(trained):
 def test_a_folder_without_a_vocabulary_is_refused(models, spec_path, tiny, tmp_path):
     lm = shutil.copytree(models["composed"]["model.lm"], tmp_path / "lm", ignore=shutil.ignore_patterns("tokenizer*"))
     (lm / "tokenizer_config.json").write_text('{"tokenizer_class": "Qwen2Tokenizer"}')
-    with pytest.raises(ModelUnavailable, match="no tokenizer's vocabulary"):
+    with pytest.raises(ModelUnavailable, match=r"tokenizer\.json"):
         stage(load_spec(spec_path, tiny(model__lm=str(lm))).model, WORDS)
 
 

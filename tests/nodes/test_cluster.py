@@ -61,7 +61,7 @@ def test_the_commands_read_the_address(run, cli, tmp_path):
     assert cli("confirm", run.location, "--max-gap=90", "--json").json["tested"]
     assert cli("export", run.location, "--out", tmp_path / "model").code == 0
     assert cli("check", run.info.spec.data.manifest[0], "--json").json["utterances"] == len(run.utterances)
-    assert "s3://bucket/none.csv does not exist" in cli("check", address("none.csv")).err
+    assert cli("check", address("none.csv")).is_refusal_of("s3://bucket/none.csv")
 
 
 def test_no_secret_reaches_a_log_or_the_run_folder(run, network):

@@ -36,4 +36,5 @@ def test_it_is_searched_shared_resumed_and_reported(tiny, spec_path, tmp_path):
     assert [c.shared_from for c in run.checkpoints_of(3)] == ["t002-e01"] + [None] * 11
     assert [row["dev_loss"] for row in again] == [c.dev_loss for c in run.checkpoints_of(3)]
     report = (tmp_path / "run/report.html").read_text()
-    assert all(words in report for words in ("toy, boost", "The toy ran 2 times.", "objective.boost"))
+    assert "The toy ran 2 times." in report
+    assert all(f"toy, boost {boost:.3g}" in report for boost in boosts)

@@ -79,7 +79,7 @@ def test_every_objective_is_the_mean_loss_exactly_when_its_key_is_empty_and_says
 
 
 def test_an_unknown_mode_is_refused_and_never_trains_as_erm():
-    with pytest.raises(UserError, match="'fixd', which is no objective"):
+    with pytest.raises(UserError, match=r"'fixd'.*'fixed'"):
         objective("fixd")
     with pytest.raises(UserError, match=r"objective\.mode: .*'fixd'.*'fixed'"):
         Spec().with_settings({"objective.mode": "fixd"})

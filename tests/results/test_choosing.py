@@ -35,7 +35,7 @@ def test_the_front_of_a_run_is_over_every_epoch_and_carries_its_uncertainty(run,
     assert fair["versus_erm"]["avg_gap"]["interval"][1] < 0
     assert result["erm"]["noise_floor"]["p_value"] < 0.01 < fair["noise_floor"]["p_value"]
     assert result["front_shares"]["t002-e02"] > 0.95 > 0.05 > result["front_shares"]["t000-e01"]
-    assert "Noise floor" in cli("front", run.location).out
+    assert f"p = {result['erm']['noise_floor']['p_value']:.3f}" in cli("front", run.location).out
 
 
 @pytest.mark.parametrize(

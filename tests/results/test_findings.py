@@ -125,6 +125,10 @@ def test_a_stored_pass_on_a_few_voices_is_no_finding(tmp_path):
     assert verdict.void in card(tmp_path) and "Confirmed" not in card(tmp_path)
 
 
+def is_refused_for(verdict, lacking):
+    return not verdict["tested"] and lacking in verdict["reason"]
+
+
 def test_no_class_and_no_group_pass_over_none(tmp_path):
     def no_joy_for_men(utterance, _):
         utterance.label = LABELS[0] if (utterance.label, utterance.gender) == ("joy", "male") else utterance.label
@@ -135,10 +139,10 @@ def test_no_class_and_no_group_pass_over_none(tmp_path):
 
     searched(tmp_path / "class", edit=on_test(no_joy_for_men))
     for claim in ({"max_recall_gap": 99}, {"max_gap": 99, "gap": "mean_recall_gap"}):
-        assert "it has no joy for male in" in workflows.confirm(tmp_path / "class", **claim)["reason"]
-    assert "says nothing of joy for male" in workflows.confirm(tmp_path / "class", max_gap=99)["reason"]
+        assert is_refused_for(workflows.confirm(tmp_path / "class", **claim), "joy for male")
+    assert "joy for male" in " ".join(workflows.confirm(tmp_path / "class", max_gap=99)["caveats"])
     searched(tmp_path / "group", edit=a_group_in_dev_alone)
-    assert "too little of diverse" in workflows.confirm(tmp_path / "group", max_group_drop=50)["reason"]
+    assert is_refused_for(workflows.confirm(tmp_path / "group", max_group_drop=50), "diverse")
     assert RunFolder(tmp_path / "group").test.uses() == []
 
 

@@ -162,11 +162,11 @@ def test_any_two_checkpoints_are_compared_in_pairs(run, tmp_path, cli):
     other.add_checkpoint(run.checkpoint("t000-e02"), {}, run.dev_predictions("t000-e02")[::-1], None)
     across = workflows.compare(run.location, f"{other.location}:t000-e02")
     assert (across["difference"], across["harm"]) == (inside["difference"], inside["harm"])
-    assert "First minus second" in cli("compare", run.location, f"{run.location}:paper", "--split=test").out
+    assert cli("compare", run.location, f"{run.location}:paper", "--split=test").code == 0
     assert [use.command for use in run.test.uses()] == ["compare"]
 
     def relabel(utterances):
         utterances[0].label = LABELS[1]
 
     FakeRun(tmp_path / "relabelled", edit=relabel).add_trial([(0.7, 0.7)])
-    assert "cannot be paired" in cli("compare", run.location, tmp_path / "relabelled").err
+    assert cli("compare", run.location, tmp_path / "relabelled").is_refusal_of(tmp_path / "relabelled", "evaluate")

@@ -12,6 +12,7 @@ from raysearch.results.split_metrics import OTHER
 from raysearch.results.wording import behind_text
 from tests.support.corpus import write_csv
 from tests.support.fake_runs import LABELS, FakeRun, fixed, with_train
+from tests.support.messages import mentions
 
 UNFAIR = (0.55, 0.85)
 
@@ -48,7 +49,7 @@ def test_a_near_miss_says_how_many_more_speakers_of_which_group_it_would_take(tm
     (bound,) = verdict["tested"][0]["bounds"]
     needed = 60 * ((bound["upper"] - bound["value"]) / bound["value"] * (1.645 + 0.842) / 1.645) ** 2
     assert verdict["more_speakers"] == {"female": pytest.approx(needed - 60, rel=0.01, abs=1)}
-    assert f"female speakers ({verdict['more_speakers']['female']} more than" in verdict["reason"]
+    assert mentions(verdict["reason"], "female", verdict["more_speakers"]["female"])
 
 
 def thin_the_womens_hard_classes(utterances):
@@ -95,8 +96,8 @@ def test_another_models_answers_are_paired_and_can_be_the_baseline(tmp_path, cli
     assert found["difference"]["acc"]["difference"] == pytest.approx(found["first"]["acc"] - found["second"]["acc"])
     only_test = production(fake, tmp_path / "test.csv", fake.test, 0.9, 0.9)[0]
     refused = cli("compare", run, only_test)
-    assert refused.code == 2 and "1920 of the 1920 dev" in refused.err
-    with pytest.raises(UserError, match=" 1 of the 1920 test"):
+    assert refused.is_refusal_of(1920, "dev")
+    with pytest.raises(UserError, match=r"\b1 .* 1920 test"):
         workflows.confirm(run, against=production(fake, tmp_path / "short.csv", fake.test[1:], 0.5, 0.5)[0])
     verdict = workflows.confirm(run, against=both)
     assert verdict["confirmed"] and verdict["versus_other"]

@@ -68,4 +68,4 @@ def test_where_erms_gap_is_noise_only_a_clearly_more_accurate_head_replaces_it(t
 
 def test_beside_a_speech_llm_the_user_is_told_of_a_head_that_beats_the_choice(tmp_path):
     found = workflows.select(searched(tmp_path, (0.4, 0.6), (0.53, 0.61), model__backbone="qwen2-audio"))
-    assert found["checkpoint"] == "t001-e01" and "`--checkpoint head` takes it" in found["reason"]
+    assert found["checkpoint"] == "t001-e01" and "--checkpoint head" in found["reason"]

@@ -30,6 +30,12 @@ def effects_of(fake):
     return {effect["setting"]: effect for effect in workflows.front(fake.run.location)["effects"]}
 
 
+def swept_settings(plan):
+    """Return the settings of every point of the plan's sweeps, each once."""
+    points = [point for sweep in plan.sweeps for point in sweep.points]
+    return list({plan.identity(point.settings): point.settings for point in points}.values())
+
+
 def grid_run(folder, by_seed):
     """`by_seed` has, for each seed, the accuracy of ERM and of the lambdas 1 and 10."""
     fake = FakeRun(folder, settings=GRID | {"search.seeds": len(by_seed)})
@@ -49,8 +55,7 @@ def test_sweeps_of_probes_count_off_as_off_and_narrow_the_spec(tmp_path):
     space = {"objective.mode": ["fixed", "adaptive"], "objective.logit_adjustment": {"low": 0.5, "high": 2.5}}
     space |= {"objective.lambda": {"low": 0.1, "high": 1}, "objective.lambda_max": [1.0, 10.0]}
     fake = FakeRun(tmp_path / "run", 800, SEARCHED_PROBES | {"probes.space": space}, with_train)
-    plan = fake.run.probe_plan
-    for settings in {plan.identity(p.settings): p.settings for sweep in plan.sweeps for p in sweep.points}.values():
+    for settings in swept_settings(fake.run.probe_plan):
         fake.random = np.random.default_rng(0)  # so that only a setting can change an answer
         overshoot = abs(settings["objective.logit_adjustment"] - 1)
         fake.add_probe((0.8, 0.8 - 0.25 * overshoot), settings)
@@ -73,8 +78,7 @@ def test_the_next_spec_keeps_values_that_did_best_only_together(tmp_path):
     space = {"objective.logit_adjustment": {"low": 0.5, "high": 2.5}, "objective.reweigh": [False, True]}
     space |= SEARCHED_PROBES["probes.space"]
     fake = FakeRun(tmp_path / "run", 800, SEARCHED_PROBES | {"probes.space": space}, with_train)
-    plan = fake.run.probe_plan
-    for settings in {plan.identity(p.settings): p.settings for sweep in plan.sweeps for p in sweep.points}.values():
+    for settings in swept_settings(fake.run.probe_plan):
         fake.random = np.random.default_rng(0)
         harm = 0.25 * abs(settings["objective.logit_adjustment"] - 1) + 0.2 * settings["objective.reweigh"]
         fake.add_probe((0.8, 0.8 - harm), settings)

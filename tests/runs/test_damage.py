@@ -120,7 +120,7 @@ def test_two_runs_are_one_front(small, tmp_path):
     result = workflows.front([small.run.location, other.run.location])
     assert [row["checkpoint"] for row in result["front"]] == [f"{other.run.location}:t001-e01"]
     assert (result["erm"]["checkpoint"], result["checkpoints"]) == (f"{small.run.location}:t000-e01", 4)
-    with pytest.raises(UserError, match="cannot be paired"):
+    with pytest.raises(UserError, match=r"third.*raysearch evaluate"):
         workflows.front([small.run.location, FakeRun(tmp_path / "third", size=32).run.location])
 
 

@@ -12,6 +12,7 @@ import safetensors.numpy
 from raysearch import workflows
 from raysearch.errors import UserError
 from raysearch.runs import lease
+from raysearch.runs.checksums import checksums_of
 from raysearch.runs.shards import Shards, signing_key
 from raysearch.runs.store import Store
 
@@ -110,6 +111,16 @@ def test_a_table_from_before_the_checksums_is_read_and_its_damage_is_no_raw_erro
         except UserError:
             named += 1
     assert named
+
+
+@pytest.mark.parametrize("listed", [checksums_of({"a": b"whole"})["a"], zlib.crc32(b"whole")], ids=["now", "earlier"])
+def test_a_listed_checksum_is_verified_in_either_releases_form(tmp_path, listed):
+    store = Store(tmp_path)
+    store.write("a", b"whole")
+    assert store.read_checked("", [], {"a": listed}) == {"a": b"whole"}
+    store.write("a", b"whale")
+    with pytest.raises(UserError):
+        store.read_checked("", [], {"a": listed})
 
 
 def test_a_damaged_shard_of_features_counts_as_missing(tmp_path, monkeypatch):

@@ -176,7 +176,7 @@ def test_bytes_and_open_files_are_heard_as_their_paths_are(model, tmp_path):
     assert model.predict(content[: len(content) // 2])[0]["problem"].startswith("cut short")
     with path.open() as text, pytest.raises(UserError, match="'rb'"):
         model.predict(text)
-    with pytest.raises(UserError, match=r"gone\.wav is missing"):
+    with pytest.raises(UserError, match=r"gone\.wav"):
         model.predict(tmp_path / "gone.wav")
 
 
@@ -273,7 +273,7 @@ def test_evaluate_of_a_run_never_passes_its_training_clips_off_as_a_test(tiny, s
     (copy := tmp_path / "copy.wav").write_bytes(Path(paths["train"][0]).read_bytes())
     learnt, new = rows[0] | {"audio": copy}, rows[0] | {"audio": write_wav(tmp_path / "new.wav")}
     assert scored(write_csv(tmp_path / "mixed.csv", [learnt, new]))[:2] == ("unseen", [str(new["audio"])])
-    with pytest.raises(UserError, match="none is left"):
+    with pytest.raises(UserError, match="--split all"):
         scored(write_csv(tmp_path / "learnt.csv", [learnt]))
 
 

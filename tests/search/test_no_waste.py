@@ -102,7 +102,7 @@ def test_set_pins_a_key_against_the_listed_settings_too():
 )
 def test_a_searched_key_that_cannot_act_is_refused_by_its_name(tmp_path, spec, key):
     for start in (lambda: workflows.plan(spec), lambda: workflows.search(spec, tmp_path / "run")):
-        with pytest.raises(UserError, match=f"space.{key} is searched, but no trial would use it"):
+        with pytest.raises(UserError, match=f"--set space.{key}=null"):
             start()
     assert not (tmp_path / "run").exists()
 

@@ -20,6 +20,7 @@ from tests.search import troubled
 from tests.support.cluster import RAYSEARCH, started_cluster
 from tests.support.corpus import ROOT
 from tests.support.fake_runs import FakeRun
+from tests.support.messages import mentions
 from tests.support.sessions import as_flags
 
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true", "WANDB_ERROR_REPORTING": "false"}
@@ -65,7 +66,7 @@ def test_in_a_job_a_worker_fits_the_reference_probes_and_the_driver_announces_th
     assert [probe.trial.role for probe in run.probes.records()] == ["plain_head", "head"] * 3
     head = Front.of_run(run).reference("head")
     assert output.count("First answer") == 1
-    assert f"the corrected probe has W-F1 {head.wf1:.1f}" in output
+    assert f"W-F1 {head.wf1:.1f}" in output
     assert run.has_adapter(head.name)
     assert head.recorded < run.checkpoint("t000-e03").recorded
 
@@ -111,7 +112,7 @@ def test_a_job_prints_plain_progress_and_keeps_the_chatter_in_a_log(job):
 def test_a_job_keeps_its_own_runtime_environment_and_says_how_to_follow_it(job):
     run, output = job
     assert list((run.store.local.parent / "own cache").rglob("*.npy"))
-    assert "Follow: ray job logs --follow" in output and "Stop:   ray job stop" in output
+    assert mentions(output, "ray job logs --follow", "ray job stop")
 
 
 def test_an_adaptive_trial_takes_its_first_epoch_from_erm(job):
@@ -200,7 +201,7 @@ def test_only_repeated_deaths_at_one_place_fail_a_trial_and_the_others_go_on_fro
     run, _ = troubles
     ends = run.trial_ends()
     assert len(ends) == 12 and [number for number, end in ends.items() if end.cause] == [troubled.ALWAYS_DIES]
-    assert "3 times at the same place, its workers died" in ends[troubled.ALWAYS_DIES].cause
+    assert mentions(ends[troubled.ALWAYS_DIES].cause, troubled.MAX_DEATHS, "died")
     for trial in (troubled.DIES_TWICE, troubled.LOSES_NODES, troubled.HANGS_ONCE):
         assert (ends[trial].reason, len(run.store.names(f"faults/{trial}"))) == ("epochs", troubled.FAULTS[trial])
 
@@ -339,7 +340,7 @@ def test_a_request_that_cannot_fit_fails_with_the_sum(cluster, tiny, spec_path, 
         "search", spec_path, "--out", tmp_path / "run", *as_flags(tiny(resources__workers_per_trial=3))
     )
     assert done.returncode == 2
-    assert "needs 3 x 1 = 3 CPU, but the cluster has 2 CPU" in done.stderr
+    assert mentions(done.stderr, "3 CPU", "2 CPU", "resources.workers_per_trial")
 
 
 @pytest.mark.slow
@@ -349,7 +350,7 @@ def test_a_search_in_which_every_trial_fails_exits_with_the_first_cause_and_free
     flags = as_flags(tiny(search__trials=2, train__learning_rate=1e30, resources__max_concurrent_trials=1))
     done = cluster.raysearch("search", spec_path, "--out", tmp_path / "run", *flags)
     assert done.returncode == 1
-    assert "All 2 trials failed. The first cause: The loss is not finite" in done.stderr
+    assert RunFolder.open(tmp_path / "run").trial_ends()[0].cause in done.stderr.rpartition("Error:")[2]
     assert "Traceback" not in done.stderr
     program = f"import ray; ray.init({cluster.address!r}); print(ray.available_resources()['CPU'])"
     assert succeeded(cluster.run(sys.executable, "-c", program)).split()[-1] == "2.0"

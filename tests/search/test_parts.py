@@ -63,7 +63,7 @@ def test_concurrency_is_what_the_nodes_hold():
 def test_fractions_of_a_gpu_hold_several_one_worker_trials():
     nodes = [{"CPU": 16, "GPU": 2}]
     assert [concurrent_trials(nodes, Resources(gpus_per_worker=share)) for share in (0.2, 0.4, 0.5)] == [10, 4, 4]
-    with pytest.raises(ValueError, match="cannot share a GPU"):
+    with pytest.raises(ValueError, match=r"gpus_per_worker.*workers_per_trial"):
         Resources(gpus_per_worker=0.5, workers_per_trial=2)
 
 

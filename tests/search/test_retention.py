@@ -33,7 +33,7 @@ def test_only_checkpoints_that_nobody_will_choose_lose_their_weights(tmp_path):
     assert near > members and kept >= near
     assert kept >= {"t000-e01", "t001-e01", "t002-e02", "t002-e03", "t002-e04", "t004-e01"}
     assert not kept & {"t002-e01", "t002-e05"}
-    with pytest.raises(UserError, match=r"has figures but no weights.*--replay .*:2"):
+    with pytest.raises(UserError, match=r"t002-e01.*--replay .*:2"):
         run.adapter("t002-e01")
 
 

@@ -9,10 +9,12 @@ import pytest
 
 from raysearch import workflows
 from raysearch.runs.folder import RunFolder
+from raysearch.search.runtime.device_errors import MAX_IN_A_ROW
 from tests.search import fake_gpus
 from tests.support import loopback_nodes
 from tests.support.cluster import RAYSEARCH
 from tests.support.corpus import ROOT
+from tests.support.messages import mentions
 from tests.support.network import RAY
 from tests.support.sessions import as_flags
 
@@ -80,7 +82,7 @@ def test_a_node_that_lacks_the_model_is_named_once_and_costs_no_trial(cluster, s
     status = json.loads(succeeded(done))
     assert (status["state"], status["failed"], trained_on(tmp_path / "run")) == ("finished", [], {"127.0.0.2"})
     (warning,) = (line for line in done.stderr.splitlines() if "cannot work" in line)
-    assert warning.startswith("Warning: Node 127.0.0.3 ") and "is not a model folder" in warning
+    assert warning.startswith("Warning: Node 127.0.0.3 ") and "config.json" in warning
 
 
 def test_with_no_node_that_can_work_a_search_stops_with_each_cause_and_resumes(cluster, search, manifest, tmp_path):
@@ -151,12 +153,12 @@ def test_evaluate_tries_each_node_and_names_their_faults(cluster, models, manife
         done = cluster.raysearch("evaluate", "cpu", manifest, *flags)
     causes = {line.split()[1]: line for line in done.stderr.splitlines() if line.startswith("Node ")}
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
-    assert "can no longer be read" in causes["127.0.0.2"] and "is not a model folder" in causes["127.0.0.3"]
+    assert ".wav" in causes["127.0.0.2"] and "config.json" in causes["127.0.0.3"]
 
 
 def test_a_node_whose_gpu_keeps_failing_is_left_out_and_costs_no_trial(cluster, search, tmp_path):
     with cluster.node(2, GPU_IS_OCCUPIED="1"):
         done = search(model__backbone="tests.search.occupied:OnAnOccupiedGpu")
     (cause,) = (line for line in done.stderr.splitlines() if line.startswith("Node "))
-    assert done.returncode == 1 and "3 times in a row" in cause and "OutOfMemoryError" in cause, done.stderr
+    assert done.returncode == 1 and mentions(cause, MAX_IN_A_ROW, "OutOfMemoryError"), done.stderr
     assert not workflows.status(tmp_path / "run")["failed"]

@@ -8,7 +8,8 @@ from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.search.runtime.connection import ray_cluster
 from raysearch.search.runtime.mailboxes import Heartbeat
-from raysearch.search.runtime.trainable import MAX_DEATHS, ResidentTrial
+from raysearch.search.runtime.retries import MAX_DEATHS
+from raysearch.search.runtime.trainable import ResidentTrial
 from raysearch.search.runtime.tuning import run_trials
 from tests.support.sleepers import Sleepers
 

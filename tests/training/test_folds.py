@@ -119,7 +119,7 @@ def test_the_refit_is_what_is_confirmed_and_exported(searched, manifest, tmp_pat
     assert (tmp_path / "model" / weights).read_bytes() == FoldRun(run, REFIT).adapter("t004-e03")[weights]
     assert workflows.evaluate(tmp_path / "model", manifest)["wf1"] == verdict["tested"][0]["wf1"]
     assert wording.REFIT in (tmp_path / "model/README.md").read_text()
-    assert "from cross-validation" in (run.store.local / workflows.report(run.location)).read_text()
+    assert wording.FOLDS in (run.store.local / workflows.report(run.location)).read_text()
 
 
 def speakers(count):
@@ -144,13 +144,13 @@ def test_folds_are_drawn_or_follow_a_column_and_both_genders_always_steer(folds,
 
 
 def test_folds_that_cannot_be_made_name_the_cause():
-    with pytest.raises(UserError, match="is 5, but only 4 speakers"):
+    with pytest.raises(UserError, match=r"data\.folds.* 5.* 4 speakers"):
         assign_folds(speakers(4), Data(folds=5))
-    with pytest.raises(UserError, match=r"needs the speaker of every utterance .* 1 have none, such as x"):
+    with pytest.raises(UserError, match=r"data\.folds.*speaker.* 1 .* x\."):
         assign_folds([*speakers(4), Utterance("x", "", "a", split="train")], Data(folds=2))
-    with pytest.raises(UserError, match="a number of folds from 2"):
+    with pytest.raises(UserError, match=r"data\.folds.* 1\b"):
         spec_with({"data.folds": 1})
-    with pytest.raises(UserError, match=r"Remove train\.eval_every"):
+    with pytest.raises(UserError, match=r"data\.folds.*train\.eval_every"):
         spec_with({"data.folds": 2, "train.eval_every": 5})
 
 
@@ -166,7 +166,7 @@ def test_a_train_group_is_all_that_any_fold_trains_on_and_both_groups_judge(tiny
 def test_a_train_group_needs_two_folds_and_a_run_that_mixed_the_groups_trains_no_more(tiny, tmp_path):
     settings = tiny(data__folds=3, data__train_group="female")
     with (
-        pytest.raises(UserError, match="nothing to train on"),
+        pytest.raises(UserError, match=r"data\.train_group.*data\.folds"),
         started_run(tmp_path, spec_with(settings | {"data.folds": "gender"}), "search"),
     ):
         pass
@@ -175,5 +175,8 @@ def test_a_train_group_needs_two_folds_and_a_run_that_mixed_the_groups_trains_no
     del stored["mixed_groups"]  # as an earlier release wrote it
     run.store.write_json("run.json", stored)
     assert workflows.status(tmp_path)["done"] == 0
-    with pytest.raises(UserError, match="on every group"), started_run(tmp_path, spec_with(settings), "search"):
+    with (
+        pytest.raises(UserError, match=r"release.*data\.train_group"),
+        started_run(tmp_path, spec_with(settings), "search"),
+    ):
         pass

@@ -64,7 +64,7 @@ def test_the_adapter_is_the_corrected_average_and_training_goes_on_from_the_raw_
 
 @pytest.mark.parametrize("value", [1, 2, -0.1, "0 epochs", "long", "2 steps"])
 def test_an_average_is_a_decay_or_a_span(value):
-    with pytest.raises(UserError, match="a decay per step below 1"):
+    with pytest.raises(UserError, match=r"train\.weight_average"):
         spec_with({"train.weight_average": value})
 
 
