@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
@@ -26,6 +27,7 @@ from raysearch.corpus.utterances import Utterance
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import filled_cache
 from raysearch.probes.features import pooled_features
+from raysearch.results.split_metrics import SplitMetrics
 
 BASE = "openai/whisper-base"
 HEARD_LAYERS = 7  # as many as whisper-base has, with its input
@@ -40,10 +42,10 @@ def features_by_layer(encoder: str, clips: list[Utterance]) -> np.ndarray:
 
 
 def layer_sets(layers: int) -> list[range]:
-    """Return runs of neighbouring layers, and of every second layer."""
+    """Return sets of neighbouring layers, and sets of every second layer."""
     firsts = sorted({*range(0, layers, 3), layers - HEARD_LAYERS, layers + 1 - 2 * HEARD_LAYERS})
-    runs = [range(first, first + step * HEARD_LAYERS, step) for step in (1, 2) for first in firsts if first >= 0]
-    return [run for run in runs if run[-1] < layers]
+    sets = [range(first, first + step * HEARD_LAYERS, step) for step in (1, 2) for first in firsts if first >= 0]
+    return [heard for heard in sets if heard[-1] < layers]
 
 
 def rotated(features: np.ndarray, train: int) -> np.ndarray:
@@ -70,7 +72,7 @@ def tuned_probe(encoder: str, clips: list[Utterance], train: int) -> tuple[dict[
     layers, inverse_decay = max(scores, key=scores.__getitem__)
     inputs = rotated(features[:, :, layers], train)
     model = LogisticRegression(C=inverse_decay, max_iter=500).fit(inputs[:train], labels)
-    by_layers = {str(list(run)): max(scores[run, value] for value in INVERSE_DECAYS) for run, _ in scores}
+    by_layers = {str(list(heard)): max(scores[heard, value] for value in INVERSE_DECAYS) for heard, _ in scores}
     return {"layers": list(layers), "out_of_fold": by_layers}, model.predict(inputs[train:])
 
 
@@ -81,26 +83,20 @@ def main() -> None:
     parser.add_argument("--train", type=int, default=540)
     parser.add_argument("--test", type=int, default=360)
     given = parser.parse_args()
-    corpus = check_corpus(read_manifest(given.manifest), load_spec("recommended-cpu").data).utterances
+    spec = load_spec("recommended-cpu", {"search.class_mix": "observed"})
+    corpus = check_corpus(read_manifest(given.manifest), spec.data).utterances
     train = random.Random(0).sample([clip for clip in corpus if clip.split != "test"], given.train)
     test = random.Random(0).sample([clip for clip in corpus if clip.split == "test"], given.test)
-    labels = np.array([clip.label for clip in test])
     found: dict[str, Any] = {}
     answers = {}
     for encoder in (BASE, given.encoder):
         found[encoder], answers[encoder] = tuned_probe(encoder, train + test, len(train))
-        found[encoder]["test_wf1"] = 100 * f1_score(labels, answers[encoder], average="weighted")
 
-    speakers = np.unique([clip.speaker for clip in test], return_inverse=True)[1]
-    count = speakers.max() + 1
-    gains = []
-    for times_drawn in np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), 1000):
-        base, large = (
-            f1_score(labels, answer, average="weighted", sample_weight=times_drawn[speakers])
-            for answer in answers.values()
-        )
-        gains.append(100 * (large - base))
-    print(json.dumps(found | {"gain_interval": np.percentile(gains, [2.5, 97.5]).tolist()}, indent=1))
+    metrics = SplitMetrics(test, spec, lambda encoder: pa.table({"prediction": answers[encoder]}))
+    for encoder in answers:
+        found[encoder]["test_wf1"] = metrics.figures(encoder).wf1
+    gain = metrics.estimate(given.encoder).minus(metrics.estimate(BASE))["wf1"]
+    print(json.dumps(found | {"gain": gain.as_json()}, indent=1))
 
 
 if __name__ == "__main__":

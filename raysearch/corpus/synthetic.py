@@ -1,8 +1,9 @@
 """The demo's corpus: synthetic speech in which prosody alone carries the emotion.
 
-The skew is deliberate. Women are a tenth of the speakers in training, where nearly all are only joyful or angry,
-and half of dev and test. A high pitch marks those emotions, and also a woman's voice, so plain training misreads
-calm women. Being few is not enough: the gap that this alone leaves is hardly more than noise.
+The skew is deliberate. Outside the test split, women are a quarter of the speakers, and nine in ten of them are only
+joyful or angry. A high pitch marks those emotions, and also a woman's voice, so plain training misreads calm women.
+Being few is not enough: the gap that this alone leaves is hardly more than noise. Dev is skewed like train, since a
+probe is refitted on both.
 """
 
 from pathlib import Path
@@ -15,7 +16,7 @@ from raysearch.features.cache import cache_root
 from raysearch.progress import OnProgress, ignore
 from raysearch.text import csv_text
 
-VERSION = 2  # of the recipe below: a corpus is kept under it, and must be made again when the recipe changes
+VERSION = 3  # of the recipe below: a corpus is kept under it, and must be made again when the recipe changes
 
 _SENTENCES = {
     "en": (
@@ -57,10 +58,11 @@ _SPEAKERS = {
     "dev": {"female": 30, "male": 30},
     "test": {"female": 30, "male": 30},
 }
+_WOMEN_WITH_ALL_EMOTIONS = {"train": 1, "dev": 3}
 
 
 def _labels_of(split: str, gender: str, number: int) -> list[str]:
-    skewed = (split, gender) == ("train", "female") and number > 0
+    skewed = gender == "female" and split != "test" and number >= _WOMEN_WITH_ALL_EMOTIONS[split]
     return ["joy", "anger"] if skewed else list(EMOTIONS)
 
 

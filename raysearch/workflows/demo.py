@@ -52,8 +52,8 @@ def demo(
     spec = override(spec, overrides)
     require_train_extra(*SEARCH_MODULES, "espeakng_loader")
     say(
-        "The demo's speech is synthetic (eSpeak NG), and its skew is made: in training, women are a tenth "
-        "of the speakers, and nearly all joyful or angry. It says nothing of real voices."
+        "The demo's speech is synthetic (eSpeak NG), and its skew is made: in train and dev, women are few, "
+        "and nearly all joyful or angry. It says nothing of real voices."
     )
     manifest = synthesise_corpus(demo_folder(seed), seed, on_progress)
     spec = override(spec, {"data.manifest": manifest})

@@ -111,7 +111,7 @@ def test_any_worker_count_gets_equally_many_micro_batches_within_the_limit(worke
 
 
 @pytest.mark.slow
-def test_the_demos_women_are_few_and_seldom_calm_in_training_alone(tmp_path):
+def test_the_demos_women_are_few_and_seldom_calm_outside_the_test_split(tmp_path):
     utterances = read_manifest(synthesise_corpus(tmp_path, seed=0))
     for split, share in (("train", 0.1), ("dev", 0.5), ("test", 0.5)):
         for language in ("en", "ja", "de"):
@@ -119,7 +119,8 @@ def test_the_demos_women_are_few_and_seldom_calm_in_training_alone(tmp_path):
             assert np.mean([gender == "female" for gender in genders.values()]) == share
     women = Counter((u.split, u.label) for u in utterances if u.gender == "female")
     assert [women["train", label] for label in EMOTIONS] == [3, 36, 36, 3]
-    assert {women[split, label] for split in ("dev", "test") for label in EMOTIONS} == {90}
+    assert [women["dev", label] for label in EMOTIONS] == [9, 90, 90, 9]
+    assert [women["test", label] for label in EMOTIONS] == [90, 90, 90, 90]
     assert all(clip.usable and clip.utterance.seconds > 0.5 for clip in inspect_clips(utterances[::41], Data()))
 
 
