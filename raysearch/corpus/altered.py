@@ -23,27 +23,35 @@ def altered(utterance: Utterance, condition: str, voices: Sequence[Utterance] = 
     return replace(utterance, digest=digest, windows=None, cut_from=None, alteration=alteration)
 
 
+def _pool_of(clip: Utterance) -> tuple[str, str, int]:
+    """Return the key of the clips that may be heard behind this one, all of which are in its fold.
+
+    A speaker may have clips in several folds. A clip with no speaker is dealt into a fold by itself.
+    """
+    return clip.speaker or f"\0{clip.digest}", clip.split, clip.fold
+
+
 def training_copies(clips: Sequence[Utterance], copies: int) -> list[Utterance]:
     """Return the first altered copy of every window, then the second of every window, and so on.
 
-    The voices behind a copy are other clips of its own speaker, shifted in pitch. So nothing passes from one fold to
-    another. They are its neighbours by digest, so most copies stay the same when the corpus gains or loses clips.
+    The voices behind a copy are clips of its own speaker, split and fold, shifted in pitch. They are its neighbours by
+    digest, so most copies stay the same when the corpus gains or loses clips. Among few clips, they include itself.
     """
-    by_speaker: dict[object, dict[str, Utterance]] = defaultdict(dict)
+    pools: dict[object, dict[str, Utterance]] = defaultdict(dict)
     for clip in sorted(clips, key=lambda clip: clip.digest):
-        by_speaker[clip.speaker or (clip.split, clip.fold)][clip.digest] = clip
+        pools[_pool_of(clip)][clip.digest] = clip
     neighbours: dict[tuple[object, str], list[Utterance]] = {}
-    for speaker, by_digest in by_speaker.items():
+    for pool, by_digest in pools.items():
         ring = list(by_digest.values())
-        for place, clip in enumerate(ring):
-            neighbours[speaker, clip.digest] = [ring[(place + step) % len(ring)] for step in range(1, _MAX_VOICES + 1)]
+        for index, clip in enumerate(ring):
+            neighbours[pool, clip.digest] = [ring[(index + step) % len(ring)] for step in range(1, _MAX_VOICES + 1)]
 
     made = []
     for copy in range(copies):
         for clip in clips:
             draw = random.Random(f"{copy} {clip.digest}")
             count = draw.randint(1, _MAX_VOICES) if draw.random() < _SHARE_WITH_VOICES else 0
-            voices = neighbours[clip.speaker or (clip.split, clip.fold), clip.digest][:count]
+            voices = neighbours[_pool_of(clip), clip.digest][:count]
             made.append(altered(clip, "training", voices, copy))
     return made
 

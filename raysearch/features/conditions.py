@@ -1,6 +1,7 @@
 """Recording conditions: the random ones of the training copies, and the standard ones under which a model is scored.
 
-To add a standard condition, write a function from samples to samples, and name it in `STANDARD`.
+To add a standard condition, write a `Condition`, and name it in `STANDARD` and in `STANDARD_CONDITIONS` of
+`corpus/altered.py`. After a change to what a condition does, raise `RECIPE` there.
 """
 
 from collections.abc import Callable, Sequence

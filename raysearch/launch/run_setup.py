@@ -56,11 +56,13 @@ def library_versions() -> dict[str, str]:
 
 
 def _possible_values(spec: Spec, key: str) -> list[object]:
-    """Return the spec's value of `key`, the choices that its space lists, and the values in `search.include`."""
+    """Return the spec's value of `key`, its space's choices or ends, and the values in `search.include`."""
     values = [spec.values()[key]]
     choices = spec.space.get(key)
     if isinstance(choices, list):
         values.extend(choices)
+    elif choices is not None:
+        values.extend([choices.low, choices.high])
     values.extend(entry[key] for entry in spec.search.include if key in entry)
     return values
 
@@ -114,7 +116,7 @@ def as_heard(
 
     `longest_input` gives the most seconds that a model takes at once.
     """
-    shortest = min(cast(list[int], _possible_values(spec, "model.window_seconds")))
+    shortest = int(min(cast(list[float], _possible_values(spec, "model.window_seconds"))))
     model = spec.model.model_copy(update={"window_seconds": shortest})
     spec = with_window_lengths(spec, corpus.utterances, longest_input(model))
     return spec, heard_corpus(corpus, spec, on_progress)

@@ -55,3 +55,18 @@ def test_a_copy_holds_only_its_own_speaker_and_a_standard_crowd_only_others():
 
     without_one_speaker = [replace(clip, split="dev") for clip in clips if clip.speaker != "s0"]
     assert {copy.digest for copy in training_copies(without_one_speaker, 2)} < {copy.digest for copy in copies}
+
+
+@pytest.mark.parametrize("parts", [{"split": ("train", "dev")}, {"fold": (1, 2)}], ids=str)
+def test_no_audio_passes_between_the_splits_or_folds_of_one_speaker(parts):
+    ((field, values),) = parts.items()
+    clips = [
+        Utterance(str(n), "", "joy", speaker="Ann", digest=f"{n:03x}", **{field: values[n % 2]}) for n in range(60)
+    ]
+    pairs = [(copy, voice) for copy in training_copies(clips, 1) for voice in copy.alteration.voices]
+    assert {getattr(copy, field) == getattr(voice, field) for copy, voice in pairs} == {True}
+
+
+def test_a_clip_with_no_speaker_has_only_itself_behind_it():
+    copies = training_copies([Utterance(str(n), "", "joy", digest=f"{n:03x}") for n in range(60)], 1)
+    assert {voice.id == copy.id for copy in copies for voice in copy.alteration.voices} == {True}

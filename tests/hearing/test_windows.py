@@ -14,6 +14,8 @@ from raysearch.corpus.answers import probabilities_in
 from raysearch.corpus.utterances import Utterance, Window, in_split
 from raysearch.corpus.windows import Windows, window_lengths
 from raysearch.errors import UserError
+from raysearch.launch.run_setup import prepared
+from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training.engine import TorchEngine
 from raysearch.training.session import Session
@@ -21,6 +23,7 @@ from raysearch.training.step import train_step
 from raysearch.training.trainer_state import TrainerState
 from tests.support.corpus import read_csv, tone, write_csv, write_wav
 from tests.support.probe_runs import only_probes
+from tests.support.sessions import spec_with
 from tests.support.sounds import RATE, joined, other_sounds, speech, write_spoken_corpus
 
 
@@ -216,3 +219,13 @@ def test_a_whole_export_keeps_to_the_training_lengths_without_raysearch(trained,
     found = classify(np.resize(speech(), 20 * RATE))
     assert sum(frames) == 2000 and max(frames) <= 100 * run.info.spec.data.window.longest_seconds
     assert sum(row["score"] for row in found) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("searched", [[1, 3], {"low": 1, "high": 3}], ids=["list", "range"])
+def test_the_windows_suit_the_shortest_input_that_a_search_may_try(tiny, tmp_path, searched):
+    rows = read_csv(tiny()["data.manifest"])
+    for number, row in enumerate(rows):
+        row["audio"] = write_wav(tmp_path / f"{number}.wav", tone(200 + number, 2.0))
+    settings = tiny("classifier", model__window_seconds=3, data__manifest=str(write_csv(tmp_path / "m.csv", rows)))
+    info, _ = prepared(spec_with(settings | {"space.model.window_seconds": searched}), "search", print, ignore)
+    assert info.spec.data.window.longest_seconds == 1

@@ -10,6 +10,7 @@ from raysearch import workflows
 from raysearch.config.loading import load_spec
 from raysearch.config.plan import Plan
 from raysearch.config.settings import ERM, PAPER
+from raysearch.config.space import Range
 from raysearch.config.sweeps import sweeps_of
 from raysearch.errors import UserError
 from raysearch.report.front_tables import fronts_by_mode
@@ -91,6 +92,25 @@ def test_the_next_spec_keeps_values_that_did_best_only_together(tmp_path):
     assert next_space() == (1.5, [False])
     fake.add_probe((0.95, 0.95), ERM | {"objective.logit_adjustment": 2.2, "objective.reweigh": True})
     assert next_space() == (2.2, [False, True])
+
+
+def test_the_next_spec_keeps_null_where_that_did_best(tmp_path):
+    fake = FakeRun(tmp_path / "run", 800, {"space.train.weight_average": [None, 0.9, 0.99]})
+    for lambda_ in (0.1, 0.2, 0.3, 0.4):
+        for value, accuracy in ((None, 0.8), (0.9, 0.81), (0.99, 0.4)):
+            fake.random = np.random.default_rng(0)
+            fake.add_trial([(accuracy, accuracy)], fixed(lambda_) | {"train.weight_average": value})
+    workflows.study(fake.run.location, out=tmp_path / "next.yaml")
+    assert load_spec(tmp_path / "next.yaml").space["train.weight_average"] == [None, 0.9]
+
+
+def test_the_next_spec_narrows_whole_numbers_to_whole_numbers(tmp_path):
+    fake = FakeRun(tmp_path / "run", 800, {"space.model.lora.r": {"low": 1, "high": 12}})
+    for rank in range(1, 13):  # each bin has four, so its median is no whole number
+        accuracy = 0.9 - 0.03 * rank
+        fake.add_trial([(accuracy, accuracy)], ERM | {"model.lora.r": rank})
+    workflows.study(fake.run.location, out=tmp_path / "next.yaml")
+    assert load_spec(tmp_path / "next.yaml").space["model.lora.r"] == Range(low=1, high=6)
 
 
 def test_a_difference_within_the_spread_of_the_seeds_is_not_beyond_noise(tmp_path):

@@ -9,7 +9,8 @@ from raysearch.search.runtime.node_faults import NodeFault, is_device_error
 
 
 def error(device, order, may_be_too_large=False):
-    return pickle.loads(pickle.dumps(DeviceError(NodeFault("node", "", ""), device, order, may_be_too_large)))
+    sent = DeviceError(NodeFault("node", "", ""), device, order, int(order[1:4]), may_be_too_large)
+    return pickle.loads(pickle.dumps(sent))
 
 
 @pytest.mark.parametrize(
@@ -42,10 +43,11 @@ def test_errors_with_checkpoints_between_them_blame_nobody():
         errors.note_checkpoint(["node/0"])
 
 
-def test_a_trial_that_is_too_large_fails_and_the_node_stays():
+@pytest.mark.parametrize("orders", [["t001"] * 3, ["t001-f01", "t001-f02", "t001-f03"]], ids=["whole", "in folds"])
+def test_a_trial_that_is_too_large_fails_and_the_node_stays(orders):
     errors = DeviceErrors()
     errors.note_checkpoint(["node/0"])
-    assert [errors.blame(error("node/0", "t001", True)) for _ in range(3)] == [None, None, "trial"]
+    assert [errors.blame(error("node/0", order, True)) for order in orders] == [None, None, "trial"]
 
 
 def test_a_gpu_that_becomes_occupied_is_blamed():

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from raysearch.config.settings import SEED
 from raysearch.config.space import Range, is_used
@@ -73,7 +73,7 @@ def _narrowed(spec: Spec, effects: Sequence[Effect], best: Point | None) -> dict
     best_values = spec.values() | best.settings if best else {}
     for effect in effects:
         key = effect.setting
-        space[key] = _narrowed_dimension(spec.space[key], effect)
+        space[key] = _narrowed_dimension(spec.space[key], effect, is_whole=spec.takes(key, int))
         if best and is_used(key, best_values):
             space[key] = _with_value(space[key], best_values[key], spec.space[key])
     idle = idle_keys(spec.with_settings({"space": space}))  # such as epsilon, once no adaptive mode is left
@@ -96,34 +96,44 @@ def _plain(dimension: Dimension) -> Any:
     return dimension.model_dump(exclude_defaults=True) if isinstance(dimension, Range) else dimension
 
 
+class _Candidate(NamedTuple):
+    value: Any
+    merit: float
+
+
 def _merit(level: Level) -> float:
     return level.score - level.gap
 
 
-def _narrowed_dimension(dimension: Dimension, effect: Effect) -> Dimension:
-    """Return the part of a dimension that is worth searching again. ERM needs no place in it, being a reference."""
-    levels = [level for level in effect.curve if _value_in(dimension, level) is not None]
-    if effect.verdict == "cannot_tell" or not levels:
+def _narrowed_dimension(dimension: Dimension, effect: Effect, is_whole: bool) -> Dimension:
+    """Return the part of a dimension that is worth searching again. ERM needs no place in it, being a reference.
+
+    `is_whole` says that the key takes only whole numbers.
+    """
+    candidates = [
+        _Candidate(value, _merit(level)) for level in effect.curve for value in _values_in(dimension, level, is_whole)
+    ]
+    if effect.verdict == "cannot_tell" or not candidates:
         return dimension
-    best = max(levels, key=_merit)
+    best = max(candidates, key=lambda candidate: candidate.merit)
     if effect.verdict == "does_not_matter":
-        return [_value_in(dimension, best)]
-    good = [level for level in levels if _merit(level) >= _merit(best) - SMALL_EFFECT]
+        return [best.value]
+    good = [index for index, candidate in enumerate(candidates) if candidate.merit >= best.merit - SMALL_EFFECT]
     if isinstance(dimension, list):
-        return [_value_in(dimension, level) for level in good]
+        return [candidates[index].value for index in good]
     # The best value may lie anywhere between the good levels' neighbours.
-    first = levels.index(good[0])
-    last = levels.index(good[-1])
-    low = _value_in(dimension, levels[first - 1]) if first else dimension.low
-    high = _value_in(dimension, levels[last + 1]) if last + 1 < len(levels) else dimension.high
+    low = candidates[good[0] - 1].value if good[0] > 0 else dimension.low
+    high = candidates[good[-1] + 1].value if good[-1] + 1 < len(candidates) else dimension.high
     return Range(low=low, high=high, log=dimension.log) if low < high else dimension
 
 
-def _value_in(dimension: Dimension, level: Level) -> Any:
-    """Return the level's value as the dimension has it, or None if the dimension has no such value."""
-    value = 0 if level.value == OFF else level.value
+def _values_in(dimension: Dimension, level: Level, is_whole: bool) -> list[Any]:
+    """Return a list of the level's value as the dimension has it. It is empty if the dimension has no such value."""
     if isinstance(dimension, list):
-        return next((listed for listed in dimension if listed == value), None)
-    if level.covers:
-        value = float(f"{value:.2g}") if value % 1 else int(value)
-    return value if value is not None and dimension.low <= value <= dimension.high else None
+        if level.value == OFF:  # a key is turned off by 0, false or null
+            return [listed for listed in dimension if not listed][:1]
+        return [listed for listed in dimension if listed == level.value][:1]
+    value = 0 if level.value == OFF else level.value
+    if level.covers:  # the value is a bin's median
+        value = round(value) if is_whole or value == round(value) else float(f"{value:.2g}")
+    return [value] if value is not None and dimension.low <= value <= dimension.high else []

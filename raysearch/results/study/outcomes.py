@@ -30,7 +30,7 @@ def result_of(checkpoints: list[Point]) -> Point:
 
 
 def finished_trials(run: RunFolder, front: Front) -> dict[int, list[Point]]:
-    """Return the checkpoints of the trials that ran to their end. One that was stopped, or still runs, is no result."""
+    """Return the checkpoints of the trials that ended normally. One that was stopped early is no result."""
     finished = {number for number, end in run.trial_ends().items() if end.reason in get_args(Stop)}
     return {number: rows for number, rows in front.by_trial().items() if number in finished}
 
@@ -47,12 +47,12 @@ def trial_outcomes(run: RunFolder, front: Front) -> dict[str, Outcome]:
 
 
 def probe_outcomes(run: RunFolder, front: Front) -> dict[str, Outcome]:
-    """Return the outcome of each probe, by its identity in the run's plan of probes. Fitting one draws no lots."""
+    """Return the outcome of each probe, by its identity in the run's plan of probes. Probes have no seed."""
     return {run.probe_plan.identity(row.settings): Outcome(row.settings, {0: row}) for row in front.rows}
 
 
 def figures_of(rows: Sequence[Point], figure: Figure) -> list[float]:
-    return [getattr(row, figure) or 0.0 for row in rows]
+    return [getattr(row, figure) for row in rows]
 
 
 def is_within_seeds(rows: Sequence[Point], other_rows: Sequence[Point], figure: Figure) -> bool:

@@ -9,7 +9,7 @@ from raysearch.results.by_model import JudgedFront, fronts_by_model
 from raysearch.results.front import ModelKind, Point
 from raysearch.results.no_cost import merit
 from raysearch.results.study.effects import Effect
-from raysearch.results.study.outcomes import probe_outcomes, trial_outcomes
+from raysearch.results.study.outcomes import Outcome, probe_outcomes, trial_outcomes
 from raysearch.results.study.sampled import sampled_effects
 from raysearch.results.study.sentences import findings
 from raysearch.results.study.swept import swept_effect
@@ -57,13 +57,18 @@ def strongest_first(effects: list[Effect]) -> list[Effect]:
     return sorted(effects, key=lambda effect: effect.size, reverse=True)
 
 
+def _with_a_gap(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
+    """Leave out the settings whose gap is undefined, as a user's own measure may be."""
+    return {name: outcome for name, outcome in outcomes.items() if all(row.gap is not None for row in outcome.rows)}
+
+
 def _effects_of(run: RunFolder, model: ModelKind, judged: JudgedFront) -> list[Effect]:
     if model == "probe":
-        outcomes = probe_outcomes(run, judged.front)
+        outcomes = _with_a_gap(probe_outcomes(run, judged.front))
         identity = run.probe_plan.identity
         sweeps = run.probe_plan.sweeps
     else:
-        outcomes = trial_outcomes(run, judged.front)
+        outcomes = _with_a_gap(trial_outcomes(run, judged.front))
         if not run.plan.is_grid:
             return sampled_effects(run.info.spec, list(outcomes.values()), judged.split)
         identity = run.plan.identity

@@ -30,11 +30,12 @@ class DeviceError(Exception):
 
     fault: NodeFault
     device: str  # the node and the GPU on it
-    order: str  # its name
+    order: str  # its name. With folds, a trial has several orders
+    trial: int
     may_be_too_large: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DeviceError, (self.fault, self.device, self.order, self.may_be_too_large)
+        return DeviceError, (self.fault, self.device, self.order, self.trial, self.may_be_too_large)
 
 
 class DeviceErrors:
@@ -42,8 +43,8 @@ class DeviceErrors:
 
     def __init__(self) -> None:
         self.by_order: Counter[str] = Counter()
-        self._against_trial: Counter[str] = Counter()
-        self._in_a_row: dict[str, list[str]] = defaultdict(list)  # by device, the orders that have failed
+        self._against_trial: Counter[int] = Counter()
+        self._in_a_row: dict[str, list[int]] = defaultdict(list)  # by device, the trial of each error
         self._have_worked: set[str] = set()
 
     def note_checkpoint(self, devices: Iterable[str]) -> None:
@@ -57,9 +58,9 @@ class DeviceErrors:
         in_a_row = self._in_a_row[error.device]
         is_trial_suspect = error.may_be_too_large and error.device in self._have_worked
         if is_trial_suspect:
-            self._against_trial[error.order] += 1
-        if self._against_trial[error.order] >= MAX_IN_A_ROW:
-            return "trial"
-        if not (is_trial_suspect and error.order in in_a_row):
-            in_a_row.append(error.order)
+            self._against_trial[error.trial] += 1
+            if self._against_trial[error.trial] >= MAX_IN_A_ROW:
+                return "trial"
+        if not (is_trial_suspect and error.trial in in_a_row):
+            in_a_row.append(error.trial)
         return "node" if len(in_a_row) >= MAX_IN_A_ROW else None

@@ -75,7 +75,7 @@ class Link:
         order = self._order
         spec = self._run.info.spec
         is_large = order.task == "train" and may_need_more_memory(self._run.spec_of(self._run.trial(order.trial)), spec)
-        self.send(DeviceError(NodeFault.here(error), self._device, order.name, is_large))
+        self.send(DeviceError(NodeFault.here(error), self._device, order.name, order.trial, is_large))
 
     def earlier_device_errors(self) -> int:
         """Return how often a GPU has failed on the present order."""
