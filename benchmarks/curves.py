@@ -17,7 +17,7 @@ from raysearch.config.loading import Overrides, load_spec, override
 from raysearch.config.settings import random_settings, references
 from raysearch.config.spec import Spec
 from raysearch.corpus.folds import SCORED
-from raysearch.launch.run_setup import prepared
+from raysearch.launch.run_setup import prepare_new_run
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import TrialEnd
@@ -75,7 +75,7 @@ def record(name: str, manifest: str, folder: Path, count: int, dev_only: bool, o
     if not (run := RunFolder(folder)).exists():
         save_narrow_model(folder / "lm")
         spec = override(small_spec(name, {"data.manifest": manifest, "model.lm": folder / "lm"}), overrides)
-        run.create(*prepared(spec, "search", ignore, ignore))
+        run.create(*prepare_new_run(spec, "search", ignore, ignore))
     run.utterances = [replace(u, split=SCORED) if u.split == "test" and not dev_only else u for u in run.utterances]
     runner, spec = TrialRunner(Session(run.utterances, run.info.labels, TorchEngine), run), run.info.spec
     for number, settings in enumerate([*references(spec).values(), *random_settings(spec, count)]):

@@ -66,7 +66,8 @@ def as_of(source: Path, script: str) -> str:
     """With the names that its modules have in that source."""
     if not (source / "raysearch/data").exists():
         return script
-    return re.sub(r"raysearch\.(corpus|features)\.", "raysearch.data.", script).replace(".launch.", ".workflows.")
+    script = re.sub(r"raysearch\.(corpus|features)\.", "raysearch.data.", script)
+    return script.replace(".launch.", ".workflows.").replace("prepare_new_run", "prepared")
 
 
 @contextlib.contextmanager

@@ -42,10 +42,10 @@ import sys, torch
 from raysearch.config.loading import load_spec
 from raysearch.model.backbones import backbone_for
 from raysearch.model.examples import filled_cache
-from raysearch.launch.run_setup import prepared
+from raysearch.launch.run_setup import prepare_new_run
 from raysearch.model.sources.staging import stage
 
-info, corpus = prepared(load_spec("recommended-cpu", sys.argv[1:]), "search", print, lambda *_: None)
+info, corpus = prepare_new_run(load_spec("recommended-cpu", sys.argv[1:]), "search", print, lambda *_: None)
 filled_cache(backbone_for(info.spec.model), [u for u in corpus.utterances if u.split != "test"], torch.device("cpu"))
 from raysearch.runs.pins import pinned
 spec = pinned(info.spec, info.models)

@@ -15,8 +15,8 @@ from raysearch.fairness.measures import REFERENCE_GAP
 from raysearch.results.front import Point
 from raysearch.runs.records import TrialEnd
 from raysearch.search.policy.sampler import Sampler, ask, frozen_trial
+from raysearch.search.policy.search_state import SearchState
 from raysearch.search.policy.stopping import Stopper
-from raysearch.search.policy.study_state import StudyState
 
 Spent = Iterator[Point]  # each checkpoint that a method gets, in order
 Pick = Callable[[list[int]], int]  # one of the curves that are left
@@ -39,18 +39,18 @@ def told(draw: Draw, curve: int) -> tuple[list[float], float]:
 def ours(draw: Draw, seed: int, trials: int, **changes: object) -> Spent:
     recording, settings = draw.recording, {"search.seed": seed, "search.trials": trials, "search.include": []} | changes
     spec = recording.info.spec.with_settings(settings)
-    study_state = StudyState(recording.info.model_copy(update={"spec": spec}), Plan(spec))
-    sampler, stopper = Sampler(study_state), Stopper(study_state)
+    search_state = SearchState(recording.info.model_copy(update={"spec": spec}), Plan(spec))
+    sampler, stopper = Sampler(search_state), Stopper(search_state)
     for number, curve in enumerate(
-        curves(draw, lambda left: recording.nearest(sampler.sample(len(study_state.trials)), left))
+        curves(draw, lambda left: recording.nearest(sampler.sample(len(search_state.trials)), left))
     ):
-        study_state.add_trial(study_state.info.new_trial(number, recording.settings[curve]))
+        search_state.add_trial(search_state.info.new_trial(number, recording.settings[curve]))
         for row in draw.rows[curve]:
-            study_state.rows[number].append(row.model_copy(update={"trial": number}))
+            search_state.rows[number].append(row.model_copy(update={"trial": number}))
             yield row
             if stopper.verdict(number):
                 break
-        study_state.end(number, TrialEnd(reason="epochs"))
+        search_state.end(number, TrialEnd(reason="epochs"))
 
 
 def at_random(draw: Draw, seed: int, trials: int) -> Spent:

@@ -33,7 +33,7 @@ from raysearch.config.spec import Spec
 from raysearch.corpus.folds import SCORED
 from raysearch.fairness import pareto
 from raysearch.fairness.measures import REFERENCE_GAP
-from raysearch.launch.run_setup import prepared
+from raysearch.launch.run_setup import prepare_new_run
 from raysearch.progress import ignore
 from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
@@ -55,7 +55,7 @@ def prepare_baseline(spec: Spec, folder: Path) -> float:
     from raysearch.training.engine import TorchEngine
     from raysearch.training.session import Session
 
-    info, corpus = prepared(spec, "search", ignore, ignore)
+    info, corpus = prepare_new_run(spec, "search", ignore, ignore)
     session = Session(
         [replace(u, split=SCORED) if u.split == "test" else u for u in corpus.utterances], info.labels, TorchEngine
     )

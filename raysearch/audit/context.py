@@ -18,7 +18,7 @@ from raysearch.progress import OnProgress, ignore
 from raysearch.runs.audits import AuditFolder, AuditResult
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.store import Store
-from raysearch.scoring.rows import Scored, record_test_use, rows_to_score
+from raysearch.scoring.rows import RowsToScore, record_test_use, rows_to_score
 
 _PROBE_SEED = 2**20
 _PROBE_SPEAKERS = {"test": {"female": 5, "male": 5}}
@@ -45,7 +45,7 @@ class Audit:
         self.model = self.named.model
         self.notes: list[str] = []
         self.sources: list[str] = []
-        self._scored: Scored | None = None
+        self._scored: RowsToScore | None = None
 
         run_folder = self.model.run if self.model else None
         if run := options.get("run"):
@@ -67,7 +67,7 @@ class Audit:
         if importlib.util.find_spec("espeakng_loader") is None:
             raise UserError("The probes are spoken by espeakng-loader. Install it, or raysearch's `train` extra.")
 
-    def rows(self, manifest: TableSource, split: str | None) -> Scored:
+    def rows(self, manifest: TableSource, split: str | None) -> RowsToScore:
         """Return the utterances of a split. Without a manifest, a small corpus is synthesised."""
         manifest = as_file(manifest)
         self.uses(manifest)

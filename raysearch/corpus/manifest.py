@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from raysearch.atomic_files import replace_whole
 from raysearch.config.sections import Data
-from raysearch.corpus import hub_datasets, sense, unused, vocabulary
+from raysearch.corpus import hub_datasets, plausibility, unused, vocabulary
 from raysearch.corpus.in_memory import home_of
 from raysearch.corpus.kept_tables import present_place
 from raysearch.corpus.moved_paths import AudioFinder, in_any_case
@@ -90,9 +90,11 @@ def read_manifests(paths: Sequence[str | Path], data: Data, reading: Reading) ->
         if any(table.column("split")):
             table.require_filled("split")
         table.require_unique("id")
-        sense.require_filled_down(table)
+        plausibility.require_filled_down(table)
         if not data.labels and not data.label_map:
-            sense.require_classes(table.columns["label"], table.headers["label"], "--set 'data.columns.label={}'")
+            plausibility.require_classes(
+                table.columns["label"], table.headers["label"], "--set 'data.columns.label={}'"
+            )
     for table in {table.path: table for table in tables}.values():  # one of each workbook
         reading.fallbacks += unused.unused_sheets(table)
 

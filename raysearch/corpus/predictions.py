@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from raysearch.corpus import sense, unused, vocabulary
+from raysearch.corpus import plausibility, unused, vocabulary
 from raysearch.corpus.answers import PROBABILITY
 from raysearch.corpus.manifest import given_columns
+from raysearch.corpus.stacked_runs import clips_of_rows
 from raysearch.corpus.tables.reading import Table, read_table
 from raysearch.corpus.utterances import intersection
 from raysearch.corpus.values.bands import attribute_names, bands_text, column_of, groups_of
@@ -70,11 +71,11 @@ def read_predictions(
 
     relabelling = Renaming(label_map, ("label", "prediction"), "--map")
     regrouping = Renaming(group_map, attributes, "--group-map")
-    sense.require_filled_down(table)
+    plausibility.require_filled_down(table)
     table, labels, notes = _labelled(table, relabelling)
-    sense.require_classes(labels, table.headers["label"], "--column 'label={}'")
+    plausibility.require_classes(labels, table.headers["label"], "--column 'label={}'")
     if not any(key.startswith("prediction:") for key in label_map or ()):  # the user has said how they are numbered
-        sense.require_same_numbering(table, table.columns["label"], table.columns["prediction"])
+        plausibility.require_same_numbering(table, table.columns["label"], table.columns["prediction"])
     predictions, prediction_notes = answers_in(table, set(labels), relabelling)
     notes += prediction_notes
     speakers = vocabulary.tidy(table, "speaker")
@@ -104,7 +105,7 @@ def read_predictions(
         raise UserError("\n".join(messages + unmatched_keys))
 
     if "gender" in attributes:
-        mixed, message = sense.speakers_with_two_genders(speakers, vocabulary.tidy(table, "gender", regrouping))
+        mixed, message = plausibility.speakers_with_two_genders(speakers, vocabulary.tidy(table, "gender", regrouping))
         if mixed:
             raise UserError(f"{table.path}: {message}")
 
@@ -113,7 +114,7 @@ def read_predictions(
     notes += unmatched_keys
     notes += _notes_on_unused(table, [*required, *attributes])
     lines = vocabulary.tidy(table, "line")
-    if clips := sense.clips_of_rows(table, attributes):
+    if clips := clips_of_rows(table, attributes):
         lines = [line or clip for line, clip in zip(lines, clips, strict=True)]
         notes.append(
             f"The {len(clips)} rows are of only {len(set(clips))} clips, as when runs are stacked. The figures pool "

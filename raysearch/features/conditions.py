@@ -25,23 +25,26 @@ STANDARD_SNR = 15.0  # in decibels
 
 
 def for_training(samples: np.ndarray, voices: Sequence[np.ndarray], random: np.random.Generator) -> np.ndarray:
-    """Put a clip through a random room and a random line. A model gains only under the kinds that are here."""
+    """Add random voices, reverberation, noise, gain and a codec. A model gains only under these kinds."""
     if voices:
         crowd = effects.babble(len(samples), voices, random, shift=0.3)
         samples = effects.with_background(samples, crowd, snr=random.uniform(8, 22))
     if random.random() < 0.25:
-        samples = effects.reverberant(samples, random.uniform(0.15, 0.8), random.uniform(-3, 10), random)
+        seconds = random.uniform(0.15, 0.8)
+        samples = effects.reverberant(samples, seconds, direct=random.uniform(-3, 10), random=random)
     if random.random() < 0.5:
-        noise = effects.coloured_noise(len(samples), random.uniform(0, 2), random, ripple=random.uniform(0, 8))
+        slope = random.uniform(0, 2)
+        noise = effects.coloured_noise(len(samples), slope, random, ripple=random.uniform(0, 8))
         if random.random() < 0.4:
-            noise = effects.fluctuating(noise, random.uniform(1, 12), random)
+            noise = effects.fluctuating(noise, hertz=random.uniform(1, 12), random=random)
         samples = effects.with_background(samples, noise, snr=random.uniform(5, 28))
-    samples = effects.louder(samples, random.uniform(-15, 8))
+    samples = effects.with_gain(samples, decibels=random.uniform(-15, 8))
     if random.random() < 0.5:
         codec, rate, lowest, highest = _TRAINING_CODECS[random.integers(len(_TRAINING_CODECS))]
         if rate == 8000 and random.random() < 0.6:
             samples = effects.in_telephone_band(samples)
-        samples = effects.through_codec(samples, codec, rate, int(round(random.uniform(lowest, highest), -3)))
+        bit_rate = int(round(random.uniform(lowest, highest), -3))
+        samples = effects.through_codec(samples, codec, rate, bit_rate)
     return samples
 
 

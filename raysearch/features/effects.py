@@ -68,7 +68,7 @@ def in_telephone_band(samples: np.ndarray) -> np.ndarray:
     return signal.sosfilt(signal.butter(6, _TELEPHONE_BAND, "bandpass", fs=SAMPLE_RATE, output="sos"), samples)
 
 
-def louder(samples: np.ndarray, decibels: float) -> np.ndarray:
+def with_gain(samples: np.ndarray, decibels: float) -> np.ndarray:
     """Change the gain. What then passes full scale is clipped, as a recorder would clip it."""
     return np.clip(samples * 10 ** (decibels / 20), -1, 1)
 

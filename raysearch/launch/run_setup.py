@@ -109,7 +109,7 @@ def checked_corpus(spec: Spec, kind: str, on_progress: OnProgress) -> tuple[Chec
     return corpus, fingerprint(listed)
 
 
-def as_heard(
+def cut_into_windows(
     spec: Spec, corpus: CheckedCorpus, longest_input: Callable[[Model], float], on_progress: OnProgress
 ) -> tuple[Spec, CheckedCorpus]:
     """Return the spec with its window lengths, and the corpus with windows that suit every trial of the search.
@@ -134,10 +134,10 @@ def with_run_defaults(spec: Spec, stored: Spec | None = None) -> Spec:
         for name in ("answer_spelling", "gradient_checkpointing"):
             if getattr(spec.model, name) is None:
                 spec = spec.with_settings({f"model.{name}": getattr(stored.model, name)})
-    return spec.with_settings({"model.linear_head": _use_of_the_probe(spec, stored)})
+    return spec.with_settings({"model.linear_head": _linear_head_mode(spec, stored)})
 
 
-def _use_of_the_probe(spec: Spec, stored: Spec | None) -> str | None:
+def _linear_head_mode(spec: Spec, stored: Spec | None) -> str | None:
     """Return the value of `model.linear_head`. Its default is `start` wherever the backbone allows that."""
     if spec.model.linear_head:
         return spec.model.linear_head
@@ -146,7 +146,7 @@ def _use_of_the_probe(spec: Spec, stored: Spec | None) -> str | None:
     return "start" if spec.model.backbone in ON_ANY_ENCODER else "reference"
 
 
-def prepared(
+def prepare_new_run(
     spec: Spec, kind: Literal["search", "train"], say: Say, on_progress: OnProgress
 ) -> tuple[RunInfo, CheckedCorpus]:
     """Check the data and pin the models, and return the record and the corpus of a new run.
@@ -162,7 +162,7 @@ def prepared(
     if kind == "search" and tries_words(spec, cross_validated(corpus.utterances)):
         reading = pin_models(spec.as_probe().with_settings(WEIGHINGS["both"][0]), labels, searched=False)
         models = list(dict.fromkeys(models + reading))
-    spec, corpus = as_heard(spec, corpus, lambda model: longest_input(model, labels), on_progress)
+    spec, corpus = cut_into_windows(spec, corpus, lambda model: longest_input(model, labels), on_progress)
     for problem in corpus.problems:
         say(f"Note: {problem.message}")
     dev = dev_utterances(corpus.utterances)
@@ -180,7 +180,7 @@ def prepared(
     return info, corpus
 
 
-def resumed(run: RunFolder, spec: Spec, kind: str) -> tuple[Spec, dict[str, str]]:
+def check_resumable(run: RunFolder, spec: Spec, kind: str) -> tuple[Spec, dict[str, str]]:
     """Return the spec with which a run goes on, and where its audio has moved. Raises `UserError` if it may not."""
     spec = upgrade.as_it_began(with_run_defaults(spec, run.info.spec), run.info.spec, run.info.reader)
     return spec, require_same_run(run, spec, kind)
@@ -195,21 +195,24 @@ def started_run(
     on_progress: OnProgress = ignore,
     synthetic: bool = False,
 ) -> Iterator[RunFolder]:
-    """Yield the run folder, new or resumed, and hold it against other writers. A refused start writes nothing."""
+    """Yield the run folder, new or resumed, and hold it against other writers. A refused start writes nothing.
+
+    `synthetic` marks a new run's speech as synthetic, which its report then says.
+    """
     run = run_folder_at(out)
     if run.exists():
-        spec, places = resumed(run, spec, kind)
+        spec, moved_paths = check_resumable(run, spec, kind)
         with hold_lease(run.store):
             say(f"Resuming {run.location}")
             for name in changed_code(run, spec):
                 say(f"Note: the code of {name} has changed. What was trained stays, and nothing is shared with it.")
-            run.move_audio(places)
+            run.move_audio(moved_paths)
             run.write_info(run.info.model_copy(update={"spec": spec}))
             yield run
         return
     run.require_unused()
     with decoding_once(cache_root()):
-        info, corpus = prepared(spec, kind, say, on_progress)
+        info, corpus = prepare_new_run(spec, kind, say, on_progress)
         info = info.model_copy(update={"synthetic": synthetic})
         with hold_lease(run.store):
             if run.exists():

@@ -21,6 +21,12 @@ from raysearch.model.speech_llms import PretrainedSpeechLLM
 _WRAPPERS = ("model", "language_model", "thinker")
 
 
+def _base_weight_name(name: str) -> str:
+    """Return the name of the model's weight that an adapter's weight changes."""
+    layer, is_lora, _ = name.partition(".lora_")
+    return f"{layer}.weight" if is_lora else name
+
+
 class _TrainedWeights:
     """An adapter, as changes to the weights of the model `root`."""
 
@@ -28,8 +34,7 @@ class _TrainedWeights:
         self._weights = adapter_weights(backbone, adapter)
         self._scale = backbone.settings.lora.alpha / backbone.settings.lora.r
         self._root = root
-        # The names of the model's weights that the adapter changes.
-        self.names = {f"{name.partition('.lora_')[0]}.weight" if ".lora_" in name else name for name in self._weights}
+        self.names = {_base_weight_name(name) for name in self._weights}
 
     def merged(self, name: str, base: Tensor) -> Tensor:
         """Return the trained value of one of `names`."""
@@ -47,13 +52,14 @@ class _TrainedWeights:
 @torch.no_grad()
 def save_merged(backbone: Backbone, adapter: Mapping[str, bytes], task: Task, folder: Path) -> None:
     """Save the merged model into `folder`. A published speech-LLM is never held in memory as a whole."""
-    if isinstance(backbone, PretrainedSpeechLLM) and type(backbone).save_whole is Backbone.save_whole:
+    has_default_saving = type(backbone).save_whole is Backbone.save_whole
+    if isinstance(backbone, PretrainedSpeechLLM) and has_default_saving:
         _merge_shard_by_shard(backbone, adapter, folder)
         return
     parts = backbone.load_whole()
     if backbone.settings.load_in_4bit:  # the adapter was trained on the quantised weights, so it is added to those
-        quantised: Any = parts.root.get_submodule(backbone.adapted_module)
-        quantised.dequantize(backbone.dtype)
+        adapted: Any = parts.root.get_submodule(backbone.adapted_module)
+        adapted.dequantize(backbone.dtype)
     trained = _TrainedWeights(backbone, adapter, parts.root)
     weights = parts.root.cpu().state_dict()
     for name in trained.names:

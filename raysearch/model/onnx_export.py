@@ -35,8 +35,10 @@ class _LogMel(nn.Module):
     def __init__(self, extractor: Any) -> None:
         super().__init__()
         self._size = extractor.n_fft
-        waves = np.fft.rfft(np.diag(torch.hann_window(self._size, dtype=torch.float64).numpy())).T
-        self.register_buffer("basis", torch.tensor(np.vstack([waves.real, waves.imag])[:, None], dtype=torch.float32))
+        window = torch.hann_window(self._size, dtype=torch.float64).numpy()
+        waves = np.fft.rfft(np.diag(window)).T  # [frequencies, samples]
+        basis = np.vstack([waves.real, waves.imag])[:, None]
+        self.register_buffer("basis", torch.tensor(basis, dtype=torch.float32))
         self.register_buffer("filters", torch.tensor(extractor.mel_filters.T, dtype=torch.float32))
 
     def forward(self, samples: Tensor) -> tuple[Tensor, Any]:
@@ -46,7 +48,9 @@ class _LogMel(nn.Module):
         padded = nn.functional.pad(samples, (0, (2 * CONVOLUTION_MARGIN + 1) * HOP))[: padded_frames * HOP]
         centred = nn.functional.pad(padded[None, None], (self._size // 2, self._size // 2), mode="reflect")
         real, imaginary = nn.functional.conv1d(centred, self.basis, stride=HOP)[..., :-1].chunk(2, dim=1)
-        levels = (self.filters @ (real**2 + imaginary**2)).clamp(min=1e-10).log10()
+        power = real**2 + imaginary**2
+        levels = (self.filters @ power).clamp(min=1e-10).log10()
+        # Whisper's scaling, with a floor at 80 dB below the peak.
         mel = (torch.maximum(levels, levels.max() - 8) + 4) / 4
         return mel[..., : frames + CONVOLUTION_MARGIN], frames
 

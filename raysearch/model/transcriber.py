@@ -29,7 +29,7 @@ _SPARE_TOKENS = 10
 
 
 class Transcriber:
-    """Loads Whisper when it is first needed. `language` is a code such as `en`. Without one, Whisper tells it."""
+    """Loads Whisper when it is first needed. `language` is a code such as `en`, or None to have it detected."""
 
     def __init__(self, source: Source, language: str | None, device: torch.device) -> None:
         self._source = source
@@ -66,11 +66,12 @@ class Transcriber:
         transcripts = [clip.transcript for clip in clips]
         lacking = [row for row, text in enumerate(transcripts) if not text]
         for done, row in enumerate(lacking, 1):
-            transcripts[row] = self.cached(clips[row], self._language)
+            transcripts[row] = self.transcribe_with_cache(clips[row], self._language)
             on_progress("Transcribing", done, len(lacking))
         return transcripts
 
-    def cached(self, clip: Utterance, language: str | None) -> str:
+    def transcribe_with_cache(self, clip: Utterance, language: str | None) -> str:
+        """Return the clip's transcript from the cache, or else transcribe it and cache that."""
         path = self._cache_path(clip, language)
         with contextlib.suppress(OSError, ValueError):
             return str(json.loads(path.read_bytes()))

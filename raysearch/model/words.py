@@ -85,7 +85,7 @@ class WordReader:
         while chunk := list(itertools.islice(waiting, _SORTED_TOGETHER)):
             yield from self.features(chunk)
 
-    def words(self, transcripts: Sequence[str], on_progress: OnProgress) -> Words:
+    def cached_features(self, transcripts: Sequence[str], on_progress: OnProgress) -> Words:
         """Return the transcripts with their features, after computing those that the cache lacks."""
         identity = {
             "words": list(self._backbone.lm_source.fingerprints().values()),
@@ -110,7 +110,7 @@ class WordReader:
 def words_of(backbone: Backbone, clips: Sequence[Utterance], device: torch.device, on_progress: OnProgress) -> Words:
     """Return what is said in each window, with its features. A window without a transcript is transcribed."""
     transcripts = transcriber_for(backbone, device).transcripts_of(clips, on_progress)
-    return WordReader(backbone, device).words(transcripts, on_progress)
+    return WordReader(backbone, device).cached_features(transcripts, on_progress)
 
 
 def transcriber_for(backbone: Backbone, device: torch.device) -> Transcriber:

@@ -1,4 +1,7 @@
-"""The run's chosen checkpoint: the one last selected or confirmed, or else the one that the spec's rule picks."""
+"""The run's chosen checkpoint: the one last selected or confirmed, or else the one that the spec's rule picks.
+
+This module picks the front and the rule. `selection.select` applies the rule to it, through `rule.py` or `no_cost.py`.
+"""
 
 from dataclasses import asdict, replace
 

@@ -41,8 +41,8 @@ from raysearch.runs.records import (
     Checkpoint,
     Choice,
     Clock,
+    NormalEnd,
     RunInfo,
-    Stop,
     Trial,
     TrialEnd,
     checkpoint_name,
@@ -369,7 +369,7 @@ class RunFolder(CheckpointFolder):
         without_record = set(self.store.names("checkpoints")) - {checkpoint.name for checkpoint in checkpoints}
         if not without_record:
             return checkpoints
-        finished = {trial for trial, end in self.trial_ends().items() if end.reason in get_args(Stop)}
+        finished = {trial for trial, end in self.trial_ends().items() if end.reason in get_args(NormalEnd)}
         for name in sorted(without_record):
             match = re.fullmatch(r"t(\d+)-e(\d+)", name)
             if match is None:

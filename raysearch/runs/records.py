@@ -16,7 +16,7 @@ from raysearch.runs.pins import Pin
 from raysearch.runs.store import Store
 from raysearch.schema import Record
 
-Stop = Literal["epochs", "patience"]
+NormalEnd = Literal["epochs", "patience"]
 EarlyStop = Literal["dominated", "collapsed"]
 JudgedOn = Literal["dev", "folds"]
 # Why a rule chose a checkpoint: as the knee, within limits, or by one of the steps of `no_cost`.
@@ -61,7 +61,7 @@ class Trial(Record):
 class TrialEnd(Record):
     """Why and when a trial ended."""
 
-    reason: Stop | EarlyStop | Literal["diverged", "failed"]
+    reason: NormalEnd | EarlyStop | Literal["diverged", "failed"]
     cause: str | None = None
     ended: float = Field(default_factory=time.time)
 
@@ -75,7 +75,7 @@ class Checkpoint(Evaluation):
     stored_name: str | None = None  # if it was stored under a name that does not follow from its number
     seconds: float  # since the last checkpoint
     dev_seconds: float  # the part of that which went on evaluation
-    stop: Stop | None = None  # why the trial ends here, if it does
+    stop: NormalEnd | None = None  # why the trial ends here, if it does
     stretch: str | None = None  # the sharing key: a hash of all the training that led here
     shared_from: str | None = None  # the checkpoint that this one is a copy of, if it was not trained again
     worker: str | None = None

@@ -1,4 +1,4 @@
-"""A model's answers for recordings that are heard once. Nothing is cached, and memory does not grow with a length."""
+"""A model's answers for recordings that are heard once. Nothing is cached, and a long one is never held whole."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

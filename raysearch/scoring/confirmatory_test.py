@@ -1,6 +1,5 @@
 """The confirmatory test: one claim, tested on one set of unseen clips."""
 
-import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -43,20 +42,33 @@ class ConfirmatoryTest:
         say: Say,
         on_progress: OnProgress,
     ) -> None:
+        """Read the clips, look for copies among them, and work out the claim.
+
+        Args:
+            question: The run, the limits and the checkpoint that the user has asked about.
+            data: A manifest of new speakers, or None for the run's test split.
+            against: A table of another model's answers, which takes ERM's place as the baseline.
+            label_map: Renames the labels in `data` and in `against`.
+            host: Runs the model, here or on a worker.
+            say: Called with each note for the user.
+            on_progress: Called while clips are read and scored.
+
+        Raises:
+            UserError: A table is faulty, or the clips have no two groups to compare.
+        """
         run = question.results.run
         self.is_new = False
         self._question = question
         self._run = run
         self._say = say
-        # The first call records the use of the clips. Later calls return that same record.
-        self._use = functools.cache(lambda: run.test.begin_use("confirm", self._clips, self._asked.as_json()))
+        self._use: SplitUse | None = None
 
         view = question.rule.view
         self._scope: Scope
         if data:
-            self._scope = scope_of_new_speakers(run, data, label_map, on_progress, self._use, view, host)
+            self._scope = scope_of_new_speakers(run, data, label_map, on_progress, self._record_use, view, host)
         else:
-            self._scope = scope_of_test(run, on_progress, self._use, view, host)
+            self._scope = scope_of_test(run, on_progress, self._record_use, view, host)
         self._dev: SplitMetrics = question.results.dev
         self._test = self._scope.test
         if not self._test.languages_with_a_gap and not (self._scope.repeated or self._scope.unexplained_labels):
@@ -68,17 +80,7 @@ class ConfirmatoryTest:
         other_answers = None
         other_covers_dev = False
         if against:
-            new_clips = self._scope.test.with_every_row().utterances if data else []
-            other = OtherModel(against, run, say, label_map, new_clips)
-            if self._every_row and other.covers(self._every_row):
-                self._every_row = self._every_row.with_answers(other.answers(self._every_row, "repeated"))
-            else:  # the other model need not answer the rows that do not count
-                self._every_row = None
-            other_answers = other.answers(self._test, "new" if data else "test")
-            self._test = self._test.with_answers(other_answers)
-            other_covers_dev = other.covers(self._dev)
-            if other_covers_dev:
-                self._dev = self._dev.with_answers(other.answers(self._dev, "dev"))
+            other_answers, other_covers_dev = self._add_other_model(against, label_map, is_new_data=bool(data))
 
         self._claim: Claim = question.claim(self._dev, other_covers_dev)
         digests = [utterance.digest for utterance in self._scope.test.with_every_row().utterances if utterance.digest]
@@ -96,6 +98,29 @@ class ConfirmatoryTest:
             inputs=inputs,
             **self._scope.facts(),
         )
+
+    def _add_other_model(
+        self, against: str | Path, label_map: Mapping[str, str], is_new_data: bool
+    ) -> tuple[list[str], bool]:
+        """Add another model's answers to the metrics. Return those on the tested clips, and whether it answers dev."""
+        new_clips = self._scope.test.with_every_row().utterances if is_new_data else []
+        other = OtherModel(against, self._run, self._say, label_map, new_clips)
+        if self._every_row and other.covers(self._every_row):
+            self._every_row = self._every_row.with_answers(other.answers(self._every_row, "repeated"))
+        else:  # the other model need not answer the rows that do not count
+            self._every_row = None
+        other_answers = other.answers(self._test, "new" if is_new_data else "test")
+        self._test = self._test.with_answers(other_answers)
+        other_covers_dev = other.covers(self._dev)
+        if other_covers_dev:
+            self._dev = self._dev.with_answers(other.answers(self._dev, "dev"))
+        return other_answers, other_covers_dev
+
+    def _record_use(self) -> SplitUse:
+        """Record in the run that the clips are being used. Later calls return that same record."""
+        if self._use is None:
+            self._use = self._run.test.begin_use("confirm", self._clips, self._asked.as_json())
+        return self._use
 
     def verdict(self) -> tuple[Verdict, SplitUse | None]:
         """Return the verdict, and the run's record of this use of the clips, or None if nothing was tested."""
@@ -116,7 +141,7 @@ class ConfirmatoryTest:
             return self._refusal(candidates, len(earlier_uses)), None
         front = self._question.results.front
         outcome = testing.run_test(self._asked, self._claim, candidates, front, self._dev, self._test)
-        use = self._use()
+        use = self._record_use()
         if self._every_row:
             fails = testing.fails_on_every_row(outcome, self._claim, self._dev, self._every_row)
             outcome = outcome.model_copy(update={"fails_on_every_row": fails})

@@ -45,11 +45,11 @@ def _predict(
 
 
 def predictions_on_test(
-    run: RunFolder, checkpoint: str, host: ModelHost, on_progress: OnProgress, on_reading: Callable[[], object] = ignore
+    run: RunFolder, checkpoint: str, host: ModelHost, on_progress: OnProgress, record_use: Callable[[], object] = ignore
 ) -> pa.Table:
     """Return a checkpoint's predictions on the test split, making and storing them if the run has none.
 
-    `on_reading` is called once they are at hand, and before they are stored or looked at.
+    `record_use` is called once they are at hand, and before they are stored or looked at.
     """
     stored = run.test.predictions(checkpoint)
     table = stored
@@ -58,7 +58,7 @@ def predictions_on_test(
         test = upgrade.whole_recordings(require_test_split(run), run.info.reader, run.info.spec.data)
         table = _predict(run, checkpoint, test, host, on_progress)
         upgrade.require_speech_model(run.info.reader, table["prediction"].to_pylist())
-    on_reading()
+    record_use()
     if stored is None:
         run.test.add_predictions(checkpoint, table)
     return table
@@ -67,24 +67,24 @@ def predictions_on_test(
 def metrics_on_test(
     run: RunFolder,
     on_progress: OnProgress,
-    on_reading: Callable[[], object] = ignore,
+    record_use: Callable[[], object] = ignore,
     view: View = AS_SEARCHED,
     host: ModelHost | None = None,
 ) -> SplitMetrics:
     """Return the test split's metrics. Without a `host`, predictions are made in this process."""
     scoring_host = host or ModelHost(None, on_progress)
     return SplitMetrics.of_stored_test(
-        run, lambda name: predictions_on_test(run, name, scoring_host, on_progress, on_reading), view
+        run, lambda name: predictions_on_test(run, name, scoring_host, on_progress, record_use), view
     )
 
 
 def scope_of_test(
-    run: RunFolder, on_progress: OnProgress, on_reading: Callable[[], object], view: View, host: ModelHost
+    run: RunFolder, on_progress: OnProgress, record_use: Callable[[], object], view: View, host: ModelHost
 ) -> Scope:
     """Return the run's test split as the scope of a claim. Its copies of other clips do not count."""
     require_test_split(run)
     record_test_copies(run, on_progress)
-    test = metrics_on_test(run, on_progress, on_reading, view, host)
+    test = metrics_on_test(run, on_progress, record_use, view, host)
     seen_clips = Counter(utterance.speaker for utterance in seen_test_clips(run) if utterance.speaker)
     known_voices = [speaker for speaker, count in seen_clips.items() if count >= MIN_COPIES_OF_A_VOICE]
     return Scope(view.utterances(run), test, run.test.lost(), counted_in_test(run).count(False), known_voices)
@@ -157,19 +157,20 @@ def scope_of_new_speakers(
     manifest: str | Path,
     label_map: Mapping[str, str],
     on_progress: OnProgress,
-    on_reading: Callable[[], object],
+    record_use: Callable[[], object],
     view: View,
     host: ModelHost,
 ) -> Scope:
     """Return a manifest of new speakers as the scope of a claim.
 
     Its rows are read as `evaluate` reads them, whatever their split. `label_map` adds to the run's own map.
+    `record_use` is called before any prediction on the clips is read.
     """
     spec = run.info.spec
     data = spec.data.model_copy(update={"root": None, "label_map": {**spec.data.label_map, **label_map}})
     with decoding_once(cache_root()):
         scored = rows_to_score(
-            manifest, "all", data, run.info.labels, on_progress, as_predict=True, map_option="--map OLD=NEW"
+            manifest, "all", data, run.info.labels, on_progress, keep_silent=True, map_option="--map OLD=NEW"
         )
         rows = scored.utterances
         require_columns(rows, data.model_copy(update={"group": [*data.group, *view.each]}))
@@ -181,7 +182,7 @@ def scope_of_new_speakers(
     @functools.cache
     def predictions(checkpoint: str) -> pa.Table:
         table = _predict(run, checkpoint, rows, host, on_progress)
-        on_reading()
+        record_use()
         return table
 
     return Scope(

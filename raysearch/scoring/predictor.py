@@ -125,8 +125,8 @@ class Predictor:
         if texts and len(texts) != len(files):
             raise UserError(f"Got {len(texts)} transcripts for {len(files)} audio files. Give one for each.")
         recordings = [
-            Utterance(name, place, "", transcript=" ".join(text.split()))
-            for (name, place), text in zip(files, texts or [""] * len(files), strict=True)
+            Utterance(name, path, "", transcript=" ".join(text.split()))
+            for (name, path), text in zip(files, texts or [""] * len(files), strict=True)
         ]
         require_transcripts(self._spec, recordings, "Give --transcript for each file")
         return recordings

@@ -24,7 +24,7 @@ _DEV_IS_SEEN = (
 
 
 @dataclass(frozen=True)
-class Scored:
+class RowsToScore:
     """The usable rows of one split of a manifest."""
 
     utterances: list[Utterance]
@@ -42,19 +42,28 @@ def rows_to_score(
     labels: list[str] | None,
     on_progress: OnProgress,
     run: RunFolder | None = None,
-    as_predict: bool = False,
+    keep_silent: bool = False,
     map_option: str = "data.label_map",
-) -> Scored:
+) -> RowsToScore:
     """Read and check the rows of a manifest that a model is to be scored on.
 
     By default these are the test split, or every row if there is none, without the clips that the model's `run` has
-    learnt from. With `as_predict`, silent clips stay, with no digest, and the caller is to hear long ones whole.
-    `map_option` names the option with which the caller's user renames labels, for an error message.
+    learnt from.
+
+    Args:
+        manifest: The table of clips.
+        split: The split that the user has asked for, `all`, or None for the default.
+        data: How the manifest is read.
+        labels: The labels that the model can give. With None, they are those of the manifest.
+        on_progress: Called while the clips are checked.
+        run: The run that the model comes from, if that is known.
+        keep_silent: Whether silent clips stay, with no digest. The caller is then to hear long ones whole.
+        map_option: The option with which the caller's user renames labels, for an error message.
     """
     reading = Reading()
     listed = read_manifest(manifest, data, reading)
     require_columns(listed, data)
-    relabel(listed, data, labels)  # a key of the map that matches nothing here may be for the model's utterance corpus
+    relabel(listed, data, labels)  # a key of the map that matches nothing may be meant for the model's own corpus
 
     asked_split = _split_named(split)
     has_splits = any(utterance.split for utterance in listed)
@@ -78,12 +87,12 @@ def rows_to_score(
         raise UserError("\n".join(suspect_values))
 
     corpus = check_clips(known, data, on_progress)
-    if as_predict:
+    if keep_silent:
         corpus = _with_silent_clips(corpus, known, on_progress)
     corpus.require_sound()
     notes += [problem.message for problem in corpus.problems]
     notes += [problem.message for problem in reading.fallbacks if problem.kind in unused.KINDS]
-    scored = Scored(corpus.utterances, labels, chosen_split, notes, corpus.left_out, dict(unknown.most_common()))
+    scored = RowsToScore(corpus.utterances, labels, chosen_split, notes, corpus.left_out, dict(unknown.most_common()))
     if run:
         return _narrowed_by_run(scored, run, asked_split, has_splits)
     return scored
@@ -136,18 +145,18 @@ def _splits_in(run: RunFolder, utterances: list[Utterance]) -> list[str]:
     # Train comes last, so that a clip that is in both train and test counts as in train.
     for utterance in sorted(run.utterances, key=lambda utterance: -SPLITS.index(utterance.split)):
         split_of[utterance.digest] = utterance.split
-        split_of[_place(utterance, run)] = utterance.split
+        split_of[_clip_key(utterance, run)] = utterance.split
     split_of.pop("", None)  # silent clips have no digest
-    return [split_of.get(utterance.digest) or split_of.get(_place(utterance, run), "") for utterance in utterances]
+    return [split_of.get(utterance.digest) or split_of.get(_clip_key(utterance, run), "") for utterance in utterances]
 
 
-def _place(utterance: Utterance, run: RunFolder) -> tuple[object, ...]:
+def _clip_key(utterance: Utterance, run: RunFolder) -> tuple[object, ...]:
     """Return where a clip lies. Long recordings that start at the same place overlap, so their ends are ignored."""
     seconds = min(utterance.seconds, run.info.spec.data.max_seconds)
     return utterance.audio, utterance.start, seconds, utterance.channel
 
 
-def _narrowed_by_run(scored: Scored, run: RunFolder, asked: str | None, has_splits: bool) -> Scored:
+def _narrowed_by_run(scored: RowsToScore, run: RunFolder, asked: str | None, has_splits: bool) -> RowsToScore:
     """Apply the run's own splits: leave out the clips that it has learnt from, unless the user asked for them."""
     pairs = list(zip(scored.utterances, _splits_in(run, scored.utterances), strict=True))
     seen = sum(split in ("train", "dev") for _, split in pairs)
@@ -169,7 +178,7 @@ def _narrowed_by_run(scored: Scored, run: RunFolder, asked: str | None, has_spli
     return replace(scored, utterances=[utterance for utterance, _ in unseen], split=name, notes=notes)
 
 
-def record_test_use(model: SpeechModel | None, scored: Scored, command: str) -> None:
+def record_test_use(model: SpeechModel | None, scored: RowsToScore, command: str) -> None:
     """Record in the model's run that held-out clips were scored, and add notes on that to `scored`.
 
     These are the clips of its test split, and those that are new to it, on which `confirm --data` might be asked.

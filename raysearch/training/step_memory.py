@@ -1,8 +1,10 @@
 """Fits each training step into the memory that its device has.
 
-The cheapest step takes a rank's whole share of the batch at once, and keeps every activation. If that does not fit,
-as few layers as possible are computed again in the backward pass. Only if that is not enough is the batch cut, since a
-penalty then needs a first pass over all of it. None of this changes the objective.
+The plans are tried from the fastest to the smallest, and none of them changes the objective:
+
+1. A rank takes its whole share of the batch at once, and recomputes as few layers as it can in the backward pass.
+2. It keeps every activation, and cuts the batch into micro-batches. A penalty then needs a first pass over all of them.
+3. It takes one utterance at a time, and again recomputes as few layers as it can.
 """
 
 from __future__ import annotations
@@ -29,9 +31,10 @@ if TYPE_CHECKING:
 MEMORY_SHARES = (0.85, 0.5, 0.0)
 _RECOMPUTED_SHARES = np.linspace(0, 1, 17).tolist()
 # How many activations of each width a layer keeps per position for the backward pass, LoRA's included.
-_HIDDEN_COPIES = 20
-_FEED_FORWARD_COPIES = 5
-_VOCABULARY_COPIES = 6
+_HIDDEN_TENSORS = 20
+_FEED_FORWARD_TENSORS = 5
+_VOCABULARY_TENSORS = 6
+_ENCODER_STRIDE = 2  # mel frames for each of the encoder's positions
 _BYTES_PER_TRAINED_WEIGHT = 20  # of its gradient, two moments, a master copy and an average, in float32
 
 
@@ -53,7 +56,7 @@ class _Stack:
 
     def kept(self, recomputed_share: float) -> int:
         """Return how many numbers are held for each position. A recomputed layer keeps only its input."""
-        per_layer = _HIDDEN_COPIES * self.hidden + _FEED_FORWARD_COPIES * self.feed_forward
+        per_layer = _HIDDEN_TENSORS * self.hidden + _FEED_FORWARD_TENSORS * self.feed_forward
         recomputed = math.ceil(recomputed_share * self.layers)
         return recomputed * self.hidden + max(self.layers - recomputed, 1) * per_layer
 
@@ -93,19 +96,20 @@ class StepPlanner:
         for share in shares:
             yield layout, share
 
-    def _activation_bytes(self, tokens: np.ndarray, frames: np.ndarray, recomputed_share: float) -> int:
-        decoded = tokens.sum() if self._packs else tokens.max() * len(tokens)
+    def _activation_bytes(self, lengths: np.ndarray, frames: np.ndarray, recomputed_share: float) -> int:
+        decoded = lengths.sum() if self._packs else lengths.max() * len(lengths)
         numbers = int(decoded) * self._decoder.kept(recomputed_share)
         numbers += int(frames.max()) * len(frames) * self._encoder.kept(recomputed_share)
-        numbers += len(tokens) * _VOCABULARY_COPIES * self._vocabulary
+        numbers += len(lengths) * _VOCABULARY_TENSORS * self._vocabulary
         return numbers * self._backbone.dtype.itemsize
 
-    def plan(self, tokens: np.ndarray, seconds: np.ndarray) -> StepPlan:
-        """Return the fastest plan that fits a batch with these prompts' and clips' lengths, or else the smallest."""
-        frames = np.array([self._backbone.mel_frames(round(length * SAMPLE_RATE)) // 2 for length in seconds])
+    def plan(self, lengths: np.ndarray, seconds: np.ndarray) -> StepPlan:
+        """Return the fastest plan that fits prompts of these `lengths` in tokens, or else the smallest plan."""
+        mel_frames = np.array([self._backbone.mel_frames(round(duration * SAMPLE_RATE)) for duration in seconds])
+        frames = mel_frames // _ENCODER_STRIDE
         for layout, share in self._choices():
-            micro_batches = [rows for rows in layout.cut(np.arange(len(tokens)), tokens) if len(rows)]
-            needed = max(self._activation_bytes(tokens[rows], frames[rows], share) for rows in micro_batches)
+            micro_batches = [rows for rows in layout.cut(np.arange(len(lengths)), lengths) if len(rows)]
+            needed = max(self._activation_bytes(lengths[rows], frames[rows], share) for rows in micro_batches)
             if needed <= self._budget:
                 break
         return StepPlan(layout, share, needed)

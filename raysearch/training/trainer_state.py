@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from raysearch.config.spec import Spec
     from raysearch.objectives.base import Evaluation
-    from raysearch.runs.records import Stop
+    from raysearch.runs.records import NormalEnd
 
 
 @dataclass
@@ -91,7 +91,7 @@ class TrainerState:
         self.losses = list(progress.losses)
         self.objective.memory = progress.memory
 
-    def stop(self, total_steps: int) -> Stop | None:
+    def stop(self, total_steps: int) -> NormalEnd | None:
         """Return the reason why the trial ends here, or None if it goes on."""
         if self.step == total_steps or self._epoch >= self._last_epoch - 1e-9:
             return "epochs"

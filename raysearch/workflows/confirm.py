@@ -113,6 +113,7 @@ def confirm(
 
     with model_host(address, on_progress) as host:
         # Test the claim on the unseen clips, or fetch its verdict if it has been tested on them before.
+        # Setting the test up reads the clips, and looks for copies among them.
         test = ConfirmatoryTest(question, data, against, label_map or {}, host, say, on_progress)
         verdict, use = test.verdict()
         if use is None:  # nothing could be tested, and the verdict says why

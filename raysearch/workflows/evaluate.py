@@ -38,7 +38,7 @@ from raysearch.scoring.label_subset import LabelSubset
 from raysearch.scoring.model_host import ModelHost, Scoring, model_host
 from raysearch.scoring.model_loading import SpeechModel, read_model, refit_model, require_transcripts
 from raysearch.scoring.onnx_probe import OnnxProbe
-from raysearch.scoring.rows import Scored, record_test_use, rows_to_score
+from raysearch.scoring.rows import RowsToScore, record_test_use, rows_to_score
 
 _MAY_BE_SEEN = "Every row is scored. An export does not know its training clips; `evaluate RUN` leaves them out."
 
@@ -134,7 +134,7 @@ def evaluate(
                 opened = replace(opened, spec=_with_bands(opened.spec, manifest))
             data = opened.spec.data
             kept = LabelSubset(opened.labels, labels).labels if opened.labels else list(labels) or None
-            scored = rows_to_score(manifest, split, data, kept, on_progress, opened.run, as_predict=True)
+            scored = rows_to_score(manifest, split, data, kept, on_progress, opened.run, keep_silent=True)
             if opened.adapter and not opened.run and scored.split == "all":
                 scored.notes.append(_MAY_BE_SEEN)
             result, table = _evaluate_speech_model(host, opened, scored, adapter, intervals, conditions, view)
@@ -156,7 +156,13 @@ def _with_bands(spec: Spec, manifest: str | Path) -> Spec:
 
 
 def _evaluate_speech_model(
-    host: ModelHost, model: SpeechModel, scored: Scored, adapter: bool, intervals: bool, conditions: bool, view: View
+    host: ModelHost,
+    model: SpeechModel,
+    scored: RowsToScore,
+    adapter: bool,
+    intervals: bool,
+    conditions: bool,
+    view: View,
 ) -> tuple[dict[str, Any], pa.Table]:
     """Return a speech model's metrics and its table of predictions."""
     require_transcripts(model.spec, scored.utterances, "Add a transcript column")

@@ -13,7 +13,13 @@ from raysearch.corpus.label_skew import has_even_shares
 from raysearch.errors import UserError
 from raysearch.launch.costs import nodes_at, steps_and_evaluations
 from raysearch.launch.inputs import SpecSource, spec_from
-from raysearch.launch.run_setup import as_heard, checked_corpus, resumed, run_folder_at, with_run_defaults
+from raysearch.launch.run_setup import (
+    check_resumable,
+    checked_corpus,
+    cut_into_windows,
+    run_folder_at,
+    with_run_defaults,
+)
 from raysearch.optional_dependencies import require_train_extra
 from raysearch.progress import OnProgress, ignore
 from raysearch.results.confirmable import confirmable_limit
@@ -52,7 +58,7 @@ def plan(
     require_train_extra()
     run = None if out is None else run_folder_at(out)
     if run and run.exists():
-        loaded, _ = resumed(run, loaded, "search")
+        loaded, _ = check_resumable(run, loaded, "search")
         wait_until_free(run.store)
     else:
         loaded = with_run_defaults(loaded)
@@ -63,7 +69,7 @@ def plan(
     from raysearch.model.backbones import backbone_for
     from raysearch.training.footprint import footprint
 
-    loaded, corpus = as_heard(loaded, corpus, lambda model: backbone_for(model).window_seconds, on_progress)
+    loaded, corpus = cut_into_windows(loaded, corpus, lambda model: backbone_for(model).window_seconds, on_progress)
     planned = Plan(loaded, is_even=has_even_shares(corpus.utterances, loaded.data))
     probes = ProbePlan(loaded)
     needs = footprint(loaded, corpus.utterances, probes)

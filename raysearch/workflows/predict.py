@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from raysearch.config.loading import Overrides
 from raysearch.corpus.tables.writing import OutTable
@@ -47,7 +47,8 @@ def load(
         ModelUnavailable: The backbone cannot be fetched or read.
         TrainingError: The refit diverged.
     """
-    speech_model = read_model(model, checkpoint, overrides, trust_code, "torch" if has_torch_and_a_gpu() else "onnx")
+    runtime: Literal["torch", "onnx"] = "torch" if has_torch_and_a_gpu() else "onnx"
+    speech_model = read_model(model, checkpoint, overrides, trust_code, runtime)
     if speech_model.needs_refit:
         speech_model = refit_model(speech_model, on_progress)
     with gc_paused():  # most of the time goes on imports

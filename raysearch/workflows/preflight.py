@@ -15,7 +15,7 @@ from raysearch.corpus.windows import clips_of
 from raysearch.errors import TrainingError, UserError
 from raysearch.launch.costs import steps_and_evaluations
 from raysearch.launch.inputs import SpecSource, spec_from
-from raysearch.launch.run_setup import prepared, run_folder_at, with_run_defaults
+from raysearch.launch.run_setup import prepare_new_run, run_folder_at, with_run_defaults
 from raysearch.launch.stages import run_stages
 from raysearch.optional_dependencies import SEARCH_MODULES, require_train_extra
 from raysearch.progress import OnProgress, Say, ignore
@@ -75,7 +75,7 @@ def preflight(
     if not parent.exists():
         parent.require_unused()
         require_acting(loaded)
-    info, corpus = prepared(loaded, "search", say, on_progress)
+    info, corpus = prepare_new_run(loaded, "search", say, on_progress)
     batch = loaded.train.batch_size
     run = parent.preflight_run()
     dev = in_split(corpus.utterances, "dev")

@@ -63,8 +63,10 @@ def search(
     from raysearch.report.page import write_report  # matplotlib is slow to import
 
     results = Results(run)
-    if results.chosen and run.spec_of(run.trial(results.chosen.trial)).train.copies:
-        record_conditions(run, results.chosen.name, address, on_progress)
+    chosen = results.chosen  # this is where a checkpoint is chosen
+    # A model that learnt from altered copies is meant for real calls, so it is scored under their conditions.
+    if chosen and run.spec_of(run.trial(chosen.trial)).train.copies:
+        record_conditions(run, chosen.name, address, on_progress)
     _audit_words(results, address, say, on_progress)
     outcome = results.status.as_json() | results.summary.as_json() | results.study.as_json()
     outcome["choice"] = results.choice.as_json()

@@ -87,7 +87,7 @@ def _transcripts(recordings: Sequence[Utterance], spec: Spec, on_progress: OnPro
     transcriber = Transcriber(source_of(spec.model.encoder), None, device_for(spec))
     transcripts = {}
     for done, recording in enumerate(with_windows(recordings, whole.data, on_progress), 1):
-        parts = [transcriber.cached(clip, recording.language) for clip in clips_of(recording)]
+        parts = [transcriber.transcribe_with_cache(clip, recording.language) for clip in clips_of(recording)]
         transcripts[_key(recording)] = " ".join(filter(None, parts))
         on_progress("Transcribing", done, len(recordings))
     return transcripts

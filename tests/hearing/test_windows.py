@@ -14,7 +14,7 @@ from raysearch.corpus.answers import probabilities_in
 from raysearch.corpus.utterances import Utterance, Window, in_split
 from raysearch.corpus.windows import Windows, window_lengths
 from raysearch.errors import UserError
-from raysearch.launch.run_setup import prepared
+from raysearch.launch.run_setup import prepare_new_run
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training.engine import TorchEngine
@@ -227,5 +227,5 @@ def test_the_windows_suit_the_shortest_input_that_a_search_may_try(tiny, tmp_pat
     for number, row in enumerate(rows):
         row["audio"] = write_wav(tmp_path / f"{number}.wav", tone(200 + number, 2.0))
     settings = tiny("classifier", model__window_seconds=3, data__manifest=str(write_csv(tmp_path / "m.csv", rows)))
-    info, _ = prepared(spec_with(settings | {"space.model.window_seconds": searched}), "search", print, ignore)
+    info, _ = prepare_new_run(spec_with(settings | {"space.model.window_seconds": searched}), "search", print, ignore)
     assert info.spec.data.window.longest_seconds == 1

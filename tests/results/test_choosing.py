@@ -8,7 +8,7 @@ from raysearch.results.split_metrics import SplitMetrics
 from raysearch.results.study.sentences import objective_notes
 from raysearch.results.wording import GAP_NAMES
 from raysearch.search.policy.sampler import build_study
-from raysearch.search.policy.study_state import StudyState
+from raysearch.search.policy.search_state import SearchState
 from tests.support.fake_runs import FakeRun, fixed
 
 
@@ -122,7 +122,7 @@ def test_another_measure_can_be_the_second_objective(tmp_path, cli, measure):
         figures = SplitMetrics.of_dev(fake.run).estimate(row["checkpoint"])
         assert row["gap"] == pytest.approx(figures.gap(measure).value) != row["avg_gap"]
         assert row["intervals"]["gap"][0] <= row["gap"] <= row["intervals"]["gap"][1]
-    assert build_study(StudyState.of_run(fake.run), [0]).trials[0].values == [
+    assert build_study(SearchState.of_run(fake.run), [0]).trials[0].values == [
         result["erm"]["wf1"],
         result["erm"]["gap"],
     ]
@@ -151,6 +151,6 @@ def test_erm_is_a_role_and_not_the_first_trial(tmp_path):
     fake.add_trial([(0.6, 0.8)], ERM)
     assert (
         workflows.front(tmp_path)["erm"]["checkpoint"]
-        == StudyState.of_run(fake.run).front([]).rows[0].name
+        == SearchState.of_run(fake.run).front([]).rows[0].name
         == "t001-e01"
     )

@@ -8,7 +8,7 @@ from raysearch.config.plan import Plan
 from raysearch.config.settings import training_of
 from raysearch.config.unused_keys import idle_keys
 from raysearch.errors import UserError
-from raysearch.launch.run_setup import prepared, started_run
+from raysearch.launch.run_setup import prepare_new_run, started_run
 from raysearch.progress import ignore
 from raysearch.results.front import Front
 from raysearch.results.wording import settings_text
@@ -136,7 +136,7 @@ def test_a_stored_run_with_idle_keys_and_an_unpinned_list_resumes_with_its_comma
     asked, unpinned = load_spec(text, tiny(objective__mode="fixed")), load_spec(text, tiny())
     space = {key: span for key, span in unpinned.space.items() if key != "objective.mode"}
     stored = unpinned.with_settings({"objective.mode": "fixed", "space": space})
-    RunFolder(tmp_path).create(*prepared(stored, "search", print, ignore))
+    RunFolder(tmp_path).create(*prepare_new_run(stored, "search", print, ignore))
     with started_run(tmp_path, asked, "search") as run:
         assert idle_keys(run.info.spec) and run.info.spec.search.include and not asked.search.include
     other = asked.with_settings({"search.include": [{"objective.mode": "group_dro"}]})

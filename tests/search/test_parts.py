@@ -14,13 +14,13 @@ from raysearch.search.exports.tune_loggers import named_callbacks
 from raysearch.search.policy.capacity import concurrent_trials
 from raysearch.search.policy.orders import Order
 from raysearch.search.policy.sampler import MAX_HISTORY, Sampler, build_study
-from raysearch.search.policy.study_state import StudyState
+from raysearch.search.policy.search_state import SearchState
 from raysearch.search.policy.trial_queue import TrialQueue
 from tests.support.fake_runs import SEARCHED_PROBES, FakeRun, fixed
 
 
 def sample(run, number):
-    return Sampler(StudyState.of_run(run)).sample(number)
+    return Sampler(SearchState.of_run(run)).sample(number)
 
 
 def test_a_key_is_sampled_only_in_the_mode_that_uses_it(tmp_path):
@@ -35,7 +35,7 @@ def test_a_key_is_sampled_only_in_the_mode_that_uses_it(tmp_path):
 
 
 def test_optuna_is_told_a_trials_best_checkpoint_and_collapse_as_a_constraint(run):
-    trials = build_study(StudyState.of_run(run), range(5)).trials
+    trials = build_study(SearchState.of_run(run), range(5)).trials
     best = run.checkpoint("t002-e02")
     assert trials[2].values == [best.wf1, best.avg_gap]
     assert trials[2].constraints["collapse"] < 0 < trials[3].constraints["collapse"]
@@ -71,7 +71,7 @@ def test_a_long_search_forgets_its_worst_old_trials_and_keeps_its_best(tmp_path)
     fake = FakeRun(tmp_path, size=160)
     for number in range(MAX_HISTORY + 30):
         fake.add_trial([(1, 1) if number == 3 else (0, 0) if number == 4 else (0.6, 0.8)], fixed(0.1 + number / 100))
-    sampler = Sampler(StudyState.of_run(fake.run))
+    sampler = Sampler(SearchState.of_run(fake.run))
     sampler.sample(MAX_HISTORY + 30)
     assert (len(sampler._history), 3 in sampler._history, 4 in sampler._history) == (MAX_HISTORY, True, False)
 

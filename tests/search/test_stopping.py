@@ -2,8 +2,8 @@ import pytest
 
 from raysearch.config.loading import load_spec
 from raysearch.runs.records import Trial
+from raysearch.search.policy.search_state import SearchState
 from raysearch.search.policy.stopping import Stopper
-from raysearch.search.policy.study_state import StudyState
 from tests.support.fake_runs import FakeRun
 
 STOPPING = {"search.early_stopping": True}
@@ -17,13 +17,13 @@ def fate(run, tmp_path):
 
     def of(curves, shared=0, last=(), losses=(1,) * 6, stopping=STOPPING, **settings):
         settings |= stopping
-        study_state = StudyState.of_run(FakeRun(tmp_path / "other", size=32, settings=settings).run)
-        stopper = Stopper(study_state)
+        search_state = SearchState.of_run(FakeRun(tmp_path / "other", size=32, settings=settings).run)
+        stopper = Stopper(search_state)
         for number, curve in enumerate(curves):
             role = {0: "erm", 1: "paper"}.get(number)
             trial_settings = dict(last) if number == len(curves) - 1 else {}
-            study_state.add_trial(
-                Trial(number=number, settings=trial_settings, resources=study_state.info.spec.resources, role=role)
+            search_state.add_trial(
+                Trial(number=number, settings=trial_settings, resources=search_state.info.spec.resources, role=role)
             )
             for epoch, (wf1, gap) in enumerate(curve, 1):
                 place = {
@@ -33,7 +33,7 @@ def fate(run, tmp_path):
                     "dev_loss": losses[epoch - 1],
                     "stretch": f"{number * (epoch > shared)} {epoch}",
                 }
-                study_state.add_checkpoint(
+                search_state.add_checkpoint(
                     run.checkpoint("t000-e01").model_copy(update=place | {"wf1": wf1, "gap": gap})
                 )
                 if number == len(curves) - 1 and (verdict := stopper.verdict(number)):

@@ -2,7 +2,7 @@
 
 import torch.distributed as dist
 
-from raysearch.launch.run_setup import prepared
+from raysearch.launch.run_setup import prepare_new_run
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training.deepspeed_engine import DeepSpeedEngine
@@ -16,7 +16,7 @@ def train_branches(argument):
     for folder, settings in argument.items():
         if dist.get_rank() == 0:
             run = RunFolder(folder)
-            run.create(*prepared(spec_with(settings), "search", print, ignore))
+            run.create(*prepare_new_run(spec_with(settings), "search", print, ignore))
             for number, trial_settings in enumerate(run.plan.listed):
                 run.add_trial(run.info.new_trial(number, trial_settings))
         dist.barrier()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import safetensors.torch
 
-from raysearch.launch.run_setup import prepared
+from raysearch.launch.run_setup import prepare_new_run
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.training.deepspeed_engine import DeepSpeedEngine
@@ -23,7 +23,7 @@ def digest(weights):
 def used_and_new(argument):
     settings, pairs, folder = argument
     spec, run = spec_with(settings), RunFolder(folder / "run")
-    run.create(*prepared(spec, "search", print, ignore))
+    run.create(*prepare_new_run(spec, "search", print, ignore))
     few = [utterance for utterance in run.utterances if int(Path(utterance.audio).stem) < 14]
 
     def outcome(session, changes):

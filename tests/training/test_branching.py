@@ -4,7 +4,7 @@ import pytest
 
 from raysearch import workflows
 from raysearch.config.loading import load_spec
-from raysearch.launch.run_setup import prepared
+from raysearch.launch.run_setup import prepare_new_run
 from raysearch.progress import ignore
 from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
@@ -34,7 +34,7 @@ LISTED = BRANCHING | {"search.include": BRANCHES, "search.trials": 5, "search.pr
 
 def created(folder, settings):
     run = RunFolder(folder)
-    run.create(*prepared(spec_with(settings), "search", print, ignore))
+    run.create(*prepare_new_run(spec_with(settings), "search", print, ignore))
     run.probes.write_second_stage(SecondStage())  # or the queue would order probes first
     return run
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from raysearch.launch.run_setup import prepared
+from raysearch.launch.run_setup import prepare_new_run
 from raysearch.progress import ignore
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Trial, TrialEnd
@@ -36,7 +36,7 @@ TIMES = {"seconds", "dev_seconds", "recorded", "shared_from"}
 
 def started(folder, settings, on_progress=ignore):
     spec, run = spec_with(settings | {"space": {}, "search.trials": 2 + len(LISTED)}), RunFolder(folder)
-    run.create(*prepared(spec.with_settings({"space": {}}), "search", print, ignore))
+    run.create(*prepare_new_run(spec.with_settings({"space": {}}), "search", print, ignore))
     for number, trial_settings in enumerate(run.plan.listed[: 2 + len(LISTED)]):
         run.add_trial(
             Trial(number=number, settings=trial_settings, resources=spec.resources, role="erm" if number == 0 else None)

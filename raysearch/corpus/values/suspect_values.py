@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from rapidfuzz.distance import OSA
 
 from raysearch.config.sections import Data
-from raysearch.corpus import sense, vocabulary
+from raysearch.corpus import plausibility, vocabulary
 from raysearch.corpus.problems import Problem
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.values.bands import band_names, column_of
@@ -200,7 +200,9 @@ def value_problems(utterances: Sequence[Utterance], data: Data) -> Iterator[Prob
     """Yield a corpus' suspect labels and groups, as fatal problems of the data check."""
     if "gender" in data.group:
         speakers = [utterance.speaker for utterance in utterances]
-        mixed, message = sense.speakers_with_two_genders(speakers, [utterance.gender for utterance in utterances])
+        mixed, message = plausibility.speakers_with_two_genders(
+            speakers, [utterance.gender for utterance in utterances]
+        )
         if mixed:
             yield Problem("two_genders", message, mixed, fatal=True)
 

@@ -21,7 +21,8 @@ class Level(Record):
     covers: list[float] | None = None  # a bin's smallest and largest value
     score: float
     gap: float
-    runs: dict[Figure, list[float]]  # each model's own figures: one for each seed, or for each sampled trial
+    # The figures of each seed, or of each sampled trial. From a sampled trial's, clearer effects have been subtracted.
+    runs: dict[Figure, list[float]]
     changes: dict[Figure, Difference] = {}  # from the baseline level, with paired 95% intervals
     beyond_noise: list[Figure] = []  # the figures whose change is beyond noise
     within_seeds: list[Figure] = []  # the figures whose change is within the spread of the seeds

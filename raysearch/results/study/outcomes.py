@@ -9,7 +9,7 @@ from raysearch.config.space import Settings
 from raysearch.results.front import Front, Point, after_objective_acts, best_score
 from raysearch.results.study.effects import Figure
 from raysearch.runs.folder import RunFolder
-from raysearch.runs.records import Stop
+from raysearch.runs.records import NormalEnd
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def result_of(checkpoints: list[Point]) -> Point:
 
 def finished_trials(run: RunFolder, front: Front) -> dict[int, list[Point]]:
     """Return the checkpoints of the trials that ended normally. One that was stopped early is no result."""
-    finished = {number for number, end in run.trial_ends().items() if end.reason in get_args(Stop)}
+    finished = {number for number, end in run.trial_ends().items() if end.reason in get_args(NormalEnd)}
     return {number: rows for number, rows in front.by_trial().items() if number in finished}
 
 

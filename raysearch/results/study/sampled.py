@@ -33,7 +33,7 @@ class _Bin:
     """The trials in which one setting had one value, or similar ones."""
 
     value: Any
-    trials: list[int]  # their places among the outcomes
+    trials: list[int]  # their indices among the outcomes
     covers: list[float] | None = None
 
 
@@ -51,8 +51,9 @@ def sampled_effects(spec: Spec, outcomes: Sequence[Outcome], split: SplitMetrics
     trials = _Trials(outcomes, figures, split)
     curves: dict[str, list[Level]] = {}
     while untested := [key for key in bins if key not in curves]:
-        clearest = min(untested, key=lambda key: min(trials.p_value(bins[key], figure) for figure in FIGURES))
+        clearest = min(untested, key=lambda key: trials.least_p_value(bins[key]))
         curves[clearest] = trials.curve(bins[clearest])
+        trials.subtract_effect(bins[clearest])
     return [
         Effect(setting=key, model="fine_tuned", method="sampled", curve=curves[key], importance=importance)
         for key, importance in _importances(bins, figures).items()
@@ -71,7 +72,7 @@ def _bins(key: str, dimension: Range | list[Any], values: Sequence[dict[str, Any
         for members in np.array_split(in_order, count) if numbers else ():
             drawn = [numbers[trial] for trial in members]
             bins.append(_Bin(float(np.median(drawn)), members.tolist(), [drawn[0], drawn[-1]]))
-    return [found for found in bins if found.trials]
+    return [bin_ for bin_ in bins if bin_.trials]
 
 
 def _importances(bins: dict[str, list[_Bin]], figures: dict[Figure, np.ndarray]) -> dict[str, float]:
@@ -79,8 +80,8 @@ def _importances(bins: dict[str, list[_Bin]], figures: dict[Figure, np.ndarray])
     import optuna  # it is slow to import, and most runs have too few trials to need it
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    places = {
-        key: {trial: place for place, found in enumerate(of_key) for trial in found.trials}
+    bin_indices = {
+        key: {trial: index for index, bin_ in enumerate(of_key) for trial in bin_.trials}
         for key, of_key in bins.items()
     }
     choices = {key: optuna.distributions.CategoricalDistribution(list(range(len(bins[key])))) for key in bins}
@@ -89,12 +90,12 @@ def _importances(bins: dict[str, list[_Bin]], figures: dict[Figure, np.ndarray])
     for figure, results in figures.items():
         study = optuna.create_study(direction="maximize" if figure == "score" else "minimize")
         for trial, result in enumerate(results):
-            params = {key: places[key][trial] for key in bins if trial in places[key]}
+            params = {key: bin_indices[key][trial] for key in bins if trial in bin_indices[key]}
             distributions: Any = {key: choices[key] for key in params}
             study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=result))
         with warnings.catch_warnings(action="ignore"):  # that a key which few trials lack is judged less surely
-            found = optuna.importance.get_param_importances(study, evaluator=evaluator, normalize=False)
-        for key, importance in found.items():
+            of_figure = optuna.importance.get_param_importances(study, evaluator=evaluator, normalize=False)
+        for key, importance in of_figure.items():
             importances[key] = max(importances[key], importance)
     total = sum(importances.values()) or 1.0
     return {key: importances[key] / total for key in sorted(importances, key=importances.__getitem__, reverse=True)}
@@ -110,47 +111,56 @@ class _Trials:
         self._resampled = functools.cache(self._resampled_figures)
 
     def curve(self, bins: list[_Bin]) -> list[Level]:
-        """Return a level for each bin. An effect that is beyond noise is then taken out of the figures."""
-        differs = {figure: self.p_value(bins, figure) < (1 - LEVEL) / len(FIGURES) for figure in FIGURES}
+        """Return a level for each bin."""
+        differs = {figure: self._differs(bins, figure) for figure in FIGURES}
         curve = [self._level(bins[0]).model_copy(update={"is_baseline": True})]
-        for found in bins[1:]:
-            changes = {figure: self._change(found, bins[0], bins, figure) for figure in FIGURES}
+        for bin_ in bins[1:]:
+            changes = {figure: self._change(bin_, bins[0], bins, figure) for figure in FIGURES}
             beyond_noise = [figure for figure in FIGURES if differs[figure] and changes[figure].sign_beyond_noise()]
-            curve.append(self._level(found).model_copy(update={"changes": changes, "beyond_noise": beyond_noise}))
-        for figure in FIGURES:
-            if differs[figure]:
-                self._take_out(bins, figure)
+            curve.append(self._level(bin_).model_copy(update={"changes": changes, "beyond_noise": beyond_noise}))
         return curve
 
-    def _level(self, found: _Bin) -> Level:
-        runs = {figure: self._figures[figure][found.trials].tolist() for figure in FIGURES}
-        means = {figure: np.mean(runs[figure]) for figure in FIGURES}
-        return Level(value=found.value, covers=found.covers, score=means["score"], gap=means["gap"], runs=runs)
+    def subtract_effect(self, bins: list[_Bin]) -> None:
+        """Take the bins' effect out of each figure in which it is beyond noise."""
+        for figure in FIGURES:
+            if self._differs(bins, figure):
+                self._take_out(bins, figure)
 
-    def p_value(self, bins: list[_Bin], figure: Figure) -> float:
+    def least_p_value(self, bins: list[_Bin]) -> float:
+        return min(self._p_value(bins, figure) for figure in FIGURES)
+
+    def _differs(self, bins: list[_Bin], figure: Figure) -> bool:
+        return self._p_value(bins, figure) < (1 - LEVEL) / len(FIGURES)
+
+    def _level(self, bin_: _Bin) -> Level:
+        runs = {figure: self._figures[figure][bin_.trials].tolist() for figure in FIGURES}
+        means = {figure: np.mean(runs[figure]) for figure in FIGURES}
+        return Level(value=bin_.value, covers=bin_.covers, score=means["score"], gap=means["gap"], runs=runs)
+
+    def _p_value(self, bins: list[_Bin], figure: Figure) -> float:
         """Test by ranks whether the bins differ, so that one trial that collapsed by bad luck decides nothing."""
-        samples = [self._figures[figure][found.trials] for found in bins]
+        samples = [self._figures[figure][bin_.trials] for bin_ in bins]
         if np.ptp(np.concatenate(samples)) == 0:
             return 1.0
         return float(scipy.stats.kruskal(*samples).pvalue)
 
-    def _change(self, found: _Bin, baseline: _Bin, bins: list[_Bin], figure: Figure) -> Difference:
+    def _change(self, bin_: _Bin, baseline: _Bin, bins: list[_Bin], figure: Figure) -> Difference:
         """Return the difference of two bins' means. Its interval covers the luck of the trials and of the clips."""
         results = self._figures[figure]
-        difference = results[found.trials].mean() - results[baseline.trials].mean()
+        difference = results[bin_.trials].mean() - results[baseline.trials].mean()
         residuals = np.concatenate([results[other.trials] - results[other.trials].mean() for other in bins])
         freedom = len(residuals) - len(bins)
         if freedom == 0:  # every bin has a single trial
             return Difference(difference=difference, interval=[-100, 100])
-        variance = residuals @ residuals / freedom * (1 / len(found.trials) + 1 / len(baseline.trials))
+        variance = residuals @ residuals / freedom * (1 / len(bin_.trials) + 1 / len(baseline.trials))
         of_trials = scipy.special.stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance)
-        paired = self._mean_draws(found, figure) - self._mean_draws(baseline, figure)
+        paired = self._mean_draws(bin_, figure) - self._mean_draws(baseline, figure)
         of_clips = self._split.resampler.quantile((1 + LEVEL) / 2) * np.nan_to_num(paired).std()
         width = np.hypot(of_trials, of_clips)
         return Difference(difference=difference, interval=[difference - width, difference + width])
 
-    def _mean_draws(self, found: _Bin, figure: Figure) -> np.ndarray:
-        return np.mean([self._resampled(trial)[figure] for trial in found.trials[:_MAX_RESAMPLED]], axis=0)
+    def _mean_draws(self, bin_: _Bin, figure: Figure) -> np.ndarray:
+        return np.mean([self._resampled(trial)[figure] for trial in bin_.trials[:_MAX_RESAMPLED]], axis=0)
 
     def _resampled_figures(self, trial: int) -> dict[Figure, np.ndarray]:
         estimate = self._split.estimate(self._outcomes[trial].rows[0].name)
@@ -158,6 +168,6 @@ class _Trials:
 
     def _take_out(self, bins: list[_Bin], figure: Figure) -> None:
         results = self._figures[figure]
-        mean = results[[trial for found in bins for trial in found.trials]].mean()
-        for found in bins:
-            results[found.trials] += mean - results[found.trials].mean()
+        mean = results[[trial for bin_ in bins for trial in bin_.trials]].mean()
+        for bin_ in bins:
+            results[bin_.trials] += mean - results[bin_.trials].mean()

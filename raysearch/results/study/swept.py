@@ -21,7 +21,10 @@ def swept_effect(
     split: SplitMetrics,
     model: ModelKind,
 ) -> Effect | None:
-    """Return the sweep's effect, or None if fewer than two of its points have a result."""
+    """Return the sweep's effect, or None if fewer than two of its points have a result.
+
+    `identity` gives the key in `outcomes` of a point's settings, and `split` measures their checkpoints.
+    """
     points = [point for point in sweep.points if identity(point.settings) in outcomes]
     if len(points) < 2:
         return None
@@ -80,13 +83,13 @@ def _paired_changes(outcome: Outcome, baseline: Outcome, split: SplitMetrics) ->
         if differences:
             mean = np.mean([change.difference for change in differences])
             of_clips = np.mean([change.interval for change in differences], axis=0) - mean
-            of_seeds = _luck_of_seeds(figures_of(outcome.rows, figure), figures_of(baseline.rows, figure))
+            of_seeds = _half_width_from_seeds(figures_of(outcome.rows, figure), figures_of(baseline.rows, figure))
             below, above = np.hypot(of_clips, of_seeds)
             changes[figure] = Difference(difference=mean, interval=[mean - below, mean + above])
     return changes
 
 
-def _luck_of_seeds(ours: list[float], theirs: list[float]) -> float:
+def _half_width_from_seeds(ours: list[float], theirs: list[float]) -> float:
     """Return half the width of Student's interval for the difference of two means, or 0 without repeats."""
     if min(len(ours), len(theirs)) < 2:
         return 0.0

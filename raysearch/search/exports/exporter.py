@@ -15,7 +15,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint
 from raysearch.search.exports.tune_loggers import Loggers
 from raysearch.search.policy.sampler import build_study
-from raysearch.search.policy.study_state import StudyState
+from raysearch.search.policy.search_state import SearchState
 
 _CURVES = (*SCORES, "avg_gap", "gap", "loss_gap", "lambda", "train_loss", "dev_loss")
 
@@ -69,9 +69,9 @@ def study_journal(run: RunFolder) -> bytes:
     """Return the study as a journal file, which optuna-dashboard opens."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "journal"
-        study_state = StudyState.of_run(run)
+        search_state = SearchState.of_run(run)
         storage = optuna.storages.JournalStorage(JournalFileBackend(str(path)))
-        build_study(study_state, list(study_state.trials), storage=storage)
+        build_study(search_state, list(search_state.trials), storage=storage)
         return path.read_bytes()
 
 

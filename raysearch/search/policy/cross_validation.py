@@ -12,8 +12,8 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.folds import FoldRun, folds_of, pooled
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
 from raysearch.search.policy.orders import Order
+from raysearch.search.policy.search_state import SearchState
 from raysearch.search.policy.stopping import Stopper
-from raysearch.search.policy.study_state import StudyState
 from raysearch.search.policy.trial_queue import TrialQueue
 
 
@@ -24,26 +24,26 @@ class CrossValidation(TrialQueue):
         super().__init__(run, waiting)
         self._folds = folds_of(run)
         self._run_by_fold = {fold.fold: fold for fold in (*self._folds, FoldRun(run, REFIT))}
-        self._first_fold_state = StudyState(run.info, run.plan)
+        self._first_fold_state = SearchState(run.info, run.plan)
         self._first_fold_stopper = Stopper(self._first_fold_state)
         self._open_folds: dict[int, set[int]] = {}  # each begun trial's folds that have not ended
         self._refits: dict[int, int] | None = None  # up to which evaluation each trial is refitted
         self._unfinished = {fold.fold: {trial.number for trial in fold.unfinished_trials()} for fold in self._folds}
-        self._trials_at_start = len(self.study_state.trials)
-        for number in self.study_state.trials:
+        self._trials_at_start = len(self.search_state.trials)
+        for number in self.search_state.trials:
             self._add_first_fold(number)
         for fold in self._folds:
             for checkpoint in fold.starting_points():
                 self._trunks.note(checkpoint, fold.fold)
 
     def _add_first_fold(self, trial: int) -> None:
-        self._first_fold_state.add_trial(self.study_state.trials[trial])
+        self._first_fold_state.add_trial(self.search_state.trials[trial])
         for checkpoint in self._folds[0].checkpoints_of(trial):
             self._first_fold_state.add_checkpoint(pooled(self._run, self._folds[:1], checkpoint.name)[0])
 
     def next_order(self) -> Order | None:
         order = super().next_order()
-        has_ended = self.study_state.ended >= self.study_state.trials.keys() and not self.probes.are_unfinished
+        has_ended = self.search_state.ended >= self.search_state.trials.keys() and not self.probes.are_unfinished
         if order is None and self._refits is None and has_ended:
             self._refits = missing_refits(self._run)
             self._ready.extend((trial, REFIT) for trial in self._refits)
@@ -51,7 +51,7 @@ class CrossValidation(TrialQueue):
         return order
 
     def _begin(self, trial: int) -> None:
-        self._first_fold_state.add_trial(self.study_state.trials[trial])
+        self._first_fold_state.add_trial(self.search_state.trials[trial])
         is_new = trial >= self._trials_at_start
         self._open_folds[trial] = {fold for fold, trials in self._unfinished.items() if is_new or trial in trials}
         if 1 in self._open_folds[trial] and self._first_fold_stopper.may_stop(trial):
@@ -80,18 +80,18 @@ class CrossValidation(TrialQueue):
         if fold == REFIT:
             return checkpoint.evaluation < (self._refits or {})[checkpoint.trial]
         self._trunks.note(checkpoint, fold)
-        if checkpoint.trial in self.study_state.ended:  # another of its folds has failed
+        if checkpoint.trial in self.search_state.ended:  # another of its folds has failed
             self._trunks.running.discard((checkpoint.trial, fold))
         if checkpoint.stop:
             self.end(checkpoint.trial, TrialEnd(reason=checkpoint.stop), fold)
-        return not checkpoint.stop and checkpoint.trial not in self.study_state.ended
+        return not checkpoint.stop and checkpoint.trial not in self.search_state.ended
 
     def end(self, trial: int, end: TrialEnd, fold: int | None = None) -> None:
         assert fold is not None
         self._trunks.running.discard((trial, fold))
         if not end.cause:  # a fold that failed stays open, and its trial's end has the cause
             self._run_by_fold[fold].end_trial(trial, end)
-        if fold == REFIT or trial in self.study_state.ended:
+        if fold == REFIT or trial in self.search_state.ended:
             return
         self._open_folds[trial].discard(fold)
         if fold == 1:
@@ -106,9 +106,9 @@ class CrossValidation(TrialQueue):
 
     def _pool(self, trial: int) -> None:
         """Pool the folds of each evaluation into one checkpoint, and end the trial."""
-        already_pooled = len(self.study_state.rows[trial])
+        already_pooled = len(self.search_state.rows[trial])
         for fold_checkpoint in self._folds[0].checkpoints_of(trial)[already_pooled:]:
             checkpoint, predictions = pooled(self._run, self._folds, fold_checkpoint.name)
             self._run.add_checkpoint(checkpoint, {}, predictions, None)
-            self.study_state.add_checkpoint(checkpoint)
+            self.search_state.add_checkpoint(checkpoint)
         super().end(trial, TrialEnd(reason="epochs"))

@@ -1,5 +1,8 @@
 """Before any other probe: do the probes hear the speech, read the words, or both? ERM decides, out of fold."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import pyarrow as pa
 
 from raysearch.config.modalities import WEIGHINGS, Modality
@@ -8,11 +11,31 @@ from raysearch.config.space import Settings
 from raysearch.config.spec import Spec
 from raysearch.corpus.answers import predicted_labels
 from raysearch.corpus.lines import says_a_line_of_its_own
-from raysearch.corpus.utterances import cross_validated
+from raysearch.corpus.utterances import Utterance, cross_validated
 from raysearch.probes.runner import ProbeRunner
 from raysearch.results.split_metrics import SplitMetrics
 from raysearch.runs.folder import RunFolder
 from raysearch.runs.modalities import Added, Modalities, ModalityFigures, reason_to_skip_words
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    modality: Modality
+    settings: Settings  # what the later probes take over from it
+    spec: Spec
+
+
+def _candidates(run: RunFolder, spec: Spec, utterances: Sequence[Utterance]) -> dict[str, _Candidate]:
+    """Return ERM in each modality, under each weighing of the words and each tuning, by a name of its own."""
+    languages = {utterance.language for utterance in utterances}
+    spoken = {"model.probe.words_language": languages.pop()} if len(languages) == 1 else {}
+    candidates = []
+    for modality in spec.probes.modalities:
+        for weighing in WEIGHINGS[modality]:
+            settings = weighing | spoken if weighing else {}
+            for tuning in run.probe_plan.first_tunings:
+                candidates.append(_Candidate(modality, settings, spec.with_settings(PLAIN | tuning | settings)))
+    return {str(number): candidate for number, candidate in enumerate(candidates)}
 
 
 def choose_modality(run: RunFolder, runner: ProbeRunner) -> Modalities:
@@ -26,25 +49,19 @@ def choose_modality(run: RunFolder, runner: ProbeRunner) -> Modalities:
     if reason := reason_to_skip_words(run.info.spec, utterances):
         return Modalities(chosen="speech", why=reason)
 
-    languages = {utterance.language for utterance in utterances}
-    spoken = {"model.probe.words_language": languages.pop()} if len(languages) == 1 else {}
-    candidates: dict[str, tuple[Modality, Settings]] = {}
-    specs: list[Spec] = []
-    for modality in spec.probes.modalities:
-        for weighing in WEIGHINGS[modality]:
-            settings = weighing | spoken if weighing else {}
-            for tuning in run.probe_plan.first_tunings:
-                candidates[str(len(specs))] = modality, settings
-                specs.append(spec.with_settings(PLAIN | tuning | settings))
+    candidates = _candidates(run, spec, utterances)
     validator = runner.validator(spec)
-    answers = [predicted_labels(run.info.labels, probe.scores) for probe in validator.fit(specs)]
+    probes = validator.fit([candidate.spec for candidate in candidates.values()])
+    answers = {
+        name: predicted_labels(run.info.labels, probe.scores) for name, probe in zip(candidates, probes, strict=True)
+    }
 
     is_own_line = says_a_line_of_its_own(utterances)
     counted = is_own_line if any(is_own_line) else None
-    folds = SplitMetrics(utterances, spec, lambda name: pa.table({"prediction": answers[int(name)]}), counted=counted)
+    folds = SplitMetrics(utterances, spec, lambda name: pa.table({"prediction": answers[name]}), counted=counted)
     best: dict[Modality, str] = {}
     for name in sorted(candidates, key=lambda name: folds.figures(name).score, reverse=True):
-        best.setdefault(candidates[name][0], name)
+        best.setdefault(candidates[name].modality, name)
     with_words = next(modality for modality in best if modality != "speech")
 
     added = {}
@@ -55,14 +72,14 @@ def choose_modality(run: RunFolder, runner: ProbeRunner) -> Modalities:
     chosen: Modality = with_words
     why = "asked"
     if "speech" in best:
-        tried = sum(modality != "speech" for modality, _ in candidates.values())
+        tried = sum(candidate.modality != "speech" for candidate in candidates.values())
         why = "beyond_noise" if added["words"].score.sign_beyond_noise(among=tried) > 0 else "within_noise"
         chosen = with_words if why == "beyond_noise" else "speech"
     return Modalities.model_validate(
         {
             "chosen": chosen,
             "why": why,
-            "settings": candidates[best[chosen]][1],
+            "settings": candidates[best[chosen]].settings,
             "lm_layers": 0 if chosen == "speech" else validator.word_layers[-1],
             "clips": len(folds.utterances),
             "figures": {modality: _figures(folds, best[modality]) for modality in spec.probes.modalities},

@@ -16,7 +16,7 @@ from raysearch.search.policy.modality_choice import choose_modality
 
 BATCH = 36  # settings that are drawn from one state of the study
 SECOND_STAGE_SETTINGS = 4
-_WITH_A_TRIAL = ("plain_head", "paper")  # the roles of ERM and of the paper's settings
+_ROLES_THAT_HAVE_A_TRIAL = ("plain_head", "paper")  # the roles of ERM and of the paper's settings
 
 
 def search_probes(
@@ -95,7 +95,9 @@ def _for_reading_words(run: RunFolder) -> Settings:
     if modalities is None or modalities.chosen == "speech":
         return {}
     layers = run.info.spec.model.lm_layers
-    return modalities.settings | {"model.lm_layers": layers and max(layers, modalities.lm_layers)}
+    if layers is not None:  # None keeps all of the layers
+        layers = max(layers, modalities.lm_layers)
+    return modalities.settings | {"model.lm_layers": layers}
 
 
 def _second_stage(run: RunFolder) -> SecondStage:
@@ -112,7 +114,7 @@ def _second_stage(run: RunFolder) -> SecondStage:
     if not run.probe_plan.is_searched:
         return SecondStage(tuning=tuning)
     best = [*_default_probe_if_any(run), *sorted(front.members, key=merit, reverse=True)]
-    best = [row for row in best if row.role not in _WITH_A_TRIAL]
+    best = [row for row in best if row.role not in _ROLES_THAT_HAVE_A_TRIAL]
     if not best:
         drawn = [row for row in front.eligible if row.role is None]
         best = sorted(drawn, key=merit, reverse=True)[:1]

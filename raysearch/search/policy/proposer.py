@@ -9,7 +9,7 @@ from typing import NamedTuple
 from raysearch.config.settings import counterpart, training_of, without_seed
 from raysearch.config.space import Settings
 from raysearch.search.policy.sampler import Sampler
-from raysearch.search.policy.study_state import StudyState
+from raysearch.search.policy.search_state import SearchState
 
 
 class _Counterpart(NamedTuple):
@@ -18,10 +18,10 @@ class _Counterpart(NamedTuple):
 
 
 class Proposer:
-    def __init__(self, study_state: StudyState) -> None:
-        self._study_state = study_state
-        self._plan = study_state.plan
-        self._sampler = Sampler(study_state)
+    def __init__(self, search_state: SearchState) -> None:
+        self._search_state = search_state
+        self._plan = search_state.plan
+        self._sampler = Sampler(search_state)
         self._listed = {self._plan.identity(settings): settings for settings in self._plan.listed}
         self._tried: set[str] = set()
         self._owed: dict[int, _Counterpart] = {}  # by trial, its counterpart, while that has not been tried
@@ -29,9 +29,9 @@ class Proposer:
         self._first_seed: list[Settings] = []  # the settings of the trials that are no repeats
 
     def next_settings(self) -> Settings:
-        study_state = self._study_state
+        search_state = self._search_state
         plan = self._plan
-        number = len(study_state.trials)
+        number = len(search_state.trials)
         if plan.kind != "search":
             return plan.listed[number]
 
@@ -48,9 +48,9 @@ class Proposer:
         # compare. A trial that has just begun may still get one, so its counterpart keeps a place in the budget.
         reserved: dict[str, Settings] = {}
         for trial, owed in self._owed.items():
-            if study_state.rows[trial]:
+            if search_state.rows[trial]:
                 return owed.settings
-            if trial not in study_state.ended:
+            if trial not in search_state.ended:
                 reserved[owed.identity] = owed.settings
         free_trials = plan.distinct_settings - len(self._first_seed) - len(reserved)
         if free_trials <= 0:
@@ -68,7 +68,7 @@ class Proposer:
 
     def _catch_up(self) -> None:
         """Take note of the trials that were added since the last call."""
-        trials = self._study_state.trials
+        trials = self._search_state.trials
         for number in range(self._trials_seen, len(trials)):
             self._tried.add(self._plan.identity(trials[number].settings))
             if self._plan.is_repeat(trials[number].settings):
@@ -80,7 +80,7 @@ class Proposer:
         self._trials_seen = len(trials)
 
     def _with_training_of_best_erm(self, settings: Settings) -> Settings:
-        erm = self._study_state.front(()).reference("erm")
+        erm = self._search_state.front(()).reference("erm")
         sampled_training = training_of(settings)
         rest = {key: value for key, value in settings.items() if key not in sampled_training}
         training = training_of(erm.settings if erm else {})

@@ -84,12 +84,13 @@ class Retention:
         if run.has_folds:  # folds keep no adapters
             return
         # Until ERM has ended, the collapse line may rise, and put other checkpoints on the front.
-        references = {trial.number for trial in run.trials()[: len(run.plan.listed)] if trial.role == "erm"}
-        if run.info.kind != "search" or not run.info.spec.search.prune or not references <= ended:
+        erm_trials = {trial.number for trial in run.trials()[: len(run.plan.listed)] if trial.role == "erm"}
+        if run.info.kind != "search" or not run.info.spec.search.prune or not erm_trials <= ended:
             return
         front = Front.of_trials(run)
-        kept = starting_points | self._dropped | self._always_kept(front) | self._selectable_in_any_view(front)
-        spare = [row.name for row in front.rows if row.trial in ended and row.name not in kept]
+        kept = starting_points | self._always_kept(front) | self._selectable_in_any_view(front)
+        not_to_drop = kept | self._dropped
+        spare = [row.name for row in front.rows if row.trial in ended and row.name not in not_to_drop]
         shares = SplitMetrics.of_dev(run).front_shares(front) if spare else {}
         for name in spare:
             if shares.get(name, 0) < MIN_FRONT_SHARE and run.test.predictions(name) is None:

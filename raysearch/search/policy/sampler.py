@@ -18,12 +18,14 @@ from raysearch.config.space import Range, Settings, draw, is_used
 from raysearch.config.spec import Spec
 from raysearch.results.front import Front
 from raysearch.runs.folder import RunFolder
-from raysearch.search.policy.study_state import StudyState
+from raysearch.search.policy.search_state import SearchState
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 MAX_HISTORY = 80
+_LATEST_KEPT = 60  # the latest trials stay, good or bad, or nothing would show what fails
+_NO_RESULT = (False, 0, 0)  # in place of a `Front.worth`
 MAX_DRAWS = 10  # for each probe that is wanted, after which the space counts as used up
 
 
@@ -54,16 +56,16 @@ def frozen_trial(spec: Spec, values: Settings, /, **outcome: Any) -> optuna.tria
     return optuna.trial.create_trial(params=params, distributions=distributions, **outcome)
 
 
-def build_study(study_state: StudyState, numbers: Sequence[int], **options: Any) -> optuna.Study:
+def build_study(search_state: SearchState, numbers: Sequence[int], **options: Any) -> optuna.Study:
     """Return an Optuna study of these trials. `options` go to `optuna.create_study`."""
-    spec = study_state.info.spec
-    front = study_state.front(numbers)
+    spec = search_state.info.spec
+    front = search_state.front(numbers)
     points = front.trial_points()
     base = spec.values()
     study = optuna.create_study(study_name="raysearch", directions=["maximize", "minimize"], **options)
     study.set_metric_names([spec.search.score, spec.search.gap])
     for number in numbers:
-        has_ended = number in study_state.ended
+        has_ended = number in search_state.ended
         point = points.get(number)
         outcome: dict[str, Any]
         if has_ended and point:
@@ -72,11 +74,11 @@ def build_study(study_state: StudyState, numbers: Sequence[int], **options: Any)
                 "constraints": {"collapse": front.min_wf1 - point.score},  # or TPE would chase gapless models
                 "user_attrs": {"checkpoint": point.name},
             }
-        elif number in study_state.stopped:  # after its first fold, so it has no pooled figures
+        elif number in search_state.stopped:  # after its first fold, so it has no pooled figures
             outcome = {"values": [front.guessing, front.reference_gap], "constraints": {"collapse": 1.0}}
         else:
             outcome = {"state": TrialState.FAIL if has_ended else TrialState.RUNNING}
-        study.add_trial(frozen_trial(spec, base | study_state.trials[number].settings, **outcome))
+        study.add_trial(frozen_trial(spec, base | search_state.trials[number].settings, **outcome))
     return study
 
 
@@ -128,33 +130,34 @@ def sample_probes(run: RunFolder, count: int) -> list[Settings]:
 
 
 class Sampler:
-    def __init__(self, study_state: StudyState) -> None:
-        self._study_state = study_state
-        self._spec = study_state.info.spec
-        self._tried = set(map(study_state.plan.identity, study_state.plan.listed))
+    def __init__(self, search_state: SearchState) -> None:
+        self._search_state = search_state
+        self._spec = search_state.info.spec
+        self._tried = set(map(search_state.plan.identity, search_state.plan.listed))
         self._history: list[int] = []
         self._trials_seen = 0
 
     def _update_history(self) -> None:
         """Add the new trials. A long search forgets its worst ones, so that a draw takes no longer as it goes on."""
-        study_state = self._study_state
-        for number in range(self._trials_seen, len(study_state.trials)):
+        search_state = self._search_state
+        for number in range(self._trials_seen, len(search_state.trials)):
             self._history.append(number)
-            self._tried.add(study_state.plan.identity(study_state.trials[number].settings))
-        self._trials_seen = len(study_state.trials)
-        ended = [number for number in self._history if number in study_state.ended]
-        if len(ended) > MAX_HISTORY:
-            older = ended[: -MAX_HISTORY * 3 // 4]  # the latest stay, good or bad, or nothing would show what fails
-            front = study_state.front(older)
+            self._tried.add(search_state.plan.identity(search_state.trials[number].settings))
+        self._trials_seen = len(search_state.trials)
+        ended = [number for number in self._history if number in search_state.ended]
+        excess = len(ended) - MAX_HISTORY
+        if excess > 0:
+            older = ended[:-_LATEST_KEPT]
+            front = search_state.front(older)
             points = front.trial_points()
-            older.sort(key=lambda number: front.worth(points[number]) if number in points else (False, 0, 0))
-            forgotten = set(older[: len(ended) - MAX_HISTORY])
+            older.sort(key=lambda number: front.worth(points[number]) if number in points else _NO_RESULT)
+            forgotten = set(older[:excess])
             self._history = [number for number in self._history if number not in forgotten]
 
     def sample(self, number: int) -> Settings:
         """Return settings that no trial has had, for the trial with this number."""
         spec = self._spec
-        plan = self._study_state.plan
+        plan = self._search_state.plan
         self._update_history()
         seed = int(np.random.SeedSequence([spec.search.seed, number]).generate_state(1)[0])
         at_random = optuna.samplers.RandomSampler(seed)
@@ -162,7 +165,7 @@ class Sampler:
         startup = min(10, max(4, plan.distinct_settings // 4))
         tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True, group=True)
         sampler = tpe if spec.search.sampler == "tpe" else at_random
-        study = build_study(self._study_state, self._history, sampler=sampler)
+        study = build_study(self._search_state, self._history, sampler=sampler)
         settings = ask(study, spec)
         while plan.identity(settings) in self._tried:  # this ends, since the budget is at most the space's size
             study.sampler = at_random

@@ -6,8 +6,8 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, Trial, TrialEnd
 from raysearch.search.policy.orders import Order, ProbeOrders, Task
 from raysearch.search.policy.proposer import Proposer
+from raysearch.search.policy.search_state import SearchState
 from raysearch.search.policy.stopping import Stopper
-from raysearch.search.policy.study_state import StudyState
 from raysearch.search.policy.trunks import Part, Trunks
 
 
@@ -17,21 +17,21 @@ class TrialQueue:
     def __init__(self, run: RunFolder, waiting: list[Trial]) -> None:
         for trial in waiting:
             run.add_trial(trial.model_copy(update={"resources": run.info.spec.resources}))
-        self.study_state = StudyState.of_run(run)
+        self.search_state = SearchState.of_run(run)
         self._run = run
         self._budget = run.plan.budget
-        self._proposer = Proposer(self.study_state)
-        self._stopper = Stopper(self.study_state)
+        self._proposer = Proposer(self.search_state)
+        self._stopper = Stopper(self.search_state)
         self._ready: deque[Part] = deque()  # begun, and waiting for a slot or for their trunk
         self._unbegun = deque(trial.number for trial in waiting)
-        self._trunks = Trunks(self.study_state)
+        self._trunks = Trunks(self.search_state)
         self.probes = ProbeOrders(run)
         for checkpoint in run.starting_points():
             self._trunks.note(checkpoint, None)
 
     @property
     def trials_left(self) -> int:
-        return len(self._unbegun) + max(self._budget - len(self.study_state.trials), 0)
+        return len(self._unbegun) + max(self._budget - len(self.search_state.trials), 0)
 
     def next_order(self) -> Order | None:
         """Return the next order, or None if there is none, or none until a running trial has come further."""
@@ -55,21 +55,21 @@ class TrialQueue:
         return None
 
     def _has_waiting_sampled_trial(self) -> bool:
-        return any(trial >= len(self.study_state.plan.listed) for trial, _ in self._ready)
+        return any(trial >= len(self.search_state.plan.listed) for trial, _ in self._ready)
 
     def end_probe_order(self, task: Task) -> None:
         """Record that an order for the probes is done. Once they are fitted, trials start from their best settings."""
         self.probes.end(task)
         if task == "probes":
-            self.study_state.plan = self._run.plan
-            self._budget = self.study_state.plan.budget
-            self._proposer = Proposer(self.study_state)
+            self.search_state.plan = self._run.plan
+            self._budget = self.search_state.plan.budget
+            self._proposer = Proposer(self.search_state)
 
     def _new_trial(self) -> int:
-        number = len(self.study_state.trials)
+        number = len(self.search_state.trials)
         trial = self._run.info.new_trial(number, self._proposer.next_settings())
         self._run.add_trial(trial)
-        self.study_state.add_trial(trial)
+        self.search_state.add_trial(trial)
         return number
 
     def _begin(self, trial: int) -> None:
@@ -77,7 +77,7 @@ class TrialQueue:
 
     def _reported(self, trial: int, fold: int | None) -> int:
         """Return how many of the trial's evaluations its workers need not report again."""
-        return len(self.study_state.rows[trial])
+        return len(self.search_state.rows[trial])
 
     def postpone(self, trial: int, fold: int | None) -> None:
         """Put back a trial that has lost its workers through no fault of its own."""
@@ -86,7 +86,7 @@ class TrialQueue:
 
     def goes_on_after(self, checkpoint: Checkpoint, fold: int | None = None) -> bool:
         """Record a checkpoint, and return whether its trial goes on."""
-        self.study_state.add_checkpoint(checkpoint)
+        self.search_state.add_checkpoint(checkpoint)
         self._trunks.note(checkpoint, fold)
         reason = checkpoint.stop or self._stopper.verdict(checkpoint.trial)
         if reason:
@@ -96,4 +96,4 @@ class TrialQueue:
     def end(self, trial: int, end: TrialEnd, fold: int | None = None) -> None:
         self._trunks.running.discard((trial, fold))
         self._run.end_trial(trial, end)
-        self.study_state.end(trial, end)
+        self.search_state.end(trial, end)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from raysearch.config.settings import ERM
 from raysearch.corpus.folds import REFIT
 from raysearch.runs.records import Checkpoint
-from raysearch.search.policy.study_state import StudyState
+from raysearch.search.policy.search_state import SearchState
 
 Part = tuple[int, int | None]  # a trial, and its fold
 
@@ -21,16 +21,16 @@ class _Trunk(NamedTuple):
 
 
 class Trunks:
-    def __init__(self, study_state: StudyState) -> None:
-        self._study_state = study_state
+    def __init__(self, search_state: SearchState) -> None:
+        self._search_state = search_state
         self._trunks: dict[int, _Trunk | None] = {}
         self._reached: dict[tuple[str, int | None], float] = defaultdict(float)  # in epochs, by trunk and fold
         self.running: set[Part] = set()
 
     def _trunk_of(self, trial: int) -> _Trunk | None:
         if trial not in self._trunks:
-            plan = self._study_state.plan
-            settings = self._study_state.trials[trial].settings
+            plan = self._search_state.plan
+            settings = self._search_state.trials[trial].settings
             spec = plan.spec.with_settings(settings)
             has_trunk = plan.kind == "search" and spec.search.share and (spec.trunk_epochs or not spec.has_term)
             self._trunks[trial] = _Trunk(plan.identity(settings | ERM), spec.trunk_epochs) if has_trunk else None

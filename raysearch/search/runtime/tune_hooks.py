@@ -53,7 +53,7 @@ class QueueSearcher(Searcher):
             return order_config | {"task": order.task}
         if order.fold is not None:
             order_config["fold"] = order.fold
-        return self._trial_queue.study_state.trials[order.trial].settings | order_config
+        return self._trial_queue.search_state.trials[order.trial].settings | order_config
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         self._running -= 1

@@ -1,11 +1,9 @@
 """Whether a table can mean what it seems to. Each `require_` function raises a `UserError` that says why not."""
 
-import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from raysearch.corpus import vocabulary
 from raysearch.corpus.tables.reading import Table
 from raysearch.corpus.values.bands import MOST_CODES, as_number, with_cuts
 from raysearch.corpus.values.spellings import value_key
@@ -14,10 +12,8 @@ from raysearch.errors import UserError, some
 _JSON = re.compile(r"[\[{].*[:,].*[\]}]", re.DOTALL)
 _RATING = re.compile(r"arousal|valence|dominance|activation|rating|score|intensity|^emo_?(act|val|dom)$", re.IGNORECASE)
 _WHOLE = re.compile(r"-?[0-9]{1,6}")
+_FEW_ROWS = 10  # so many may be right by chance
 _MOST_POINTS = 11  # of a scale whose points can serve as classes
-_CLIP_NAMES = ("audio", *vocabulary.HEADERS["audio"], *vocabulary.LAST_RESORTS["audio"], "id", "utt_id", "clip")
-_PLACES = ("start", "begin", "offset", "end", "channel", "channel_index", "segment", "speaker", "language", "label")
-_REPEATS = ("run", "seed", "repeat", "epoch", "trial", "checkpoint", "model")
 
 
 def require_classes(labels: Sequence[str], header: str, option: str) -> None:
@@ -31,7 +27,8 @@ def require_classes(labels: Sequence[str], header: str, option: str) -> None:
     numbers = {number for number in map(as_number, values) if number is not None}
     has_fractions = not all(number.is_integer() for number in numbers)
     is_rating = has_fractions or (_RATING.search(header) and len(numbers) > _MOST_POINTS)
-    if is_rating and len(numbers) > max(MOST_CODES, len(values) - len(numbers)):
+    are_mostly_numbers = len(numbers) > len(values) / 2
+    if is_rating and are_mostly_numbers and len(numbers) > MOST_CODES:
         cuts = with_cuts("rating", labels).partition(":")[2]
         raise UserError(
             f"{header} holds ratings ({len(numbers)} values from {min(numbers):g} to {max(numbers):g}), and no "
@@ -83,37 +80,13 @@ def require_same_numbering(table: Table, labels: Sequence[str], predictions: Seq
 
     for shift in (1, -1):
         only_fits_moved = not answers <= classes and {answer + shift for answer in answers} <= classes
-        is_right_moved = len(classes) > 2 and right_after(shift) > max(3 * right_after(0), pairs.total() / 2, 10)
-        if only_fits_moved or is_right_moved:
+        right = right_after(shift)
+        is_mostly_right_moved = right > pairs.total() / 2 and right > _FEW_ROWS
+        is_far_better_moved = len(classes) > 2 and right > 3 * right_after(0)
+        if only_fits_moved or (is_mostly_right_moved and is_far_better_moved):
             moves = " ".join(f"--map prediction:{answer}={answer + shift}" for answer in sorted(answers))
             raise UserError(
                 f"{table.name}: the labels are numbered from {min(classes)} to {max(classes)}, and the predictions "
                 f"from {min(answers)} to {max(answers)}, so the numbering seems to differ by one. If it does, add "
                 f"{moves}. If it does not, add --map prediction:{min(answers)}={min(answers)}."
             )
-
-
-def clips_of_rows(table: Table, other_columns: Collection[str]) -> list[str] | None:
-    """Return a key for each row's clip if some clips have several rows, as when runs are stacked. Otherwise None.
-
-    Rows of one clip agree in its name, its place, its label and `other_columns`.
-    """
-    name = next((name for name in _CLIP_NAMES if all(table.column(name))), None)
-    names = table.columns[name] if name else _places_within_repeats(table)
-    if names is None:
-        return None
-    columns = [table.columns[column] for column in (*_PLACES, *other_columns) if column in table.columns]
-    keys = ["\0".join(cells) for cells in zip(names, *columns, strict=True)]
-    return keys if len(set(keys)) < len(keys) else None
-
-
-def _places_within_repeats(table: Table) -> list[str] | None:
-    """Where every run lists the same labels in the same order, return each row's place within its run."""
-    runs = list(zip(*(table.column(name) for name in _REPEATS), strict=True))
-    labels_by_run: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    places = []
-    for run, label in zip(runs, table.columns["label"], strict=True):
-        places.append(str(len(labels_by_run[run])))
-        labels_by_run[run].append(label)
-    are_alike = all(first == second for first, second in itertools.pairwise(labels_by_run.values()))
-    return places if len(labels_by_run) > 1 and are_alike else None

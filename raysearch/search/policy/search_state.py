@@ -9,7 +9,7 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.records import Checkpoint, EarlyStop, RunInfo, Trial, TrialEnd
 
 
-class StudyState:
+class SearchState:
     def __init__(self, info: RunInfo, plan: Plan) -> None:
         self.info = info
         self.plan = plan
@@ -20,17 +20,17 @@ class StudyState:
         self.erm: set[int] = set()  # the trials with that role
 
     @classmethod
-    def of_run(cls, run: RunFolder) -> "StudyState":
-        study_state = cls(run.info, run.plan)
+    def of_run(cls, run: RunFolder) -> "SearchState":
+        search_state = cls(run.info, run.plan)
         checkpoints = run.checkpoints()  # first, so that each one's trial is known even while the search goes on
         for trial in run.trials():
-            study_state.add_trial(trial)
+            search_state.add_trial(trial)
         for checkpoint in checkpoints:
-            study_state.add_checkpoint(checkpoint)
+            search_state.add_checkpoint(checkpoint)
         for number, end in run.trial_ends().items():
-            if number in study_state.trials:
-                study_state.end(number, end)
-        return study_state
+            if number in search_state.trials:
+                search_state.end(number, end)
+        return search_state
 
     def add_trial(self, trial: Trial) -> None:
         self.trials[trial.number] = trial
