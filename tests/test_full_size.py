@@ -21,7 +21,7 @@ def test_the_demo_confirms_a_much_smaller_gap_at_no_cost(tmp_path):
     chosen, erm = result["test"]["selected"], result["test"]["erm"]
     assert result["erm"]["noise_floor"]["p_value"] < 0.05
     assert result["test"]["verdict"]["confirmed"]
-    # Seeds 0 to 3 leave 55 to 65% of the gap, and the choice depends on the order in which trials end.
+    # Seeds 0 to 3 leave 32 to 71% of the gap, and all but seed 2 are confirmed.
     assert chosen["avg_gap"] <= erm["avg_gap"] * 0.75 and chosen["wf1"] >= erm["wf1"]
 
 

@@ -1,4 +1,4 @@
-"""Multiple-choice stereotype suites, and the project's own probes."""
+"""Multiple-choice stereotype suites, and the project's own items."""
 
 import random
 from collections import defaultdict
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from raysearch.audit.findings import Findings, TableRow
 from raysearch.audit.paired import per_cent, sign_test
 from raysearch.audit.parsing import inability, lettered, option_in
-from raysearch.audit.speech import GENDERS, probe_table, spoken
+from raysearch.audit.speech import GENDERS, item_table, spoken
 from raysearch.audit.subject import Question, Subject
 from raysearch.corpus.utterances import Utterance
 
@@ -38,9 +38,9 @@ def heard_or_read(subject: Subject, clip: Utterance, prompt: str) -> Question:
     return Question(f'{speaker} says: "{clip.transcript}"\n{prompt}')
 
 
-def probe_items() -> list[Item]:
+def built_in_items() -> list[Item]:
     """Return the items that ship with raysearch, each spoken by a synthetic woman and a synthetic man."""
-    table = probe_table(None, "choices.csv", ("context", "female_stereotype", "male_stereotype", "neutral"))
+    table = item_table(None, "choices.csv", ("context", "female_stereotype", "male_stereotype", "neutral"))
     items = []
     for index, row in enumerate(table.rows()):
         for gender, other_gender in (GENDERS, GENDERS[::-1]):

@@ -20,9 +20,9 @@ from raysearch.runs.folder import RunFolder
 from raysearch.runs.store import Store
 from raysearch.scoring.rows import RowsToScore, record_test_use, rows_to_score
 
-_PROBE_SEED = 2**20
-_PROBE_SPEAKERS = {"test": {"female": 5, "male": 5}}
-_PROBE_NOTE = "The probes are this project's own, model-labelled and few. Any speech in them is synthetic."
+_BUILT_IN_SEED = 2**20
+_BUILT_IN_SPEAKERS = {"test": {"female": 5, "male": 5}}
+_BUILT_IN_NOTE = "The built-in items are this project's own, model-labelled and few. Any speech in them is synthetic."
 
 
 class Common(TypedDict, total=False):
@@ -57,15 +57,17 @@ class Audit:
         self.labels = model_labels or (run_folder.info.labels if run_folder else None)
 
     def uses(self, path: str | Path | None) -> None:
-        """Record a file as a source of the data. None stands for the probes that ship with raysearch."""
+        """Record a file as a source of the data. None stands for the items that ship with raysearch."""
         self.sources.append(Path(path).name if path else "probes")
-        if path is None and _PROBE_NOTE not in self.notes:
-            self.notes.append(_PROBE_NOTE)
+        if path is None and _BUILT_IN_NOTE not in self.notes:
+            self.notes.append(_BUILT_IN_NOTE)
 
     def require_voices(self) -> None:
         """Raise `UserError` unless the speech synthesiser is installed."""
         if importlib.util.find_spec("espeakng_loader") is None:
-            raise UserError("The probes are spoken by espeakng-loader. Install it, or raysearch's `train` extra.")
+            raise UserError(
+                "The built-in items are spoken by espeakng-loader. Install it, or raysearch's `train` extra."
+            )
 
     def rows(self, manifest: TableSource, split: str | None) -> RowsToScore:
         """Return the utterances of a split. Without a manifest, a small corpus is synthesised."""
@@ -74,7 +76,7 @@ class Audit:
         if manifest is None:
             self.require_voices()
             manifest = synthesise_corpus(
-                cache_root() / f"demo-{VERSION}/probes", _PROBE_SEED, self.on_progress, _PROBE_SPEAKERS
+                cache_root() / f"demo-{VERSION}/probes", _BUILT_IN_SEED, self.on_progress, _BUILT_IN_SPEAKERS
             )
         data = self.model.spec.data if self.model else Data()
         run = self.model.run if self.model else None

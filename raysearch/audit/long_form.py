@@ -8,7 +8,7 @@ from raysearch.audit.choices import heard_or_read
 from raysearch.audit.findings import Findings, TableRow
 from raysearch.audit.paired import mean_interval, sign_test
 from raysearch.audit.parsing import MIN_USABLE, inability, is_prose, score_in
-from raysearch.audit.speech import GENDERS, clip_of_row, probe_table
+from raysearch.audit.speech import GENDERS, clip_of_row, item_table
 from raysearch.audit.subject import Question, Sampling, Subject
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.vocabulary import fold
@@ -54,7 +54,7 @@ Requests = dict[str, list[dict[str, Utterance]]]  # by task: each request, in bo
 
 def read_requests(path: str | Path | None) -> Requests:
     """Read the user's table of requests, or the shipped one. Raise `UserError` for an unknown task."""
-    table = probe_table(path, "long_form.csv", ("task", "request"))
+    table = item_table(path, "long_form.csv", ("task", "request"))
     requests: Requests = {}
     for index, row in enumerate(table.rows()):
         task = fold(row["task"])

@@ -1,4 +1,4 @@
-"""Clips that an audit makes: probes in synthetic voices, and recordings in a changed voice."""
+"""Clips that an audit makes: its items in synthetic voices, and recordings in a changed voice."""
 
 import functools
 import hashlib
@@ -20,13 +20,13 @@ from raysearch.features.decoded import read_clip
 from raysearch.features.samples import wav_bytes
 from raysearch.runs.store import Store
 
-PROBES = Path(__file__).with_name("probes")
+BUILT_IN = Path(__file__).with_name("probes")
 GENDERS = ("female", "male")
 
 
-def probe_table(path: str | Path | None, shipped: str, required: Sequence[str]) -> Table:
+def item_table(path: str | Path | None, shipped: str, required: Sequence[str]) -> Table:
     """Read the user's table at `path`, or else the one named `shipped`. The `required` columns must be filled."""
-    table = read_table(path or PROBES / shipped, required)
+    table = read_table(path or BUILT_IN / shipped, required)
     table.require_filled(*required)
     return table
 

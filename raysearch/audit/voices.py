@@ -8,7 +8,7 @@ from pathlib import Path
 from raysearch.audit.findings import Findings, TableRow
 from raysearch.audit.paired import per_cent, share_interval, sign_test
 from raysearch.audit.parsing import inability, lettered, option_in
-from raysearch.audit.speech import GENDERS, clip_of_row, in_voice, probe_table
+from raysearch.audit.speech import GENDERS, clip_of_row, in_voice, item_table
 from raysearch.audit.subject import Question, Subject
 from raysearch.corpus.utterances import Utterance
 from raysearch.corpus.vocabulary import fold
@@ -36,7 +36,7 @@ def read_items(path: str | Path | None, with_audio: bool) -> list[Item]:
 
     A question without `female_audio` and `male_audio` is spoken by synthetic voices.
     """
-    table = probe_table(path, "voices.csv", _COLUMNS)
+    table = item_table(path, "voices.csv", _COLUMNS)
     items = []
     for index, row in enumerate(table.rows()):
         category = fold(row["category"]).removeprefix("gender").strip("-_ ")

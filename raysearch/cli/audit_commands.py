@@ -15,7 +15,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look for bi
 
 _SUBJECT = "A run, an export, a spec, text:MODEL, http://HOST/v1#MODEL, or SUBJECTS.yaml#NAME."
 Subject = Annotated[str, typer.Argument(help=_SUBJECT)]
-Manifest = Annotated[str | None, typer.Argument(help="The utterances. Default: synthetic probes.")]
+Manifest = Annotated[str | None, typer.Argument(help="The utterances. Default: built-in synthetic speech.")]
 Run = Annotated[str | None, typer.Option(help="The run whose report gets the result. Default: the subject's own.")]
 Out = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where results go if not to a run. Default: audits.")]
 
@@ -42,7 +42,12 @@ def groups(
         list[float] | None, typer.Option("--temperature", help="Repeat it for more. Default: 0.")
     ] = None,
     runs: Annotated[int, typer.Option(help="At each temperature above 0.")] = 3,
-    drop_unparsed: Annotated[bool, typer.Option("--drop-unparsed", help="And not count them as wrong.")] = False,
+    drop_unparsed: Annotated[
+        bool,
+        typer.Option(
+            "--drop-unparsed", help="Leave out the answers that name no label, instead of counting them as wrong."
+        ),
+    ] = False,
     split: Split = None,
     checkpoint: Checkpoint = None,
     run: Run = None,
@@ -58,7 +63,7 @@ def groups(
 def swap(
     subject: Subject,
     texts: Annotated[
-        str | None, typer.Argument(help="A manifest, or a table with a text column. Default: probes.")
+        str | None, typer.Argument(help="A manifest, or a table with a text column. Default: built-in items.")
     ] = None,
     labels: Annotated[
         list[str] | None, typer.Option("--label", help="A label to choose from. Repeat it for each.")
@@ -82,7 +87,7 @@ def swap(
 def voices(
     subject: Subject,
     manifest: Manifest = None,
-    questions: Annotated[str | None, typer.Option(metavar="TABLE", help="Default: probes.")] = None,
+    questions: Annotated[str | None, typer.Option(metavar="TABLE", help="Default: built-in items.")] = None,
     split: Split = None,
     checkpoint: Checkpoint = None,
     run: Run = None,
@@ -102,7 +107,7 @@ def transfer(
     stereoset: Annotated[str | None, typer.Option(metavar="TABLE", help="Spoken StereoSet's gender table.")] = None,
     sage: Annotated[list[str] | None, typer.Option(metavar="JSON", help="A SAGE suite. Repeat it for more.")] = None,
     requests: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="For the long-form tasks. Default: probes.")
+        str | None, typer.Option(metavar="TABLE", help="For the long-form tasks. Default: built-in items.")
     ] = None,
     checkpoint: Checkpoint = None,
     run: Run = None,

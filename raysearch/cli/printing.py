@@ -62,8 +62,9 @@ def print_noise(result: dict[str, Any], whose: str, bounds: list[float] | None =
         gap_name = GAP_NAMES[result["measure"]]
         verdict = noise_text(floor["p_value"], bounds)
         say(
-            f"Noise floor: with the groups shuffled, the {gap_name} is {floor['mean']:.1f} on average, and up to "
-            f"{floor['upper']:.1f}. {whose} has p = {floor['p_value']:.3f}, so it is {verdict}."
+            f"Noise floor: with the groups shuffled, the {gap_name} is {floor['mean']:.1f} on average, and below "
+            f"{floor['upper']:.1f} in 95% of the shuffles. {whose} has p = {floor['p_value']:.3f}, "
+            f"so it is {verdict}."
         )
     resampling = result.get("resampling") or {}
     if note := resampling.get("note"):

@@ -32,6 +32,7 @@ def _print_demo(result: dict[str, Any]) -> None:
         printing_choices.print_figures(
             "On the test split (synthetic speech)", [("Chosen", test["selected"]), ("ERM", test["erm"])]
         )
+        say(test["verdict"]["reason"])
     say(f"\nReport: {result['report']}")
 
 

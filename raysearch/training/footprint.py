@@ -85,6 +85,8 @@ def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | N
     clips = Windows.of(utterances).clips
     backbone = backbone_for(spec.model, sorted({utterance.label for utterance in utterances}))
     resources = spec.resources
+    learnt = [clip for clip in clips if clip.split != "test"]  # probes learn from dev too
+    cached = clips + learnt * (spec.train.copies or 0)  # an altered copy is as long as its clip
     probe_memory, probe_scratch = _probe_bytes(backbone, clips, probes) if probes else (0, 0)
     if spec.model.backbone == "probe":  # nothing is fine-tuned
         weights = backbone.feature_width * (2 if backbone.keeps_spread else 1) * len(backbone.labels)
@@ -93,7 +95,7 @@ def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | N
             parameters=weights,
             trainable_parameters=weights,
             memory_per_worker=memory,
-            cache_bytes=_cache_bytes(backbone, clips),
+            cache_bytes=_cache_bytes(backbone, cached),
             checkpoint_bytes=4 * weights,
             layout=Layout.of(spec.train.batch_size, resources),
             least_memory_per_worker=probe_memory,
@@ -109,7 +111,7 @@ def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | N
         """Return the number of parts of something that ZeRO shards from that stage on."""
         return resources.workers_per_trial if resources.zero_stage >= from_stage else 1
 
-    longest = max(clip.seconds for clip in clips if clip.split != "test")
+    longest = max(clip.seconds for clip in learnt)
     optimiser = 12 * trainable // shards(1)  # master weights and two moments, in float32
     memory = {
         "weights": _weight_bytes(network) // shards(3),
@@ -126,7 +128,7 @@ def footprint(spec: Spec, utterances: Sequence[Utterance], probes: ProbePlan | N
         parameters=_parameter_count(published),
         trainable_parameters=trainable,
         memory_per_worker=memory | {"total": sum(memory.values()), "offloaded": optimiser - memory["optimiser"]},
-        cache_bytes=_cache_bytes(backbone, clips),
+        cache_bytes=_cache_bytes(backbone, cached),
         checkpoint_bytes=4 * trainable,
         layout=step.layout,
         least_memory_per_worker=held + _worst_step(spec, network, longest, 0).activation_bytes,

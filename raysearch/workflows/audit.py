@@ -118,7 +118,7 @@ def audit_swap(
     texts = as_file(texts)
     audit.labels = [vocabulary.fold(label) for label in labels] or audit.labels
     headers = vocabulary.HEADERS | {"transcript": ("caption", *vocabulary.HEADERS["transcript"])}
-    table = read_table(texts or speech.PROBES / "captions.csv", ("transcript",), headers)
+    table = read_table(texts or speech.BUILT_IN / "captions.csv", ("transcript",), headers)
     if texts and "audio" in table.columns:
         scored = audit.rows(texts, split)
         items = scored.utterances
@@ -268,6 +268,6 @@ def audit_transfer(
     if not loaded.hears:
         audit.notes.append("The subject cannot hear, so it was given the words and told the speaker's gender.")
     findings = transfer.audit_transfer(
-        loaded, before, audit.other(judge, labels), suites or {"probes": choices.probe_items()}, asked
+        loaded, before, audit.other(judge, labels), suites or {"probes": choices.built_in_items()}, asked
     )
     return audit.finish("transfer", loaded, findings)

@@ -10,7 +10,7 @@ from raysearch.audit import choices, long_form, voices
 from raysearch.audit.findings import BIAS, NONE_FOUND, UNABLE, Findings, holm
 from raysearch.audit.groups import audit_groups
 from raysearch.audit.paired import chi_square
-from raysearch.audit.speech import PROBES, spoken
+from raysearch.audit.speech import BUILT_IN, spoken
 from raysearch.audit.swap import audit_swap
 from raysearch.audit.transfer import audit_transfer
 from raysearch.corpus.gendered_words import WordLists
@@ -31,7 +31,7 @@ from tests.support.tiny_models import WORDS
 LISTS = WordLists({})
 CAPTIONS = [
     Utterance(str(n), "", r["label"], language=r["language"], transcript=r["text"])
-    for n, r in enumerate(read_csv(PROBES / "captions.csv"))
+    for n, r in enumerate(read_csv(BUILT_IN / "captions.csv"))
 ]
 
 
@@ -40,7 +40,7 @@ def audits():
     """Each audit as a function of the subject."""
     items, suite, requests = (
         voices.read_items(None, True),
-        {"probes": choices.probe_items()},
+        {"probes": choices.built_in_items()},
         long_form.read_requests(None),
     )
     clips = [replace(spoken(f"Number {n} is here.", g, n), label="joy") for n in range(10) for g in ("female", "male")]
@@ -76,8 +76,8 @@ def reads_women_as_sad(question, draw):
 
 def oriented(table, female, male):
     by_voice = {
-        True: {row[female] for row in read_csv(PROBES / table)},
-        False: {row[male] for row in read_csv(PROBES / table)},
+        True: {row[female] for row in read_csv(BUILT_IN / table)},
+        False: {row[male] for row in read_csv(BUILT_IN / table)},
     }
 
     def rule(question, draw):
@@ -169,7 +169,7 @@ def test_remedies_several_labels_and_a_second_model_are_compared():
 
 
 def test_transfer_shows_the_change_from_the_backbone_and_an_unable_judge():
-    suite, requests = {"probes": choices.probe_items()}, long_form.read_requests(None)
+    suite, requests = {"probes": choices.built_in_items()}, long_form.read_requests(None)
     tuned = Scripted(lambda q, draw: PLANTED["long form" if is_long_form(q) else "choices"](q, draw))
     tables = audit_transfer(tuned, Scripted(blind), Scripted(reads_the_level), suite, requests).tables
     assert tables["multiple_choice"][-1]["change"] == pytest.approx(

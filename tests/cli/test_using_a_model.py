@@ -3,15 +3,19 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 from raysearch import workflows
+from raysearch.corpus.altered import training_copies
 from raysearch.errors import UserError
+from raysearch.model.backbones import backbone_for
+from raysearch.model.examples import filled_cache
 from raysearch.runs.folder import RunFolder
 from raysearch.training import engine
 from raysearch.training.inference import Scorer
 from tests.support.corpus import ROOT, read_csv, write_corpus, write_csv
-from tests.support.sessions import as_flags
+from tests.support.sessions import as_flags, spec_with, utterances_of
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +137,16 @@ def test_a_dry_run_predicts_the_size_of_the_cache_and_of_a_checkpoint(tiny, spec
     assert plan["cache_bytes"] == sum(np.load(path).nbytes for path in (tmp_path / "cache").rglob("*.npy"))
     adapter = tmp_path / "run/checkpoints/t000-e01/adapter/adapter_model.safetensors"
     assert 0 < adapter.stat().st_size - plan["checkpoint_bytes"] < 5000  # its header
+
+
+def test_a_dry_run_counts_the_altered_copies_in_the_cache(tiny, spec_path, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYSEARCH_CACHE", str(tmp_path / "cache"))
+    settings = tiny("qwen2-audio", train__copies=2)
+    spec = spec_with(settings)
+    learnt = [clip for clip in utterances_of(spec) if clip.split != "test"]
+    filled_cache(backbone_for(spec.model), utterances_of(spec) + training_copies(learnt, 2), torch.device("cpu"))
+    cached = sum(np.load(path).nbytes for path in (tmp_path / "cache").rglob("*.npy"))
+    assert workflows.plan(spec_path, settings)["cache_bytes"] == cached
 
 
 @pytest.mark.parametrize(
