@@ -19,6 +19,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
+from threadpoolctl import threadpool_limits
 
 from raysearch.config.loading import load_spec
 from raysearch.corpus.check import check_corpus
@@ -67,7 +68,8 @@ def tuned_probe(encoder: str, clips: list[Utterance], train: int) -> tuple[dict[
         inputs = rotated(features[:train, :, layers], train)
         for inverse_decay in INVERSE_DECAYS:
             model = LogisticRegression(C=inverse_decay, max_iter=500)
-            answers = cross_val_predict(model, inputs, labels, groups=speakers, cv=GroupKFold(5))
+            with threadpool_limits(1):  # on problems this small, threads only wait for each other
+                answers = cross_val_predict(model, inputs, labels, groups=speakers, cv=GroupKFold(5))
             scores[layers, inverse_decay] = 100 * f1_score(labels, answers, average="weighted")
     layers, inverse_decay = max(scores, key=scores.__getitem__)
     inputs = rotated(features[:, :, layers], train)
