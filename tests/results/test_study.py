@@ -113,6 +113,13 @@ def test_the_next_spec_narrows_whole_numbers_to_whole_numbers(tmp_path):
     assert load_spec(tmp_path / "next.yaml").space["model.lora.r"] == Range(low=1, high=6)
 
 
+def test_a_setting_whose_gap_is_undefined_is_not_taken_for_the_fairest(tmp_path):
+    fake = grid_run(tmp_path, [(0.8, 0.7, 0.6)])
+    undefined = fake.run.checkpoint("t002-e01").model_copy(update={"gap": None, "avg_gap": None})
+    fake.run.add_checkpoint(undefined, {}, fake.run.dev_predictions(undefined.name), None)
+    assert [level["value"] for level in effects_of(fake)["objective.lambda"]["curve"]] == ["off", 1]
+
+
 def test_a_difference_within_the_spread_of_the_seeds_is_not_beyond_noise(tmp_path):
     fake = grid_run(tmp_path, [(0.8, 0.81, 0.3), (0.5, 0.79, 0.3), (0.84, 0.8, 0.3)])
     _, small, large = effects_of(fake)["objective.lambda"]["curve"]
