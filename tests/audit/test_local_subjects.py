@@ -69,6 +69,7 @@ def test_every_audit_runs_on_a_checkpoint_and_says_what_it_cannot_do(cli, traine
     recorded = RunFolder.open(trained).dev_predictions(groups["subject"])["prediction"].to_pylist()
     assert [row["prediction"] for row in answers[:101]] == recorded != [row["prediction"] for row in answers[101:202]]
     assert cli("audit", "swap", trained, "--json").json["verdict"] == "unable"
+    assert "does not read transcripts" in cli("audit", "swap", trained).out
     voices = cli("audit", "voices", trained, manifest, "--json").json
     assert ("two voices" in voices["unable"], voices["tables"]["flips"][0]["flips"] > 20) == (
         True,

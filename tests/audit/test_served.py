@@ -135,7 +135,7 @@ def test_concurrency_is_bounded_and_used(server):
 def test_a_run_that_failed_asks_only_for_the_rest_and_repeats_are_asked_anew(server):
     questions = [Question(str(n)) for n in range(8)]
     server.reply = lambda request: says("first") if len(server.seen) <= 5 else (503, {}, {})
-    with pytest.raises(ServiceError):
+    with pytest.raises(ServiceError, match="answers so far are kept"):
         server.subject(concurrency=1, retries=0).answer(questions)
     server.reply = lambda request: says("second")
     assert server.subject().answer(questions) == ["first"] * 5 + ["second"] * 3

@@ -69,7 +69,7 @@ def test_predict_and_evaluate_give_the_recorded_predictions(trained, cli, manife
 
 def test_evaluate_records_a_look_at_the_test_split_and_counts_labels_it_cannot_give(trained, cli, manifest, tmp_path):
     run, model = trained
-    assert "test" in cli("evaluate", run.location, manifest).out.splitlines()[0]
+    assert "on split: test" in cli("evaluate", run.location, manifest).out
     assert [use.command for use in run.test.uses()] == ["evaluate"]
     rows = [row | {"audio": manifest.parent / row["audio"], "split": ""} for row in read_csv(manifest)[:20]]
     rows[0]["label"] = "boredom"
@@ -124,7 +124,7 @@ def test_a_dry_run_counts_the_full_size_model_without_weights(cli, manifest, tmp
         0,
         plan["memory_per_worker"]["weights"] // 4096,
     )
-    assert f"{plan['smallest_confirmable_gap']:.1f}" in cli(*command).out
+    assert f"limit of about {plan['smallest_confirmable_gap']:.1f}" in cli(*command).out
     assert not (tmp_path / "run").exists()
 
 
@@ -152,8 +152,8 @@ def test_a_dry_run_counts_the_altered_copies_in_the_cache(tiny, spec_path, tmp_p
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["front", "nowhere"], "nowhere"),
-        (["status", "."], "run folder"),
+        (["front", "nowhere"], "does not exist"),
+        (["status", "."], "is not a run folder"),
         (["metrics", "."], "is a folder"),
         (["train", "--out", "run"], "Give a spec"),
         (["train", "--out", "run", "--replay", "run"], "RUN:TRIAL"),

@@ -62,7 +62,7 @@ def test_a_spec_as_people_type_it(load, encoding):
         ("a: " + "[" * 5000, "20 levels"),
         ("a: &a [*a]", "aliases"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 5}]\n" for n in range(9)), "aliases"),
-        ("#" * 2**21, "1,048,576"),
+        ("#" * 2**21, "has 2,097,152 bytes; the limit is 1,048,576"),
     ],
     ids=lambda value: value[:40],
 )

@@ -72,7 +72,7 @@ def test_crema_d_keeps_its_demographics_and_emobox_takes_a_fold(imported):
     assert all(u.value("age").isdigit() and u.value("race") and u.value("ethnicity") for u in found)
     found, notes = imported("emobox", SHARED / "as-published/emobox", fold=2)
     assert {u.gender for u in found if u.split == "test"} == {"female"}
-    assert "emodb" in notes
+    assert "Passed over emodb" in notes
 
 
 def test_meld_with_its_known_defects(imported, tmp_path):

@@ -83,7 +83,7 @@ def test_one_slip_in_a_gender_stops_metrics_until_it_is_said(cli, tmp_path):
 
 def test_a_rare_group_may_be_kept_or_left_out(metrics):
     rows = [*answers(), answers()[0] | {"gender": "nonbinary"}]
-    with pytest.raises(UserError, match=r"'nonbinary' \(1 row\)"):
+    with pytest.raises(UserError, match=r"'nonbinary' \(1 row\) is very rare"):
         metrics(rows)
     kept = metrics(rows, group_map={"nonbinary": "nonbinary"})
     assert kept["avg_gap"] == 0 and "nonbinary" in str(kept["too_small"])
@@ -111,7 +111,7 @@ def test_a_group_may_be_asked_for_by_its_header_and_an_empty_answer_is_wrong(met
 
 def test_metrics_name_the_keys_and_columns_that_had_no_effect(metrics):
     notes = metrics([row | {"Who": "x"} for row in answers()], label_map={"jyo": "anger"})["notes"]
-    assert mentions(notes[0], "--map", "'jyo'") and mentions(notes[1], "Who")
+    assert mentions(notes[0], "--map", "'jyo'") and notes[1] == "Columns that were not used: Who."
     rows = [row | {"site": "xy"[n // 16 % 2]} for n, row in enumerate(answers())]
     assert metrics(rows, each=["gender", "site"], group_map={"x": "z"})["notes"] == []
 

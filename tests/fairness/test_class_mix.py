@@ -66,7 +66,7 @@ def test_the_group_with_easy_rows_left_is_still_named_as_behind(cli, tmp_path):
     assert equal["observed"] == {"wf1": observed["wf1"], "avg_gap": observed["avg_gap"]}
     assert equal["mean_recall_gap"] == pytest.approx(observed["mean_recall_gap"]) == 12.5
     shown = cli("metrics", write_csv(tmp_path / "p.csv", THINNED.to_dict("records")), "--class-mix=Equal").out
-    assert f"{observed['wf1']:.1f}" in shown and "the group behind is male" in shown
+    assert f"As observed, W-F1 is {observed['wf1']:.1f}" in shown and "the group behind is male" in shown
     assert "'equal'?" in cli("metrics", tmp_path / "p.csv", "--class-mix=equl").err
 
 

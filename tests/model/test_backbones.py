@@ -145,7 +145,7 @@ def test_a_model_of_the_wrong_kind_is_named(tiny, models):
         backbone_for(spec_with(tiny("qwen2-audio", model__name=models["voxtral"]["model.name"])).model)
     with pytest.raises(UserError, match="has 3 layers"):
         backbone_for(spec_with(tiny(model__lm_layers=4)).model).check()
-    with pytest.raises(UserError, match="/nowhere"):
+    with pytest.raises(UserError, match="/nowhere does not exist"):
         backbone_for(spec_with(tiny(model__lm="/nowhere")).model).check()
 
 

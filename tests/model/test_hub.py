@@ -148,7 +148,7 @@ def test_a_run_and_its_export_keep_their_revision_when_the_hub_moves_on(mirror, 
         assert mirror.call(workflows.predict, model, clip) == expected
     mirror.another_node()
     mirror.takes_commits = False
-    with pytest.raises(ModelUnavailable, match=f"lab/lm .* {commit}"):
+    with pytest.raises(ModelUnavailable, match=f"lab/lm .* {commit}.* no longer"):
         mirror.call(workflows.predict, out, clip)
 
 

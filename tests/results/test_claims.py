@@ -40,7 +40,7 @@ def test_with_no_flag_it_tests_what_select_chose_by_its_rule_and_states_the_cost
     assert (verdict["candidates"], verdict["rule"]) == ([chosen["checkpoint"]], chosen["rule"])
     assert verdict["claim"] == "the AVG gap is at most 17, and no class's recall gap is above 40"
     cost = verdict["tested"][0]["wf1"] - verdict["erm"]["wf1"]
-    assert f"{cost:+.1f}" in verdict["reason"]
+    assert f"Against ERM, W-F1 changes by {cost:+.1f}" in verdict["reason"]
     assert run.selection().reason == chosen["reason"]
 
 
@@ -94,8 +94,9 @@ def test_nothing_is_claimed_for_a_language_with_one_gender(tmp_path):
     FakeRun(tmp_path, edit=men_only).add_trial([(0.7, 0.7)])
     every = workflows.confirm(tmp_path, max_gap=50, worst_language=True)
     assert (every["confirmed"], every["test_uses"], mentions(every["reason"], "=en", COMPARABLE)) == (False, 0, True)
-    (caveat,) = [text for text in workflows.confirm(tmp_path, max_gap=50)["caveats"] if "=en" in text]
-    assert caveat in workflows.confirm(tmp_path, max_gap=50)["reason"]
+    overall = workflows.confirm(tmp_path, max_gap=50)
+    (caveat,) = [text for text in overall["caveats"] if "=en" in text]
+    assert caveat in overall["reason"]
     assert "=en" in workflows.select(tmp_path, max_gap=50, worst_language=True)["reason"]
 
 

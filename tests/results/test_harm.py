@@ -162,7 +162,7 @@ def test_any_two_checkpoints_are_compared_in_pairs(run, tmp_path, cli):
     other.add_checkpoint(run.checkpoint("t000-e02"), {}, run.dev_predictions("t000-e02")[::-1], None)
     across = workflows.compare(run.location, f"{other.location}:t000-e02")
     assert (across["difference"], across["harm"]) == (inside["difference"], inside["harm"])
-    assert cli("compare", run.location, f"{run.location}:paper", "--split=test").code == 0
+    assert "First minus second" in cli("compare", run.location, f"{run.location}:paper", "--split=test").out
     assert [use.command for use in run.test.uses()] == ["compare"]
 
     def relabel(utterances):

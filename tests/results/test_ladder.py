@@ -96,7 +96,7 @@ def test_another_models_answers_are_paired_and_can_be_the_baseline(tmp_path, cli
     assert found["difference"]["acc"]["difference"] == pytest.approx(found["first"]["acc"] - found["second"]["acc"])
     only_test = production(fake, tmp_path / "test.csv", fake.test, 0.9, 0.9)[0]
     refused = cli("compare", run, only_test)
-    assert refused.is_refusal_of(1920, "dev")
+    assert refused.is_refusal_of("1920 of the 1920 dev")
     with pytest.raises(UserError, match=r"\b1 .* 1920 test"):
         workflows.confirm(run, against=production(fake, tmp_path / "short.csv", fake.test[1:], 0.5, 0.5)[0])
     verdict = workflows.confirm(run, against=both)

@@ -112,7 +112,7 @@ def test_a_table_with_none_of_the_models_labels_is_told_of_map(trained, tmp_path
 
 def test_training_clips_that_were_saved_again_are_not_new(trained, tmp_path):
     table = write_csv(tmp_path / "new.csv", [saved_again(row, tmp_path) for row in trained.train])
-    with pytest.raises(UserError, match="96 clip"):
+    with pytest.raises(UserError, match="is not new: 96 clip"):
         workflows.confirm(trained.fresh_run(tmp_path), data=table, **CLAIM)
 
 

@@ -176,7 +176,7 @@ def test_bytes_and_open_files_are_heard_as_their_paths_are(model, tmp_path):
     assert model.predict(content[: len(content) // 2])[0]["problem"].startswith("cut short")
     with path.open() as text, pytest.raises(UserError, match="'rb'"):
         model.predict(text)
-    with pytest.raises(UserError, match=r"gone\.wav"):
+    with pytest.raises(UserError, match=r"gone\.wav is missing"):
         model.predict(tmp_path / "gone.wav")
 
 

@@ -66,7 +66,7 @@ def test_in_a_job_a_worker_fits_the_reference_probes_and_the_driver_announces_th
     assert [probe.trial.role for probe in run.probes.records()] == ["plain_head", "head"] * 3
     head = Front.of_run(run).reference("head")
     assert output.count("First answer") == 1
-    assert f"W-F1 {head.wf1:.1f}" in output
+    assert f"the corrected probe has W-F1 {head.wf1:.1f}" in output
     assert run.has_adapter(head.name)
     assert head.recorded < run.checkpoint("t000-e03").recorded
 
@@ -350,7 +350,7 @@ def test_a_search_in_which_every_trial_fails_exits_with_the_first_cause_and_free
     flags = as_flags(tiny(search__trials=2, train__learning_rate=1e30, resources__max_concurrent_trials=1))
     done = cluster.raysearch("search", spec_path, "--out", tmp_path / "run", *flags)
     assert done.returncode == 1
-    assert RunFolder.open(tmp_path / "run").trial_ends()[0].cause in done.stderr.rpartition("Error:")[2]
+    assert "All 2 trials failed. The first cause: The loss is not finite" in done.stderr
     assert "Traceback" not in done.stderr
     program = f"import ray; ray.init({cluster.address!r}); print(ray.available_resources()['CPU'])"
     assert succeeded(cluster.run(sys.executable, "-c", program)).split()[-1] == "2.0"

@@ -153,7 +153,7 @@ def test_evaluate_tries_each_node_and_names_their_faults(cluster, models, manife
         done = cluster.raysearch("evaluate", "cpu", manifest, *flags)
     causes = {line.split()[1]: line for line in done.stderr.splitlines() if line.startswith("Node ")}
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
-    assert ".wav" in causes["127.0.0.2"] and "config.json" in causes["127.0.0.3"]
+    assert "can no longer be read" in causes["127.0.0.2"] and "config.json" in causes["127.0.0.3"]
 
 
 def test_a_node_whose_gpu_keeps_failing_is_left_out_and_costs_no_trial(cluster, search, tmp_path):

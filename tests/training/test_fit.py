@@ -120,7 +120,7 @@ def test_each_mode_trains_differently_on_groups_with_many_values(train):
 
 
 def test_divergence_is_an_error_and_leaves_no_checkpoint(train, tmp_path):
-    with pytest.raises(TrainingError, match="finite"):
+    with pytest.raises(TrainingError, match="not finite"):
         train(train__learning_rate=1e30)
     assert RunFolder.open(tmp_path / "run").checkpoints() == []
 

@@ -60,7 +60,7 @@ def test_a_new_run_starts_from_the_head_unless_told_and_a_stored_one_goes_on_as_
     for overrides in ({}, {"model.linear_head": "reference"}):
         workflows.train(settings, tmp_path / "old", overrides)
         assert RunFolder.open(tmp_path / "old").info.spec.model.linear_head is None
-    with pytest.raises(UserError, match=r"model\.linear_head"):
+    with pytest.raises(UserError, match=r"model\.linear_head was not set"):
         workflows.train(settings, tmp_path / "old", {"model.linear_head": "start"})
 
 

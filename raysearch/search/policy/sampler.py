@@ -24,7 +24,7 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 MAX_HISTORY = 80
-_LATEST_KEPT = 60  # the latest trials stay, good or bad, or nothing would show what fails
+_LATEST_KEPT = MAX_HISTORY * 3 // 4  # the latest trials stay, good or bad, or nothing would show what fails
 _NO_RESULT = (False, 0, 0)  # in place of a `Front.worth`
 MAX_DRAWS = 10  # for each probe that is wanted, after which the space counts as used up
 
